@@ -1,0 +1,1 @@
+"""The HTTP routes. They translate, and hold no policy."""

@@ -1,0 +1,1 @@
+"""What happens to a call: the allowlist, idempotency, approval and the log."""

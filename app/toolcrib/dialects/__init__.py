@@ -1,0 +1,1 @@
+"""Translation to and from each provider's format."""

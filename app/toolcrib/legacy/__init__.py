@@ -1,0 +1,1 @@
+"""Import and export of the older runtime's JSONL files."""

@@ -1,0 +1,1 @@
+"""What tools, the console and the commands share."""

@@ -1,0 +1,1 @@
+"""All the SQL, as plain functions of a connection."""
