@@ -1,0 +1,50 @@
+"""What an action knows about the call that it serves."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from toolcrib.core.errors import ToolError
+from toolcrib.core.profile import Profile
+
+T = TypeVar("T")
+
+
+async def never() -> None:
+    await asyncio.Future()
+
+
+@dataclass
+class Context:
+    profile: Profile
+    call_id: str = ""
+    deadline: float = field(default_factory=lambda: time.monotonic() + 60)
+    """When the action is cancelled, on the clock of `time.monotonic`."""
+    approved: bool = False
+    """Whether the operator approved this very call."""
+    burst_tick: int | None = None
+    gone: Callable[[], Awaitable[object]] = never
+    """Returns once the client has hung up, or the service is stopping."""
+
+    async def commit(self, change: Callable[[Any], T]) -> T:
+        """Run `change(connection)` and record its result as this call's, in one transaction.
+
+        It may run more than once, so it has no other effect. If it returns None, it found
+        nothing to do, and the call goes on unrecorded.
+        """
+        raise ToolError("UNAVAILABLE", "This action writes to the database: call it by dispatch().")
+
+    async def wait(self, event: Awaitable[object], seconds: float) -> bool:
+        """A long poll's wait: whether `event` came in time, with the caller still there."""
+        came, left = asyncio.ensure_future(event), asyncio.ensure_future(self.gone())
+        try:
+            await asyncio.wait([came, left], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            if left.done() or not came.done():
+                return False
+            came.result()
+            return True
+        finally:
+            came.cancel()
+            left.cancel()

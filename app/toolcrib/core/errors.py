@@ -1,0 +1,54 @@
+"""Every failure that Toolcrib expects.
+
+ToolcribError         a command prints it and exits
+├── ToolError         for the model: status 200, with `ok: false`
+│   └── ConfigError   a broken profile or settings file
+└── RequestError      for the programmer: an HTTP status
+    └── Unavailable   503: nothing was changed, so try again
+"""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+
+class ToolcribError(Exception):
+    """A failure whose message names the cause and the fix."""
+
+
+class ToolError(ToolcribError):
+    """Raise this in a tool. The model gets `{"error": code, "message": message, **details}`."""
+
+    def __init__(self, code: str, message: str = "", **details: Any) -> None:
+        super().__init__(message or code)
+        self.code = code
+        self.result = {"error": code, **({"message": message} if message else {}), **details}
+
+
+class ConfigError(ToolError):
+    def __init__(self, file: str, line: int, problem: str) -> None:
+        super().__init__("UNAVAILABLE", f"{file}:{line}: {problem}")
+
+
+class RequestError(ToolcribError):
+    def __init__(self, status: int, code: str, message: str, retry_after: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.retry_after = retry_after
+
+
+class Unavailable(RequestError):
+    def __init__(self, message: str) -> None:
+        super().__init__(503, "UNAVAILABLE", message, retry_after=2)
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The known name that this one is most likely a slip for."""
+    matches = difflib.get_close_matches(name[:100].lower(), list(known), n=1, cutoff=cutoff)
+    return matches[0] if matches else None
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    match = nearest(name, known)
+    return f" Did you mean '{match}'?" if match else ""

@@ -1,0 +1,66 @@
+"""Files that people edit while the service runs."""
+
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from bs4.dammit import UnicodeDammit
+
+T = TypeVar("T")
+
+RECHECK_SECONDS = 0.5
+
+
+def read_text(path: Path) -> str:
+    """The file's text as an editor would show it. Line ends are left as they are."""
+    if not (data := path.read_bytes()):
+        return ""
+    return UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
+    """A reader, or a crash, finds the old content or the new. `mode` is for a new file."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class Watched(Generic[T]):
+    """A value made from files, and made again soon after one changes, appears or goes."""
+
+    def __init__(self, find: Callable[[], Iterable[Path]], load: Callable[[list[Path]], T]) -> None:
+        self._find = find
+        self._load = load
+        self._stamps: dict[Path, tuple[int, ...]] | None = None
+        self._fresh_until = 0.0
+
+    def get(self, *, now: bool = False) -> T:
+        if now or time.monotonic() > self._fresh_until:
+            stamps = {path: stamp for path in sorted(self._find()) if (stamp := _stamp(path))}
+            if stamps != self._stamps:
+                self._value = self._load(list(stamps))
+                self._stamps = stamps
+            self._fresh_until = time.monotonic() + RECHECK_SECONDS
+        return self._value
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    try:
+        found = path.stat()
+    except OSError:
+        return None
+    return found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino

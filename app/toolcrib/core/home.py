@@ -1,0 +1,53 @@
+"""The home folder, and what lies where in it."""
+
+import os
+from pathlib import Path
+
+from toolcrib.core.files import write_atomically
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries the migrations and starter files inside the package; a checkout, beside it.
+BUNDLED = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parents[1]
+STARTERS = ["profiles/*", "directives/*", "skills/**/*", "config/settings.example.json"]
+
+
+class Home:
+    def __init__(self, root: Path) -> None:
+        self.root = root.expanduser().resolve()
+        self.profiles = self.root / "profiles"
+        self.directives = self.root / "directives"
+        self.skills = self.root / "skills"
+        self.tools = self.root / "tools"
+        self.config = self.root / "config"
+        self.settings = self.config / "settings.json"
+        self.data = self.root / "data"
+        self.operator_key = self.data / "operator.key"
+        self.workspaces = self.root / "workspaces"
+
+    @classmethod
+    def find(cls, named: Path | None = None) -> "Home":
+        here = Path.cwd() if Path("profiles").is_dir() else "~/.toolcrib"
+        return cls(Path(named or os.environ.get("TOOLCRIB_HOME") or here))
+
+    @property
+    def database_url(self) -> str:
+        return os.environ.get("TOOLCRIB_DATABASE_URL") or f"sqlite:///{self.data / 'toolcrib.db'}"
+
+    def continuation(self, profile: str) -> Path:
+        return self.data / profile / "continuation.md"
+
+    def lacks(self, source: Path, patterns: list[str]) -> list[Path]:
+        """The files under `source` that match a pattern and are not here, as relative paths."""
+        found = (path for pattern in patterns for path in source.glob(pattern) if path.is_file())
+        names = sorted(path.relative_to(source) for path in found)
+        return [name for name in names if not (self.root / name).exists()]
+
+    def copy_in(self, source: Path, names: list[Path]) -> None:
+        for name in names:
+            mode = (source / name).stat().st_mode & 0o777 | 0o600
+            write_atomically(self.root / name, (source / name).read_bytes(), mode)
+
+    def write_starters(self) -> list[Path]:
+        missing = self.lacks(BUNDLED, STARTERS)
+        self.copy_in(BUNDLED, missing)
+        return missing

@@ -1,0 +1,129 @@
+"""A profile: one agent, and what it may do."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from toolcrib.core.errors import ToolError
+
+YEAR_SECONDS = 365 * 86_400
+
+
+def _names(value: Any) -> Any:
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    return value
+
+
+Names = Annotated[list[str], BeforeValidator(_names)]
+EnvValue = Annotated[str, BeforeValidator(lambda v: str(v).lower() if isinstance(v, bool) else v)]
+
+
+def names_call(patterns: Iterable[str], tool: str, action: str = "") -> bool:
+    """Whether a pattern (`tool`, `tool.action`, `github__*`, `*`) covers this call."""
+    full = f"{tool}.{action}"
+    return any(fnmatchcase(full if "." in pattern else tool, pattern) for pattern in patterns)
+
+
+class Block(BaseModel):
+    """Keys that we do not know are kept: other programs read these files too."""
+
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_absent(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {
+            str(key): value
+            for key, value in data.items()
+            if value is not None or key not in cls.model_fields
+        }
+
+
+class Policy(Block):
+    stasis_mode: bool = False
+    calls_per_minute: int | None = Field(None, ge=1, le=10**9)
+    approval_ttl_seconds: float = Field(86_400, gt=0, le=YEAR_SECONDS)
+
+
+class Scoped(Block):
+    enabled: bool = True
+    scopes: Names = []
+
+    def reach(self, scope: str | None = None) -> list[str]:
+        """The scopes that a call covers: the one that it names, or else all of the profile's."""
+        if scope is None:
+            return self.scopes
+        if scope not in self.scopes:
+            yours = ", ".join(self.scopes) or "none"
+            raise ToolError("PERMISSION_DENIED", f"No scope '{scope[:80]}' is yours: use {yours}.")
+        return [scope]
+
+
+class Memory(Scoped):
+    max_items: int = Field(20, ge=1, le=10**6)
+    similarity_threshold: float = Field(0.85, ge=0, le=1)
+
+
+class Directives(Scoped):
+    max_sections: int = Field(5, ge=1)
+
+
+class Tasks(Block):
+    lease_seconds: float = Field(0, ge=0, le=YEAR_SECONDS)
+    max_attempts: int = Field(5, ge=1, le=10**6)
+
+
+class Workspace(Block):
+    root: str | None = None
+    read: list[str] = []
+    write: list[str] = []
+    network: bool = False
+    env: dict[str, EnvValue] = {}
+
+
+class Email(Block):
+    allowed_recipients: Names | None = None
+
+
+class Burst(Block):
+    burst_ticks: int | None = None
+    max_steps_per_tick: int | None = None
+    max_tool_calls_per_tick: int | None = None
+    allowed_tools: Names | None = None
+
+
+class Profile(Block):
+    id: str
+    allowed_tools: Names
+    require_approval: Names = []
+    description: str = ""
+    provider: str | None = None
+    model: str | None = None
+    base_url: str | None = None
+    temperature: float | None = None
+    window_size: int | None = None
+    policy: Policy = Policy()
+    memory: Memory = Memory()
+    directives: Directives = Directives()
+    tasks: Tasks = Tasks()
+    workspace: Workspace = Workspace()
+    email: Email = Email()
+    burst: Burst = Burst()
+
+    @model_validator(mode="after")
+    def _default_scopes(self) -> Self:
+        for block in (self.memory, self.directives):
+            if "scopes" not in block.model_fields_set:
+                block.scopes = ["shared", self.id]
+        return self
+
+    def require_self(self, named: str | None) -> None:
+        """Identity comes from the key and the path, so an argument may only repeat it."""
+        if named not in (None, self.id):
+            message = f"You are '{self.id}', and can act only as yourself. Leave 'profile' out."
+            raise ToolError("PERMISSION_DENIED", message)

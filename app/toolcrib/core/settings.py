@@ -1,0 +1,81 @@
+"""`config/settings.json`. Each part is checked alone: a fault stops only what needs that part."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock
+from pydantic import BaseModel, Field
+
+from toolcrib.core.config import Source
+from toolcrib.core.errors import ConfigError
+from toolcrib.core.files import Watched, read_text, write_atomically
+
+T = TypeVar("T")
+NAME = "config/settings.json"
+
+
+class Retention(BaseModel):
+    calls_days: float = Field(30, gt=0, le=36_500)
+
+
+class Cors(BaseModel):
+    origins: list[str] = []
+
+
+@dataclass
+class Document:
+    source: Source
+    data: dict[str, Any]
+    _sections: dict[Any, Any] = field(default_factory=dict)
+
+    def section(self, model: type[T], *where: str) -> T:
+        if (model, where) not in self._sections:
+            value: Any = self.data
+            for depth, key in enumerate(where):
+                value = self.source.validate(dict, value, where[:depth]).get(key)
+                value = {} if value is None else value
+            self._sections[model, where] = self.source.validate(model, value, where)
+        section: T = self._sections[model, where]
+        return section
+
+
+class SettingsFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._watched = Watched(lambda: [path], _load)
+
+    def document(self, *, now: bool = False) -> Document:
+        document = self._watched.get(now=now)
+        if isinstance(document, ConfigError):
+            raise document.with_traceback(None)
+        return document
+
+    def section(self, model: type[T], *where: str) -> T:
+        """The part under these keys, as it stands now. Raises ConfigError."""
+        return self.document().section(model, *where)
+
+    def update(self, change: Callable[[Document], None]) -> None:
+        """Let `change` edit a document's `data` in place, and save it unless `change` raises."""
+        with FileLock(f"{self.path}.lock"):
+            current = self.document(now=True)
+            draft = Document(current.source, json.loads(json.dumps(current.data)))
+            change(draft)
+            text = json.dumps(draft.data, indent=2, ensure_ascii=False) + "\n"
+            write_atomically(self.path, text.encode(errors="backslashreplace"), mode=0o600)
+        self._watched.get(now=True)
+
+
+def _load(paths: list[Path]) -> Document | ConfigError:
+    try:
+        source = Source(NAME, read_text(paths[0]) if paths else "")
+        return Document(source, source.validate(dict, json.loads(source.text.rstrip() or "{}")))
+    except json.JSONDecodeError as error:
+        hint = "JSON needs double quotes, and allows no comments or trailing commas."
+        return ConfigError(NAME, error.lineno, f"{error.msg}. {hint}")
+    except OSError as error:
+        return ConfigError(NAME, 1, f"{error.strerror}. Let the service's user read this file.")
+    except ConfigError as error:
+        return error
