@@ -1,0 +1,123 @@
+"""What an element's own markup says that it is. No rule here knows any one site."""
+
+import re
+from functools import lru_cache
+
+from toolcrib.adapters.pages.tree import BLOCKS, HEADINGS, Element, names
+
+_LANDMARK_TAGS = names("nav footer dialog")
+_LANDMARK_ROLES = names(
+    "navigation contentinfo dialog alertdialog search menu menubar toolbar tooltip"
+)
+_FURNITURE = names(
+    """nav navbar navigation menu megamenu breadcrumb breadcrumbs pagination pager toc skip
+    footer sidebar masthead toolbar dropdown tooltip modal popup drawer
+    cookie cookies consent gdpr newsletter subscribe signup login notices
+    share sharing social related recommended recommendations tags signature
+    ad ads advert advertisement sponsored promo filter filters facet facets"""
+)
+_AROUND_AN_ARTICLE = names("comment comments disqus respond byline caption credit")
+_NOTES = names("note footnote admonition callout tip warning caution danger quote")
+_FOLDED = names("tab tabs tabbed tabpanel pane panel accordion collapse collapsible faq answer")
+
+_INVISIBLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden")
+_FOR_SCREEN_READERS = re.compile(r"sr-only|visually-?hidden|screen-?reader", re.IGNORECASE)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# has-sidebar, tag-cookies and md:top-[--nav] tell of a state, a topic or a style.
+_NOT_A_NAME = re.compile(r"(?:^|[-_])(?:has|no|not|with|without|is|tag|category)[-_]|[:\[]")
+
+
+def is_main(element: Element) -> bool:
+    return element.tag == "main" or element.get("role") == "main"
+
+
+def is_landmark(element: Element) -> bool:
+    return element.tag in _LANDMARK_TAGS or element.get("role") in _LANDMARK_ROLES
+
+
+def is_unseen(element: Element) -> bool:
+    """Hidden for good, unlike a closed tab or a folded answer."""
+    if element.tag == "noscript":
+        return True
+    if not element.attributes:
+        return False
+    if (by_class := _unseen_class(element.get("class"))) == "always":
+        return True
+    hidden = (
+        by_class
+        or element.attributes.get("hidden", "until-found") != "until-found"
+        or element.get("aria-hidden") == "true"
+        or _INVISIBLE.search(element.get("style"))
+    )
+    return bool(hidden) and element.get("role") != "tabpanel" and not _named(element, _FOLDED)
+
+
+def is_furniture(element: Element) -> bool:
+    match element.tag:
+        case "aside":
+            return not _named(element, _NOTES)
+        case "header" if element.linked > element.size / 2 and _links(element) > 3:
+            return True
+        case "button" | "label":  # A longer one is a question that unfolds its answer.
+            in_text = any(e.tag in HEADINGS or e.tag == "th" for e in element.lineage())
+            return element.size < 25 and not in_text and not _in_sentence(element)
+        case "td" | "th" if not element.linked:
+            return False
+        case "figcaption":  # Of a picture, which is left out.
+            return element.parent is not None and element.parent.size == element.size
+    if element.get("role") in ("banner", "complementary"):
+        return True
+    return _named(element, _FURNITURE) and not _in_sentence(element) and not _has_code(element)
+
+
+def is_around_an_article(element: Element) -> bool:
+    return _named(element, _AROUND_AN_ARTICLE) and not _in_sentence(element)
+
+
+def is_menu(element: Element) -> bool:
+    """Several short links and little else, and not as a list between paragraphs."""
+    if element.tag not in ("ul", "div", "section") or element.linked < 0.7 * element.size:
+        return False
+    if (links := _links(element)) < 3 or element.linked > 30 * links:
+        return False
+    beside = element.parent.elements() if element.parent else []
+    return not any(e.tag in ("p", "pre", "h1", "h2", "h3") for e in beside[:50])
+
+
+def _named(element: Element, vocabulary: frozenset[str]) -> bool:
+    if not vocabulary.isdisjoint(_words(element.get("class"))):
+        return True
+    # Elsewhere, an id is an anchor made from the text: a section about cookies is no banner.
+    name = element.get("id") if element.tag in ("div", "ul", "ol", "form", "td") else ""
+    if not name or vocabulary.isdisjoint(_words(name)):
+        return False
+    return name.count("-") < 3 and "section" not in _words(element.get("class"))
+
+
+@lru_cache(4096)
+def _words(classes: str) -> frozenset[str]:
+    """`mainNav top-bar` is four words."""
+    kept = " ".join(name for name in classes.split() if not _NOT_A_NAME.search(name))
+    return frozenset(word.lower() for word in _WORD.findall(kept))
+
+
+@lru_cache(4096)
+def _unseen_class(classes: str) -> str:
+    if _FOR_SCREEN_READERS.search(classes):
+        return "always"
+    # "hidden md:block" shows on a wide screen.
+    return "for now" if "hidden" in classes.split() and ":" not in classes else ""
+
+
+def _in_sentence(element: Element) -> bool:
+    if element.tag in BLOCKS or element.parent is None:
+        return False
+    return any(isinstance(c, str) and len(c.strip()) > 3 for c in element.parent.children[:50])
+
+
+def _has_code(element: Element) -> bool:
+    return any(e.tag == "pre" for e in element.walk())
+
+
+def _links(element: Element) -> int:
+    return sum(e.tag == "a" and e.size > 0 for e in element.walk())
