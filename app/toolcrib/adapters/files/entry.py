@@ -1,0 +1,124 @@
+"""Opening a checked path so that a symlink swapped in since the check leads nowhere."""
+
+import errno
+import os
+import secrets
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import BinaryIO
+
+if sys.platform == "win32":
+    _ALWAYS = _FOLDER = _PASS = 0
+else:
+    # Without O_NONBLOCK, opening a named pipe would wait for its other end.
+    _ALWAYS = os.O_NOFOLLOW | os.O_NONBLOCK
+    _FOLDER = os.O_NOFOLLOW | os.O_DIRECTORY
+    _PASS = _FOLDER | getattr(os, "O_PATH", 0)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A name in a folder that is held open. Windows cannot hold one: there it is a whole path."""
+
+    folder: int | None
+    name: str
+
+    def open(self, mode: str = "rb") -> BinaryIO:
+        def opener(name: str, flags: int) -> int:
+            return os.open(name, flags | _ALWAYS, 0o666, dir_fd=self.folder)
+
+        file: BinaryIO = open(self.name, mode, opener=opener)  # type: ignore[assignment]  # noqa: SIM115
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            file.close()
+            raise OSError(errno.ENXIO, "Not a regular file")
+        return file
+
+    def children(self) -> list[tuple[str, bool]]:
+        """The folder's names in order, each with whether it is a folder or a link to one."""
+        with ExitStack() as stack:
+            target: int | str = self.name
+            if self.folder is not None:
+                target = os.open(self.name, _FOLDER, dir_fd=self.folder)
+                stack.callback(os.close, target)
+            found = stack.enter_context(os.scandir(target))
+            return sorted((child.name, _is_folder(child)) for child in found)
+
+    def write(self, data: bytes) -> None:
+        """Replace the content at one stroke. Mode, owner, attributes and hard links stay."""
+        try:
+            # A rename asks only the folder's permission, so ask the file's here.
+            old = self.open("r+b")
+        except FileNotFoundError:
+            self._swap_in(data, None)
+            return
+        with old:
+            if self.folder is None:
+                old.close()  # Windows replaces no open file.
+                self._swap_in(data, None)
+                return
+            if os.fstat(old.fileno()).st_nlink <= 1:
+                with suppress(PermissionError):
+                    self._swap_in(data, old.fileno())
+                    return
+            # A new file could not stand for this one.
+            old.write(data)
+            old.truncate()
+
+    def _swap_in(self, data: bytes, like: int | None) -> None:
+        name = os.path.join(os.path.dirname(self.name), f".toolcrib-{secrets.token_hex(6)}")
+        draft = Entry(self.folder, name).open("xb")
+        try:
+            with draft:
+                if like is not None:
+                    _copy_metadata(like, draft.fileno())
+                draft.write(data)
+                draft.flush()
+                os.fsync(draft.fileno())
+            os.replace(name, self.name, src_dir_fd=self.folder, dst_dir_fd=self.folder)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(name, dir_fd=self.folder)
+            raise
+
+
+@contextmanager
+def reach(real: str, *, create: bool = False) -> Iterator[Entry]:
+    """Walk down to a real path, following no symlink. `create` makes the folders on the way."""
+    if sys.platform == "win32":
+        if create:
+            os.makedirs(os.path.dirname(real), exist_ok=True)
+        yield Entry(None, real)
+        return
+    *folders, name = PurePath(real).parts[1:] or ["."]
+    held = os.open("/", _PASS)
+    try:
+        for step in folders:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(step, dir_fd=held)
+            above, held = held, os.open(step, _PASS, dir_fd=held)
+            os.close(above)
+        yield Entry(held, name)
+    finally:
+        os.close(held)
+
+
+def _is_folder(child: os.DirEntry[str]) -> bool:
+    try:
+        return child.is_dir()
+    except OSError:
+        return False
+
+
+def _copy_metadata(source: int, target: int) -> None:
+    found = os.fstat(source)
+    os.fchown(target, found.st_uid, found.st_gid)
+    os.fchmod(target, stat.S_IMODE(found.st_mode))
+    if sys.platform == "linux":
+        with suppress(OSError):
+            for name in os.listxattr(source):
+                os.setxattr(target, name, os.getxattr(source, name))

@@ -1,0 +1,71 @@
+"""What may be read and written where. The file tools and both sandboxes obey the same rules.
+
+Paths are strings, not `Path`s: rules are made afresh for every call, and this is its hot spot.
+"""
+
+import errno
+import os
+import sys
+import unicodedata
+from collections.abc import Iterator
+from enum import IntEnum
+
+
+class Access(IntEnum):
+    NONE = 0
+    READ = 1
+    WRITE = 2
+
+
+class Grants(dict[str, Access]):
+    """Real paths, each with what holds for it and all beneath it. The deepest rule wins."""
+
+    def at(self, path: str) -> Access:
+        hidden = {_folded(rule) for rule, access in self.items() if not access}
+        for each in lineage(path):
+            if _folded(each) in hidden:
+                break
+            if each in self:
+                return self[each]
+        return Access.NONE
+
+    def exceptions(self, folder: str) -> list[str]:
+        """The paths inside a granted folder that allow less than the folder does."""
+        return [path for path in self if self[path] < self[folder] and within(path, folder)]
+
+
+def lineage(path: str) -> Iterator[str]:
+    """The path, then each folder above it."""
+    yield path
+    while path != (path := os.path.dirname(path)):
+        yield path
+
+
+def within(path: str, folder: str) -> bool:
+    return _folded(path + os.sep).startswith(_folded(folder.rstrip(os.sep) + os.sep))
+
+
+def trace(path: str) -> tuple[str, list[str]]:
+    """Where an absolute path really leads, and the symlinks that it passes on the way."""
+    if sys.platform == "win32":
+        return os.path.realpath(path), []
+    real, ahead = "/", path.split("/")[::-1]
+    links: list[str] = []
+    while ahead:
+        step = os.path.normpath(os.path.join(real, ahead.pop()))
+        try:
+            target = os.readlink(step)
+        except OSError:
+            real = step
+            continue
+        links.append(step)
+        if len(links) > 40:
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+        ahead += target.split("/")[::-1]
+        real = "/" if target.startswith("/") else real
+    return real, links
+
+
+def _folded(path: str) -> str:
+    """On macOS and Windows, `DATA` is another name for `data`."""
+    return path if sys.platform == "linux" else unicodedata.normalize("NFC", path).casefold()

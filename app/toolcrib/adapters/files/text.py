@@ -1,0 +1,74 @@
+"""A file as text, a page at a time, in flat memory."""
+
+import io
+from typing import BinaryIO, TextIO
+
+from bs4.dammit import EncodingDetector
+
+from toolcrib.core.errors import ToolError
+from toolcrib.core.limits import PAGE_CHARS
+
+_CHUNK = 256 * 1024
+
+
+def encoding_of(file: BinaryIO) -> tuple[bytes, str]:
+    """The byte order mark, and the encoding that it names, else UTF-8. Reads on from after it."""
+    file.seek(0)
+    start = file.read(4)
+    rest, encoding = EncodingDetector.strip_byte_order_mark(start)
+    mark = start[: len(start) - len(rest)]
+    file.seek(len(mark))
+    return mark, encoding or "utf-8"
+
+
+def require_text(file: BinaryIO) -> tuple[bytes, str]:
+    """As `encoding_of`, but raises UnicodeError for a binary file."""
+    mark, encoding = encoding_of(file)
+    if "\0" in file.read(8192).decode(encoding, "replace"):
+        raise UnicodeError("not text")
+    file.seek(len(mark))
+    return mark, encoding
+
+
+def open_text(file: BinaryIO) -> TextIO:
+    """Line ends are left as they are."""
+    return io.TextIOWrapper(file, require_text(file)[1], "replace", newline="\n")
+
+
+def read_page(text: TextIO, line: int = 1, limit: int | None = None, char: int = 0) -> str:
+    """From this line, or else this character. A cut page ends in advice that leads on."""
+    start, window = _skip_chars(text, char) if char else _skip_lines(text, line - 1)
+    window += text.read(max(PAGE_CHARS + 1 - len(window), 0))
+    if start and not window:
+        place = f"char_offset={char}" if char else f"offset={line}"
+        raise ToolError("INVALID_ARGUMENTS", f"{place} is past the end of the file.")
+    if limit and window.count("\n") >= limit:
+        window = window[: len(window) - len(window.split("\n", limit)[-1])]
+    if len(window) <= PAGE_CHARS:
+        return window
+    page = window[:PAGE_CHARS]
+    if char or "\n" not in page:
+        advice = f"call again with char_offset={start + len(page)}"
+        return f"{page}\n[truncated: more follows, {advice}]"
+    page = page[: page.rindex("\n") + 1]
+    following = line + page.count("\n")
+    return f"{page}[truncated: more follows, call again with offset={following}]"
+
+
+def _skip_chars(text: TextIO, count: int) -> tuple[int, str]:
+    left = count
+    while left and (chunk := text.read(min(left, _CHUNK))):
+        left -= len(chunk)
+    return count, ""
+
+
+def _skip_lines(text: TextIO, count: int) -> tuple[int, str]:
+    """How many characters that skipped, and what was read beyond them."""
+    skipped = 0
+    while count and (chunk := text.read(_CHUNK)):
+        skipped += len(chunk)
+        if (ends := chunk.count("\n")) >= count:
+            rest = chunk.split("\n", count)[-1]
+            return skipped - len(rest), rest
+        count -= ends
+    return skipped, ""

@@ -1,0 +1,1 @@
+"""Running an agent's commands. This file stays empty of imports: see `launcher.py`."""

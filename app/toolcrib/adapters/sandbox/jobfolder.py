@@ -1,0 +1,71 @@
+"""A job's state, as files: its keeper writes them, and any worker or replica reads them.
+
+<offset>.log   output from that byte on; only the newest two are kept
+alive          touched every second while the keeper lives
+stop           asks the keeper to end the job
+exit           the exit code
+"""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+SEGMENT_BYTES = 4 * 1024 * 1024
+SILENT_SECONDS = 15
+
+
+class JobFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._written = self._segment = 0
+        self._next_beat = 0.0
+
+    def write(self, data: bytes) -> None:
+        with suppress(OSError):  # A full disk loses output, and does not stall the job.
+            if self._written - self._segment >= SEGMENT_BYTES:
+                self._segment = self._written
+                for start in self._segments()[:-1]:
+                    (self.path / f"{start}.log").unlink()
+            with (self.path / f"{self._segment}.log").open("ab") as file:
+                file.write(data)
+            self._written += len(data)
+
+    def beat(self) -> bool:
+        """Show that the job is alive. Returns whether it should go on."""
+        if time.monotonic() > self._next_beat:
+            self._next_beat = time.monotonic() + 1
+            with suppress(OSError):
+                (self.path / "alive").touch()
+        return self.path.exists() and not (self.path / "stop").exists()
+
+    def finish(self, exit_code: int) -> None:
+        with suppress(OSError):
+            (self.path / "exit.new").write_text(str(exit_code))
+            (self.path / "exit.new").replace(self.path / "exit")
+
+    def stop(self) -> None:
+        (self.path / "stop").touch()
+
+    def state(self) -> tuple[bool, int | None]:
+        """Whether it runs, and its exit code. A job that went down with its machine has none."""
+        with suppress(FileNotFoundError):
+            return False, int((self.path / "exit").read_text())
+        with suppress(FileNotFoundError):
+            return time.time() - (self.path / "alive").stat().st_mtime < SILENT_SECONDS, None
+        return False, None
+
+    def read(self, offset: int, size: int) -> tuple[int, bytes]:
+        """Output from this byte, or from the oldest that is kept, and where it starts."""
+        first, data = offset, b""
+        for start in self._segments():
+            with suppress(FileNotFoundError), (self.path / f"{start}.log").open("rb") as file:
+                if not data:
+                    first = max(offset, start)
+                if 0 <= (skip := first + len(data) - start) <= os.fstat(file.fileno()).st_size:
+                    file.seek(skip)
+                    data += file.read(size - len(data))
+        return first, data
+
+    def _segments(self) -> list[int]:
+        return sorted(int(path.stem) for path in self.path.glob("*.log"))

@@ -1,0 +1,150 @@
+"""One command, from its start to the end of its last process.
+
+A keeper is a process of its own, outside the sandbox. So output never passes through the service,
+and the command ends even if the service is killed. On Windows it is a thread, and does less.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO
+
+from toolcrib.adapters.sandbox import kernel
+from toolcrib.adapters.sandbox.jobfolder import JobFolder
+from toolcrib.adapters.sandbox.launch import Excerpt, Launch, Outcome
+
+if sys.platform != "win32":
+    import resource
+
+# The command comes on stdin, because an argument may hold only 128 KB.
+BASH_ARGS = [
+    "-c",
+    'IFS= read -rd "" BASH_EXECUTION_STRING; exec </dev/null; eval "$BASH_EXECUTION_STRING"',
+    "bash",
+]
+TIMED_OUT = 124
+
+
+def keep(launch: Launch, is_wanted: Callable[[], bool]) -> Outcome:
+    """Run the command until it exits, its time is up or it is not wanted. Raises OSError."""
+    job = JobFolder(Path(launch.job)) if launch.job else None
+    stdout, stderr = Excerpt(), Excerpt()
+    try:
+        process = _start(launch)
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        if job:
+            job.write(f"The command could not start: {error}\n".encode())
+            job.finish(126)
+        raise OSError(str(error)) from None
+    pipes = [(process.stdout, job or stdout), (process.stderr, stderr)]
+    readers = [_in_thread(_copy, pipe, sink.write) for pipe, sink in pipes if pipe]
+    waiter = _in_thread(_wait, process)
+    deadline = time.monotonic() + launch.timeout
+    timed_out = False
+    while waiter.is_alive() and is_wanted() and (job is None or job.beat()):
+        if timed_out := time.monotonic() > deadline:
+            break
+        waiter.join(0.05)
+    _end(process, waiter)
+    for reader in readers:
+        reader.join(1)
+    code = process.returncode if process.returncode >= 0 else 128 - process.returncode
+    if job:
+        job.finish(code)
+    return Outcome(TIMED_OUT if timed_out else code, timed_out, stdout, stderr)
+
+
+def _in_thread(function: Callable[..., object], *args: object) -> threading.Thread:
+    thread = threading.Thread(target=function, args=args, daemon=True)
+    thread.start()
+    return thread
+
+
+def _start(launch: Launch) -> "subprocess.Popen[bytes]":
+    with ExitStack() as stack:
+
+        def holding(data: bytes) -> int:
+            file = stack.enter_context(_scratch_file())
+            file.write(data)
+            file.seek(0)
+            return file.fileno()
+
+        given = launch.confinement.argv
+        held = {item: holding(item) for item in given if isinstance(item, bytes)}
+        return subprocess.Popen(
+            [item if isinstance(item, str) else str(held[item]) for item in given] + BASH_ARGS,
+            stdin=holding(launch.command.encode(errors="replace")),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if launch.job else subprocess.PIPE,
+            bufsize=0,
+            cwd=launch.cwd,
+            env=launch.confinement.env,
+            pass_fds=list(held.values()),
+            preexec_fn=None if sys.platform == "win32" else lambda: _restrict(launch),
+        )
+
+
+def _scratch_file() -> IO[bytes]:
+    if sys.platform == "linux":
+        return open(os.memfd_create("toolcrib"), "w+b")
+    return tempfile.TemporaryFile()
+
+
+def _restrict(launch: Launch) -> None:
+    os.setpgid(0, 0)
+    os.nice(10)
+    limits = {resource.RLIMIT_FSIZE: launch.limits.file_bytes, resource.RLIMIT_CORE: 0}
+    if sys.platform == "linux":
+        # The kernel counts all of the user's threads, so allow for those that run already.
+        running = int(Path("/proc/loadavg").read_bytes().split()[3].split(b"/")[1])
+        limits[resource.RLIMIT_NPROC] = running + launch.limits.processes
+        limits[resource.RLIMIT_DATA] = launch.limits.memory_bytes
+        with suppress(OSError):  # Out of memory, the kernel picks a command, not the service.
+            Path("/proc/self/oom_score_adj").write_bytes(b"1000")
+    for kind, value in limits.items():
+        with suppress(ValueError):  # The service's own limit is lower.
+            resource.setrlimit(kind, (value, value))
+    kernel.confine(launch.confinement)
+
+
+def _copy(pipe: IO[bytes], write: Callable[[bytes], None]) -> None:
+    with pipe:
+        while data := pipe.read(65536):
+            write(data)
+
+
+def _wait(process: "subprocess.Popen[bytes]") -> None:
+    if sys.platform == "win32":
+        process.wait()
+        return
+    while (ended := os.wait())[0] != process.pid:
+        pass  # An adopted orphan.
+    process.returncode = os.waitstatus_to_exitcode(ended[1])
+
+
+def _end(process: "subprocess.Popen[bytes]", waiter: threading.Thread) -> None:
+    if sys.platform == "win32":
+        if process.poll() is None:
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+        waiter.join()
+        return
+    with suppress(OSError):
+        os.killpg(process.pid, 9)
+    if process.returncode is None:
+        with suppress(OSError):
+            os.kill(process.pid, 9)
+    waiter.join()
+    # Those that left the group become our children, one generation after another.
+    children = Path(f"/proc/self/task/{os.getpid()}/children")
+    with suppress(OSError):
+        while found := [int(pid) for pid in children.read_bytes().split()]:
+            for pid in found:
+                os.kill(pid, 9)
+            for pid in found:
+                os.waitpid(pid, 0)

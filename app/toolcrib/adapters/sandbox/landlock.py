@@ -1,0 +1,67 @@
+"""Landlock: rules on paths that need no privilege, so they work inside an ordinary container."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+from toolcrib.adapters.files.grants import Access, Grants, within
+from toolcrib.adapters.sandbox import kernel
+from toolcrib.adapters.sandbox.base import Cell, Sandbox, find_bash, with_system
+from toolcrib.adapters.sandbox.launch import Confinement
+from toolcrib.adapters.sandbox.seccomp import seccomp_filter
+
+_RIGHTS = {
+    Access.READ: kernel.EXECUTE | kernel.READ_FILE | kernel.READ_DIR,
+    Access.WRITE: ~(kernel.MAKE_CHAR | kernel.MAKE_BLOCK | kernel.IOCTL_DEV),
+}
+_DEVICE = kernel.READ_FILE | kernel.WRITE_FILE | kernel.TRUNCATE | kernel.IOCTL_DEV
+_ALWAYS = {f"/dev/{name}": _DEVICE for name in ("null", "zero", "full", "random", "urandom")}
+# Never all of /proc: it shows the service's command line, and more.
+_ALWAYS |= {f"/proc/{name}": kernel.READ_FILE for name in ("cpuinfo", "meminfo", "stat", "loadavg")}
+
+
+class Landlock(Sandbox):
+    name = "landlock"
+
+    def __init__(self) -> None:
+        self.version = kernel.landlock_version()
+
+    def fault(self) -> str | None:
+        return None if self.version else "this kernel lacks it. It needs Linux 5.13, and not gVisor"
+
+    def confine(self, cell: Cell) -> Confinement:
+        withheld = self.withheld(cell.grants)
+        grants = with_system(Grants({p: a for p, a in cell.grants.items() if p not in withheld}))
+        rules = {
+            part: _RIGHTS[access]
+            for path, access in grants.items()
+            if access
+            for part in _around(path, grants.exceptions(path))
+        }
+        seccomp = seccomp_filter(
+            internet=cell.network,
+            unix=cell.unix_sockets,
+            namespaced=False,
+            truncate=self.version >= kernel.TRUNCATE_SINCE,
+        )
+        return Confinement([find_bash()], cell.env, rules | _ALWAYS, seccomp)
+
+    def withheld(self, grants: Grants) -> dict[str, str]:
+        # Rules only add up, so nothing inside a granted folder can be taken out again.
+        return {path: min(inside) for path in grants if (inside := grants.exceptions(path))}
+
+    def gaps(self) -> list[str]:
+        if self.version >= kernel.SCOPES_SINCE:
+            return []
+        return ["Commands can signal the service. Use bubblewrap, or Linux 6.12 or later."]
+
+
+def _around(path: str, holes: list[str]) -> Iterator[str]:
+    """A system folder as the largest parts that hold none of the holes."""
+    if not any(within(hole, path) for hole in holes):
+        yield path
+    elif path not in holes:
+        with suppress(OSError), os.scandir(path) as children:
+            for child in children:
+                if not child.is_symlink():
+                    yield from _around(child.path, holes)

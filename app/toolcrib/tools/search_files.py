@@ -1,0 +1,115 @@
+"""The `search_files` tool."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import PurePath
+from typing import Any
+
+from pydantic import Field
+
+from toolcrib.adapters.files.entry import reach
+from toolcrib.adapters.files.grants import Access, Grants
+from toolcrib.adapters.files.patterns import Pattern, glob
+from toolcrib.adapters.files.text import open_text
+from toolcrib.adapters.files.walk import is_open, walk
+from toolcrib.core.context import Context
+from toolcrib.core.errors import ToolError
+from toolcrib.core.limits import page
+from toolcrib.core.tool import Args, Tool, action
+from toolcrib.services.workspaces import PathText, Workspaces, explained
+
+SECONDS = 5.0
+SHOWN_CHARS = 400
+# A longer line is searched in pieces, so that memory stays flat.
+PIECE_CHARS = 1_000_000
+
+
+class Search(Args):
+    pattern: str = Field(min_length=1)
+    """A regular expression, tried on each line. Start with (?i) to ignore case."""
+    path: PathText = "."
+    """A folder or a file."""
+    glob: PathText = ""
+    """Only such files: `*.py`, `src/**/*.{ts,tsx}`."""
+    limit: int = Field(100, ge=1)
+
+
+class SearchFilesTool(Tool):
+    """Find lines in files, by default all of your workspace. Skips binaries and ignored files."""
+
+    name = "search_files"
+    example = {"pattern": "TODO", "glob": "*.py"}
+
+    def __init__(self, workspaces: Workspaces, seconds: float = SECONDS) -> None:
+        self._workspaces = workspaces
+        self._seconds = seconds
+
+    @action("read")
+    def search(self, args: Search, ctx: Context) -> dict[str, Any]:
+        workspace = self._workspaces.of(ctx.profile)
+        top = workspace.resolve(args.path, Access.READ)
+        deadline = time.monotonic() + self._seconds
+        pattern = Pattern(args.pattern, deadline)
+        limit = min(args.limit, 2000)
+        matches: list[dict[str, Any]] = []
+        with explained(args.path, "File or directory"):
+            try:
+                for path, line, text in _search(
+                    top, args.glob, pattern, workspace.grants, deadline
+                ):
+                    matches.append(
+                        {"path": _shown(path, workspace.root), "line": line, "text": text}
+                    )
+                    if len(matches) > limit:
+                        break
+            except TimeoutError:
+                if matches:
+                    return {"matches": page(matches), "truncated": True, "timed_out": True}
+                fix = "Simplify the pattern, or narrow the path or the glob."
+                raise ToolError("TIMEOUT", f"No match within {self._seconds:g} s. {fix}") from None
+        shown = page(matches[:limit])
+        return {"matches": shown, "truncated": len(shown) < len(matches)}
+
+
+def _search(
+    top: str, only: str, pattern: Pattern, grants: Grants, deadline: float
+) -> Iterator[tuple[str, int, str]]:
+    if not os.path.isdir(top):
+        yield from _lines(top, pattern)
+        return
+    wanted = glob(only.removeprefix("./") if "/" in only else f"**/{only or '*'}", deadline)
+    for name, is_folder in walk(top, grants, deadline):
+        if not is_folder and wanted.matches(name) and is_open(os.path.join(top, name), grants):
+            try:
+                yield from _lines(os.path.join(top, name), pattern)
+            except TimeoutError:
+                raise
+            except (OSError, UnicodeError):  # A link, a binary, or a file that may not be read.
+                continue
+
+
+def _lines(path: str, pattern: Pattern) -> Iterator[tuple[str, int, str]]:
+    with reach(path) as entry, entry.open() as file, open_text(file) as text:
+        number, reported = 1, 0
+        while piece := text.readline(PIECE_CHARS):
+            line = piece.rstrip("\r\n")
+            if reported != number and (start := pattern.find(line)) is not None:
+                reported = number
+                yield path, number, _around(line, start)
+            number += piece[-1] == "\n"
+
+
+def _around(line: str, start: int) -> str:
+    first = max(min(start - SHOWN_CHARS // 4, len(line) - SHOWN_CHARS), 0)
+    last = first + SHOWN_CHARS
+    return "…" * (first > 0) + line[first:last] + "…" * (last < len(line))
+
+
+def _shown(path: str, root: str) -> str:
+    """As read_file takes it."""
+    with suppress(ValueError):
+        relative = PurePath(path).relative_to(root).as_posix()
+        return f"./{relative}" if relative.startswith(("~/", "$")) else relative
+    return path
