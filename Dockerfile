@@ -1,0 +1,31 @@
+FROM docker.io/library/python:3.13-slim-trixie AS base
+
+FROM base AS build
+COPY . /src
+RUN python -m venv /opt/toolcrib \
+ && /opt/toolcrib/bin/pip install --no-cache-dir "/src[postgres]"
+
+FROM base
+# For agents' shells, but for acl (toolcrib-prepare) and libseccomp2 (the sandbox).
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends \
+      acl ca-certificates curl file git jq less libseccomp2 make patch procps ripgrep unzip xz-utils zip \
+ && rm -rf /var/lib/apt/lists/*
+
+ARG TOOLCRIB_UID=1000
+ENV TOOLCRIB_UID=$TOOLCRIB_UID TOOLCRIB_HOME=/srv/toolcrib HF_HOME=/var/cache/toolcrib
+WORKDIR $TOOLCRIB_HOME
+RUN useradd --create-home --no-log-init --uid "$TOOLCRIB_UID" toolcrib \
+ && install --directory --owner toolcrib --group toolcrib . data workspaces "$HF_HOME"
+
+# Owned by root, so the service cannot change its own code; and not on PATH, so `python` and `pip`
+# are the system's.
+COPY --from=build /opt/toolcrib /opt/toolcrib
+COPY docker/prepare.sh /usr/local/sbin/toolcrib-prepare
+RUN ln -s /opt/toolcrib/bin/toolcrib /usr/local/bin/toolcrib
+
+USER $TOOLCRIB_UID
+RUN toolcrib model
+
+EXPOSE 8000
+CMD ["toolcrib", "serve", "--host", "0.0.0.0", "--port", "8000"]
