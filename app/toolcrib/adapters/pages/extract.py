@@ -15,8 +15,8 @@ _ARTICLE_WEIGHT = 1000
 
 def main_content(body: Element, *, is_article: bool) -> Element:
     main = max(filter(signals.is_main, body.walk()), key=lambda e: e.weight, default=body)
-    _prune(body, main, signals.is_landmark, share=0.9)
-    _prune(body, main, signals.is_unseen, share=0.5)
+    # Under an empty <main>, the hidden part may be the content that a script would move in.
+    _prune(body, main if main.prose > 200 else body, signals.is_unseen, share=0.5)
     _prune(body, main, signals.is_furniture, share=0.4)
     if is_article and body.weight > _ARTICLE_WEIGHT:
         _prune(body, body, signals.is_around_an_article, share=1 - _ARTICLE_WEIGHT / body.weight)
@@ -106,7 +106,7 @@ def _with_headline(root: Element, body: Element) -> Element:
             break
         if element.tag == "h1" and element.size > element.linked:
             headline = [element]
-    return Element("div", [*headline, root])
+    return Element("div", [*headline, root], is_block=True)
 
 
 def _has_headline(element: Element) -> bool:

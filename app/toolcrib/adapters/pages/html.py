@@ -8,6 +8,7 @@ from selectolax.lexbor import LexborHTMLParser
 
 from toolcrib.adapters.pages.extract import main_content
 from toolcrib.adapters.pages.markdown import Writer
+from toolcrib.adapters.pages.signals import LANDMARKS
 from toolcrib.adapters.pages.tree import build
 
 _DISCUSSION_NAME = re.compile(
@@ -25,9 +26,19 @@ def read_html(html: str, url: str) -> tuple[str, str]:
         with suppress(ValueError):
             base = urljoin(url, _attribute(page, "base[href]", "href"))
             url = base if base.startswith("http") else url
-        content = main_content(build(page.body), is_article=_is_article(page, html, url))
+        is_article = _is_article(page, html, url)
+        _remove_landmarks(page)
+        content = main_content(build(page.body), is_article=is_article)
         text = Writer(url).write(content)
     return title, text or _attribute(page, "meta[name=description]", "content")
+
+
+def _remove_landmarks(page: LexborHTMLParser) -> None:
+    """Menus are half of a page's elements, and cost least to remove while they are lexbor's."""
+    for node in page.css(f"body :is({LANDMARKS})"):
+        # One that was never closed has swallowed the page.
+        if not node.css_first("main, [role=main], h1, article p + p"):
+            node.decompose(recursive=False)
 
 
 def _is_article(page: LexborHTMLParser, html: str, url: str) -> bool:

@@ -1,6 +1,7 @@
 """Light Markdown: headings, lists, quotes, code, tables and links. No emphasis, no images."""
 
 import re
+from itertools import islice
 from urllib.parse import urljoin
 
 from toolcrib.adapters.pages.tree import BLOCKS, HEADINGS, Element
@@ -20,31 +21,33 @@ class Writer:
     def write(self, element: Element) -> str:
         return "\n\n".join(self._blocks(Element("div", [element])))
 
-    def _blocks(self, element: Element, language: str = "") -> list[str]:
+    def _blocks(self, element: Element) -> list[str]:
         blocks: list[str] = []
         line: list[str] = []
 
         def end_paragraph() -> None:
-            if text := _tidy("".join(line)):
-                blocks.append(text)
+            if text := "".join(line).strip():
+                blocks.append(_tidy(text))
             line.clear()
 
         for before, child in zip(["", *element.children], element.children, strict=False):
-            if isinstance(child, str) or not _holds_blocks(child):
+            if isinstance(child, str):
+                line.append(" " if child.isspace() else self._inline(child))
+            elif not child.is_block:
                 line.append(_gap(before, child) + self._inline(child))
             else:
                 end_paragraph()
-                blocks += filter(None, self._block(child, _language(child) or language))
+                blocks += filter(None, self._block(child))
         end_paragraph()
         return blocks
 
-    def _block(self, element: Element, language: str) -> list[str]:
+    def _block(self, element: Element) -> list[str]:
         match element.tag:
             case tag if tag in HEADINGS:
                 text = self._line(element)
                 return [text and f"{'#' * int(tag[1])} {text}"]
             case "pre":
-                return [_fenced(element, language)]
+                return [_fenced(element)]
             case "ul" | "ol" | "menu":
                 return [self._list(element)]
             case "table" if rows := _data_rows(element):
@@ -52,7 +55,7 @@ class Writer:
                 return [*captions, self._table(rows)]
             case "td" if _LINE_NUMBERS.search(element.get("class")):
                 return []
-        blocks = self._blocks(element, language)
+        blocks = self._blocks(element)
         if element.tag == "blockquote" and blocks:
             return ["\n".join(f"> {line}".rstrip() for line in "\n\n".join(blocks).split("\n"))]
         if element.tag == "a" and blocks and not re.search(r"\n|\]\(", blocks[0]):
@@ -140,10 +143,6 @@ def _gap(before: Element | str, after: Element | str) -> str:
     return " " if is_new and len(left) > 1 and left[-1].isalnum() else ""
 
 
-def _holds_blocks(element: Element) -> bool:
-    return element.tag in BLOCKS or any(map(_holds_blocks, element.elements()))
-
-
 def _data_rows(table: Element) -> list[list[Element]]:
     """The cells of each row, or nothing for a table that only lays out the page."""
     inside = list(table.walk())[1:]
@@ -160,17 +159,17 @@ def _span(cell: Element, name: str) -> int:
     return min(int(value), _MAX_SPAN) if re.fullmatch("[1-9][0-9]{0,3}", value) else 1
 
 
-def _language(element: Element) -> str:
-    found = _LANGUAGE.search(element.get("class"))
+def _language(pre: Element) -> str:
+    near = [*pre.elements()[:2], *islice(pre.lineage(), 4)]
+    found = _LANGUAGE.search(" ".join(element.get("class") for element in near))
     return found[1] if found else ""
 
 
-def _fenced(pre: Element, language: str) -> str:
+def _fenced(pre: Element) -> str:
     if not (code := _verbatim(pre).strip("\n").rstrip()):
         return ""
-    language = next(filter(None, map(_language, pre.elements())), language)
     fence = "`" * max(_longest_ticks(code) + 1, 3)
-    return f"{fence}{language}\n{code}\n{fence}"
+    return f"{fence}{_language(pre)}\n{code}\n{fence}"
 
 
 def _verbatim(node: Element | str) -> str:
@@ -202,4 +201,4 @@ def _padded(original: str, markup: str) -> str:
 
 def _tidy(text: str) -> str:
     lines = "\n".join(" ".join(line.split()) for line in text.split("\n"))
-    return re.sub(r"\n{3,}", "\n\n", lines).strip()
+    return re.sub(r"\n{3,}", "\n\n", lines)

@@ -5,10 +5,8 @@ from functools import lru_cache
 
 from toolcrib.adapters.pages.tree import BLOCKS, HEADINGS, Element, names
 
-_LANDMARK_TAGS = names("nav footer dialog")
-_LANDMARK_ROLES = names(
-    "navigation contentinfo dialog alertdialog search menu menubar toolbar tooltip"
-)
+_ROLES = "navigation contentinfo dialog alertdialog search menu menubar toolbar tooltip"
+LANDMARKS = ", ".join(["nav", "footer", "dialog", *(f"[role={role}]" for role in _ROLES.split())])
 _FURNITURE = names(
     """nav navbar navigation menu megamenu breadcrumb breadcrumbs pagination pager toc skip
     footer sidebar masthead toolbar dropdown tooltip modal popup drawer
@@ -17,7 +15,7 @@ _FURNITURE = names(
     ad ads advert advertisement sponsored promo filter filters facet facets"""
 )
 _AROUND_AN_ARTICLE = names("comment comments disqus respond byline caption credit")
-_NOTES = names("note footnote admonition callout tip warning caution danger quote")
+_NOTES = names("note footnote admonition callout tip warning caution danger quote author")
 _FOLDED = names("tab tabs tabbed tabpanel pane panel accordion collapse collapsible faq answer")
 
 _INVISIBLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden")
@@ -29,10 +27,6 @@ _NOT_A_NAME = re.compile(r"(?:^|[-_])(?:has|no|not|with|without|is|tag|category)
 
 def is_main(element: Element) -> bool:
     return element.tag == "main" or element.get("role") == "main"
-
-
-def is_landmark(element: Element) -> bool:
-    return element.tag in _LANDMARK_TAGS or element.get("role") in _LANDMARK_ROLES
 
 
 def is_unseen(element: Element) -> bool:
@@ -49,13 +43,17 @@ def is_unseen(element: Element) -> bool:
         or element.get("aria-hidden") == "true"
         or _INVISIBLE.search(element.get("style"))
     )
-    return bool(hidden) and element.get("role") != "tabpanel" and not _named(element, _FOLDED)
+    if not hidden or element.get("role") == "tabpanel" or _named(element, _FOLDED):
+        return False
+    return not any(child.tag == "article" for child in element.elements())
 
 
 def is_furniture(element: Element) -> bool:
     match element.tag:
         case "aside":
             return not _named(element, _NOTES)
+        case "nav" | "footer" | "dialog":
+            return True
         case "header" if element.linked > element.size / 2 and _links(element) > 3:
             return True
         case "button" | "label":  # A longer one is a question that unfolds its answer.

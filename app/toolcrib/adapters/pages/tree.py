@@ -20,7 +20,7 @@ _UNREADABLE = names(
     """-comment annotation audio canvas datalist embed iframe img input link meta noembed noframes
     object picture rp rt script select source style svg template textarea title video"""
 )
-_KEPT_IF_EMPTY = names("br td th")
+_KEPT_IF_EMPTY = names("br hr p tr td th")
 # Far past any real layout, and well within Python's limit on recursion.
 _MAX_DEPTH = 150
 # A run of text shorter than this is a label, not a sentence.
@@ -39,6 +39,8 @@ class Element:
     """How much of that is in links."""
     prose: int = 0
     """How much is in sentences, outside links."""
+    is_block: bool = False
+    """Whether it is a block, or holds one."""
 
     @property
     def weight(self) -> float:
@@ -55,10 +57,11 @@ class Element:
 
     def walk(self) -> Iterator["Element"]:
         """This element and all in it, in the page's order."""
-        stack = [self]
+        stack: list[Element | str] = [self]
         while stack:
-            yield (element := stack.pop())
-            stack += reversed(element.elements())
+            if not isinstance(node := stack.pop(), str):
+                yield node
+                stack += node.children[::-1]
 
     def lineage(self) -> Iterator["Element"]:
         """This element and all around it, from the inside out."""
@@ -78,7 +81,7 @@ class Element:
 
 
 def build(body: LexborNode) -> Element:
-    root = Element("body", [], body.attributes)
+    root = Element("body", [], body.attributes, is_block=True)
     _fill(root, body, 0, in_link=False)
     return root
 
@@ -101,14 +104,17 @@ def _fill(element: Element, node: LexborNode, depth: int, *, in_link: bool) -> i
                 element.linked += size if in_link else 0
                 loose += 0 if in_link else size
         elif tag not in _UNREADABLE:
-            inner = Element(tag, [], child.attributes, element)
+            inner = Element(tag, [], child.attributes, element, is_block=tag in BLOCKS)
             is_link = in_link or (tag == "a" and "href" in inner.attributes)
             loose += _fill(inner, child, depth + 1, in_link=is_link)
-            if inner.children or tag in _KEPT_IF_EMPTY or tag in BLOCKS:
+            if inner.size or tag in _KEPT_IF_EMPTY:
                 element.children.append(inner)
                 element.size += inner.size
                 element.linked += inner.linked
                 element.prose += inner.prose
+                element.is_block |= inner.is_block
+            else:  # Most of a page's elements hold only space, or an icon.
+                element.children += inner.children or [" "] * inner.is_block
     if element.tag not in BLOCKS:
         return loose
     element.prose += max(loose - _LABEL_SIZE, 0)
