@@ -1,14 +1,17 @@
 """Reporting a fault in a profile or the settings with its file, line and fix."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from toolcrib.core.errors import ConfigError
+from toolcrib.core.files import read_text
 
 T = TypeVar("T")
 Where = Sequence[str | int]
@@ -16,13 +19,31 @@ Where = Sequence[str | int]
 
 @dataclass(frozen=True)
 class Source:
-    """The text of a YAML or JSON file, under the name that messages give it."""
+    """The text of a file that people edit, under the name that messages give it."""
 
     name: str
     text: str
 
+    @classmethod
+    def read(cls, path: Path) -> "Source":
+        """A file that is not there is empty."""
+        name = f"{path.parent.name}/{path.name}"
+        try:
+            return cls(name, read_text(path))
+        except FileNotFoundError:
+            return cls(name, "")
+        except OSError as error:
+            raise ConfigError(name, 1, f"{error.strerror}. Let the service read it.") from None
+
     def fault(self, where: Where, problem: str) -> ConfigError:
         return ConfigError(self.name, self._line(where), problem)
+
+    def json(self) -> Any:
+        try:
+            return json.loads(self.text.rstrip() or "{}")
+        except json.JSONDecodeError as error:
+            hint = "JSON needs double quotes, and allows no comments or trailing commas."
+            raise ConfigError(self.name, error.lineno, f"{error.msg}. {hint}") from None
 
     def validate(self, model: type[T], value: Any, under: Where = ()) -> T:
         try:

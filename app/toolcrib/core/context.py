@@ -10,10 +10,24 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile
 
 T = TypeVar("T")
+Gone = Callable[[], Awaitable[object]]
 
 
 async def never() -> None:
     await asyncio.Future()
+
+
+async def comes_first(event: Awaitable[object], gone: Gone, seconds: float) -> bool:
+    came, left = asyncio.ensure_future(event), asyncio.ensure_future(gone())
+    try:
+        await asyncio.wait([came, left], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        if left.done() or not came.done():
+            return False
+        came.result()
+        return True
+    finally:
+        came.cancel()
+        left.cancel()
 
 
 @dataclass
@@ -25,8 +39,8 @@ class Context:
     approved: bool = False
     """Whether the operator approved this very call."""
     burst_tick: int | None = None
-    gone: Callable[[], Awaitable[object]] = never
-    """Returns once the client has hung up, or the service is stopping."""
+    gone: Gone = never
+    """Returns once the client has hung up."""
 
     async def commit(self, change: Callable[[Any], T]) -> T:
         """Run `change(connection)` and record its result as this call's, in one transaction.
@@ -38,13 +52,4 @@ class Context:
 
     async def wait(self, event: Awaitable[object], seconds: float) -> bool:
         """A long poll's wait: whether `event` came in time, with the caller still there."""
-        came, left = asyncio.ensure_future(event), asyncio.ensure_future(self.gone())
-        try:
-            await asyncio.wait([came, left], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-            if left.done() or not came.done():
-                return False
-            came.result()
-            return True
-        finally:
-            came.cancel()
-            left.cancel()
+        return await comes_first(event, self.gone, seconds)

@@ -4,9 +4,10 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import BinaryIO, Generic, TypeVar
 
 from bs4.dammit import UnicodeDammit
 
@@ -15,14 +16,20 @@ T = TypeVar("T")
 RECHECK_SECONDS = 0.5
 
 
+def decode(data: bytes) -> tuple[str, str]:
+    """The text as an editor would show it, and its encoding. Line ends are left as they are."""
+    if not data:
+        return "", "utf-8"
+    found = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
+    return found.unicode_markup or "", found.original_encoding or "utf-8"
+
+
 def read_text(path: Path) -> str:
-    """The file's text as an editor would show it. Line ends are left as they are."""
-    if not (data := path.read_bytes()):
-        return ""
-    return UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    return decode(path.read_bytes())[0]
 
 
-def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """A reader, or a crash, finds the old content or the new. `mode` is for a new file."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -31,12 +38,17 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             if path.exists():
                 shutil.copymode(path, draft)
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
+    with replacing(path, mode) as file:
+        file.write(data)
 
 
 class Watched(Generic[T]):

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from urllib.parse import quote
 
 from toolcrib.core.files import write_atomically
 
@@ -21,6 +22,7 @@ class Home:
         self.config = self.root / "config"
         self.settings = self.config / "settings.json"
         self.data = self.root / "data"
+        self.database = self.data / "toolcrib.db"
         self.operator_key = self.data / "operator.key"
         self.workspaces = self.root / "workspaces"
 
@@ -31,7 +33,11 @@ class Home:
 
     @property
     def database_url(self) -> str:
-        return os.environ.get("TOOLCRIB_DATABASE_URL") or f"sqlite:///{self.data / 'toolcrib.db'}"
+        return os.environ.get("TOOLCRIB_DATABASE_URL") or f"sqlite:///{quote(str(self.database))}"
+
+    @property
+    def lacks_database(self) -> bool:
+        return not (os.environ.get("TOOLCRIB_DATABASE_URL") or self.database.exists())
 
     def continuation(self, profile: str) -> Path:
         return self.data / profile / "continuation.md"
@@ -40,14 +46,25 @@ class Home:
         """The files under `source` that match a pattern and are not here, as relative paths."""
         found = (path for pattern in patterns for path in source.glob(pattern) if path.is_file())
         names = sorted(path.relative_to(source) for path in found)
-        return [name for name in names if not (self.root / name).exists()]
+        return [name for name in names if not self._has(name)]
+
+    def _has(self, name: Path) -> bool:
+        # A second spelling of a profile's file would break that profile.
+        twins = [".yaml", ".yml"] if name.parts[0] == "profiles" else [name.suffix]
+        return any((self.root / name).with_suffix(suffix).exists() for suffix in twins)
 
     def copy_in(self, source: Path, names: list[Path]) -> None:
         for name in names:
-            mode = (source / name).stat().st_mode & 0o777 | 0o600
+            private = self.root / name == self.settings
+            mode = 0o600 if private else (source / name).stat().st_mode & 0o777 | 0o600
             write_atomically(self.root / name, (source / name).read_bytes(), mode)
 
     def write_starters(self) -> list[Path]:
         missing = self.lacks(BUNDLED, STARTERS)
         self.copy_in(BUNDLED, missing)
         return missing
+
+    def start(self) -> None:
+        """A home that has no profiles yet gets the starter files."""
+        if not self.profiles.exists():
+            self.write_starters()

@@ -43,7 +43,13 @@ def decode(body: bytes) -> str:
 
 
 def loads(text: str) -> Any:
-    """Parse JSON from a client. Raises ValueError if it is broken or nested too deep."""
+    """As `loads_exactly`, but half a surrogate pair becomes U+FFFD."""
+    value = loads_exactly(text)
+    return _decode(dumps(value)) if _ESCAPED_SURROGATE.search(text) else value
+
+
+def loads_exactly(text: str) -> Any:
+    """Raises ValueError if the JSON is broken or nested too deep."""
     try:
         value = _decode(text)
         too_deep = text.count("{") + text.count("[") > MAX_DEPTH and is_too_deep(value)
@@ -51,7 +57,7 @@ def loads(text: str) -> Any:
         too_deep = True
     if too_deep:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
-    return _decode(dumps(value)) if _ESCAPED_SURROGATE.search(text) else value
+    return value
 
 
 def is_too_deep(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -23,6 +24,11 @@ EnvValue = Annotated[str, BeforeValidator(lambda v: str(v).lower() if isinstance
 
 def names_call(patterns: Iterable[str], tool: str, action: str = "") -> bool:
     """Whether a pattern (`tool`, `tool.action`, `github__*`, `*`) covers this call."""
+    return _names_call(tuple(patterns), tool, action)
+
+
+@lru_cache(maxsize=4096)
+def _names_call(patterns: tuple[str, ...], tool: str, action: str) -> bool:
     full = f"{tool}.{action}"
     return any(fnmatchcase(full if "." in pattern else tool, pattern) for pattern in patterns)
 

@@ -11,7 +11,7 @@ import yaml
 
 from toolcrib.core.config import Source, Where
 from toolcrib.core.errors import ConfigError, RequestError, Unavailable, did_you_mean, nearest
-from toolcrib.core.files import Watched, read_text
+from toolcrib.core.files import Watched
 from toolcrib.core.profile import Block, Profile
 
 log = logging.getLogger(__name__)
@@ -86,10 +86,7 @@ class Profiles:
         if not is_profile_id(path.stem):
             rule = "lower-case letters, digits, _ and -, and is not 'shared' or 'memory'"
             raise ConfigError(name, 1, f"Rename this file: a profile's id has {rule}.")
-        try:
-            source = Source(name, read_text(path))
-        except OSError as error:
-            raise ConfigError(name, 1, f"{error.strerror}. Let the service read it.") from None
+        source = Source.read(path)
         data = source.validate(dict, _parse(source) or {})
         profile = source.validate(Profile, {**data, "id": path.stem})
         warnings = [*_typos(profile, source), *self.check(profile, source)]

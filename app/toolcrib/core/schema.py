@@ -28,6 +28,10 @@ def simplify(root: Schema) -> Schema:
             return walk({**target, **node}, (*path, ref))
         if node.get("default", ...) is None:
             del node["default"]
+        for key in ("maxLength", "maxItems"):
+            # Validation holds these. Shown, they cost tokens and swell a local model's grammar.
+            if isinstance(node.get(key), int) and node[key] >= 200:
+                del node[key]
         for key in ("anyOf", "oneOf", "allOf", "prefixItems"):
             if key in node:
                 node[key] = [walk(option, path) for option in node[key]]
@@ -64,7 +68,8 @@ def listed(schema: Schema) -> dict[str, Schema]:
 def signature(schema: Schema) -> str:
     """The fields as `query, limit?`."""
     required = schema.get("required", ())
-    return ", ".join(name if name in required else f"{name}?" for name in listed(schema))
+    names = sorted(listed(schema), key=lambda name: name not in required)
+    return ", ".join(name if name in required else f"{name}?" for name in names)
 
 
 def flatten(actions: Mapping[str, Schema], selector: str, default: str | None) -> Schema:

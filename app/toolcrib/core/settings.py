@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from toolcrib.core.config import Source
 from toolcrib.core.errors import ConfigError
-from toolcrib.core.files import Watched, read_text, write_atomically
+from toolcrib.core.files import Watched, write_atomically
 
 T = TypeVar("T")
 NAME = "config/settings.json"
@@ -45,7 +45,7 @@ class Document:
 class SettingsFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._watched = Watched(lambda: [path], _load)
+        self._watched = Watched(lambda: [path], lambda _: _load(path))
 
     def document(self, *, now: bool = False) -> Document:
         document = self._watched.get(now=now)
@@ -68,14 +68,9 @@ class SettingsFile:
         self._watched.get(now=True)
 
 
-def _load(paths: list[Path]) -> Document | ConfigError:
+def _load(path: Path) -> Document | ConfigError:
     try:
-        source = Source(NAME, read_text(paths[0]) if paths else "")
-        return Document(source, source.validate(dict, json.loads(source.text.rstrip() or "{}")))
-    except json.JSONDecodeError as error:
-        hint = "JSON needs double quotes, and allows no comments or trailing commas."
-        return ConfigError(NAME, error.lineno, f"{error.msg}. {hint}")
-    except OSError as error:
-        return ConfigError(NAME, 1, f"{error.strerror}. Let the service's user read this file.")
+        source = Source.read(path)
+        return Document(source, source.validate(dict, source.json()))
     except ConfigError as error:
         return error

@@ -29,3 +29,7 @@ def parse(text: str) -> int:
     except OverflowError:
         raise ValueError(f"{text} is out of range") from None
     return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def after(seconds: float) -> int:
+    return now() + int(seconds * SECOND)

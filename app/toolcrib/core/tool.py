@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Generic, Literal, get_args, get_type_hints
 
 import anyio
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter, ValidationError
 from typing_extensions import TypeVar
 
 from toolcrib.core.context import Context
@@ -28,6 +28,15 @@ class Args(BaseModel):
     """An action's arguments. A docstring under a field is its description."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("This must not be blank")
+    return text
+
+
+NotBlank = AfterValidator(_not_blank)
 
 
 def action(
@@ -142,15 +151,19 @@ class Tool(Generic[Settings]):
         names = {method: method.rstrip("_") if len(marked) > 1 else "" for method in marked}
         return {name: self._bind(name, getattr(self, method)) for method, name in names.items()}
 
-    def choose(self, given: dict[str, Any], repairs: list[str]) -> Action:
+    def choose(
+        self, given: dict[str, Any], repairs: list[str], offered: Collection[str] = ()
+    ) -> Action:
+        """The action that the arguments select. An error suggests only those `offered`."""
         if "" in self.actions:
             return self.actions[""]
         choices = {"type": "string", "enum": list(self.actions)}
         name = given.get(self.selector) or self.default_action
         name = repair_value(name, choices, self.selector, repairs)
         if not isinstance(name, str) or name not in self.actions:
-            hint = did_you_mean(str(name), self.actions) if name else ""
-            raise invalid(f"'{self.selector}' must be one of: {', '.join(self.actions)}.{hint}")
+            offered = offered or self.actions
+            hint = did_you_mean(str(name), offered) if name else ""
+            raise invalid(f"'{self.selector}' must be one of: {', '.join(offered)}.{hint}")
         return self.actions[name]
 
     def repair(self, chosen: Action, given: dict[str, Any], repairs: list[str]) -> dict[str, Any]:

@@ -1,0 +1,42 @@
+"""Column types that hold the same values on SQLite and PostgreSQL."""
+
+import json
+import re
+from typing import Any
+
+from sqlalchemy import BigInteger, Dialect, Integer, Text, TypeDecorator
+
+# PostgreSQL refuses NUL, and both drivers refuse half a surrogate pair. U+FFFF is the escape.
+_REFUSED = re.compile("[\0\ud800-\udfff\uffff]")
+_ESCAPED = re.compile("\uffff([0-9a-f]{4})")
+json_text = json.JSONEncoder(separators=(",", ":")).encode
+
+Instant = BigInteger
+# On SQLite only INTEGER makes a key the row's own id.
+Serial = BigInteger().with_variant(Integer, "sqlite")
+
+
+class AnyText(TypeDecorator[str]):
+    """Text from outside, given back exactly whatever it holds."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and _REFUSED.sub(lambda char: f"\uffff{ord(char[0]):04x}", value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and _ESCAPED.sub(lambda code: chr(int(code[1], 16)), value)
+
+
+class Json(TypeDecorator[Any]):
+    """JSON as ASCII text. JSONB would refuse NUL, and reorder keys."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else json_text(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else json.loads(value)

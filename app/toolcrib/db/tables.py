@@ -1,0 +1,210 @@
+"""The tables. A test holds them equal to the migrations.
+
+`original` is an imported row as it came, so that export gives back its keys and spellings.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+from toolcrib.db.columns import AnyText, Instant, Json, Serial
+
+metadata = MetaData()
+
+
+def _only(condition: str) -> dict[str, Any]:
+    return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
+
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", AnyText, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("name", AnyText, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("created_at", Instant, nullable=False),
+)
+
+# The log, the idempotency record and the approval queue. `stores.calls.Entry` explains the columns.
+calls = Table(
+    "calls",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("profile", AnyText, nullable=False),
+    Column("tool", AnyText, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("ok", Boolean),
+    Column("denied", Boolean, nullable=False),
+    Column("arguments", Json),
+    Column("result", Json),
+    Column("repairs", Json),
+    Column("burst_tick", BigInteger),
+    Column("started_at", Instant, nullable=False),
+    Column("duration_ms", Double),
+    Column("due_at", Instant),
+    Column("key", AnyText),
+    Column("key_index", Integer),
+    Column("key_count", Integer),
+    Column("fingerprint", Text),
+    Column("held_until", Instant),
+    Column("repeats", Text),
+    Column("decided_by", AnyText),
+    Column("decided_at", Instant),
+    Column("original", Json),
+    Index("calls_key", "profile", "key", "key_index", unique=True, **_only("key IS NOT NULL")),
+    Index("calls_due", "state", "due_at", **_only("due_at IS NOT NULL")),
+    Index("calls_profile", "profile", "id"),
+    Index("calls_tool", "tool", "id"),
+    Index("calls_failed", "id", **_only("NOT ok")),
+)
+
+# Kept with the log, so that charts and metrics need not scan it.
+call_counts = Table(
+    "call_counts",
+    metadata,
+    Column("hour", Instant, primary_key=True),
+    Column("profile", AnyText, primary_key=True),
+    Column("tool", AnyText, primary_key=True),
+    Column("outcome", Text, primary_key=True),
+    Column("calls", BigInteger, nullable=False),
+    Column("duration_ms", Double, nullable=False),
+)
+
+rate_hits = Table(
+    "rate_hits",
+    metadata,
+    Column("profile", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("at", Instant, nullable=False),
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("profile", Text, primary_key=True),
+    Column("snapshot", Json, nullable=False),
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("seq", Serial, primary_key=True),
+    Column("id", AnyText, nullable=False),
+    Column("profile", AnyText, nullable=False),
+    Column("sender", AnyText),
+    Column("task", AnyText, nullable=False),
+    Column("status", AnyText, nullable=False),
+    Column("result", AnyText),
+    Column("attempt", Integer, nullable=False),
+    Column("max_attempts", Integer),
+    Column("created_at", Instant, nullable=False),
+    Column("done_at", Instant),
+    Column("acked_at", Instant),
+    Column("lease_expires_at", Instant),
+    Column("original", Json),
+    Index("tasks_id", "id", unique=True),
+    Index("tasks_queue", "profile", "status", "created_at", "seq"),
+    Index("tasks_sent", "sender", "status", "created_at", "seq"),
+    Index("tasks_leases", "lease_expires_at", **_only("lease_expires_at IS NOT NULL")),
+)
+
+messages = Table(
+    "messages",
+    metadata,
+    Column("seq", Serial, primary_key=True),
+    Column("id", AnyText, nullable=False),
+    Column("sender", AnyText, nullable=False),
+    Column("type", AnyText, nullable=False),
+    Column("priority", AnyText, nullable=False),
+    Column("subject", AnyText, nullable=False),
+    Column("body", AnyText, nullable=False),
+    Column("needs_approval", Boolean, nullable=False),
+    Column("status", AnyText, nullable=False),
+    Column("created_at", Instant, nullable=False),
+    Column("original", Json),
+    Index("messages_id", "id", unique=True),
+    Index("messages_newest", "created_at", "seq"),
+    Index("messages_status", "status", "created_at", "seq"),
+)
+
+# What an agent hears back: an answer to a message, or the end of a held call.
+replies = Table(
+    "replies",
+    metadata,
+    Column("seq", Serial, primary_key=True),
+    Column("profile", AnyText, nullable=False),
+    Column("message_id", AnyText),
+    Column("body", AnyText),
+    Column("approved", Boolean),
+    Column("call_id", Text),
+    Column("at", Instant, nullable=False),
+    Index("replies_profile", "profile", "seq"),
+    Index("replies_message", "message_id"),
+)
+
+# Every version of every memory, as a line of the vault.
+memory_versions = Table(
+    "memory_versions",
+    metadata,
+    Column("seq", Serial, primary_key=True),
+    Column("id", AnyText, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("line", Json, nullable=False),
+    Index("memory_versions_id", "id", "version", "digest", unique=True),
+)
+
+# The winning version of each. The first migration also indexes `terms`, with FTS5 or GIN.
+memories = Table(
+    "memories",
+    metadata,
+    Column("seq", Serial, primary_key=True),
+    Column("id", AnyText, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    Column("scope", AnyText, nullable=False),
+    Column("category", AnyText, nullable=False),
+    Column("tags", Json, nullable=False),
+    Column("tier", AnyText, nullable=False),
+    Column("topic_id", AnyText),
+    Column("source", AnyText),
+    Column("created_at", Instant, nullable=False),
+    Column("updated_at", Instant),
+    Column("deleted_at", Instant),
+    Column("erased", Boolean, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("text", AnyText, nullable=False),
+    Column("terms", Text, nullable=False),
+    Index("memories_id", "id", unique=True),
+    Index("memories_revision", "revision", unique=True),
+    Index("memories_newest", "scope", "created_at", "seq"),
+    Index("memories_digest", "digest"),
+    Index("memories_topic", "topic_id", **_only("topic_id IS NOT NULL")),
+)
+
+# `stamp` is never reused, so each worker can ask for the vectors that are new to it.
+vectors = Table(
+    "vectors",
+    metadata,
+    Column("stamp", Serial, primary_key=True),
+    Column("seq", BigInteger, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    Index("vectors_seq", "seq", unique=True),
+    sqlite_autoincrement=True,
+)

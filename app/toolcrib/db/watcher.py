@@ -1,0 +1,43 @@
+"""Waiting for a change that any process may make."""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+
+from sqlalchemy import Connection
+
+from toolcrib.core.errors import Unavailable
+from toolcrib.db.database import Database
+
+POLL_SECONDS = 0.05
+
+
+class Watcher:
+    """However many wait, one query asks which of their keys are ready."""
+
+    def __init__(
+        self, db: Database, ready: Callable[[Connection, Collection[str]], Iterable[str]]
+    ) -> None:
+        self._db = db
+        self._ready = ready
+        self._waiters: dict[asyncio.Event, str] = {}
+        self._poller: asyncio.Task[None] | None = None
+
+    async def until(self, key: str) -> None:
+        event = asyncio.Event()
+        self._waiters[event] = key
+        if self._poller is None or self._poller.done():
+            self._poller = asyncio.create_task(self._poll())
+        try:
+            await event.wait()
+        finally:
+            del self._waiters[event]
+
+    async def _poll(self) -> None:
+        while asked := dict(self._waiters):
+            with suppress(Unavailable):
+                ready = set(await self._db.read(self._ready, set(asked.values())))
+                for event, key in asked.items():
+                    if key in ready:
+                        event.set()
+            await asyncio.sleep(POLL_SECONDS)
