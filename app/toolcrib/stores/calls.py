@@ -1,0 +1,244 @@
+"""The `calls` table: the log, the idempotency record and the approval queue."""
+
+import random
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, bindparam, select, text
+
+from toolcrib.core import times
+from toolcrib.core.limits import LOG_CHARS, RESULT_CHARS, fit
+from toolcrib.core.secrets import redact
+from toolcrib.db import defer
+from toolcrib.db.tables import call_counts, calls
+from toolcrib.stores import inbox
+from toolcrib.stores.rows import bad_cursor, upsert
+
+HELD, RUNNING = "pending_approval", "running"
+OPEN = (HELD, RUNNING)
+ENDED = ("done", "rejected", "expired", "unknown")
+REPEAT_WINDOW = times.DAY
+Stored = dict[str, Any]
+
+# Spelled as in its partial index, which SQLite would not use otherwise.
+FAILED = text("NOT ok")
+
+_INSERT = calls.insert()
+_BY_ID = select(calls).where(calls.c.id == bindparam("call_id"))
+_BY_KEY = select(calls).where(
+    *(calls.c[n] == bindparam(n) for n in ("profile", "key", "key_index"))
+)
+
+
+def id_at(instant: int, tail: str = "") -> str:
+    """An id starts with its time, so the primary key also serves for order, paging and age."""
+    return f"{max(instant, 0):015x}{tail}"
+
+
+def time_of(call_id: str) -> int | None:
+    return int(call_id[:15], 16) if re.fullmatch("[0-9a-f]{24}", call_id) else None
+
+
+def for_log(value: Any) -> Any:
+    """Cut, and with no secrets. The first cut only bounds the search for them."""
+    advice = "The log keeps 4 KB."
+    return fit(redact(fit(value, RESULT_CHARS, advice)), LOG_CHARS, advice)
+
+
+@dataclass
+class Entry:
+    profile: str
+    tool: str
+    arguments: Any
+    action: str = ""
+    id: str = ""
+    state: str = RUNNING
+    ok: bool | None = None
+    denied: bool = False
+    result: Any = None
+    repairs: list[str] | None = None
+    burst_tick: int | None = None
+    started_at: int = field(default_factory=times.now)
+    duration_ms: float | None = None
+    due_at: int | None = None
+    """When its approval expires, its lease runs out or, once ended, no repeat can need it."""
+    key: str | None = None
+    key_index: int | None = None
+    key_count: int | None = None
+    """The idempotency key, this call's place in its batch, and that batch's size."""
+    fingerprint: str | None = None
+    held_until: int | None = None
+    repeats: str | None = None
+    """The held call that this one asked for again."""
+    decided_by: str | None = None
+    decided_at: int | None = None
+    original: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        self.id = self.id or id_at(self.started_at, f"{random.getrandbits(36):09x}")
+
+    def ended(self, ok: bool, result: Any, state: str = "done") -> "Entry":
+        now = times.now()
+        asked_again = self.key is not None or self.held_until is not None
+        # An approved call's time is its run, not its wait.
+        duration = (now - (self.decided_at or self.started_at)) / 1000
+        return replace(
+            self,
+            state=state,
+            ok=ok,
+            result=result,
+            due_at=now + REPEAT_WINDOW if asked_again else None,
+            duration_ms=duration if state == "done" else None,
+        )
+
+    def as_stored(self) -> Stored:
+        """Arguments stay whole only while held, and a result only while it may be asked for."""
+        row = dict(vars(self))
+        if self.state != HELD:
+            row["arguments"] = for_log(self.arguments)
+        if self.due_at is None:
+            row["result"] = for_log(self.result)
+        return row
+
+    def view(self) -> dict[str, Any]:
+        return {
+            "call_id": self.id,
+            "profile": self.profile,
+            "tool": self.tool,
+            "arguments": redact(self.arguments),
+            "result": redact(self.result),
+            "ok": self.ok,
+            "state": self.state,
+            "started_at": times.iso(self.started_at),
+            "duration_ms": self.duration_ms,
+            "repairs": self.repairs or [],
+            "expires_at": times.iso(self.held_until),
+            "decided_by": self.decided_by,
+            "decided_at": times.iso(self.decided_at),
+        }
+
+
+def add(db: Connection, entry: Entry) -> None:
+    """The transaction fails with Conflict if the entry's idempotency key is taken."""
+    defer(db, add_all, entry.as_stored())
+
+
+def add_all(db: Connection, rows: list[Stored]) -> None:
+    db.execute(_INSERT, rows)
+    _count(db, rows)
+
+
+def move(db: Connection, entry: Entry, was: Collection[str]) -> bool:
+    """Store an entry's new state, if the stored one is still among those expected."""
+    row = entry.as_stored()
+    update = calls.update().where(calls.c.id == row.pop("id"), calls.c.state.in_(was))
+    if not db.execute(update, row).rowcount:
+        return False
+    defer(db, _count, row)
+    if entry.held_until is not None and entry.state in ENDED:
+        inbox.tell_of_call(db, entry.profile, entry.id)
+    return True
+
+
+def _count(db: Connection, stored: list[Stored]) -> None:
+    groups: dict[tuple[int, str, str, str], list[float]] = defaultdict(list)
+    for row in stored:
+        if row["state"] in ENDED:
+            # A denied name is whatever a model made up, so those are counted together.
+            outcome = "denied" if row["denied"] else "ok" if row["ok"] else "failed"
+            tool = "" if row["denied"] else row["tool"]
+            hour = row["started_at"] // times.HOUR * times.HOUR
+            groups[hour, row["profile"], tool, outcome].append(row["duration_ms"] or 0)
+    if groups:
+        insert = upsert(db, call_counts)
+        sums = {
+            name: call_counts.c[name] + insert.excluded[name] for name in ("calls", "duration_ms")
+        }
+        rows = [(*group, len(spans), sum(spans)) for group, spans in groups.items()]
+        db.execute(
+            insert.on_conflict_do_update(index_elements=call_counts.primary_key, set_=sums),
+            [dict(zip(call_counts.c.keys(), row, strict=True)) for row in rows],
+        )
+
+
+def entries(rows: Iterable[Any]) -> list[Entry]:
+    return [Entry(**row._mapping) for row in rows]
+
+
+def get(db: Connection, call_id: str) -> Entry | None:
+    if time_of(call_id) is None:
+        return None
+    return next(iter(entries(db.execute(_BY_ID, {"call_id": call_id}))), None)
+
+
+def with_same_key(db: Connection, entry: Entry) -> Entry | None:
+    key = {"profile": entry.profile, "key": entry.key, "key_index": entry.key_index}
+    return next(iter(entries(db.execute(_BY_KEY, key))), None)
+
+
+def held_twin(db: Connection, entry: Entry) -> Entry | None:
+    same = calls.c.fingerprint == entry.fingerprint
+    query = select(calls).where(calls.c.state == HELD, calls.c.due_at > times.now(), same)
+    return next(iter(entries(db.execute(query))), None)
+
+
+def ended_among(db: Connection, ids: Collection[str]) -> list[str]:
+    states = db.execute(select(calls.c.id, calls.c.state).where(calls.c.id.in_(ids)))
+    return [call_id for call_id, state in states if state in ENDED]
+
+
+def newest(
+    db: Connection,
+    cursor: str | None,
+    limit: int,
+    profile: str | None = None,
+    tool: str | None = None,
+    ok: bool | None = None,
+    held: bool = False,
+) -> list[Entry]:
+    """`cursor` is the id of the last call seen."""
+    query = select(calls).order_by(calls.c.id.desc()).limit(limit)
+    if cursor is not None:
+        if time_of(cursor) is None:
+            raise bad_cursor()
+        query = query.where(calls.c.id < cursor)
+    if profile is not None:
+        query = query.where(calls.c.profile == profile)
+    if tool is not None:
+        query = query.where(calls.c.tool == tool)
+    if ok is not None:
+        query = query.where(calls.c.ok if ok else FAILED)
+    if held:
+        waiting = select(calls.c.id).where(calls.c.state == HELD, calls.c.due_at > times.now())
+        query = query.where(calls.c.id.in_(waiting.correlate(None)))
+    return entries(db.execute(query))
+
+
+def renew(db: Connection, ids: Collection[str], until: int) -> None:
+    running = (calls.c.id.in_(ids), calls.c.state == RUNNING)
+    db.execute(calls.update().where(*running).values(due_at=until))
+
+
+def due(db: Connection, states: Collection[str], limit: int) -> list[Entry]:
+    query = select(calls).where(calls.c.state.in_(states), calls.c.due_at < times.now())
+    return entries(db.execute(query.limit(limit)))
+
+
+def release(db: Connection, limit: int) -> int:
+    """Free the keys, and cut the results, that no repeat can need any more."""
+    old = due(db, ENDED, limit)
+    if old:
+        update = calls.update().where(calls.c.id == bindparam("call_id"))
+        rows = [{"call_id": entry.id, "result": for_log(entry.result)} for entry in old]
+        db.execute(update.values(key=None, due_at=None), rows)
+    return len(old)
+
+
+def prune(db: Connection, before: int, limit: int) -> int:
+    """Imported rows stay, and so do those that are unfinished or that a repeat may need."""
+    idle: list[ColumnElement[bool]] = [calls.c.due_at.is_(None), calls.c.original.is_(None)]
+    old = select(calls.c.id).where(calls.c.id < id_at(before), *idle).limit(limit)
+    return db.execute(calls.delete().where(calls.c.id.in_(old))).rowcount

@@ -1,0 +1,122 @@
+"""What the stores share: ids, upserts, paging, and rows of the older files."""
+
+import hashlib
+import json
+import re
+import secrets
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation
+from sqlalchemy import Column, Connection, Row, Select, Table, select, tuple_
+from sqlalchemy.dialects import postgresql, sqlite
+
+from toolcrib.core import times
+from toolcrib.core.errors import ToolError
+
+Rows = Sequence[Row[*tuple[Any, ...]]]
+AnyRow = Row[*tuple[Any, ...]]
+AnySelect = Select[*tuple[Any, ...]]
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+def digest(value: Any) -> str:
+    """The same for equal JSON values, whatever the order of their keys."""
+    return hashlib.blake2b(_canonical(value).encode(), digest_size=12).hexdigest()
+
+
+def upsert(db: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that takes ON CONFLICT."""
+    return sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def cursor_of(row: AnyRow) -> str:
+    return f"{row.created_at}_{row.seq}"
+
+
+def newest_first(query: AnySelect, table: Table, cursor: str | None) -> AnySelect:
+    """Order by the instant, and go on after the row that `cursor_of` was given."""
+    columns: list[Column[int]] = [table.c.created_at, table.c.seq]
+    if cursor is not None:
+        query = query.where(tuple_(*columns) < tuple(read_cursor(cursor, parts=2)))
+    return query.order_by(*(column.desc() for column in columns))
+
+
+def read_cursor(cursor: str, parts: int) -> list[int]:
+    numbers = cursor.split("_")
+    if len(numbers) != parts or not all(re.fullmatch("-?[0-9]{1,18}", n) for n in numbers):
+        raise bad_cursor()
+    return [int(number) for number in numbers]
+
+
+def bad_cursor() -> ToolError:
+    return ToolError("INVALID_ARGUMENTS", "cursor: pass the 'next' of an earlier reply.")
+
+
+def _instant(value: Any) -> int:
+    try:
+        return times.parse(value)
+    except (ValueError, AttributeError):
+        raise ValueError("write a time in ISO 8601, such as 2026-02-12T09:00:00Z") from None
+
+
+Instant = Annotated[int, BeforeValidator(_instant)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Count = Annotated[int, Field(ge=0, le=10**9)]
+
+
+class Line(BaseModel):
+    """A row of the older files: the fields that we use, and the whole row as it came."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
+
+    always: ClassVar[Sequence[str]] = ()
+    """Keys that a new row has even when they are empty."""
+    original: SkipValidation[dict[str, Any]]
+
+    @classmethod
+    def of(cls, row: dict[str, Any]) -> Self:
+        # Older runtimes wrote null, or an empty time, where they had no value.
+        given = {k: v for k, v in row.items() if v is not None and (v or not k.endswith("_at"))}
+        return cls.model_validate({**given, "original": row})
+
+    @classmethod
+    def export(cls, stored: AnyRow) -> dict[str, Any]:
+        """The imported row with only what has changed since written over it, or a new one."""
+        before = stored.original and cls.of(stored.original)
+        row = dict(stored.original or {})
+        for name, field in cls.model_fields.items():
+            key, value = field.alias or name, getattr(stored, name)
+            changed = value != getattr(before, name) if before else value or key in cls.always
+            if changed and name != "original":
+                row[key] = times.iso(value) if name.endswith("_at") else value
+        return row
+
+
+def add_missing(db: Connection, table: Table, lines: Sequence[Line]) -> Counter[str]:
+    """Store the lines whose ids are new. A stored row may have changed since, so it stays."""
+    rows = [dict(line) for line in lines]
+    stored = db.execute(select(table).where(table.c.id.in_([row["id"] for row in rows])))
+    known = {row.id: [row.original, lines[0].export(row)] for row in stored}
+    tally: Counter[str] = Counter()
+    new = []
+    for row in rows:
+        if row["id"] in known:
+            tally["known" if row["original"] in known[row["id"]] else "different"] += 1
+        else:
+            known[row["id"]] = [row["original"]]
+            new.append(row)
+    if new:
+        db.execute(table.insert(), new)
+    return tally + Counter(added=len(new))
+
+
+def export_all(db: Connection, table: Table, kind: type[Line]) -> Iterator[dict[str, Any]]:
+    rows = db.execute(select(table).order_by(table.c.seq).execution_options(yield_per=1000))
+    return map(kind.export, rows)
