@@ -1,0 +1,106 @@
+"""Getting calls on record, and keeping the record true and bounded."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from toolcrib.core import times
+from toolcrib.core.errors import ToolError, Unavailable
+from toolcrib.db import Conflict, Connection, Database
+from toolcrib.stores import calls, rates
+from toolcrib.stores.calls import HELD, RUNNING, Entry
+
+log = logging.getLogger(__name__)
+
+BACKLOG = 4000
+LEASE_SECONDS = 10
+SWEEP = 200
+UNKNOWN = ToolError(
+    "OUTCOME_UNKNOWN",
+    "The service stopped while this call ran, so it may or may not have taken effect. "
+    "It will not be run again by itself. Check before you repeat it.",
+)
+EXPIRED = ToolError("EXPIRED", "The operator did not decide in time, so this call never ran.")
+
+
+class CallLog:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._backlog: deque[calls.Stored] = deque(maxlen=BACKLOG)
+        self._unsaved: deque[Callable[[Connection], object]] = deque()
+        self._flushing = asyncio.Lock()
+        self._failing = False
+        self.running: set[str] = set()
+        """The calls whose leases this process renews."""
+
+    async def soon(self, entry: Entry) -> None:
+        """Record a call that changed nothing, with no wait for the disk.
+
+        A full backlog pushes back. Only while the database is down does it drop its oldest.
+        """
+        while len(self._backlog) == BACKLOG and not self._failing:
+            await self.caught_up()
+        self._backlog.append(entry.as_stored())
+
+    async def finish(self, entry: Entry) -> None:
+        """Record how a call ended. It has happened, so its caller is answered in any case."""
+
+        def save(db: Connection) -> None:
+            calls.move(db, entry, was=[RUNNING, "unknown"])
+
+        try:
+            await self._db.write(save)
+        except Unavailable:
+            self._unsaved.append(save)
+
+    async def caught_up(self) -> None:
+        """Returns when this process's calls are in the log, unless the database is down."""
+        with suppress(Unavailable):
+            if not self._failing:
+                await self.flush()
+
+    async def flush(self) -> None:
+        async with self._flushing:
+            await self._save()
+            if batch := list(self._backlog):
+                if self._failing and len(batch) == BACKLOG:
+                    log.warning("The database was down too long: some reads are not in the log.")
+                self._backlog.clear()
+                self._unsaved.append(lambda db: calls.add_all(db, batch))
+                await self._save()
+            self._failing = False
+
+    async def _save(self) -> None:
+        try:
+            while self._unsaved:
+                # A conflict means that a commit which seemed to fail had gone through.
+                with suppress(Conflict):
+                    await self._db.write(self._unsaved[0])
+                self._unsaved.popleft()
+        except Unavailable:
+            self._failing = True
+            raise
+
+    async def sweep(self) -> None:
+        """Renew our leases, and end the calls whose lease or approval has run out."""
+        running = list(self.running)
+
+        def sweep(db: Connection) -> None:
+            if running:
+                calls.renew(db, running, until=times.after(LEASE_SECONDS))
+            for entry in calls.due(db, [HELD, RUNNING], SWEEP):
+                state, error = ("expired", EXPIRED) if entry.state == HELD else ("unknown", UNKNOWN)
+                calls.move(db, entry.ended(False, error.result, state), was=[entry.state])
+
+        await self._db.write(sweep)
+
+    async def prune(self, days: Callable[[], float]) -> None:
+        """In small batches, so that no call waits long for the writer."""
+        await self._db.write(rates.forget_old)
+        while await self._db.write(calls.release, SWEEP) == SWEEP:
+            await asyncio.sleep(0.01)
+        before = times.now() - int(days() * times.DAY)
+        while await self._db.write(calls.prune, before, SWEEP) == SWEEP:
+            await asyncio.sleep(0.01)

@@ -1,0 +1,60 @@
+"""What a profile may call. Listing and calling ask the same function."""
+
+from collections.abc import Mapping
+
+from toolcrib.core.config import Source
+from toolcrib.core.errors import ConfigError, ToolError, did_you_mean
+from toolcrib.core.profile import Profile, Scoped, names_call
+from toolcrib.core.tool import Tool
+
+DENIED = "TOOL_NOT_ALLOWED"
+
+
+def denial(profile: Profile, name: str) -> ToolError:
+    return ToolError(
+        DENIED, tool=name, how_to_enable=f"profiles/{profile.id}.yaml -> allowed_tools"
+    )
+
+
+def refusal(profile: Profile, tool: str, action: str, in_burst: bool) -> ToolError | None:
+    stasis = profile.policy.stasis_mode
+    if stasis and tool == "runtime_info":
+        return None
+    narrowed = profile.burst.allowed_tools if in_burst else None
+    if not names_call(profile.allowed_tools, tool, action) or (
+        narrowed is not None and not names_call(narrowed, tool, action)
+    ):
+        return denial(profile, f"{tool}.{action}" if action else tool)
+    if stasis:
+        message = "You are in stasis: only runtime_info works until policy.stasis_mode is off."
+        return ToolError("STASIS", message)
+    block = vars(profile).get(tool)
+    if isinstance(block, Scoped) and not block.enabled:
+        return ToolError("PERMISSION_DENIED", f"This profile sets {tool}.enabled to false.")
+    return None
+
+
+def offered(profile: Profile, tool: Tool, in_burst: bool) -> list[str]:
+    return [name for name in tool.actions if not refusal(profile, tool.name, name, in_burst)]
+
+
+def why_none(profile: Profile, tool: Tool, in_burst: bool) -> ToolError:
+    """The answer of a tool with no action on offer. Unlisted, it is that of an unknown tool."""
+    errors = (refusal(profile, tool.name, name, in_burst) for name in tool.actions)
+    return next((e for e in errors if e and e.code != DENIED), denial(profile, tool.name))
+
+
+def check_names(profile: Profile, source: Source, tools: Mapping[str, Tool]) -> list[ConfigError]:
+    """Raise for an approval rule that would hold nothing. Return the other slips as warnings."""
+    pairs = [(tool.name, action) for tool in tools.values() for action in tool.actions]
+    known = {*tools, *(f"{tool}.{action}" for tool, action in pairs if action)}
+    warnings = []
+    for key in ("require_approval", "allowed_tools"):
+        for index, name in enumerate(getattr(profile, key)):
+            if not any(names_call([name], *pair) for pair in pairs):
+                hint = did_you_mean(name, known) or " Correct it, or remove it."
+                fault = source.fault([key, index], f"{key}: no tool is called '{name}'.{hint}")
+                if key == "require_approval":
+                    raise fault
+                warnings.append(fault)
+    return warnings

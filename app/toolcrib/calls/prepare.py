@@ -1,0 +1,58 @@
+"""The steps before anything is stored: allowlist and stasis, repair, validation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from toolcrib.calls import policy
+from toolcrib.calls.call import Call
+from toolcrib.core import jsontext
+from toolcrib.core.errors import ToolError
+from toolcrib.core.profile import names_call
+from toolcrib.core.repair import as_object
+from toolcrib.core.tool import Action, Tool
+from toolcrib.stores.calls import Entry
+
+
+@dataclass(slots=True)
+class Ready:
+    """A call that may run."""
+
+    call: Call
+    action: Action
+    args: Any
+    arguments: dict[str, Any]
+    """As repaired: what an approval shows and stores, and what a repeat is compared with."""
+    needs_approval: bool
+
+
+def prepare(tools: Mapping[str, Tool], call: Call, entry: Entry) -> Ready:
+    """Raises ToolError. Either way, `entry` is filled in with what was learned."""
+    repairs = entry.repairs = []
+    if entry.tool.startswith("functions."):
+        entry.tool = entry.tool.removeprefix("functions.")
+        repairs.append(f"name: read as '{entry.tool}'")
+    unreadable = None
+    try:
+        entry.arguments = given = as_object(call.arguments, repairs)
+    except ToolError as error:
+        raw, unreadable = call.arguments, error
+        entry.arguments = jsontext.decode(raw) if isinstance(raw, bytes) else raw
+
+    profile, in_burst = call.profile, call.burst_tick is not None
+    tool = tools.get(entry.tool)
+    if tool is None:
+        raise policy.denial(profile, entry.tool)
+    if not (offered := policy.offered(profile, tool, in_burst)):
+        raise policy.why_none(profile, tool, in_burst)
+    if unreadable:
+        raise unreadable
+    action = tool.choose(given, repairs, offered)
+    entry.action = action.name
+    if action.name not in offered:
+        raise policy.denial(profile, f"{tool.name}.{action.name}")
+
+    own = tool.repair(action, given, repairs)
+    arguments = {tool.selector: action.name, **own} if action.name else own
+    needs_approval = names_call(profile.require_approval, tool.name, action.name)
+    return Ready(call, action, tool.validate(action, own), arguments, needs_approval)

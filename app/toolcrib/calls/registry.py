@@ -1,0 +1,70 @@
+"""The tools that this service has, and each profile's view of them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from toolcrib.calls import policy
+from toolcrib.calls.call import Call
+from toolcrib.calls.pipeline import Pipeline
+from toolcrib.core.home import Home
+from toolcrib.core.jsontext import as_text
+from toolcrib.core.profile import Profile
+from toolcrib.core.profiles import Profiles
+from toolcrib.core.settings import SettingsFile
+from toolcrib.core.tool import Tool
+from toolcrib.db import Database
+from toolcrib.services.directives import Directives
+from toolcrib.services.recall import Recall
+from toolcrib.tools.continuation_update import ContinuationUpdateTool
+from toolcrib.tools.creator_inbox import CreatorInboxTool
+from toolcrib.tools.directives import DirectivesTool
+from toolcrib.tools.echo import EchoTool
+from toolcrib.tools.email import EmailTool
+from toolcrib.tools.memory import MemoryTool
+from toolcrib.tools.runtime_info import RuntimeInfoTool
+from toolcrib.tools.task_inbox import TaskInboxTool
+
+
+def builtin_tools(
+    home: Home, db: Database, profiles: Profiles, recall: Recall, no_auth: bool
+) -> list[Tool[Any]]:
+    """Profiles list their tools in this order."""
+    return [
+        EchoTool(),
+        TaskInboxTool(db, profiles),
+        ContinuationUpdateTool(home),
+        MemoryTool(db, recall),
+        DirectivesTool(Directives(home), recall),
+        RuntimeInfoTool(db, sandbox=lambda: None),
+        CreatorInboxTool(db),
+        EmailTool(),
+    ]
+
+
+class ToolRegistry:
+    def __init__(self, profiles: Profiles, settings: SettingsFile, db: Database) -> None:
+        self.tools: dict[str, Tool[Any]] = {}
+        self.pipeline = Pipeline(self.tools, profiles, db)
+        self._profiles = profiles
+        self._settings = settings
+        profiles.check = lambda profile, source: policy.check_names(profile, source, self.tools)
+
+    def register(self, tools: Iterable[Tool[Any]]) -> None:
+        """On a clash of names, the later tool wins."""
+        for tool in tools:
+            tool.settings_file = self._settings
+            self.tools[tool.name] = tool
+
+    def offered(self, profile: Profile, in_burst: bool = False) -> dict[Tool[Any], list[str]]:
+        """The tools that a profile may call now, each with its allowed actions."""
+        found = {tool: policy.offered(profile, tool, in_burst) for tool in self.tools.values()}
+        return {tool: actions for tool, actions in found.items() if actions}
+
+    def definitions(self, profile: Profile, in_burst: bool = False) -> list[dict[str, Any]]:
+        offered = self.offered(profile, in_burst)
+        return [tool.definition(actions, profile) for tool, actions in offered.items()]
+
+    async def dispatch(self, profile_id: str, name: str, arguments: Any = None) -> str:
+        """Call a tool from Python. The result, or the denial, is a string for the model."""
+        reply = await self.pipeline.call(Call(self._profiles.get(profile_id), name, arguments))
+        return as_text(reply.result)
