@@ -1,0 +1,93 @@
+"""The rows of a JSONL file, one at a time, however it was saved."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import ijson
+
+from toolcrib.core import jsontext
+from toolcrib.core.limits import REQUEST_BYTES
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+def _keep_bytes(error: Any) -> tuple[str, int]:
+    """Like surrogateescape, which gives up on UTF-16 that a crash cut in half."""
+    return "".join(chr(0xDC80 | byte) for byte in error.object[error.start : error.end]), error.end
+
+
+codecs.register_error("toolcrib.keep", _keep_bytes)
+
+
+@dataclass(slots=True)
+class Row:
+    number: int
+    text: str
+    value: dict[str, Any] | None = None
+    problem: str = ""
+
+
+def read_rows(file: BinaryIO) -> Generator[Row, None, None]:
+    file.seek(0)
+    head = file.read(4096)
+    file.seek(0)
+    encoding = json.detect_encoding(head)
+    text = io.TextIOWrapper(file, encoding, "toolcrib.keep")
+    try:
+        is_array = re.match(r"\s*\[\s*[{\]]", head.decode(encoding, "ignore"))
+        yield from _items(text) if is_array else _lines(text)
+    finally:
+        text.detach()
+
+
+def _lines(file: io.TextIOBase) -> Iterator[Row]:
+    for number, text in enumerate(iter(lambda: file.readline(REQUEST_BYTES), ""), 1):
+        if len(text) == REQUEST_BYTES and not text.endswith("\n"):
+            while (rest := file.readline(REQUEST_BYTES)) and not rest.endswith("\n"):
+                pass
+            yield Row(number, text, problem="the line is longer than 10 MB")
+        # Joining two files leaves the second one's byte order mark in the middle.
+        elif text := text.lstrip("\ufeff").strip():
+            yield _parse(number, text)
+
+
+def _items(file: io.TextIOBase) -> Iterator[Row]:
+    """In an array, an item's number stands for its line."""
+    number = 0
+    try:
+        # The C backends lose large integers and odd escapes.
+        items = ijson.get_backend("python").items(_Utf8(file), "item", use_float=True)
+        for number, item in enumerate(items, 1):
+            yield _parse(number, json.dumps(item))
+    except (ijson.JSONError, ValueError, RecursionError) as error:
+        yield Row(number + 1, "", problem=f"the array breaks off at this item: {error}")
+
+
+@dataclass
+class _Utf8:
+    file: io.TextIOBase
+
+    def read(self, size: int) -> bytes:
+        return self.file.read(size).encode(errors="surrogateescape")
+
+
+def _parse(number: int, text: str) -> Row:
+    if not text.isascii() and _UNDECODED.search(text):
+        return Row(number, text, problem="some bytes are not UTF-8: save the file as UTF-8")
+    try:
+        value = jsontext.loads_exactly(text)
+    except ValueError as error:
+        cause = (
+            f"{error.msg} column {error.colno}"
+            if isinstance(error, json.JSONDecodeError)
+            else error
+        )
+        return Row(number, text, problem=f"not valid JSON: {cause}")
+    if not isinstance(value, dict):
+        return Row(number, text, problem="not a JSON object")
+    return Row(number, text, value)
