@@ -1,0 +1,47 @@
+"""From a request to the service, its caller and its profile."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request, Security
+from fastapi.security import HTTPBearer
+
+from toolcrib.auth import OPERATOR, Identity
+from toolcrib.core.errors import RequestError
+from toolcrib.core.profile import Profile
+from toolcrib.service import Service
+
+# Only for the API document, so that Swagger UI asks for a key.
+BEARER = Security(HTTPBearer(auto_error=False, scheme_name="key"))
+
+
+async def service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def identity_of(request: Request) -> Identity:
+    service = await service_of(request)
+    if service.no_auth:
+        return OPERATOR
+    return await service.keyring.identify(request.headers.get("authorization"))
+
+
+async def profile_of(request: Request, profile_id: str) -> Profile:
+    identity = await identity_of(request)
+    if not identity.reaches(profile_id):
+        message = f"This {identity.kind} key, '{identity.name}', does not reach that profile."
+        raise RequestError(403, "FORBIDDEN", message)
+    return (await service_of(request)).profiles.get(profile_id)
+
+
+async def operator_of(request: Request) -> Identity:
+    identity = await identity_of(request)
+    if identity.kind != "operator":
+        raise RequestError(403, "FORBIDDEN", "This route needs an operator key.")
+    return identity
+
+
+TheService = Annotated[Service, Depends(service_of)]
+TheCaller = Annotated[Identity, Depends(identity_of)]
+TheProfile = Annotated[Profile, Depends(profile_of)]
+TheOperator = Annotated[Identity, Depends(operator_of)]

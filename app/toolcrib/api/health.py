@@ -1,0 +1,25 @@
+"""Probes. They need no key, so they give no details."""
+
+from fastapi import APIRouter
+
+from toolcrib.api.access import TheService
+from toolcrib.api.replies import FAILURES
+from toolcrib.core.errors import Unavailable
+from toolcrib.stores import keys
+
+router = APIRouter(tags=["Health"], responses=FAILURES)
+
+
+@router.get("/healthz")
+async def alive() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@router.get("/readyz")
+async def ready(service: TheService) -> dict[str, str]:
+    """Whether the database answers."""
+    try:
+        await service.db.read(keys.every)
+    except Unavailable:
+        raise Unavailable("Not ready.") from None
+    return {"status": "ok"}

@@ -1,0 +1,86 @@
+"""The shapes of replies, and what each failure becomes."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any, Literal
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from toolcrib.core.errors import ConfigError, RequestError, ToolError, Unavailable
+from toolcrib.core.jsontext import dumps
+
+
+class Json(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        return dumps(content).encode()
+
+
+class Failure(BaseModel):
+    """For the programmer. What the model should hear comes with status 200."""
+
+    error: str
+    message: str
+
+
+class CallReply(BaseModel):
+    """Give `result` to the model, whatever `ok` says."""
+
+    ok: bool
+    call_id: str
+    result: Any
+    repairs: list[str] = []
+
+
+class CallState(BaseModel):
+    state: Literal["pending_approval", "running", "done", "rejected", "expired", "unknown"]
+    ok: bool | None
+    result: Any
+
+
+FAILURES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Failure, "description": "The request is at fault."},
+    503: {"model": Failure, "description": "Nothing was done. Try again after Retry-After."},
+}
+
+
+def failure(error: RequestError, headers: Mapping[str, str] | None = None) -> Response:
+    response = Json({"error": error.code, "message": str(error)}, error.status, headers)
+    if error.retry_after:
+        response.headers["Retry-After"] = str(error.retry_after)
+    if error.status == HTTPStatus.UNAUTHORIZED:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def as_request_error(error: BaseException) -> RequestError:
+    match error:
+        case RequestError():
+            return error
+        case ConfigError():
+            return Unavailable(str(error))
+        case ToolError():
+            return RequestError(404 if error.code == "NOT_FOUND" else 400, error.code, str(error))
+        case RequestValidationError():
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            return RequestError(422, "INVALID_ARGUMENTS", f"{where}: {first['msg']}.")
+        # FastAPI wraps whatever is raised while it reads a body.
+        case HTTPException(__cause__=RequestError() as cause):
+            return cause
+        case HTTPException():
+            message = f"{error.detail}. /docs lists the routes and what they take."
+            return RequestError(error.status_code, HTTPStatus(error.status_code).name, message)
+    return RequestError(400, "BAD_REQUEST", "The request broke off.")
+
+
+def answer_failures(app: FastAPI) -> None:
+    async def answer(request: Request, error: Exception) -> Response:
+        return failure(as_request_error(error), getattr(error, "headers", None))
+
+    for kind in (RequestError, ToolError, RequestValidationError, HTTPException, ClientDisconnect):
+        app.add_exception_handler(kind, answer)

@@ -1,0 +1,51 @@
+"""The profiles, and their tools' definitions."""
+
+import hashlib
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request, Response
+
+from toolcrib.api.access import BEARER, TheCaller, TheProfile, TheService
+from toolcrib.api.calls import burst_tick
+from toolcrib.api.replies import FAILURES, Json
+from toolcrib.core.errors import RequestError
+
+router = APIRouter(prefix="/profiles", tags=["Agents"], responses=FAILURES, dependencies=[BEARER])
+
+Format = Literal["openai"]
+
+
+@router.get("")
+async def list_profiles(service: TheService, caller: TheCaller) -> list[dict[str, str]]:
+    """The profiles that this key reaches. A broken one has an `error` too."""
+    return [
+        {"id": id, "description": entry.profile.description}
+        if entry.profile
+        else {"id": id, "description": "", "error": str(entry.fault)}
+        for id, entry in service.profiles.entries().items()
+        if caller.reaches(id)
+    ]
+
+
+@router.get("/{profile_id}/tools", response_model=list[dict[str, Any]], responses={304: {}})
+async def list_tools(
+    request: Request, service: TheService, profile: TheProfile, format: Format = "openai"
+) -> Response:
+    """Ready to pass as `tools=`. The bytes change only when the tools do, so prompt caches hold."""
+    definitions = service.registry.definitions(profile, burst_tick(request) is not None)
+    response = Json([{"type": "function", "function": each} for each in definitions])
+    etag = response.headers["ETag"] = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
+    if etag in request.headers.get("if-none-match", ""):
+        return Response(status_code=304, headers={"ETag": etag})
+    return response
+
+
+@router.get("/{profile_id}/tools/{name}")
+async def get_tool(
+    request: Request, service: TheService, profile: TheProfile, name: str, format: Format = "openai"
+) -> dict[str, Any]:
+    for definition in service.registry.definitions(profile, burst_tick(request) is not None):
+        if definition["name"] == name:
+            return {"type": "function", "function": definition}
+    where = f"profiles/{profile.id}.yaml -> allowed_tools"
+    raise RequestError(404, "NOT_FOUND", f"This profile has no tool '{name[:80]}'. See {where}.")

@@ -1,0 +1,37 @@
+"""The `toolcrib` command."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from toolcrib.cli import files, keys, legacy, serve
+from toolcrib.core.errors import ToolcribError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(serve.serve)
+app.command()(files.init)
+app.add_typer(keys.app, name="keys")
+app.command("import")(legacy.import_)
+app.command()(legacy.export)
+app.command()(files.manifest)
+
+
+@app.callback(invoke_without_command=True)
+def toolcrib(
+    show: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """A self-hosted service that gives LLM agents their tools."""
+    if show:
+        print(version("toolcrib"))
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app(prog_name="toolcrib")
+    except ToolcribError as error:
+        sys.exit(f"toolcrib: {error}")
+    except OSError as error:
+        sys.exit(f"toolcrib: {f'{error.filename}: {error.strerror}' if error.filename else error}")

@@ -1,0 +1,99 @@
+"""`toolcrib import` and `toolcrib export`."""
+
+import sys
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, TextIO
+
+import typer
+
+from toolcrib.cli.options import HomeOption, opened
+from toolcrib.cli.progress import reading
+from toolcrib.core.errors import ToolcribError
+from toolcrib.core.home import Home
+from toolcrib.db import Database
+from toolcrib.legacy import importer
+from toolcrib.legacy.exporter import export_home
+from toolcrib.legacy.reader import Row, read_rows
+from toolcrib.stores.rows import digest
+
+WORDS = {
+    "known": "already there",
+    "different": "left out (another row with that id is stored)",
+    "rejected": "rejected",
+}
+
+
+def import_(
+    source: Annotated[Path, typer.Argument(metavar="PATH")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and change nothing.")] = False,
+    folder: HomeOption = None,
+) -> None:
+    """Bring in an older home, its data/, or one JSONL file. Running it again adds nothing."""
+    home = Home.find(folder)
+    paths = importer.jsonl_files(source)
+    copied = list(importer.copy_files(home, source, dry_run))
+    if not paths and not copied:
+        raise ToolcribError(f"{source} holds no JSONL file, and nothing else to bring in.")
+    for name, outcome in copied:
+        print(f"{name}: {outcome}")
+    rejected = 0
+    with TemporaryDirectory() as scratch:
+        stand_in = dry_run and home.lacks_database
+        with opened((Home(Path(scratch)) if stand_in else home).database_url) as database:
+            for path in paths:
+                name = path.relative_to(source) if source.is_dir() else path
+                tally = _import_file(home, database, path, str(name), dry_run)
+                if tally is None and path == source:
+                    raise ToolcribError(f"{path} holds no tasks, memories, messages or denials.")
+                rejected += tally["rejected"] if tally else 0
+    if dry_run:
+        print("This was a dry run: nothing was changed.")
+    if rejected:
+        raise ToolcribError(f"{rejected} lines were rejected. Mend them, and import them again.")
+
+
+def _import_file(
+    home: Home, database: Database, path: Path, name: str, dry_run: bool
+) -> Counter[str] | None:
+    rejects = home.data / "rejects" / f"{path.stem}-{digest(str(path.resolve()))[:6]}.rejects"
+    saved: TextIO | None = None
+
+    def reject(row: Row) -> None:
+        nonlocal saved
+        print(f"{name}:{row.number}: {row.problem}", file=sys.stderr)
+        if not dry_run:
+            rejects.parent.mkdir(exist_ok=True, parents=True)
+            saved = saved or stack.enter_context(
+                rejects.open("w", encoding="utf-8", errors="surrogateescape")
+            )
+            saved.write(row.text + "\n")
+
+    with ExitStack() as stack:
+        file = stack.enter_context(path.open("rb"))
+        if (kind := importer.format_of(file, path.name)) is None:
+            print(f"{name}: skipped, as its rows are in none of the four formats")
+            return None
+        rows = reading(file, name, read_rows(file))
+        tally = importer.import_rows(database, kind, rows, reject, dry_run)
+    counts = [f"{tally['added']} added", *(f"{tally[k]} {v}" for k, v in WORDS.items() if tally[k])]
+    print(
+        f"{name}: {kind.name}, {', '.join(counts)}" + (f" and saved to {rejects}" if saved else "")
+    )
+    return tally
+
+
+def export(
+    target: Annotated[Path, typer.Argument(metavar="DIR")],
+    force: Annotated[bool, typer.Option("--force", help="Overwrite files in DIR.")] = False,
+    folder: HomeOption = None,
+) -> None:
+    """Write DIR/data/ in the older formats, from one snapshot."""
+    home = Home.find(folder)
+    if home.lacks_database:
+        raise ToolcribError(f"{home.root} has no database. Name the right folder with --home.")
+    with opened(home.database_url) as database:
+        for path, held in export_home(home, database, target, force):
+            print(f"{path}: {held}")

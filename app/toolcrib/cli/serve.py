@@ -1,0 +1,121 @@
+"""`toolcrib serve`."""
+
+import os
+import shlex
+import signal
+import socket
+import sys
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from toolcrib.auth import operator_key
+from toolcrib.calls.deadlines import GRACE_SECONDS
+from toolcrib.calls.policy import refusal
+from toolcrib.cli.options import HomeOption, opened
+from toolcrib.core.errors import ToolcribError
+from toolcrib.core.home import Home
+from toolcrib.core.profiles import Profiles
+from toolcrib.legacy.importer import not_imported
+
+LOGGING: dict[str, Any] = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {"toolcrib": {"level": "INFO"}},
+}
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
+    workers: Annotated[int, typer.Option(min=1, help="How many processes serve.")] = 1,
+    root_path: Annotated[str, typer.Option(help="The sub-path behind a proxy.")] = "",
+    no_auth: Annotated[
+        bool, typer.Option("--no-auth", help="Need no keys. Loopback only.")
+    ] = False,
+    folder: HomeOption = None,
+) -> None:
+    """Migrate the database, and serve."""
+    # The other commands start faster without the web stack.
+    import uvicorn
+    from uvicorn.supervisors import Multiprocess
+
+    from toolcrib.api.gate import is_loopback
+    from toolcrib.main import create_app
+
+    if no_auth and not is_loopback(host):
+        raise ToolcribError(
+            f"--no-auth would open every tool to {host}. Drop it, or use 127.0.0.1."
+        )
+    home = Home.find(folder)
+    home.start()
+    operator_key(home)
+    with opened(home.database_url) as database:
+        waiting = not_imported(home, database)
+    listener = _listen(host, port)
+    print(_greeting(home, host, listener.getsockname()[1], no_auth), flush=True)
+    if waiting:
+        names = ", ".join(str(path.relative_to(home.root)) for path in waiting)
+        root = shlex.quote(str(home.root))
+        print(
+            f"Not imported yet: {names}. Run:\n  toolcrib import {root} --home {root}\n", flush=True
+        )
+
+    config = uvicorn.Config(
+        partial(create_app, home, no_auth=no_auth, root_path=root_path),
+        factory=True,
+        workers=workers,
+        lifespan="on",
+        ws="none",
+        log_config=LOGGING,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=GRACE_SECONDS + 2,
+        timeout_worker_healthcheck=60,
+    )
+    if workers > 1:
+        Multiprocess(config, sockets=[listener]).run()
+        return
+    # Uvicorn raises the signal again once it has stopped, and a clean stop should exit with 0.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    server = uvicorn.Server(config)
+    server.run(sockets=[listener])
+    if not server.started:
+        raise ToolcribError("The service could not start. The log above says why.")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        raise ToolcribError(
+            f"Cannot listen on {host}:{port}: {cause}. Change --port or --host."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _greeting(home: Home, host: str, port: int, no_auth: bool) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    base = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    # The line names where the key is, as this output may end up in a log.
+    from_env = os.environ.get("TOOLCRIB_OPERATOR_KEY", "").strip()
+    key = "$TOOLCRIB_OPERATOR_KEY" if from_env else f"$(cat {shlex.quote(str(home.operator_key))})"
+    curl = "curl" if no_auth else f'curl -H "Authorization: Bearer {key}"'
+    trial = f"{base}/profiles"
+    for entry in Profiles(home.profiles).entries().values():
+        if entry.profile and not refusal(entry.profile, "echo", "", in_burst=False):
+            trial += f"""/{entry.profile.id}/tools/echo -d '{{"message": "hello"}}'"""
+            break
+    return (
+        f"Toolcrib serves {home.root}\n"
+        f"  Docs:     {base}/docs\n"
+        f"  Console:  {base}/console\n"
+        f"Try:\n  {curl} {trial}\n"
+    )

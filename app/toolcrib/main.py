@@ -1,0 +1,71 @@
+"""The ASGI application."""
+
+import asyncio
+import multiprocessing
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from types import FrameType
+
+from fastapi import FastAPI
+
+from toolcrib.api import calls, health, operator, tools
+from toolcrib.api.docs import add_docs
+from toolcrib.api.gate import Gate
+from toolcrib.api.replies import Json, answer_failures
+from toolcrib.core.background import every
+from toolcrib.core.home import Home
+from toolcrib.service import Service
+
+
+def create_app(home: Home | None = None, *, no_auth: bool = False, root_path: str = "") -> FastAPI:
+    service = Service(home or Home.find(), no_auth=no_auth)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        _on_stop_signal(service.pipeline.deadlines.stop)
+        async with service.running(), every(1, _end_if_orphaned):
+            yield
+
+    app = FastAPI(
+        title="Toolcrib",
+        summary="Tools for LLM agents: only those that a profile allows, every call on record.",
+        version=version("toolcrib"),
+        lifespan=lifespan,
+        default_response_class=Json,
+        generate_unique_id_function=lambda route: route.name,
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.state.service = service
+    app.add_middleware(Gate, service, root_path)
+    answer_failures(app)
+    for routes in (calls, tools, operator, health):
+        app.include_router(routes.router)
+    add_docs(app)
+    return app
+
+
+def _on_stop_signal(stop: Callable[[], None]) -> None:
+    """Uvicorn tells the application only after its requests end, and long polls must not wait."""
+    if threading.current_thread() is not threading.main_thread():
+        return
+    loop = asyncio.get_running_loop()
+    uvicorns = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        loop.call_soon_threadsafe(stop)
+        if callable(handler := uvicorns[signal.Signals(number)]):
+            handler(number, frame)
+
+    for number, handler in uvicorns.items():
+        if callable(handler):
+            signal.signal(number, handle)
+
+
+async def _end_if_orphaned() -> None:
+    """Left alone, a worker would outlive a killed supervisor and keep its port."""
+    if (supervisor := multiprocessing.parent_process()) and not supervisor.is_alive():
+        signal.raise_signal(signal.SIGTERM)

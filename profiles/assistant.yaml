@@ -1,0 +1,13 @@
+description: Remembers things, works through tasks, searches the web and writes mail
+allowed_tools:
+  - echo
+  - task_inbox
+  - continuation_update
+  - memory
+  - directives
+  - runtime_info
+  - creator_inbox
+  - email
+require_approval: [email.send]
+tasks:
+  lease_seconds: 900

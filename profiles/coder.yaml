@@ -1,0 +1,12 @@
+description: Reads, edits and runs code in a sandbox
+allowed_tools:
+  - task_inbox
+  - memory
+  - echo
+  - runtime_info
+tasks:
+  lease_seconds: 900
+workspace:
+  # root: ~/code/shop    # the default is workspaces/coder
+  write: [/tmp]
+  network: false

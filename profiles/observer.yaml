@@ -1,0 +1,10 @@
+description: Looks, and changes nothing
+allowed_tools:
+  - echo
+  - task_inbox.list
+  - continuation_update.read
+  - memory.search
+  - memory.recall
+  - directives
+  - runtime_info
+  - creator_inbox.replies
