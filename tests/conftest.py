@@ -1,0 +1,59 @@
+"""Starting a server takes seconds, so most tests share one and keep apart by their profiles."""
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.harness")
+
+from tests.harness import Site  # noqa: E402
+from tests.postgres import Cluster  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    cluster = Cluster()
+    yield cluster
+    cluster.remove()
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
+def new_database(request):
+    """Makes a URL for `Site`. A test that uses it runs on both databases."""
+    if request.param == "sqlite":
+        return lambda: None
+    return request.getfixturevalue("postgres").new_database
+
+
+def _shared(tmp_path_factory, url, *args):
+    site = Site(tmp_path_factory.mktemp("home"), url).start(*args)
+    yield site
+    site.stop()
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory, new_database):
+    """The shared server with two workers, on each database. Leave its settings alone."""
+    yield from _shared(tmp_path_factory, new_database(), "--workers", 2)
+
+
+@pytest.fixture(scope="session")
+def plain_site(tmp_path_factory):
+    """The shared server with one worker on SQLite, for what does not touch the stores."""
+    yield from _shared(tmp_path_factory, None)
+
+
+@pytest.fixture
+def new_site(tmp_path):
+    """Makes a `Site` of this test's own, not yet started, and stops it afterwards."""
+    made = []
+
+    def make(database_url=None, root=None, **options):
+        made.append(Site(root or tmp_path / f"home{len(made)}", database_url, **options))
+        return made[-1]
+
+    yield make
+    for site in made:
+        site.stop()

@@ -1,0 +1,200 @@
+"""A real Toolcrib process on loopback, and agents that call it as a user's program would."""
+
+import json
+import os
+import re
+import secrets
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+
+from toolcrib.core.files import RECHECK_SECONDS
+from toolcrib.core.home import Home
+from toolcrib.db import Database
+
+ROOT = Path(__file__).parents[1]
+TOOLCRIB = [sys.executable, "-m", "toolcrib"]
+
+
+def need(present, what):
+    """Skip for a user who lacks an outside program. CI must have them all."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return present
+
+
+def eventually(condition, seconds=30):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return value
+
+
+def in_parallel(function, count):
+    with ThreadPoolExecutor(min(count, 64)) as pool:
+        return list(pool.map(function, range(count)))
+
+
+class Site:
+    """A home folder and its database, with a server on them once `start` is called."""
+
+    def __init__(self, root, database_url=None, settings=None, env=None):
+        self.home = Home(root)
+        self.home.profiles.mkdir(parents=True, exist_ok=True)
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith("TOOLCRIB_")}
+        self.env |= {"TOOLCRIB_DATABASE_URL": database_url} if database_url else {}
+        self.env |= env or {}
+        self.database_url = database_url or f"sqlite:///{self.home.database}"
+        self.process = self.http = None
+        self.output = self.home.root.parent / f"{self.home.root.name}-{secrets.token_hex(3)}.log"
+        if settings is not None or not self.home.settings.exists():
+            self.write_settings(settings or {}, wait=False)
+
+    def write_settings(self, settings, wait=True):
+        """With no embedding model, unless the settings name one: tests fetch nothing unasked."""
+        tools = settings.get("tool_config", {})
+        memory = {"embedding_model": None, **tools.get("memory", {})}
+        text = json.dumps({**settings, "tool_config": {**tools, "memory": memory}}, indent=2)
+        self.write("config/settings.json", text, wait)
+
+    def write(self, name, content, wait=True):
+        """Save a file in the home, and wait until every worker would see it."""
+        path = self.home.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{path.name}")
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.replace(path)
+        if wait and self.process:
+            time.sleep(RECHECK_SECONDS + 0.05)
+
+    def agent(self, id=None, **profile):
+        """A new profile, by default with every tool."""
+        agent = Agent(self, id or f"agent-{secrets.token_hex(4)}")
+        agent.change(wait=False, **{"allowed_tools": ["*"], **profile})
+        return agent
+
+    def run(self, *args, check=True):
+        """Run a command on this home."""
+        command = [*TOOLCRIB, *map(str, args), "--home", str(self.home.root)]
+        done = subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=120)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    @contextmanager
+    def database(self):
+        """A connection in the writer's turn, for a test that must look inside or turn the clock."""
+        database = Database(self.database_url)
+        try:
+            with database.transaction() as db:
+                yield db
+        finally:
+            database.engine.dispose()
+
+    def start(self, *args, port=0, **popen):
+        command = [*TOOLCRIB, "serve", "--port", str(port), "--home", self.home.root, *args]
+        with self.output.open("w") as output:
+            self.process = subprocess.Popen(
+                list(map(str, command)),
+                env=self.env,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                **popen,
+            )
+
+        def address():
+            assert self.process.poll() is None, self.log()
+            return re.search(r"(http://\S+)/docs", self.log())
+
+        self.url = eventually(address, 120)[1]
+        self.key = (
+            self.env.get("TOOLCRIB_OPERATOR_KEY") or self.home.operator_key.read_text().strip()
+        )
+        self.http = httpx.Client(
+            base_url=self.url,
+            headers={"Authorization": f"Bearer {self.key}"},
+            timeout=120,
+            trust_env=False,
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
+        )
+        assert self.http.get("/healthz").status_code == 200
+        return self
+
+    def stop(self):
+        if self.process and self.process.poll() is None:
+            self.process.terminate()
+            try:
+                self.process.wait(30)
+            finally:
+                self.kill()
+        if self.http:
+            self.http.close()
+
+    def kill(self):
+        """A crash: SIGKILL for the server and its workers."""
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+    def log(self):
+        return self.output.read_text(errors="replace")
+
+    def get(self, path, **params):
+        response = self.http.get(path, params=params)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+
+class Agent:
+    def __init__(self, site, id):
+        self.site = site
+        self.id = id
+        self.profile = {}
+
+    def change(self, wait=True, **profile):
+        self.profile |= profile
+        self.site.write(f"profiles/{self.id}.yaml", yaml.safe_dump(self.profile), wait)
+
+    def post(self, tool, body, headers=None, **options):
+        """The HTTP response. A body of text or bytes is sent as it is."""
+        content = body if isinstance(body, str | bytes) else json.dumps(body)
+        path = f"/profiles/{self.id}/tools/{tool}"
+        return self.site.http.post(path, content=content, headers=headers, **options)
+
+    def call(self, tool, /, key=None, **arguments):
+        """The reply. `memory.add` stands for `memory` with that action."""
+        tool, _, action = tool.partition(".")
+        selector = "mode" if tool == "continuation_update" else "action"
+        body = {selector: action, **arguments} if action else arguments
+        response = self.post(tool, body, {"Idempotency-Key": key} if key else None)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def ok(self, tool, /, **arguments):
+        reply = self.call(tool, **arguments)
+        assert reply["ok"] is True, reply
+        return reply["result"]
+
+    def fails(self, tool, /, **arguments):
+        reply = self.call(tool, **arguments)
+        assert reply["ok"] is False, reply
+        return reply["result"]
+
+    def tools(self, headers=None):
+        """The definitions, by name."""
+        listed = self.site.http.get(f"/profiles/{self.id}/tools", headers=headers).json()
+        return {each["function"]["name"]: each["function"] for each in listed}
+
+    def state(self, call_id, wait=0):
+        return self.site.get(f"/profiles/{self.id}/calls/{call_id}", wait=wait)
