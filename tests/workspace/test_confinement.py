@@ -138,12 +138,32 @@ def test_another_process_cannot_be_seen_signalled_or_limited(agent, sandbox):
         assert agent.bash(command=f"cat /proc/{other.pid}/environ")["stdout"] == ""
         assert agent.bash(command=f"prlimit --pid {other.pid} --nofile=5")["exit_code"] == 1
         can_signal = agent.bash(command=f"kill -0 {other.pid}")["exit_code"] == 0
-        assert can_signal == bool(choose(sandbox).gaps())
+        assert can_signal == any("signal" in gap for gap in choose(sandbox).gaps())
 
 
 def test_a_command_holds_no_descriptor_but_its_own_three(agent, sandbox):
     command = "for n in {3..40}; do [ -e /dev/fd/$n ] && echo $n; done"
     assert agent.bash(command=command)["stdout"] == ""
+
+
+def test_modes_change_only_in_writable_folders(agent, sandbox):
+    if any("chmod" in gap for gap in choose(sandbox).gaps()):
+        pytest.skip("This machine lets no keeper answer for its command.")
+    key, readable = agent.home.operator_key, put(agent.outer / "read" / "f", "x")
+    agent.grant(read=[readable.parent])
+    before = key.stat().st_mode, readable.stat().st_mode
+    assert agent.bash(command=f"ln -s {key} link; chmod 0 {key} link {readable}")["exit_code"] == 1
+    for call in ("chmod('link', 0)", f"fchmod(os.open('{readable}', 0), 0)"):
+        assert python(agent, f"import os; os.{call}")["exit_code"] == 1
+    assert python(agent, f"import os; os.setxattr('{readable}', 'user.a', b'')")["exit_code"] == 1
+    assert (key.stat().st_mode, readable.stat().st_mode) == before
+
+    copy = "mkdir d; cd d; touch a; chmod 751 a; cp -a a b; tar cf t a; rm a; tar xpf t"
+    assert agent.bash(command=copy) == {"stdout": "", "stderr": "", "exit_code": 0}
+    python(
+        agent, "import os, shutil; shutil.copy2('d/a', 'd/c'); os.fchmod(os.open('d/t', 0), 0o640)"
+    )
+    assert agent.bash(command="stat -c %a d/*")["stdout"].split() == ["751", "751", "751", "640"]
 
 
 def test_root_has_no_capabilities(agent, sandbox):

@@ -83,7 +83,8 @@ def private_in(top: str) -> Iterator[str]:
             path = f"{folder}/{name}"
             if os.access(path, os.R_OK) and not os.lstat(path).st_mode & stat.S_IROTH:
                 folders[:] = [each for each in folders if each != name]
-                yield path
+                if os.listdir(path) if os.path.isdir(path) else os.path.getsize(path):
+                    yield path  # Each costs every command a mount, so the empty ones stay.
 
 
 @cache

@@ -5,29 +5,24 @@ and the command ends even if the service is killed. On Windows it is a thread, a
 """
 
 import os
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from toolcrib.adapters.sandbox import kernel
 from toolcrib.adapters.sandbox.jobfolder import JobFolder
-from toolcrib.adapters.sandbox.launch import Excerpt, Launch, Outcome
+from toolcrib.adapters.sandbox.launch import Excerpt, Launch, Limits, Outcome, Ruleset
 
-if sys.platform != "win32":
-    import resource
+if sys.platform == "linux":
+    from toolcrib.adapters.sandbox import modes
 
-# The command comes on stdin, because an argument may hold only 128 KB.
-BASH_ARGS = [
-    "-c",
-    'IFS= read -rd "" BASH_EXECUTION_STRING; exec </dev/null; eval "$BASH_EXECUTION_STRING"',
-    "bash",
-]
 TIMED_OUT = 124
 
 
@@ -75,10 +70,11 @@ def _start(launch: Launch) -> "subprocess.Popen[bytes]":
             file.seek(0)
             return file.fileno()
 
-        given = launch.confinement.argv
+        given, ruleset = launch.confinement.argv, launch.confinement.landlock
         held = {item: holding(item) for item in given if isinstance(item, bytes)}
+        argv = [item if isinstance(item, str) else str(held[item]) for item in given]
         return subprocess.Popen(
-            [item if isinstance(item, str) else str(held[item]) for item in given] + BASH_ARGS,
+            [*argv, "-c", _prelude(launch.limits), "bash"],
             stdin=holding(launch.command.encode(errors="replace")),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT if launch.job else subprocess.PIPE,
@@ -86,8 +82,24 @@ def _start(launch: Launch) -> "subprocess.Popen[bytes]":
             cwd=launch.cwd,
             env=launch.confinement.env,
             pass_fds=list(held.values()),
-            preexec_fn=None if sys.platform == "win32" else lambda: _restrict(launch),
+            process_group=None if sys.platform == "win32" else 0,
+            preexec_fn=stack.enter_context(_landlocked(ruleset)) if ruleset else None,
         )
+
+
+@contextmanager
+def _landlocked(ruleset: Ruleset) -> Iterator[Callable[[], None]]:
+    """What the child runs before bash. Once it has, the keeper answers its chmod calls."""
+    ours, theirs = socket.socketpair()
+
+    def confine() -> None:
+        if listener := kernel.confine(ruleset):
+            socket.send_fds(theirs, [b"."], [listener])
+
+    with ours, theirs:
+        yield confine
+        if ruleset.chmod_calls:
+            _in_thread(modes.serve, socket.recv_fds(ours, 1, 1)[1][0], ruleset)
 
 
 def _scratch_file() -> IO[bytes]:
@@ -96,21 +108,17 @@ def _scratch_file() -> IO[bytes]:
     return tempfile.TemporaryFile()
 
 
-def _restrict(launch: Launch) -> None:
-    os.setpgid(0, 0)
-    os.nice(10)
-    limits = {resource.RLIMIT_FSIZE: launch.limits.file_bytes, resource.RLIMIT_CORE: 0}
+def _prelude(limits: Limits) -> str:
+    """What bash is told to do. The command comes on stdin, as an argument may hold only 128 KB."""
+    options = ["-c 0", f"-f {limits.file_bytes // 1024}"]
     if sys.platform == "linux":
-        # The kernel counts all of the user's threads, so allow for those that run already.
+        # The kernel may count all of the user's threads, so allow for those that run already.
         running = int(Path("/proc/loadavg").read_bytes().split()[3].split(b"/")[1])
-        limits[resource.RLIMIT_NPROC] = running + launch.limits.processes
-        limits[resource.RLIMIT_DATA] = launch.limits.memory_bytes
-        with suppress(OSError):  # Out of memory, the kernel picks a command, not the service.
-            Path("/proc/self/oom_score_adj").write_bytes(b"1000")
-    for kind, value in limits.items():
-        with suppress(ValueError):  # The service's own limit is lower.
-            resource.setrlimit(kind, (value, value))
-    kernel.confine(launch.confinement)
+        options += [f"-u {running + limits.processes}", f"-d {limits.memory_bytes // 1024}"]
+    # One at a time: a limit is refused where the service's own is lower.
+    steps = [f"ulimit {option} 2>&-" for option in options]
+    steps += ['IFS= read -rd "" BASH_EXECUTION_STRING', "exec </dev/null"]
+    return "; ".join([*steps, 'eval "$BASH_EXECUTION_STRING"'])
 
 
 def _copy(pipe: IO[bytes], write: Callable[[bytes], None]) -> None:

@@ -5,13 +5,12 @@ import os
 import stat
 import struct
 
-from toolcrib.adapters.sandbox.launch import Confinement
+from toolcrib.adapters.sandbox.launch import Ruleset
 
 # From <linux/landlock.h>. The system calls have these numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-EXECUTE, WRITE_FILE, READ_FILE, READ_DIR, MAKE_CHAR, MAKE_BLOCK = (
-    1 << n for n in (0, 1, 2, 3, 6, 11)
-)
+EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 1 << 1, 1 << 2, 1 << 3
+MAKE_CHAR, MAKE_DIR, MAKE_BLOCK = 1 << 6, 1 << 7, 1 << 11
 TRUNCATE, IOCTL_DEV = 1 << 14, 1 << 15
 _FILE_RIGHTS = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV
 _RIGHTS_BY_VERSION = {1: 13, 2: 14, 3: 15, 4: 15}
@@ -19,6 +18,8 @@ _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
 SCOPES_SINCE, TRUNCATE_SINCE = 6, 3
 
 _PR_SET_SECCOMP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 22, 36, 38
+SECCOMP_CALL = {"x86_64": 317, "aarch64": 277}
+_NEW_LISTENER = 8
 
 _libc = ctypes.CDLL(None, use_errno=True) if os.name == "posix" else None
 
@@ -36,17 +37,27 @@ def adopt_orphans() -> None:
     _call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def confine(confinement: Confinement) -> None:
-    if confinement.landlock is None:
-        return
-    ruleset = _ruleset(confinement.landlock)
+def confine(ruleset: Ruleset) -> int:
+    """Returns the descriptor on which the filter hands over calls, if it hands over any."""
+    rules = _ruleset(ruleset.paths)
     _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    # Root keeps its name, and loses its capabilities.
+    drop_capabilities()
+    _call("syscall", _RESTRICT_SELF, rules, 0)
+    return install_filter(ruleset.seccomp, listen=bool(ruleset.chmod_calls))
+
+
+def drop_capabilities() -> None:
+    """For this thread. Root keeps its name, and loses its powers."""
     _call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
-    _call("syscall", _RESTRICT_SELF, ruleset, 0)
-    program = ctypes.create_string_buffer(confinement.seccomp)
-    header = struct.pack("HP", len(confinement.seccomp) // 8, ctypes.addressof(program))
-    _call("prctl", _PR_SET_SECCOMP, 2, header, 0, 0)
+
+
+def install_filter(seccomp: bytes, *, listen: bool) -> int:
+    _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    program = ctypes.create_string_buffer(seccomp)
+    header = struct.pack("HP", len(seccomp) // 8, ctypes.addressof(program))
+    if listen:
+        return _call("syscall", SECCOMP_CALL[os.uname().machine], 1, _NEW_LISTENER, header)
+    return _call("prctl", _PR_SET_SECCOMP, 2, header, 0, 0)
 
 
 def _ruleset(rules: dict[str, int]) -> int:

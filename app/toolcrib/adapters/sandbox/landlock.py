@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 from toolcrib.adapters.files.grants import Access, Grants, within
 from toolcrib.adapters.sandbox import kernel
 from toolcrib.adapters.sandbox.base import Cell, Sandbox, find_bash, with_system
-from toolcrib.adapters.sandbox.launch import Confinement
-from toolcrib.adapters.sandbox.seccomp import seccomp_filter
+from toolcrib.adapters.sandbox.launch import Confinement, Ruleset
+from toolcrib.adapters.sandbox.seccomp import CHMOD_CALLS, seccomp_filter
 
 _RIGHTS = {
     Access.READ: kernel.EXECUTE | kernel.READ_FILE | kernel.READ_DIR,
@@ -25,6 +27,7 @@ class Landlock(Sandbox):
 
     def __init__(self) -> None:
         self.version = kernel.landlock_version()
+        self.guards_modes = _can_guard_modes()
 
     def fault(self) -> str | None:
         return None if self.version else "this kernel lacks it. It needs Linux 5.13, and not gVisor"
@@ -43,17 +46,36 @@ class Landlock(Sandbox):
             unix=cell.unix_sockets,
             namespaced=False,
             truncate=self.version >= kernel.TRUNCATE_SINCE,
+            chmod=not self.guards_modes,
         )
-        return Confinement([find_bash()], cell.env, rules | _ALWAYS, seccomp)
+        ruleset = Ruleset(rules | _ALWAYS, seccomp, CHMOD_CALLS if self.guards_modes else {})
+        return Confinement([find_bash()], cell.env, ruleset)
 
     def withheld(self, grants: Grants) -> dict[str, str]:
         # Rules only add up, so nothing inside a granted folder can be taken out again.
         return {path: min(inside) for path in grants if (inside := grants.exceptions(path))}
 
     def gaps(self) -> list[str]:
-        if self.version >= kernel.SCOPES_SINCE:
-            return []
-        return ["Commands can signal the service. Use bubblewrap, or Linux 6.12 or later."]
+        closed = {
+            "Commands can signal the service. Use bubblewrap, or Linux 6.12 or later.": (
+                self.version >= kernel.SCOPES_SINCE
+            ),
+            "Commands can chmod the service's files. Use bubblewrap.": self.guards_modes,
+        }
+        return [gap for gap, is_closed in closed.items() if not is_closed]
+
+
+def _can_guard_modes() -> bool:
+    """A keeper must read its command's memory, and a container may have taken the one listener."""
+    with suppress(OSError):
+        if int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text()) > 1:
+            return False
+    program = seccomp_filter(internet=False, unix=False, namespaced=False, chmod=False)
+    # A filter binds only its own thread, and goes with it.
+    with ThreadPoolExecutor(1) as thread, suppress(OSError, KeyError):
+        os.close(thread.submit(kernel.install_filter, program, listen=True).result())
+        return True
+    return False
 
 
 def _around(path: str, holes: list[str]) -> Iterator[str]:

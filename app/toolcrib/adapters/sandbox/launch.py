@@ -3,15 +3,23 @@
 from typing import NamedTuple
 
 
+class Ruleset(NamedTuple):
+    """What a process takes on under Landlock, before it becomes bash."""
+
+    paths: dict[str, int]
+    """Real paths, with the rights beneath each."""
+    seccomp: bytes
+    chmod_calls: dict[int, str]
+    """The system calls that the filter hands to the keeper, by number."""
+
+
 class Confinement(NamedTuple):
     """How a sandbox wants bash started."""
 
     argv: list[str | bytes]
     """A `bytes` item stands for the number of a file descriptor that holds those bytes."""
     env: dict[str, str]
-    landlock: dict[str, int] | None = None
-    """Real paths, with the rights that Landlock grants beneath each."""
-    seccomp: bytes = b""
+    landlock: Ruleset | None = None
 
 
 class Limits(NamedTuple):

@@ -1,7 +1,7 @@
 """A small process that forks a keeper for each command.
 
-Starting Python anew would take 20 ms a command, and forking the service, with its threads and
-its secrets, is neither quick nor safe.
+Starting Python for each would take longer than most commands do. Forking the service, with its
+threads and its secrets, is neither quick nor safe.
 """
 
 import os
@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 from toolcrib.adapters.sandbox import kernel
 from toolcrib.adapters.sandbox.keeper import keep
@@ -18,16 +19,32 @@ from toolcrib.adapters.sandbox.keeper import keep
 
 def main() -> None:
     """Each message on stdin carries one call's socket. Ends when the service does."""
-    service = socket.socket(fileno=0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while calls := socket.recv_fds(service, 1, 1)[1]:
-        with socket.socket(fileno=calls[0]) as call, suppress(OSError):
-            if os.fork() == 0:
-                try:
-                    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-                    _serve(call)
-                finally:
-                    os._exit(0)
+    # Short of CPU or of memory, the kernel should favour the service over its commands.
+    os.nice(10)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_bytes(b"1000")
+    while _fork_keeper():
+        pass
+
+
+def _fork_keeper() -> bool:
+    """Have a keeper ready for the next call. Returns whether one came."""
+    heard, tell = os.pipe()
+    if os.fork() == 0:
+        try:
+            with socket.socket(fileno=0) as service:
+                calls = socket.recv_fds(service, 1, 1)[1]
+            if calls:
+                os.open(os.devnull, os.O_RDONLY)  # Takes the place of stdin.
+                with suppress(OSError):
+                    os.write(tell, b".")
+                _serve(socket.socket(fileno=calls[0]))
+        finally:
+            os._exit(0)
+    os.close(tell)
+    with open(heard, "rb", buffering=0) as pipe:
+        return bool(pipe.read(1))
 
 
 def _serve(call: socket.socket) -> None:

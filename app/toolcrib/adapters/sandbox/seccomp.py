@@ -5,6 +5,9 @@ import os
 import socket
 from functools import cache
 
+import pyseccomp
+from pyseccomp import EQ, GE, MASKED_EQ, NE, Arg
+
 _REFUSED = (
     # A namespace of its own would let a command rearrange its mounts.
     "unshare setns "
@@ -19,19 +22,27 @@ _SHARED_IPC = (
 )
 # Their arguments lie where a filter cannot look. Told that they are absent, programs fall back.
 _ABSENT = "clone3 openat2 io_uring_setup"
+# An access list is a mode by another name.
+_ATTRIBUTES = "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
+# fchmodat2, setxattrat, removexattrat and file_setattr, which an older libseccomp cannot name.
+_NEWER_MODE_CALLS = (452, 463, 466, 469)
+CHMOD_CALLS = {
+    pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name): name
+    for name in ("chmod", "fchmod", "fchmodat")
+}
 _CLONE_NEWUSER = 0x10000000
 _FAMILIES = 64
 
 
 @cache
-def seccomp_filter(*, internet: bool, unix: bool, namespaced: bool, truncate: bool = True) -> bytes:
-    """A BPF program. Raises RuntimeError without libseccomp.
+def seccomp_filter(
+    *, internet: bool, unix: bool, namespaced: bool, truncate: bool = True, chmod: bool = True
+) -> bytes:
+    """A BPF program.
 
-    `namespaced`: the command has processes and IPC of its own. `truncate`: paths govern it.
+    `namespaced`: the command has processes and IPC of its own. `truncate`, `chmod`: the rules on
+    paths govern these, so the filter need not.
     """
-    import pyseccomp
-    from pyseccomp import GE, MASKED_EQ, NE, Arg
-
     rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
 
     def refuse(names: str, *when: Arg, error: int = errno.EPERM) -> None:
@@ -46,7 +57,7 @@ def seccomp_filter(*, internet: bool, unix: bool, namespaced: bool, truncate: bo
     allowed |= {socket.AF_UNIX} if unix else set()
     refuse("socket", Arg(0, GE, _FAMILIES))
     for family in set(range(_FAMILIES)) - allowed:
-        refuse("socket", Arg(0, pyseccomp.EQ, family))
+        refuse("socket", Arg(0, EQ, family))
     refuse("socketpair", Arg(0, NE, socket.AF_UNIX))
     if not unix:
         # Either of a datagram pair can still send to a socket by name.
@@ -56,6 +67,12 @@ def seccomp_filter(*, internet: bool, unix: bool, namespaced: bool, truncate: bo
     if not namespaced:
         refuse(_SHARED_IPC)
         refuse("prlimit64", Arg(0, NE, 0))
+    if not chmod:
+        refuse(_ATTRIBUTES, error=errno.ENOTSUP)
+        for number in _NEWER_MODE_CALLS:
+            rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), number)
+        for name in CHMOD_CALLS.values():
+            rules.add_rule(pyseccomp.NOTIFY, name)
     if not truncate:
         refuse("truncate")
         for mode in (os.O_RDONLY, os.O_ACCMODE):
