@@ -36,7 +36,7 @@ def text(html, url="https://a.example/page"):
         "<button>CLUTTER</button>",
         "<noscript>CLUTTER</noscript>",
         f"<header>{links('CLUTTER')}</header>",
-        f"<div><div>{links('CLUTTER')}</div></div>",
+        f"<div><h4>You may also like</h4>{links('CLUTTER that has a long headline')}</div>",
     ],
 )
 def test_furniture_is_left_out(clutter):
@@ -61,10 +61,39 @@ def test_furniture_is_left_out(clutter):
         "<pre><span class=comment># KEPT</span></pre>",
         "<table><tr><th>a<th>b<tr><td class=filter>KEPT<td>c</table>",
         links("KEPT"),
+        f"<div class=toctree><ul><li><a href=/a>Guide</a>{links('KEPT')}</ul></div>",
+        "<section><h2>Related work</h2><p>KEPT, as others have shown.</section>",
     ],
 )
 def test_content_that_looks_like_furniture_stays(content):
     assert "KEPT" in text(f"<article>{prose('tides', 20)}{content}</article>")
+
+
+def test_an_unnamed_menu_is_known_by_its_links():
+    post = f"<div class=post>{prose('tides')}</div>"
+    page = f"<div>{post}<div>{links('MENU')}</div>{post.replace('tides', 'waves')}</div>"
+    assert "MENU" not in text(page) and "waves" in text(page)
+
+
+def test_a_button_beside_a_headings_text_is_left_out():
+    assert text(f"<h1>Cell <button>Copy path</button></h1>{prose('a')}").startswith("# Cell\n")
+
+
+def test_a_page_that_is_all_furniture_is_read_whole():
+    assert text("<nav>Home</nav><footer>Call us</footer>") == "Home\n\nCall us"
+
+
+def test_a_menu_that_was_never_closed_keeps_the_page():
+    assert "tides" in text(f"<nav>{links('Menu')}<h1>A</h1>{prose('tides')}")
+
+
+def test_content_that_waits_to_be_moved_in_stays():
+    assert "tides" in text(f"<main>Loading</main><div hidden>{prose('tides')}</div>")
+
+
+def test_a_reference_may_repeat_itself():
+    entries = (f"<h2>{name}</h2><div>{prose('errors', 1)}</div>" for name in ("get", "put"))
+    assert text("<pre>import a</pre>" + "".join(entries)).count("errors") == 2
 
 
 def test_a_misnamed_wrapper_stays():

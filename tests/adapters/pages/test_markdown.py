@@ -52,6 +52,7 @@ CASES = {
         "<p>10<sup>2</sup> <math alttext='x^2'><mi>x</mi></math></p>",
         "10^2 x^2",
     ),
+    "struck text": ("<p><del>$9</del> $5</p>", "~~$9~~ $5"),
     "labels side by side": ("<p><span>Acme</span><span>Pan</span></p>", "Acme Pan"),
     "what cannot be read": ("<p>a<script>b</script><!--c--><svg><text>d</text></svg></p>", "a"),
 }

@@ -65,6 +65,12 @@ def test_a_page_that_never_ends_holds_up_no_other_and_can_be_stopped(read, child
     asyncio.run(scenario())
 
 
+def test_a_small_page_that_unfolds_is_refused(read):
+    page = f"<base href=/{'x' * 30_000}/><p>" + "<a href=y>a</a>" * 1000
+    with pytest.raises(ToolError, match="too large"):
+        asyncio.run(read(page.encode()))
+
+
 def test_a_crash_fails_one_page_only(read, children):
     async def scenario():
         doomed = asyncio.create_task(read(ENDLESS))

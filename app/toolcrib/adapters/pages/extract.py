@@ -18,6 +18,7 @@ def main_content(body: Element, *, is_article: bool) -> Element:
     # Under an empty <main>, the hidden part may be the content that a script would move in.
     _prune(body, main if main.prose > 200 else body, signals.is_unseen, share=0.5)
     _prune(body, main, signals.is_furniture, share=0.4)
+    _prune(body, body, signals.is_teaser, share=0.5)
     if is_article and body.weight > _ARTICLE_WEIGHT:
         _prune(body, body, signals.is_around_an_article, share=1 - _ARTICLE_WEIGHT / body.weight)
     root = _narrow(main if main.weight > 0.4 * body.weight else body)
@@ -76,12 +77,14 @@ def _drop_repeats(root: Element) -> None:
     """Clear copies for another screen size, and links such as "Reply" that every item has."""
     seen: set[str] = set()
     links: dict[str, list[Element]] = defaultdict(list)
+    # A reference says the same of many functions, and means it each time.
+    containers = () if signals.has_code(root) else _CONTAINERS
 
     def visit(element: Element) -> None:
         for child in element.elements():
             if not child.size or child.tag in _KEPT_WHOLE:
                 continue
-            if child.tag in _CONTAINERS and child.prose > 50 and child.size < element.size:
+            if child.tag in containers and child.prose > 50 and child.size < element.size:
                 if (text := "".join(child.text().split())) in seen:
                     child.clear()
                 seen.add(text)

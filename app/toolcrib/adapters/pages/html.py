@@ -21,15 +21,17 @@ def read_html(html: str, url: str) -> tuple[str, str]:
     page = LexborHTMLParser(html)
     heading = page.css_first("title:not(svg *)") or page.css_first("h1")
     title = heading.text() if heading else ""
-    text = ""
-    if page.body:
-        with suppress(ValueError):
-            base = urljoin(url, _attribute(page, "base[href]", "href"))
-            url = base if base.startswith("http") else url
-        is_article = _is_article(page, html, url)
-        _remove_landmarks(page)
-        content = main_content(build(page.body), is_article=is_article)
-        text = Writer(url).write(content)
+    if not page.body:
+        return title, ""
+    is_article = _is_article(page, html, url)
+    with suppress(ValueError):
+        url = urljoin(url, _attribute(page, "base[href]", "href"))
+    writer = Writer(url)
+    _remove_landmarks(page)
+    if text := writer.write(main_content(build(page.body), is_article=is_article)):
+        return title, text
+    # Nothing looked like content, so all of it is.
+    text = writer.write(build(LexborHTMLParser(html).body or page.body))
     return title, text or _attribute(page, "meta[name=description]", "content")
 
 

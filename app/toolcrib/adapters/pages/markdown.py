@@ -1,7 +1,7 @@
 """Light Markdown: headings, lists, quotes, code, tables and links. No emphasis, no images."""
 
 import re
-from itertools import islice
+from itertools import islice, pairwise
 from urllib.parse import urljoin
 
 from toolcrib.adapters.pages.tree import BLOCKS, HEADINGS, Element
@@ -30,7 +30,7 @@ class Writer:
                 blocks.append(_tidy(text))
             line.clear()
 
-        for before, child in zip(["", *element.children], element.children, strict=False):
+        for before, child in pairwise(["", *element.children]):
             if isinstance(child, str):
                 line.append(" " if child.isspace() else self._inline(child))
             elif not child.is_block:
@@ -108,11 +108,12 @@ class Writer:
             return "\n"
         if node.tag in ("code", "kbd", "samp", "tt"):
             return _ticked(_SPACE.sub(" ", _verbatim(node)))
-        text = ""
-        for before, child in zip(["", *node.children], node.children, strict=False):
-            text += _gap(before, child) + self._inline(child)
+        pairs = pairwise(["", *node.children])
+        text = "".join([_gap(before, child) + self._inline(child) for before, child in pairs])
         if node.tag == "a":
             return self._link(node, text)
+        if node.tag in ("del", "s", "strike") and text.strip():
+            return _padded(text, f"~~{text.strip()}~~")  # An old price is not the price.
         if node.tag == "sup" and text.lstrip("-−").isdecimal():
             return f"^{text}"  # Or 10² would read as 102.
         return f" {text} " if node.tag in BLOCKS else text

@@ -1,6 +1,5 @@
 """The process that reads pages: pickled arguments in, a line of JSON out, until stdin closes."""
 
-import json
 import pickle
 import resource
 import signal
@@ -9,10 +8,15 @@ from contextlib import suppress
 
 from toolcrib.adapters.pages.formats import read
 from toolcrib.core.errors import ToolError
+from toolcrib.core.jsontext import dumps
 
 MEMORY_BYTES = 1024**3
+# A small page can unfold: a long base URL is part of every link.
+MAX_CHARS = 25_000_000
 # The service ends a slow reader itself. This is for a reader that has outlived its service.
 LONGEST_SECONDS = 60
+
+_TOO_LARGE = {"error": "TOO_LARGE", "message": "The document is too large or complex to read."}
 
 
 def serve() -> None:
@@ -21,7 +25,8 @@ def serve() -> None:
     with suppress(EOFError, BrokenPipeError):
         while arguments := pickle.load(sys.stdin.buffer):
             signal.alarm(LONGEST_SECONDS)
-            print(json.dumps(_answer(*arguments)), flush=True)
+            sys.stdout.buffer.write(dumps(_answer(*arguments)).encode() + b"\n")
+            sys.stdout.flush()
             signal.alarm(0)
 
 
@@ -30,4 +35,6 @@ def _answer(url: str, content_type: str, body: bytes) -> dict[str, str]:
         title, text = read(url, content_type, body)
     except ToolError as error:
         return {"error": error.code, "message": str(error)}
-    return {"title": title, "text": text}
+    except MemoryError:
+        return _TOO_LARGE
+    return _TOO_LARGE if len(text) > MAX_CHARS else {"title": title, "text": text}
