@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 
-class Site(ThreadingHTTPServer):
+class WebServer(ThreadingHTTPServer):
     request_queue_size = 64
 
     def __init__(self, tls=None):

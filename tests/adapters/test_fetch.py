@@ -8,7 +8,7 @@ import zlib
 import pytest
 import trustme
 
-from tests.web import Site, closed_port
+from tests.web import WebServer, closed_port
 from toolcrib.adapters.addresses import Rules
 from toolcrib.adapters.fetch import MAX_BYTES, fetch
 from toolcrib.core.errors import ToolError
@@ -16,13 +16,13 @@ from toolcrib.core.errors import ToolError
 
 @pytest.fixture
 def site():
-    with Site() as site:
+    with WebServer() as site:
         yield site
 
 
 @pytest.fixture
 def other():
-    with Site() as site:
+    with WebServer() as site:
         yield site
 
 
@@ -101,7 +101,7 @@ def test_a_certificate_is_checked_against_the_name(names):
     authority.issue_cert("right.test").configure_cert(server)
     authority.configure_trust(client)
     names.update({"right.test": [["127.0.0.1"]], "wrong.test": [["127.0.0.1"]]})
-    with Site(server) as site:
+    with WebServer(server) as site:
         site.serve("/", "hello")
         right, wrong = (f"https://{name}.test:{site.server_port}/" for name in ("right", "wrong"))
         assert get(right, site.host, tls=client).body == b"hello"

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from tests.web import Site, closed_port, pdf
+from tests.web import WebServer, closed_port, pdf
 from toolcrib.adapters import searxng as client
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.core.settings import SettingsFile
@@ -23,14 +23,14 @@ def web():
 
 @pytest.fixture
 def site():
-    with Site() as site:
+    with WebServer() as site:
         yield site
 
 
 @pytest.fixture
 def searxng(monkeypatch):
     monkeypatch.delenv("SEARXNG_URL", raising=False)
-    with Site() as site:
+    with WebServer() as site:
         site.finds()
         yield site
 
