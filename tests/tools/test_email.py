@@ -17,7 +17,8 @@ class Agent:
     """Calls the tool as the profile `scribe`."""
 
     def __init__(self, folder):
-        self.path = folder / "settings.json"
+        self.path = folder / "config/settings.json"
+        self.path.parent.mkdir()
         self.tool = EmailTool()
         self.profile = Profile(id="scribe", allowed_tools=["email"])
 
