@@ -1,0 +1,83 @@
+"""A profile's tools as an MCP server, for either transport. Slow to import: it loads the SDK."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+
+from toolcrib.calls.call import Call
+from toolcrib.core.context import never
+from toolcrib.core.errors import RequestError
+from toolcrib.core.jsontext import as_text
+from toolcrib.core.profile import Profile
+from toolcrib.core.tool import Tool
+from toolcrib.service import Service
+
+Caller = Callable[[ServerRequestContext[Any]], Call]
+"""Who is asking, as a call that lacks only its tool and arguments."""
+
+
+def mcp_server(service: Service, caller: Caller) -> Server[Any]:
+    async def list_tools(ctx: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
+        try:
+            call = caller(ctx)
+        except RequestError as error:
+            raise MCPError(types.INTERNAL_ERROR, str(error)) from None
+        offered = service.registry.offered(call.profile, call.burst_tick is not None)
+        return types.ListToolsResult(
+            tools=[_listed(tool, actions, call.profile) for tool, actions in offered.items()]
+        )
+
+    async def call_tool(ctx: ServerRequestContext[Any], params: types.CallToolRequestParams) -> Any:
+        cancelled = asyncio.Event()
+        try:
+            call = caller(ctx)
+            # As text, the arguments meet the same limits as on every other route.
+            call.tool, call.arguments = params.name, json.dumps(params.arguments)
+            if call.gone is never:
+                call.gone = cancelled.wait
+            reply = await service.pipeline.call(call)
+        except RequestError as error:
+            # Most clients end the agent's run on a protocol error, where waiting would do.
+            wait = {"retry_after": error.retry_after} if error.retry_after else {}
+            return _result(False, {"error": error.code, "message": str(error), **wait})
+        finally:
+            cancelled.set()
+        repairs = {"toolcrib/repairs": reply.repairs} if reply.repairs else {}
+        meta = {"toolcrib/call_id": reply.call_id, **repairs}
+        return {**_result(reply.ok, reply.result), "_meta": meta}
+
+    server = Server(
+        "toolcrib",
+        version=version("toolcrib"),
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        # No argument travels in a header. Not told so, the SDK lists the tools for each call.
+        get_tool_input_schema=lambda name: None,
+    )
+    server.middleware.clear()  # tracing, which costs time on each call
+    return server
+
+
+def _result(ok: bool, result: Any) -> dict[str, Any]:
+    """Text alone: it is the one form that every client shows to its model."""
+    content = [{"type": "text", "text": as_text(result)}]
+    return {"content": content, "isError": not ok, "resultType": "complete"}
+
+
+def _listed(tool: Tool[Any], names: list[str], profile: Profile) -> types.Tool:
+    definition = tool.definition(names, profile)
+    actions = [tool.actions[name] for name in names]
+    return types.Tool(
+        name=definition["name"],
+        description=definition["description"],
+        input_schema=definition["parameters"],
+        annotations=types.ToolAnnotations(
+            read_only_hint=all(action.effect == "read" for action in actions),
+            destructive_hint=any(action.destructive for action in actions),
+        ),
+    )
