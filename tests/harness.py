@@ -21,6 +21,7 @@ from toolcrib.core.home import Home
 from toolcrib.db import Database
 
 ROOT = Path(__file__).parents[1]
+LEGACY_HOME = ROOT / "tests/samples/legacy-home"
 TOOLCRIB = [sys.executable, "-m", "toolcrib"]
 
 

@@ -10,8 +10,8 @@ from toolcrib.core.errors import ToolError, did_you_mean
 from toolcrib.core.schema import Schema
 
 _FENCE = re.compile(r"```[a-zA-Z]*(.*)```", re.DOTALL)
-# A comma inside quotes, as in "Roe, Ann" <a@example.com>, separates nothing.
-_LIST_ITEM = re.compile(r'(?:"[^"]*"|[^,])+')
+# A comma inside quotes or brackets, as in "Roe, Ann" <a@example.com>, separates nothing.
+_LIST_ITEM = re.compile(r'(?:"(?:\\.|[^"\\]){0,200}+"|\([^()]{0,200}+\)|[^,])++')
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "integer": (int,),
@@ -105,7 +105,7 @@ def _convert(value: Any, kind: str) -> Any:
     if isinstance(value, str):
         with suppress(ValueError):
             parsed = jsontext.loads(value.lower() if kind == "boolean" else value)
-            if kind != "array" or isinstance(parsed, list):
+            if kind != "array" or isinstance(parsed, list | dict):
                 value = parsed
     if kind == "integer" and isinstance(value, float) and value.is_integer():
         return int(value)

@@ -1,0 +1,70 @@
+import json
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+from tests.harness import eventually, need
+from toolcrib.core.home import Home
+
+
+def test_a_first_start_writes_the_starters_and_prints_a_curl_line_that_works(new_site, tmp_path):
+    need(shutil.which("curl"), "curl")
+    site = new_site(root=tmp_path / "my home?")
+    site.home.profiles.rmdir()
+    site.start()
+    assert site.home.database.exists()
+    assert [each["id"] for each in site.get("/profiles")] == ["assistant", "coder", "observer"]
+    (line,) = [line for line in site.log().splitlines() if "curl" in line]
+    pasted = subprocess.run(f"{line} --noproxy '*'", shell=True, capture_output=True, check=True)
+    assert json.loads(pasted.stdout)["result"] == "hello"
+    assert "WARNING" not in site.log()
+
+
+def test_init_overwrites_nothing(new_site):
+    site = new_site()
+    site.write("profiles/coder.yml", "allowed_tools: []")
+    site.write("directives/shared.md", "mine")
+    site.run("init")
+    assert sorted(path.name for path in site.home.profiles.iterdir()) == [
+        "assistant.yaml",
+        "coder.yml",
+        "observer.yaml",
+    ]
+    assert (site.home.directives / "shared.md").read_text() == "mine"
+
+
+def test_the_home_is_the_flag_then_the_variable_then_this_folder_then_the_users(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TOOLCRIB_HOME", raising=False)
+    assert Home.find().root == (Path.home() / ".toolcrib").resolve()
+    (tmp_path / "profiles").mkdir()
+    assert Home.find().root == tmp_path
+    monkeypatch.setenv("TOOLCRIB_HOME", "named")
+    assert Home.find().root == tmp_path / "named"
+    assert Home.find(Path("flag")).root == tmp_path / "flag"
+
+
+def test_a_failure_is_one_clear_message(new_site, plain_site):
+    site = new_site()
+    for args, named in [
+        (["serve", "--port", plain_site.http.base_url.port], "--port"),
+        (["keys", "create", "nobody"], "no profile 'nobody'"),
+        (["keys", "revoke", "nothing"], "keys list"),
+    ]:
+        done = site.run(*args, check=False)
+        assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+        assert named in done.stderr
+
+
+def test_workers_end_with_a_killed_supervisor(new_site):
+    site = new_site().start("--workers", 2)
+    site.process.kill()
+
+    def port_is_free():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", site.http.base_url.port)) != 0
+
+    assert eventually(port_is_free, 60)

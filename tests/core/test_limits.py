@@ -1,0 +1,26 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from toolcrib.core.jsontext import as_text
+from toolcrib.core.limits import fit
+
+long_text = st.builds(lambda text, times: text * times, st.text(max_size=4), st.integers(0, 900))
+values = st.recursive(
+    long_text | st.integers() | st.none(),
+    lambda inner: st.lists(inner).map(lambda some: some * 20) | st.dictionaries(long_text, inner),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=60)
+@given(values)
+def test_a_value_is_whole_or_else_fits_and_gives_the_advice(value):
+    text = as_text(fit(value, 1000, "Ask again."))
+    assert len(text) <= 1000
+    assert text == as_text(value) if len(as_text(value)) <= 1000 else "Ask again." in text
+
+
+def test_a_cut_keeps_the_shape_and_the_small_fields():
+    cut = fit({"out": "a" * 9000 + "END", "code": 3, "rows": list(range(9000))}, 2000, "More.")
+    assert (cut["code"], cut["out"][-3:], cut["rows"][:2]) == (3, "END", [0, 1])
+    assert "more items" in cut["rows"][-1]

@@ -1,0 +1,40 @@
+import json
+
+import pytest
+
+from toolcrib.core.errors import ConfigError
+from toolcrib.core.settings import Cors, Retention, SettingsFile
+
+
+def settings_file(tmp_path, data):
+    path = tmp_path / "config/settings.json"
+    path.parent.mkdir()
+    path.write_bytes(data)
+    return SettingsFile(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_saving_keeps_unknown_keys_however_the_file_was_saved(tmp_path, encoding):
+    text = '{\r\n\t"theme": "café",\r\n\t"retention": {"calls_days": 7}\r\n}'
+    file = settings_file(tmp_path, text.encode(encoding))
+    assert file.section(Retention, "retention").calls_days == 7
+    file.update(lambda document: document.data.update(retention=None))
+    assert json.loads(file.path.read_bytes()) == {"theme": "café", "retention": None}
+    assert file.section(Retention, "retention").calls_days == 30
+
+
+def test_a_fault_stops_only_its_part_and_never_shows_the_value(tmp_path):
+    file = settings_file(tmp_path, b'{\n\t"retention": {\n\t\t"calls_days": "hunter2"}}')
+    assert file.section(Cors, "cors").origins == []
+    with pytest.raises(
+        ConfigError, match=r"^config/settings.json:3: retention.calls_days"
+    ) as error:
+        file.section(Retention, "retention")
+    assert "hunter2" not in str(error.value)
+
+
+def test_an_unreadable_file_is_never_overwritten(tmp_path):
+    file = settings_file(tmp_path, b'{"a": 1,\n}')
+    with pytest.raises(ConfigError, match="trailing commas"):
+        file.update(lambda document: document.data.clear())
+    assert file.path.read_bytes() == b'{"a": 1,\n}'

@@ -1,0 +1,59 @@
+import asyncio
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from toolcrib.core.errors import ToolcribError
+from toolcrib.db import Database
+from toolcrib.db.migrate import migrate
+from toolcrib.db.tables import metadata
+from toolcrib.stores import keys
+
+
+@pytest.fixture
+def database(new_database, tmp_path):
+    database = Database(new_database() or f"sqlite:///{tmp_path}/test.db")
+    migrate(database)
+    yield database
+    database.engine.dispose()
+
+
+def test_the_migrations_make_the_tables(database):
+    options = {"include_name": lambda name, *_: not (name or "").startswith("memory_words")}
+    with database.snapshot() as db:
+        assert compare_metadata(MigrationContext.configure(db, opts=options), metadata) == []
+
+
+def test_a_database_from_a_newer_release_is_refused(database):
+    with database.transaction() as db:
+        db.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(ToolcribError, match="format 9999, from a newer release"):
+        migrate(database)
+
+
+def test_a_failed_write_is_undone_and_costs_its_neighbours_nothing(database):
+    def create(db, number):
+        keys.create(db, "profile", str(number))
+        if number % 4 == 0:
+            raise ValueError(number)
+        return number
+
+    async def main():
+        writes = [database.write(create, number) for number in range(10)]
+        outcomes = await asyncio.gather(*writes, return_exceptions=True)
+        stored = await database.read(keys.every)
+        await database.close()
+        return outcomes, stored
+
+    outcomes, stored = asyncio.run(main())
+    good = [1, 2, 3, 5, 6, 7, 9]
+    assert [each for each in outcomes if not isinstance(each, ValueError)] == good
+    assert sorted(int(row.name) for row in stored) == good
+
+
+@pytest.mark.parametrize("url", ["mysql://user:hunter2@host/db", "hunter2", "sqlite://"])
+def test_a_bad_address_names_the_variable_and_not_its_value(url):
+    with pytest.raises(ToolcribError, match="TOOLCRIB_DATABASE_URL") as error:
+        Database(url)
+    assert "hunter2" not in str(error.value)
