@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli import files, keys, legacy, serve
+from toolcrib.cli import files, keys, legacy, mcp, serve
 from toolcrib.core.errors import ToolcribError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -15,6 +15,7 @@ app.command()(files.init)
 app.add_typer(keys.app, name="keys")
 app.command("import")(legacy.import_)
 app.command()(legacy.export)
+app.command()(mcp.mcp)
 app.command()(files.manifest)
 
 
