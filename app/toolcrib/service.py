@@ -35,6 +35,7 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         calls = self.pipeline.log
         async with AsyncExitStack() as stack:
+            stack.enter_context(self.home.occupied())
             stack.push_async_callback(self.db.close)
             migrate(self.db)
             await self.keyring.refresh()

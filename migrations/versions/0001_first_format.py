@@ -128,6 +128,13 @@ def upgrade() -> None:
         sa.Index("replies_profile", "profile", "seq"),
     )
     op.create_table(
+        "notices",
+        sa.Column("seq", SERIAL, primary_key=True),
+        sa.Column("body", sa.Text, nullable=False),
+        sa.Column("attempts", sa.Integer, nullable=False),
+        sa.Column("due_at", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
         "memory_versions",
         sa.Column("seq", SERIAL, primary_key=True),
         sa.Column("id", sa.Text, nullable=False),

@@ -7,7 +7,7 @@ from toolcrib.calls.log import LEASE_SECONDS
 from toolcrib.core import times
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.db import Connection
-from toolcrib.stores import calls
+from toolcrib.stores import calls, notices
 from toolcrib.stores.calls import HELD, RUNNING, Entry
 
 
@@ -20,6 +20,9 @@ def hold(db: Connection, entry: Entry, seconds: float) -> Entry:
     until = times.after(seconds)
     held = replace(entry, state=HELD, held_until=until, due_at=until)
     calls.add_all(db, [held.as_stored()])  # at once, for a twin in this same transaction to find
+    name = f"{held.tool}.{held.action}" if held.action else held.tool
+    about = {"id": held.id, "profile": held.profile, "tool": name, "expires_at": times.iso(until)}
+    notices.add(db, "held_call", f"{held.profile} waits for your approval of {name}", **about)
     return held
 
 

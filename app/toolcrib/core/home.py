@@ -1,9 +1,13 @@
 """The home folder, and what lies where in it."""
 
+import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
+from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import write_atomically
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -41,6 +45,18 @@ class Home:
 
     def continuation(self, profile: str) -> Path:
         return self.data / profile / "continuation.md"
+
+    @contextmanager
+    def occupied(self, *, alone: bool = False) -> Iterator[None]:
+        """Any number of servers share a home. A restore needs it alone."""
+        self.data.mkdir(parents=True, exist_ok=True)
+        with (self.data / "home.lock").open("a+") as lock:
+            try:
+                fcntl.flock(lock, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+            except BlockingIOError:
+                advice = "A server is running on it: stop that" if alone else "Let the restore end"
+                raise ToolcribError(f"{self.root} is in use. {advice} first.") from None
+            yield
 
     def lacks(self, source: Path, patterns: list[str]) -> list[Path]:
         """The files under `source` that match a pattern and are not here, as relative paths."""

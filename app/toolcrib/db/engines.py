@@ -61,7 +61,8 @@ def _postgresql(url: URL) -> tuple[Engine, AsyncEngine]:
     url = url.set(drivername="postgresql+psycopg")
     # A server that vanishes, with no word to its clients, must not hold them for minutes.
     patience = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 15_000}
-    options = {"connect_args": patience, "pool_pre_ping": True, **_BOTH}
+    named = {"application_name": "toolcrib", **patience}
+    options = {"connect_args": named, "pool_pre_ping": True, **_BOTH}
     try:
         return create_engine(url, **options), create_async_engine(url, **options, **_READERS)
     except ImportError:

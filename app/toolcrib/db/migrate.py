@@ -32,11 +32,15 @@ def migrate(database: Database) -> None:
             f"This database has format {found}, from a newer release of Toolcrib; this one reads "
             f"up to {known[-1]}. Upgrade Toolcrib, or restore a backup. Nothing was changed."
         )
+    with database.transaction() as db:
+        upgrade(db)
+
+
+def upgrade(db: Connection, target: str = "head") -> None:
     # Alembic is slow to import, and most starts have nothing for it to do.
     from alembic import command
     from alembic.config import Config
 
-    with database.transaction() as db:
-        config = Config(attributes={"connection": db})
-        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-        command.upgrade(config, "head")
+    config = Config(attributes={"connection": db})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, target)

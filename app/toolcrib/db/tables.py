@@ -156,6 +156,16 @@ replies = Table(
     Index("replies_message", "message_id"),
 )
 
+# The webhook's outbox. A row goes once it is delivered, or given up.
+notices = Table(
+    "notices",
+    metadata,
+    Column("seq", Serial, primary_key=True),
+    Column("body", Json, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", Instant, nullable=False),
+)
+
 # Every version of every memory, as a line of the vault.
 memory_versions = Table(
     "memory_versions",

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, select
 
 from toolcrib.core import times
 from toolcrib.db.tables import calls, messages, replies
+from toolcrib.stores import notices
 from toolcrib.stores.rows import (
     AnyRow,
     Instant,
@@ -40,6 +41,10 @@ def send(db: Connection, sender: str, **fields: Any) -> str:
     """`fields`: subject, body, type, priority and needs_approval."""
     row = {"id": new_id(), "sender": sender, "status": "unread", "created_at": times.now()}
     db.execute(messages.insert(), row | fields)
+    if fields["priority"] == "urgent":
+        subject = fields["subject"]
+        text = f"Urgent, from {sender}: {subject}"
+        notices.add(db, "urgent_message", text, id=row["id"], profile=sender, subject=subject)
     return str(row["id"])
 
 
