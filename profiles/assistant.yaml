@@ -8,6 +8,7 @@ allowed_tools:
   - runtime_info
   - creator_inbox
   - email
+  - read_skills
 require_approval: [email.send]
 tasks:
   lease_seconds: 900

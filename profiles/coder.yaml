@@ -1,5 +1,13 @@
 description: Reads, edits and runs code in a sandbox
 allowed_tools:
+  - bash
+  - bash_job
+  - list_files
+  - read_file
+  - write_file
+  - edit_file
+  - search_files
+  - read_skills
   - task_inbox
   - memory
   - echo

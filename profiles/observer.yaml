@@ -8,3 +8,7 @@ allowed_tools:
   - directives
   - runtime_info
   - creator_inbox.replies
+  - list_files
+  - read_file
+  - search_files
+  - read_skills

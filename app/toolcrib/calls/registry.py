@@ -14,30 +14,50 @@ from toolcrib.core.settings import SettingsFile
 from toolcrib.core.tool import Tool
 from toolcrib.db import Database
 from toolcrib.services.directives import Directives
+from toolcrib.services.jobs import Jobs
 from toolcrib.services.recall import Recall
+from toolcrib.services.workspaces import Workspaces
+from toolcrib.tools.bash import BashTool
+from toolcrib.tools.bash_job import BashJobTool
 from toolcrib.tools.continuation_update import ContinuationUpdateTool
 from toolcrib.tools.creator_inbox import CreatorInboxTool
 from toolcrib.tools.directives import DirectivesTool
 from toolcrib.tools.echo import EchoTool
+from toolcrib.tools.edit_file import EditFileTool
 from toolcrib.tools.email import EmailTool
+from toolcrib.tools.list_files import ListFilesTool
 from toolcrib.tools.memory import MemoryTool
+from toolcrib.tools.read_file import ReadFileTool
+from toolcrib.tools.read_skills import ReadSkillsTool
 from toolcrib.tools.runtime_info import RuntimeInfoTool
+from toolcrib.tools.search_files import SearchFilesTool
 from toolcrib.tools.task_inbox import TaskInboxTool
+from toolcrib.tools.write_file import WriteFileTool
 
 
 def builtin_tools(
     home: Home, db: Database, profiles: Profiles, recall: Recall, no_auth: bool
 ) -> list[Tool[Any]]:
     """Profiles list their tools in this order."""
+    workspaces, jobs = Workspaces(home), Jobs(home)
+    bash = BashTool(workspaces, jobs, no_auth=no_auth)
     return [
         EchoTool(),
         TaskInboxTool(db, profiles),
         ContinuationUpdateTool(home),
         MemoryTool(db, recall),
         DirectivesTool(Directives(home), recall),
-        RuntimeInfoTool(db, sandbox=lambda: None),
+        RuntimeInfoTool(db, sandbox=bash.sandbox_name),
         CreatorInboxTool(db),
         EmailTool(),
+        bash,
+        BashJobTool(jobs),
+        ListFilesTool(workspaces),
+        ReadFileTool(workspaces),
+        WriteFileTool(workspaces),
+        EditFileTool(workspaces),
+        SearchFilesTool(workspaces),
+        ReadSkillsTool(workspaces),
     ]
 
 
