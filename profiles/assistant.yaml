@@ -7,6 +7,7 @@ allowed_tools:
   - directives
   - runtime_info
   - creator_inbox
+  - web_search
   - email
   - read_skills
 require_approval: [email.send]

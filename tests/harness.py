@@ -53,6 +53,7 @@ class Site:
         self.home = Home(root)
         self.home.profiles.mkdir(parents=True, exist_ok=True)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("TOOLCRIB_")}
+        self.env.pop("SEARXNG_URL", None)
         self.env |= {"TOOLCRIB_DATABASE_URL": database_url} if database_url else {}
         self.env |= env or {}
         self.database_url = database_url or f"sqlite:///{self.home.database}"
@@ -62,10 +63,12 @@ class Site:
             self.write_settings(settings or {}, wait=False)
 
     def write_settings(self, settings, wait=True):
-        """With no embedding model, unless the settings name one: tests fetch nothing unasked."""
+        """With no model or SearXNG, unless the settings name one: tests call nothing unasked."""
         tools = settings.get("tool_config", {})
         memory = {"embedding_model": None, **tools.get("memory", {})}
-        text = json.dumps({**settings, "tool_config": {**tools, "memory": memory}}, indent=2)
+        web = {"searxng_url": "", **tools.get("web_search", {})}
+        tools = {**tools, "memory": memory, "web_search": web}
+        text = json.dumps({**settings, "tool_config": tools}, indent=2)
         self.write("config/settings.json", text, wait)
 
     def write(self, name, content, wait=True):

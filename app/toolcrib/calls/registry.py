@@ -32,6 +32,7 @@ from toolcrib.tools.read_skills import ReadSkillsTool
 from toolcrib.tools.runtime_info import RuntimeInfoTool
 from toolcrib.tools.search_files import SearchFilesTool
 from toolcrib.tools.task_inbox import TaskInboxTool
+from toolcrib.tools.web_search import WebSearchTool
 from toolcrib.tools.write_file import WriteFileTool
 
 
@@ -49,6 +50,7 @@ def builtin_tools(
         DirectivesTool(Directives(home), recall),
         RuntimeInfoTool(db, sandbox=bash.sandbox_name),
         CreatorInboxTool(db),
+        WebSearchTool(),
         EmailTool(),
         bash,
         BashJobTool(jobs),
