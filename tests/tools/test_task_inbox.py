@@ -123,7 +123,8 @@ def test_a_long_poll_whose_client_left_claims_nothing(site):
     with socket.create_connection(("127.0.0.1", site.http.base_url.port)) as client:
         client.sendall(
             f"POST /profiles/{agent.id}/tools/task_inbox HTTP/1.1\r\nHost: localhost\r\n"
-            f"Authorization: Bearer {site.key}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+            f"Authorization: Bearer {site.key}\r\n"
+            f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
         )
         time.sleep(1)
     eventually(lambda: site.get("/operator/calls", profile=agent.id)["items"], 20)

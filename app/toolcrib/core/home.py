@@ -1,11 +1,12 @@
 """The home folder, and what lies where in it."""
 
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import quote
+
+from filelock import ReadWriteLock, Timeout
 
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import write_atomically
@@ -50,10 +51,11 @@ class Home:
     def occupied(self, *, alone: bool = False) -> Iterator[None]:
         """Any number of servers share a home. A restore needs it alone."""
         self.data.mkdir(parents=True, exist_ok=True)
-        with (self.data / "home.lock").open("a+") as lock:
+        lock = ReadWriteLock(self.data / "home.lock", timeout=1, is_singleton=False)
+        with closing(lock):
             try:
-                fcntl.flock(lock, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-            except BlockingIOError:
+                lock.acquire_write() if alone else lock.acquire_read()
+            except Timeout:
                 advice = "A server is running on it: stop that" if alone else "Let the restore end"
                 raise ToolcribError(f"{self.root} is in use. {advice} first.") from None
             yield
