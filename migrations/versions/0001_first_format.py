@@ -25,6 +25,12 @@ def upgrade() -> None:
         sa.Column("created_at", sa.BigInteger, nullable=False),
     )
     op.create_table(
+        "sessions",
+        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column("key_digest", sa.Text, nullable=False),
+        sa.Column("expires_at", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
         "calls",
         sa.Column("id", sa.Text, primary_key=True),
         sa.Column("profile", sa.Text, nullable=False),
@@ -54,8 +60,8 @@ def upgrade() -> None:
         sa.Index(
             "calls_key", "profile", "key", "key_index", unique=True, **only("key IS NOT NULL")
         ),
-        sa.Index("calls_profile", "profile", "id"),
-        sa.Index("calls_tool", "tool", "id"),
+        sa.Index("calls_profile", "profile", "id", "tool", "ok"),
+        sa.Index("calls_tool", "tool", "id", "profile", "ok"),
     )
     op.create_table(
         "call_counts",
@@ -162,6 +168,9 @@ def upgrade() -> None:
         sa.Column("digest", sa.Text, nullable=False),
         sa.Column("text", sa.Text, nullable=False),
         sa.Column("terms", sa.Text, nullable=False),
+        sa.Index(
+            "memories_deleted", "scope", "created_at", "seq", **only("deleted_at IS NOT NULL")
+        ),
         sa.Index("memories_digest", "digest"),
         sa.Index("memories_id", "id", unique=True),
         sa.Index("memories_newest", "scope", "created_at", "seq"),

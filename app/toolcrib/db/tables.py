@@ -38,6 +38,15 @@ keys = Table(
     Column("created_at", Instant, nullable=False),
 )
 
+# The console's logins: the hash of a cookie, and that of the key which it stands for.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("key_digest", Text, nullable=False),
+    Column("expires_at", Instant, nullable=False),
+)
+
 # The log, the idempotency record and the approval queue. `stores.calls.Entry` explains the columns.
 calls = Table(
     "calls",
@@ -67,8 +76,9 @@ calls = Table(
     Column("original", Json),
     Index("calls_key", "profile", "key", "key_index", unique=True, **_only("key IS NOT NULL")),
     Index("calls_due", "state", "due_at", **_only("due_at IS NOT NULL")),
-    Index("calls_profile", "profile", "id"),
-    Index("calls_tool", "tool", "id"),
+    # Each holds the other filters too, so that a rare combination is found with no row read.
+    Index("calls_profile", "profile", "id", "tool", "ok"),
+    Index("calls_tool", "tool", "id", "profile", "ok"),
     Index("calls_failed", "id", **_only("NOT ok")),
 )
 
@@ -202,6 +212,7 @@ memories = Table(
     Index("memories_id", "id", unique=True),
     Index("memories_revision", "revision", unique=True),
     Index("memories_newest", "scope", "created_at", "seq"),
+    Index("memories_deleted", "scope", "created_at", "seq", **_only("deleted_at IS NOT NULL")),
     Index("memories_digest", "digest"),
     Index("memories_topic", "topic_id", **_only("topic_id IS NOT NULL")),
 )
