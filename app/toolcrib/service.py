@@ -13,6 +13,7 @@ from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Retention, SettingsFile
 from toolcrib.db import Database
 from toolcrib.db.migrate import migrate
+from toolcrib.services.notifier import Notifier
 from toolcrib.services.recall import Recall
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ class Service:
                 (5, self._prune),
                 (1, self.keyring.refresh),
                 (1, self._read_files),
+                (0.5, Notifier(self.db, self.settings).deliver),
             ]:
                 await stack.enter_async_context(every(seconds, work))
             stack.push_async_callback(self._finish_calls)

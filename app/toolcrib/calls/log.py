@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from toolcrib.calls.announce import announce
 from toolcrib.core import times
 from toolcrib.core.errors import ToolError, Unavailable
 from toolcrib.db import Conflict, Connection, Database
@@ -87,14 +88,18 @@ class CallLog:
         """Renew our leases, and end the calls whose lease or approval has run out."""
         running = list(self.running)
 
-        def sweep(db: Connection) -> None:
+        def sweep(db: Connection) -> list[Entry]:
             if running:
                 calls.renew(db, running, until=times.after(LEASE_SECONDS))
+            ended = []
             for entry in calls.due(db, [HELD, RUNNING], SWEEP):
                 state, error = ("expired", EXPIRED) if entry.state == HELD else ("unknown", UNKNOWN)
-                calls.move(db, entry.ended(False, error.result, state), was=[entry.state])
+                ended.append(entry.ended(False, error.result, state))
+                calls.move(db, ended[-1], was=[entry.state])
+            return ended
 
-        await self._db.write(sweep)
+        for entry in await self._db.write(sweep):
+            announce(entry)
 
     async def prune(self, days: Callable[[], float]) -> None:
         """In small batches, so that no call waits long for the writer."""

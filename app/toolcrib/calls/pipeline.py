@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any, TypeVar
 
 from toolcrib.calls import approvals
+from toolcrib.calls.announce import announce
 from toolcrib.calls.call import Call, Reply
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.log import LEASE_SECONDS, CallLog
@@ -99,11 +100,14 @@ class Pipeline:
                 return await self._run(ready, entry, claimed=True)
             ended = replace(entry, denied=ready.code == DENIED).ended(False, ready.result)
             await self.log.finish(ended)
-            return ended
+            return announce(ended)
 
         task = self._detach(run())
         await asyncio.wait([task], timeout=wait)
         return task.result() if task.done() else await self.find(call_id) or held
+
+    async def reject(self, call_id: str, by: str, reason: str | None) -> Entry:
+        return announce(await self._db.write(approvals.reject, call_id, by, reason))
 
     async def close(self) -> None:
         self.deadlines.stop()
@@ -133,7 +137,7 @@ class Pipeline:
 
     async def _answer(self, entry: Entry, ready: Ready | ToolError) -> Reply:
         if isinstance(ready, ToolError):
-            await self.log.soon(replace(entry, key=None).ended(False, ready.result))
+            await self.log.soon(announce(replace(entry, key=None).ended(False, ready.result)))
             return Reply(False, entry.id, ready.result, entry.repairs)
         if _only_reads(ready) and entry.key is None:
             return _reply(await self._run(ready, entry, claimed=False))
@@ -181,7 +185,7 @@ class Pipeline:
         if ready.needs_approval:
             entry.arguments = ready.arguments
             seconds = ready.call.profile.policy.approval_ttl_seconds
-            return _reply(await self._db.write(approvals.hold, entry, seconds))
+            return _reply(announce(await self._db.write(approvals.hold, entry, seconds)))
         # A write is recorded by its own commit. Nothing else can be rolled back, so its
         # row goes first: a crash then leaves a trace, and a twin finds the key taken.
         if claimed := ready.action.effect != "write":
@@ -202,7 +206,7 @@ class Pipeline:
                 await self._db.write(calls.add, ended)
             else:
                 await self.log.soon(ended)
-            return ended
+            return announce(ended)
         finally:
             self.log.running.discard(entry.id)
 

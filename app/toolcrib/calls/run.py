@@ -12,6 +12,7 @@ from toolcrib.calls.prepare import Ready
 from toolcrib.core.context import Context
 from toolcrib.core.errors import ToolError, Unavailable
 from toolcrib.core.limits import RESULT_CHARS, fit
+from toolcrib.core.logs import current_call
 from toolcrib.core.secrets import redact
 from toolcrib.db import Conflict, Connection, Database
 from toolcrib.stores import calls
@@ -39,7 +40,7 @@ class Run(Context):
         self.committed: Entry | None = None
 
     async def to_end(self) -> Entry:
-        action = self._ready.action
+        action, outer = self._ready.action, current_call.set(self.call_id)
         try:
             async with self._deadlines.after(action.timeout, GRACE_SECONDS) as self._timer:
                 result = await action.run(self._ready.args, self)
@@ -48,6 +49,8 @@ class Run(Context):
             if isinstance(error, Unavailable | Conflict) and not (self._claimed or self.committed):
                 raise  # nothing has happened, so the client may simply try again
             return self.committed or self._ended(False, self._explain(error).result)
+        finally:
+            current_call.reset(outer)
 
     async def commit(self, change: Callable[[Any], T]) -> T:
         def change_and_record(db: Connection) -> tuple[T, Entry | None]:
@@ -84,5 +87,5 @@ class Run(Context):
         if isinstance(error, TimeoutError):
             why = "the service is stopping" if self._deadlines.stopping else "it took too long"
             return ToolError("TIMEOUT", f"This call was ended, as {why}. It may be partly done.")
-        log.error("%s failed", self._entry.tool, exc_info=error, extra={"call_id": self.call_id})
+        log.error("%s failed", self._entry.tool, exc_info=error)
         return ToolError("INTERNAL", redact(f"{type(error).__name__}: {error}"[:2000]))

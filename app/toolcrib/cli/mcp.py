@@ -10,7 +10,7 @@ import typer
 
 from toolcrib.calls.call import Call
 from toolcrib.cli.options import HomeOption
-from toolcrib.cli.serve import LOGGING
+from toolcrib.core import logs
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
 
@@ -23,7 +23,7 @@ def mcp(
     home = Home.find(folder)
     home.start()
     Profiles(home.profiles).get(profile)
-    logging.config.dictConfig(LOGGING)
+    logging.config.dictConfig(logs.configuration())
     asyncio.run(_serve(home, profile))
 
 

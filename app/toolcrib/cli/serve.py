@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -14,19 +14,11 @@ from toolcrib.auth import operator_key
 from toolcrib.calls.deadlines import GRACE_SECONDS
 from toolcrib.calls.policy import refusal
 from toolcrib.cli.options import HomeOption, opened
+from toolcrib.core import logs
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
 from toolcrib.legacy.importer import not_imported
-
-LOGGING: dict[str, Any] = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"toolcrib": {"level": "INFO"}},
-}
 
 
 def serve(
@@ -37,6 +29,12 @@ def serve(
     no_auth: Annotated[
         bool, typer.Option("--no-auth", help="Need no keys. Loopback only.")
     ] = False,
+    log_format: Annotated[
+        logs.Format, typer.Option(envvar="TOOLCRIB_LOG_FORMAT", help="The form of each log line.")
+    ] = "text",
+    log_level: Annotated[
+        logs.Level, typer.Option(envvar="TOOLCRIB_LOG_LEVEL", help="info has a line for each call.")
+    ] = "info",
     folder: HomeOption = None,
 ) -> None:
     """Migrate the database, and serve."""
@@ -54,7 +52,7 @@ def serve(
     home = Home.find(folder)
     home.start()
     operator_key(home)
-    with opened(home.database_url) as database:
+    with home.occupied(), opened(home.database_url) as database:
         waiting = not_imported(home, database)
     listener = _listen(host, port)
     print(_greeting(home, host, listener.getsockname()[1], no_auth), flush=True)
@@ -71,7 +69,7 @@ def serve(
         workers=workers,
         lifespan="on",
         ws="none",
-        log_config=LOGGING,
+        log_config=logs.configuration(log_format, log_level),
         access_log=False,
         server_header=False,
         timeout_graceful_shutdown=GRACE_SECONDS + 2,

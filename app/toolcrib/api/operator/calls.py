@@ -6,7 +6,6 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from toolcrib.api.access import TheOperator, TheService
-from toolcrib.calls import approvals
 from toolcrib.core.errors import RequestError
 from toolcrib.stores import calls
 
@@ -64,4 +63,4 @@ async def reject(
     service: TheService, operator: TheOperator, call_id: str, body: Rejection | None = None
 ) -> dict[str, Any]:
     reason = body.reason if body else None
-    return (await service.db.write(approvals.reject, call_id, operator.name, reason)).view()
+    return (await service.pipeline.reject(call_id, operator.name, reason)).view()
