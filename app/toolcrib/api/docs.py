@@ -1,8 +1,9 @@
-"""Swagger UI, with its assets served from here."""
+"""Swagger UI, with a picker of profiles, and with its assets served from here."""
+
+from pathlib import Path
 
 from fastapi import FastAPI, Request
-from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import FileResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
 
@@ -14,13 +15,5 @@ def add_docs(app: FastAPI) -> None:
         return RedirectResponse(f"{request.scope['root_path']}/docs")
 
     @app.get("/docs", include_in_schema=False)
-    async def docs() -> HTMLResponse:
-        return get_swagger_ui_html(
-            openapi_url="openapi.json",
-            title="Toolcrib",
-            swagger_js_url="docs/assets/swagger-ui-bundle.js",
-            swagger_css_url="docs/assets/swagger-ui.css",
-            swagger_favicon_url="docs/assets/favicon-32x32.png",
-            # The default validator is a call to another site.
-            swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
-        )
+    async def docs() -> FileResponse:
+        return FileResponse(Path(__file__).with_name("docs.html"))

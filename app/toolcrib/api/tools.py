@@ -1,18 +1,21 @@
 """The profiles, and their tools' definitions."""
 
 import hashlib
-from typing import Any, Literal
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
 
 from toolcrib.api.access import BEARER, TheCaller, TheProfile, TheService
 from toolcrib.api.calls import burst_tick
-from toolcrib.api.replies import FAILURES, Json
+from toolcrib.api.replies import FAILURES, CallReply, Failure, Json
 from toolcrib.core.errors import RequestError
+from toolcrib.dialects import openapi
+from toolcrib.dialects.definitions import Format, translate
 
 router = APIRouter(prefix="/profiles", tags=["Agents"], responses=FAILURES, dependencies=[BEARER])
 
-Format = Literal["openai"]
+SCHEMAS = "#/components/schemas/"
 
 
 @router.get("")
@@ -33,7 +36,7 @@ async def list_tools(
 ) -> Response:
     """Ready to pass as `tools=`. The bytes change only when the tools do, so prompt caches hold."""
     definitions = service.registry.definitions(profile, burst_tick(request) is not None)
-    response = Json([{"type": "function", "function": each} for each in definitions])
+    response = Json([translate(each, format) for each in definitions])
     etag = response.headers["ETag"] = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
     if etag in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers={"ETag": etag})
@@ -46,6 +49,37 @@ async def get_tool(
 ) -> dict[str, Any]:
     for definition in service.registry.definitions(profile, burst_tick(request) is not None):
         if definition["name"] == name:
-            return {"type": "function", "function": definition}
+            return translate(definition, format)
     where = f"profiles/{profile.id}.yaml -> allowed_tools"
     raise RequestError(404, "NOT_FOUND", f"This profile has no tool '{name[:80]}'. See {where}.")
+
+
+@router.get("/{profile_id}/openapi.json")
+async def get_profile_openapi(
+    request: Request, service: TheService, profile: TheProfile
+) -> dict[str, Any]:
+    """This profile's tools alone, one operation each: for Open WebUI and ChatGPT Actions."""
+    offered = service.registry.offered(profile, burst_tick(request) is not None)
+    replies: dict[str, type[BaseModel]] = {"200": CallReply, "default": Failure}
+    responses = {
+        status: {
+            "description": model.__doc__,
+            "content": {"application/json": {"schema": {"$ref": SCHEMAS + model.__name__}}},
+        }
+        for status, model in replies.items()
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": f"Toolcrib: {profile.id}",
+            "description": profile.description,
+            "version": request.app.version,
+        },
+        "servers": [{"url": f"{request.base_url}profiles/{profile.id}"}],
+        "security": [{"key": []}],
+        "paths": openapi.paths(profile, offered, responses),
+        "components": {
+            "schemas": {model.__name__: model.model_json_schema() for model in replies.values()},
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+    }

@@ -1,7 +1,9 @@
 """From one schema for each action to the one flat schema that a model is shown."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
+from urllib.parse import unquote
 
 from pydantic import BaseModel, Field
 
@@ -10,54 +12,204 @@ Schema = dict[str, Any]
 Unlisted = Field(json_schema_extra={"x-unlisted": True})
 """Annotates a field that models send unasked, and that must be heeded but not offered."""
 
+NULL: Schema = {"type": "null"}
+MAX_NODES = 2000
+
+_TYPE_OF = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+# The keywords that are shown, with the types that JSON Schema 2020-12 lets their values have.
+_SHOWN: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("description", "format", "pattern"), (str,)),
+    **dict.fromkeys(("enum", "examples", "required"), (list,)),
+    **dict.fromkeys(_BOUNDS, (int, float)),
+    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), (int,)),
+    **dict.fromkeys(("uniqueItems", "additionalProperties", "x-unlisted"), (bool,)),
+    "default": (str, int, float, bool, list, dict),
+}
+
 
 def schema_of(model: type[BaseModel]) -> Schema:
     return simplify(model.model_json_schema())
 
 
 def simplify(root: Schema) -> Schema:
-    """The same schema with references written out, and with no titles or nullable wrappers."""
+    """Any tool's schema as one object, in the few keywords that repair and every format know.
 
-    def walk(given: Any, path: tuple[str, ...]) -> Schema:
+    References are written out, each `type` is one name, and every union is an `anyOf`. What
+    cannot be said so is left out: the result may allow more than the schema, so validate by that.
+    """
+    for depth in (12, 4, 2, 1):
+        walker = _Walker(root, depth)
+        schema = walker.walk(root, ("#",))
+        if walker.nodes <= MAX_NODES:
+            break
+    return {**_fold(schema), "type": "object"}
+
+
+class _Walker:
+    """Follows references `depth` deep: those that fan out would fill any memory."""
+
+    def __init__(self, root: Schema, depth: int) -> None:
+        self._root = root
+        self._depth = depth
+        self.nodes = 0
+
+    def walk(self, given: Any, path: tuple[str, ...]) -> Schema:
         if not isinstance(given, dict):
             return {}
-        node = {key: value for key, value in given.items() if key not in _DROPPED}
-        if isinstance(ref := node.pop("$ref", None), str):
-            # A model that contains itself cannot be written out in full.
-            target = {"type": "object"} if ref in path else _resolve(root, ref)
-            return walk({**target, **node}, (*path, ref))
-        if node.get("default", ...) is None:
-            del node["default"]
+        self.nodes += 1
+        parts = [self.walk(part, path) for part in _members(given, "allOf")]
+        if isinstance(ref := given.get("$ref"), str):
+            parts.append(self._follow(ref, path))
+        node = reduce(_both, [*parts, self._own(given, path)])
+        choices = _members(given, "anyOf") or _members(given, "oneOf")
+        inherited = node.pop("anyOf", [])
+        options = [self.walk(choice, path) for choice in choices] or inherited
+        kinds = _kinds(given) or _kinds(node) or _implied(node)
+        if len(kinds) == 1:
+            node = _typed(node, kinds[0])
+        elif kinds and not options:
+            node, options = _take_notes(node), [_typed(node, kind) for kind in kinds]
+        if options and "properties" in node:
+            return _fold({**node, "anyOf": options})
+        if options and "type" in node:
+            node, options = _take_notes(node), [_both(node, option) for option in options]
+        return union(options, node) if options else node
+
+    def _own(self, given: Schema, path: tuple[str, ...]) -> Schema:
+        node = {key: value for key, value in given.items() if type(value) in _SHOWN.get(key, ())}
+        if "required" in node:
+            node["required"] = list(dict.fromkeys(map(str, node["required"])))
+        if "const" in given:
+            node["enum"] = [given["const"]]
         for key in ("maxLength", "maxItems"):
             # Validation holds these. Shown, they cost tokens and swell a local model's grammar.
-            if isinstance(node.get(key), int) and node[key] >= 200:
+            if node.get(key, 0) >= 200:
                 del node[key]
-        for key in ("anyOf", "oneOf", "allOf", "prefixItems"):
-            if key in node:
-                node[key] = [walk(option, path) for option in node[key]]
-        for key in ("items", "additionalProperties"):
-            if isinstance(node.get(key), dict):
-                node[key] = walk(node[key], path)
-        if "properties" in node:
-            node["properties"] = {k: walk(v, path) for k, v in node["properties"].items()}
-        options = [option for option in node.get("anyOf", ()) if option.get("type") != "null"]
-        if len(options) == 1:
-            del node["anyOf"]
-            return {**options[0], **node}
+        if isinstance(fields := given.get("properties"), dict):
+            node["properties"] = {}
+            for name, field in fields.items():
+                shown = self.walk(field, path)
+                # To leave a field out says the same as null, in fewer tokens.
+                optional = name not in node.get("required", ())
+                node["properties"][name] = without_null(shown) if optional else shown
+        if "patternProperties" in given:
+            node["additionalProperties"] = True
+        elif isinstance(others := given.get("additionalProperties"), dict):
+            node["additionalProperties"] = self.walk(others, path) or True
+        if isinstance(places := given.get("prefixItems", given.get("items")), list):
+            items = [self.walk(place, path) for place in places]
+            order = ", ".join(item.get("type", "any") for item in items)
+            node["description"] = f"{node.get('description', '')} In order: {order}.".lstrip()
+            node["items"] = union(items, {}) if given.get("maxItems") == len(items) else {}
+        elif places is not None:
+            node["items"] = self.walk(places, path)
         return node
 
-    return walk(root, ())
-
-
-_DROPPED = ("title", "$defs", "definitions", "$schema")
+    def _follow(self, ref: str, path: tuple[str, ...]) -> Schema:
+        target = _resolve(self._root, ref)
+        too_much = len(path) > self._depth or (self.nodes > MAX_NODES and self._depth > 1)
+        if ref not in path and not too_much:
+            return self.walk(target, (*path, ref))
+        kinds = _kinds(target) or _implied(target)
+        stub = _typed({}, kinds[0]) if len(kinds) == 1 else {}
+        if isinstance(fields := target.get("properties"), dict):
+            outline = {
+                "properties": {n: {} for n in fields},
+                "required": _members(target, "required"),
+            }
+            stub["description"] = f"Has {signature(outline)}."
+        return stub
 
 
 def _resolve(root: Schema, ref: str) -> Schema:
-    node: Any = root
-    for step in ref.split("/")[1:]:
+    node: Any = root if ref == "#" or ref.startswith("#/") else None
+    for step in unquote(ref).split("/")[1:]:
+        members = {str(n): item for n, item in enumerate(node)} if isinstance(node, list) else node
         key = step.replace("~1", "/").replace("~0", "~")
-        node = node.get(key) if isinstance(node, dict) else None
-    return node if isinstance(node, dict) and ref.startswith("#") else {}
+        node = members.get(key) if isinstance(members, dict) else None
+    return node if isinstance(node, dict) else {}
+
+
+def _members(node: Schema, key: str) -> list[Any]:
+    return node[key] if isinstance(node.get(key), list) else []
+
+
+def _take_notes(node: Schema) -> Schema:
+    """Remove what speaks of a union as a whole, so that its options do not repeat it."""
+    return {key: node.pop(key) for key in ("description", "default") if key in node}
+
+
+def _kinds(node: Schema) -> list[str]:
+    named: list[Any] = _members(node, "type") or [node.get("type")]
+    kinds = [kind for kind in named if kind in _TYPE_OF.values()]
+    return [*kinds, "null"] if kinds and node.get("nullable") is True else kinds
+
+
+def _implied(node: Schema) -> list[str]:
+    if "enum" in node:
+        return list(dict.fromkeys(_TYPE_OF.get(type(value), "string") for value in node["enum"]))
+    return ["object"] if "properties" in node else ["array"] if "items" in node else []
+
+
+def _typed(node: Schema, kind: str) -> Schema:
+    if kind == "null":
+        return dict(NULL)
+    typed = {"type": kind, **{key: value for key, value in node.items() if key != "type"}}
+    if kind == "array":
+        typed.setdefault("items", {})  # OpenAI refuses an array without
+    fits = (kind, "integer") if kind == "number" else (kind,)
+    if values := [value for value in typed.pop("enum", ()) if _TYPE_OF.get(type(value)) in fits]:
+        typed["enum"] = values
+    return typed
+
+
+def _both(first: Schema, second: Schema) -> Schema:
+    """What `allOf` asks. Where the two disagree, the second is shown."""
+    both = {**first, **second}
+    if "properties" in first and "properties" in second:
+        both["properties"] = first["properties"] | {
+            name: _both(first["properties"].get(name, {}), field)
+            for name, field in second["properties"].items()
+        }
+    if "required" in first and "required" in second:
+        both["required"] = list(dict.fromkeys(first["required"] + second["required"]))
+    return both
+
+
+def options_of(schema: Schema) -> list[Schema]:
+    return list(schema.get("anyOf", [schema]))
+
+
+def union(options: list[Schema], beside: Schema) -> Schema:
+    """Any of the options, each named once, with the keywords that stand `beside` them."""
+    flat = [inner for option in options for inner in options_of(option)]
+    flat = [option for index, option in enumerate(flat) if option not in flat[:index]]
+    if not flat or any("type" not in option for option in flat):
+        return beside
+    return {**flat[0], **beside} if len(flat) == 1 else {"anyOf": flat, **beside}
+
+
+def without_null(schema: Schema) -> Schema:
+    if NULL not in schema.get("anyOf", ()):
+        return schema
+    beside = {key: value for key, value in schema.items() if key != "anyOf"}
+    return union([option for option in schema["anyOf"] if option != NULL], beside)
+
+
+def _fold(schema: Schema) -> Schema:
+    """A union of objects as one object, since no provider takes a union at the top."""
+    own = dict(schema)
+    options = [option for option in own.pop("anyOf", ()) if option != NULL]
+    return _both(_combine(options), own) if options else own
 
 
 def listed(schema: Schema) -> dict[str, Schema]:
@@ -74,26 +226,30 @@ def signature(schema: Schema) -> str:
 
 def flatten(actions: Mapping[str, Schema], selector: str, default: str | None) -> Schema:
     """One object with the fields of every action, and the `selector` field that picks one."""
+    flat = _combine(list(actions.values()))
+    if "" in actions:
+        others = actions[""].get("additionalProperties")
+        return {**flat, "additionalProperties": others} if others else flat
+    choice: Schema = {"properties": {selector: {"type": "string", "enum": list(actions)}}}
+    if default not in actions:
+        choice["required"] = [selector]
+    return {"type": "object", **_both(choice, flat)}
+
+
+def _combine(objects: list[Schema]) -> Schema:
     properties: dict[str, Schema] = {}
-    required = []
-    if "" not in actions:
-        properties[selector] = {"type": "string", "enum": list(actions)}
-        required = [] if default in actions else [selector]
-    for schema in actions.values():
+    for schema in objects:
         for name, field in listed(schema).items():
             properties[name] = _merge(properties[name], field) if name in properties else field
-    for name in properties:
-        if all(name in schema.get("required", ()) for schema in actions.values()):
-            required.append(name)
-    flat = {"type": "object", "properties": properties}
-    return {**flat, "required": required} if required else flat
+    required = [name for name in properties if all(name in o.get("required", ()) for o in objects)]
+    combined = {"type": "object", "properties": properties}
+    return {**combined, "required": required} if required else combined
 
 
 def _merge(first: Schema, second: Schema) -> Schema:
     """A field that two actions share is shown with what holds for both."""
     if any(first.get(key) != second.get(key) for key in ("type", "items", "properties", "anyOf")):
-        options = first.get("anyOf", [first])
-        return {"anyOf": options + [o for o in second.get("anyOf", [second]) if o not in options]}
+        return union([first, second], {})
     merged = {key: value for key, value in first.items() if second.get(key) == value}
     if "enum" in first and "enum" in second:
         merged["enum"] = first["enum"] + [v for v in second["enum"] if v not in first["enum"]]

@@ -1,0 +1,49 @@
+"""Running all the calls of a model's turn."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from toolcrib.api.access import BEARER, TheProfile, TheService
+from toolcrib.api.calls import HEADERS, call_from
+from toolcrib.api.replies import FAILURES, Json
+from toolcrib.core import jsontext
+from toolcrib.dialects.definitions import Format
+from toolcrib.dialects.turns import calls_in, not_a_turn
+
+router = APIRouter(prefix="/profiles/{profile_id}", tags=["Agents"], responses=FAILURES)
+
+_ECHO = {"name": "echo", "arguments": '{"message": "hello"}'}
+_TURN = {
+    "schema": {"type": ["object", "array"]},
+    "example": {
+        "role": "assistant",
+        "tool_calls": [{"id": "call_1", "type": "function", "function": _ECHO}],
+    },
+}
+
+
+@router.post(
+    "/tool_calls",
+    response_model=list[dict[str, Any]],
+    dependencies=[BEARER],
+    openapi_extra={
+        "parameters": HEADERS,
+        "requestBody": {"required": True, "content": {"application/json": _TURN}},
+    },
+)
+async def run_tool_calls(
+    request: Request, service: TheService, profile: TheProfile, format: Format = "openai"
+) -> Response:
+    """Takes the model's turn as its SDK dumps it, and returns the tool results to append.
+
+    They come in the order of the calls. A turn with no calls gets an empty list.
+    """
+    try:
+        turn = jsontext.loads(jsontext.decode(await request.body()))
+    except ValueError as error:
+        raise not_a_turn(f"it must be JSON ({error})") from None
+    asked = calls_in(turn, format)
+    batch = [call_from(request, profile, call.name, call.arguments) for call in asked]
+    replies = zip(asked, await service.pipeline.call_all(batch), strict=True)
+    return Json([call.answer(reply.ok, jsontext.as_text(reply.result)) for call, reply in replies])
