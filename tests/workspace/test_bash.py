@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.workspace.conftest import put, running, until
+from tests.harness import eventually
+from tests.workspace.conftest import put, running
 from toolcrib.adapters.sandbox import choice
 from toolcrib.core.context import Context
 from toolcrib.services.jobs import Jobs
@@ -60,9 +61,9 @@ def test_a_timeout_keeps_the_output_and_leaves_no_process(agent, sandbox, nap):
 def test_a_cancelled_call_ends_its_command(agent, sandbox, nap):
     run = agent.tools["bash"].execute
     call = agent.portal.start_task_soon(run, {"command": f"sleep {nap}"}, Context(agent.profile))
-    until(lambda: running(nap))
+    eventually(lambda: running(nap))
     call.cancel()
-    until(lambda: not running(nap))
+    eventually(lambda: not running(nap))
 
 
 def test_nothing_waits_for_a_person(agent, sandbox):
@@ -132,6 +133,11 @@ def test_a_command_cannot_raise_its_limit_on_processes(agent, sandbox):
     agent.configure(max_processes=50)
     limit = int(agent.bash(command="ulimit -Hu")["stdout"])
     assert agent.bash(command=f"ulimit -Hu {limit + 10_000}")["exit_code"] == 1
+
+
+def test_a_long_command_gives_way_to_the_service(agent, sandbox):
+    wait = "until [ $(nice) -ge 10 ]; do sleep .05; done"
+    assert agent.bash(command=f"setsid -w sh -c '{wait}'", timeout_seconds=30)["exit_code"] == 0
 
 
 def test_the_description_says_whether_there_is_a_network(agent, sandbox):

@@ -24,6 +24,8 @@ if sys.platform == "linux":
     from toolcrib.adapters.sandbox import modes
 
 TIMED_OUT = 124
+# A command that runs longer gives way to the service. A short one is not kept waiting.
+BRIEF_SECONDS = 0.25
 
 
 def keep(launch: Launch, is_wanted: Callable[[], bool]) -> Outcome:
@@ -40,11 +42,15 @@ def keep(launch: Launch, is_wanted: Callable[[], bool]) -> Outcome:
     pipes = [(process.stdout, job or stdout), (process.stderr, stderr)]
     readers = [_in_thread(_copy, pipe, sink.write) for pipe, sink in pipes if pipe]
     waiter = _in_thread(_wait, process)
-    deadline = time.monotonic() + launch.timeout
-    timed_out = False
+    started = time.monotonic()
+    timed_out = gave_way = False
     while waiter.is_alive() and is_wanted() and (job is None or job.beat()):
-        if timed_out := time.monotonic() > deadline:
+        age = time.monotonic() - started
+        if timed_out := age > launch.timeout:
             break
+        if age > BRIEF_SECONDS and not gave_way:
+            gave_way = True
+            _give_way()
         waiter.join(0.05)
     _end(process, waiter)
     for reader in readers:
@@ -119,6 +125,17 @@ def _prelude(limits: Limits) -> str:
     steps = [f"ulimit {option} 2>&-" for option in options]
     steps += ['IFS= read -rd "" BASH_EXECUTION_STRING', "exec </dev/null"]
     return "; ".join([*steps, 'eval "$BASH_EXECUTION_STRING"'])
+
+
+def _give_way() -> None:
+    """Lower the priority of every thread from here down. Those that they start inherit it."""
+    ahead = [str(os.getpid())] if sys.platform == "linux" else []
+    while ahead:
+        with suppress(OSError):
+            for thread in Path(f"/proc/{ahead.pop()}/task").iterdir():
+                with suppress(OSError):
+                    os.setpriority(os.PRIO_PROCESS, int(thread.name), 10)
+                    ahead += (thread / "children").read_text().split()
 
 
 def _copy(pipe: IO[bytes], write: Callable[[bytes], None]) -> None:

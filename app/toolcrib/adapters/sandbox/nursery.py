@@ -20,8 +20,7 @@ from toolcrib.adapters.sandbox.keeper import keep
 def main() -> None:
     """Each message on stdin carries one call's socket. Ends when the service does."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    # Short of CPU or of memory, the kernel should favour the service over its commands.
-    os.nice(10)
+    # Out of memory, the kernel should pick a command, and not the service.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_bytes(b"1000")
     while _fork_keeper():
