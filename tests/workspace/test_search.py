@@ -25,6 +25,8 @@ def test_path_glob_and_limit_narrow_it(agent):
         put(agent.root / name, "x")
     assert paths(agent, glob="*.py") == ["a.py", "src/b.py"]
     assert paths(agent, glob="src/**/*.{py,ts}") == ["src/b.py", "src/deep/c.ts"]
+    assert paths(agent, glob="!*.py") == ["src/deep/c.ts"]
+    assert "relative" in agent.search_files(pattern="x", glob=f"{agent.root}/*")["message"]
     assert paths(agent, path="src/b.py") == ["src/b.py"]
     assert [agent.search_files(pattern="x", limit=n)["truncated"] for n in (2, 3)] == [True, False]
 
@@ -68,7 +70,7 @@ def test_a_pattern_that_cannot_be_used_is_refused(agent, pattern):
 
 
 def test_a_pathological_pattern_stops_at_the_deadline(agent):
-    agent.tools["search_files"] = SearchFilesTool(agent.workspaces, seconds=0.5)
+    agent.tools["search_files"] = SearchFilesTool(agent.workspaces, seconds=1.5)
     put(agent.root / "b", "a" * 80 + "!")
     assert agent.search_files(pattern="^(a|aa)+$")["error"] == "TIMEOUT"
     put(agent.root / "a", "aa")

@@ -168,7 +168,7 @@ def explained(path: str, kind: str = "File") -> Iterator[None]:
         if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
             raise ToolError("PERMISSION_DENIED", f"Permission denied: {path}") from None
         code = "INVALID_ARGUMENTS" if error.errno in _CALLERS_FAULTS else "UNAVAILABLE"
-        raise ToolError(code, f"{error.strerror}: {path}") from None
+        raise ToolError(code, f"{error.strerror}: {path or '.'}") from None
 
 
 _CALLERS_FAULTS = {

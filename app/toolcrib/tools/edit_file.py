@@ -55,20 +55,24 @@ def _replace(text: str, args: Edit) -> tuple[str, int]:
     first = plain.find(old)
     if not args.replace_all and (second := plain.find(old, first + 1)) != -1:
         one, two = (plain.count("\n", 0, start) + 1 for start in (first, second))
+        where = f"lines {one} and {two}" if one < two else f"line {one}"
         raise invalid(
-            f"old_text matches {max(count, 2)} places in {args.path}, first on lines {one} and"
-            f" {two}. Add the text around the one that you mean, or set replace_all."
+            f"old_text matches {max(count, 2)} places in {args.path}, first on {where}."
+            " Add the text around the one that you mean, or set replace_all."
         )
     if len(text) + count * (len(args.new_text) - len(old)) > 2 * MAX_BYTES:
         raise _too_large(args)
 
-    def replacement(match: re.Match[str]) -> str:
-        end = text.find("\n", match.start()) if "\n" in args.new_text else -1
-        end = text.rfind("\n") if end < 0 and "\n" in args.new_text else end
-        if end < 0:
-            return args.new_text
-        return re.sub(r"\r?\n", "\r\n" if text[end - 1 : end] == "\r" else "\n", args.new_text)
+    new = args.new_text.replace("\r\n", "\n") if "\n" in text else args.new_text
+    if plain == text:
+        return text.replace(old, new), count
 
+    def replacement(match: re.Match[str]) -> str:
+        """With the line end of the line where it starts. The last line may have none."""
+        end = text.find("\n", min(match.start(), last))
+        return new.replace("\n", "\r\n") if text[end - 1 : end] == "\r" else new
+
+    last = text.rfind("\n")
     return re.subn(r"\r?\n".join(map(re.escape, lines)), replacement, text)
 
 

@@ -1,9 +1,11 @@
 """The `search_files` tool."""
 
+import asyncio
 import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
@@ -21,6 +23,7 @@ from toolcrib.core.tool import Args, Tool, action
 from toolcrib.services.workspaces import PathText, Workspaces, explained
 
 SECONDS = 5.0
+MAX_MATCHES = 2000
 SHOWN_CHARS = 400
 # A longer line is searched in pieces, so that memory stays flat.
 PIECE_CHARS = 1_000_000
@@ -32,7 +35,7 @@ class Search(Args):
     path: PathText = "."
     """A folder or a file."""
     glob: PathText = ""
-    """Only such files: `*.py`, `src/**/*.{ts,tsx}`."""
+    """Only such files: `*.py`, `src/**/*.{ts,tsx}`. `!tests/**` leaves those out."""
     limit: int = Field(100, ge=1)
 
 
@@ -47,30 +50,36 @@ class SearchFilesTool(Tool):
         self._seconds = seconds
 
     @action("read")
-    def search(self, args: Search, ctx: Context) -> dict[str, Any]:
-        workspace = self._workspaces.of(ctx.profile)
-        top = workspace.resolve(args.path, Access.READ)
+    async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
         deadline = time.monotonic() + self._seconds
-        pattern = Pattern(args.pattern, deadline)
-        limit = min(args.limit, 2000)
+        limit = min(args.limit, MAX_MATCHES)
         matches: list[dict[str, Any]] = []
-        with explained(args.path, "File or directory"):
-            try:
-                for path, line, text in _search(
-                    top, args.glob, pattern, workspace.grants, deadline
-                ):
+
+        def collect() -> bool:
+            workspace = self._workspaces.of(ctx.profile)
+            top = workspace.resolve(args.path, Access.READ)
+            found = _search(
+                top, args.glob, Pattern(args.pattern, deadline), workspace.grants, deadline
+            )
+            with explained(args.path, "File or directory"), suppress(TimeoutError):
+                for path, line, text in islice(found, limit + 1):
                     matches.append(
                         {"path": _shown(path, workspace.root), "line": line, "text": text}
                     )
-                    if len(matches) > limit:
-                        break
-            except TimeoutError:
-                if matches:
-                    return {"matches": page(matches), "truncated": True, "timed_out": True}
-                fix = "Simplify the pattern, or narrow the path or the glob."
-                raise ToolError("TIMEOUT", f"No match within {self._seconds:g} s. {fix}") from None
+                return True
+            return False
+
+        finished = False
+        # The thread stops itself too, but inside a match it counts CPU time, which may lag.
+        with suppress(TimeoutError):
+            finished = await asyncio.wait_for(self.invoke(collect), self._seconds)
         shown = page(matches[:limit])
-        return {"matches": shown, "truncated": len(shown) < len(matches)}
+        if finished:
+            return {"matches": shown, "truncated": len(shown) < len(matches)}
+        if shown:
+            return {"matches": shown, "truncated": True, "timed_out": True}
+        fix = "Simplify the pattern, or narrow the path or the glob."
+        raise ToolError("TIMEOUT", f"No match within {self._seconds:g} s. {fix}")
 
 
 def _search(
@@ -79,11 +88,13 @@ def _search(
     if not os.path.isdir(top):
         yield from _lines(top, pattern)
         return
-    wanted = glob(only.removeprefix("./") if "/" in only else f"**/{only or '*'}", deadline)
+    wanted, only = not only.startswith("!"), only.removeprefix("!")
+    names = glob(only.removeprefix("./") if "/" in only else f"**/{only or '*'}", deadline)
     for name, is_folder in walk(top, grants, deadline):
-        if not is_folder and wanted.matches(name) and is_open(os.path.join(top, name), grants):
+        path = os.path.join(top, name)
+        if not is_folder and names.matches(name) == wanted and is_open(path, grants):
             try:
-                yield from _lines(os.path.join(top, name), pattern)
+                yield from _lines(path, pattern)
             except TimeoutError:
                 raise
             except (OSError, UnicodeError):  # A link, a binary, or a file that may not be read.

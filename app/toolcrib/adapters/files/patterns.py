@@ -48,6 +48,8 @@ def glob(source: str, deadline: float, *, braces: bool = True) -> Pattern:
     from wcmatch import glob
     from wcmatch._wcparse import PatternLimitException
 
+    if source.startswith(("/", "~/", "../")):
+        raise invalid("A glob is relative to `path`. Give the folder there, and the rest here.")
     flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | (glob.BRACE if braces else 0)
     try:
         options, _ = glob.translate(source, flags=flags, limit=32)
