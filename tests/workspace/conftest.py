@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from anyio.from_thread import start_blocking_portal
 
+from tests.harness import need
 from toolcrib.adapters.sandbox.choice import choose
 from toolcrib.core.context import Context
 from toolcrib.core.errors import ToolError
@@ -98,7 +99,7 @@ def need_sandbox(name):
     try:
         choose(name)
     except ToolError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        need(False, f"a sandbox. {error}")
 
 
 def put(path, content):
@@ -114,14 +115,6 @@ def running(marker):
         with suppress(OSError):
             found += [line] if marker.encode() in (line := path.read_bytes()) else []
     return found
-
-
-def until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
-    return value
 
 
 @pytest.fixture

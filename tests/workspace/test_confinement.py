@@ -1,6 +1,5 @@
 """What a command cannot reach. Every target is a file, socket or process that the test made."""
 
-import os
 import shutil
 import socket
 import subprocess
@@ -9,14 +8,14 @@ import tempfile
 
 import pytest
 
+from tests.harness import need
 from tests.workspace.conftest import PRIVATE, SECRET, need_sandbox, put
 from toolcrib.adapters.sandbox import base
 from toolcrib.adapters.sandbox.choice import choose
 
 
 def python(agent, code):
-    if not shutil.which("python3", path=base.PATH):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Install the system's python3.")
+    need(shutil.which("python3", path=base.PATH), "the system's python3")
     return agent.bash(command=f"python3 -S - <<'EOF'\n{code}\nEOF")
 
 

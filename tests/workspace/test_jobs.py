@@ -1,6 +1,7 @@
 import os
 
-from tests.workspace.conftest import running, until
+from tests.harness import eventually
+from tests.workspace.conftest import running
 from toolcrib.adapters.sandbox.jobfolder import SEGMENT_BYTES
 from toolcrib.services.jobs import Jobs
 
@@ -30,7 +31,7 @@ def test_a_job_gives_its_output_as_it_comes_and_then_its_exit_code(agent, sandbo
 
 def test_stop_ends_every_process_and_may_be_repeated(agent, sandbox, nap):
     job = start(agent, f"setsid sleep {nap} & sleep {nap}")
-    until(lambda: len(running(nap)) == 2)
+    eventually(lambda: len(running(nap)) == 2)
     for _ in range(2):
         assert agent.bash_job(action="stop", job_id=job)["exit_code"] == 137
         assert not running(nap)
@@ -44,7 +45,7 @@ def test_pages_split_no_character(agent, sandbox):
 def test_only_the_newest_output_is_kept(agent, sandbox):
     job = start(agent, "yes | head -c 20M; echo END")
     folder = Jobs(agent.home).get("coder", job)
-    until(lambda: not folder.state()[0])
+    eventually(lambda: not folder.state()[0])
     assert sum(path.stat().st_size for path in folder.path.iterdir()) < 2.1 * SEGMENT_BYTES
     assert "older bytes were dropped" in agent.bash_job(action="output", job_id=job)["output"]
     assert agent.bash_job(action="output", job_id=job, offset=20 * 2**20)["output"] == "END\n"

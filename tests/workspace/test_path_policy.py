@@ -1,6 +1,7 @@
 import pytest
 
-from tests.workspace.conftest import SECRET, put, until
+from tests.harness import eventually
+from tests.workspace.conftest import SECRET, put
 from toolcrib.adapters.files import grants
 from toolcrib.adapters.files.entry import reach
 
@@ -52,7 +53,7 @@ def test_the_policy_holds_while_bash_swaps_a_link(agent, sandbox):
             agent.edit_file(path="d/f", old_text=SECRET, new_text="changed")
         return len(seen) >= 100 and {"inside", "PERMISSION_DENIED"} <= set(seen)
 
-    until(has_met_both, seconds=120)
+    eventually(has_met_both, seconds=120)
     assert SECRET not in seen
     assert outside.read_text() == SECRET
 
