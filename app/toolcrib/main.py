@@ -11,7 +11,7 @@ from types import FrameType
 
 from fastapi import FastAPI
 
-from toolcrib.api import calls, health, mcp, metrics, operator, tools
+from toolcrib.api import calls, health, mcp, metrics, operator, tools, turns
 from toolcrib.api.docs import add_docs
 from toolcrib.api.gate import Gate
 from toolcrib.api.replies import Json, answer_failures
@@ -42,7 +42,7 @@ def create_app(home: Home | None = None, *, no_auth: bool = False, root_path: st
     app.state.service = service
     app.add_middleware(Gate, service, root_path)
     answer_failures(app)
-    for routes in (calls, mcp, tools, operator, health, metrics):
+    for routes in (calls, turns, mcp, tools, operator, health, metrics):
         app.include_router(routes.router)
     add_docs(app)
     return app

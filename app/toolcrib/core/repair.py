@@ -7,7 +7,7 @@ from typing import Any
 
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError, did_you_mean
-from toolcrib.core.schema import Schema
+from toolcrib.core.schema import Schema, union
 
 _FENCE = re.compile(r"```[a-zA-Z]*(.*)```", re.DOTALL)
 # A comma inside quotes or brackets, as in "Roe, Ann" <a@example.com>, separates nothing.
@@ -78,6 +78,8 @@ def repair_fields(
 
 def repair_value(value: Any, schema: Schema, path: str, repairs: list[str]) -> Any:
     """The value in the declared type, if it plainly stands for one. Validation judges the rest."""
+    if "anyOf" in schema:
+        schema = _meant(value, schema["anyOf"])
     kind = schema.get("type")
     if not isinstance(kind, str) or kind not in _TYPES:
         return value
@@ -97,6 +99,38 @@ def repair_value(value: Any, schema: Schema, path: str, repairs: list[str]) -> A
                 repairs.append(f"{path}: read as '{option}'")
                 return option
     return value
+
+
+def _meant(value: Any, options: list[Schema]) -> Schema:
+    """The one option of a union that the value has the type of, or else can be read as."""
+    typed = [(option, _TYPES[option["type"]]) for option in options]
+    fitting = [option for option, types in typed if type(value) in types]
+    if isinstance(value, str):
+        # Text that is none of an enum's words may still stand for another option.
+        fitting = [option for option in fitting if _takes(option, value.strip())]
+    if not fitting:
+        others = [(option, types) for option, types in typed if type(value) not in types]
+        readable = (o for o, types in others if type(_convert(value, o["type"])) in types)
+        return min(readable, key=lambda option: option["type"] == "array", default={})
+    if isinstance(value, dict):
+        fitting = [option for option in fitting if _has_shape(value, option)]
+    elif isinstance(value, list) and len(fitting) > 1:
+        return {"type": "array", "items": union([option["items"] for option in fitting], {})}
+    return fitting[0] if len(fitting) == 1 else {}
+
+
+def _has_shape(value: dict[str, Any], option: Schema) -> bool:
+    fields = option.get("properties", {})
+    tags = ((fields.get(name, {}), item) for name, item in value.items() if item is not None)
+    return (
+        set(option.get("required", ())) <= value.keys()
+        and (value.keys() <= fields.keys() or option.get("additionalProperties", not fields))
+        and all(_takes(field, item) for field, item in tags)
+    )
+
+
+def _takes(schema: Schema, value: Any) -> bool:
+    return str(value).lower() in (str(word).lower() for word in schema.get("enum", [value]))
 
 
 def _convert(value: Any, kind: str) -> Any:
