@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 import regex
 from Stemmer import Stemmer
 
 MAX_TERM = 48
-K1, B = 1.2, 0.75
+# Gentler than the textbook's 1.2 and 0.75: a longer note is seldom a wordier one.
+K1, B = 0.9, 0.4
 
 STOP_WORDS = frozenset(
     """
@@ -65,11 +67,21 @@ def bm25(query_terms: Sequence[str], documents: Sequence[Sequence[str]]) -> list
     scores = [0.0] * len(documents)
     for term in dict.fromkeys(query_terms):
         hits = [index for index, count in enumerate(counts) if term in count]
-        rarity = math.log(1 + (len(documents) - len(hits) + 0.5) / (len(hits) + 0.5))
+        weight = rarity(len(hits), len(documents))
         for index in hits:
-            times, length = counts[index][term], len(documents[index]) / average
-            scores[index] += rarity * times * (K1 + 1) / (times + K1 * (1 - B + B * length))
+            length = len(documents[index]) / average
+            scores[index] += weight * saturation(counts[index][term], length)
     return scores
+
+
+def rarity(holders: int, documents: int) -> float:
+    """BM25's weight for a term that so many of the documents hold."""
+    return math.log(1 + (documents - holders + 0.5) / (holders + 0.5))
+
+
+def saturation(times: Any, relative_length: Any) -> Any:
+    """BM25's credit for holding a term so many times. Takes numbers, or arrays of them."""
+    return times * (K1 + 1) / (times + K1 * (1 - B + B * relative_length))
 
 
 def _terms(chunk: str) -> tuple[str, ...]:
