@@ -3,7 +3,7 @@
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -60,14 +60,21 @@ def query_terms(text: str) -> list[str]:
     return list(dict.fromkeys(_stem(word) for word in telling or words))
 
 
-def bm25(query_terms: Sequence[str], documents: Sequence[Sequence[str]]) -> list[float]:
-    """Each document's score, which is 0 where no term matches. For lists that fit in memory."""
+def bm25(
+    query_terms: Sequence[str],
+    documents: Sequence[Sequence[str]],
+    weights: Mapping[str, float] | None = None,
+) -> list[float]:
+    """Each document's score, which is 0 where no term matches. For lists that fit in memory.
+
+    Where the documents are only a sample, `weights` gives each term's rarity in the whole.
+    """
     counts = [Counter(document) for document in documents]
     average = sum(map(len, documents)) / max(len(documents), 1)
     scores = [0.0] * len(documents)
     for term in dict.fromkeys(query_terms):
         hits = [index for index, count in enumerate(counts) if term in count]
-        weight = rarity(len(hits), len(documents))
+        weight = weights.get(term, 0) if weights else rarity(len(hits), len(documents))
         for index in hits:
             length = len(documents[index]) / average
             scores[index] += weight * saturation(counts[index][term], length)

@@ -1,15 +1,34 @@
 """The index of memories' words: FTS5 on SQLite, GIN on PostgreSQL."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from operator import add
 
-from sqlalchemy import ColumnElement, Connection, Text, column, func, literal, select, table, text
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Text,
+    and_,
+    case,
+    column,
+    func,
+    literal,
+    or_,
+    select,
+    table,
+    text,
+)
 from sqlalchemy.dialects.postgresql import ARRAY
 
-from toolcrib.core.words import bm25
+from toolcrib.core.words import bm25, rarity
 from toolcrib.db.tables import memories
-from toolcrib.stores.rows import AnyRow
+from toolcrib.stores.rows import AnyRow, AnySelect, Rows
+
+Conditions = Sequence[ColumnElement[bool]]
+Hits = list[tuple[AnyRow, float]]
 
 _words = table("memory_words", column("memory_words"), column("rowid"), column("terms"))
+_TERMS = func.string_to_array(memories.c.terms, text("' '"), type_=ARRAY(Text))
 
 
 def index(db: Connection, after_revision: int) -> None:
@@ -29,22 +48,65 @@ def unindex(db: Connection, seqs: Sequence[int]) -> None:
         db.execute(_words.insert().from_select(names, old.where(memories.c.seq.in_(seqs))))
 
 
-def by_keyword(
-    db: Connection, terms: Sequence[str], conditions: Sequence[ColumnElement[bool]], limit: int
-) -> list[tuple[AnyRow, float]]:
+def by_keyword(db: Connection, terms: Sequence[str], conditions: Conditions, limit: int) -> Hits:
     """The memories that best match any of the terms, each with its BM25 score."""
     if not terms:
         return []
     if db.dialect.name == "sqlite":
         score = (-func.bm25(text("memory_words"))).label("score")
-        query = (
-            select(memories, score)
-            .join_from(_words, memories, memories.c.seq == _words.c.rowid)
-            .where(_words.c.memory_words.match(" OR ".join(f'"{term}"' for term in terms)))
-        )
+        query = _matching([term] for term in terms).add_columns(score)
         rows = db.execute(query.where(*conditions).order_by(score.desc()).limit(limit))
         return [(row, row.score) for row in rows]
-    words = func.string_to_array(memories.c.terms, text("' '"), type_=ARRAY(Text))
-    found = db.execute(select(memories).where(words.overlap(list(terms)), *conditions)).all()
-    scores = bm25(list(terms), [row.terms.split() for row in found])
-    return sorted(zip(found, scores, strict=True), key=lambda pair: -pair[1])[:limit]
+    return _by_keyword_on_postgresql(db, terms, conditions, limit)
+
+
+def _by_keyword_on_postgresql(
+    db: Connection, terms: Sequence[str], conditions: Conditions, limit: int
+) -> Hits:
+    """It has no BM25. It picks those with the rarest terms, and they are scored here."""
+    counts = (
+        select(func.count()).where(_TERMS.contains([term])).scalar_subquery() for term in terms
+    )
+    total, *holders = db.execute(
+        select(select(func.max(memories.c.seq)).scalar_subquery(), *counts)
+    ).one()
+    weights = {term: rarity(n, total) for term, n in zip(terms, holders, strict=True) if n}
+    if not weights:
+        return []
+    spaced = " " + memories.c.terms + " "
+    held = reduce(add, (case((spaced.contains(f" {t} "), w), else_=0) for t, w in weights.items()))
+    query = select(memories).where(_TERMS.overlap(list(weights)), *conditions)
+    rows = db.execute(query.order_by(held.desc(), memories.c.seq.desc()).limit(limit + 100)).all()
+    scores = bm25(terms, [row.terms.split() for row in rows], weights)
+    return sorted(zip(rows, scores, strict=True), key=lambda hit: -hit[1])[:limit]
+
+
+def with_a_group(
+    db: Connection, groups: Sequence[Sequence[str]], conditions: Conditions, limit: int
+) -> Rows:
+    """The newest memories that hold every term of some group."""
+    if not groups:
+        return []
+    if db.dialect.name == "sqlite":
+        query = _matching(groups).order_by(_words.c.rowid.desc())
+    else:
+        holds = or_(*(_TERMS.contains(list(group)) for group in groups))
+        # The sum keeps the planner on the index of terms.
+        query = select(memories).where(holds).order_by((memories.c.seq + 0).desc())
+    return db.execute(query.where(*conditions).limit(limit)).all()
+
+
+def by_seq(db: Connection, scores: Mapping[int, float], conditions: Conditions) -> Hits:
+    """Those of these memories that still meet the conditions, in the order given."""
+    # As a column, so that the planner has only the primary key to choose.
+    query = select(memories, and_(*conditions).label("met")).where(memories.c.seq.in_(scores))
+    rows = {row.seq: row for row in db.execute(query) if row.met}
+    return [(rows[seq], score) for seq, score in scores.items() if seq in rows]
+
+
+def _matching(groups: Iterable[Sequence[str]]) -> AnySelect:
+    expression = " OR ".join(
+        "(" + " ".join(f'"{term}"' for term in group) + ")" for group in groups
+    )
+    joined = select(memories).join_from(_words, memories, memories.c.seq == _words.c.rowid)
+    return joined.where(_words.c.memory_words.match(expression))

@@ -37,10 +37,11 @@ class DirectivesTool(Tool):
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
         """Find the rules that apply, before you act."""
         sections = self._in_reach(args, ctx)
-        order = await self._recall.rank(args.query, [f"{s.heading}\n{s.body}" for s in sections])
+        texts = [f"{section.heading}\n{section.body}" for section in sections]
         limit = args.limit or ctx.profile.directives.max_sections
-        found = page([_view(sections[place]) for place in order[:limit]])
-        return {"status": "ok", "count": len(found), "sections": found}
+        found = await self._recall.rank(args.query, texts, limit)
+        shown = page([_view(sections[place]) for place in found.items])
+        return {"status": "ok", "count": len(shown), **found.method, "sections": shown}
 
     @action("read")
     async def list_(self, args: InScope, ctx: Context) -> dict[str, Any]:

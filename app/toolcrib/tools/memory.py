@@ -1,6 +1,8 @@
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, SkipValidation, StringConstraints, ValidationError
+from pydantic import Field, SkipValidation, StringConstraints, ValidationError
 
 from toolcrib.core import times
 from toolcrib.core.context import Context
@@ -10,8 +12,9 @@ from toolcrib.core.profile import Profile
 from toolcrib.core.repair import invalid
 from toolcrib.core.schema import Unlisted
 from toolcrib.core.secrets import secret_in
-from toolcrib.core.tool import Args, NotBlank, Tool, action, explain
+from toolcrib.core.tool import Args, Finding, NotBlank, Tool, action, explain
 from toolcrib.db import Connection, Database
+from toolcrib.services.models import ModelSettings
 from toolcrib.services.recall import Recall
 from toolcrib.stores import memories
 from toolcrib.stores.rows import cursor_of
@@ -23,7 +26,7 @@ Category = Annotated[str, StringConstraints(max_length=40, to_lower=True, strip_
 Tags = Annotated[list[Label], Field(max_length=100)]
 
 
-class MemorySettings(BaseModel):
+class MemorySettings(ModelSettings):
     refuse_secrets: bool = True
 
 
@@ -86,11 +89,30 @@ class MemoryTool(Tool[MemorySettings]):
         scopes = f" Scopes: {', '.join(profile.memory.scopes)}." if profile else ""
         return super().describe(profile) + scopes
 
+    @asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        async with self._recall.lifespan():
+            yield
+
+    async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
+        return await self._recall.models.diagnose()
+
     @action("write")
     async def add(self, args: Add, ctx: Context) -> Result:
         """Keep one fact. A topic_id replaces that topic's last note."""
         fields = self._fields(args, ctx.profile)
-        return await ctx.commit(lambda db: _store(db, [fields])[0])
+        rules = ctx.profile.memory
+        compared = await self._recall.similar.compare(
+            args.text, memories.Filter(rules.scopes), rules.similarity_threshold
+        )
+
+        def store(db: Connection) -> Result:
+            (outcome,) = _store(db, [fields])
+            compared.keep_vector(db)
+            similar = outcome["status"] == "stored" and compared.others(outcome["id"])
+            return {**outcome, "similar": similar} if similar else outcome
+
+        return await ctx.commit(store)
 
     @action("write")
     async def bulk_add(self, args: BulkAdd, ctx: Context) -> Result:
@@ -118,9 +140,9 @@ class MemoryTool(Tool[MemorySettings]):
     async def search(self, args: Search, ctx: Context) -> Result:
         """Find notes by meaning or keyword. Do this before you say that you do not know."""
         found = await self._recall.search(args.query, _filter(args, ctx), args.limit)
-        shown = page(found.memories)
-        result = {"status": "ok", "count": len(shown), "retrieval": found.retrieval}
-        if len(shown) < len(found.memories):
+        shown = page(found.items)
+        result = {"status": "ok", "count": len(shown), **found.method}
+        if len(shown) < len(found.items):
             result["truncated"] = "The weaker matches did not fit: narrow the query."
         return {**result, "memories": shown}
 

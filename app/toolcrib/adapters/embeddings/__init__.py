@@ -1,6 +1,5 @@
 """Local models, run on the CPU. Importing this module loads no numeric library."""
 
-import hashlib
 import sys
 from pathlib import Path
 from subprocess import DEVNULL
@@ -16,25 +15,23 @@ class ModelError(ToolcribError):
     """A model cannot be fetched or run."""
 
 
+class NotFetched(ModelError):
+    """It is not in the cache, and was not to be downloaded."""
+
+    exit_status = 3
+
+
 class Prepared(BaseModel):
     """Where a model's files are, and how it wants to be used."""
 
+    identity: str
+    """The name that its vectors carry. A folder's changes when its weights do."""
     graph: Path
     tokenizer: Path
     max_tokens: int
     pooling: Literal["mean", "first"]
     query_prefix: str
     passage_prefix: str
-
-
-def identity(source: str) -> str:
-    """The name that a model's vectors carry. A folder's changes when its weights do."""
-    folder = Path(source)
-    if not folder.is_absolute():
-        return source
-    weights = sorted([*folder.glob("*.safetensors"), *folder.glob("**/*.onnx")])
-    stamp = repr([(file.name, file.stat().st_size, file.stat().st_mtime) for file in weights])
-    return f"{folder.name[:100]}@{hashlib.sha256(stamp.encode()).hexdigest()[:12]}"
 
 
 async def fetch(source: str, *, download: bool = True) -> Prepared:
@@ -46,6 +43,8 @@ async def fetch(source: str, *, download: bool = True) -> Prepared:
     done = await anyio.run_process(
         command if download else [*command, "--offline"], stdin=DEVNULL, check=False
     )
+    if done.returncode == NotFetched.exit_status:
+        raise NotFetched(source)
     if done.returncode:
         lines = done.stderr.decode(errors="replace").strip().splitlines()
         raise ModelError(

@@ -1,7 +1,5 @@
 """Runs a prepared model. Calls block, hold no lock, and use one core each."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
@@ -19,6 +17,10 @@ UNRELATED = (
     "Volcanoes form where plates meet.",
     "We lost the match in extra time.",
 )
+
+
+def unpack(data: bytes) -> Floats:
+    return np.frombuffer(data, "<f2").astype(np.float32)
 
 
 class _Model:
@@ -57,21 +59,31 @@ class Encoder(_Model):
 
     def __init__(self, prepared: Prepared) -> None:
         super().__init__(prepared)
-        samples = np.stack([self.passage(text) for text in UNRELATED])
+        samples = np.stack([self._passage(text) for text in UNRELATED])
         self.size: int = samples.shape[1]
         if self.size == 1:
             raise ModelError("It is a reranker, not an embedding model.")
+        # English vocabularies hold 30,000 to 50,000 tokens.
+        self._multilingual = self._tokenizer.get_vocab_size() > 100_000
         self._floor = float((samples @ samples.T)[np.triu_indices(len(samples), 1)].mean())
+
+    def stored(self, text: str) -> bytes:
+        """A passage's vector as it is kept. Half precision is finer than an int8 model's noise."""
+        return self._passage(text).astype("<f2").tobytes()
 
     def query(self, text: str) -> Floats:
         return self._embed(self.prepared.query_prefix + text)
 
-    def passage(self, text: str) -> Floats:
-        return self._embed(self.prepared.passage_prefix + text)
+    def reads(self, term: str) -> bool:
+        """Whether the term means something to the model, as numbers and foreign scripts do not."""
+        return (term.isascii() or self._multilingual) and not any(map(str.isdigit, term))
 
     def similarity(self, cosines: Floats) -> Floats:
         """0 for unrelated texts and 1 for the same, in any model. E5's cosines start near 0.75."""
         return (cosines - self._floor) / (1 - self._floor)
+
+    def _passage(self, text: str) -> Floats:
+        return self._embed(self.prepared.passage_prefix + text)
 
     def _embed(self, text: str) -> Floats:
         vector = self._run(text)
@@ -88,5 +100,5 @@ class Reranker(_Model):
         if self._run(*UNRELATED[:2]).size != 1:
             raise ModelError("It is not a cross-encoder: it gives no single score.")
 
-    def scores(self, query: str, texts: Sequence[str]) -> list[float]:
-        return [self._run(query, text).item() for text in texts]
+    def score(self, query: str, text: str) -> float:
+        return float(self._run(query, text).item())

@@ -1,5 +1,6 @@
 """Turns a hub name or a folder into files that onnxruntime runs, in the Hugging Face cache."""
 
+import hashlib
 import json
 import sys
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 from filelock import FileLock
 from huggingface_hub import cached_assets_path, snapshot_download
 
-from toolcrib.adapters.embeddings import ModelError, Prepared, identity
+from toolcrib.adapters.embeddings import ModelError, NotFetched, Prepared
 from toolcrib.core.files import write_atomically
 
 FORMAT = "1"
@@ -26,12 +27,12 @@ def prepare(source: str, *, download: bool = True) -> Prepared:
     def files(patterns: list[str]) -> Path:
         if Path(source).is_absolute():
             return Path(source)
-        return Path(
-            snapshot_download(source, allow_patterns=patterns, local_files_only=not download)
-        )
+        if not download:
+            raise NotFetched(source)
+        return Path(snapshot_download(source, allow_patterns=patterns))
 
     try:
-        cache = cached_assets_path("toolcrib", namespace=FORMAT, subfolder=identity(source))
+        cache = cached_assets_path("toolcrib", namespace=FORMAT, subfolder=_identity(source))
         if known := _recorded(cache):
             return known
         with FileLock(cache / "lock"):
@@ -43,6 +44,15 @@ def prepare(source: str, *, download: bool = True) -> Prepared:
     except Exception as error:  # the hub, the network, the disk and each file format have their own
         reason = str(error).strip().partition("\n")[0][:200]
         raise ModelError(f"Cannot fetch {source}: {type(error).__name__}: {reason}") from error
+
+
+def _identity(source: str) -> str:
+    folder = Path(source)
+    if not folder.is_absolute():
+        return source
+    weights = sorted([*folder.glob("*.safetensors"), *folder.glob("**/*.onnx")])
+    stamp = repr([(str(file), file.stat().st_size, file.stat().st_mtime) for file in weights])
+    return f"{folder.name[:100]}@{hashlib.sha256(stamp.encode()).hexdigest()[:12]}"
 
 
 def _recorded(cache: Path) -> Prepared | None:
@@ -66,6 +76,7 @@ def _make(source: str, files: Callable[[list[str]], Path], cache: Path) -> Prepa
     first = _json(folder / "1_Pooling/config.json").get("pooling_mode_cls_token")
     query_prefix, passage_prefix = _prefixes(source, folder)
     return Prepared(
+        identity=_identity(source),
         graph=_graph(source, files, config, cache),
         tokenizer=folder / "tokenizer.json",
         max_tokens=min(filter(None, limits)),
@@ -110,5 +121,7 @@ def _json(file: Path) -> dict[str, Any]:
 if __name__ == "__main__":
     try:
         print(prepare(sys.argv[1], download="--offline" not in sys.argv[2:]).model_dump_json())
+    except NotFetched:
+        sys.exit(NotFetched.exit_status)
     except ModelError as error:
         sys.exit(f"\n{error}")
