@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli import backup, doctor, files, keys, legacy, mcp, serve
+from toolcrib.cli import backup, doctor, files, keys, legacy, mcp, model, serve
 from toolcrib.core.errors import ToolcribError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -17,6 +17,7 @@ app.command("import")(legacy.import_)
 app.command()(legacy.export)
 app.command()(mcp.mcp)
 app.command()(files.manifest)
+app.command()(model.model)
 app.command()(doctor.doctor)
 app.command()(backup.backup)
 app.command()(backup.restore)
