@@ -27,6 +27,7 @@ class EditFileTool(Tool):
     """Replace a piece of text in a file. The rest stays, as do its encoding and line ends."""
 
     name = "edit_file"
+    example = {"path": "hello.txt", "old_text": "world", "new_text": "again"}
 
     def __init__(self, workspaces: Workspaces) -> None:
         self._workspaces = workspaces
