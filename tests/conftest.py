@@ -45,6 +45,15 @@ def plain_site(tmp_path_factory):
     yield from _shared(tmp_path_factory, None)
 
 
+@pytest.fixture(scope="module")
+def starter_site(tmp_path_factory):
+    """A server on the starter files, as a new user has it, for one module."""
+    site = Site(tmp_path_factory.mktemp("home"))
+    site.run("init")
+    yield site.start()
+    site.stop()
+
+
 @pytest.fixture
 def new_site(tmp_path):
     """Makes a `Site` of this test's own, not yet started, and stops it afterwards."""
