@@ -1,12 +1,15 @@
 import asyncio
 import shlex
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.harness import eventually
 from tests.workspace.conftest import put, running
-from toolcrib.adapters.sandbox import choice
+from toolcrib.adapters.files import entry, grants
+from toolcrib.adapters.sandbox import choice, keeper, launcher
 from toolcrib.core.context import Context
 from toolcrib.services.jobs import Jobs
 from toolcrib.tools.bash import BashTool
@@ -154,12 +157,31 @@ def test_without_keys_a_network_is_refused(agent):
 
 @pytest.fixture
 def elsewhere(monkeypatch):
+    """Makes our own modules take another system's branches. The system itself stays Linux."""
+
     def pretend(platform):
-        monkeypatch.setattr(choice, "sys", type("sys", (), {"platform": platform}))
+        for module in (choice, launcher, keeper, entry, grants):
+            monkeypatch.setattr(
+                module, "sys", SimpleNamespace(**vars(sys) | {"platform": platform})
+            )
         choice._try.cache_clear()
 
     yield pretend
     choice._try.cache_clear()
+
+
+def test_the_way_that_windows_takes_runs_commands_and_edits_files(agent, elsewhere):
+    elsewhere("win32")
+    agent.configure(sandbox="none")
+    agent.write_file(path="a/b.txt", content="old")
+    agent.edit_file(path="a/b.txt", old_text="old", new_text="new")
+    assert agent.list_files(pattern="**") == ["a/", "a/b.txt"]
+    assert agent.bash(command="cat a/b.txt; exit 3") == {
+        "stdout": "new",
+        "stderr": "",
+        "exit_code": 3,
+    }
+    assert agent.read_file(path="../coder-2/notes.txt")["error"] == "PERMISSION_DENIED"
 
 
 def test_with_no_sandbox_bash_names_the_setting_that_runs_it_unconfined(agent, elsewhere):

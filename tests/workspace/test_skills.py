@@ -37,6 +37,7 @@ def test_a_skill_is_listed_then_read_then_its_files_are(agent):
     [
         (PLAIN.replace("\n", "\r\n").encode("utf-8-sig"), "Fill forms."),
         (PLAIN.encode("utf-16"), "Fill forms."),
+        (PLAIN.replace(" ", "\xa0"), "Fill forms."),
         ("---\nname: pdf\ndescription: Use when: it's a\n  PDF\n---", "Use when: it's a PDF"),
         ("---\nname: pdf\ndescription: >\n  One\n  two\n---\n", "One two"),
         ('---\nname: "pdf"\ndescription: "a: b"\nmetadata:\n  v: 1\nnew: [x]\n---\n', "a: b"),

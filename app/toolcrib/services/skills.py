@@ -12,7 +12,7 @@ from toolcrib.core.tool import Finding
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 # A top-level key with a value that is not quoted, and the lines that continue it.
-_PLAIN_VALUE = re.compile(r"^([\w-]+):[ \t]+([^\s\"'|>].*(?:\n[ \t]+.*)*)", re.MULTILINE)
+_PLAIN_VALUE = re.compile(r"^([\w-]+):[^\S\n]+([^\s\"'|>].*(?:\n[ \t]+.*)*)", re.MULTILINE)
 
 
 @dataclass(frozen=True)

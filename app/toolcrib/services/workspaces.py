@@ -81,7 +81,10 @@ class Workspaces:
 
     def hidden(self) -> Grants:
         """What stays out of reach inside a granted folder."""
-        paths = [str(self.home.root), os.path.realpath(self.home.workspaces), *self._sealed()]
+        return self._hidden(self._sealed())
+
+    def _hidden(self, sealed: list[str]) -> Grants:
+        paths = [str(self.home.root), os.path.realpath(self.home.workspaces), *sealed]
         if self.home.database_url.startswith("sqlite"):
             # The whole folder, since SQLite makes and removes files beside the database.
             database = self.home.database_url.partition(":///")[2].partition("?")[0]
@@ -97,7 +100,8 @@ class Workspaces:
         named |= dict.fromkeys([*own, *block.write], Access.WRITE)
         traced = {n: trace(os.path.join(self.home.root, os.path.expanduser(n))) for n in named}
 
-        hidden, sealed, refused = self.hidden(), self._sealed(), {}
+        sealed, refused = self._sealed(), {}
+        hidden = self._hidden(sealed)
         for name, (real, _) in traced.items():
             theirs = name not in own[1:] and self._is_anothers(real, profile)
             if theirs or real in hidden or any(within(real, path) for path in sealed):
