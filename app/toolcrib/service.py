@@ -28,8 +28,9 @@ class Service:
         self.db = Database(home.database_url)
         self.keyring = Keyring(home, self.db)
         self.recall = Recall(self.db, self.settings, home)
-        self.registry = ToolRegistry(self.profiles, self.settings, self.db)
+        self.registry = ToolRegistry(home, self.profiles, self.settings, self.db)
         self.registry.register(builtin_tools(home, self.db, self.profiles, self.recall, no_auth))
+        self.registry.register(self.registry.own.tools.values())
         self.pipeline = self.registry.pipeline
 
     @asynccontextmanager
@@ -42,6 +43,7 @@ class Service:
             await self.keyring.refresh()
             for tool in list(self.registry.tools.values()):
                 await stack.enter_async_context(tool.lifespan())
+            await stack.enter_async_context(self.registry.mounts.running())
             for seconds, work in [
                 (0.05, calls.flush),
                 (1, calls.sweep),

@@ -27,6 +27,7 @@ def mcp_server(service: Service, caller: Caller) -> Server[Any]:
             call = caller(ctx)
         except RequestError as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
+        await service.registry.mounts.before_listing(call.profile)
         offered = service.registry.offered(call.profile, call.burst_tick is not None)
         return types.ListToolsResult(
             tools=[_listed(tool, actions, call.profile) for tool, actions in offered.items()]
@@ -77,7 +78,7 @@ def _listed(tool: Tool[Any], names: list[str], profile: Profile) -> types.Tool:
         description=definition["description"],
         input_schema=definition["parameters"],
         annotations=types.ToolAnnotations(
-            read_only_hint=all(action.effect == "read" for action in actions),
+            read_only_hint=all(action.effect == "read" or action.read_only for action in actions),
             destructive_hint=any(action.destructive for action in actions),
         ),
     )

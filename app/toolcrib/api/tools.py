@@ -35,6 +35,7 @@ async def list_tools(
     request: Request, service: TheService, profile: TheProfile, format: Format = "openai"
 ) -> Response:
     """Ready to pass as `tools=`. The bytes change only when the tools do, so prompt caches hold."""
+    await service.registry.mounts.before_listing(profile)
     definitions = service.registry.definitions(profile, burst_tick(request) is not None)
     response = Json([translate(each, format) for each in definitions])
     etag = response.headers["ETag"] = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
@@ -47,6 +48,7 @@ async def list_tools(
 async def get_tool(
     request: Request, service: TheService, profile: TheProfile, name: str, format: Format = "openai"
 ) -> dict[str, Any]:
+    await service.registry.mounts.before_listing(profile)
     for definition in service.registry.definitions(profile, burst_tick(request) is not None):
         if definition["name"] == name:
             return translate(definition, format)
@@ -59,6 +61,7 @@ async def get_profile_openapi(
     request: Request, service: TheService, profile: TheProfile
 ) -> dict[str, Any]:
     """This profile's tools alone, one operation each: for Open WebUI and ChatGPT Actions."""
+    await service.registry.mounts.before_listing(profile)
     offered = service.registry.offered(profile, burst_tick(request) is not None)
     replies: dict[str, type[BaseModel]] = {"200": CallReply, "default": Failure}
     responses = {

@@ -13,6 +13,7 @@ from toolcrib.calls.announce import announce
 from toolcrib.calls.call import Call, Reply
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.log import LEASE_SECONDS, CallLog
+from toolcrib.calls.mounts import Mounts
 from toolcrib.calls.policy import DENIED
 from toolcrib.calls.prepare import Ready, prepare
 from toolcrib.calls.run import Run
@@ -33,10 +34,13 @@ Checked = tuple[Entry, Ready | ToolError]
 
 
 class Pipeline:
-    def __init__(self, tools: Mapping[str, Tool], profiles: Profiles, db: Database) -> None:
+    def __init__(
+        self, tools: Mapping[str, Tool], mounts: Mounts, profiles: Profiles, db: Database
+    ) -> None:
         self.log = CallLog(db)
         self.deadlines = Deadlines()
         self._tools = tools
+        self._mounts = mounts
         self._profiles = profiles
         self._db = db
         self._ends = Watcher(db, calls.ended_among)
@@ -45,6 +49,7 @@ class Pipeline:
     async def call(self, call: Call) -> Reply:
         """Raises RequestError only. Whatever the model should hear is a reply."""
         await self._admit(call.profile, 1)
+        await self._mounts.before_calls([call])
         return await self._answer(*self._check(call, 0, 1))
 
     async def call_all(self, batch: Sequence[Call]) -> list[Reply]:
@@ -53,6 +58,7 @@ class Pipeline:
             raise RequestError(413, "TOO_LARGE", f"Send at most {BATCH_CALLS} calls at a time.")
         if batch:
             await self._admit(batch[0].profile, len(batch))
+        await self._mounts.before_calls(batch)
         checked = [self._check(call, index, len(batch)) for index, call in enumerate(batch)]
         replies: list[Reply] = []
         changed = False
@@ -90,6 +96,7 @@ class Pipeline:
         """Run a held call, once. Returns its record when it has ended, or after `wait` seconds."""
         held = await self._db.read(approvals.waiting, call_id)
         profile = self._profiles.get(held.profile)
+        await self._mounts.before_calls([Call(profile, held.tool, None)])
 
         async def run() -> Entry:
             entry = await self._db.write(approvals.approve, call_id, by)
@@ -127,7 +134,7 @@ class Pipeline:
     def _check(self, call: Call, index: int, count: int) -> Checked:
         entry = Entry(call.profile.id, call.tool[:200], None, burst_tick=call.burst_tick)
         try:
-            ready = prepare(self._tools, call, entry)
+            ready = prepare(self._tools, self._mounts, call, entry)
         except ToolError as error:
             entry.denied = error.code == DENIED
             return entry, error

@@ -1,6 +1,6 @@
 """What a profile may call. Listing and calling ask the same function."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from toolcrib.core.config import Source
 from toolcrib.core.errors import ConfigError, ToolError, did_you_mean
@@ -44,14 +44,16 @@ def why_none(profile: Profile, tool: Tool, in_burst: bool) -> ToolError:
     return next((e for e in errors if e and e.code != DENIED), denial(profile, tool.name))
 
 
-def check_names(profile: Profile, source: Source, tools: Mapping[str, Tool]) -> list[ConfigError]:
+def check_names(
+    profile: Profile, source: Source, tools: Mapping[str, Tool], mounted: Callable[[str], bool]
+) -> list[ConfigError]:
     """Raise for an approval rule that would hold nothing. Return the other slips as warnings."""
     pairs = [(tool.name, action) for tool in tools.values() for action in tool.actions]
     known = {*tools, *(f"{tool}.{action}" for tool, action in pairs if action)}
     warnings = []
     for key in ("require_approval", "allowed_tools"):
         for index, name in enumerate(getattr(profile, key)):
-            if not any(names_call([name], *pair) for pair in pairs):
+            if not any(names_call([name], *pair) for pair in pairs) and not mounted(name):
                 hint = did_you_mean(name, known) or " Correct it, or remove it."
                 fault = source.fault([key, index], f"{key}: no tool is called '{name}'.{hint}")
                 if key == "require_approval":

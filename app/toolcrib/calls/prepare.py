@@ -6,6 +6,7 @@ from typing import Any
 
 from toolcrib.calls import policy
 from toolcrib.calls.call import Call
+from toolcrib.calls.mounts import Mounts
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import names_call
@@ -26,7 +27,7 @@ class Ready:
     needs_approval: bool
 
 
-def prepare(tools: Mapping[str, Tool], call: Call, entry: Entry) -> Ready:
+def prepare(tools: Mapping[str, Tool], mounts: Mounts, call: Call, entry: Entry) -> Ready:
     """Raises ToolError. Either way, `entry` is filled in with what was learned."""
     repairs = entry.repairs = []
     if entry.tool.startswith("functions."):
@@ -40,7 +41,7 @@ def prepare(tools: Mapping[str, Tool], call: Call, entry: Entry) -> Ready:
         entry.arguments = jsontext.decode(raw) if isinstance(raw, bytes) else raw
 
     profile, in_burst = call.profile, call.burst_tick is not None
-    tool = tools.get(entry.tool)
+    tool = tools.get(entry.tool) or mounts.stand_in(entry.tool)
     if tool is None:
         raise policy.denial(profile, entry.tool)
     if not (offered := policy.offered(profile, tool, in_burst)):

@@ -5,13 +5,15 @@ from typing import Any
 
 from toolcrib.calls import policy
 from toolcrib.calls.call import Call
+from toolcrib.calls.mounts import Mounts
+from toolcrib.calls.own_tools import OwnTools
 from toolcrib.calls.pipeline import Pipeline
 from toolcrib.core.home import Home
 from toolcrib.core.jsontext import as_text
 from toolcrib.core.profile import Profile
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import SettingsFile
-from toolcrib.core.tool import Tool
+from toolcrib.core.tool import Finding, Tool
 from toolcrib.db import Database
 from toolcrib.services.directives import Directives
 from toolcrib.services.jobs import Jobs
@@ -64,12 +66,18 @@ def builtin_tools(
 
 
 class ToolRegistry:
-    def __init__(self, profiles: Profiles, settings: SettingsFile, db: Database) -> None:
+    def __init__(
+        self, home: Home, profiles: Profiles, settings: SettingsFile, db: Database
+    ) -> None:
         self.tools: dict[str, Tool[Any]] = {}
-        self.pipeline = Pipeline(self.tools, profiles, db)
+        self.mounts = Mounts(home.root, settings, profiles, self.tools)
+        self.own = OwnTools(home.tools, settings)
+        self.pipeline = Pipeline(self.tools, self.mounts, profiles, db)
         self._profiles = profiles
         self._settings = settings
-        profiles.check = lambda profile, source: policy.check_names(profile, source, self.tools)
+        profiles.check = lambda profile, source: policy.check_names(
+            profile, source, self.tools, self.mounts.may_name
+        )
 
     def register(self, tools: Iterable[Tool[Any]]) -> None:
         """On a clash of names, the later tool wins."""
@@ -85,6 +93,10 @@ class ToolRegistry:
     def definitions(self, profile: Profile, in_burst: bool = False) -> list[dict[str, Any]]:
         offered = self.offered(profile, in_burst)
         return [tool.definition(actions, profile) for tool, actions in offered.items()]
+
+    async def diagnose(self) -> list[Finding]:
+        """How the files in tools/ and the mounted servers are doing."""
+        return [*self.own.findings, *await self.mounts.diagnose()]
 
     async def dispatch(self, profile_id: str, name: str, arguments: Any = None) -> str:
         """Call a tool from Python. The result, or the denial, is a string for the model."""

@@ -69,6 +69,9 @@ class Watched(Generic[T]):
             self._fresh_until = time.monotonic() + RECHECK_SECONDS
         return self._value
 
+    def forget(self) -> None:
+        self._stamps, self._fresh_until = None, 0.0
+
 
 def _stamp(path: Path) -> tuple[int, ...] | None:
     try:

@@ -57,6 +57,10 @@ class Profiles:
     def entries(self) -> dict[str, Entry]:
         return self._watched.get()
 
+    def forget(self) -> None:
+        """Have every profile checked again, now that other names are known."""
+        self._watched.forget()
+
     def get(self, profile_id: str) -> Profile:
         entry = self.entries().get(profile_id) or self._watched.get(now=True).get(profile_id)
         if entry is None:

@@ -69,6 +69,8 @@ class Action:
     effect: Effect = "external"
     timeout: float = 60
     destructive: bool = False
+    read_only: bool = False
+    """A mounted server's own claim. It is passed on as a hint, and not relied on."""
 
 
 @dataclass(frozen=True)
