@@ -1,9 +1,9 @@
-"""The operator's routes."""
+"""The operator's routes. The console's pages call these same functions."""
 
 from fastapi import APIRouter, Depends
 
 from toolcrib.api.access import BEARER, operator_of
-from toolcrib.api.operator import calls
+from toolcrib.api.operator import calls, files, inbox, keys, memories, settings, tasks
 from toolcrib.api.replies import FAILURES
 
 router = APIRouter(
@@ -12,4 +12,5 @@ router = APIRouter(
     responses=FAILURES,
     dependencies=[BEARER, Depends(operator_of)],
 )
-router.include_router(calls.router)
+for routes in (inbox, calls, tasks, memories, keys, settings, files):
+    router.include_router(routes.router)

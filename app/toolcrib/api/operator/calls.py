@@ -3,19 +3,16 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from toolcrib.api.access import TheOperator, TheService
+from toolcrib.api.operator.requests import Body, JsonRoute, Paging
 from toolcrib.core.errors import RequestError
+from toolcrib.service import Service
 from toolcrib.stores import calls
+from toolcrib.stores.browse import Page, page_of
 
-router = APIRouter()
-
-
-class Paging(BaseModel):
-    limit: int = Field(100, ge=1, le=1000)
-    cursor: str | None = None
-    profile: str | None = None
+router = APIRouter(route_class=JsonRoute)
 
 
 class LogFilter(Paging):
@@ -23,20 +20,20 @@ class LogFilter(Paging):
     ok: bool | None = None
 
 
-class Rejection(BaseModel):
+class Rejection(Body):
     reason: str | None = Field(None, max_length=8000)
 
 
-def _page(found: list[calls.Entry], limit: int) -> dict[str, Any]:
-    cursor = found[limit - 1].id if len(found) > limit else None
-    return {"items": [entry.view() for entry in found[:limit]], "next": cursor}
+async def _page(service: Service, only: Paging, held: bool) -> Page:
+    query: dict[str, Any] = only.model_dump() | {"limit": only.limit + 1}
+    found = await service.db.read(calls.newest, held=held, **query)
+    return page_of(found, only.limit, calls.Entry.view, lambda entry: entry.id)
 
 
 @router.get("/calls")
-async def list_calls(service: TheService, only: Annotated[LogFilter, Query()]) -> dict[str, Any]:
+async def list_calls(service: TheService, only: Annotated[LogFilter, Query()]) -> Page:
     await service.pipeline.log.caught_up()
-    query: dict[str, Any] = only.model_dump() | {"limit": only.limit + 1}
-    return _page(await service.db.read(calls.newest, **query), only.limit)
+    return await _page(service, only, held=False)
 
 
 @router.get("/calls/{call_id}")
@@ -47,9 +44,8 @@ async def get_logged_call(service: TheService, call_id: str) -> dict[str, Any]:
 
 
 @router.get("/approvals")
-async def list_approvals(service: TheService, only: Annotated[Paging, Query()]) -> dict[str, Any]:
-    query: dict[str, Any] = only.model_dump() | {"limit": only.limit + 1}
-    return _page(await service.db.read(calls.newest, held=True, **query), only.limit)
+async def list_approvals(service: TheService, only: Annotated[Paging, Query()]) -> Page:
+    return await _page(service, only, held=True)
 
 
 @router.post("/approvals/{call_id}/approve")
