@@ -1,5 +1,8 @@
 import asyncio
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +73,21 @@ def test_a_prepared_model_needs_no_network(monkeypatch):
     known = prepared(E5)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert asyncio.run(fetch(E5)) == known
+
+
+def test_onnxruntime_finds_its_telemetry_turned_off():
+    script = """
+import os, sys
+class Watch:
+    def find_spec(name, *_):
+        if name == "onnxruntime":
+            print(os.environ.get("ORT_DISABLE_TELEMETRY"))
+            os._exit(0)
+sys.meta_path.insert(0, Watch)
+import toolcrib.adapters.embeddings.models
+"""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("ORT_")}
+    assert subprocess.check_output([sys.executable, "-uc", script], env=env, text=True) == "1\n"
 
 
 def test_failures_name_the_model(tmp_path, monkeypatch):

@@ -1,14 +1,18 @@
 """Local models, run on the CPU. Importing this module loads no numeric library."""
 
+import asyncio
+import os
 import sys
 from pathlib import Path
-from subprocess import DEVNULL
+from subprocess import DEVNULL, PIPE
 from typing import Literal
 
-import anyio
 from pydantic import BaseModel
 
 from toolcrib.core.errors import ToolcribError
+
+# onnxruntime reports to Microsoft unless it finds this when it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 class ModelError(ToolcribError):
@@ -40,14 +44,18 @@ async def fetch(source: str, *, download: bool = True) -> Prepared:
     A child process does it: the memory that it takes is given back, and shutdown can end it.
     """
     command = [sys.executable, "-P", "-m", f"{__name__}.prepare", source]
-    done = await anyio.run_process(
-        command if download else [*command, "--offline"], stdin=DEVNULL, check=False
+    child = await asyncio.create_subprocess_exec(
+        *command, *([] if download else ["--offline"]), stdin=DEVNULL, stdout=PIPE, stderr=PIPE
     )
-    if done.returncode == NotFetched.exit_status:
+    try:
+        output, errors = await child.communicate()
+    finally:
+        if child.returncode is None:
+            child.kill()
+            await child.wait()
+    if child.returncode == NotFetched.exit_status:
         raise NotFetched(source)
-    if done.returncode:
-        lines = done.stderr.decode(errors="replace").strip().splitlines()
-        raise ModelError(
-            lines[-1] if lines else f"Preparing {source} ended with {done.returncode}."
-        )
-    return Prepared.model_validate_json(done.stdout)
+    if child.returncode:
+        last = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ModelError(last or f"Preparing {source} ended with status {child.returncode}.")
+    return Prepared.model_validate_json(output)

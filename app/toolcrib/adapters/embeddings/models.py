@@ -29,7 +29,6 @@ class _Model:
         options.intra_op_num_threads = 1
         # Both would keep, for good, the memory that the longest text took.
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-        onnxruntime.disable_telemetry_events()
         self.prepared = prepared
         self._session = onnxruntime.InferenceSession(
             prepared.graph, options, providers=["CPUExecutionProvider"]
