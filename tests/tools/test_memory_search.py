@@ -1,11 +1,14 @@
 """Search by meaning, with real models in a real server."""
 
 import json
+import signal
+import socket
+from pathlib import Path
 
 import pytest
 from sqlalchemy import func, select
 
-from tests.harness import Site, eventually, in_parallel
+from tests.harness import Site, eventually, in_parallel, need
 from tests.models import E5, MINILM_ONNX, MULTILINGUAL, RERANKER, prepared, using
 from toolcrib.db.tables import vectors
 
@@ -196,6 +199,35 @@ def test_without_a_network_all_works_by_keyword_and_says_so(new_site, tmp_path):
     failed = site.run("model", check=False)
     assert failed.returncode == 1
     assert "tool_config.memory.embedding_model" in failed.stderr
+
+
+def test_a_stalled_download_holds_up_no_call_and_no_shutdown(new_site, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as hub:
+        env = {
+            "HF_HOME": str(tmp_path / "cache"),
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.getsockname()[1]}",
+            "NO_PROXY": "127.0.0.1",
+        }
+        site = new_site(settings={"tool_config": {"memory": {"embedding_model": E5}}}, env=env)
+        agent = stocked(site.start())
+        hub.settimeout(PATIENCE)
+        with hub.accept()[0] as request:
+            assert "still loading" in agent.ok("memory.search", query="Volvo")["note"]
+            site.stop()
+            assert site.process.returncode != -signal.SIGKILL
+            request.settimeout(5)
+            while request.recv(65536):  # ends only once the downloader is gone
+                pass
+
+
+def test_no_model_is_loaded_before_there_is_a_memory(new_site):
+    site = new_site(settings=using(E5)).start()
+    site.agent().ok("memory.recall")
+    maps = Path(f"/proc/{site.process.pid}/maps")
+    need(maps.exists(), "Linux")
+    assert "numpy" not in maps.read_text()
+    stocked(site)
+    eventually(lambda: "numpy" in maps.read_text(), PATIENCE)
 
 
 def test_broken_settings_stop_no_add_or_search(new_site):

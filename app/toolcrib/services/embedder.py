@@ -53,7 +53,8 @@ class Embedder:
             return False
         self._models.reranker.get()
         began = time.monotonic()
-        if await mirror.step(latest):
+        if not await mirror.catch_up(latest=latest):
+            await mirror.step(latest)
             # Reading rows holds the interpreter, so leave half of the time to calls.
             await asyncio.sleep(time.monotonic() - began)
             return True

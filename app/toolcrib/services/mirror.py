@@ -53,9 +53,9 @@ class Mirror:
     async def unembedded(self, limit: int) -> list[int]:
         return await self.run(lambda: self._index.unembedded(limit))
 
-    async def catch_up(self, within: int = NEAR) -> bool:
+    async def catch_up(self, within: int = NEAR, latest: Position | None = None) -> bool:
         """Take in every change committed so far, unless there are too many to wait for."""
-        latest = await self._db.read(vectors.latest)
+        latest = latest or await self._db.read(vectors.latest)
         if sum(latest) - sum(self._after(latest)) > within:
             return False
         while await self.step(latest):

@@ -41,6 +41,7 @@ class Ranking:
         keyword, self._literal = _keyword(index, slots, query)
         embedded = index.facts["embedded"][slots]
         self.complete = bool(embedded.all())
+        self.revised = False
         # A text that waits for its vector competes on its words alone.
         meaning = keyword.copy()
         if embedded.any():
@@ -63,6 +64,7 @@ class Ranking:
         mixed = self._mix(_stretched(first), _stretched(second), FIRST_PASS_SHARE)
         self._scores[places] = first.min() + np.ptp(first) * mixed
         _lift_neighbours(self._index, self._slots, self._scores)
+        self.revised = True
 
     def _mix(self, plain: Scores, modelled: Scores, share: float) -> Scores:
         """A model has less say, the less of the query it can read."""

@@ -39,11 +39,13 @@ class Found(Generic[T]):
     items: list[T]
     retrieval: str
     note: str = ""
+    reranked: bool = False
 
     @property
-    def method(self) -> dict[str, str]:
+    def method(self) -> dict[str, Any]:
         """How it was found, for the reply."""
-        return {"retrieval": self.retrieval, **({"note": self.note} if self.note else {})}
+        said = {"retrieval": self.retrieval, "reranked": self.reranked, "note": self.note}
+        return {key: value for key, value in said.items() if value}
 
 
 class Recall:
@@ -129,7 +131,8 @@ class Recall:
 
 
 def _found(items: list[T], ranking: "Ranking") -> Found[T]:
-    return Found(items, "hybrid") if ranking.complete else Found(items, "partial", _PARTIAL)
+    retrieval, note = ("hybrid", "") if ranking.complete else ("partial", _PARTIAL)
+    return Found(items, retrieval, note, ranking.revised)
 
 
 def _view(row: AnyRow, score: float) -> dict[str, Any]:
