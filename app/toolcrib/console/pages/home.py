@@ -1,0 +1,54 @@
+"""What waits for the operator, and how the calls went."""
+
+from fastapi import Response
+
+from toolcrib.api.operator.settings import sections
+from toolcrib.api.replies import Json
+from toolcrib.console.chart import Chart, Period
+from toolcrib.console.visit import TheVisit, page_router
+from toolcrib.core import times
+from toolcrib.core.errors import ConfigError
+from toolcrib.service import Service
+from toolcrib.stores import browse, overview
+
+router = page_router()
+
+SHOWN = 4
+
+
+@router.get("")
+@router.get("/")
+async def home(visit: TheVisit, period: Period = "day") -> Response:
+    db, chart = visit.service.db, Chart(period, times.now())
+    chart.add(await db.read(overview.outcomes, chart.since))
+    queues = await db.read(browse.queues)
+    return await visit.show(
+        "home",
+        chart=chart,
+        held=[entry.view() for entry in await db.read(overview.longest_held, SHOWN)],
+        unread=(await db.read(browse.inbox, None, SHOWN, None, "unread")).items,
+        failed=sum(queue.get("failed", 0) for queue in queues.values()),
+        pending=sum(queue.get("pending", 0) for queue in queues.values()),
+        faults=faults(visit.service),
+    )
+
+
+@router.get("/pulse")
+async def pulse(visit: TheVisit) -> Response:
+    """Open pages ask for this every two seconds."""
+    return Json(await visit.service.db.read(overview.pulse), headers={"Cache-Control": "no-store"})
+
+
+def faults(service: Service) -> list[str]:
+    found = [entry.fault for entry in service.profiles.entries().values() if entry.fault]
+    return found + settings_faults(service)
+
+
+def settings_faults(service: Service) -> list[str]:
+    found = []
+    for where, model in sections(service).items():
+        try:
+            service.settings.section(model, *where)
+        except ConfigError as error:
+            found.append(str(error))
+    return list(dict.fromkeys(found))

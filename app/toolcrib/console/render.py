@@ -1,0 +1,97 @@
+"""Templates into responses. All that agents wrote stays text, and none of it is invisible."""
+
+import json
+import re
+from functools import cache
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+
+from toolcrib.core import times
+from toolcrib.core.jsontext import as_text
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+# Controls, marks that reorder text, and what takes no room: a call must be what it looks like.
+_UNSEEN = re.compile(
+    "[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
+    "\U000e0000-\U000e007f]"
+)
+
+
+def base_of(request: Request) -> str:
+    return f"{request.scope.get('root_path', '')}/console"
+
+
+def render(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
+    def link(path: str, **query: Any) -> str:
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        tail = f"?{urlencode(given, errors='replace')}" if given else ""
+        return base_of(request) + path + tail
+
+    page = _templates().get_template(f"{template}.html")
+    return HTMLResponse(page.render(link=link, **values), status, HEADERS)
+
+
+@cache
+def _templates() -> "Environment":
+    from jinja2 import Environment, PackageLoader
+
+    templates = Environment(
+        loader=PackageLoader("toolcrib.console"),
+        autoescape=True,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals["version"] = version("toolcrib")
+    templates.filters |= {
+        "ago": ago,
+        "gist": gist,
+        "pretty": _pretty,
+        "number": "{:,}".format,
+        "options": lambda names: [(name, name) for name in names],
+    }
+    return templates
+
+
+def _visible(value: Any) -> Any:
+    # Not isinstance: a template's own markup is a subclass of str.
+    if type(value) is str:
+        return _UNSEEN.sub(lambda char: f"⟨U+{ord(char[0]):04X}⟩", value)
+    return "" if value is None else value
+
+
+def _pretty(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def ago(moment: str) -> str:
+    span = times.now() - times.parse(moment)
+    if abs(span) > 30 * times.DAY:
+        return moment[:10]
+    for unit, size in (("d", times.DAY), ("h", times.HOUR), ("min", times.MINUTE)):
+        if abs(span) >= size:
+            amount = f"{round(abs(span) / size)} {unit}"
+            return f"{amount} ago" if span > 0 else f"in {amount}"
+    return "just now" if span > 0 else "in under a minute"
+
+
+def gist(arguments: Any) -> str:
+    """A call's arguments, for one line of a list."""
+    if isinstance(arguments, dict):
+        shown = (as_text(value)[:160] for name, value in arguments.items() if name != "action")
+        return " · ".join(shown)[:160]
+    return "" if arguments is None else as_text(arguments)[:160]
