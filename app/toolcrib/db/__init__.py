@@ -2,7 +2,8 @@
 
 from sqlalchemy import Connection
 
-from toolcrib.db.database import Conflict, Database, defer
+from toolcrib.db.bulk import defer, insert_all
+from toolcrib.db.database import Conflict, Database
 from toolcrib.db.watcher import Watcher
 
-__all__ = ["Conflict", "Connection", "Database", "Watcher", "defer"]
+__all__ = ["Conflict", "Connection", "Database", "Watcher", "defer", "insert_all"]

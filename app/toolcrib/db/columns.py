@@ -23,7 +23,9 @@ class AnyText(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and _REFUSED.sub(lambda char: f"\uffff{ord(char[0]):04x}", value)
+        if value is None or (value.isascii() and "\0" not in value):
+            return value
+        return _REFUSED.sub(lambda char: f"\uffff{ord(char[0]):04x}", value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
         return value and _ESCAPED.sub(lambda code: chr(int(code[1], 16)), value)

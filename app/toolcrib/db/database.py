@@ -42,11 +42,6 @@ class _Rehearsed(Exception):
     """Carries a result out of a transaction, which it thereby rolls back."""
 
 
-def defer(db: Connection, write_all: Callable[[Connection, list[T]], None], row: T) -> None:
-    """Just before the commit, pass this row to `write_all` together with the others for it."""
-    db.info["deferred"].setdefault(write_all, []).append(row)
-
-
 class Database:
     def __init__(self, url: str) -> None:
         self.engine, self._readers = connect(url)

@@ -4,18 +4,19 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select, text
 
 from toolcrib.core import times
+from toolcrib.core.jsontext import as_text
 from toolcrib.core.limits import LOG_CHARS, RESULT_CHARS, fit
 from toolcrib.core.secrets import redact
-from toolcrib.db import defer
+from toolcrib.db import defer, insert_all
 from toolcrib.db.tables import call_counts, calls
 from toolcrib.stores import inbox
-from toolcrib.stores.rows import bad_cursor, upsert
+from toolcrib.stores.rows import bad_cursor
 
 HELD, RUNNING = "pending_approval", "running"
 OPEN = (HELD, RUNNING)
@@ -26,7 +27,9 @@ Stored = dict[str, Any]
 # Spelled as in its partial index, which SQLite would not use otherwise.
 FAILED = text("NOT ok")
 
-_INSERT = calls.insert()
+_ADD_UP = """ON CONFLICT (hour, profile, tool, outcome) DO UPDATE SET
+    calls = call_counts.calls + excluded.calls,
+    duration_ms = call_counts.duration_ms + excluded.duration_ms"""
 _BY_ID = select(calls).where(calls.c.id == bindparam("call_id"))
 _BY_KEY = select(calls).where(
     *(calls.c[n] == bindparam(n) for n in ("profile", "key", "key_index"))
@@ -44,6 +47,8 @@ def time_of(call_id: str) -> int | None:
 
 def for_log(value: Any) -> Any:
     """Cut, and with no secrets. The first cut only bounds the search for them."""
+    if len(as_text(value)) <= LOG_CHARS:
+        return redact(value)
     advice = "The log keeps 4 KB."
     return fit(redact(fit(value, RESULT_CHARS, advice)), LOG_CHARS, advice)
 
@@ -85,14 +90,12 @@ class Entry:
         asked_again = self.key is not None or self.held_until is not None
         # An approved call's time is its run, not its wait.
         duration = (now - (self.decided_at or self.started_at)) / 1000
-        return replace(
-            self,
-            state=state,
-            ok=ok,
-            result=result,
-            due_at=now + REPEAT_WINDOW if asked_again else None,
-            duration_ms=duration if state == "done" else None,
-        )
+        # By hand: dataclasses.replace would be a tenth of a small call's time.
+        ended = object.__new__(Entry)
+        vars(ended).update(vars(self), state=state, ok=ok, result=result)
+        ended.due_at = now + REPEAT_WINDOW if asked_again else None
+        ended.duration_ms = duration if state == "done" else None
+        return ended
 
     def as_stored(self) -> Stored:
         """Arguments stay whole only while held, and a result only while it may be asked for."""
@@ -127,7 +130,7 @@ def add(db: Connection, entry: Entry) -> None:
 
 
 def add_all(db: Connection, rows: list[Stored]) -> None:
-    db.execute(_INSERT, rows)
+    insert_all(db, calls, rows)
     _count(db, rows)
 
 
@@ -152,16 +155,9 @@ def _count(db: Connection, stored: list[Stored]) -> None:
             tool = "" if row["denied"] else row["tool"]
             hour = row["started_at"] // times.HOUR * times.HOUR
             groups[hour, row["profile"], tool, outcome].append(row["duration_ms"] or 0)
-    if groups:
-        insert = upsert(db, call_counts)
-        sums = {
-            name: call_counts.c[name] + insert.excluded[name] for name in ("calls", "duration_ms")
-        }
-        rows = [(*group, len(spans), sum(spans)) for group, spans in groups.items()]
-        db.execute(
-            insert.on_conflict_do_update(index_elements=call_counts.primary_key, set_=sums),
-            [dict(zip(call_counts.c.keys(), row, strict=True)) for row in rows],
-        )
+    names = call_counts.c.keys()
+    rows = ((*group, len(spans), sum(spans)) for group, spans in groups.items())
+    insert_all(db, call_counts, [dict(zip(names, row, strict=True)) for row in rows], _ADD_UP)
 
 
 def entries(rows: Iterable[Any]) -> list[Entry]:

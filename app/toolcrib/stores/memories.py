@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Text, bindparam, func, or_, se
 from toolcrib.core import times
 from toolcrib.core.profile import Names
 from toolcrib.core.words import terms
+from toolcrib.db import insert_all
 from toolcrib.db.columns import json_text
 from toolcrib.db.tables import memories, memory_versions
 from toolcrib.stores import memory_search
@@ -23,7 +24,6 @@ from toolcrib.stores.rows import (
     digest,
     new_id,
     newest_first,
-    upsert,
 )
 
 _LIVE = memories.c.deleted_at.is_(None)
@@ -85,8 +85,7 @@ def save(db: Connection, lines: Sequence[MemoryLine]) -> Counter[str]:
         best = winners.get(line.id) or head
         if best is None or line.version > best.version:
             winners[line.id] = line
-    if new:
-        db.execute(memory_versions.insert(), new)
+    insert_all(db, memory_versions, new)
     if winners:
         _promote(db, list(winners.values()), [heads[id].seq for id in winners if id in heads])
     return Counter(added=len(new), known=len(lines) - len(new))
@@ -105,10 +104,9 @@ def _promote(db: Connection, lines: list[MemoryLine], replaced: list[int]) -> No
         }
         for number, line in enumerate(lines, 1)
     ]
-    insert = upsert(db, memories)
-    changes = {name: insert.excluded[name] for name in rows[0]}
+    changes = ", ".join(f"{name} = excluded.{name}" for name in rows[0])
     memory_search.unindex(db, replaced)
-    db.execute(insert.on_conflict_do_update(index_elements=["id"], set_=changes), rows)
+    insert_all(db, memories, rows, f"ON CONFLICT (id) DO UPDATE SET {changes}")
     memory_search.index(db, after_revision=before)
 
 

@@ -14,6 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from toolcrib.core import times
 from toolcrib.core.errors import ToolError
+from toolcrib.db import insert_all
 
 Rows = Sequence[Row[*tuple[Any, ...]]]
 AnyRow = Row[*tuple[Any, ...]]
@@ -112,8 +113,7 @@ def add_missing(db: Connection, table: Table, lines: Sequence[Line]) -> Counter[
         else:
             known[row["id"]] = [row["original"]]
             new.append(row)
-    if new:
-        db.execute(table.insert(), new)
+    insert_all(db, table, new)
     return tally + Counter(added=len(new))
 
 

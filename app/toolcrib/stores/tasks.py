@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam, select, union
 from toolcrib.core import times
 from toolcrib.core.jsontext import as_text
 from toolcrib.core.profile import Tasks
-from toolcrib.db import defer
+from toolcrib.db import defer, insert_all
 from toolcrib.db.tables import tasks
 from toolcrib.stores import inbox
 from toolcrib.stores.rows import (
@@ -29,7 +29,6 @@ from toolcrib.stores.rows import (
 MAX_CHARS = 50_000  # so that a task, or its result, fits in one reply
 STATUSES = ("pending", "leased", "done", "acknowledged", "failed")
 
-_INSERT = tasks.insert()
 _OLDEST = (
     select(tasks.c.seq)
     .where(tasks.c.profile == bindparam("receiver"), tasks.c.status == "pending")
@@ -76,7 +75,7 @@ def add(db: Connection, profile: str, sender: str, task: str) -> str:
 
 
 def _insert(db: Connection, rows: list[dict[str, Any]]) -> None:
-    db.execute(_INSERT, rows)
+    insert_all(db, tasks, rows)
 
 
 def claim(db: Connection, profile: str, rules: Tasks) -> AnyRow | None:

@@ -1,0 +1,43 @@
+"""Writing the rows of many calls at once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, repeat
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Table, TypeDecorator
+
+T = TypeVar("T")
+_ROWS_A_STATEMENT = 500
+
+
+def defer(db: Connection, write_all: Callable[[Connection, list[T]], None], row: T) -> None:
+    """Just before the commit, pass this row to `write_all` together with the others for it."""
+    db.info["deferred"].setdefault(write_all, []).append(row)
+
+
+def insert_all(
+    db: Connection, table: Table, rows: Sequence[Mapping[str, Any]], on_conflict: str = ""
+) -> None:
+    """Insert rows that have the same keys, in the same order.
+
+    Many go in one statement: sqlite3's executemany gives up the GIL at each row, and then
+    waits for the event loop to give it back.
+    """
+    for start in range(0, len(rows), _ROWS_A_STATEMENT):
+        some = rows[start : start + _ROWS_A_STATEMENT]
+        columns: dict[str, Any] = {}
+        for name, values in zip(
+            some[0], zip(*(r.values() for r in some), strict=True), strict=True
+        ):
+            if values.count(None) < len(values):
+                kind = table.c[name].type
+                convert = kind.process_bind_param if isinstance(kind, TypeDecorator) else None
+                columns[f'"{name}"'] = (
+                    map(convert, values, repeat(db.dialect)) if convert else values
+                )
+        marks = ",".join(["?" if db.dialect.paramstyle == "qmark" else "%s"] * len(columns))
+        db.exec_driver_sql(
+            f"INSERT INTO {table.name} ({','.join(columns)}) "
+            f"VALUES {','.join([f'({marks})'] * len(some))} {on_conflict}",
+            tuple(chain.from_iterable(zip(*columns.values(), strict=True))),
+        )
