@@ -9,7 +9,9 @@ log = logging.getLogger("toolcrib.calls")
 
 
 def announce(entry: Entry) -> Entry:
-    if not log.isEnabledFor(logging.INFO):
+    # A line for each plain success would cost a fifth of a small call, and say nothing new.
+    level = logging.DEBUG if entry.ok and entry.decided_by is None else logging.INFO
+    if not log.isEnabledFor(level):
         return entry
     failed = entry.ok is False and isinstance(entry.result, dict)
     fields = {
@@ -23,5 +25,5 @@ def announce(entry: Entry) -> Entry:
         "duration_ms": entry.duration_ms,
         "decided_by": entry.decided_by,
     }
-    log.info("call", extra={"fields": fields})
+    log.log(level, "call", extra={"fields": fields})
     return entry

@@ -33,7 +33,8 @@ def serve(
         logs.Format, typer.Option(envvar="TOOLCRIB_LOG_FORMAT", help="The form of each log line.")
     ] = "text",
     log_level: Annotated[
-        logs.Level, typer.Option(envvar="TOOLCRIB_LOG_LEVEL", help="info has a line for each call.")
+        logs.Level,
+        typer.Option(envvar="TOOLCRIB_LOG_LEVEL", help="debug has a line for each call."),
     ] = "info",
     folder: HomeOption = None,
 ) -> None:
