@@ -38,10 +38,12 @@ def create_app(home: Home | None = None, *, no_auth: bool = False, root_path: st
         generate_unique_id_function=lambda route: route.name,
         docs_url=None,
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.service = service
     app.add_middleware(Gate, service, root_path)
     answer_failures(app)
+    calls.add_call_route(app)
     for routes in (calls, turns, mcp, tools, operator, health, metrics):
         app.include_router(routes.router)
     add_docs(app)

@@ -4,7 +4,9 @@ import re
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, FastAPI, Query, Request, Response
+from fastapi.routing import APIRoute
+from starlette.routing import request_response
 
 from toolcrib.api.access import BEARER, TheProfile, TheService, profile_of, service_of
 from toolcrib.api.replies import FAILURES, CallReply, CallState, Json
@@ -50,18 +52,37 @@ async def hung_up(request: Request) -> None:
         pass
 
 
-@router.post(
-    "/tools/{name}",
-    response_model=CallReply,
-    dependencies=[BEARER],
-    openapi_extra={"parameters": HEADERS, "requestBody": {"content": ARGUMENTS}},
-)
-async def call_tool(request: Request, profile_id: str, name: str) -> Response:
+async def call_tool(request: Request) -> Response:
     """The body is the arguments object, under any content type."""
-    profile = await profile_of(request, profile_id)
-    call = call_from(request, profile, name, await request.body())
+    profile = await profile_of(request, request.path_params["profile_id"])
+    call = call_from(request, profile, request.path_params["name"], await request.body())
     reply = await (await service_of(request)).pipeline.call(call)
     return Json(reply.body())
+
+
+class PlainRoute(APIRoute):
+    """Documented as FastAPI's routes are, and served as Starlette's are, in half the time."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.app = request_response(self.endpoint)
+
+
+def add_call_route(app: FastAPI) -> None:
+    """Straight on the application: an included router would wrap it in FastAPI's handler again."""
+    in_path = {"in": "path", "required": True, "schema": {"type": "string"}}
+    parameters = [{"name": "profile_id", **in_path}, {"name": "name", **in_path}, *HEADERS]
+    app.router.add_api_route(
+        f"{router.prefix}/tools/{{name}}",
+        call_tool,
+        methods=["POST"],
+        route_class_override=PlainRoute,
+        response_model=CallReply,
+        responses=FAILURES,
+        tags=router.tags,
+        dependencies=[BEARER],
+        openapi_extra={"parameters": parameters, "requestBody": {"content": ARGUMENTS}},
+    )
 
 
 @router.get("/calls/{call_id}", response_model=CallState, dependencies=[BEARER])

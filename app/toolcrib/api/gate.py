@@ -65,7 +65,7 @@ class Gate:
                 return await receive()  # a long poll, listening for its client to hang up
             if streams or declared <= REQUEST_BYTES:
                 try:
-                    async with deadlines.after(STALL_SECONDS):
+                    with deadlines.after(STALL_SECONDS):
                         message = await receive()
                 except TimeoutError:
                     if deadlines.stopping:

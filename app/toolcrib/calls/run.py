@@ -42,7 +42,7 @@ class Run(Context):
     async def to_end(self) -> Entry:
         action, outer = self._ready.action, current_call.set(self.call_id)
         try:
-            async with self._deadlines.after(action.timeout, GRACE_SECONDS) as self._timer:
+            with self._deadlines.after(action.timeout, GRACE_SECONDS) as self._limit:
                 result = await action.run(self._ready.args, self)
             return self.committed or self._ended(True, result)
         except (Exception, SystemExit) as error:
@@ -66,7 +66,7 @@ class Run(Context):
         if self.committed:
             raise RuntimeError("An action commits once, as its last step.")
         # A commit cannot be called back, so no deadline may claim that it failed.
-        self._timer.reschedule(None)
+        self._limit.lift()
         result, self.committed = await self._db.write(change_and_record)
         return result
 

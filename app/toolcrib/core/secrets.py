@@ -52,7 +52,7 @@ def secret_in(text: str) -> str | None:
 def redact(value: Any) -> Any:
     """A JSON value, less its evident secrets and any field that is named as one."""
     if isinstance(value, str):
-        for match in reversed(list(_found(value))):
+        for match in reversed(list(_found(value))) if _SECRET.search(value) else ():
             value = value[: match.start()] + BLANK + value[match.end() :]
         return value
     if isinstance(value, dict):
