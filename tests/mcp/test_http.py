@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -96,6 +97,38 @@ def test_a_client_that_left_claims_no_task(plain_site):
     assert "sweep" in str(agent.ok("task_inbox.next"))
 
 
+MODERN = {
+    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+    "io.modelcontextprotocol/clientCapabilities": {},
+}
+ROUTING = {"Mcp-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": "echo"}
+
+
+@pytest.mark.parametrize(
+    ("headers", "meta", "status"),
+    [
+        ({}, {}, 200),
+        ({"Mcp-Protocol-Version": "2025-11-25"}, {"progressToken": 1}, 200),
+        (ROUTING, MODERN, 200),
+        (ROUTING, {}, 400),
+        ({**ROUTING, "Mcp-Name": "other"}, MODERN, 400),
+        ([*ROUTING.items(), ("Mcp-Name", "echo")], MODERN, 400),
+        ({"Mcp-Protocol-Version": "1999-01-01"}, {}, 400),
+        ({"Accept": "text/html"}, {}, 406),
+        ({"Content-Type": "text/plain"}, {}, 400),
+    ],
+)
+def test_the_short_cut_answers_as_the_sdk_does(plain_site, headers, meta, status):
+    agent = plain_site.agent()
+    for arguments in ({"message": 5}, {"unknown": 1}):
+        params = {"name": "echo", "arguments": arguments, "_meta": meta}
+        # A key that the short cut does not know leaves the call to the SDK.
+        both = [post(agent, "tools/call", params | more, headers) for more in ({}, {"other": 1})]
+        assert [each.status_code for each in both] == [status, status]
+        short, sdk = (re.sub(r'(call_id":")[^"]+', r"\1", each.text) for each in both)
+        assert short == sdk or json.loads(short) == json.loads(sdk)
+
+
 def request(params):
     return b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":%s}' % params
 
@@ -107,13 +140,14 @@ def request(params):
         (b"\xff{", 400, "Parse error"),
         (b"[" * 100_000, 400, "Parse error"),
         (b"[]", 400, "single JSON-RPC message"),
+        (request(b'{"name":"echo","arguments":"{\\"message\\":\\"mended\\"}"}'), 200, '"mended"'),
         (request(b'{"name":7}'), 200, "-32602"),
         (request(b'{"name":"echo","arguments":{"message":NaN}}'), 200, "not a finite number"),
         (request(b'{"name":"echo","arguments":{"a":%s}}' % (b"[" * 70 + b"]" * 70)), 200, "deep"),
         (request(b'{"name":"no\\u0000pe"}'), 200, "TOOL_NOT_ALLOWED"),
         (b" " * 11_000_000, 413, "large"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_message_gets_a_clear_answer(plain_site, body, status, says):
     path, headers = f"/profiles/{plain_site.agent().id}/mcp", {"Content-Type": "application/json"}

@@ -5,63 +5,57 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib import import_module
-from typing import cast
+from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, FastAPI, Request
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from toolcrib.api.access import profile_of
 from toolcrib.api.calls import call_from
 from toolcrib.api.gate import is_loopback
 from toolcrib.core.context import never
 from toolcrib.core.errors import RequestError
-from toolcrib.core.limits import REQUEST_BYTES
 from toolcrib.core.settings import Cors
 from toolcrib.service import Service
 
+if TYPE_CHECKING:
+    from toolcrib.api.mcp_http import Transport
 
-class Sdk:
-    """The SDK's transport. Its import would double the start time, so the first request does it."""
+
+class Lazy:
+    """Importing the SDK would double the start time, so that waits for the first request."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
         self._wanted = asyncio.Event()
-        self._app: asyncio.Future[ASGIApp] = asyncio.Future()
+        self._made: asyncio.Future[Transport] = asyncio.Future()
 
-    async def app(self) -> ASGIApp:
+    async def transport(self) -> "Transport":
         self._wanted.set()
-        return await asyncio.shield(self._app)
+        return await asyncio.shield(self._made)
 
     async def run(self) -> None:
         await self._wanted.wait()
         try:
-            await asyncio.to_thread(import_module, "toolcrib.api.mcp_server")
-            from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-
-            from toolcrib.api.mcp_server import mcp_server
-
-            manager = StreamableHTTPSessionManager(
-                mcp_server(self._service, lambda ctx: cast(Request, ctx.request).scope["call"]),
-                json_response=True,
-                stateless=True,
-                max_request_body_size=REQUEST_BYTES,
-            )
+            module = await asyncio.to_thread(import_module, "toolcrib.api.mcp_http")
+            transport = module.Transport(self._service)
+            async with transport.sdk.run():
+                self._made.set_result(transport)
+                await never()
         except Exception as error:
-            self._app.set_exception(error)
-            return
-        async with manager.run():
-            self._app.set_result(manager.handle_request)
-            await never()
+            self._made.set_exception(error)
 
 
 class Endpoint:
+    """A class, since a function would be taken for a route that returns its response."""
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         profile = await profile_of(request, request.path_params["profile_id"])
         if origin := request.headers.get("origin"):
             _check_origin(origin, request.app.state.service)
-        scope["call"] = call_from(request, profile, "", None)
-        await (await request.app.state.mcp.app())(scope, receive, send)
+        transport = await request.app.state.mcp.transport()
+        await transport.serve(request, call_from(request, profile, "", None), send)
 
 
 def _check_origin(origin: str, service: Service) -> None:
@@ -75,7 +69,7 @@ def _check_origin(origin: str, service: Service) -> None:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    app.state.mcp = Sdk(app.state.service)
+    app.state.mcp = Lazy(app.state.service)
     task = asyncio.create_task(app.state.mcp.run())
     try:
         yield

@@ -37,20 +37,13 @@ def mcp_server(service: Service, caller: Caller) -> Server[Any]:
         cancelled = asyncio.Event()
         try:
             call = caller(ctx)
-            # As text, the arguments meet the same limits as on every other route.
-            call.tool, call.arguments = params.name, json.dumps(params.arguments)
             if call.gone is never:
                 call.gone = cancelled.wait
-            reply = await service.pipeline.call(call)
+            return await answer(service, call, params.name, params.arguments)
         except RequestError as error:
-            # Most clients end the agent's run on a protocol error, where waiting would do.
-            wait = {"retry_after": error.retry_after} if error.retry_after else {}
-            return _result(False, {"error": error.code, "message": str(error), **wait})
+            return _refusal(error)
         finally:
             cancelled.set()
-        repairs = {"toolcrib/repairs": reply.repairs} if reply.repairs else {}
-        meta = {"toolcrib/call_id": reply.call_id, **repairs}
-        return {**_result(reply.ok, reply.result), "_meta": meta}
 
     server = Server(
         "toolcrib",
@@ -60,14 +53,32 @@ def mcp_server(service: Service, caller: Caller) -> Server[Any]:
         # No argument travels in a header. Not told so, the SDK lists the tools for each call.
         get_tool_input_schema=lambda name: None,
     )
-    server.middleware.clear()  # tracing, which costs time on each call
+    server.middleware.clear()  # its tracing, which would miss the calls that take the short cut
     return server
 
 
-def _result(ok: bool, result: Any) -> dict[str, Any]:
+async def answer(service: Service, call: Call, tool: str, arguments: Any) -> dict[str, Any]:
+    """The result of `tools/call`."""
+    # As text, the arguments meet the same limits as on every other route.
+    call.tool, call.arguments = tool, json.dumps(arguments)
+    try:
+        reply = await service.pipeline.call(call)
+    except RequestError as error:
+        return _refusal(error)
+    repairs = {"toolcrib/repairs": reply.repairs} if reply.repairs else {}
+    return _result(reply.ok, reply.result, {"toolcrib/call_id": reply.call_id, **repairs})
+
+
+def _refusal(error: RequestError) -> dict[str, Any]:
+    """Not a protocol error: on those most clients end the agent's run, where waiting would do."""
+    wait = {"retry_after": error.retry_after} if error.retry_after else {}
+    return _result(False, {"error": error.code, "message": str(error), **wait}, {})
+
+
+def _result(ok: bool, result: Any, meta: dict[str, Any]) -> dict[str, Any]:
     """Text alone: it is the one form that every client shows to its model."""
     content = [{"type": "text", "text": as_text(result)}]
-    return {"content": content, "isError": not ok, "resultType": "complete"}
+    return {"content": content, "isError": not ok, "resultType": "complete", "_meta": meta}
 
 
 def _listed(tool: Tool[Any], names: list[str], profile: Profile) -> types.Tool:
