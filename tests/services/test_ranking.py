@@ -59,11 +59,11 @@ def test_a_note_without_a_vector_competes_on_its_words():
     assert 21 not in ranked.best(100)
 
 
-def test_keywords_outweigh_meaning_only_for_what_the_model_cannot_read():
+def test_keywords_outweigh_meaning_for_the_whole_query_or_what_the_model_cannot_read():
     notes = directions(2)
     entries = [entry(0, notes[0]), entry(1, notes[1], ["fox", "pol358"])]
-    assert list(ranking(entries, notes[0], ["fox"]).best(1)) == [0]
-    assert list(ranking(entries, notes[0], ["pol358"]).best(1)) == [1]
+    for terms, first in (["fox", "hen"], 0), (["fox"], 1), (["pol358", "hen"], 1):
+        assert list(ranking(entries, notes[0], terms).best(1)) == [first]
 
 
 WORDS = st.lists(st.sampled_from("wxyz"), max_size=6)

@@ -80,6 +80,11 @@ def test_identifiers_and_other_scripts_come_first(hybrid, query, wanted):
     assert texts(agent, query)[0] == wanted
 
 
+def test_a_word_beyond_what_the_model_reads_is_found(hybrid):
+    long = "The minutes were read and approved. " * 200 + "Feed the puppy."
+    assert texts(stocked(hybrid, [long, *NOTES]), "puppy")[0] == long
+
+
 @pytest.mark.parametrize("query", ['"', "?", "\0"])
 def test_a_query_without_words_finds_nothing(hybrid, query):
     assert search(stocked(hybrid), query) == []

@@ -14,6 +14,7 @@ Scores = NDArray[np.float64]
 KEYWORD_SHARE = 0.25
 LITERAL_SHARE = 0.8
 """The keywords' share in a query made of what the model cannot read, such as POL-358."""
+WHOLE_QUERY = 0.8
 FIRST_PASS_SHARE = 0.3
 CENTRING = 0.5
 LEAST_SPREAD = 0.3
@@ -38,7 +39,7 @@ class Ranking:
     def __init__(self, index: SearchIndex, slots: Slots, query: Query) -> None:
         self._index, self._slots = index, slots
         self._keys = index.facts["key"][slots]
-        keyword, self._literal = _keyword(index, slots, query)
+        keyword, whole, self._literal = _keyword(index, slots, query)
         embedded = index.facts["embedded"][slots]
         self.complete = bool(embedded.all())
         self.revised = False
@@ -46,6 +47,8 @@ class Ranking:
         meaning = keyword.copy()
         if embedded.any():
             meaning[embedded] = _meaning(index, slots[embedded], query)
+        # The model can miss one word of a long text, but the whole query there is no accident.
+        meaning = np.maximum(meaning, WHOLE_QUERY * keyword * whole)
         # A query of punctuation alone means nothing, so it finds nothing.
         self._eligible = (embedded & bool(query.terms)) | (keyword > 0)
         self._scores = self._mix(keyword, meaning, KEYWORD_SHARE)
@@ -80,15 +83,19 @@ def nearest(
     return {int(index.facts["key"][slots[at]]): float(scores[at]) for at in _best(scores, limit)}
 
 
-def _keyword(index: SearchIndex, slots: Slots, query: Query) -> tuple[Scores, float]:
-    """BM25 scaled to the best match, and how much of what matched the model cannot read."""
-    scores = np.zeros(len(slots))
+def _keyword(
+    index: SearchIndex, slots: Slots, query: Query
+) -> tuple[Scores, NDArray[np.bool], float]:
+    """BM25 scaled to the best, which texts hold every term, and how much the model cannot read."""
+    scores, held = np.zeros(len(slots)), np.zeros(len(slots), np.int16)
     matched = literal = 0.0
     for term, rarity, places, credit in index.matches(slots, query.terms):
         scores[places] += rarity * credit
+        held[places] += 1
         matched += rarity
         literal += 0 if query.encoder.reads(term) else rarity
-    return (scores / scores.max(), literal / matched) if matched else (scores, 0)
+    whole = held == len(query.terms)
+    return (scores / scores.max(), whole, literal / matched) if matched else (scores, whole, 0)
 
 
 def _meaning(index: SearchIndex, slots: Slots, query: Query) -> Floats:
