@@ -11,6 +11,7 @@ from types import FrameType
 
 from fastapi import FastAPI
 
+from toolcrib import console
 from toolcrib.api import calls, health, mcp, metrics, operator, tools, turns
 from toolcrib.api.docs import add_docs
 from toolcrib.api.gate import Gate
@@ -44,7 +45,7 @@ def create_app(home: Home | None = None, *, no_auth: bool = False, root_path: st
     app.add_middleware(Gate, service, root_path)
     answer_failures(app)
     calls.add_call_route(app)
-    for routes in (calls, turns, mcp, tools, operator, health, metrics):
+    for routes in (calls, turns, mcp, tools, operator, health, metrics, console):
         app.include_router(routes.router)
     add_docs(app)
     return app
