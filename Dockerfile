@@ -6,7 +6,7 @@ RUN python -m venv /opt/toolcrib \
  && /opt/toolcrib/bin/pip install --no-cache-dir "/src[postgres]"
 
 FROM base
-# For agents' shells, but for acl (toolcrib-prepare) and libseccomp2 (the sandbox).
+# acl is for toolcrib-prepare, libseccomp2 for the sandbox, and the rest for agents' shells.
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends \
       acl ca-certificates curl file git jq less libseccomp2 make patch procps ripgrep unzip xz-utils zip \
@@ -25,7 +25,9 @@ COPY docker/prepare.sh /usr/local/sbin/toolcrib-prepare
 RUN ln -s /opt/toolcrib/bin/toolcrib /usr/local/bin/toolcrib
 
 USER $TOOLCRIB_UID
-RUN toolcrib model
+# Once prepared, the model runs without the checkpoint that it was made from.
+RUN toolcrib model \
+ && find "$HF_HOME" -name '*.safetensors' -execdir sh -c 'rm "$(realpath "$1")" "$1"' - {} \;
 
 EXPOSE 8000
 CMD ["toolcrib", "serve", "--host", "0.0.0.0", "--port", "8000"]
