@@ -192,6 +192,7 @@ def options_of(schema: Schema) -> list[Schema]:
 def union(options: list[Schema], beside: Schema) -> Schema:
     """Any of the options, each named once, with the keywords that stand `beside` them."""
     flat = [inner for option in options for inner in options_of(option)]
+    flat = [NULL if option.get("type") == "null" else option for option in flat]
     flat = [option for index, option in enumerate(flat) if option not in flat[:index]]
     if not flat or any("type" not in option for option in flat):
         return beside

@@ -58,7 +58,7 @@ def gemini(schema: Schema, depth: int = 1) -> Schema:
 
 def _options(schema: Schema, depth: int, deepest: int) -> list[Schema]:
     """What the value may be, null apart. Each option has a type that can be spelt out."""
-    given = [option for option in options_of(schema) if option != NULL]
+    given = [option for option in options_of(schema) if option.get("type") != "null"]
     given = given if given and "type" in given[0] else _ANYTHING
     options = [option for option in given if depth == 1 or _can_spell(option, deepest - depth)]
     if not any(option["type"] == "string" and "enum" not in option for option in options):
