@@ -1,5 +1,6 @@
 """The `toolcrib` command."""
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -34,6 +35,8 @@ def toolcrib(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # file names, in an ASCII locale
     try:
         app(prog_name="toolcrib")
     except ToolcribError as error:
