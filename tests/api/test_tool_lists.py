@@ -1,6 +1,10 @@
 """The definitions of the built-in tools, in each format and as an OpenAPI document."""
 
+import json
+from typing import Any, Literal
+
 import pytest
+from pydantic import BaseModel
 
 from tests.clients import library
 from tests.dialects.providers import FORMATS, as_a_model_must, check, parameters_of, validator
@@ -96,3 +100,38 @@ def test_every_example_runs(starter_site, profile):
                 f"/profiles/{profile}{path}", json=body["example"]
             ).json()
             assert reply["ok"], (path, reply)
+
+
+PLAIN_TOOL = """
+import json
+
+class Mirror:
+    def definition(self):
+        return {"name": "mirror", "description": "Returns its arguments.", "parameters": %r}
+
+    def execute(self, arguments):
+        return json.dumps(arguments)
+"""
+
+
+def test_a_user_s_tool_with_a_rich_schema_runs_from_every_format(new_site):
+    class Step(BaseModel):
+        name: str | int
+        env: dict[str, Any] = {}
+        then: list["Step"] = []
+
+    class Plan(BaseModel):
+        first: Step | Literal["none"]
+        retries: int | None = None
+
+    site = new_site()
+    site.write("tools/mirror.py", PLAIN_TOOL % Plan.model_json_schema())
+    agent = site.start().agent(allowed_tools=["mirror"])
+    meant = {"first": {"name": "1", "then": [{"name": 2, "env": {"a": None}}]}}
+    for format in FORMATS:
+        [definition] = site.get(f"/profiles/{agent.id}/tools", format=format)
+        check(definition, format)
+        sent = as_a_model_must(meant, parameters_of(definition))
+        validator(parameters_of(definition)).validate(sent)
+        assert json.loads(agent.ok("mirror", **sent)) == meant
+    library("openapi_spec_validator").validate(site.get(f"/profiles/{agent.id}/openapi.json"))
