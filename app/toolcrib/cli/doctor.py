@@ -69,6 +69,7 @@ async def _examine(home: Home, test_webhook: bool) -> list[Finding]:
             for tool in tools
             if (users := [profile for profile in sound if _allows(profile, tool)])
         ]
+        checks.append(_check("tools", service.registry.diagnose))
         checks.append(_check("webhook", partial(checkup.notify, service.settings, test_webhook)))
         for more in await asyncio.gather(*checks):
             found += more

@@ -1,13 +1,14 @@
 """What `toolcrib doctor` checks of the home itself. Each tool checks its own needs."""
 
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from toolcrib.adapters import webhook
-from toolcrib.core.errors import ToolcribError, nearest
+from toolcrib.core.errors import ToolcribError, Unavailable, nearest
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.secrets import redact
@@ -77,10 +78,15 @@ def settings(file: SettingsFile, tools: Collection[Tool]) -> Iterator[Finding]:
 
 def database(database: Database) -> Finding:
     """An older format is left as it is, so that it can still be backed up before the upgrade."""
-    with database.snapshot() as db:
-        if fault := dump.damage(db):
-            return Finding("database", "failure", f"It is damaged ({fault}). Restore a backup.")
-        found = revision(db)
+    try:
+        with database.snapshot() as db:
+            fault, found = dump.damage(db), revision(db)
+    except Unavailable as error:
+        if not re.search("malformed|not a database", str(error)):
+            raise
+        fault = "SQLite cannot read it"
+    if fault:
+        return Finding("database", "failure", f"It is damaged ({fault}). Restore a backup.")
     if found in revisions()[:-1]:
         detail = f"It has the older format {found}. Back it up; 'toolcrib serve' then migrates it."
         return Finding("database", "warning", detail)

@@ -1,0 +1,44 @@
+"""A webhook's receiver on loopback."""
+
+import json
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Webhook(ThreadingHTTPServer):
+    """Answers with each of `statuses` in turn, then with 200. While `gate` is clear, it waits."""
+
+    request_queue_size = 64
+    SECRET = "B0123-s3cr3t"
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/{self.SECRET}"
+        self.posts = []
+        self.statuses = []
+        self.gate = threading.Event()
+        self.gate.set()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.gate.set()
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        assert self.headers["Content-Type"] == "application/json"
+        status = self.server.statuses.pop(0) if self.server.statuses else 200
+        self.server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.server.gate.wait()
+        with suppress(OSError):
+            self.send_response(status)
+            self.end_headers()
+
+    def log_message(self, *_):
+        pass
