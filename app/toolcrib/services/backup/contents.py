@@ -1,5 +1,6 @@
 """Which of a home's files a backup holds."""
 
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,12 +12,12 @@ from toolcrib.services.backup.archive import is_backup
 FOLDERS = ("profiles", "directives", "skills", "tools", "config", "data")
 REPLACED = "data/replaced"
 _MADE_AGAIN = {"__pycache__", ".git", ".venv", "node_modules"}
-_LEFT_OUT = (REPLACED, "data/toolcrib.db*", "data/.*", "data/*.lock", "config/*.lock")
+_LEFT_OUT = (REPLACED, "data/toolcrib.db*", "data/.*", "data/*.lock*", "config/*.lock")
 
 
 def belongs(name: str) -> bool:
     """Whether a backup may hold a file at this path. None that may can lie outside the home."""
-    parts = name.split("/")
+    parts = re.split(r"[/\\]", name)
     if parts[0] not in FOLDERS or len(parts) < 2 or "\0" in name:
         return False
     if {"", ".", "..", *_MADE_AGAIN}.intersection(parts):

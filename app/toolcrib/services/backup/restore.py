@@ -38,7 +38,6 @@ def restore(home: Home, source: IO[bytes]) -> Restored:
             job = _Restore(home, archive, manifest, kept, undo)
             schema = job.run()
             undo.pop_all()
-    os.sync()  # the renames too, before anyone is told that it is done
     return Restored(manifest, kept if kept.exists() else None, schema)
 
 
