@@ -43,6 +43,7 @@ def serve(
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
+    from toolcrib.api.connection import Connection
     from toolcrib.api.gate import is_loopback
     from toolcrib.main import create_app
 
@@ -69,6 +70,7 @@ def serve(
         factory=True,
         workers=workers,
         lifespan="on",
+        http=Connection,
         ws="none",
         log_config=logs.configuration(log_format, log_level),
         access_log=False,
