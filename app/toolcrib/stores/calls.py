@@ -137,10 +137,14 @@ def add_all(db: Connection, rows: list[Stored]) -> None:
 def move(db: Connection, entry: Entry, was: Collection[str]) -> bool:
     """Store an entry's new state, if the stored one is still among those expected."""
     row = entry.as_stored()
-    update = calls.update().where(calls.c.id == row.pop("id"), calls.c.state.in_(was))
-    if not db.execute(update, row).rowcount:
+    update = calls.update().where(calls.c.id == row.pop("id"))
+    for state in was:
+        if db.execute(update.where(calls.c.state == state), row).rowcount:
+            break
+    else:
         return False
-    defer(db, _count, row)
+    if state not in ENDED:  # a call that was given up as unknown has been counted
+        defer(db, _count, row)
     if entry.held_until is not None and entry.state in ENDED:
         inbox.tell_of_call(db, entry.profile, entry.id)
     return True
