@@ -1,7 +1,8 @@
 """Waiting for a change that any process may make."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from sqlalchemy import Connection
@@ -13,10 +14,13 @@ POLL_SECONDS = 0.05
 
 
 class Watcher:
-    """However many wait, one query asks which of their keys are ready."""
+    """However many wait, one query asks which of their keys are ready.
+
+    `ready` is told how many wait for each key, and says how many of them to wake, oldest first.
+    """
 
     def __init__(
-        self, db: Database, ready: Callable[[Connection, Collection[str]], Iterable[str]]
+        self, db: Database, ready: Callable[[Connection, Mapping[str, int]], Mapping[str, int]]
     ) -> None:
         self._db = db
         self._ready = ready
@@ -36,8 +40,9 @@ class Watcher:
     async def _poll(self) -> None:
         while asked := dict(self._waiters):
             with suppress(Unavailable):
-                ready = set(await self._db.read(self._ready, set(asked.values())))
+                ready = Counter(await self._db.read(self._ready, Counter(asked.values())))
                 for event, key in asked.items():
-                    if key in ready:
+                    if ready[key]:
+                        ready[key] -= 1
                         event.set()
             await asyncio.sleep(POLL_SECONDS)

@@ -3,7 +3,7 @@
 import random
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -185,9 +185,9 @@ def held_twin(db: Connection, entry: Entry) -> Entry | None:
     return next(iter(entries(db.execute(query))), None)
 
 
-def ended_among(db: Connection, ids: Collection[str]) -> list[str]:
-    states = db.execute(select(calls.c.id, calls.c.state).where(calls.c.id.in_(ids)))
-    return [call_id for call_id, state in states if state in ENDED]
+def ended_among(db: Connection, waiting: Mapping[str, int]) -> dict[str, int]:
+    states = db.execute(select(calls.c.id, calls.c.state).where(calls.c.id.in_(list(waiting))))
+    return {call_id: waiting[call_id] for call_id, state in states if state in ENDED}
 
 
 def newest(

@@ -1,7 +1,7 @@
 """The task queues: `pending`, then `leased` or `done`, then `acknowledged` or `failed`."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -91,8 +91,12 @@ def claim(db: Connection, profile: str, rules: Tasks) -> AnyRow | None:
     return db.execute(_CLAIM, values).first()
 
 
-def with_pending(db: Connection, profiles: Collection[str]) -> list[str]:
-    return [name for name in profiles if db.scalar(_OLDEST, {"receiver": name}) is not None]
+def with_pending(db: Connection, waiting: Mapping[str, int]) -> dict[str, int]:
+    """How many of each profile's callers would get a task. The others would claim in vain."""
+    return {
+        name: len(db.execute(_OLDEST.limit(most), {"receiver": name}).all())
+        for name, most in waiting.items()
+    }
 
 
 def get(db: Connection, task_id: str) -> AnyRow | None:
