@@ -82,3 +82,11 @@ def test_a_call_that_nobody_decides_expires(site):
     assert agent.state(call_id, wait=60)["state"] == "expired"
     assert decide(agent, call_id, "approve").status_code == 409
     assert agent.ok("creator_inbox.replies")["replies"][0]["state"] == "expired"
+
+
+def test_a_mail_that_may_never_be_sent_is_refused_and_not_held(plain_site):
+    rules = {"allowed_recipients": ["*@example.com"]}
+    agent = plain_site.agent(require_approval=["email"], email=rules)
+    mail = {"subject": "Hi", "body": "Hello", "recipients": ["ann@example.com"]}
+    assert agent.ok("email.send", **mail)["status"] == "pending_approval"
+    assert agent.fails("email.send", **mail, cc=["bo@example.org"])["error"] == "PERMISSION_DENIED"

@@ -55,5 +55,7 @@ def prepare(tools: Mapping[str, Tool], mounts: Mounts, call: Call, entry: Entry)
 
     own = tool.repair(action, given, repairs)
     arguments = {tool.selector: action.name, **own} if action.name else own
-    needs_approval = names_call(profile.require_approval, tool.name, action.name)
-    return Ready(call, action, tool.validate(action, own), arguments, needs_approval)
+    args = tool.validate(action, own)
+    if needs_approval := names_call(profile.require_approval, tool.name, action.name):
+        tool.screen(args, profile)
+    return Ready(call, action, args, arguments, needs_approval)

@@ -124,6 +124,9 @@ class Tool(Generic[Settings]):
         """The description's first line. Override it to say what holds for this profile."""
         return _one_line(type(self).__doc__)
 
+    def screen(self, args: Any, profile: Profile) -> None:
+        """Override this to raise ToolError for a call that no approval could make right."""
+
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
         """Override this to hold connections or background work while the service runs."""

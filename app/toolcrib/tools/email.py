@@ -49,6 +49,10 @@ class EmailTool(Tool[EmailSettings]):
     name = "email"
     example = {"action": "accounts"}
 
+    def screen(self, args: Any, profile: Profile) -> None:
+        if isinstance(args, Send) and profile.email.allowed_recipients is not None:
+            _resolve(args.recipients + args.cc, self.settings, profile)
+
     @action("external", timeout=TIMEOUT)
     async def send(self, args: Send, ctx: Context) -> dict[str, Any]:
         """Send a mail. It cannot be taken back."""
