@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import json
 import logging
 import os
 import re
@@ -40,7 +39,7 @@ class MountedTool(SchemaTool):
         super().__init__(
             name,
             server.settings.without_secrets(listed.description or listed.title or ""),
-            json.loads(server.settings.without_secrets(json.dumps(listed.input_schema))),
+            server.settings.without_secrets(listed.input_schema),
             lambda arguments, ctx: server.call(listed.name, arguments),
             timeout=server.settings.timeout_seconds,
             read_only=read_only,

@@ -87,7 +87,7 @@ class Server:
                     raise ToolError("TOOL_FAILED", message) from None
             message = f"The MCP server '{self.name}' went down in this call. It may be partly done."
             raise ToolError("UNAVAILABLE", message) from None
-        text = self.settings.without_secrets(text_of(result))
+        text: str = self.settings.without_secrets(text_of(result))
         if result.is_error:
             raise ToolError("TOOL_FAILED", text)
         return text

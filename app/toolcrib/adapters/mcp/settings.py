@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -45,9 +45,13 @@ class ServerSettings(BaseModel):
             raise ValueError('"url" must start with http:// or https://')
         return self
 
-    def without_secrets(self, text: str) -> str:
+    def without_secrets(self, value: Any) -> Any:
         """For results, where blanking a harmless value such as a path would spoil the answer."""
-        return _blank(text, self._secrets)
+        if isinstance(value, dict):
+            return {key: self.without_secrets(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.without_secrets(item) for item in value]
+        return _blank(value, self._secrets) if isinstance(value, str) else value
 
     def without_values(self, text: str) -> str:
         """For the log, which can do without any of the values."""
@@ -84,7 +88,9 @@ def _spellings(values: Iterable[str]) -> list[str]:
         for value in values
         for form in (value, json.dumps(value)[1:-1], quote(value, safe=""), unquote(value))
     }
-    return sorted((form for form in forms if len(form) >= 4), key=len, reverse=True)
+    # USE_AUTH=true is no secret, and blanking it would spoil any JSON.
+    kept = (form for form in forms if len(form) >= 4 and form.lower() not in ("true", "false"))
+    return sorted(kept, key=len, reverse=True)
 
 
 def _blank(text: str, secrets: list[str]) -> str:

@@ -1,0 +1,29 @@
+import pytest
+
+from toolcrib.adapters.mcp.settings import ServerSettings
+
+
+@pytest.mark.parametrize(
+    ("entry", "secret"),
+    [
+        ({"command": "x", "env": {"GITHUB_PERSONAL_ACCESS_TOKEN": "swordfish"}}, "swordfish"),
+        ({"command": "x", "env": {"PIN_KEY": 12345}}, "12345"),
+        ({"command": "x", "env": {"ANY": "a1b2c3d4e5f6g7h8"}}, "a1b2c3d4e5f6g7h8"),
+        ({"command": "x", "env": {"DB": "postgres://me:p%40ss-word@db/shop"}}, "p@ss-word"),
+        ({"command": "x", "args": ["postgres://me:swordfish@db/shop"]}, "swordfish"),
+        ({"url": "http://localhost", "headers": {"Authorization": "Bearer a/b+c"}}, "a%2Fb%2Bc"),
+        ({"url": "http://localhost", "headers": {"X-Api-Key": "swordfish"}}, "swordfish"),
+        ({"url": "http://localhost/mcp?apiKey=swordfish"}, "swordfish"),
+        ({"url": "http://localhost/s/a1b2c3d4e5f6g7h8/mcp"}, "a1b2c3d4e5f6g7h8"),
+    ],
+)
+def test_a_secret_is_blanked_in_results_schemas_and_the_log(entry, secret):
+    settings = ServerSettings(**entry)
+    assert settings.without_secrets({"enum": [f"<{secret}>", 1]}) == {"enum": ["<[redacted]>", 1]}
+    assert settings.without_values(f"<{secret}>") == "<[redacted]>"
+
+
+def test_harmless_values_stay_in_results():
+    env = {"USE_AUTH": True, "MAX_TOKENS": 4096, "KEY_FILE": "/srv/notes2026/id_ed25519"}
+    text = '{"ok":true,"size":4096,"path":"/srv/notes2026/id_ed25519"}'
+    assert ServerSettings(command="x", env=env).without_secrets(text) == text
