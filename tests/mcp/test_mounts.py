@@ -237,7 +237,12 @@ def test_a_block_that_names_toolcrib_itself_does_not_recur(new_site):
 
 def test_each_servers_state_is_a_finding(new_site):
     leaky = {"command": "sh", "args": ["-c", "echo bad login $LOGIN >&2"], "env": {"LOGIN": SECRET}}
-    servers = {"odd": AWKWARD, "leaky": leaky, "faulty": {"url": "ftp://hunter2@localhost"}}
+    servers = {
+        "odd": AWKWARD,
+        "leaky": leaky,
+        "line": {"command": "npx tool --token hunter2"},
+        "faulty": {"url": "ftp://hunter2@localhost"},
+    }
     site = new_site(settings={"mcp_servers": servers})
     site.agent("slip", require_approval=["odd__crahs"])
     findings = asyncio.run(Service(site.home).registry.diagnose())
@@ -245,5 +250,6 @@ def test_each_servers_state_is_a_finding(new_site):
     assert details["odd", "ok"] == "Gives 9 tools."
     assert "Did you mean 'odd__crash'?" in details["odd", "warning"]
     assert details["leaky", "failure"].endswith("bad login [redacted]")
+    assert details["line", "failure"].startswith("There is no program 'npx ...'. Put its arg")
     assert "config/settings.json:" in details["faulty", "failure"]
     assert "hunter2" not in str(findings)

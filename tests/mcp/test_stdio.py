@@ -1,8 +1,11 @@
 import asyncio
 import json
+import signal
+import subprocess
 
 import pytest
 
+from tests.harness import TOOLCRIB
 from tests.mcp.peers import over_stdio, talk
 
 
@@ -24,6 +27,16 @@ def test_a_desktop_client_shares_the_home_with_the_server(plain_site, mode):
 
     talk(over_stdio(agent, mode), conversation)
     assert "mop" in str(agent.ok("task_inbox.next"))
+
+
+def test_ctrl_c_ends_it(plain_site):
+    command = [*TOOLCRIB, "mcp", plain_site.agent().id, "--home", plain_site.home.root]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=plain_site.env, bufsize=0, **pipes) as process:
+        process.stdin.write(b'{"jsonrpc":"2.0","id":1,"method":"ping"}\n')
+        assert json.loads(process.stdout.readline())["result"] == {}
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == -signal.SIGINT
 
 
 def test_an_unknown_profile_is_one_clear_message(plain_site):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging.config
+import signal
 import sys
 from contextlib import redirect_stdout
 from typing import Annotated
@@ -24,6 +25,8 @@ def mcp(
     home.start()
     Profiles(home.profiles).get(profile)
     logging.config.dictConfig(logs.configuration())
+    # The SDK reads stdin on a thread that Python would wait for, and so ignore Ctrl-C.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     asyncio.run(_serve(home, profile))
 
 

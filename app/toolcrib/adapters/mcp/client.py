@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import shutil
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from importlib.metadata import version
@@ -38,13 +39,7 @@ async def connect(
     async with AsyncExitStack() as stack:
         transport: Any
         if settings.command:
-            command = StdioServerParameters(
-                command=os.path.expanduser(settings.command),  # noqa: PTH111 (a Path drops "./")
-                args=settings.args,
-                env={**settings.env, MOUNTED_BY: str(home)},
-                cwd=home / Path(settings.cwd).expanduser(),
-            )
-            transport = stdio_client(command, stack.enter_context(_tail(stderr)))
+            transport = stdio_client(_command(settings, home), stack.enter_context(_tail(stderr)))
         elif settings.type == "sse":
             transport = sse_client(settings.url, settings.headers)
         else:
@@ -65,6 +60,21 @@ async def connect(
         yield await stack.enter_async_context(client)
 
 
+def _command(settings: ServerSettings, home: Path) -> StdioServerParameters:
+    cwd = home / Path(settings.cwd).expanduser()
+    if not cwd.is_dir():
+        raise ToolcribError(f'Its "cwd", {cwd}, is not a folder')
+    name = settings.command
+    name = str(cwd / Path(name).expanduser()) if "/" in name else name
+    if not shutil.which(name, path=settings.env.get("PATH")):
+        # The first word alone: a whole command line, pasted here, may hold a secret.
+        word, more, _ = settings.command.partition(" ")
+        fix = 'Put its arguments in "args"' if more else "Install it, or give its full path"
+        raise ToolcribError(f"There is no program '{word}{' ...' if more else ''}'. {fix}")
+    env = {**settings.env, MOUNTED_BY: str(home)}
+    return StdioServerParameters(command=name, args=settings.args, env=env, cwd=cwd)
+
+
 @asynccontextmanager
 async def _watched(transport: Any, ended: Callable[[], None]) -> AsyncIterator[Any]:
     """The SDK tells of a server's end only to the next request."""
@@ -73,6 +83,8 @@ async def _watched(transport: Any, ended: Callable[[], None]) -> AsyncIterator[A
 
 
 class _Reader:
+    """The SDK leaves this stream's block when the stream ends."""
+
     def __init__(self, stream: Any, ended: Callable[[], None]) -> None:
         self._stream = stream
         self._ended = ended
