@@ -181,6 +181,16 @@ def test_what_a_tool_prints_stays_off_the_stdio_wire(own):
     assert "loading" in done.stderr
 
 
+def test_a_stuck_sync_tool_does_not_keep_the_service_from_ending(new_site):
+    site = furnish(new_site(settings=SETTINGS)).start()
+    with ThreadPoolExecutor() as pool:
+        stuck = pool.submit(site.agent().fails, "stall")
+        eventually(lambda: site.get("/operator/calls", tool="stall")["items"])
+        site.process.terminate()
+        assert site.process.wait(60) == 0
+    assert stuck.result()["error"] == "TIMEOUT"
+
+
 def test_a_write_is_recorded_before_it_runs(new_site):
     site = furnish(new_site(settings=SETTINGS)).start()
     agent = site.agent()

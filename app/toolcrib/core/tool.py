@@ -1,5 +1,6 @@
 """The base class of tools: one model and one method for each action. All else derives from them."""
 
+import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
@@ -7,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar, Generic, Literal, get_args, get_type_hints
 
-import anyio
 from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter, ValidationError
 from typing_extensions import TypeVar
 
+from toolcrib.core.background import in_thread
 from toolcrib.core.context import Context
 from toolcrib.core.errors import ToolError, did_you_mean
 from toolcrib.core.jsontext import as_text
@@ -196,15 +197,15 @@ class Tool(Generic[Settings]):
         return {name for names in fields for name in names}
 
     @cached_property
-    def _threads(self) -> anyio.CapacityLimiter:
-        return anyio.CapacityLimiter(40)
+    def _threads(self) -> asyncio.Semaphore:
+        return asyncio.Semaphore(40)
 
     async def invoke(self, function: Callable[..., Any], *args: Any) -> Any:
         """Await a function. A sync one gets threads of this tool's own, so it stalls no other."""
         if inspect.iscoroutinefunction(function):
             return await function(*args)
-        call = partial(function, *args)
-        return await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=self._threads)
+        async with self._threads:
+            return await in_thread(partial(function, *args))
 
     def _bind(self, name: str, method: Any) -> Action:
         hints = get_type_hints(method)
