@@ -48,8 +48,10 @@ def start_cost(site, rounds):
         took, result = timed(call, "bash", command="echo hello")
         assert result["stdout"] == "hello\n", result
         boxed.append(took)
-    bare, boxed = statistics.median(bare), statistics.median(boxed)
-    return f"{boxed:.1f} ms, bare {bare:.1f} ms: +{boxed - bare:.1f} ms"
+    return "; ".join(
+        f"{pick.__name__} {pick(boxed):.1f} ms, bare {pick(bare):.1f} ms"
+        for pick in (statistics.median, min)
+    )
 
 
 def memory_rise(site, tool, **arguments):
