@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from toolcrib.core.jsontext import dumps
 from toolcrib.core.secrets import redact
 from toolcrib.db import Database
 from toolcrib.db.columns import json_text
@@ -33,7 +34,9 @@ class Copies:
     def __init__(self, memory_id: str, texts: Iterable[str]) -> None:
         self._id = memory_id
         whole = {form.strip() for text in texts for form in (text, redact(text))} - {""}
-        self._texts = sorted(whole, key=len, reverse=True)
+        # Arguments that could not be read are logged as the JSON text that they came as.
+        quoted = {encode(text)[1:-1] for text in whole for encode in (json_text, dumps)}
+        self._texts = sorted(whole | quoted, key=len, reverse=True)
 
     @property
     def pieces(self) -> set[str]:
@@ -68,8 +71,7 @@ class Copies:
             if is_cut or (own and value.strip() == text):
                 return ERASED
             if len(text) >= TELLING_CHARS:
-                # The second form is for arguments that were logged as the JSON text they came as.
-                value = value.replace(text, ERASED).replace(json_text(text)[1:-1], ERASED)
+                value = value.replace(text, ERASED)
         return value
 
 

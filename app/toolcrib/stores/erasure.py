@@ -43,9 +43,11 @@ def empty_memory(db: Connection, memory_id: str) -> None:
     db.execute(vectors.delete().where(vectors.c.seq == seq))
     db.execute(memory_versions.delete().where(memory_versions.c.id == memory_id))
     blank = dict.fromkeys(("text", "terms", "digest", "category", "tier"), "")
-    gone = {"erased": True, "deleted_at": times.now(), "revision": revision(db) + 1}
+    before = revision(db)
+    gone = {"erased": True, "deleted_at": times.now(), "revision": before + 1}
     labels: dict[str, object] = {"tags": [], "topic_id": None, "source": None}
     db.execute(memories.update().where(memories.c.seq == seq), {**blank, **gone, **labels})
+    memory_search.index(db, after_revision=before)  # FTS5 wants an entry for every row
 
 
 def merge_words(db: Connection, begin: bool) -> bool:
