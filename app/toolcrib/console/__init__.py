@@ -5,5 +5,5 @@ from fastapi import APIRouter
 from toolcrib.console.pages import approvals, door, home, inbox, profiles, records, settings
 
 router = APIRouter(include_in_schema=False)
-for pages in (door, home, approvals, inbox, records, profiles, settings):
-    router.include_router(pages.router, prefix="/console")
+for part in (door, home, approvals, inbox, records, profiles, settings):
+    router.include_router(part.router, prefix="/console")

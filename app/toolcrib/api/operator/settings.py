@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Query
 
 from toolcrib.adapters import smtp
+from toolcrib.adapters.mcp.settings import ServerSettings
 from toolcrib.api.access import TheService
 from toolcrib.api.operator.requests import JsonRoute, Paging
 from toolcrib.service import Service
@@ -23,6 +24,7 @@ def sections(service: Service) -> Sections:
     tools = service.registry.tools
     return {
         **{(name,): model for name, model in SECTIONS.items()},
+        **{(name,): dict[str, ServerSettings] for name in ("mcp_servers", "mcpServers")},
         ("tool_config",): Data,
         **{("tool_config", name): tool.settings_model for name, tool in tools.items()},
     }

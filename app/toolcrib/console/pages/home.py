@@ -1,5 +1,8 @@
 """What waits for the operator, and how the calls went."""
 
+import asyncio
+from contextlib import suppress
+
 from fastapi import Response
 
 from toolcrib.api.operator.settings import sections
@@ -29,7 +32,7 @@ async def home(visit: TheVisit, period: Period = "day") -> Response:
         unread=(await db.read(browse.inbox, None, SHOWN, None, "unread")).items,
         failed=sum(queue.get("failed", 0) for queue in queues.values()),
         pending=sum(queue.get("pending", 0) for queue in queues.values()),
-        faults=faults(visit.service),
+        faults=await _faults(visit.service),
     )
 
 
@@ -39,9 +42,14 @@ async def pulse(visit: TheVisit) -> Response:
     return Json(await visit.service.db.read(overview.pulse), headers={"Cache-Control": "no-store"})
 
 
-def faults(service: Service) -> list[str]:
+async def _faults(service: Service) -> list[str]:
     found = [entry.fault for entry in service.profiles.entries().values() if entry.fault]
-    return found + settings_faults(service)
+    found += settings_faults(service)
+    tools = service.registry.own.findings
+    with suppress(TimeoutError):  # a mounted server is still starting
+        tools = await asyncio.wait_for(service.registry.diagnose(), 0.1)
+    failed = (each for each in tools if each.level == "failure" and each.detail not in found)
+    return found + [f"{each.subject}: {each.detail}" for each in failed]
 
 
 def settings_faults(service: Service) -> list[str]:
