@@ -2,7 +2,6 @@
 
 import math
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -69,15 +68,14 @@ def bm25(
 
     Where the documents are only a sample, `weights` gives each term's rarity in the whole.
     """
-    counts = [Counter(document) for document in documents]
     average = sum(map(len, documents)) / max(len(documents), 1)
     scores = [0.0] * len(documents)
     for term in dict.fromkeys(query_terms):
-        hits = [index for index, count in enumerate(counts) if term in count]
+        hits = [index for index, document in enumerate(documents) if term in document]
         weight = weights.get(term, 0) if weights else rarity(len(hits), len(documents))
         for index in hits:
             length = len(documents[index]) / average
-            scores[index] += weight * saturation(counts[index][term], length)
+            scores[index] += weight * saturation(documents[index].count(term), length)
     return scores
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from toolcrib.core.words import query_terms
 from toolcrib.db import Connection, Database
-from toolcrib.services.embedder import Embedder
+from toolcrib.services.embedder import BATCH, Embedder
 from toolcrib.services.models import Models
 from toolcrib.stores import memory_search, vectors
 from toolcrib.stores.memories import Filter
@@ -65,6 +65,8 @@ class Similar:
         """And whether every memory in reach was compared."""
         mirror = self._embedder.mirror()
         if mirror is None or not await mirror.catch_up(within=100):
+            return Comparison(), False
+        if len(await mirror.unembedded(BATCH)) == BATCH:  # the model has a backlog
             return Comparison(), False
         vector = await self._models.run(mirror.encoder.stored, text)
         scores, complete = await mirror.nearest(vector, only, NAMED + 1)

@@ -27,6 +27,9 @@ from toolcrib.stores.rows import AnyRow, AnySelect, Rows
 Conditions = Sequence[ColumnElement[bool]]
 Hits = list[tuple[AnyRow, float]]
 
+SHORTLIST = 50
+"""How many more than were asked for."""
+
 _words = table("memory_words", column("memory_words"), column("rowid"), column("terms"))
 _TERMS = func.string_to_array(memories.c.terms, text("' '"), type_=ARRAY(Text))
 
@@ -49,36 +52,34 @@ def unindex(db: Connection, seqs: Sequence[int]) -> None:
 
 
 def by_keyword(db: Connection, terms: Sequence[str], conditions: Conditions, limit: int) -> Hits:
-    """The memories that best match any of the terms, each with its BM25 score."""
-    if not terms:
-        return []
-    if db.dialect.name == "sqlite":
-        score = (-func.bm25(text("memory_words"))).label("score")
-        query = _matching([term] for term in terms).add_columns(score)
-        rows = db.execute(query.where(*conditions).order_by(score.desc()).limit(limit))
-        return [(row, row.score) for row in rows]
-    return _by_keyword_on_postgresql(db, terms, conditions, limit)
+    """The memories that best match any of the terms, each with its BM25 score.
 
-
-def _by_keyword_on_postgresql(
-    db: Connection, terms: Sequence[str], conditions: Conditions, limit: int
-) -> Hits:
-    """It has no BM25. It picks those with the rarest terms, and they are scored here."""
-    counts = (
-        select(func.count()).where(_TERMS.contains([term])).scalar_subquery() for term in terms
-    )
-    total, *holders = db.execute(
-        select(select(func.max(memories.c.seq)).scalar_subquery(), *counts)
-    ).one()
-    weights = {term: rarity(n, total) for term, n in zip(terms, holders, strict=True) if n}
+    The database makes a shortlist, and it is scored here, so that both kinds rank alike.
+    """
+    weights = _rarities(db, terms)
     if not weights:
         return []
-    spaced = " " + memories.c.terms + " "
-    held = reduce(add, (case((spaced.contains(f" {t} "), w), else_=0) for t, w in weights.items()))
-    query = select(memories).where(_TERMS.overlap(list(weights)), *conditions)
-    rows = db.execute(query.order_by(held.desc(), memories.c.seq.desc()).limit(limit + 100)).all()
-    scores = bm25(terms, [row.terms.split() for row in rows], weights)
-    return sorted(zip(rows, scores, strict=True), key=lambda hit: -hit[1])[:limit]
+    if db.dialect.name == "sqlite":
+        query = _matching([term] for term in weights).order_by(func.bm25(text("memory_words")))
+    else:
+        spaced = " " + memories.c.terms + " "
+        held = (case((spaced.contains(f" {t} "), w), else_=0) for t, w in weights.items())
+        query = select(memories).where(_TERMS.overlap(list(weights)))
+        query = query.order_by(reduce(add, held).desc(), memories.c.seq.desc())
+    rows = db.execute(query.where(*conditions).limit(limit + SHORTLIST)).all()
+    scores = bm25(list(weights), [row.terms.split() for row in rows], weights)
+    return sorted(zip(rows, scores, strict=True), key=lambda hit: (-hit[1], -hit[0].seq))[:limit]
+
+
+def _rarities(db: Connection, terms: Sequence[str]) -> dict[str, float]:
+    """Of the terms that some memory holds."""
+    if db.dialect.name == "sqlite":
+        holds = [_words.c.memory_words.match(f'"{term}"') for term in terms]
+    else:
+        holds = [_TERMS.contains([term]) for term in terms]
+    counts = [select(func.max(memories.c.seq)), *(select(func.count()).where(h) for h in holds)]
+    total, *holders = db.execute(select(*(count.scalar_subquery() for count in counts))).one()
+    return {term: rarity(n, total) for term, n in zip(terms, holders, strict=True) if n}
 
 
 def with_a_group(
