@@ -192,6 +192,15 @@ def test_a_backup_overwrites_only_a_backup_and_holds_no_other(new_site):
         assert archive.namelist() == ["home/config/settings.json", MANIFEST]
 
 
+def test_a_home_with_no_agents_does_not_come_back_as_a_new_one(new_site, tmp_path):
+    new_site().run("backup", tmp_path / "backup.zip")
+    copy = new_site()
+    copy.home.profiles.rmdir()
+    copy.run("restore", tmp_path / "backup.zip")
+    copy.home.start()
+    assert list(copy.home.profiles.iterdir()) == []
+
+
 def test_no_changed_or_missing_byte_gets_anything_wrong_restored(lived_in, home, tmp_path):
     whole, before, dice = lived_in.backup.read_bytes(), files(home.root), random.Random(1)
     for content in (b"", b"not a backup", whole[:-1], whole[: len(whole) // 2]):

@@ -49,6 +49,8 @@ class File(BaseModel):
 
 class Manifest(Header):
     created_at: str = Field(default_factory=lambda: str(times.iso(times.now())))
+    has_profiles: bool = False
+    """Even if empty: a home without that folder would get the starter agents."""
     tables: dict[str, Table] = {}
     files: dict[str, File] = {}
 

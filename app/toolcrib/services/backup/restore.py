@@ -128,6 +128,8 @@ class _Restore:
                 with self.archive.open(f"home/{name}") as old, replacing(path, entry.mode) as new:
                     shutil.copyfileobj(old, new)
                 self.undo.callback(path.unlink)
+        if self.manifest.has_profiles:
+            self.home.profiles.mkdir(exist_ok=True)
 
     def _keep(self, path: Path, name: str) -> None:
         if os.path.lexists(path):

@@ -1,9 +1,9 @@
 """Writing a backup, beside a running server. It changes nothing, and migrates nothing."""
 
+import os
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -14,12 +14,14 @@ from toolcrib.db.migrate import revision, revisions
 from toolcrib.services.backup.archive import MANIFEST, File, Manifest, Table, add
 from toolcrib.stores import dump
 
+_CHUNK = 1 << 20
+
 
 def save(home: Home, names: list[str], database: Database, target: IO[bytes]) -> Manifest:
     """`names` are the home's files. The tables come from one snapshot."""
     with zipfile.ZipFile(target, "w") as archive:
         with database.snapshot() as db:
-            manifest = Manifest(revision=revision(db))
+            manifest = Manifest(revision=revision(db), has_profiles=home.profiles.is_dir())
             if manifest.revision not in (None, *revisions()):
                 raise ToolcribError("This database is from a newer release. Back it up with that.")
             layout = dump.layout(manifest.revision) if manifest.revision else {}
@@ -48,7 +50,8 @@ def _add_table(archive: zipfile.ZipFile, db: Connection, name: str, columns: lis
 def _add_file(archive: zipfile.ZipFile, name: str, path: Path) -> File:
     if name != name.encode(errors="replace").decode():
         raise ToolcribError(f"The name {name!a} is not UTF-8. Rename that file.")
-    mode = path.stat().st_mode & 0o777
     with path.open("rb") as file:
-        chunks = iter(partial(file.read, 1 << 20), b"")
-        return File(sha256=add(archive, f"home/{name}", chunks), mode=mode)
+        found = os.fstat(file.fileno())
+        # Not to its end: this very backup may be growing there, through a redirect.
+        chunks = (file.read(_CHUNK) for _ in range(0, found.st_size, _CHUNK))
+        return File(sha256=add(archive, f"home/{name}", chunks), mode=found.st_mode & 0o777)
