@@ -78,6 +78,7 @@ def test_each_fault_is_named_with_its_fix_and_no_secret(new_site):
 def test_unreadable_settings_and_a_damaged_database_hide_no_other_check(new_site):
     site = new_site()
     site.agent("ann", allowed_tools=["email", "web_search", "read_skills"])
+    site.env.pop("SEARXNG_URL", None)
     site.run("keys", "create", "ann")
     with site.home.database.open("r+b") as file:
         file.seek(5 * 4096)

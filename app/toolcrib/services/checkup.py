@@ -11,11 +11,11 @@ from toolcrib.adapters import webhook
 from toolcrib.core.errors import ToolcribError, Unavailable, nearest
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
-from toolcrib.core.secrets import redact
 from toolcrib.core.settings import NAME, Cors, Retention, SettingsFile
 from toolcrib.core.tool import Finding, Tool
 from toolcrib.db import Database
 from toolcrib.db.migrate import migrate, revision, revisions
+from toolcrib.services.masking import mask
 from toolcrib.stores import dump, figures
 
 LOW_BYTES = 200 << 20
@@ -70,7 +70,7 @@ def settings(file: SettingsFile, tools: Collection[Tool]) -> Iterator[Finding]:
                 slip = f"'{key}' is ignored. Did you mean '{meant}'?"
                 fault = document.source.fault([*under, key], slip)
                 found.append(Finding("settings", "warning", str(fault)))
-    if redact(document.data) != document.data or '"webhook_url": "' in document.source.text:
+    if mask(document.data) != document.data:
         found += _private(file.path)
     state = "is sound" if file.path.exists() else "is not there, so the defaults hold"
     yield from found or [Finding("settings", "ok", f"{NAME} {state}.")]
@@ -93,7 +93,7 @@ def database(database: Database) -> Finding:
     migrate(database)
     with database.transaction() as db:
         megabytes = figures.size(db) / 1e6
-    return Finding("database", "ok", f"{database.kind}, {megabytes:,.1f} MB, takes writes.")
+    return Finding("database", "ok", f"{database.kind}, {megabytes:,.1f} MB.")
 
 
 async def notify(file: SettingsFile, send: bool) -> list[Finding]:
