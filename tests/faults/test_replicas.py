@@ -7,7 +7,9 @@ import pytest
 
 from tests.faults.load import LONG, Load, letter, mail_settings
 from tests.harness import Agent, Site, eventually, in_parallel
+from tests.models import E5, using
 from tests.smtp import SmtpServer
+from tests.tools.test_memory_search import CAR, DOG, stocked, texts
 
 
 @pytest.fixture(scope="module")
@@ -125,3 +127,14 @@ def test_clients_lose_nothing_while_each_replica_in_turn_is_killed(own_pair, smt
         load.wait_for(40)
     in_parallel(lambda n: own_pair[n].stop(), 2)
     load.check()
+
+
+def test_search_by_meaning_goes_on_when_a_replica_is_killed(own_pair):
+    own_pair[0].write_settings(using(E5))
+    first = stocked(own_pair[0], [DOG, "The invoice is overdue."])
+    assert texts(first, "what pet do they have")[0] == DOG
+    survivor = Agent(own_pair[1], first.id)
+    own_pair[0].kill()
+    survivor.ok("memory.add", text=CAR)
+    assert texts(survivor, "which vehicle is hers")[0] == CAR
+    assert texts(survivor, "what pet do they have")[0] == DOG
