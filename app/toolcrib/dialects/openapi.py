@@ -33,16 +33,16 @@ def _operation(profile: Profile, tool: Tool[Any], actions: list[str]) -> dict[st
     fields = dict(definition["parameters"]["properties"])
     if "" not in actions:
         # Open WebUI shows the model no description of the body, so the actions' lines go here.
-        lines, rest = split(rest, PARAMETER_CHARS)
-        fields[tool.selector] = described(fields[tool.selector], lines)
+        fields[tool.selector] = described(fields[tool.selector], rest)
     for name, field in fields.items():
         fields[name] = described(field, split(field.get("description", ""), PARAMETER_CHARS)[0])
-    schema = described({**definition["parameters"], "properties": fields}, rest)
+    schema = {**definition["parameters"], "properties": fields}
     body = {"schema": schema, "example": _example(tool, actions)}
     return {
         "operationId": tool.name,
+        "tags": ["Tools"],
         "description": description,
-        "requestBody": {"required": True, "content": {"application/json": body}},
+        "requestBody": described({"required": True, "content": {"application/json": body}}, rest),
         "x-openai-isConsequential": any(tool.actions[name].effect != "read" for name in actions),
     }
 
