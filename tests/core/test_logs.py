@@ -9,7 +9,8 @@ from toolcrib.stores import keys
 
 
 def test_each_call_is_a_line_with_its_id_and_without_its_content(new_site):
-    site = new_site(env={"TOOLCRIB_LOG_FORMAT": "json"}).start("--workers", 2)
+    site = new_site(env={"TOOLCRIB_LOG_FORMAT": "json"})
+    site.start("--workers", 2, "--log-level", "debug")
     agent = site.agent("ann", allowed_tools=["echo", "memory"], require_approval=["memory"])
     echo = agent.call("echo", message="private words")["call_id"]
     denied = agent.call(site.key)["call_id"]
@@ -32,9 +33,10 @@ def test_each_call_is_a_line_with_its_id_and_without_its_content(new_site):
     assert "private words" not in site.log()
 
 
-def test_the_level_can_silence_calls(new_site):
-    site = new_site().start("--log-level", "warning")
-    assert site.agent().call("echo", message="hello")["call_id"] not in site.log()
+def test_by_default_a_failure_is_logged_and_a_plain_success_is_not(plain_site):
+    agent = plain_site.agent()
+    assert agent.call("echo", message="hello")["call_id"] not in plain_site.log()
+    assert f"INFO call call_id={agent.call('echo')['call_id']} " in plain_site.log()
 
 
 @pytest.mark.parametrize("formatter", [TextLines(), JsonLines()])
