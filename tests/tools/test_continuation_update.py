@@ -31,6 +31,8 @@ def test_append_is_the_default_and_adds_a_dated_block(agent):
     [
         ("top\n## A\nold\n\n## B\nb  \n\n\n", "top\n## A\nnew\n\n## B\nb  \n\n\n"),
         ("## A\n\n## B\nb", "## A\nnew\n\n## B\nb"),
+        ("## A\nold\n\n# Archive\nkept\n", "## A\nnew\n\n# Archive\nkept\n"),
+        ("## A\n" + "".join("  " * n + "- x\n" for n in range(15)) + "## B", "## A\nnew\n\n## B"),
         ("## A\n## B\nb", "## A\nnew\n\n## B\nb"),
         ("## B\nb\n## A", "## B\nb\n## A\nnew\n"),
         ("## A\n```\n## B\n```\n### sub\n## C\nc", "## A\nnew\n\n## C\nc"),
@@ -44,16 +46,16 @@ def test_replacing_a_section_leaves_every_other_byte(agent, before, after):
     assert replaced(agent, before, "A", "new") == after.encode()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_document_keeps_the_encoding_that_an_editor_gave_it(agent, encoding):
     after = replaced(agent, "## A\nold\n\n## B\n4 °C\n".encode(encoding), "A", "café")
     assert after == "## A\ncafé\n\n## B\n4 °C\n".encode(encoding)
 
 
-def test_a_code_page_gives_way_to_text_that_it_cannot_hold(agent):
-    assert (
-        replaced(agent, "## B\n°\n".encode("cp1252"), "A", "温") == "## B\n°\n\n## A\n温\n".encode()
-    )
+def test_bytes_that_are_not_utf_8_stay_and_spoil_nothing_else(agent):
+    before = "## B\n東京 caf".encode() + b"\xe9\n"
+    assert replaced(agent, before, "A", "→") == before + "\n## A\n→\n".encode()
+    assert "東京 caf\ufffd" in agent.ok("continuation_update.read")["content"]
 
 
 def test_content_cannot_break_out_of_its_section(agent):

@@ -16,16 +16,12 @@ T = TypeVar("T")
 RECHECK_SECONDS = 0.5
 
 
-def decode(data: bytes) -> tuple[str, str]:
-    """The text as an editor would show it, and its encoding. Line ends are left as they are."""
-    if not data:
-        return "", "utf-8"
-    found = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
-    return found.unicode_markup or "", found.original_encoding or "utf-8"
-
-
 def read_text(path: Path) -> str:
-    return decode(path.read_bytes())[0]
+    """The text as an editor would show it. Line ends are left as they are."""
+    if not (data := path.read_bytes()):
+        return ""
+    # Latin-1 takes any byte, so the library never goes on to guess.
+    return UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
 
 
 @contextmanager

@@ -24,6 +24,14 @@ def page(items: Sequence[T], limit: int = PAGE_CHARS) -> list[T]:
     return list(items)
 
 
+def head(text: str, limit: int = PAGE_CHARS) -> str:
+    """As much of the text's start as takes `limit` characters in JSON."""
+    part = text[:limit]
+    while (size := len(dumps(part)) - len('""')) > limit:
+        part = part[: len(part) * limit // size]
+    return part
+
+
 def fit(value: Any, limit: int, advice: str) -> Any:
     """Cut a JSON value to `limit` characters. It keeps its shape, and each cut gives the advice."""
     if len(as_text(value)) <= limit:

@@ -1,8 +1,10 @@
 """Where a Markdown document's `## ` headings and code fences are."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 from markdown_it import MarkdownIt
 
@@ -12,6 +14,7 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 @dataclass(frozen=True)
 class Heading:
+    level: int
     title: str
     line: int
     end: int
@@ -21,22 +24,28 @@ class Heading:
 @cache
 def _parser() -> MarkdownIt:
     # With HTML blocks on, a heading straight after a tag would be taken as part of it.
-    return MarkdownIt("commonmark", {"html": False}).disable(["lheading", "inline"])
+    # A list that is nested past the limit would swallow the rest of the document.
+    return MarkdownIt("commonmark", {"html": False, "maxNesting": 200}).disable(
+        ["lheading", "inline"]
+    )
 
 
 def lines_of(text: str) -> list[str]:
     return _LINE.findall(text)
 
 
-def headings(text: str) -> list[Heading]:
+def headings(text: str, levels: Collection[int] = (2,)) -> list[Heading]:
     lines = lines_of(text)
-    starts = [
-        token.map[0]
+    found = {
+        token.map[0]: len(token.markup)
         for token in _parser().parse(text)
-        if token.type == "heading_open" and token.markup == "##" and token.level == 0 and token.map
+        if token.type == "heading_open" and token.level == 0 and token.map
+    }
+    starts = [line for line, level in found.items() if level in levels]
+    return [
+        Heading(found[start], lines[start].strip()[found[start] :].strip(), start, end)
+        for start, end in pairwise([*starts, len(lines)])
     ]
-    ends = [*starts[1:], len(lines)]
-    return [Heading(lines[a].strip()[2:].strip(), a, b) for a, b in zip(starts, ends, strict=False)]
 
 
 def fences(text: str) -> list[range]:

@@ -1,3 +1,4 @@
+import io
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -6,12 +7,12 @@ from typing import Annotated, Any
 from filelock import FileLock
 from pydantic import Field
 
+from toolcrib.adapters.files.text import edit_bytes, encoding_of
 from toolcrib.core.context import Context
 from toolcrib.core.errors import ToolError
-from toolcrib.core.files import decode, write_atomically
+from toolcrib.core.files import write_atomically
 from toolcrib.core.home import Home
-from toolcrib.core.jsontext import dumps
-from toolcrib.core.limits import PAGE_CHARS
+from toolcrib.core.limits import head
 from toolcrib.core.repair import invalid
 from toolcrib.core.schema import Unlisted
 from toolcrib.core.tool import Args, NotBlank, Tool, action
@@ -68,33 +69,28 @@ class ContinuationUpdateTool(Tool):
     def read(self, args: Read, ctx: Context) -> dict[str, Any]:
         """Do this when you start."""
         ctx.profile.require_self(args.profile)
-        rest = decode(self._bytes(ctx))[0][args.offset :]
-        content = rest[:PAGE_CHARS]
-        while len(dumps(content)) > PAGE_CHARS:
-            content = content[: len(content) * 9 // 10]
+        _, encoding, data = self._open(ctx)
+        rest = data.decode(encoding, "replace")[args.offset :]
+        content = head(rest)
         if content == rest:
             return {"status": "ok", "content": content}
         offset = args.offset + len(content)
         advice = f"For the rest, read again with offset={offset}."
         return {"status": "ok", "content": content, "truncated": advice, "next_offset": offset}
 
-    def _bytes(self, ctx: Context) -> bytes:
+    def _open(self, ctx: Context) -> tuple[bytes, str, bytes]:
+        """The byte order mark, the encoding, and the rest."""
         path = self._home.continuation(ctx.profile.id)
-        return path.read_bytes() if path.exists() else b""
+        with path.open("rb") if path.exists() else io.BytesIO() as file:
+            return *encoding_of(file), file.read()
 
     def _edit(self, args: Own, ctx: Context, change: Callable[[str], str]) -> None:
         ctx.profile.require_self(args.profile)
         path = self._home.continuation(ctx.profile.id)
         try:
             with FileLock(path.with_name(".continuation.lock"), timeout=30):
-                data = self._bytes(ctx)
-                text, encoding = decode(data)
-                mark = data[: len(data) - len(text.encode(encoding, "replace"))]
-                edited = change(text)
-                # A file saved in a code page becomes UTF-8 once it must hold more than that can.
-                if edited.encode(encoding, "replace").decode(encoding) != edited:
-                    mark, encoding = b"", "utf-8"
-                write_atomically(path, mark + edited.encode(encoding, "replace"))
+                mark, encoding, data = self._open(ctx)
+                write_atomically(path, mark + edit_bytes(data, encoding, change))
         except OSError as error:
             message = f"Your document was not changed: {error.strerror or 'it is locked'}."
             raise ToolError("UNAVAILABLE", message) from error
@@ -122,7 +118,11 @@ def _with_new(text: str, title: str, content: str) -> str:
 
 
 def _with_section(text: str, title: str, content: str) -> str:
-    matches = [h for h in markdown.headings(text) if h.title.casefold() == title.casefold()]
+    matches = [
+        heading
+        for heading in markdown.headings(text, levels=(1, 2))
+        if heading.level == 2 and heading.title.casefold() == title.casefold()
+    ]
     if not matches:
         return _with_new(text, title, content)
     heading = min(matches, key=lambda match: match.title != title)
@@ -136,7 +136,8 @@ def _with_section(text: str, title: str, content: str) -> str:
 def _nested(content: str, title: str) -> str:
     """The content as one section's body: else the next rewrite would leave part of it behind."""
     lines = markdown.lines_of(content)
-    for heading in markdown.headings(content):
+    for heading in markdown.headings(content, levels=(1, 2)):
         repeats_title = heading.title == title and not "".join(lines[: heading.line]).strip()
-        lines[heading.line] = "" if repeats_title else f"#{lines[heading.line].lstrip()}"
+        demoted = "#" * (3 - heading.level) + lines[heading.line].lstrip()
+        lines[heading.line] = "" if repeats_title else demoted
     return "".join(lines)

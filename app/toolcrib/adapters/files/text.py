@@ -1,6 +1,7 @@
 """A file as text, a page at a time, in flat memory."""
 
 import io
+from collections.abc import Callable
 from typing import BinaryIO, TextIO
 
 from bs4.dammit import EncodingDetector
@@ -28,6 +29,12 @@ def require_text(file: BinaryIO) -> tuple[bytes, str]:
         raise UnicodeError("not text")
     file.seek(len(mark))
     return mark, encoding
+
+
+def edit_bytes(data: bytes, encoding: str, change: Callable[[str], str]) -> bytes:
+    """Bytes that are no text in this encoding come through as they were."""
+    errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+    return change(data.decode(encoding, errors)).encode(encoding, errors)
 
 
 def open_text(file: BinaryIO) -> TextIO:

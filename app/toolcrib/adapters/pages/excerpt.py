@@ -3,7 +3,7 @@
 import re
 from itertools import islice
 
-from toolcrib.core.jsontext import dumps
+from toolcrib.core.limits import head
 
 # Thai, Chinese and Japanese put no spaces between words, and neither does minified JSON.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -12,11 +12,9 @@ _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]{{1,200}}")
 
 def excerpt(text: str, offset: int, *, words: int, room: int) -> tuple[str, int | None]:
     """The text from `offset`, and where the rest begins. `room` counts characters of JSON."""
-    part = text[offset : offset + room]
+    part = head(text[offset : offset + room], room)
     if too_many := next(islice(_WORD.finditer(part), words, None), None):
         part = part[: too_many.start()]
-    while (size := len(dumps(part)) - len('""')) > room:
-        part = part[: len(part) * room // size]
     if offset + len(part) >= len(text):
         return part, None
     # Not in the middle of a word, where there is a space near.
