@@ -24,3 +24,8 @@ def test_a_cut_keeps_the_shape_and_the_small_fields():
     cut = fit({"out": "a" * 9000 + "END", "code": 3, "rows": list(range(9000))}, 2000, "More.")
     assert (cut["code"], cut["out"][-3:], cut["rows"][:2]) == (3, "END", [0, 1])
     assert "more items" in cut["rows"][-1]
+
+
+def test_a_wide_object_loses_its_later_fields():
+    cut = fit({f"key {n}": n for n in range(100_000)}, 2000, "More.")
+    assert (cut["key 0"], "more fields" in cut["truncated"]) == (0, True)

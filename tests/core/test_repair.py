@@ -144,3 +144,8 @@ def test_a_reply_lists_its_repairs(plain_site):
     assert [repair.split(":")[0] for repair in reply["repairs"]] == ["name", "limit", "task"]
     for empty in ("", '""', "null"):
         assert agent.post("runtime_info", empty).json()["ok"] is True
+
+
+def test_the_list_of_repairs_is_bounded(plain_site):
+    reply = plain_site.agent().call("memory.bulk_delete", memory_ids=[1] * 500)
+    assert reply["repairs"][20:] == ["and 480 more"]

@@ -14,6 +14,8 @@ from toolcrib.core.repair import as_object
 from toolcrib.core.tool import Action, Tool
 from toolcrib.stores.calls import Entry
 
+LISTED_REPAIRS = 20
+
 
 @dataclass(slots=True)
 class Ready:
@@ -53,7 +55,11 @@ def prepare(tools: Mapping[str, Tool], mounts: Mounts, call: Call, entry: Entry)
     if action.name not in offered:
         raise policy.denial(profile, f"{tool.name}.{action.name}")
 
-    own = tool.repair(action, given, repairs)
+    try:
+        own = tool.repair(action, given, repairs)
+    finally:
+        if len(repairs) > LISTED_REPAIRS:
+            repairs[LISTED_REPAIRS:] = [f"and {len(repairs) - LISTED_REPAIRS} more"]
     arguments = {tool.selector: action.name, **own} if action.name else own
     args = tool.validate(action, own)
     if needs_approval := names_call(profile.require_approval, tool.name, action.name):

@@ -1,6 +1,7 @@
 """The stated limits, and how a value is cut to fit one."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, TypeVar
 
 from toolcrib.core.jsontext import as_text, dumps
@@ -50,7 +51,13 @@ def _shrink(value: Any, room: int, advice: str) -> Any:
     if isinstance(value, str):
         return _cut_text(value, room, advice) if len(value) > room else value
     if isinstance(value, dict):
-        return {key: _shrink(item, room, advice) for key, item in value.items()}
+        # A result's few fields all stay. Only an object that serves as a list loses some.
+        most = max(room // 20, 20)
+        first = {
+            key[:200]: _shrink(item, room, advice) for key, item in islice(value.items(), most)
+        }
+        left = len(value) - len(first)
+        return {**first, "truncated": f"{left} more fields. {advice}"} if left else first
     if isinstance(value, list):
         kept = [_shrink(item, room, advice) for item in page(value, room)]
         left = len(value) - len(kept)

@@ -9,7 +9,7 @@ from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError, did_you_mean
 from toolcrib.core.schema import Schema, union
 
-_FENCE = re.compile(r"```[a-zA-Z]*(.*)```", re.DOTALL)
+_FENCE = re.compile(r"```[a-zA-Z]*+(.*)```", re.DOTALL)
 # A comma inside quotes or brackets, as in "Roe, Ann" <a@example.com>, separates nothing.
 _LIST_ITEM = re.compile(r'(?:"(?:\\.|[^"\\]){0,200}+"|\([^()]{0,200}+\)|[^,])++')
 _TYPES: dict[str, tuple[type, ...]] = {
