@@ -23,6 +23,7 @@ class Send(Args):
     colour: Literal["red", "Dark Blue"] = "red"
     recipients: list[str] = []
     items: list[Item] = []
+    notes: list[str] = []
 
 
 class Other(Args):
@@ -74,6 +75,7 @@ def test_the_object_is_taken_out_of_its_wrapping(sent):
         ({"action": "SEND", "colour": "dark blue"}, {"colour": "Dark Blue"}),
         ({"recipients": '["a", "b"]'}, {"recipients": ["a", "b"]}),
         ({"recipients": "a, b,"}, {"recipients": ["a", "b"]}),
+        ({"notes": "tea, not coffee"}, {"notes": ["tea, not coffee"]}),
         ({"recipients": 7}, {"recipients": ["7"]}),
         ({"recipients": "1e5"}, {"recipients": ["1e5"]}),
         ({"recipients": ["a, b"]}, {"recipients": ["a, b"]}),

@@ -87,6 +87,8 @@ def repair_value(value: Any, schema: Schema, path: str, repairs: list[str]) -> A
         converted = _convert(value, kind)
         if type(converted) not in _TYPES[kind]:
             return value
+        if converted == [value] and isinstance(value, str) and _lists_names(path, schema):
+            converted = [part.strip() for part in _LIST_ITEM.findall(value) if part.strip()]
         repairs.append(f"{path}: read as {kind}")
         value = converted
     if kind == "array" and (items := schema.get("items")):
@@ -149,4 +151,11 @@ def _convert(value: Any, kind: str) -> Any:
         return [value]
     if value.lstrip().startswith(("[", "{")):
         return value  # broken JSON, not a list of names
-    return [part.strip() for part in _LIST_ITEM.findall(value) if part.strip()]
+    return [value]
+
+
+def _lists_names(path: str, schema: Schema) -> bool:
+    """Whether commas separate the items. In a sentence or a path, a comma is part of it."""
+    items = schema.get("items", {})
+    is_free = items.get("type") not in ("integer", "number") and "enum" not in items
+    return not is_free or bool(re.search(r"(?i)(tags|labels|ids|recipients|\b(to|b?cc))$", path))
