@@ -9,8 +9,10 @@ from toolcrib.calls.call import Call
 from toolcrib.calls.mounts import Mounts
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError
+from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.core.profile import names_call
 from toolcrib.core.repair import as_object
+from toolcrib.core.secrets import redact_fields
 from toolcrib.core.tool import Action, Tool
 from toolcrib.stores.calls import Entry
 
@@ -40,7 +42,8 @@ def prepare(tools: Mapping[str, Tool], mounts: Mounts, call: Call, entry: Entry)
         entry.arguments = given = as_object(call.arguments, repairs)
     except ToolError as error:
         raw, unreadable = call.arguments, error
-        entry.arguments = jsontext.decode(raw) if isinstance(raw, bytes) else raw
+        raw = jsontext.decode(raw) if isinstance(raw, bytes) else raw
+        entry.arguments = redact_fields(raw[:RESULT_CHARS]) if isinstance(raw, str) else raw
 
     profile, in_burst = call.profile, call.burst_tick is not None
     tool = tools.get(entry.tool) or mounts.stand_in(entry.tool)

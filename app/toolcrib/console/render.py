@@ -27,7 +27,7 @@ HEADERS = {
 # Controls, marks that reorder text, and what takes no room: a call must be what it looks like.
 _UNSEEN = re.compile(
     "[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
-    "\U000e0000-\U000e007f]"
+    "\U000e0000-\U000e007f]|\r(?!\n)"
 )
 
 

@@ -1,16 +1,19 @@
 """Evident secrets: kept out of memories, and blanked in the call log."""
 
 import re
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 BLANK = "[redacted]"
 
 _SECRET = re.compile(
     r"""
+    # Only what can be part of the key: whoever approves a call must see all the rest of it.
     (?P<private_key>
-        -----BEGIN\ [A-Z ]{0,20}PRIVATE\ KEY(?:\ BLOCK)?-----(?s:.*?)(?:-----END[A-Z ]+-----|\Z))
-    | (?<![A-Za-z0-9_-])(?:
+        -----BEGIN\ [A-Z ]{0,20}PRIVATE\ KEY(?:\ BLOCK)?-----
+        (?:(?:\s|\\[rn])++(?:[A-Za-z0-9+/=]{20,}+|(?:Proc-Type|DEK-Info):\ [\w,-]++))*+
+        (?:(?:(?:\s|\\[rn])++[A-Za-z0-9+/=]++){0,2}(?:\s|\\[rn])*+-----END[A-Z ]{0,40}-----)?)
+    | (?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))(?:
         (?P<API_key>
             sk-(?=[\w-]{0,200}[A-Za-z0-9]{16})[\w-]{20,}  # OpenAI, Anthropic and their like
           | [sr]k_(?:live|test)_\w{16,}                   # Stripe
@@ -30,9 +33,18 @@ _SECRET = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _SECRET_NAME = re.compile(
-    r"(?i)(?:^|[_-])(?:password|passwd|secret|api[_-]?key|authorization"
-    r"|(?:access|auth|api|refresh)[_-]?token)$|^token$"
+    r"(?:password|passwd|passphrase|secret|credential|authorization|cookie)s?$"
+    r"|(?:api|private|secret|access|license)[_-]?keys?$"
+    r"|(?<!page_)(?<!next_)token$|(?:^|[_-])(?:pass|pwd|auth|dsn|pat)$"
 )
+_FIELD = re.compile(r'"([\w-]{3,60})"(\s{0,9}:\s{0,9})"(?:\\.|[^"\\]){1,500}+')
+
+
+@lru_cache(maxsize=1024)
+def is_secret_name(name: str, *, or_key: bool = False) -> bool:
+    """In settings, any `key` is a secret. In a call's arguments, most are not."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return bool(_SECRET_NAME.search(name) or (or_key and re.search("keys?$", name)))
 
 
 def _luhn(number: str) -> bool:
@@ -40,23 +52,31 @@ def _luhn(number: str) -> bool:
     return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
 
 
-def _found(text: str) -> Iterator[re.Match[str]]:
-    return (m for m in _SECRET.finditer(text) if m.lastgroup != "card_number" or _luhn(m[0]))
+def _is_secret(match: re.Match[str]) -> bool:
+    return match.lastgroup != "card_number" or _luhn(match[0])
 
 
 def secret_in(text: str) -> str | None:
     """What kind of secret the text holds, if any."""
-    return next((str(match.lastgroup).replace("_", " ") for match in _found(text)), None)
+    match = next(filter(_is_secret, _SECRET.finditer(text)), None)
+    return match and str(match.lastgroup).replace("_", " ")
 
 
 def redact(value: Any) -> Any:
     """A JSON value, less its evident secrets and any field that is named as one."""
     if isinstance(value, str):
-        for match in reversed(list(_found(value))) if _SECRET.search(value) else ():
-            value = value[: match.start()] + BLANK + value[match.end() :]
-        return value
+        return _SECRET.sub(_blanked, value)
     if isinstance(value, dict):
-        return {k: BLANK if _SECRET_NAME.search(str(k)) else redact(v) for k, v in value.items()}
+        return {k: BLANK if is_secret_name(str(k)[-60:]) else redact(v) for k, v in value.items()}
     if isinstance(value, list):
         return [redact(item) for item in value]
     return value
+
+
+def redact_fields(text: str) -> str:
+    """For JSON that could not be parsed, so that its fields are known only by their look."""
+    return _FIELD.sub(lambda m: f'"{m[1]}"{m[2]}"{BLANK}' if is_secret_name(m[1]) else m[0], text)
+
+
+def _blanked(match: re.Match[str]) -> str:
+    return BLANK if _is_secret(match) else match[0]

@@ -4,23 +4,19 @@ import re
 from typing import Any
 
 from toolcrib.core.errors import RequestError
-from toolcrib.core.secrets import BLANK, redact
+from toolcrib.core.secrets import BLANK, is_secret_name, redact
 
-# All under such a key is hidden. The last three are a mounted server's.
-_SECRET_KEY = re.compile(
-    r"(?:password|passwd|passphrase|secret|credential|authorization|cookie|apikey)s?$|token$"
-    r"|(?:^|[_-])(?:pass|pwd|keys?|auth|dsn)$|^(?:env|headers|args)$"
-)
+# All under these keys of a mounted server is hidden.
+_SECRET_BLOCKS = ("env", "headers", "args")
 # Whoever has the whole of such a URL can use it.
-_SECRET_PATH_KEY = re.compile(r"webhook|^url$")
+_SECRET_PATH_KEY = re.compile(r"(?i)webhook|^url$")
 _URL = re.compile(
     r"(?P<scheme>[a-zA-Z][\w+.-]{0,30}://)(?P<login>\S*@)?(?P<host>[^/?#\s]*)(?P<rest>\S*)"
 )
 
 
 def mask(value: Any, key: str = "", secret: bool = False) -> Any:
-    key = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()
-    secret = secret or bool(_SECRET_KEY.search(key))
+    secret = secret or key in _SECRET_BLOCKS or is_secret_name(key, or_key=True)
     if isinstance(value, dict):
         return {name: mask(item, name, secret) for name, item in value.items()}
     if isinstance(value, list):

@@ -5,21 +5,19 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from typing import Annotated, Any, Self
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from toolcrib.core.profile import EnvValue
-from toolcrib.core.secrets import BLANK, redact
+from toolcrib.core.secrets import BLANK, is_secret_name, redact
 
 MOUNTED_BY = "TOOLCRIB_MOUNTED_BY"
 """In a started server's environment: the home that started it."""
 
-_SECRET_NAME = re.compile(
-    r"(?i)secret|password|(key|token|pass|passwd|pwd|auth|authorization|cookie|credentials?|_pat)$"
-)
-_LIKE_A_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{16,}")
+_LIKE_A_KEY = re.compile(r"[\w+=-]*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}[\w+=-]*")
 
 
 class ServerSettings(BaseModel):
@@ -63,7 +61,7 @@ class ServerSettings(BaseModel):
         return _spellings(
             value
             for name, value in self._values()
-            if _SECRET_NAME.search(name) or _LIKE_A_KEY.fullmatch(value)
+            if is_secret_name(name, or_key=True) or _LIKE_A_KEY.fullmatch(value)
         )
 
     def _values(self) -> Iterator[tuple[str, str]]:
@@ -72,10 +70,14 @@ class ServerSettings(BaseModel):
             yield name, value
             if name.lower().endswith("authorization"):
                 yield name, value.rpartition(" ")[2]
+        for flag, value in pairwise(part for each in self.args for part in each.split("=", 1)):
+            if is_secret_name(flag, or_key=True):
+                yield flag, value
         for address in [self.url, *self.env.values(), *self.args]:
             with suppress(ValueError):
                 if (parts := urlsplit(address)).netloc:
-                    yield "password", parts.password or parts.username or ""
+                    yield "password", parts.password or ""
+                    yield "user", parts.username or ""
                     yield from parse_qsl(parts.query)
                     steps = parts.path.split("/")
                     yield from (("", step) for step in steps if _LIKE_A_KEY.fullmatch(step))

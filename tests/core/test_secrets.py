@@ -1,0 +1,44 @@
+import pytest
+
+from toolcrib.adapters.mcp.settings import ServerSettings
+from toolcrib.core.secrets import redact
+
+BEGIN, END = "-----BEGIN RSA PRIVATE KEY-----", "-----END RSA PRIVATE KEY-----"
+BODY = ["MIIEowIBAAKCAQEA" * 4] * 3 + ["dGFpbA=="]
+
+
+@pytest.mark.parametrize("gap", ["\n", "\r\n", "\\n", " "])
+def test_a_private_key_is_blanked_whole(gap):
+    assert redact(f"echo '{gap.join([BEGIN, *BODY, END])}' > key") == "echo '[redacted]' > key"
+
+
+@pytest.mark.parametrize("between", ["'; touch x; echo '", "\nrm x y\n"])
+def test_no_command_hides_behind_a_keys_first_line(between):
+    assert between in redact(f"echo '{BEGIN}{between}{END}'")
+
+
+def test_a_field_is_blanked_by_its_name():
+    secret = dict.fromkeys(
+        ["private_key", "passphrase", "bot_token", "clientSecret", "Cookie"], "x"
+    )
+    harmless = dict.fromkeys(["key", "max_tokens", "nextPageToken", "bypass", "author"], "x")
+    assert redact(secret | harmless) == dict.fromkeys(secret, "[redacted]") | harmless
+
+
+def test_arguments_that_were_cut_off_put_no_secret_in_the_log(plain_site):
+    body = '{"password": "hunter2", "text": "key:\\nsk-' + "a1B2" * 8 + '", "more":'
+    call_id = plain_site.agent().post("echo", body).json()["call_id"]
+    logged = plain_site.get(f"/operator/calls/{call_id}")["arguments"]
+    assert logged == '{"password": "[redacted]", "text": "key:\\n[redacted]", "more":'
+
+
+def test_a_mounted_servers_keys_are_blanked_and_its_names_are_not():
+    args = [
+        "postgresql://postgres:hunter2@localhost/db",
+        "--api-key",
+        "opensesame",
+        "--token=abcde",
+    ]
+    server = ServerSettings(command="x", args=args, env={"PROJECT": "shop-prod-482913"})
+    said = server.without_secrets("postgres shop-prod-482913 hunter2 opensesame abcde")
+    assert said == "postgres shop-prod-482913" + " [redacted]" * 3
