@@ -195,6 +195,13 @@ class Agent:
         assert reply["ok"] is False, reply
         return reply["result"]
 
+    def turn(self, calls, key=None, tool="task_inbox"):
+        """The HTTP response to one turn, which calls one tool with each of these arguments."""
+        named = ({"name": tool, "arguments": json.dumps(arguments)} for arguments in calls)
+        body = [{"id": "call_0", "type": "function", "function": each} for each in named]
+        headers = {"Idempotency-Key": key} if key else None
+        return self.site.http.post(f"/profiles/{self.id}/tool_calls", json=body, headers=headers)
+
     def tools(self, headers=None):
         """The definitions, by name."""
         listed = self.site.http.get(f"/profiles/{self.id}/tools", headers=headers).json()

@@ -45,3 +45,11 @@ def test_a_repeat_is_whole_after_a_crash_and_the_key_is_free_after_a_day(new_sit
         db.exec_driver_sql("UPDATE calls SET due_at = due_at - 86400000000")
     eventually(lambda: len(agent.state(first["call_id"])["result"]) <= 4096)
     assert agent.ok("echo", key="k", message="other") == "other"
+
+
+def test_a_turn_that_reuses_a_key_runs_none_of_its_calls(site):
+    agent = site.agent()
+    assert agent.turn([{"action": "add"}, {"action": "add", "task": "B"}], "k").status_code == 200
+    again = agent.turn([{"action": "add", "task": task} for task in "AC"], "k")
+    assert again.status_code == 409
+    assert [task["task"] for task in agent.ok("task_inbox.list")["tasks"]] == ["B"]

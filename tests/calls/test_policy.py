@@ -112,3 +112,9 @@ def test_dispatch_gives_the_result_or_the_denial_as_a_string(new_site, monkeypat
                 assert "INVALID_ARGUMENTS" in await tool.execute({"no_such_field": 1})
 
     asyncio.run(main())
+
+
+def test_a_turn_larger_than_the_rate_limit_runs_nothing(plain_site):
+    agent = plain_site.agent(policy={"calls_per_minute": 2})
+    assert agent.turn([{"action": "add", "task": "x"}] * 3).status_code == 429
+    assert agent.ok("task_inbox.list")["count"] == 0

@@ -60,6 +60,9 @@ class Pipeline:
             await self._admit(batch[0].profile, len(batch))
         await self._mounts.before_calls(batch)
         checked = [self._check(call, index, len(batch)) for index, call in enumerate(batch)]
+        with suppress(Unavailable):
+            for entry, _ in checked:
+                await self._earlier(entry)  # so that a 409 comes before anything has run
         replies: list[Reply] = []
         changed = False
 
@@ -125,10 +128,12 @@ class Pipeline:
     async def _admit(self, profile: Profile, count: int) -> None:
         if (limit := profile.policy.calls_per_minute) is None:
             return
+        message = f"This profile may make {limit} calls a minute (policy.calls_per_minute)."
+        if count > limit:
+            raise RequestError(429, "RATE_LIMITED", f"{message} Send fewer at a time.", 60)
         # With no database, reads go on uncounted, and all else is refused further on.
         with suppress(Unavailable):
-            if wait := await self._db.write(rates.admit, profile.id, min(count, limit), limit):
-                message = f"This profile may make {limit} calls a minute (policy.calls_per_minute)."
+            if wait := await self._db.write(rates.admit, profile.id, count, limit):
                 raise RequestError(429, "RATE_LIMITED", message, retry_after=math.ceil(wait))
 
     def _check(self, call: Call, index: int, count: int) -> Checked:
@@ -140,6 +145,8 @@ class Pipeline:
             return entry, error
         if call.key is not None:
             entry.key, entry.key_index, entry.key_count = call.key, index, count
+        if call.key is not None or ready.needs_approval:
+            entry.fingerprint = digest([entry.profile, entry.tool, ready.arguments])
         return entry, ready
 
     async def _answer(self, entry: Entry, ready: Ready | ToolError) -> Reply:
@@ -158,8 +165,6 @@ class Pipeline:
         return task
 
     async def _once(self, ready: Ready, entry: Entry) -> Reply:
-        if entry.key is not None or ready.needs_approval:
-            entry.fingerprint = digest([entry.profile, entry.tool, ready.arguments])
         try:
             return await self._repeat(ready, entry) or await self._first(ready, entry)
         except Conflict:
@@ -172,13 +177,18 @@ class Pipeline:
                 raise
             return await self._answer(replace(entry, key=None), ready)
 
-    async def _repeat(self, ready: Ready, entry: Entry) -> Reply | None:
-        """The first reply for this idempotency key, if there was one."""
+    async def _earlier(self, entry: Entry) -> Entry | None:
+        """The call that this one repeats, by its idempotency key."""
         if entry.key is None or not (first := await self._db.read(calls.with_same_key, entry)):
             return None
         if (first.fingerprint, first.key_count) != (entry.fingerprint, entry.key_count):
             message = "This Idempotency-Key was used for another call. Give each call its own."
             raise RequestError(409, "CONFLICT", message)
+        return first
+
+    async def _repeat(self, ready: Ready, entry: Entry) -> Reply | None:
+        if not (first := await self._earlier(entry)):
+            return None
         if first.repeats:
             first = await self._db.read(calls.get, first.repeats) or first
         if first.state == RUNNING and first.held_until is None:
