@@ -32,6 +32,10 @@ def test_a_profile_reads_the_same_however_it_was_saved(tmp_path, encoding):
         ("allowed_tools: []\npolicy:\n  require_approval: [a]", "3: 'require_approval' would"),
         ("allowed_tools: []\nmemory: {scope: [a]}", "2: 'scope' would restrict"),
         ("allowed_tools: []\nemail: {allowed_recipient: [a]}", "2: 'allowed_recipient' would"),
+        ("allowed_tools: []\nneeds_approval: [a]", "2: 'needs_approval' would restrict"),
+        ("allowed_tools: []\npolicies: {stasis_mode: true}", "2: 'policies' would restrict"),
+        ("allowed_tools: []\nburst: {alowed_tools: []}", "2: 'alowed_tools' would restrict"),
+        ("allowed_tools: []\ndisallowed_tools: [a]", "2: 'disallowed_tools' would restrict"),
         ("allowed_tools: [a]\nallowed_tools: [b]", "2: 'allowed_tools' is given twice"),
         ("allowed_tools: []\ntasks:\n  lease_seconds: soon", "3: tasks.lease_seconds: "),
         ("allowed_tools: [*]", "1: expected alphabetic"),
@@ -77,3 +81,16 @@ def test_a_broken_profile_answers_503_until_mended_and_stops_no_other(plain_site
     assert other.ok("echo", message="x") == "x"
     agent.change(require_approval=[], allowed_tools=["memory"])
     assert agent.fails("echo", message="x")["error"] == "TOOL_NOT_ALLOWED"
+
+
+def test_another_programs_keys_break_nothing(tmp_path):
+    text = (
+        "allowed_tools: []\nallowed_models: [a]\nenabled: true\nmemory: {policy: lru}\napprover: x"
+    )
+    entry = load(tmp_path, text)
+    assert (entry.fault, entry.warnings) == (None, [])
+
+
+def test_recipients_that_are_all_commented_out_allow_nobody(tmp_path):
+    entry = load(tmp_path, "allowed_tools: []\nemail:\n  allowed_recipients:\n  # - a@example.com")
+    assert entry.profile.email.allowed_recipients == []

@@ -95,6 +95,13 @@ class Workspace(Block):
 class Email(Block):
     allowed_recipients: Names | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_absent(cls, data: Any) -> Any:
+        """Not here: a list whose entries are all commented out allows nobody."""
+        is_blank = isinstance(data, dict) and data.get("allowed_recipients", ...) is None
+        return {**data, "allowed_recipients": []} if is_blank else data
+
 
 class Burst(Block):
     burst_ticks: int | None = None

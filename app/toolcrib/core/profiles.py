@@ -19,19 +19,21 @@ log = logging.getLogger(__name__)
 # Misspelt or misplaced, any of these would leave an agent with more than its owner meant.
 RESTRICTING = {
     "require_approval": "require_approval",
-    "allowed_tools": "allowed_tools",
-    "policy": "policy",
     "stasis_mode": "policy.stasis_mode",
     "stasis": "policy.stasis_mode",
     "calls_per_minute": "policy.calls_per_minute",
     "approval_ttl_seconds": "policy.approval_ttl_seconds",
-    "email": "email",
     "allowed_recipients": "email.allowed_recipients",
-    "burst": "burst",
-    "memory": "memory",
-    "directives": "directives",
-    "scopes": "scopes, under memory or directives",
-    "enabled": "enabled, under memory or directives",
+}
+# These restrict too, but elsewhere than in their own place they are another program's words.
+RESTRICTING_IN_PLACE = {
+    "allowed_tools",
+    "scopes",
+    "enabled",
+    "policy",
+    "memory",
+    "directives",
+    "burst",
 }
 
 
@@ -122,15 +124,27 @@ def _parse(source: Source) -> Any:
 
 def _typos(block: Block, source: Source, under: Where = ()) -> Iterator[ConfigError]:
     known = type(block).model_fields
-    for key in block.model_extra or ():
+    for key, value in (block.model_extra or {}).items():
         where = [*under, key]
-        meant = nearest(key, [*known, *RESTRICTING], cutoff=0.8)
-        # `enabled` and `scopes` are common words: elsewhere they are another program's.
-        if meant in RESTRICTING and (meant in known or meant not in ("enabled", "scopes")):
-            fix = f"Write {RESTRICTING[meant]}, or remove it."
-            raise source.fault(where, f"'{key}' would restrict nothing here. {fix}")
-        if meant in known:
+        if fix := _restriction_meant(key, value, block):
+            raise source.fault(where, f"'{key}' would restrict nothing here. {fix}, or remove it.")
+        if meant := nearest(key, known.keys() - block.model_fields_set, cutoff=0.8):
             yield source.fault(where, f"'{key}' is ignored. Did you mean '{meant}'?")
     for key in known:
         if isinstance(inner := getattr(block, key), Block):
             yield from _typos(inner, source, [*under, key])
+
+
+def _restriction_meant(key: str, value: Any, block: Block) -> str | None:
+    """The fix, if an unknown key looks like an attempt to restrict the agent."""
+    if re.fullmatch("(?i)(disallow|den|block|forbid|disabl|exclud)[a-z]*[_-]?tools", key):
+        return "Leave those tools out of allowed_tools instead"
+    if "approv" in key.lower() and isinstance(value, list):
+        return "Write require_approval"
+    inside = map(str, value) if isinstance(value, dict) else ()
+    for name in (key, *inside):
+        if meant := nearest(name, RESTRICTING, cutoff=0.8):
+            return f"Write {RESTRICTING[meant]}"
+    unset = (RESTRICTING_IN_PLACE & type(block).model_fields.keys()) - block.model_fields_set
+    meant = nearest(key, unset, cutoff=0.8)
+    return meant and f"Write {meant}"
