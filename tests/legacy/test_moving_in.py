@@ -66,7 +66,8 @@ def test_another_home_gives_what_this_one_lacks_and_is_never_modified(new_site, 
     assert "inbox, 2 added" in site.run("import", source, "--dry-run").stdout
     assert (files(source), files(site.home.root)) == untouched
 
-    assert "has a different one" in site.run("import", source).stdout
+    said = site.run("import", source).stdout
+    assert "scribe.yaml: not copied" in said and "continuation.md: not copied" in said
     assert files(source) == untouched[0]
     assert files(site.home.root).items() >= untouched[1].items()
     assert (site.home.profiles / "scout.yaml").exists()
@@ -130,3 +131,12 @@ def test_new_rows_move_to_another_home_and_export_overwrites_only_when_forced(ne
     other.run("import", tmp_path / "out/data")
     assert exported(other, tmp_path / "again") == ours
     assert "notes" in other.home.continuation(agent.id).read_text()
+
+
+def test_a_task_that_the_older_runtime_went_on_to_hand_out_is_not_pending(new_site, tmp_path):
+    pending = rows(LEGACY_HOME / TASKS)[2]
+    done = {**pending, "status": "done", "done_at": "2026-03-01T09:00:00Z"}
+    write_rows(tmp_path / "t.jsonl", [pending, done])
+    site = new_site()
+    assert "1 added, 1 no longer pending" in site.run("import", tmp_path / "t.jsonl").stdout
+    assert exported(site, tmp_path / "out")[TASKS] == [done]

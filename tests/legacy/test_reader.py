@@ -51,3 +51,8 @@ def test_a_broken_line_is_named_and_costs_no_other(line, problem):
 @pytest.mark.parametrize("data", ['{"n": 1}\n{"n": 2}'.encode("utf-16")[:-3], b'[{"n": 1}, {"n'])
 def test_a_file_that_a_crash_cut_short_gives_what_it_has(data):
     assert [row.value for row in read(data)] == [{"n": 1}, None]
+
+
+def test_a_stray_byte_in_an_array_costs_only_its_item():
+    rows = read(b'[{"n": 1}, {"n": "caf\xe9"}, {"n": 3}]')
+    assert [row.value for row in rows] == [{"n": 1}, None, {"n": 3}]

@@ -21,6 +21,7 @@ from toolcrib.stores.rows import digest
 
 WORDS = {
     "known": "already there",
+    "updated": "no longer pending",
     "different": "left out (another row with that id is stored)",
     "rejected": "rejected",
 }

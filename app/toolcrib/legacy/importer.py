@@ -1,5 +1,6 @@
 """Bringing the older files in. It streams, adds only what is new, and never touches the source."""
 
+import filecmp
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -22,6 +23,7 @@ from toolcrib.stores.rows import Line
 BATCH_ROWS = 2000
 BATCH_CHARS = 4_000_000
 SAMPLE_ROWS = 100
+KEPT = "not copied: this home has a different one"
 CONFIGURATION = [
     "profiles/*.y*ml",
     "directives/*.md",
@@ -94,18 +96,25 @@ def copy_files(home: Home, source: Path, dry_run: bool) -> Iterator[tuple[Path, 
     lacking = home.lacks(source, CONFIGURATION)
     if not dry_run:
         home.copy_in(source, lacking)
-    yield from ((name, "copied") for name in lacking)
+    for theirs in sorted(path for pattern in CONFIGURATION for path in source.glob(pattern)):
+        name = theirs.relative_to(source)
+        if name in lacking:
+            yield name, "copied"
+        elif not _are_same(home.root / name, theirs):
+            yield name, KEPT
     for theirs in sorted(data_folder(source).glob("*/continuation.md")):
         ours = home.continuation(theirs.parent.name)
         if not ours.exists():
             outcome = "copied"
             if not dry_run:
                 write_atomically(ours, theirs.read_bytes())
-        elif ours.read_bytes() == theirs.read_bytes():
-            outcome = "already there"
         else:
-            outcome = "not copied: this home has a different one"
+            outcome = "already there" if _are_same(ours, theirs) else KEPT
         yield theirs.relative_to(source), outcome
+
+
+def _are_same(ours: Path, theirs: Path) -> bool:
+    return ours.exists() and filecmp.cmp(ours, theirs, shallow=False)
 
 
 def not_imported(home: Home, database: Database) -> list[Path]:

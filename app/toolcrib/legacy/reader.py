@@ -13,6 +13,7 @@ import ijson
 from toolcrib.core import jsontext
 from toolcrib.core.limits import REQUEST_BYTES
 
+_NOT_UTF_8 = "some bytes are not UTF-8: save the file as UTF-8"
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -63,9 +64,16 @@ def _items(file: io.TextIOBase) -> Iterator[Row]:
         # The C backends lose large integers and odd escapes.
         items = ijson.get_backend("python").items(_Utf8(file), "item", use_float=True)
         for number, item in enumerate(items, 1):
-            yield _parse(number, json.dumps(item))
+            spoilt = _UNDECODED.search(json.dumps(item, ensure_ascii=False))
+            yield (
+                Row(number, json.dumps(item), problem=_NOT_UTF_8)
+                if spoilt
+                else _parse(number, json.dumps(item))
+            )
     except (ijson.JSONError, ValueError, RecursionError) as error:
-        yield Row(number + 1, "", problem=f"the array breaks off at this item: {error}")
+        yield Row(
+            number + 1, "", problem=f"the array breaks off here, and the rest was not read: {error}"
+        )
 
 
 @dataclass
@@ -73,12 +81,13 @@ class _Utf8:
     file: io.TextIOBase
 
     def read(self, size: int) -> bytes:
-        return self.file.read(size).encode(errors="surrogateescape")
+        # A stray byte goes on as a JSON escape, and so spoils only its own item.
+        return self.file.read(size).encode(errors="backslashreplace")
 
 
 def _parse(number: int, text: str) -> Row:
     if not text.isascii() and _UNDECODED.search(text):
-        return Row(number, text, problem="some bytes are not UTF-8: save the file as UTF-8")
+        return Row(number, text, problem=_NOT_UTF_8)
     try:
         value = jsontext.loads_exactly(text)
     except ValueError as error:

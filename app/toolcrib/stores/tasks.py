@@ -160,7 +160,15 @@ def view(task: AnyRow) -> dict[str, Any]:
 
 
 def save(db: Connection, lines: Sequence[TaskLine]) -> Counter[str]:
-    return add_missing(db, tasks, lines)
+    tally = add_missing(db, tasks, lines)
+    # What the older runtime has since handed out must not be handed out here as well.
+    untouched = (tasks.c.status == "pending", tasks.c.attempt == 0, tasks.c.original.is_not(None))
+    for line in lines if tally["different"] else ():
+        if line.status != "pending":
+            update = tasks.update().where(tasks.c.id == line.id, *untouched)
+            moved = db.execute(update, dict(line)).rowcount
+            tally.update(updated=moved, different=-moved)
+    return tally
 
 
 def export(db: Connection) -> Iterator[dict[str, Any]]:
