@@ -109,3 +109,13 @@ def test_the_manifest_command_keeps_hand_set_fields_and_never_overwrites_a_broke
     path.write_text('{\n"directives": [,')
     assert "directives/manifest.json:2" in site.run("manifest", check=False).stderr
     assert path.read_text() == '{\n"directives": [,'
+
+
+def test_following_the_advice_reads_a_long_manifest_whole(plain_site):
+    agent = plain_site.agent(directives={"scopes": ["many"]})
+    plain_site.write(
+        "directives/many.md", "".join(f"## Rule {n}\n{'word ' * 50}\n" for n in range(200))
+    )
+    first = agent.ok("directives.manifest")
+    rest = agent.ok("directives.manifest", offset=first["truncated"].strip(".").partition("=")[2])
+    assert len({each["id"] for each in first["directives"] + rest["directives"]}) == 200

@@ -146,3 +146,12 @@ def test_a_cut_list_says_so(site):
     listed = agent.ok("task_inbox.list")
     assert [task["id"] for task in listed["tasks"]] == ids[1:]
     assert "truncated" in listed
+
+
+def test_what_is_accepted_can_be_read_back_whole(site):
+    agent = site.agent()
+    assert "50000" in agent.fails("task_inbox.add", task='"' * 30_000)["message"]
+    task_id = agent.ok("task_inbox.add", task="t" * 50_000)["id"]
+    assert agent.ok("task_inbox.next")["task"]["task"] == "t" * 50_000
+    agent.ok("task_inbox.ack", task_id=task_id, result="r" * 50_000)
+    assert agent.ok("task_inbox.list")["tasks"][0]["result"] == "r" * 50_000

@@ -1,10 +1,11 @@
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from toolcrib.core.context import Context
 from toolcrib.core.errors import ToolError, did_you_mean
 from toolcrib.core.limits import page
+from toolcrib.core.schema import Unlisted
 from toolcrib.core.tool import Args, Tool, action
 from toolcrib.services.directives import Directives, Section
 from toolcrib.services.recall import Recall
@@ -21,6 +22,10 @@ class Search(InScope):
 
 class Get(InScope):
     heading: str
+
+
+class Manifest(Args):
+    offset: Annotated[int, Field(ge=0), Unlisted] = 0
 
 
 class DirectivesTool(Tool):
@@ -63,11 +68,17 @@ class DirectivesTool(Tool):
         raise ToolError("NOT_FOUND", f"No directive has the heading '{args.heading[:200]}'.{hint}")
 
     @action("read")
-    async def manifest(self, ctx: Context) -> dict[str, Any]:
+    async def manifest(self, args: Manifest, ctx: Context) -> dict[str, Any]:
         """Each rule's id, hash and risk."""
         manifest = self._directives.manifest(ctx.profile.directives.scopes)
-        shown = ("manifest_version", "hash_algo", "directives")
-        return {"status": "ok", **{key: manifest[key] for key in shown}}
+        shown = page(manifest["directives"][args.offset :])
+        result = {
+            "status": "ok",
+            **{key: manifest[key] for key in ("manifest_version", "hash_algo")},
+        }
+        if (end := args.offset + len(shown)) < len(manifest["directives"]):
+            result["truncated"] = f"For the rest, call again with offset={end}."
+        return {**result, "directives": shown}
 
     @action("read")
     async def changes(self, ctx: Context) -> dict[str, Any]:

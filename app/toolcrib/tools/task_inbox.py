@@ -3,13 +3,14 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from toolcrib.core import times
 from toolcrib.core.background import every
 from toolcrib.core.context import Context
 from toolcrib.core.errors import ToolError, did_you_mean
-from toolcrib.core.limits import page
+from toolcrib.core.jsontext import dumps
+from toolcrib.core.limits import PAGE_CHARS, fit, head, page
 from toolcrib.core.profile import YEAR_SECONDS
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.schema import Unlisted
@@ -19,8 +20,16 @@ from toolcrib.stores import tasks
 from toolcrib.stores.rows import AnyRow
 
 Result = dict[str, Any]
-Text = Annotated[str, Field(max_length=tasks.MAX_CHARS), NotBlank]
 Caller = Annotated[str | None, Unlisted]
+
+
+def _fits(text: str) -> str:
+    if head(text, tasks.MAX_CHARS) != text:
+        raise ValueError(f"This may have {tasks.MAX_CHARS} characters, counting JSON's escapes")
+    return text
+
+
+Text = Annotated[str, NotBlank, AfterValidator(_fits)]
 
 
 class Write(Args):
@@ -166,7 +175,7 @@ class TaskInboxTool(Tool):
         else:
             task = await self._db.read(_visible, args.task_id, ctx)
             rows = [task] if task and args.status in (None, task.status) else []
-        shown = page([tasks.view(row) for row in rows[: args.limit]])
+        shown = page([_listed(row) for row in rows[: args.limit]])
         cut = {"truncated": "Older ones are left out: narrow by status, or raise limit."}
         return {"status": "ok", "count": len(shown), "tasks": shown} | (
             cut if len(shown) < len(rows) else {}
@@ -180,6 +189,12 @@ class TaskInboxTool(Tool):
             return await ctx.commit(change) or {}
         result = await self._db.rehearse(change)
         return {**result, "dry_run": True} if result else {}
+
+
+def _listed(task: AnyRow) -> Result:
+    """Where both do not fit, the result stays whole: nowhere else can it be read."""
+    room = max(PAGE_CHARS - len(dumps(task.result)) - 1000, 1000)
+    return tasks.view(task) | fit({"task": task.task}, room, "Its receiver gets it whole.")
 
 
 def _visible(db: Connection, task_id: str, ctx: Context) -> AnyRow | None:
