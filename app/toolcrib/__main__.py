@@ -1,4 +1,8 @@
+import sys
+
 from toolcrib.cli import main
 
 if __name__ == "__main__":
+    if not sys.flags.safe_path:
+        del sys.path[0]  # the current folder, where an agent may be allowed to write
     main()

@@ -17,7 +17,7 @@ import toolcrib
 from toolcrib.adapters.files.entry import Entry, reach
 from toolcrib.adapters.files.grants import Access, Grants, trace, within
 from toolcrib.core.errors import ToolError
-from toolcrib.core.home import Home
+from toolcrib.core.home import BUNDLED, Home
 from toolcrib.core.profile import Profile
 
 
@@ -60,7 +60,8 @@ class Workspaces:
         self.home = home
         self._private = [home.data, home.config, home.profiles, home.tools, home.directives]
         # An agent that could change these would be running as the service.
-        code = [sys.prefix, sys.base_prefix, *toolcrib.__path__, str(home.skills)]
+        importable = [*filter(os.path.isdir, sys.path), *toolcrib.__path__]
+        code = [sys.prefix, sys.base_prefix, *importable, BUNDLED / "migrations", home.skills]
         self._read_only = [os.path.realpath(path) for path in code]
 
     def of(self, profile: Profile) -> Workspace:
