@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import urlsplit
 
+import idna
+
 _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
 # Python calls these global, or did in some release: protocol assignments, and Azure's host agent.
@@ -52,5 +54,5 @@ def _canonical(host: str) -> str:
     with suppress(ValueError):
         return str(ip_address(host))
     with suppress(UnicodeError):
-        host = host.encode("idna").decode()
+        host = idna.encode(host, uts46=True).decode()  # as httpx does
     return host.lower().rstrip(".")

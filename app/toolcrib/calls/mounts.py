@@ -187,11 +187,12 @@ def _entries(document: Document) -> Iterator[tuple[str, ServerSettings | ConfigE
     for key in ("mcpServers", "mcp_servers"):
         block = document.data.get(key) or {}
         for name in block if isinstance(block, dict) else [key]:
+            prefix = re.sub(r"^(?=[\d-])", "_", _safe(name))  # Gemini wants a letter or _ first
             try:
-                yield _safe(name), document.section(ServerSettings, key, name)
+                yield prefix, document.section(ServerSettings, key, name)
             except ConfigError as fault:
                 log.error("%s", fault)
-                yield _safe(name), fault
+                yield prefix, fault
 
 
 def _reaches(patterns: Iterable[str], server: str) -> bool:

@@ -1,9 +1,9 @@
 """The SDK's client, on either transport, and its results as text. Slow to import."""
 
-import asyncio
 import logging
 import os
 import shutil
+import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from importlib.metadata import version
@@ -109,20 +109,21 @@ async def _explain_refusal(response: httpx2.Response) -> None:
 @contextmanager
 def _tail(kept: bytearray) -> Iterator[TextIO]:
     """A pipe, of which only the end is kept."""
-    loop = asyncio.get_running_loop()
     reader, writer = os.pipe()
 
     def read() -> None:
-        kept.extend(os.read(reader, STDERR_BYTES))
-        del kept[:-STDERR_BYTES]
+        with os.fdopen(reader, "rb", buffering=0) as pipe:
+            while data := pipe.read(STDERR_BYTES):
+                kept[:] = (kept + data)[-STDERR_BYTES:]
 
-    loop.add_reader(reader, read)
+    # On a thread, since Windows' event loop cannot watch a pipe.
+    thread = threading.Thread(target=read, daemon=True)
+    thread.start()
     try:
         with os.fdopen(writer, "w") as file:
             yield file
     finally:
-        loop.remove_reader(reader)
-        os.close(reader)
+        thread.join(0.05)  # for its last words
 
 
 async def list_tools(client: Client) -> list[types.Tool]:

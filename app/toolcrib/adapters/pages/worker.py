@@ -1,8 +1,7 @@
 """The process that reads pages: pickled arguments in, a line of JSON out, until stdin closes."""
 
+import faulthandler
 import pickle
-import resource
-import signal
 import sys
 from contextlib import suppress
 
@@ -20,14 +19,16 @@ _TOO_LARGE = {"error": "TOO_LARGE", "message": "The document is too large or com
 
 
 def serve() -> None:
-    with suppress(ValueError, OSError):  # macOS has no such limit.
+    with suppress(ValueError, OSError, ImportError):  # macOS and Windows have no such limit.
+        import resource
+
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     with suppress(EOFError, BrokenPipeError):
         while arguments := pickle.load(sys.stdin.buffer):
-            signal.alarm(LONGEST_SECONDS)
+            faulthandler.dump_traceback_later(LONGEST_SECONDS, exit=True)
             sys.stdout.buffer.write(dumps(_answer(*arguments)).encode() + b"\n")
             sys.stdout.flush()
-            signal.alarm(0)
+            faulthandler.cancel_dump_traceback_later()
 
 
 def _answer(url: str, content_type: str, body: bytes) -> dict[str, str]:
