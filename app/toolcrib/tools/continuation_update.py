@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from filelock import FileLock
 from pydantic import Field
 
-from toolcrib.adapters.files.text import edit_bytes, encoding_of
+from toolcrib.adapters.files.text import encoding_of, lossless
 from toolcrib.core.context import Context
 from toolcrib.core.errors import ToolError
 from toolcrib.core.files import write_atomically
@@ -90,7 +90,8 @@ class ContinuationUpdateTool(Tool):
         try:
             with FileLock(path.with_name(".continuation.lock"), timeout=30):
                 mark, encoding, data = self._open(ctx)
-                write_atomically(path, mark + edit_bytes(data, encoding, change))
+                edited = change(data.decode(*lossless(encoding)))
+                write_atomically(path, mark + edited.encode(*lossless(encoding)))
         except OSError as error:
             message = f"Your document was not changed: {error.strerror or 'it is locked'}."
             raise ToolError("UNAVAILABLE", message) from error

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from toolcrib.adapters.files.text import require_text
+from toolcrib.adapters.files.text import lossless, require_text
 from toolcrib.core.context import Context
 from toolcrib.core.errors import ToolError
 from toolcrib.core.repair import invalid
@@ -39,11 +39,9 @@ class EditFileTool(Tool):
                 if file.seek(0, 2) > MAX_BYTES:
                     raise _too_large(args)
                 mark, encoding = require_text(file)
-                # Bytes that are not UTF-8 go back as they came.
-                errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
-                text = file.read(MAX_BYTES).decode(encoding, errors)
+                text = file.read(MAX_BYTES).decode(*lossless(encoding))
             edited, count = _replace(text, args)
-            entry.write(mark + edited.encode(encoding, errors))
+            entry.write(mark + edited.encode(*lossless(encoding)))
         return {"success": True, "replacements": count}
 
 

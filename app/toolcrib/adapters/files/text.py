@@ -1,7 +1,6 @@
 """A file as text, a page at a time, in flat memory."""
 
 import io
-from collections.abc import Callable
 from typing import BinaryIO, TextIO
 
 from bs4.dammit import EncodingDetector
@@ -31,10 +30,9 @@ def require_text(file: BinaryIO) -> tuple[bytes, str]:
     return mark, encoding
 
 
-def edit_bytes(data: bytes, encoding: str, change: Callable[[str], str]) -> bytes:
-    """Bytes that are no text in this encoding come through as they were."""
-    errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
-    return change(data.decode(encoding, errors)).encode(encoding, errors)
+def lossless(encoding: str) -> tuple[str, str]:
+    """For `decode` and `encode`, so that bytes which are no text go back as they came."""
+    return encoding, "surrogateescape" if encoding == "utf-8" else "surrogatepass"
 
 
 def open_text(file: BinaryIO) -> TextIO:
