@@ -61,7 +61,7 @@ class Workspaces:
         self._private = [home.data, home.config, home.profiles, home.tools, home.directives]
         # An agent that could change these would be running as the service.
         importable = [*filter(os.path.isdir, sys.path), *toolcrib.__path__]
-        code = [sys.prefix, sys.base_prefix, *importable, BUNDLED / "migrations", home.skills]
+        code = [sys.prefix, sys.base_prefix, *importable, f"{BUNDLED}/migrations", str(home.skills)]
         self._read_only = [os.path.realpath(path) for path in code]
 
     def of(self, profile: Profile) -> Workspace:

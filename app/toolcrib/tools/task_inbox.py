@@ -194,7 +194,7 @@ class TaskInboxTool(Tool):
 def _listed(task: AnyRow) -> Result:
     """Where both do not fit, the result stays whole: nowhere else can it be read."""
     room = max(PAGE_CHARS - len(dumps(task.result)) - 1000, 1000)
-    return tasks.view(task) | fit({"task": task.task}, room, "Its receiver gets it whole.")
+    return {**tasks.view(task), **fit({"task": task.task}, room, "Its receiver gets it whole.")}
 
 
 def _visible(db: Connection, task_id: str, ctx: Context) -> AnyRow | None:
