@@ -53,9 +53,7 @@ def _shrink(value: Any, room: int, advice: str) -> Any:
     if isinstance(value, dict):
         # A result's few fields all stay. Only an object that serves as a list loses some.
         most = max(room // 20, 20)
-        first = {
-            key[:200]: _shrink(item, room, advice) for key, item in islice(value.items(), most)
-        }
+        first = {key: _shrink(item, room, advice) for key, item in islice(value.items(), most)}
         left = len(value) - len(first)
         return {**first, "truncated": f"{left} more fields. {advice}"} if left else first
     if isinstance(value, list):

@@ -132,7 +132,7 @@ class Profile(Block):
     def _default_scopes(self) -> Self:
         for block in (self.memory, self.directives):
             if "scopes" not in block.model_fields_set:
-                block.scopes = ["shared", self.id]
+                vars(block)["scopes"] = ["shared", self.id]  # and it still counts as unset
         return self
 
     def require_self(self, named: str | None) -> None:
