@@ -101,7 +101,8 @@ class Tool(Generic[Settings]):
         lines = [self.describe(profile)]
         for each in shown:
             default = " (default)" if each.name == self.default_action else ""
-            head = f"{each.name}({signature(each.schema)}){default}: " if each.name else ""
+            takes = f"{self.selector}={each.name}({signature(each.schema)})"
+            head = f"{takes}{default}: " if each.name else ""
             lines.append(head + each.description)
         schemas = {each.name: each.schema for each in shown}
         return {
