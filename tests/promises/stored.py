@@ -1,0 +1,72 @@
+"""A small database of each released format, as SQL. Run this module to save the newest."""
+
+import json
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from tests.harness import LEGACY_HOME, Site
+from toolcrib.db.migrate import revisions
+
+FOLDER = Path(__file__).with_name("formats")
+PROFILE = {"require_approval": ["echo"], "policy": {"approval_ttl_seconds": 31_536_000}}
+# For ever, so that what a test sees does not depend on its date.
+SETTINGS = {"retention": {"calls_days": 36_500}}
+
+
+def use(site):
+    """Leave some of everything."""
+    agent = site.agent("keeper", tasks={"lease_seconds": 600}, **PROFILE)
+    agent.ok("task_inbox.add", task="Finished \0 温室")
+    agent.ok("task_inbox.ack", task_id=agent.ok("task_inbox.next")["task"]["id"], result="Done.")
+    agent.ok("task_inbox.add", key="a-key", task="Waiting")
+    memory_id = agent.ok("memory.add", text="The gate is red.", tags=["gate"])["id"]
+    agent.ok("memory.update", memory_id=memory_id, text="The gate is green.")
+    agent.ok("memory.delete", memory_id=agent.ok("memory.add", text="A mistake.")["id"])
+    asked = agent.ok("creator_inbox.send", subject="May I?", body="Please.")["id"]
+    site.http.post(f"/operator/inbox/{asked}/reply", json={"body": "Yes."}).raise_for_status()
+    site.http.post(f"/operator/approvals/{agent.ok('echo', message='no')['call_id']}/reject")
+    agent.fails("no_such_tool")
+    agent.ok("runtime_info")
+    site.run("keys", "create", "keeper")
+
+
+def seen(site):
+    """What the routes show of it all."""
+    lists = ("tasks", "inbox", "memories", "calls", "keys")
+    shown = {name: site.get(f"/operator/{name}", limit=1000)["items"] for name in lists}
+    for name in ("tasks", "memories", "inbox", "boundary_events"):
+        lines = site.http.get(f"/operator/export/{name}").content.splitlines()
+        shown[f"exported {name}"] = [json.loads(line) for line in lines]
+    return shown
+
+
+def dump(path):
+    """As `iterdump`, which cannot give back a virtual table: its index is rebuilt instead."""
+    with closing(sqlite3.connect(path)) as db:
+        lines = [line for line in db.iterdump() if "memory_words" not in line[:120]]
+        (create,) = db.execute(
+            "SELECT sql FROM sqlite_master WHERE name = 'memory_words'"
+        ).fetchone()
+    lines = [line for line in lines if "writable_schema" not in line]
+    return "\n".join(
+        [*lines, f"{create};", "INSERT INTO memory_words(memory_words) VALUES ('rebuild');\n"]
+    )
+
+
+if __name__ == "__main__":
+    target = FOLDER / f"{revisions()[-1]}.sql"
+    if target.exists():
+        raise SystemExit(f"{target} is released, and must stay as it is.")
+    with tempfile.TemporaryDirectory() as scratch:
+        site = Site(Path(scratch) / "home", settings=SETTINGS)
+        site.run("import", LEGACY_HOME / "data")
+        try:
+            use(site.start())
+            shown = seen(site)
+        finally:
+            site.stop()
+        FOLDER.mkdir(exist_ok=True)
+        target.write_text(dump(site.home.database), "utf-8")
+        target.with_suffix(".json").write_text(json.dumps(shown, indent=1) + "\n")
