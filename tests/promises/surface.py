@@ -21,6 +21,11 @@ from toolcrib.core.settings import Cors, Retention
 from toolcrib.main import create_app
 
 RELEASED = Path(__file__).with_name("released.json")
+# Only the service itself uses these.
+INTERNAL = {
+    *(f"Tool.{name}" for name in ("actions", "choose", "invoke", "repair", "validate")),
+    *("Tool.settings_file", "Tool.settings_model", "Context.gone", "TOOLCRIB_MOUNTED_BY"),
+}
 PROSE = {"description", "summary", "title", "example", "examples", "tags", "info"}
 
 
@@ -67,9 +72,11 @@ def surface():
     sections |= {f"tool_config.{tool.name}": tool.settings_model for tool in tools}
     source = "".join(path.read_text("utf-8") for path in (ROOT / "app").rglob("*.py"))
     return {
-        "python": sorted(set(python_names())),
+        "python": sorted(set(python_names()) - INTERNAL),
         "commands": sorted(commands(typer.main.get_command(cli.app), "toolcrib")),
-        "variables": sorted(set(re.findall(r'"((?:TOOLCRIB|SEARXNG)_[A-Z_]+)"', source))),
+        "variables": sorted(
+            set(re.findall(r'"((?:TOOLCRIB|SEARXNG)_[A-Z_]+)"', source)) - INTERNAL
+        ),
         "profile": sorted(set(keys_of(Profile)) - {"id"}),
         "settings": sorted(
             {k for name, model in sections.items() for k in keys_of(model, f"{name}.")}

@@ -64,6 +64,8 @@ def test_a_task_for_nobody_is_refused_with_the_nearest_name(site):
     result = agent.fails("task_inbox.add", task="x", profile=agent.id + "x")
     assert result["error"] == "NOT_FOUND"
     assert f"'{agent.id}'?" in result["message"]
+    agent.ok("task_inbox.add", task="mine", profile="self")
+    assert agent.ok("task_inbox.next")["task"]["task"] == "mine"
     assert agent.fails("task_inbox.add", task=" \n")["error"] == "INVALID_ARGUMENTS"
 
 

@@ -154,7 +154,9 @@ class Tool(Generic[Settings]):
     def actions(self) -> dict[str, Action]:
         members = {k: v for base in reversed(type(self).__mro__) for k, v in vars(base).items()}
         marked = [k for k, v in members.items() if inspect.isfunction(v) and "action" in vars(v)]
-        # A trailing underscore lets an action be called `list` or `import`.
+        # A trailing underscore lets an action be called `import` or `validate`.
+        if taken := next((method for method in marked if hasattr(Tool, method)), None):
+            raise TypeError(f"Tool has its own '{taken}'. Name this action's method '{taken}_'.")
         names = {method: method.rstrip("_") if len(marked) > 1 else "" for method in marked}
         return {name: self._bind(name, getattr(self, method)) for method, name in names.items()}
 

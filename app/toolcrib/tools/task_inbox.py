@@ -91,7 +91,10 @@ class TaskInboxTool(Tool):
     async def add(self, args: Add, ctx: Context) -> Result:
         """Give a task to an agent, or to your later self."""
         sender, receiver = ctx.profile.id, args.profile or ctx.profile.id
-        if receiver not in (known := self._profiles.entries()):
+        known = self._profiles.entries()
+        if receiver not in known and receiver.lower() in ("you", "me", "self"):
+            receiver = sender  # as small models write it
+        if receiver not in known:
             hint = did_you_mean(receiver, known) or f" There are: {', '.join(known)}."
             raise ToolError("NOT_FOUND", f"No profile is called '{receiver[:80]}'.{hint}")
         return await self._write(
