@@ -1,6 +1,7 @@
 """The ASGI application."""
 
 import asyncio
+import gc
 import multiprocessing
 import signal
 import threading
@@ -28,6 +29,7 @@ def create_app(home: Home | None = None, *, no_auth: bool = False, root_path: st
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         _on_stop_signal(service.pipeline.deadlines.stop)
         async with service.running(), every(1, _end_if_orphaned):
+            gc.freeze()  # else each full collection walks all that the imports made
             yield
 
     app = FastAPI(
@@ -42,9 +44,9 @@ def create_app(home: Home | None = None, *, no_auth: bool = False, root_path: st
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.service = service
+    app.add_middleware(calls.StraightToCall)
     app.add_middleware(Gate, service, root_path)
     answer_failures(app)
-    calls.add_call_route(app)
     for routes in (calls, turns, mcp, tools, operator, health, metrics, console):
         app.include_router(routes.router)
     add_docs(app)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request, Security
 from fastapi.security import HTTPBearer
+from starlette.types import Scope
 
 from toolcrib.auth import OPERATOR, Identity
 from toolcrib.core.errors import RequestError
@@ -12,6 +13,14 @@ from toolcrib.service import Service
 
 # Only for the API document, so that Swagger UI asks for a key.
 BEARER = Security(HTTPBearer(auto_error=False, scheme_name="key"))
+
+
+def header(scope: Scope, name: bytes) -> str | None:
+    """Starlette's `Headers.get` raises and catches for each one that is absent, and most are."""
+    for key, value in scope["headers"]:
+        if key == name:
+            return str(value, "latin-1")
+    return None
 
 
 async def service_of(request: Request) -> Service:
@@ -23,7 +32,7 @@ async def identity_of(request: Request) -> Identity:
     service = await service_of(request)
     if service.no_auth:
         return OPERATOR
-    return await service.keyring.identify(request.headers.get("authorization"))
+    return await service.keyring.identify(header(request.scope, b"authorization"))
 
 
 async def profile_of(request: Request, profile_id: str) -> Profile:

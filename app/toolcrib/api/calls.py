@@ -4,14 +4,14 @@ import re
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, FastAPI, Query, Request, Response
-from fastapi.routing import APIRoute
-from starlette.routing import request_response
+from fastapi import APIRouter, Query, Request, Response
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from toolcrib.api.access import BEARER, TheProfile, TheService, profile_of, service_of
-from toolcrib.api.replies import FAILURES, CallReply, CallState, Json
+from toolcrib.api.access import BEARER, TheProfile, TheService, header, profile_of, service_of
+from toolcrib.api.replies import FAILURES, CallReply, CallState, Json, as_request_error, failure
 from toolcrib.calls.call import Call
-from toolcrib.core.errors import RequestError
+from toolcrib.core.errors import RequestError, ToolcribError
 from toolcrib.core.profile import Profile
 
 router = APIRouter(prefix="/profiles/{profile_id}", tags=["Agents"], responses=FAILURES)
@@ -34,14 +34,14 @@ ARGUMENTS = {"application/json": {"schema": {"type": "object"}, "example": {"mes
 
 
 def burst_tick(request: Request) -> int | None:
-    tick = request.headers.get("burst-tick")
+    tick = header(request.scope, b"burst-tick")
     if tick is not None and not re.fullmatch("[0-9]{1,15}", tick):
         raise RequestError(400, "BAD_REQUEST", "Burst-Tick must be a whole number, such as 0.")
     return None if tick is None else int(tick)
 
 
 def call_from(request: Request, profile: Profile, name: str, arguments: Any) -> Call:
-    key = request.headers.get("idempotency-key") or None
+    key = header(request.scope, b"idempotency-key") or None
     if key and len(key) > 255:
         raise RequestError(400, "BAD_REQUEST", "Idempotency-Key may have 255 characters.")
     return Call(profile, name, arguments, key, burst_tick(request), partial(hung_up, request))
@@ -52,37 +52,37 @@ async def hung_up(request: Request) -> None:
         pass
 
 
-async def call_tool(request: Request) -> Response:
+@router.post(
+    "/tools/{name}",
+    response_model=CallReply,
+    dependencies=[BEARER],
+    openapi_extra={"parameters": HEADERS, "requestBody": {"content": ARGUMENTS}},
+)
+async def call_tool(request: Request, profile_id: str, name: str) -> Response:
     """The body is the arguments object, under any content type."""
-    profile = await profile_of(request, request.path_params["profile_id"])
-    call = call_from(request, profile, request.path_params["name"], await request.body())
+    profile = await profile_of(request, profile_id)
+    call = call_from(request, profile, name, await request.body())
     reply = await (await service_of(request)).pipeline.call(call)
     return Json(reply.body())
 
 
-class PlainRoute(APIRoute):
-    """Documented as FastAPI's routes are, and served as Starlette's are, in half the time."""
+class StraightToCall:
+    """Takes a request to `call_tool` past FastAPI's router, which costs as much as a small call."""
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self.app = request_response(self.endpoint)
+    _PATH = re.compile("/profiles/([^/]+)/tools/([^/]+)")
 
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
 
-def add_call_route(app: FastAPI) -> None:
-    """Straight on the application: an included router would wrap it in FastAPI's handler again."""
-    in_path = {"in": "path", "required": True, "schema": {"type": "string"}}
-    parameters = [{"name": "profile_id", **in_path}, {"name": "name", **in_path}, *HEADERS]
-    app.router.add_api_route(
-        f"{router.prefix}/tools/{{name}}",
-        call_tool,
-        methods=["POST"],
-        route_class_override=PlainRoute,
-        response_model=CallReply,
-        responses=FAILURES,
-        tags=router.tags,
-        dependencies=[BEARER],
-        openapi_extra={"parameters": parameters, "requestBody": {"content": ARGUMENTS}},
-    )
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_post = scope.get("method") == "POST"
+        if not (is_post and (path := self._PATH.fullmatch(scope["path"], len(scope["root_path"])))):
+            return await self._app(scope, receive, send)
+        try:
+            response = await call_tool(Request(scope, receive), path[1], path[2])
+        except (ToolcribError, ClientDisconnect) as error:
+            response = failure(as_request_error(error))
+        return await response(scope, receive, send)
 
 
 @router.get("/calls/{call_id}", response_model=CallState, dependencies=[BEARER])

@@ -4,10 +4,10 @@ import ipaddress
 import re
 from contextlib import suppress
 
-from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from toolcrib.api.access import header
 from toolcrib.api.replies import failure
 from toolcrib.core.errors import ConfigError, RequestError, Unavailable
 from toolcrib.core.limits import REQUEST_BYTES
@@ -38,16 +38,15 @@ class Gate:
                 scope["root_path"] = self._root
                 if not f"{scope['path']}/".startswith(f"{self._root}/"):
                     scope["path"] = self._root + scope["path"]
-            headers = Headers(scope=scope)
-            origins = self._origins() if "origin" in headers else []
+            origins = self._origins() if header(scope, b"origin") else []
             if origins:
                 exposed = ["ETag", "Retry-After"]
                 app = CORSMiddleware(app, origins, ["*"], ["*"], expose_headers=exposed)
-            if self._service.no_auth and not _is_local(headers, origins):
+            if self._service.no_auth and not _is_local(scope, origins):
                 message = "With --no-auth, only this machine's own pages may call. Use a key."
                 app = failure(RequestError(403, "FORBIDDEN", message))
             streams = scope["path"] == self._root + UNLIMITED_PATH
-            receive = self._limited(receive, int(headers.get("content-length", 0)), streams)
+            receive = self._limited(receive, int(header(scope, b"content-length") or 0), streams)
         await app(scope, receive, send)
 
     def _origins(self) -> list[str]:
@@ -79,7 +78,7 @@ class Gate:
         return limited
 
 
-def _is_local(headers: Headers, origins: list[str]) -> bool:
+def _is_local(scope: Scope, origins: list[str]) -> bool:
     """Any web page can call a loopback port, directly or under a name that it has rebound."""
-    host, origin = headers.get("host", ""), headers.get("origin")
+    host, origin = header(scope, b"host") or "", header(scope, b"origin")
     return is_loopback(re.sub(r":\d+$", "", host)) and origin in (None, f"http://{host}", *origins)
