@@ -110,7 +110,9 @@ class Database:
     async def _write_waiting(self) -> None:
         """Commit all that came while the last commit was on its way to the disk."""
         loop = asyncio.get_running_loop()
-        while batch := self._waiting[:_BATCH]:
+        while self._waiting:
+            await self._gather()
+            batch = self._waiting[:_BATCH]
             del self._waiting[:_BATCH]
             jobs = [job for job, _ in batch]
             outcomes = await loop.run_in_executor(self._thread, self._commit, jobs)
@@ -119,6 +121,13 @@ class Database:
                 if not done.cancelled():
                     settle(outcome)
         self._writer = None
+
+    async def _gather(self) -> None:
+        """Let the requests that have arrived join in: a commit costs as much as ten rows."""
+        quiet_turns = 0
+        while quiet_turns < 4 and (count := len(self._waiting)) < _BATCH:
+            await asyncio.sleep(0)
+            quiet_turns = quiet_turns + 1 if len(self._waiting) == count else 0
 
     def _commit(self, jobs: list[Job]) -> list[Any]:
         # No savepoints: on a full disk, SQLite can undo earlier jobs with a failed one and

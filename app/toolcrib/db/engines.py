@@ -52,6 +52,7 @@ def _sqlite(url: URL) -> tuple[Engine, AsyncEngine]:
         connection.execute("PRAGMA journal_size_limit = 16777216")
         connection.execute("PRAGMA cache_size = -16384")
         connection.execute("PRAGMA secure_delete = ON")
+        connection.execute("PRAGMA temp_store = MEMORY")
 
     readers = create_async_engine(url.set(drivername="sqlite+aiosqlite"), **options, **_READERS)
     return engine, readers

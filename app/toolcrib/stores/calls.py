@@ -1,6 +1,5 @@
 """The `calls` table: the log, the idempotency record and the approval queue."""
 
-import random
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -16,7 +15,7 @@ from toolcrib.core.secrets import redact
 from toolcrib.db import defer, insert_all
 from toolcrib.db.tables import call_counts, calls
 from toolcrib.stores import inbox
-from toolcrib.stores.rows import bad_cursor
+from toolcrib.stores.rows import bad_cursor, new_id
 
 HELD, RUNNING = "pending_approval", "running"
 OPEN = (HELD, RUNNING)
@@ -83,7 +82,7 @@ class Entry:
     original: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        self.id = self.id or id_at(self.started_at, f"{random.getrandbits(36):09x}")
+        self.id = self.id or id_at(self.started_at, new_id()[:9])
 
     def ended(self, ok: bool, result: Any, state: str = "done") -> "Entry":
         now = times.now()

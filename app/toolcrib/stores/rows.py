@@ -2,8 +2,8 @@
 
 import hashlib
 import json
+import random
 import re
-import secrets
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Self
@@ -20,11 +20,13 @@ Rows = Sequence[Row[*tuple[Any, ...]]]
 AnyRow = Row[*tuple[Any, ...]]
 AnySelect = Select[*tuple[Any, ...]]
 
+# Ids guard nothing, and the system's source would have the writer give up the GIL for each.
+_random = random.Random()
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 def new_id() -> str:
-    return secrets.token_hex(6)
+    return f"{_random.getrandbits(48):012x}"
 
 
 def digest(value: Any) -> str:
