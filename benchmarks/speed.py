@@ -25,11 +25,7 @@ NEEDS = {
     "mcpo": ["mcpo", "mcp<2", "fastapi<0.136", "uvicorn[standard]"],
     "fastmcp": ["fastmcp", "uvicorn[standard]"],
 }
-QUIET = {
-    "FASTMCP_CHECK_FOR_UPDATES": "off",
-    "FASTMCP_TELEMETRY_MODE": "off",
-    "LOG_LEVEL": "WARNING",
-}
+OFFLINE = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_TELEMETRY_MODE": "off"}
 HELLO, ADD = {"message": "hello"}, {"action": "add", "task": "Price a rain gauge"}
 PROTOCOL = "2026-07-28"
 MCP_HEADERS = {
@@ -48,7 +44,11 @@ MCP_CALL = {
     "method": "tools/call",
     "params": {"name": "echo", "arguments": HELLO, "_meta": MCP_META},
 }
-COMPARED = [("echo", "bare"), ("echo", "mcpo"), ("add", "transaction"), ("mcp", "fastmcp")]
+COMPARED = {
+    "echo": ["bare", "mcpo", "mcpo, tuned"],
+    "add": ["transaction", "transaction, tuned"],
+    "mcp": ["fastmcp, tuned"],
+}
 
 
 def installed(folder, name):
@@ -66,7 +66,7 @@ def serving(*command, env=None):
     port = free_port()
     command = [str(port if word == "PORT" else word) for word in command]
     silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, env=env or os.environ | QUIET, **silent) as process:
+    with subprocess.Popen(command, env=env or os.environ | OFFLINE, **silent) as process:
         try:
             while not answers(port):
                 assert process.poll() is None, command
@@ -97,17 +97,20 @@ def targets(stack, site, peers, only):
         yield "echo", (*ours, load.request(f"{base}/tools/echo", HELLO, key), b'"result":"hello"')
         yield "bare", (*start(*bare), load.request("/echo", HELLO), b'"result":"hello"')
         programs = installed(peers, "mcpo")
-        behind = [programs / "python", PEERS / "stdio_echo.py"]
-        mcpo = start(programs / "mcpo", "--host", "127.0.0.1", "--port", "PORT", "--", *behind)
-        yield "mcpo", (*mcpo, load.request("/echo", HELLO), b'"hello"')
+        mcpo = [programs / "mcpo", "--host", "127.0.0.1", "--port", "PORT"]
+        behind = ["--", programs / "python", PEERS / "stdio_echo.py"]
+        for name, more in [("mcpo", []), ("mcpo, tuned", ["--log-level", "WARNING"])]:
+            peer = start(*mcpo, *more, *behind, *more[1:])
+            yield name, (*peer, load.request("/echo", HELLO), b'"hello"')
     if "add" in only:
         yield "add", (*ours, load.request(f"{base}/tools/task_inbox", ADD, key), b'"added"')
-        queue = start(*bare, site.home.root / "peer.db")
-        yield "transaction", (*queue, load.request("/add", ADD), b'"added"')
+        for name, more in [("transaction", []), ("transaction, tuned", ["tuned"])]:
+            peer = start(*bare, site.home.root / f"{name}.db", *more)
+            yield name, (*peer, load.request("/add", ADD), b'"added"')
     if "mcp" in only:
         yield "mcp", (*ours, load.request(f"{base}/mcp", MCP_CALL, MCP_HEADERS | key), b'"hello"')
         fastmcp = start(installed(peers, "fastmcp") / "python", PEERS / "fast_echo.py", "PORT")
-        yield "fastmcp", (*fastmcp, load.request("/mcp", MCP_CALL, MCP_HEADERS), b'"hello"')
+        yield "fastmcp, tuned", (*fastmcp, load.request("/mcp", MCP_CALL, MCP_HEADERS), b'"hello"')
 
 
 def throughput(site, options):
@@ -128,9 +131,9 @@ def throughput(site, options):
     rounds = {name: measured[1:] for name, measured in rounds.items()}  # less the warm-up
     for name, measured in rounds.items():
         rate, cpu = median(r.per_second for r in measured), median(r.cpu_ms for r in measured)
-        print(f"{name:12} {rate:8,.0f} calls/s  {cpu:6.3f} ms of CPU a call")
-    for name, peer in COMPARED:
-        if name in rounds:
+        print(f"{name:18} {rate:8,.0f} calls/s  {cpu:6.3f} ms of CPU a call")
+    for name, peers in COMPARED.items():
+        for peer in peers if name in rounds else ():
             pairs = zip(rounds[name], rounds[peer], strict=True)
             ratios = sorted(ours.per_second / theirs.per_second for ours, theirs in pairs)
             print(f"{name} / {peer}: {median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})")

@@ -30,8 +30,10 @@ async def with_queue(app: FastAPI):
     from sqlalchemy import event, text
     from sqlalchemy.ext.asyncio import create_async_engine
 
-    # One connection: with more, writers sleep on SQLite's lock and the peer is slower still.
-    engine = create_async_engine(f"sqlite+aiosqlite:///{sys.argv[2]}", pool_size=1, max_overflow=0)
+    # With SQLAlchemy's own pool, writers sleep on SQLite's lock. One connection is quicker.
+    pool = {"pool_size": 1, "max_overflow": 0} if "tuned" in sys.argv[3:] else {}
+    url = f"sqlite+aiosqlite:///{sys.argv[2]}"
+    engine = create_async_engine(url, connect_args={"timeout": 60}, **pool)
 
     @event.listens_for(engine.sync_engine, "connect")
     def durable(connection, _):
