@@ -2,10 +2,11 @@ import json
 import shutil
 import socket
 import subprocess
+import tomllib
 from pathlib import Path
 
-from tests.harness import eventually, need
-from toolcrib.core.home import Home
+from tests.harness import ROOT, eventually, need
+from toolcrib.core.home import STARTERS, Home
 
 
 def test_a_first_start_writes_the_starters_and_prints_a_curl_line_that_works(new_site, tmp_path):
@@ -68,3 +69,9 @@ def test_workers_end_with_a_killed_supervisor(new_site):
             return probe.connect_ex(("127.0.0.1", site.http.base_url.port)) != 0
 
     assert eventually(port_is_free, 60)
+
+
+def test_the_wheel_ships_the_starters_and_no_other_file_of_a_home():
+    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]
+    shipped = set(wheel["wheel"]["only-include"]) - {"app/toolcrib", "migrations"}
+    assert shipped == {name.removesuffix("/**/*") for name in STARTERS}

@@ -14,7 +14,12 @@ from toolcrib.core.files import write_atomically
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the migrations and starter files inside the package; a checkout, beside it.
 BUNDLED = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parents[1]
-STARTERS = ["profiles/*", "directives/*", "skills/**/*", "config/settings.example.json"]
+STARTERS = [
+    *(f"profiles/{name}.yaml" for name in ("assistant", "coder", "observer")),
+    *(f"directives/{name}.md" for name in ("README", "shared", "assistant", "coder")),
+    "skills/fix-a-bug/**/*",
+    "config/settings.example.json",
+]
 
 
 class Home:
@@ -80,6 +85,7 @@ class Home:
     def write_starters(self) -> list[Path]:
         missing = self.lacks(BUNDLED, STARTERS)
         self.copy_in(BUNDLED, missing)
+        self.tools.mkdir(exist_ok=True)
         return missing
 
     def start(self) -> None:
