@@ -16,5 +16,5 @@ tasks:
   lease_seconds: 900
 workspace:
   # root: ~/code/shop    # the default is workspaces/coder
-  write: [/tmp]
+  write: [/tmp]          # all of it, other programs' files too; $TMPDIR works without this
   network: false

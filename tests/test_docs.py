@@ -39,7 +39,7 @@ def test_the_page_of_tools_is_current():
 
 
 def test_every_setting_flag_and_variable_is_documented():
-    code = " ".join(re.findall("`[^`]+`", "".join(page.read_text("utf-8") for page in PAGES)))
+    code = " ".join(re.findall("`[^`\n]+`", "".join(page.read_text("utf-8") for page in PAGES)))
     documented, names = set(re.findall(r"[\w-]+", code)), surface()
     wanted = [
         name for kind in ("settings", "profile", "variables", "commands") for name in names[kind]

@@ -32,7 +32,7 @@ def pending(held: Entry) -> dict[str, Any]:
         "call_id": held.id,
         "expires_at": times.iso(held.held_until),
         "message": "The operator must approve this call. It then runs by itself, so do not repeat "
-        "it. Go on with other work; creator_inbox's replies will say how it ended.",
+        "it. Go on with other work. If you have creator_inbox, its replies will say how it ended.",
     }
 
 

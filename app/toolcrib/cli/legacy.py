@@ -38,6 +38,8 @@ def import_(
     copied = list(importer.copy_files(home, source, dry_run))
     if not paths and not copied:
         raise ToolcribError(f"{source} holds no JSONL file, and nothing else to bring in.")
+    if dry_run:
+        print("A dry run, which changes nothing. A real one would say:")
     for name, outcome in copied:
         print(f"{name}: {outcome}")
     rejected = 0
@@ -50,8 +52,6 @@ def import_(
                 if tally is None and path == source:
                     raise ToolcribError(f"{path} holds no tasks, memories, messages or denials.")
                 rejected += tally["rejected"] if tally else 0
-    if dry_run:
-        print("This was a dry run: nothing was changed.")
     if rejected:
         raise ToolcribError(f"{rejected} lines were rejected. Mend them, and import them again.")
 

@@ -110,4 +110,5 @@ async def notify(file: SettingsFile, send: bool) -> list[Finding]:
 
 def _private(path: Path) -> Iterator[Finding]:
     if path.exists() and path.stat().st_mode & 0o004:
-        yield Finding("secrets", "warning", f"Any user can read {path}. Run: chmod 600 {path}")
+        why = f"Any user can read {path}, which is a place for secrets."
+        yield Finding("secrets", "warning", f"{why} Run: chmod 600 {path}")

@@ -163,7 +163,7 @@ class Server:
 
 
 def down(name: str) -> ToolError:
-    message = f"The MCP server '{name}' is down. Try again later; 'toolcrib doctor' says why."
+    message = f"The MCP server '{name}' is down, or still starting. Try again in a minute."
     return ToolError("UNAVAILABLE", message)
 
 
