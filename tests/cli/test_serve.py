@@ -72,6 +72,8 @@ def test_workers_end_with_a_killed_supervisor(new_site):
 
 
 def test_the_wheel_ships_the_starters_and_no_other_file_of_a_home():
-    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]
+    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"][
+        "targets"
+    ]
     shipped = set(wheel["wheel"]["only-include"]) - {"app/toolcrib", "migrations"}
     assert shipped == {name.removesuffix("/**/*") for name in STARTERS}

@@ -54,7 +54,9 @@ def check_names(
     for key in ("require_approval", "allowed_tools"):
         for index, name in enumerate(getattr(profile, key)):
             if not any(names_call([name], *pair) for pair in pairs) and not mounted(name):
-                hint = did_you_mean(name, known) or " Correct it, or restart if it is new in tools/."
+                hint = (
+                    did_you_mean(name, known) or " Correct it, or restart if it is new in tools/."
+                )
                 fault = source.fault([key, index], f"{key}: no tool is called '{name}'.{hint}")
                 if key == "require_approval":
                     raise fault

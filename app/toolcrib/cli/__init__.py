@@ -11,7 +11,10 @@ from toolcrib.cli import backup, doctor, files, keys, legacy, mcp, model, serve
 from toolcrib.core.errors import ToolcribError
 
 app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 app.command()(serve.serve)
 app.command()(files.init)

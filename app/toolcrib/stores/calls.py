@@ -29,6 +29,11 @@ FAILED = text("NOT ok")
 _ADD_UP = """ON CONFLICT (hour, profile, tool, outcome) DO UPDATE SET
     calls = call_counts.calls + excluded.calls,
     duration_ms = call_counts.duration_ms + excluded.duration_ms"""
+_CHANGING = (
+    *("state", "ok", "denied", "arguments", "result"),
+    *("duration_ms", "due_at", "decided_by", "decided_at"),
+)
+_MOVE = calls.update().where(calls.c.id == bindparam("call_id"), calls.c.state == bindparam("was"))
 _BY_ID = select(calls).where(calls.c.id == bindparam("call_id"))
 _BY_KEY = select(calls).where(
     *(calls.c[n] == bindparam(n) for n in ("profile", "key", "key_index"))
@@ -136,9 +141,9 @@ def add_all(db: Connection, rows: list[Stored]) -> None:
 def move(db: Connection, entry: Entry, was: Collection[str]) -> bool:
     """Store an entry's new state, if the stored one is still among those expected."""
     row = entry.as_stored()
-    update = calls.update().where(calls.c.id == row.pop("id"))
+    changes = {name: row[name] for name in _CHANGING}
     for state in was:
-        if db.execute(update.where(calls.c.state == state), row).rowcount:
+        if db.execute(_MOVE, {"call_id": entry.id, "was": state, **changes}).rowcount:
             break
     else:
         return False
