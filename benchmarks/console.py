@@ -9,17 +9,13 @@ import json
 import os
 import random
 import statistics
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from pathlib import Path
 
 from sqlalchemy import func, literal, select
 
 from benchmarks.recall_scale import cpu_seconds, milliseconds
-from tests.harness import Site
-from tests.postgres import Cluster
+from benchmarks.scratch import scratch_site
 from toolcrib.core import times
 from toolcrib.db.tables import call_counts
 from toolcrib.db.tables import calls as table
@@ -164,13 +160,7 @@ def main():
     parser.add_argument("--postgres", action="store_true", help="use a throwaway cluster")
     args = parser.parse_args()
     random.seed(0)
-    with ExitStack() as stack:
-        url = None
-        if args.postgres:
-            stack.callback((cluster := Cluster()).remove)
-            url = cluster.new_database()
-        site = Site(Path(stack.enter_context(tempfile.TemporaryDirectory())) / "home", url)
-        stack.callback(site.stop)
+    with scratch_site(args.postgres) as site:
         *_, agent = (site.agent(name, require_approval=["echo"]) for name in PROFILES)
         fill_all(site.start(), args)
         site.start().http.post("/console/login", data={"key": site.key})

@@ -9,13 +9,10 @@ import argparse
 import json
 import random
 import statistics
-import tempfile
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
-from tests.harness import Site
-from tests.postgres import Cluster
+from benchmarks.scratch import scratch_site
 from toolcrib.services.models import ModelSettings
 
 MODEL = ModelSettings().embedding_model
@@ -75,13 +72,7 @@ def main():
     parser.add_argument("--postgres", action="store_true", help="use a throwaway cluster")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     args = parser.parse_args()
-    with ExitStack() as stack:
-        url = None
-        if args.postgres:
-            stack.callback((cluster := Cluster()).remove)
-            url = cluster.new_database()
-        site = Site(Path(stack.enter_context(tempfile.TemporaryDirectory())) / "home", url)
-        stack.callback(site.stop)
+    with scratch_site(args.postgres) as site:
         groups = load(site.start(), json.loads(args.data.read_bytes())["conversations"])
         print("| Method | Store | R@10 | R@5 | MRR | Median ms |\n|---|---|---|---|---|---|")
         for method in args.methods:

@@ -11,17 +11,15 @@ import itertools
 import json
 import os
 import statistics
-import tempfile
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 from sqlalchemy import select
 
 from benchmarks.recall import METHODS, MODEL
-from tests.harness import Site, eventually
-from tests.postgres import Cluster
+from benchmarks.scratch import scratch_site
+from tests.harness import eventually
 from toolcrib.db.tables import memories, vectors
 
 DIMENSIONS = 384
@@ -115,13 +113,7 @@ def main():
     conversations = json.loads(args.data.read_bytes())["conversations"]
     texts = [item["text"] for each in conversations for item in each["turns"] + each["facts"]]
     questions = [q["question"] for each in conversations for q in each["questions"]][::4]
-    with ExitStack() as stack:
-        url = None
-        if args.postgres:
-            stack.callback((cluster := Cluster()).remove)
-            url = cluster.new_database()
-        site = Site(Path(stack.enter_context(tempfile.TemporaryDirectory())) / "home", url)
-        stack.callback(site.stop)
+    with scratch_site(args.postgres) as site:
         agent = site.agent()
         fill(site, agent.id, numbered(texts, "note", args.memories))
         print("keyword:", searches(site.start(), agent, questions), flush=True)

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ import pytest
 
 from tests.harness import TOOLCRIB, Site, eventually
 from tests.mcp.peers import hints, npm_program
+from tests.postgres import free_port
 from toolcrib.service import Service
 
 SECRET = 'hunter2 "and" more'
@@ -39,11 +39,6 @@ def listing(site, tool, **profile):
 
 def is_alive(pid):
     return subprocess.run(["kill", "-0", str(pid)], capture_output=True).returncode == 0
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager
