@@ -1,4 +1,4 @@
-"""What the stores share: ids, upserts, paging, and rows of the older files."""
+"""What the stores share: ids, paging, and rows of the older files."""
 
 import hashlib
 import json
@@ -10,7 +10,6 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation
 from sqlalchemy import Column, Connection, Row, Select, Table, select, tuple_
-from sqlalchemy.dialects import postgresql, sqlite
 
 from toolcrib.core import times
 from toolcrib.core.errors import ToolError
@@ -32,11 +31,6 @@ def new_id() -> str:
 def digest(value: Any) -> str:
     """The same for equal JSON values, whatever the order of their keys."""
     return hashlib.blake2b(_canonical(value).encode(), digest_size=12).hexdigest()
-
-
-def upsert(db: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
-    """An INSERT that takes ON CONFLICT."""
-    return sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
 
 
 def cursor_of(row: AnyRow) -> str:

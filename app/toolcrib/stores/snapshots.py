@@ -4,8 +4,8 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
+from toolcrib.db import insert_all
 from toolcrib.db.tables import snapshots
-from toolcrib.stores.rows import upsert
 
 
 def last(db: Connection, profile: str) -> Any:
@@ -13,7 +13,5 @@ def last(db: Connection, profile: str) -> Any:
 
 
 def keep(db: Connection, profile: str, snapshot: dict[str, Any]) -> None:
-    insert = upsert(db, snapshots).values(profile=profile, snapshot=snapshot)
-    db.execute(
-        insert.on_conflict_do_update(index_elements=["profile"], set_={"snapshot": snapshot})
-    )
+    replace = "ON CONFLICT (profile) DO UPDATE SET snapshot = excluded.snapshot"
+    insert_all(db, snapshots, [{"profile": profile, "snapshot": snapshot}], replace)
