@@ -5,6 +5,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from toolcrib.calls.announce import announce
 from toolcrib.core import times
@@ -47,10 +48,7 @@ class CallLog:
 
     async def finish(self, entry: Entry) -> None:
         """Record how a call ended. It has happened, so its caller is answered in any case."""
-
-        def save(db: Connection) -> None:
-            calls.move(db, entry, was=[RUNNING, "unknown"])
-
+        save = partial(calls.finish, entry=entry)
         try:
             await self._db.write(save)
         except Unavailable:

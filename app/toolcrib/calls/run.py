@@ -16,7 +16,7 @@ from toolcrib.core.logs import current_call
 from toolcrib.core.secrets import redact
 from toolcrib.db import Conflict, Connection, Database
 from toolcrib.stores import calls
-from toolcrib.stores.calls import RUNNING, Entry
+from toolcrib.stores.calls import Entry
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -58,7 +58,7 @@ class Run(Context):
                 return result, None
             ended = self._ended(True, result)
             if self._claimed:
-                calls.move(db, ended, was=[RUNNING, "unknown"])
+                calls.finish(db, ended)
             else:
                 calls.add(db, ended)
             return result, ended

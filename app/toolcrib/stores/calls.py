@@ -138,7 +138,7 @@ def add_all(db: Connection, rows: list[Stored]) -> None:
     _count(db, rows)
 
 
-def move(db: Connection, entry: Entry, was: Collection[str]) -> bool:
+def move(db: Connection, entry: Entry, was: Collection[str]) -> None:
     """Store an entry's new state, if the stored one is still among those expected."""
     row = entry.as_stored()
     changes = {name: row[name] for name in _CHANGING}
@@ -146,12 +146,16 @@ def move(db: Connection, entry: Entry, was: Collection[str]) -> bool:
         if db.execute(_MOVE, {"call_id": entry.id, "was": state, **changes}).rowcount:
             break
     else:
-        return False
+        return
     if state not in ENDED:  # a call that was given up as unknown has been counted
         defer(db, _count, row)
     if entry.held_until is not None and entry.state in ENDED:
         inbox.tell_of_call(db, entry.profile, entry.id)
-    return True
+
+
+def finish(db: Connection, entry: Entry) -> None:
+    """A call's real end counts even after it was given up as unknown."""
+    move(db, entry, was=[RUNNING, "unknown"])
 
 
 def _count(db: Connection, stored: list[Stored]) -> None:
