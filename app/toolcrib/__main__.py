@@ -1,6 +1,13 @@
+import gc
 import sys
 
-from toolcrib.cli import main
+
+def main() -> None:
+    gc.set_threshold(5000)  # imports make many objects and little garbage
+    from toolcrib import cli
+
+    cli.main()
+
 
 if __name__ == "__main__":
     if not sys.flags.safe_path:

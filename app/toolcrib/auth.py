@@ -40,8 +40,9 @@ def operator_key(home: Home) -> str:
 class Keyring:
     """Every key's hash, in memory: a look-up in the database would cost more than the call."""
 
-    def __init__(self, home: Home, db: Database) -> None:
+    def __init__(self, home: Home, db: Database, no_auth: bool) -> None:
         self._db = db
+        self._no_auth = no_auth
         self._operator = {keys.hashed(operator_key(home)): OPERATOR}
         self._holders = self._operator
         self._refreshing = asyncio.Lock()
@@ -64,6 +65,8 @@ class Keyring:
         return self._holders.get(digest)
 
     async def identify(self, authorization: str | None) -> Identity:
+        if self._no_auth:
+            return OPERATOR
         scheme, _, key = (authorization or "").strip().partition(" ")
         if scheme.lower() != "bearer":
             problem = "Send the header 'Authorization: Bearer KEY'."

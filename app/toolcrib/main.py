@@ -7,13 +7,14 @@ import signal
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from importlib import import_module
 from importlib.metadata import version
 from types import FrameType
 
 from fastapi import FastAPI
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from toolcrib import console
-from toolcrib.api import calls, health, mcp, metrics, operator, tools, turns
+from toolcrib.api import calls, health, mcp, metrics, tools, turns
 from toolcrib.api.docs import add_docs
 from toolcrib.api.gate import Gate
 from toolcrib.api.replies import Json, answer_failures
@@ -21,15 +22,22 @@ from toolcrib.core.background import every
 from toolcrib.core.home import Home
 from toolcrib.service import Service
 
+_FOR_THE_OPERATOR = ("toolcrib.api.operator", "toolcrib.console")
 
-def create_app(home: Home | None = None, *, no_auth: bool = False, root_path: str = "") -> FastAPI:
+
+def create_app(home: Home | None = None, *, no_auth: bool = False, root_path: str = "") -> ASGIApp:
     service = Service(home or Home.find(), no_auth=no_auth)
+    routed = _OperatorOnDemand(agent_routes(service))
+    return Gate(calls.StraightToCall(routed, service), service, root_path)
 
+
+def agent_routes(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         _on_stop_signal(service.pipeline.deadlines.stop)
         async with service.running(), every(1, _end_if_orphaned):
             gc.freeze()  # else each full collection walks all that the imports made
+            gc.set_threshold(5000)  # above what calls in flight hold, so they are not walked
             yield
 
     app = FastAPI(
@@ -44,13 +52,38 @@ def create_app(home: Home | None = None, *, no_auth: bool = False, root_path: st
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.service = service
-    app.add_middleware(calls.StraightToCall)
-    app.add_middleware(Gate, service, root_path)
     answer_failures(app)
-    for routes in (calls, turns, mcp, tools, operator, health, metrics, console):
+    for routes in (calls, turns, mcp, tools, health, metrics):
         app.include_router(routes.router)
     add_docs(app)
     return app
+
+
+def add_operator_routes(app: FastAPI) -> None:
+    for module in _FOR_THE_OPERATOR:
+        app.include_router(import_module(module).router)
+
+
+class _OperatorOnDemand:
+    """Agents need neither the operator's routes nor the console, and both are slow to build."""
+
+    def __init__(self, app: FastAPI) -> None:
+        self._app = app
+        self._added = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not self._added and scope["type"] == "http":
+            path = scope["path"].removeprefix(scope["root_path"])
+            if not path.startswith(("/profiles", "/healthz", "/readyz", "/metrics")):
+                await self._add()
+        await self._app(scope, receive, send)
+
+    async def _add(self) -> None:
+        for module in _FOR_THE_OPERATOR:
+            await asyncio.to_thread(import_module, module)
+        if not self._added:
+            self._added = True
+            add_operator_routes(self._app)
 
 
 def _on_stop_signal(stop: Callable[[], None]) -> None:

@@ -26,7 +26,7 @@ class Service:
         self.settings = SettingsFile(home.settings)
         self.profiles = Profiles(home.profiles)
         self.db = Database(home.database_url)
-        self.keyring = Keyring(home, self.db)
+        self.keyring = Keyring(home, self.db, no_auth)
         self.recall = Recall(self.db, self.settings, home)
         self.registry = ToolRegistry(home, self.profiles, self.settings, self.db)
         self.registry.register(builtin_tools(home, self.db, self.profiles, self.recall, no_auth))

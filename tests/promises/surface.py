@@ -18,7 +18,8 @@ from toolcrib.adapters.webhook import Notify
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
 from toolcrib.core.settings import Cors, Retention
-from toolcrib.main import create_app
+from toolcrib.main import add_operator_routes, agent_routes
+from toolcrib.service import Service
 
 RELEASED = Path(__file__).with_name("released.json")
 # Only the service itself uses these.
@@ -65,8 +66,9 @@ def without_prose(node, names_fields=False):
 
 def surface():
     with tempfile.TemporaryDirectory() as folder:
-        app = create_app(Home(Path(folder)))
-        tools = app.state.service.registry.tools.values()
+        service = Service(Home(Path(folder)))
+    tools, app = service.registry.tools.values(), agent_routes(service)
+    add_operator_routes(app)
     sections = {"retention": Retention, "cors": Cors, "notify": Notify}
     sections |= {"mcp_servers.*": ServerSettings}
     sections |= {f"tool_config.{tool.name}": tool.settings_model for tool in tools}

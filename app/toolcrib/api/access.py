@@ -6,7 +6,7 @@ from fastapi import Depends, Request, Security
 from fastapi.security import HTTPBearer
 from starlette.types import Scope
 
-from toolcrib.auth import OPERATOR, Identity
+from toolcrib.auth import Identity
 from toolcrib.core.errors import RequestError
 from toolcrib.core.profile import Profile
 from toolcrib.service import Service
@@ -30,17 +30,19 @@ async def service_of(request: Request) -> Service:
 
 async def identity_of(request: Request) -> Identity:
     service = await service_of(request)
-    if service.no_auth:
-        return OPERATOR
     return await service.keyring.identify(header(request.scope, b"authorization"))
 
 
 async def profile_of(request: Request, profile_id: str) -> Profile:
-    identity = await identity_of(request)
+    return await profile_in(await service_of(request), request.scope, profile_id)
+
+
+async def profile_in(service: Service, scope: Scope, profile_id: str) -> Profile:
+    identity = await service.keyring.identify(header(scope, b"authorization"))
     if not identity.reaches(profile_id):
         message = f"This {identity.kind} key, '{identity.name}', does not reach that profile."
         raise RequestError(403, "FORBIDDEN", message)
-    return (await service_of(request)).profiles.get(profile_id)
+    return service.profiles.get(profile_id)
 
 
 async def operator_of(request: Request) -> Identity:

@@ -8,11 +8,13 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from toolcrib.api.access import BEARER, TheProfile, TheService, header, profile_of, service_of
+from toolcrib.api.access import BEARER, TheProfile, TheService, header, profile_in
 from toolcrib.api.replies import FAILURES, CallReply, CallState, Json, as_request_error, failure
 from toolcrib.calls.call import Call
 from toolcrib.core.errors import RequestError, ToolcribError
+from toolcrib.core.jsontext import dumps
 from toolcrib.core.profile import Profile
+from toolcrib.service import Service
 
 router = APIRouter(prefix="/profiles/{profile_id}", tags=["Agents"], responses=FAILURES)
 
@@ -33,22 +35,22 @@ HEADERS = [
 ARGUMENTS = {"application/json": {"schema": {"type": "object"}, "example": {"message": "hello"}}}
 
 
-def burst_tick(request: Request) -> int | None:
-    tick = header(request.scope, b"burst-tick")
+def burst_tick(scope: Scope) -> int | None:
+    tick = header(scope, b"burst-tick")
     if tick is not None and not re.fullmatch("[0-9]{1,15}", tick):
         raise RequestError(400, "BAD_REQUEST", "Burst-Tick must be a whole number, such as 0.")
     return None if tick is None else int(tick)
 
 
-def call_from(request: Request, profile: Profile, name: str, arguments: Any) -> Call:
-    key = header(request.scope, b"idempotency-key") or None
+def call_from(scope: Scope, receive: Receive, profile: Profile, name: str, arguments: Any) -> Call:
+    key = header(scope, b"idempotency-key") or None
     if key and len(key) > 255:
         raise RequestError(400, "BAD_REQUEST", "Idempotency-Key may have 255 characters.")
-    return Call(profile, name, arguments, key, burst_tick(request), partial(hung_up, request))
+    return Call(profile, name, arguments, key, burst_tick(scope), partial(hung_up, receive))
 
 
-async def hung_up(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
+async def hung_up(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
         pass
 
 
@@ -58,31 +60,45 @@ async def hung_up(request: Request) -> None:
     dependencies=[BEARER],
     openapi_extra={"parameters": HEADERS, "requestBody": {"content": ARGUMENTS}},
 )
-async def call_tool(request: Request, profile_id: str, name: str) -> Response:
+async def call_tool(request: Request, service: TheService, profile_id: str, name: str) -> Response:
     """The body is the arguments object, under any content type."""
-    profile = await profile_of(request, profile_id)
-    call = call_from(request, profile, name, await request.body())
-    reply = await (await service_of(request)).pipeline.call(call)
-    return Json(reply.body())
+    return Json(await _answer(service, request.scope, request.receive, profile_id, name))
+
+
+async def _answer(
+    service: Service, scope: Scope, receive: Receive, profile_id: str, name: str
+) -> dict[str, Any]:
+    profile = await profile_in(service, scope, profile_id)
+    parts = [await receive()]
+    while parts[-1].get("more_body"):
+        parts.append(await receive())
+    if parts[-1]["type"] == "http.disconnect":
+        raise ClientDisconnect
+    call = call_from(scope, receive, profile, name, b"".join([part["body"] for part in parts]))
+    call.cancellable = False  # uvicorn lets a request run on when its client hangs up
+    return (await service.pipeline.call(call)).body()
 
 
 class StraightToCall:
-    """Takes a request to `call_tool` past FastAPI's router, which costs as much as a small call."""
+    """Answers `call_tool` in plain ASGI. FastAPI's layers would double a small call's cost."""
 
     _PATH = re.compile("/profiles/([^/]+)/tools/([^/]+)")
 
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
+        self._service = service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_post = scope.get("method") == "POST"
         if not (is_post and (path := self._PATH.fullmatch(scope["path"], len(scope["root_path"])))):
             return await self._app(scope, receive, send)
         try:
-            response = await call_tool(Request(scope, receive), path[1], path[2])
+            body = dumps(await _answer(self._service, scope, receive, path[1], path[2])).encode()
         except (ToolcribError, ClientDisconnect) as error:
-            response = failure(as_request_error(error))
-        return await response(scope, receive, send)
+            return await failure(as_request_error(error))(scope, receive, send)
+        headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        return await send({"type": "http.response.body", "body": body})
 
 
 @router.get("/calls/{call_id}", response_model=CallState, dependencies=[BEARER])
@@ -98,5 +114,7 @@ async def get_call(
     if entry is None or entry.profile != profile.id:
         raise RequestError(404, "NOT_FOUND", f"This profile has no call '{call_id[:80]}'.")
     if wait:
-        entry = await service.pipeline.find(call_id, wait, partial(hung_up, request)) or entry
+        entry = (
+            await service.pipeline.find(call_id, wait, partial(hung_up, request.receive)) or entry
+        )
     return Json({"state": entry.state, "ok": entry.ok, "result": entry.result})

@@ -4,7 +4,8 @@ import asyncio
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from toolcrib.api.gate import STALL_SECONDS
+from toolcrib.api.gate import ARRIVED, STALL_SECONDS
+from toolcrib.core.limits import REQUEST_BYTES
 
 HEAD_BYTES = 64 * 1024
 
@@ -29,6 +30,8 @@ class Connection(HttpToolsProtocol):
             self.send_400_response("A request's URL and headers may hold 64 KB.")
         elif self.cycle is None or self.cycle.response_complete:
             self._expect_head()
+        elif not self.cycle.more_body and len(self.cycle.body) <= REQUEST_BYTES:
+            self.cycle.scope[ARRIVED] = True  # type: ignore[literal-required]
 
     def on_headers_complete(self) -> None:
         self._buffered = 0

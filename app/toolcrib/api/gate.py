@@ -16,6 +16,8 @@ from toolcrib.service import Service
 
 STALL_SECONDS = 30
 UNLIMITED_PATH = "/operator/import"
+# In the scope of a request that has come whole. Most have by the time that they reach the gate.
+ARRIVED = "toolcrib.arrived"
 
 
 def is_loopback(host: str) -> bool:
@@ -45,8 +47,10 @@ class Gate:
             if self._service.no_auth and not _is_local(scope, origins):
                 message = "With --no-auth, only this machine's own pages may call. Use a key."
                 app = failure(RequestError(403, "FORBIDDEN", message))
-            streams = scope["path"] == self._root + UNLIMITED_PATH
-            receive = self._limited(receive, int(header(scope, b"content-length") or 0), streams)
+            if ARRIVED not in scope:
+                declared = int(header(scope, b"content-length") or 0)
+                streams = scope["path"] == self._root + UNLIMITED_PATH
+                receive = self._limited(receive, declared, streams)
         await app(scope, receive, send)
 
     def _origins(self) -> list[str]:

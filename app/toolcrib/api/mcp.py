@@ -55,7 +55,7 @@ class Endpoint:
         if origin := request.headers.get("origin"):
             _check_origin(origin, request.app.state.service)
         transport = await request.app.state.mcp.transport()
-        await transport.serve(request, call_from(request, profile, "", None), send)
+        await transport.serve(request, call_from(scope, receive, profile, "", None), send)
 
 
 def _check_origin(origin: str, service: Service) -> None:

@@ -36,7 +36,7 @@ async def list_tools(
 ) -> Response:
     """Ready to pass as `tools=`. The bytes change only when the tools do, so prompt caches hold."""
     await service.registry.mounts.before_listing(profile)
-    definitions = service.registry.definitions(profile, burst_tick(request) is not None)
+    definitions = service.registry.definitions(profile, burst_tick(request.scope) is not None)
     response = Json([translate(each, format) for each in definitions])
     etag = response.headers["ETag"] = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
     if etag in request.headers.get("if-none-match", ""):
@@ -49,7 +49,7 @@ async def get_tool(
     request: Request, service: TheService, profile: TheProfile, name: str, format: Format = "openai"
 ) -> dict[str, Any]:
     await service.registry.mounts.before_listing(profile)
-    for definition in service.registry.definitions(profile, burst_tick(request) is not None):
+    for definition in service.registry.definitions(profile, burst_tick(request.scope) is not None):
         if definition["name"] == name:
             return translate(definition, format)
     where = f"profiles/{profile.id}.yaml -> allowed_tools"
@@ -62,7 +62,7 @@ async def get_profile_openapi(
 ) -> dict[str, Any]:
     """This profile's tools alone, one operation each: for Open WebUI and ChatGPT Actions."""
     await service.registry.mounts.before_listing(profile)
-    offered = service.registry.offered(profile, burst_tick(request) is not None)
+    offered = service.registry.offered(profile, burst_tick(request.scope) is not None)
     replies: dict[str, type[BaseModel]] = {"200": CallReply, "default": Failure}
     responses = {
         status: {

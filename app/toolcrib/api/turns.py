@@ -44,6 +44,9 @@ async def run_tool_calls(
     except ValueError as error:
         raise not_a_turn(f"it must be JSON ({error})") from None
     asked = calls_in(turn, format)
-    batch = [call_from(request, profile, call.name, call.arguments) for call in asked]
+    batch = [
+        call_from(request.scope, request.receive, profile, call.name, call.arguments)
+        for call in asked
+    ]
     replies = zip(asked, await service.pipeline.call_all(batch), strict=True)
     return Json([call.answer(reply.ok, jsontext.as_text(reply.result)) for call, reply in replies])

@@ -16,6 +16,8 @@ class Call:
     key: str | None = None
     burst_tick: int | None = None
     gone: Gone = never
+    cancellable: bool = True
+    """Whether the task that awaits the reply may be cancelled."""
 
 
 @dataclass(slots=True)

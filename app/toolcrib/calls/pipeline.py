@@ -153,8 +153,10 @@ class Pipeline:
         if isinstance(ready, ToolError):
             await self.log.soon(announce(replace(entry, key=None).ended(False, ready.result)))
             return Reply(False, entry.id, ready.result, entry.repairs)
-        if _only_reads(ready) and entry.key is None:
-            return _reply(await self._run(ready, entry, claimed=False))
+        if entry.key is None and not ready.needs_approval:
+            effect = ready.action.effect
+            if effect == "read" or (effect == "write" and not ready.call.cancellable):
+                return _reply(await self._run(ready, entry, claimed=False))
         return await asyncio.shield(self._detach(self._once(ready, entry)))
 
     def _detach(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:

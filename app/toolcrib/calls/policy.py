@@ -1,6 +1,6 @@
 """What a profile may call. Listing and calling ask the same function."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from toolcrib.core.config import Source
 from toolcrib.core.errors import ConfigError, ToolError, did_you_mean
@@ -34,8 +34,8 @@ def refusal(profile: Profile, tool: str, action: str, in_burst: bool) -> ToolErr
     return None
 
 
-def offered(profile: Profile, tool: Tool, in_burst: bool) -> list[str]:
-    return [name for name in tool.actions if not refusal(profile, tool.name, name, in_burst)]
+def offered(profile: Profile, tool: Tool, in_burst: bool) -> Iterator[str]:
+    return (name for name in tool.actions if not refusal(profile, tool.name, name, in_burst))
 
 
 def why_none(profile: Profile, tool: Tool, in_burst: bool) -> ToolError:

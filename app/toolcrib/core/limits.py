@@ -28,7 +28,7 @@ def page(items: Sequence[T], limit: int = PAGE_CHARS) -> list[T]:
 def head(text: str, limit: int = PAGE_CHARS) -> str:
     """As much of the text's start as takes `limit` characters in JSON."""
     part = text[:limit]
-    while (size := len(dumps(part)) - len('""')) > limit:
+    while len(part) * len("\\u0000") > limit and (size := len(dumps(part)) - len('""')) > limit:
         part = part[: len(part) * limit // size]
     return part
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -161,7 +161,7 @@ class Tool(Generic[Settings]):
         return {name: self._bind(name, getattr(self, method)) for method, name in names.items()}
 
     def choose(
-        self, given: dict[str, Any], repairs: list[str], offered: Collection[str] = ()
+        self, given: dict[str, Any], repairs: list[str], offered: Iterable[str] = ()
     ) -> Action:
         """The action that the arguments select. An error suggests only those `offered`."""
         if "" in self.actions:
@@ -170,7 +170,7 @@ class Tool(Generic[Settings]):
         name = given.get(self.selector) or self.default_action
         name = repair_value(name, choices, self.selector, repairs)
         if not isinstance(name, str) or name not in self.actions:
-            offered = offered or self.actions
+            offered = list(offered) or self.actions
             hint = did_you_mean(str(name), offered) if name else ""
             raise invalid(f"'{self.selector}' must be one of: {', '.join(offered)}.{hint}")
         return self.actions[name]
@@ -217,8 +217,10 @@ class Tool(Generic[Settings]):
         if not (isinstance(model, type) and issubclass(model, BaseModel)):
             raise TypeError(f"Annotate the parameters of {method.__qualname__}: Args or Context.")
 
+        start = method if inspect.iscoroutinefunction(method) else partial(self.invoke, method)
+
         def run(args: Any, ctx: Context) -> Awaitable[Any]:
-            return self.invoke(method, *(ctx if kind is Context else args for kind in kinds))
+            return start(*[ctx if kind is Context else args for kind in kinds])
 
         schema = schema_of(model)
         description = _one_line(method.__doc__)

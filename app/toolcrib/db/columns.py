@@ -31,6 +31,10 @@ class AnyText(TypeDecorator[str]):
         return value and _ESCAPED.sub(lambda code: chr(int(code[1], 16)), value)
 
 
+class Encoded(str):
+    """What `json_text` has made already. A `Json` column takes it as it is."""
+
+
 class Json(TypeDecorator[Any]):
     """JSON as ASCII text. JSONB would refuse NUL, and reorder keys."""
 
@@ -38,7 +42,9 @@ class Json(TypeDecorator[Any]):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
-        return None if value is None else json_text(value)
+        if value is None:
+            return None
+        return str(value) if isinstance(value, Encoded) else json_text(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
         return None if value is None else json.loads(value)

@@ -5,8 +5,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
-from markdown_it import MarkdownIt
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
 
 # Only these end a line in Markdown; str.splitlines knows more.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -22,7 +24,9 @@ class Heading:
 
 
 @cache
-def _parser() -> MarkdownIt:
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
     # With HTML blocks on, a heading straight after a tag would be taken as part of it.
     # A list that is nested past the limit would swallow the rest of the document.
     return MarkdownIt("commonmark", {"html": False, "maxNesting": 200}).disable(

@@ -13,6 +13,7 @@ from toolcrib.core.jsontext import as_text
 from toolcrib.core.limits import LOG_CHARS, RESULT_CHARS, fit
 from toolcrib.core.secrets import redact
 from toolcrib.db import defer, insert_all
+from toolcrib.db.columns import Encoded, json_text
 from toolcrib.db.tables import call_counts, calls
 from toolcrib.stores import inbox
 from toolcrib.stores.rows import bad_cursor, new_id
@@ -57,6 +58,13 @@ def for_log(value: Any) -> Any:
     return fit(redact(fit(value, RESULT_CHARS, advice)), LOG_CHARS, advice)
 
 
+def _logged(value: Any) -> Any:
+    """`for_log`, with one encoding for the many values that it would leave as they are."""
+    if value is not None and len(text := json_text(value)) <= LOG_CHARS and redact(value) == value:
+        return Encoded(text)
+    return for_log(value)
+
+
 @dataclass
 class Entry:
     profile: str
@@ -87,7 +95,7 @@ class Entry:
     original: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        self.id = self.id or id_at(self.started_at, new_id()[:9])
+        self.id = self.id or id_at(self.started_at, new_id()[3:])
 
     def ended(self, ok: bool, result: Any, state: str = "done") -> "Entry":
         now = times.now()
@@ -96,18 +104,20 @@ class Entry:
         duration = (now - (self.decided_at or self.started_at)) / 1000
         # By hand: dataclasses.replace would be a tenth of a small call's time.
         ended = object.__new__(Entry)
-        vars(ended).update(vars(self), state=state, ok=ok, result=result)
+        ended.__dict__ = vars(self).copy()
+        ended.state, ended.ok, ended.result = state, ok, result
         ended.due_at = now + REPEAT_WINDOW if asked_again else None
         ended.duration_ms = duration if state == "done" else None
         return ended
 
     def as_stored(self) -> Stored:
         """Arguments stay whole only while held, and a result only while it may be asked for."""
-        row = dict(vars(self))
+        row = vars(self).copy()
+        row["repairs"] = self.repairs or None
         if self.state != HELD:
-            row["arguments"] = for_log(self.arguments)
+            row["arguments"] = _logged(self.arguments)
         if self.due_at is None:
-            row["result"] = for_log(self.result)
+            row["result"] = _logged(self.result)
         return row
 
     def view(self) -> dict[str, Any]:

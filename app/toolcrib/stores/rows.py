@@ -25,7 +25,8 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 def new_id() -> str:
-    return f"{_random.getrandbits(48):012x}"
+    """Ids made within 65 ms start alike, so a commit rewrites one page of an index, not many."""
+    return f"{times.now() >> 16 & 0xFFF:03x}{_random.getrandbits(36):09x}"
 
 
 def digest(value: Any) -> str:
