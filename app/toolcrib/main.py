@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import multiprocessing
+import os
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable
@@ -13,6 +14,7 @@ from types import FrameType
 
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from toolcrib.api import calls, health, mcp, metrics, tools, turns
 from toolcrib.api.docs import add_docs
@@ -52,6 +54,9 @@ def agent_routes(service: Service) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.service = service
+    app.add_middleware(
+        ProxyHeadersMiddleware, os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1,::1")
+    )
     answer_failures(app)
     for routes in (calls, turns, mcp, tools, health, metrics):
         app.include_router(routes.router)

@@ -13,14 +13,15 @@ from toolcrib.service import Service
 
 # Only for the API document, so that Swagger UI asks for a key.
 BEARER = Security(HTTPBearer(auto_error=False, scheme_name="key"))
+_BY_NAME = "toolcrib.headers"
 
 
 def header(scope: Scope, name: bytes) -> str | None:
     """Starlette's `Headers.get` raises and catches for each one that is absent, and most are."""
-    for key, value in scope["headers"]:
-        if key == name:
-            return str(value, "latin-1")
-    return None
+    if _BY_NAME not in scope:
+        scope[_BY_NAME] = dict(reversed(scope["headers"]))  # the first of each counts
+    value = scope[_BY_NAME].get(name)
+    return None if value is None else str(value, "latin-1")
 
 
 async def service_of(request: Request) -> Service:

@@ -9,6 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolcrib.api.access import BEARER, TheProfile, TheService, header, profile_in
+from toolcrib.api.gate import REPLY_AT_ONCE
 from toolcrib.api.replies import FAILURES, CallReply, CallState, Json, as_request_error, failure
 from toolcrib.calls.call import Call
 from toolcrib.core.errors import RequestError, ToolcribError
@@ -96,9 +97,9 @@ class StraightToCall:
             body = dumps(await _answer(self._service, scope, receive, path[1], path[2])).encode()
         except (ToolcribError, ClientDisconnect) as error:
             return await failure(as_request_error(error))(scope, receive, send)
-        headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        return await send({"type": "http.response.body", "body": body})
+        if REPLY_AT_ONCE in scope and scope[REPLY_AT_ONCE](scope, body):
+            return None
+        return await Response(body, media_type="application/json")(scope, receive, send)
 
 
 @router.get("/calls/{call_id}", response_model=CallState, dependencies=[BEARER])

@@ -16,8 +16,8 @@ from toolcrib.service import Service
 
 STALL_SECONDS = 30
 UNLIMITED_PATH = "/operator/import"
-# In the scope of a request that has come whole. Most have by the time that they reach the gate.
-ARRIVED = "toolcrib.arrived"
+# What `Connection` puts in a scope: that the request has come whole, and a quick way to answer.
+ARRIVED, REPLY_AT_ONCE = "toolcrib.arrived", "toolcrib.reply"
 
 
 def is_loopback(host: str) -> bool:
@@ -44,6 +44,7 @@ class Gate:
             if origins:
                 exposed = ["ETag", "Retry-After"]
                 app = CORSMiddleware(app, origins, ["*"], ["*"], expose_headers=exposed)
+                scope.pop(REPLY_AT_ONCE, None)  # it would leave out the CORS headers
             if self._service.no_auth and not _is_local(scope, origins):
                 message = "With --no-auth, only this machine's own pages may call. Use a key."
                 app = failure(RequestError(403, "FORBIDDEN", message))

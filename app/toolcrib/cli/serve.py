@@ -75,6 +75,7 @@ def serve(
         log_config=logs.configuration(log_format, log_level),
         access_log=False,
         server_header=False,
+        proxy_headers=False,  # the application reads them, on the routes that need them
         timeout_graceful_shutdown=GRACE_SECONDS + 2,
         timeout_worker_healthcheck=60,
     )

@@ -3,6 +3,8 @@
 import json
 import math
 import re
+from _json import encode_basestring, make_encoder
+from collections.abc import Callable
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -19,9 +21,13 @@ def _finite(text: str) -> float:
     return number
 
 
-_encode = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=to_jsonable_python
-).encode
+def encoder(quote: Callable[[str], str], allow_nan: bool) -> Callable[[Any], str]:
+    """Compact `json.dumps`, which would make this anew for each value, at three times the cost."""
+    parts = make_encoder(None, to_jsonable_python, quote, None, ":", ",", False, False, allow_nan)
+    return lambda value: "".join(parts(value, 0))
+
+
+_encode = encoder(encode_basestring, allow_nan=False)
 # Not strict: models put real line breaks inside strings, and they mean nothing else.
 _decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False).decode
 

@@ -166,8 +166,10 @@ class Tool(Generic[Settings]):
         """The action that the arguments select. An error suggests only those `offered`."""
         if "" in self.actions:
             return self.actions[""]
-        choices = {"type": "string", "enum": list(self.actions)}
         name = given.get(self.selector) or self.default_action
+        if isinstance(name, str) and name in self.actions:
+            return self.actions[name]
+        choices = {"type": "string", "enum": list(self.actions)}
         name = repair_value(name, choices, self.selector, repairs)
         if not isinstance(name, str) or name not in self.actions:
             offered = list(offered) or self.actions

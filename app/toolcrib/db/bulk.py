@@ -1,10 +1,12 @@
 """Writing the rows of many calls at once."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Table, TypeDecorator
+from sqlalchemy import Connection, Dialect, Table, TypeDecorator
+
+from toolcrib.db.columns import AnyText, is_plain
 
 T = TypeVar("T")
 _ROWS_A_STATEMENT = 500
@@ -30,14 +32,17 @@ def insert_all(
             some[0], zip(*(r.values() for r in some), strict=True), strict=True
         ):
             if values.count(None) < len(values):
-                kind = table.c[name].type
-                convert = kind.process_bind_param if isinstance(kind, TypeDecorator) else None
-                columns[f'"{name}"'] = (
-                    map(convert, values, repeat(db.dialect)) if convert else values
-                )
+                columns[f'"{name}"'] = _bound(table.c[name].type, values, db.dialect)
         marks = ",".join(["?" if db.dialect.paramstyle == "qmark" else "%s"] * len(columns))
         db.exec_driver_sql(
             f"INSERT INTO {table.name} ({','.join(columns)}) "
             f"VALUES {','.join([f'({marks})'] * len(some))} {on_conflict}",
             tuple(chain.from_iterable(zip(*columns.values(), strict=True))),
         )
+
+
+def _bound(kind: object, values: Sequence[Any], dialect: Dialect) -> Iterable[Any]:
+    all_plain = isinstance(kind, AnyText) and is_plain("".join(filter(None, values)))
+    if all_plain or not isinstance(kind, TypeDecorator):
+        return values
+    return map(kind.process_bind_param, values, repeat(dialect))

@@ -6,14 +6,20 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Dialect, Integer, Text, TypeDecorator
 
+from toolcrib.core.jsontext import encoder
+
 # PostgreSQL refuses NUL, and both drivers refuse half a surrogate pair. U+FFFF is the escape.
 _REFUSED = re.compile("[\0\ud800-\udfff\uffff]")
 _ESCAPED = re.compile("\uffff([0-9a-f]{4})")
-json_text = json.JSONEncoder(separators=(",", ":")).encode
+json_text = encoder(json.encoder.encode_basestring_ascii, allow_nan=True)
 
 Instant = BigInteger
 # On SQLite only INTEGER makes a key the row's own id.
 Serial = BigInteger().with_variant(Integer, "sqlite")
+
+
+def is_plain(text: str) -> bool:
+    return text.isascii() and "\0" not in text
 
 
 class AnyText(TypeDecorator[str]):
@@ -23,7 +29,7 @@ class AnyText(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        if value is None or (value.isascii() and "\0" not in value):
+        if value is None or is_plain(value):
             return value
         return _REFUSED.sub(lambda char: f"\uffff{ord(char[0]):04x}", value)
 
