@@ -1,6 +1,6 @@
 """What a profile may call. Listing and calling ask the same function."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 from toolcrib.core.config import Source
 from toolcrib.core.errors import ConfigError, ToolError, did_you_mean
@@ -34,8 +34,12 @@ def refusal(profile: Profile, tool: str, action: str, in_burst: bool) -> ToolErr
     return None
 
 
-def offered(profile: Profile, tool: Tool, in_burst: bool) -> Iterator[str]:
-    return (name for name in tool.actions if not refusal(profile, tool.name, name, in_burst))
+def offered(profile: Profile, tool: Tool, in_burst: bool) -> list[str]:
+    if (names := profile.verdicts.get((tool, in_burst))) is None:
+        names = [name for name in tool.actions if not refusal(profile, tool.name, name, in_burst)]
+        if len(tool.actions) > 1:  # mounted tools have one, and they come and go
+            profile.verdicts[tool, in_burst] = names
+    return names
 
 
 def why_none(profile: Profile, tool: Tool, in_burst: bool) -> ToolError:

@@ -49,13 +49,13 @@ def prepare(tools: Mapping[str, Tool], mounts: Mounts, call: Call, entry: Entry)
     tool = tools.get(entry.tool) or mounts.stand_in(entry.tool)
     if tool is None:
         raise policy.denial(profile, entry.tool)
-    if next(policy.offered(profile, tool, in_burst), None) is None:
+    if not (offered := policy.offered(profile, tool, in_burst)):
         raise policy.why_none(profile, tool, in_burst)
     if unreadable:
         raise unreadable
-    action = tool.choose(given, repairs, policy.offered(profile, tool, in_burst))
+    action = tool.choose(given, repairs, offered)
     entry.action = action.name
-    if policy.refusal(profile, tool.name, action.name, in_burst):
+    if action.name not in offered:
         raise policy.denial(profile, f"{tool.name}.{action.name}")
 
     try:

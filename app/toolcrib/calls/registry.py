@@ -87,7 +87,7 @@ class ToolRegistry:
 
     def offered(self, profile: Profile, in_burst: bool = False) -> dict[Tool[Any], list[str]]:
         """The tools that a profile may call now, each with its allowed actions."""
-        found = {t: list(policy.offered(profile, t, in_burst)) for t in self.tools.values()}
+        found = {tool: policy.offered(profile, tool, in_burst) for tool in self.tools.values()}
         return {tool: actions for tool, actions in found.items() if actions}
 
     def definitions(self, profile: Profile, in_burst: bool = False) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -161,7 +161,7 @@ class Tool(Generic[Settings]):
         return {name: self._bind(name, getattr(self, method)) for method, name in names.items()}
 
     def choose(
-        self, given: dict[str, Any], repairs: list[str], offered: Iterable[str] = ()
+        self, given: dict[str, Any], repairs: list[str], offered: Collection[str] = ()
     ) -> Action:
         """The action that the arguments select. An error suggests only those `offered`."""
         if "" in self.actions:
@@ -172,7 +172,7 @@ class Tool(Generic[Settings]):
         choices = {"type": "string", "enum": list(self.actions)}
         name = repair_value(name, choices, self.selector, repairs)
         if not isinstance(name, str) or name not in self.actions:
-            offered = list(offered) or self.actions
+            offered = offered or self.actions
             hint = did_you_mean(str(name), offered) if name else ""
             raise invalid(f"'{self.selector}' must be one of: {', '.join(offered)}.{hint}")
         return self.actions[name]

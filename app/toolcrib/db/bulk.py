@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Dialect, Table, TypeDecorator
+from sqlalchemy import Boolean, Connection, Dialect, Table, TypeDecorator
 
 from toolcrib.db.columns import AnyText, is_plain
 
@@ -42,6 +42,8 @@ def insert_all(
 
 
 def _bound(kind: object, values: Sequence[Any], dialect: Dialect) -> Iterable[Any]:
+    if isinstance(kind, Boolean) and not dialect.supports_native_boolean:
+        return map({False: 0, True: 1}.get, values)  # sqlite3 searches for a bool's adapter
     all_plain = isinstance(kind, AnyText) and is_plain("".join(filter(None, values)))
     if all_plain or not isinstance(kind, TypeDecorator):
         return values

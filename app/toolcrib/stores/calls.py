@@ -16,7 +16,7 @@ from toolcrib.db import defer, insert_all
 from toolcrib.db.columns import Encoded, json_text
 from toolcrib.db.tables import call_counts, calls
 from toolcrib.stores import inbox
-from toolcrib.stores.rows import bad_cursor, new_id
+from toolcrib.stores.rows import bad_cursor, with_chance
 
 HELD, RUNNING = "pending_approval", "running"
 OPEN = (HELD, RUNNING)
@@ -95,7 +95,7 @@ class Entry:
     original: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        self.id = self.id or id_at(self.started_at, new_id()[3:])
+        self.id = self.id or f"{with_chance(max(self.started_at, 0)):024x}"
 
     def ended(self, ok: bool, result: Any, state: str = "done") -> "Entry":
         now = times.now()
