@@ -48,16 +48,18 @@ class Pipeline:
 
     async def call(self, call: Call) -> Reply:
         """Raises RequestError only. Whatever the model should hear is a reply."""
-        await self._admit(call.profile, 1)
-        await self._mounts.before_calls([call])
+        if limit := call.profile.policy.calls_per_minute:
+            await self._admit(call.profile, 1, limit)
+        if "__" in call.tool:
+            await self._mounts.before_calls([call])
         return await self._answer(*self._check(call, 0, 1))
 
     async def call_all(self, batch: Sequence[Call]) -> list[Reply]:
         """One turn of one profile. Neighbouring reads overlap; all else keeps its order."""
         if len(batch) > BATCH_CALLS:
             raise RequestError(413, "TOO_LARGE", f"Send at most {BATCH_CALLS} calls at a time.")
-        if batch:
-            await self._admit(batch[0].profile, len(batch))
+        if batch and (limit := batch[0].profile.policy.calls_per_minute):
+            await self._admit(batch[0].profile, len(batch), limit)
         await self._mounts.before_calls(batch)
         checked = [self._check(call, index, len(batch)) for index, call in enumerate(batch)]
         with suppress(Unavailable):
@@ -125,9 +127,7 @@ class Pipeline:
             await asyncio.wait(self._tasks)
         await self.log.flush()
 
-    async def _admit(self, profile: Profile, count: int) -> None:
-        if (limit := profile.policy.calls_per_minute) is None:
-            return
+    async def _admit(self, profile: Profile, count: int, limit: int) -> None:
         message = f"This profile may make {limit} calls a minute (policy.calls_per_minute)."
         if count > limit:
             raise RequestError(429, "RATE_LIMITED", f"{message} Send fewer at a time.", 60)
