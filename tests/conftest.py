@@ -1,5 +1,8 @@
 """Starting a server takes seconds, so most tests share one and keep apart by their profiles."""
 
+import socket
+from contextlib import ExitStack
+
 import pytest
 from hypothesis import settings
 
@@ -66,3 +69,17 @@ def new_site(tmp_path):
     yield make
     for site in made:
         site.stop()
+
+
+@pytest.fixture
+def connect():
+    """Opens a connection, sends these bytes, and leaves it open."""
+    with ExitStack() as stack:
+
+        def connect(site, data):
+            address = ("127.0.0.1", site.http.base_url.port)
+            client = stack.enter_context(socket.create_connection(address, timeout=60))
+            client.sendall(data)
+            return client
+
+        yield connect

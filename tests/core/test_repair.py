@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolcrib import Args, Tool, action
-from toolcrib.core.repair import repair_fields
+from toolcrib import Args, Tool, ToolError, action
+from toolcrib.core.repair import as_object, repair_fields
 
 
 class Item(Args):
@@ -151,3 +151,29 @@ def test_a_reply_lists_its_repairs(plain_site):
 def test_the_list_of_repairs_is_bounded(plain_site):
     reply = plain_site.agent().call("memory.bulk_delete", memory_ids=[1] * 500)
     assert reply["repairs"][20:] == ["and 480 more"]
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(codec=None)),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=8,
+)
+odd_json = st.sampled_from(
+    ["1e999", "-0", "1E2", "9" * 30, "9" * 5000, '"\t"', '"\\ud800"', "[1,]"]
+)
+
+
+@given(
+    json_values.map(json.dumps) | odd_json, st.sampled_from(['{"a":%s}', ' {"a":1,"a":%s} ', "%s"])
+)
+def test_a_body_reads_as_its_text_does(value, form):
+    """Bytes that are well formed take a shorter way."""
+
+    def read(raw):
+        repairs = []
+        try:
+            return repr(as_object(raw, repairs)), repairs
+        except ToolError as error:
+            return error.result
+
+    assert read((form % value).encode()) == read(form % value)

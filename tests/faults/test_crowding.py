@@ -3,50 +3,17 @@
 import json
 import re
 import resource
-import socket
 import sys
-from contextlib import ExitStack, suppress
-from http.client import HTTPResponse
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from tests.faults.load import LONG
 from tests.harness import eventually
+from tests.wire import answer, head, request
 
 MEGABYTE = 1 << 20
-
-
-def head(agent, path, length):
-    return (
-        f"POST /profiles/{agent.id}/{path} HTTP/1.1\r\nHost: localhost\r\n"
-        f"Authorization: Bearer {agent.site.key}\r\n{length}\r\n\r\n"
-    ).encode()
-
-
-def request(agent, tool, **arguments):
-    body = json.dumps(arguments).encode()
-    return head(agent, f"tools/{tool}", f"Content-Length: {len(body)}") + body
-
-
-def answer(client):
-    with HTTPResponse(client) as response:
-        response.begin()
-        return response.status, response.read()
-
-
-@pytest.fixture
-def connect():
-    """Opens a connection, sends these bytes, and leaves it open."""
-    with ExitStack() as stack:
-
-        def connect(site, data):
-            address = ("127.0.0.1", site.http.base_url.port)
-            client = stack.enter_context(socket.create_connection(address, timeout=60))
-            client.sendall(data)
-            return client
-
-        yield connect
 
 
 def test_500_long_polls_and_stalled_requests_hold_up_no_call_and_no_shutdown(
@@ -127,6 +94,18 @@ def test_each_limit_refuses_under_a_cap_on_memory(capped, connect):
         ("memory.bulk_add", {"memories": [{"text": "x"}] * 100_000}),
     ]:
         assert capped.fails(tool, **arguments)["error"] == "INVALID_ARGUMENTS"
+
+
+def test_a_failed_call_does_not_keep_its_body(capped):
+    text = "x" * 2 * MEGABYTE
+    for tool, body in [
+        ("echo", '{"message": "' + text),
+        ("unknown", '{"message": "' + text),
+        ("task_inbox", {"action": "add", "task": text}),
+        ("task_inbox", {"action": "ack", "task_id": text}),
+    ]:
+        for _ in range(50):
+            assert capped.post(tool, body).json()["ok"] is False
 
 
 def test_a_head_without_end_is_cut_off_under_a_cap_on_memory(capped, connect):

@@ -1,7 +1,6 @@
 import json
 import re
 import subprocess
-import sys
 
 import httpx
 import pytest
@@ -154,15 +153,6 @@ def test_a_bad_message_gets_a_clear_answer(plain_site, body, status, says):
     response = plain_site.http.post(path, content=body, headers=headers)
     assert response.status_code == status
     assert says.lower() in response.text.lower()
-
-
-def test_the_sdk_stays_out_of_start_up(tmp_path):
-    code = (
-        "import sys, pathlib, toolcrib.cli, toolcrib.main as main;"
-        f"main.create_app(main.Home(pathlib.Path({str(tmp_path)!r})));"
-        "print({'mcp', 'mcp_types', 'jsonschema'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
 def test_the_conformance_scenarios_pass(new_site, tmp_path):

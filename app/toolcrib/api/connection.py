@@ -29,6 +29,8 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
+        if self.cycle:  # a ring of references would keep an unread body until a collection
+            self.cycle.scope.pop(REPLY_AT_ONCE, None)  # type: ignore[misc]
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:

@@ -11,7 +11,7 @@ from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.core.profile import names_call
-from toolcrib.core.repair import as_object
+from toolcrib.core.repair import as_object, invalid
 from toolcrib.core.secrets import redact_fields
 from toolcrib.core.tool import Action, Tool
 from toolcrib.stores.calls import Entry
@@ -41,7 +41,8 @@ def prepare(tools: Mapping[str, Tool], mounts: Mounts, call: Call, entry: Entry)
     try:
         entry.arguments = given = as_object(call.arguments, repairs)
     except ToolError as error:
-        raw, unreadable = call.arguments, error
+        # Not the error itself: through its traceback, it would keep this frame and the body.
+        raw, unreadable = call.arguments, str(error)
         raw = jsontext.decode(raw) if isinstance(raw, bytes) else raw
         entry.arguments = redact_fields(raw[:RESULT_CHARS]) if isinstance(raw, str) else raw
 
@@ -52,7 +53,7 @@ def prepare(tools: Mapping[str, Tool], mounts: Mounts, call: Call, entry: Entry)
     if not (offered := policy.offered(profile, tool, in_burst)):
         raise policy.why_none(profile, tool, in_burst)
     if unreadable:
-        raise unreadable
+        raise invalid(unreadable)
     action = tool.choose(given, repairs, offered)
     entry.action = action.name
     if action.name not in offered:

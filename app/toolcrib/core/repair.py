@@ -5,10 +5,13 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError, did_you_mean
 from toolcrib.core.schema import Schema, union
 
+_strict_object = msgspec.json.Decoder(dict[str, Any]).decode
 _FENCE = re.compile(r"```[a-zA-Z]*+(.*)```", re.DOTALL)
 # A comma inside quotes or brackets, as in "Roe, Ann" <a@example.com>, separates nothing.
 _LIST_ITEM = re.compile(r'(?:"(?:\\.|[^"\\]){0,200}+"|\([^()]{0,200}+\)|[^,])++')
@@ -29,6 +32,11 @@ def invalid(message: str) -> ToolError:
 
 def as_object(raw: Any, repairs: list[str]) -> dict[str, Any]:
     """The arguments object, from a request's body or from whatever a model put in its place."""
+    if isinstance(raw, bytes) and raw.count(b"{") + raw.count(b"[") <= jsontext.MAX_DEPTH:
+        try:
+            return _strict_object(raw)
+        except ValueError:
+            pass  # it needs repair, or an error that a model can act on
     if isinstance(raw, str | bytes):
         raw = _parse(raw, repairs)
     if isinstance(raw, str):

@@ -12,7 +12,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection, exc
 
-from toolcrib.core.errors import Unavailable
+from toolcrib.core.errors import ToolError, Unavailable
 from toolcrib.db.engines import LOCK_WAIT_SECONDS, connect
 
 P = ParamSpec("P")
@@ -136,6 +136,8 @@ class Database:
             with self.transaction() as db:
                 return [job(db) for job in jobs]
         except Exception as error:
+            if isinstance(error, ToolError | _Rehearsed):
+                error.__traceback__ = None  # it would keep every job's arguments alive
             if len(jobs) == 1 or isinstance(error, Unavailable):
                 return [error] * len(jobs)
         half = len(jobs) // 2

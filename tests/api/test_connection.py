@@ -1,0 +1,83 @@
+"""A call's reply takes a short cut past FastAPI and ASGI. No client may be able to tell."""
+
+import json
+import re
+from http.client import HTTPResponse
+
+import pytest
+
+from tests.harness import eventually
+from tests.wire import answer, head, request
+
+
+@pytest.fixture
+def agent(plain_site):
+    return plain_site.agent()
+
+
+def until_closed(client):
+    return b"".join(iter(lambda: client.recv(65536), b""))
+
+
+def results(stream):
+    return [json.loads(body)["result"] for body in re.findall(rb'{"ok".*?}', stream)]
+
+
+def test_the_short_cut_sends_what_the_long_way_does(plain_site, agent, connect):
+    def seen(sent):
+        with HTTPResponse(connect(plain_site, sent)) as response:
+            response.begin()
+            headers, body = dict(response.getheaders()), json.loads(response.read())
+        assert headers.pop("date").endswith(" GMT")
+        return response.status, headers, body | {"call_id": ""}
+
+    echo = request(agent, "echo", message="Grüße")
+    status, headers, body = seen(echo)
+    assert (status, body["result"]) == (200, "Grüße")
+    closing = echo.replace(b"Host:", b"Connection: close\r\nHost:")
+    for sent in (closing, echo.replace(b"HTTP/1.1", b"HTTP/1.0")):
+        assert seen(sent) == (status, headers | {"connection": "close"}, body)
+        assert results(until_closed(connect(plain_site, sent))) == ["Grüße"]
+
+
+def test_pipelined_calls_are_answered_in_order_and_an_idle_connection_is_closed(
+    plain_site, agent, connect
+):
+    words = [f"word {number}" for number in range(20)]
+    client = connect(plain_site, b"".join(request(agent, "echo", message=w) for w in words))
+    assert results(until_closed(client)) == words
+
+
+def test_a_body_may_wait_for_leave_and_come_in_chunks(plain_site, agent, connect):
+    asking = "Expect: 100-continue\r\nTransfer-Encoding: chunked"
+    client = connect(plain_site, head(agent, "tools/echo", asking))
+    assert client.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    for part in (b'{"message"', b': "hello"}', b""):
+        client.sendall(b"%x\r\n%b\r\n" % (len(part), part))
+    assert json.loads(answer(client)[1])["result"] == "hello"
+
+
+def test_a_write_outlives_its_client_and_half_a_request_does_nothing(plain_site, agent, connect):
+    add = request(agent, "task_inbox", action="add", task="whole")
+    half = request(agent, "task_inbox", action="add", task="half")
+    longer = re.sub(rb"Length: (\d+)", rb"Length: 1\1", half)
+    connect(plain_site, longer).close()
+    with plain_site.database():  # so the commit waits
+        client = connect(plain_site, add)
+        agent.ok("echo", message="The add has been read by now")
+        client.close()
+        agent.ok("echo", message="And so has its hanging up")
+    listed = eventually(lambda: agent.ok("task_inbox.list")["tasks"])
+    assert [each["task"] for each in listed] == ["whole"]
+    logged = plain_site.get("/operator/calls", profile=agent.id, tool="task_inbox")["items"]
+    assert [call["ok"] for call in logged if call["arguments"]["action"] == "add"] == [True]
+
+
+@pytest.mark.parametrize(
+    ("trusted", "scheme"), [({}, "https"), ({"FORWARDED_ALLOW_IPS": "127.0.0.9"}, "http")]
+)
+def test_only_a_trusted_proxy_names_the_scheme(new_site, trusted, scheme):
+    site = new_site(env=trusted).start()
+    path = f"/profiles/{site.agent().id}/openapi.json"
+    document = site.http.get(path, headers={"X-Forwarded-Proto": "https"}).json()
+    assert document["servers"][0]["url"].startswith(f"{scheme}://")
