@@ -5,7 +5,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from toolcrib.core.errors import ToolcribError
-from toolcrib.db import Database
+from toolcrib.db import Database, Lookup
 from toolcrib.db.migrate import migrate
 from toolcrib.db.tables import metadata
 from toolcrib.stores import keys
@@ -57,3 +57,24 @@ def test_a_bad_address_names_the_variable_and_not_its_value(url):
     with pytest.raises(ToolcribError, match="TOOLCRIB_DATABASE_URL") as error:
         Database(url)
     assert "hunter2" not in str(error.value)
+
+
+def test_look_ups_that_come_together_share_a_query(tmp_path):
+    asked = []
+
+    def doubled(db, keys):
+        asked.append(len(keys))
+        return {key: db.exec_driver_sql(f"SELECT {key} * 2").scalar() for key in keys if key}
+
+    async def main():
+        database = Database(f"sqlite:///{tmp_path / 'any.db'}")
+        lookup = Lookup(database, doubled)
+        waiting = [asyncio.create_task(lookup.get(key)) for key in range(300)]
+        await asyncio.sleep(0)
+        waiting.pop().cancel()  # and the others still get theirs
+        found = [*await asyncio.gather(*waiting), await lookup.get(500)]
+        await database.close()
+        return found
+
+    assert asyncio.run(main()) == [None, *range(2, 598, 2), 1000]
+    assert sorted(asked) == [1, 44, 256]

@@ -24,7 +24,7 @@ from toolcrib.core.limits import BATCH_CALLS
 from toolcrib.core.profile import Profile
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.tool import Tool
-from toolcrib.db import Conflict, Database, Watcher
+from toolcrib.db import Conflict, Database, Lookup, Watcher
 from toolcrib.stores import calls, rates
 from toolcrib.stores.calls import OPEN, RUNNING, Entry
 from toolcrib.stores.rows import digest
@@ -44,6 +44,7 @@ class Pipeline:
         self._profiles = profiles
         self._db = db
         self._ends = Watcher(db, calls.ended_among)
+        self._by_key = Lookup(db, calls.with_keys)
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def call(self, call: Call) -> Reply:
@@ -62,9 +63,8 @@ class Pipeline:
             await self._admit(batch[0].profile, len(batch), limit)
         await self._mounts.before_calls(batch)
         checked = [self._check(call, index, len(batch)) for index, call in enumerate(batch)]
-        with suppress(Unavailable):
-            for entry, _ in checked:
-                await self._earlier(entry)  # so that a 409 comes before anything has run
+        with suppress(Unavailable):  # now, so that a 409 comes before anything has run
+            await asyncio.gather(*(self._earlier(each) for each, _ in checked if each.key))
         replies: list[Reply] = []
         changed = False
 
@@ -181,7 +181,7 @@ class Pipeline:
 
     async def _earlier(self, entry: Entry) -> Entry | None:
         """The call that this one repeats, by its idempotency key."""
-        if entry.key is None or not (first := await self._db.read(calls.with_same_key, entry)):
+        if entry.key is None or not (first := await self._by_key.get(entry.whole_key)):
             return None
         if (first.fingerprint, first.key_count) != (entry.fingerprint, entry.key_count):
             message = "This Idempotency-Key was used for another call. Give each call its own."

@@ -23,6 +23,7 @@ OPEN = (HELD, RUNNING)
 ENDED = ("done", "rejected", "expired", "unknown")
 REPEAT_WINDOW = times.DAY
 Stored = dict[str, Any]
+Key = tuple[str, str | None, int | None]
 
 # Spelled as in its partial index, which SQLite would not use otherwise.
 FAILED = text("NOT ok")
@@ -36,9 +37,8 @@ _CHANGING = (
 )
 _MOVE = calls.update().where(calls.c.id == bindparam("call_id"), calls.c.state == bindparam("was"))
 _BY_ID = select(calls).where(calls.c.id == bindparam("call_id"))
-_BY_KEY = select(calls).where(
-    *(calls.c[n] == bindparam(n) for n in ("profile", "key", "key_index"))
-)
+_KEY = ("profile", "key", "key_index")
+_BY_KEYS = select(calls).where(*(calls.c[name].in_(bindparam(name)) for name in _KEY))
 
 
 def id_at(instant: int, tail: str = "") -> str:
@@ -96,6 +96,10 @@ class Entry:
 
     def __post_init__(self) -> None:
         self.id = self.id or f"{with_chance(max(self.started_at, 0)):024x}"
+
+    @property
+    def whole_key(self) -> Key:
+        return self.profile, self.key, self.key_index
 
     def ended(self, ok: bool, result: Any, state: str = "done") -> "Entry":
         now = times.now()
@@ -192,9 +196,10 @@ def get(db: Connection, call_id: str) -> Entry | None:
     return next(iter(entries(db.execute(_BY_ID, {"call_id": call_id}))), None)
 
 
-def with_same_key(db: Connection, entry: Entry) -> Entry | None:
-    key = {"profile": entry.profile, "key": entry.key, "key_index": entry.key_index}
-    return next(iter(entries(db.execute(_BY_KEY, key))), None)
+def with_keys(db: Connection, keys: list[Key]) -> dict[Key, Entry]:
+    """It may find more than was asked for: any mix of these keys' parts."""
+    parts = {name: list({key[at] for key in keys}) for at, name in enumerate(_KEY)}
+    return {entry.whole_key: entry for entry in entries(db.execute(_BY_KEYS, parts))}
 
 
 def held_twin(db: Connection, entry: Entry) -> Entry | None:
