@@ -5,10 +5,12 @@ python -m benchmarks.speed [--rounds 5] [--seconds 4] [--peers DIR] [--only echo
 
 import argparse
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -21,6 +23,12 @@ from tests.harness import TOOLCRIB, Site
 from tests.postgres import free_port
 
 PEERS = Path(__file__).with_name("peers")
+BARE = [sys.executable, PEERS / "bare.py", "PORT"]
+# The bare route, after importing the libraries that Toolcrib needs before its first reply.
+WITH_LIBRARIES = """
+import aiosqlite, bs4, filelock, msgspec, regex, sqlalchemy.ext.asyncio, typer, yaml
+import runpy, sys
+runpy.run_path(sys.argv.pop(1), run_name="__main__")"""
 NEEDS = {
     "mcpo": ["mcpo", "mcp<2", "fastapi<0.136", "uvicorn[standard]"],
     "fastmcp": ["fastmcp", "uvicorn[standard]"],
@@ -47,6 +55,7 @@ MCP_CALL = {
 COMPARED = {
     "echo": ["bare", "mcpo", "mcpo, tuned"],
     "add": ["transaction", "transaction, tuned"],
+    "keyed add": ["transaction"],
     "mcp": ["fastmcp, tuned"],
 }
 
@@ -84,33 +93,45 @@ def answers(port):
     return False
 
 
+def repeating(path, body, expected, headers=None):
+    return partial(load.repeating, load.request(path, body, headers), expected)
+
+
+def keyed_adds(path, headers):
+    while True:
+        body = yield load.request(path, ADD, headers | {"Idempotency-Key": secrets.token_hex(8)})
+        assert b'"added"' in body, body
+
+
 def targets(stack, site, peers, only):
-    """By name: the port, the process, a request, and what its reply must hold."""
+    """By name: the port, the process, and what makes a connection's script."""
     key = {"Authorization": f"Bearer {site.run('keys', 'create', 'assistant').stdout.strip()}"}
     ours, base = (site.http.base_url.port, site.process.pid), "/profiles/assistant"
 
     def start(*command):
         return stack.enter_context(serving(*command))
 
-    bare = [sys.executable, PEERS / "bare.py", "PORT"]
     if "echo" in only:
-        yield "echo", (*ours, load.request(f"{base}/tools/echo", HELLO, key), b'"result":"hello"')
-        yield "bare", (*start(*bare), load.request("/echo", HELLO), b'"result":"hello"')
+        yield "echo", (*ours, repeating(f"{base}/tools/echo", HELLO, b'"result":"hello"', key))
+        echo = repeating("/echo", HELLO, b'"hello"')
+        yield "bare", (*start(*BARE), echo)
+        yield "uvicorn", (*start(sys.executable, PEERS / "plain.py", "PORT"), echo)
         programs = installed(peers, "mcpo")
         mcpo = [programs / "mcpo", "--host", "127.0.0.1", "--port", "PORT"]
         behind = ["--", programs / "python", PEERS / "stdio_echo.py"]
         for name, more in [("mcpo", []), ("mcpo, tuned", ["--log-level", "WARNING"])]:
-            peer = start(*mcpo, *more, *behind, *more[1:])
-            yield name, (*peer, load.request("/echo", HELLO), b'"hello"')
+            yield name, (*start(*mcpo, *more, *behind, *more[1:]), echo)
     if "add" in only:
-        yield "add", (*ours, load.request(f"{base}/tools/task_inbox", ADD, key), b'"added"')
+        path = f"{base}/tools/task_inbox"
+        yield "add", (*ours, repeating(path, ADD, b'"added"', key))
         for name, more in [("transaction", []), ("transaction, tuned", ["tuned"])]:
-            peer = start(*bare, site.home.root / f"{name}.db", *more)
-            yield name, (*peer, load.request("/add", ADD), b'"added"')
+            peer = start(*BARE, site.home.root / f"{name}.db", *more)
+            yield name, (*peer, repeating("/add", ADD, b'"added"'))
+        yield "keyed add", (*ours, partial(keyed_adds, path, key))
     if "mcp" in only:
-        yield "mcp", (*ours, load.request(f"{base}/mcp", MCP_CALL, MCP_HEADERS | key), b'"hello"')
+        yield "mcp", (*ours, repeating(f"{base}/mcp", MCP_CALL, b'"hello"', MCP_HEADERS | key))
         fastmcp = start(installed(peers, "fastmcp") / "python", PEERS / "fast_echo.py", "PORT")
-        yield "fastmcp, tuned", (*fastmcp, load.request("/mcp", MCP_CALL, MCP_HEADERS), b'"hello"')
+        yield "fastmcp, tuned", (*fastmcp, repeating("/mcp", MCP_CALL, b'"hello"', MCP_HEADERS))
 
 
 def throughput(site, options):
@@ -118,15 +139,15 @@ def throughput(site, options):
         chosen = dict(targets(stack, site.start(), options.peers, options.only))
         rounds = {name: [] for name in chosen}
         for seconds in [1] + [options.seconds] * options.rounds:
-            for name, (port, pid, sent, expected) in chosen.items():
-                script = partial(load.repeating, sent, expected)
+            for name, (port, pid, script) in chosen.items():
                 rounds[name].append(load.run(port, pid, script, seconds))
     site.stop()
-    made = sum(each.calls for name in ("echo", "add", "mcp") for each in rounds.get(name, ()))
+    calls = Counter({name: sum(each.calls for each in rounds[name]) for name in rounds})
+    made = sum(calls[name] for name in COMPARED)
     with site.database() as db:
         logged = db.exec_driver_sql("SELECT count(*) FROM calls").scalar()
         tasks = db.exec_driver_sql("SELECT count(*) FROM tasks").scalar()
-    assert (logged, tasks) == (made, sum(each.calls for each in rounds.get("add", ())))
+    assert (logged, tasks) == (made, calls["add"] + calls["keyed add"])
 
     rounds = {name: measured[1:] for name, measured in rounds.items()}  # less the warm-up
     for name, measured in rounds.items():
@@ -143,7 +164,8 @@ def throughput(site, options):
 def start_up(site, rounds):
     commands = {
         "toolcrib": [*TOOLCRIB, "serve", "--home", site.home.root, "--port", "PORT"],
-        "bare": [sys.executable, PEERS / "bare.py", "PORT"],
+        "bare": BARE,
+        "bare, with our libraries": [sys.executable, "-c", WITH_LIBRARIES, *BARE[1:]],
     }
     seen = {name: [] for name in commands}
     for _ in range(rounds):
@@ -154,8 +176,9 @@ def start_up(site, rounds):
                 time.sleep(2)
                 seen[name].append((took, load.resident_mb(pid)))
     for place, what in enumerate(["start, seconds", "idle memory, MB"]):
-        ours, bare = (median(each[place] for each in seen[name]) for name in commands)
-        print(f"{what}: {ours:.2f} / {bare:.2f} = {ours / bare:.2f}")
+        medians = {name: median(each[place] for each in seen[name]) for name in commands}
+        for name, value in medians.items():
+            print(f"{what}, {name}: {value:.2f} = {value / medians['bare']:.2f} of bare")
 
 
 def main():

@@ -115,7 +115,6 @@ async def get_call(
     if entry is None or entry.profile != profile.id:
         raise RequestError(404, "NOT_FOUND", f"This profile has no call '{call_id[:80]}'.")
     if wait:
-        entry = (
-            await service.pipeline.find(call_id, wait, partial(hung_up, request.receive)) or entry
-        )
+        gone = partial(hung_up, request.receive)
+        entry = await service.pipeline.find(call_id, wait, gone) or entry
     return Json({"state": entry.state, "ok": entry.ok, "result": entry.result})
