@@ -45,6 +45,7 @@ def test_pipelined_calls_are_answered_in_order_and_an_idle_connection_is_closed(
 ):
     words = [f"word {number}" for number in range(20)]
     client = connect(plain_site, b"".join(request(agent, "echo", message=w) for w in words))
+    client.settimeout(25)  # a stalled head would be given 30 s
     assert results(until_closed(client)) == words
 
 

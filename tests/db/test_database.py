@@ -8,7 +8,7 @@ from toolcrib.core.errors import ToolcribError
 from toolcrib.db import Database, Lookup
 from toolcrib.db.migrate import migrate
 from toolcrib.db.tables import metadata
-from toolcrib.stores import keys
+from toolcrib.stores import calls, keys
 
 
 @pytest.fixture
@@ -78,3 +78,13 @@ def test_look_ups_that_come_together_share_a_query(tmp_path):
 
     assert asyncio.run(main()) == [None, *range(2, 598, 2), 1000]
     assert sorted(asked) == [1, 44, 256]
+
+
+def test_a_look_up_of_keys_finds_those_and_no_mix_of_their_parts(database):
+    stored = [(p, key, at) for p in ("a", "b") for key in ("1", "n\0l\uffff") for at in (0, 1)]
+    with database.transaction() as db:
+        for profile, key, at in stored:
+            calls.add(db, calls.Entry(profile, "echo", {}, key=key, key_index=at))
+    with database.snapshot() as db:
+        found = calls.with_keys(db, [stored[0], stored[-1], stored[0], ("c", "1", 0)])
+    assert found.keys() == {stored[0], stored[-1]}

@@ -70,14 +70,18 @@ async def _answer(
     service: Service, scope: Scope, receive: Receive, profile_id: str, name: str
 ) -> dict[str, Any]:
     profile = await profile_in(service, scope, profile_id)
-    parts = [await receive()]
-    while parts[-1].get("more_body"):
-        parts.append(await receive())
-    if parts[-1]["type"] == "http.disconnect":
-        raise ClientDisconnect
-    call = call_from(scope, receive, profile, name, b"".join([part["body"] for part in parts]))
+    call = call_from(scope, receive, profile, name, await _body(receive))
     call.cancellable = False  # uvicorn lets a request run on when its client hangs up
     return (await service.pipeline.call(call)).body()
+
+
+async def _body(receive: Receive) -> bytes:
+    parts = []
+    while (message := await receive())["type"] == "http.request":
+        parts.append(message.get("body", b""))
+        if not message.get("more_body"):
+            return b"".join(parts)
+    raise ClientDisconnect
 
 
 class StraightToCall:

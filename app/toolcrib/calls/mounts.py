@@ -91,10 +91,12 @@ class Mounts:
             return None
         return _Down(tool, name)
 
+    @property
+    def has_servers(self) -> bool:
+        return bool(self._servers)
+
     async def before_calls(self, calls: Sequence[Call]) -> None:
         """Give their servers, if down or in doubt, a moment to come up."""
-        if not self._servers:
-            return
         tools = [(call.profile, call.tool.removeprefix("functions.")) for call in calls]
         for name, server in list(self._servers.items()):
             if any(t.startswith(f"{name}__") and names_call(p.allowed_tools, t) for p, t in tools):

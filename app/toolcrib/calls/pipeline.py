@@ -51,7 +51,7 @@ class Pipeline:
         """Raises RequestError only. Whatever the model should hear is a reply."""
         if limit := call.profile.policy.calls_per_minute:
             await self._admit(call.profile, 1, limit)
-        if "__" in call.tool:
+        if self._mounts.has_servers:
             await self._mounts.before_calls([call])
         return await self._answer(*self._check(call, 0, 1))
 

@@ -35,10 +35,12 @@ def refusal(profile: Profile, tool: str, action: str, in_burst: bool) -> ToolErr
 
 
 def offered(profile: Profile, tool: Tool, in_burst: bool) -> list[str]:
-    if (names := profile.verdicts.get((tool, in_burst))) is None:
+    """Kept on the tool, until the profile's file changes and so makes a new `Profile`."""
+    kept: dict[object, tuple[Profile, list[str]]] = vars(tool).setdefault("_policy_offered", {})
+    made_for, names = kept.get((profile.id, in_burst), (None, []))
+    if made_for is not profile:
         names = [name for name in tool.actions if not refusal(profile, tool.name, name, in_burst)]
-        if len(tool.actions) > 1:  # mounted tools have one, and they come and go
-            profile.verdicts[tool, in_burst] = names
+        kept[profile.id, in_burst] = profile, names
     return names
 
 

@@ -23,6 +23,7 @@ def _finite(text: str) -> float:
 
 def encoder(quote: Callable[[str], str], allow_nan: bool) -> Callable[[Any], str]:
     """Compact `json.dumps`, which would make this anew for each value, at three times the cost."""
+    # No check for cycles, and no indent; then the separators; keys are neither sorted nor skipped.
     parts = make_encoder(None, to_jsonable_python, quote, None, ":", ",", False, False, allow_nan)
     return lambda value: "".join(parts(value, 0))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -134,11 +134,6 @@ class Profile(Block):
             if "scopes" not in block.model_fields_set:
                 vars(block)["scopes"] = ["shared", self.id]  # and it still counts as unset
         return self
-
-    @cached_property
-    def verdicts(self) -> dict[object, list[str]]:
-        """What the policy has worked out. A changed file is a new profile, which has none."""
-        return {}
 
     def require_self(self, named: str | None) -> None:
         """Identity comes from the key and the path, so an argument may only repeat it."""

@@ -2,9 +2,18 @@
 
 from sqlalchemy import Connection
 
-from toolcrib.db.bulk import defer, insert_all
+from toolcrib.db.bulk import defer, ids_matching, insert_all
 from toolcrib.db.database import Conflict, Database
 from toolcrib.db.lookup import Lookup
 from toolcrib.db.watcher import Watcher
 
-__all__ = ["Conflict", "Connection", "Database", "Lookup", "Watcher", "defer", "insert_all"]
+__all__ = [
+    "Conflict",
+    "Connection",
+    "Database",
+    "Lookup",
+    "Watcher",
+    "defer",
+    "ids_matching",
+    "insert_all",
+]

@@ -1,4 +1,4 @@
-"""Writing the rows of many calls at once."""
+"""Writing and finding the rows of many calls at once."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain, repeat
@@ -26,19 +26,35 @@ def insert_all(
     waits for the event loop to give it back.
     """
     for start in range(0, len(rows), _ROWS_A_STATEMENT):
-        some = rows[start : start + _ROWS_A_STATEMENT]
-        columns: dict[str, Any] = {}
-        for name, values in zip(
-            some[0], zip(*(r.values() for r in some), strict=True), strict=True
-        ):
-            if values.count(None) < len(values):
-                columns[f'"{name}"'] = _bound(table.c[name].type, values, db.dialect)
-        marks = ",".join(["?" if db.dialect.paramstyle == "qmark" else "%s"] * len(columns))
-        db.exec_driver_sql(
-            f"INSERT INTO {table.name} ({','.join(columns)}) "
-            f"VALUES {','.join([f'({marks})'] * len(some))} {on_conflict}",
-            tuple(chain.from_iterable(zip(*columns.values(), strict=True))),
-        )
+        names, values, parameters = _values(db, table, rows[start : start + _ROWS_A_STATEMENT])
+        insert = f"INSERT INTO {table.name} ({','.join(names)}) {values} {on_conflict}"
+        db.exec_driver_sql(insert, parameters)
+
+
+def ids_matching(db: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> Sequence[Any]:
+    """Of the stored rows that have all the values of one of these.
+
+    For a join, both databases use the whole index. With `IN`, each has a case that scans.
+    """
+    names, values, parameters = _values(db, table, rows)
+    same = " AND ".join(f"{name} = wanted.column{at}" for at, name in enumerate(names, 1))
+    query = f"SELECT id FROM ({values}) AS wanted CROSS JOIN {table.name} WHERE {same}"
+    return db.exec_driver_sql(query, parameters).scalars().all()
+
+
+def _values(
+    db: Connection, table: Table, rows: Sequence[Mapping[str, Any]]
+) -> tuple[list[str], str, tuple[Any, ...]]:
+    """The columns that are not all null, their VALUES clause, and its parameters."""
+    by_column = zip(rows[0], zip(*[row.values() for row in rows], strict=True), strict=True)
+    columns = {
+        f'"{name}"': _bound(table.c[name].type, values, db.dialect)
+        for name, values in by_column
+        if values.count(None) < len(values)
+    }
+    marks = ",".join(["?" if db.dialect.paramstyle == "qmark" else "%s"] * len(columns))
+    parameters = tuple(chain.from_iterable(zip(*columns.values(), strict=True)))
+    return list(columns), f"VALUES {','.join([f'({marks})'] * len(rows))}", parameters
 
 
 def _bound(kind: object, values: Sequence[Any], dialect: Dialect) -> Iterable[Any]:

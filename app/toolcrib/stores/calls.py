@@ -12,7 +12,7 @@ from toolcrib.core import times
 from toolcrib.core.jsontext import as_text
 from toolcrib.core.limits import LOG_CHARS, RESULT_CHARS, fit
 from toolcrib.core.secrets import redact
-from toolcrib.db import defer, insert_all
+from toolcrib.db import defer, ids_matching, insert_all
 from toolcrib.db.columns import Encoded, json_text
 from toolcrib.db.tables import call_counts, calls
 from toolcrib.stores import inbox
@@ -37,8 +37,6 @@ _CHANGING = (
 )
 _MOVE = calls.update().where(calls.c.id == bindparam("call_id"), calls.c.state == bindparam("was"))
 _BY_ID = select(calls).where(calls.c.id == bindparam("call_id"))
-_KEY = ("profile", "key", "key_index")
-_BY_KEYS = select(calls).where(*(calls.c[name].in_(bindparam(name)) for name in _KEY))
 
 
 def id_at(instant: int, tail: str = "") -> str:
@@ -197,9 +195,10 @@ def get(db: Connection, call_id: str) -> Entry | None:
 
 
 def with_keys(db: Connection, keys: list[Key]) -> dict[Key, Entry]:
-    """It may find more than was asked for: any mix of these keys' parts."""
-    parts = {name: list({key[at] for key in keys}) for at, name in enumerate(_KEY)}
-    return {entry.whole_key: entry for entry in entries(db.execute(_BY_KEYS, parts))}
+    wanted = [{"profile": profile, "key": key, "key_index": at} for profile, key, at in keys]
+    ids = ids_matching(db, calls, wanted)
+    found = entries(db.execute(select(calls).where(calls.c.id.in_(ids)))) if ids else []
+    return {entry.whole_key: entry for entry in found}
 
 
 def held_twin(db: Connection, entry: Entry) -> Entry | None:
