@@ -23,8 +23,8 @@ from toolcrib.db import tables
 from toolcrib.db.migrate import migrate
 from toolcrib.service import Service
 
-# Shrinking a failure takes minutes, so only the long run does it.
-RUNS = settings(max_examples=300) if LONG else settings(max_examples=10, phases=[Phase.generate])
+# Shrinking a failure takes five minutes, and leaves it hardly shorter.
+RUNS = settings(max_examples=300 if LONG else 10, phases=[Phase.generate])
 LEASE, ATTEMPTS = 60, 2
 who = st.sampled_from(["ann", "bob"])
 picks = st.integers(0, 20)

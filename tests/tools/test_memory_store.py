@@ -54,6 +54,16 @@ def test_a_topic_has_one_live_memory(agent):
     assert (memory["text"], memory["tags"]) == ("One order open.", ["shop"])
 
 
+def test_a_text_that_two_memories_share_is_a_duplicate_of_each(agent):
+    topic = agent.ok("memory.add", text="Open.", topic_id="door")["id"]
+    other = agent.ok("memory.add", text="Shut.")["id"]
+    assert agent.ok("memory.add", text="Shut.", topic_id="door")["status"] == "stored"
+    again = agent.ok("memory.add", text="Shut.", topic_id="door")
+    assert again == {"status": "duplicate", "id": topic}
+    moved = agent.ok("memory.bulk_add", memories=[{"text": "Ajar.", "topic_id": "door"}, "Shut."])
+    assert moved["duplicates"] == [{"index": 1, "id": other}]
+
+
 def test_an_update_changes_only_what_it_names(agent):
     memory_id = agent.ok("memory.add", text="The pump is red.", tags=["pump"], category="Plan")[
         "id"

@@ -1,6 +1,6 @@
 """Memories. Each change appends a version, and the highest version is the memory."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -138,10 +138,13 @@ def by_id(db: Connection, ids: Collection[str], scopes: Sequence[str]) -> dict[s
     return {row.id: row for row in rows if row.scope in scopes}
 
 
-def with_text(db: Connection, texts: Collection[str]) -> dict[tuple[str, str], str]:
-    """The ids of the live memories that have one of these texts, by scope and text."""
+def with_text(db: Connection, texts: Collection[str]) -> defaultdict[tuple[str, str], list[str]]:
+    """The live memories' ids, by scope and text. An update or an import can make a text repeat."""
     query = select(memories).where(memories.c.digest.in_([digest(text) for text in texts]), _LIVE)
-    return {(row.scope, row.text.strip()): row.id for row in db.execute(query)}
+    found = defaultdict(list)
+    for row in db.execute(query):
+        found[row.scope, row.text.strip()].append(row.id)
+    return found
 
 
 def on_topic(db: Connection, scope: str, topic_id: str) -> AnyRow | None:

@@ -235,16 +235,17 @@ def _store(db: Connection, items: list[Result]) -> list[Result]:
             memories.save(db, unsaved)  # an earlier item may have begun this topic
             unsaved = []
             topic = memories.on_topic(db, scope, item["topic_id"])
-        if (twin := same.get((scope, text))) and (topic is None or topic.id == twin):
-            outcomes.append({"status": "duplicate", "id": twin})
+        if twins := [id for id in same[scope, text] if topic is None or id == topic.id]:
+            outcomes.append({"status": "duplicate", "id": twins[-1]})
             continue
         if topic:
-            same.pop((scope, topic.text.strip()), None)
+            before = scope, topic.text.strip()
+            same[before] = [id for id in same[before] if id != topic.id]
             line = memories.next_version(db, topic, **item)
         else:
             line = memories.first_version(**item)
         unsaved.append(line)
-        same[scope, text] = line.id
+        same[scope, text].append(line.id)
         outcomes.append(
             {"status": "stored", "id": line.id, "scope": scope, "category": line.category}
         )
