@@ -113,14 +113,15 @@ def targets(stack, site, peers, only):
 
     if "echo" in only:
         yield "echo", (*ours, repeating(f"{base}/tools/echo", HELLO, b'"result":"hello"', key))
-        echo = repeating("/echo", HELLO, b'"hello"')
+        echo = repeating("/echo", HELLO, b'"result":"hello"')
         yield "bare", (*start(*BARE), echo)
         yield "uvicorn", (*start(sys.executable, PEERS / "plain.py", "PORT"), echo)
         programs = installed(peers, "mcpo")
         mcpo = [programs / "mcpo", "--host", "127.0.0.1", "--port", "PORT"]
         behind = ["--", programs / "python", PEERS / "stdio_echo.py"]
         for name, more in [("mcpo", []), ("mcpo, tuned", ["--log-level", "WARNING"])]:
-            yield name, (*start(*mcpo, *more, *behind, *more[1:]), echo)
+            peer = start(*mcpo, *more, *behind, *more[1:])
+            yield name, (*peer, repeating("/echo", HELLO, b'"hello"'))
     if "add" in only:
         path = f"{base}/tools/task_inbox"
         yield "add", (*ours, repeating(path, ADD, b'"added"', key))

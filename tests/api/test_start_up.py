@@ -10,6 +10,7 @@ SLOW = {
     "jsonschema",
     "markdown_it",
     "mcp",
+    "mcp_types",
     "numpy",
     "toolcrib.console",
 }
