@@ -16,7 +16,7 @@ from toolcrib.db import defer, ids_matching, insert_all
 from toolcrib.db.columns import Encoded, json_text
 from toolcrib.db.tables import call_counts, calls
 from toolcrib.stores import inbox
-from toolcrib.stores.rows import bad_cursor, with_chance
+from toolcrib.stores.rows import bad_cursor, random_tail
 
 HELD, RUNNING = "pending_approval", "running"
 OPEN = (HELD, RUNNING)
@@ -93,7 +93,7 @@ class Entry:
     original: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        self.id = self.id or f"{with_chance(max(self.started_at, 0)):024x}"
+        self.id = self.id or id_at(self.started_at, random_tail())
 
     @property
     def whole_key(self) -> Key:

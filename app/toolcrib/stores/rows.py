@@ -26,12 +26,11 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 def new_id() -> str:
     """Ids made within 65 ms start alike, so a commit rewrites one page of an index, not many."""
-    return f"{with_chance(times.now() >> 16 & 0xFFF):012x}"
+    return f"{times.now() >> 16 & 0xFFF:03x}{random_tail()}"
 
 
-def with_chance(start: int) -> int:
-    """`start`, and then nine random hex digits."""
-    return start << 36 | _random.getrandbits(36)
+def random_tail() -> str:
+    return f"{_random.getrandbits(36):09x}"
 
 
 def digest(value: Any) -> str:
