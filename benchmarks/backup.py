@@ -16,10 +16,12 @@ SERIES, HOURS = 20, 365 * 24
 
 def fill(home, rows):
     """`rows` logged calls, as many pending tasks, and a year of hourly counts."""
+    from toolcrib.calls import store as calls
     from toolcrib.cli.options import opened
     from toolcrib.core import times
     from toolcrib.db.tables import call_counts
-    from toolcrib.stores import calls, figures, tasks
+    from toolcrib.features.tasks import store as tasks
+    from toolcrib.ops.metrics import store as figures
 
     with opened(f"sqlite:///{home}/data/toolcrib.db") as database:
         for _ in range(rows // 1000):

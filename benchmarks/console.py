@@ -16,10 +16,10 @@ from sqlalchemy import func, literal, select
 
 from benchmarks.recall_scale import cpu_seconds, milliseconds
 from benchmarks.scratch import scratch_site
+from toolcrib.calls import store as calls
 from toolcrib.core import times
 from toolcrib.db.tables import call_counts
 from toolcrib.db.tables import calls as table
-from toolcrib.stores import calls
 
 PROFILES = [f"agent{n}" for n in range(6)]
 WORDS = [f"word{n}" for n in range(20_000)]

@@ -21,11 +21,11 @@ import psutil
 
 from benchmarks import load
 from tests.harness import TOOLCRIB, Site
+from toolcrib.calls import store as calls
 from toolcrib.core import times
 from toolcrib.db import insert_all
+from toolcrib.db.rows import new_id
 from toolcrib.db.tables import tasks
-from toolcrib.stores import calls
-from toolcrib.stores.rows import new_id
 
 WORDS = [f"{a}{b}{c}" for a in "bdfgklmprst" for b in "aeiou" for c in ("n", "l", "ter", "mo", "x")]
 

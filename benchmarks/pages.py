@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import trafilatura
 
-from toolcrib.adapters.pages.formats import read
+from toolcrib.documents.formats import read
 
 LINK_TARGET = re.compile(r"\]\((?:[^()\n]|\([^()\n]*\))*\)")
 

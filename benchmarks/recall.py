@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from benchmarks.scratch import scratch_site
-from toolcrib.services.models import ModelSettings
+from toolcrib.search.models import ModelSettings
 
 MODEL = ModelSettings().embedding_model
 METHODS = {

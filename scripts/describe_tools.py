@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from toolcrib.core.home import Home
-from toolcrib.core.schema import listed
 from toolcrib.service import Service
+from toolcrib.toolkit.schema import listed
 
 INTRODUCTION = """\
 # The tools

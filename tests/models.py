@@ -4,7 +4,7 @@ import asyncio
 from functools import cache
 
 from tests.harness import need
-from toolcrib.adapters.embeddings import ModelError, fetch
+from toolcrib.search.embeddings import ModelError, fetch
 
 E5 = "intfloat/e5-small-v2"
 MINILM_ONNX = "Xenova/all-MiniLM-L6-v2"

@@ -1,7 +1,7 @@
 """Toolcrib gives LLM agents their tools. These are the names that a tool's author needs."""
 
-from toolcrib.core.context import Context
 from toolcrib.core.errors import ToolError
-from toolcrib.core.tool import Args, Tool, action
+from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.tool import Args, Tool, action
 
 __all__ = ["Args", "Context", "Tool", "ToolError", "action"]

@@ -4,7 +4,8 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from toolcrib.auth import Keyring
+from toolcrib.auth.keyring import Keyring
+from toolcrib.calls.events.notifier import Notifier
 from toolcrib.calls.registry import ToolRegistry, builtin_tools
 from toolcrib.core.background import every
 from toolcrib.core.errors import Unavailable
@@ -13,8 +14,7 @@ from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Retention, SettingsFile
 from toolcrib.db import Database
 from toolcrib.db.migrate import migrate
-from toolcrib.services.notifier import Notifier
-from toolcrib.services.recall import Recall
+from toolcrib.features.memory.recall import Recall
 
 log = logging.getLogger(__name__)
 

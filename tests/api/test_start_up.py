@@ -18,7 +18,7 @@ SLOW = {
 
 def test_what_few_calls_need_stays_out_of_start_up(tmp_path):
     code = (
-        "import sys, pathlib, toolcrib.cli, toolcrib.main as main;"
+        "import sys, pathlib, toolcrib.cli, toolcrib.app as main;"
         f"main.create_app(main.Home(pathlib.Path({str(tmp_path)!r})));"
         f"print({SLOW} & set(sys.modules))"
     )

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import pytest
 from pydantic import BaseModel
 
+from tests.api.dialects.providers import FORMATS, as_a_model_must, check, parameters_of, validator
 from tests.clients import library
-from tests.dialects.providers import FORMATS, as_a_model_must, check, parameters_of, validator
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ import pytest
 
 from tests.harness import eventually
 from toolcrib import console
+from toolcrib.auth.keys import hashed
 from toolcrib.db.tables import sessions
-from toolcrib.stores.keys import hashed
 
 PAGES = ["", "/approvals", "/inbox", "/tasks", "/memories", "/calls", "/profiles", "/settings"]
 

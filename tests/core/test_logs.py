@@ -4,8 +4,8 @@ import logging
 import pytest
 
 from tests.harness import eventually
+from toolcrib.auth import keys
 from toolcrib.core.logs import JsonLines, TextLines, current_call
-from toolcrib.stores import keys
 
 
 def test_each_call_is_a_line_with_its_id_and_without_its_content(new_site):

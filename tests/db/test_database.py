@@ -4,11 +4,12 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from toolcrib.auth import keys
+from toolcrib.calls import store as calls
 from toolcrib.core.errors import ToolcribError
 from toolcrib.db import Database, Lookup
 from toolcrib.db.migrate import migrate
 from toolcrib.db.tables import metadata
-from toolcrib.stores import calls, keys
 
 
 @pytest.fixture

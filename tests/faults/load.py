@@ -12,8 +12,7 @@ import httpx
 from sqlalchemy import func, select
 
 from tests.harness import eventually
-from toolcrib.db import tables
-from toolcrib.stores import dump
+from toolcrib.db import dump, tables
 
 LONG = os.environ.get("TOOLCRIB_FAULTS") == "long"
 

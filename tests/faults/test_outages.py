@@ -9,7 +9,7 @@ import pytest
 
 from tests.faults.load import LONG, Load, letter, mail_settings
 from tests.harness import eventually, in_parallel
-from toolcrib.stores import dump
+from toolcrib.db import dump
 
 WRITES = [("task_inbox", lambda mark: {"action": "add", "task": mark}), ("email", letter)]
 

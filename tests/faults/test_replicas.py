@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.faults.load import LONG, Load, letter, mail_settings
+from tests.features.memory.test_memory_search import CAR, DOG, stocked, texts
 from tests.harness import Agent, Site, eventually, in_parallel
 from tests.models import E5, using
 from tests.smtp import SmtpServer
-from tests.tools.test_memory_search import CAR, DOG, stocked, texts
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 import pytest
 
-from toolcrib.adapters.mcp.settings import ServerSettings
+from toolcrib.sources.mcp.settings import ServerSettings
 
 
 @pytest.mark.parametrize(

@@ -13,13 +13,13 @@ from pydantic import BaseModel
 import toolcrib
 from tests.harness import ROOT
 from toolcrib import cli
-from toolcrib.adapters.mcp.settings import ServerSettings
-from toolcrib.adapters.webhook import Notify
+from toolcrib.app import add_operator_routes, agent_routes
+from toolcrib.calls.events.webhook import Notify
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
 from toolcrib.core.settings import Cors, Retention
-from toolcrib.main import add_operator_routes, agent_routes
 from toolcrib.service import Service
+from toolcrib.sources.mcp.settings import ServerSettings
 
 RELEASED = Path(__file__).with_name("released.json")
 # Only the service itself uses these.

@@ -6,7 +6,7 @@ from fastapi import Depends, Request, Security
 from fastapi.security import HTTPBearer
 from starlette.types import Scope
 
-from toolcrib.auth import Identity
+from toolcrib.auth.keyring import Identity
 from toolcrib.core.errors import RequestError
 from toolcrib.core.profile import Profile
 from toolcrib.service import Service

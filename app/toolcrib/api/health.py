@@ -4,8 +4,8 @@ from fastapi import APIRouter
 
 from toolcrib.api.access import TheService
 from toolcrib.api.replies import FAILURES
+from toolcrib.auth import keys
 from toolcrib.core.errors import Unavailable
-from toolcrib.stores import keys
 
 router = APIRouter(tags=["Health"], responses=FAILURES)
 

@@ -13,10 +13,10 @@ from starlette.types import Receive, Scope, Send
 from toolcrib.api.access import profile_of
 from toolcrib.api.calls import call_from
 from toolcrib.api.gate import is_loopback
-from toolcrib.core.context import never
 from toolcrib.core.errors import RequestError
 from toolcrib.core.settings import Cors
 from toolcrib.service import Service
+from toolcrib.toolkit.context import never
 
 if TYPE_CHECKING:
     from toolcrib.api.mcp_http import Transport

@@ -10,12 +10,12 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 
 from toolcrib.calls.call import Call
-from toolcrib.core.context import never
 from toolcrib.core.errors import RequestError
 from toolcrib.core.jsontext import as_text
 from toolcrib.core.profile import Profile
-from toolcrib.core.tool import Tool
 from toolcrib.service import Service
+from toolcrib.toolkit.context import never
+from toolcrib.toolkit.tool import Tool
 
 Caller = Callable[[ServerRequestContext[Any]], Call]
 """Who is asking, as a call that lacks only its tool and arguments."""

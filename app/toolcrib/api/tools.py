@@ -8,10 +8,10 @@ from pydantic import BaseModel
 
 from toolcrib.api.access import BEARER, TheCaller, TheProfile, TheService
 from toolcrib.api.calls import burst_tick
+from toolcrib.api.dialects import openapi
+from toolcrib.api.dialects.definitions import Format, translate
 from toolcrib.api.replies import FAILURES, CallReply, Failure, Json
 from toolcrib.core.errors import RequestError
-from toolcrib.dialects import openapi
-from toolcrib.dialects.definitions import Format, translate
 
 router = APIRouter(prefix="/profiles", tags=["Agents"], responses=FAILURES, dependencies=[BEARER])
 

@@ -6,10 +6,10 @@ from fastapi import APIRouter, Request, Response
 
 from toolcrib.api.access import BEARER, TheProfile, TheService
 from toolcrib.api.calls import HEADERS, call_from
+from toolcrib.api.dialects.definitions import Format
+from toolcrib.api.dialects.turns import calls_in, not_a_turn
 from toolcrib.api.replies import FAILURES, Json
 from toolcrib.core import jsontext
-from toolcrib.dialects.definitions import Format
-from toolcrib.dialects.turns import calls_in, not_a_turn
 
 router = APIRouter(prefix="/profiles/{profile_id}", tags=["Agents"], responses=FAILURES)
 

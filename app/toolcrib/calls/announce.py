@@ -2,8 +2,8 @@
 
 import logging
 
+from toolcrib.calls.store import Entry
 from toolcrib.core.secrets import redact
-from toolcrib.stores.calls import Entry
 
 log = logging.getLogger("toolcrib.calls")
 

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+from toolcrib.calls import store as calls
+from toolcrib.calls.events import notices
 from toolcrib.calls.log import LEASE_SECONDS
+from toolcrib.calls.store import HELD, RUNNING, Entry
 from toolcrib.core import times
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.db import Connection
-from toolcrib.stores import calls, notices
-from toolcrib.stores.calls import HELD, RUNNING, Entry
 
 
 def hold(db: Connection, entry: Entry, seconds: float) -> Entry:

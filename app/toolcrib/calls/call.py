@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from toolcrib.core.context import Gone, never
 from toolcrib.core.profile import Profile
+from toolcrib.toolkit.context import Gone, never
 
 
 @dataclass(slots=True)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any, Self
 
-from toolcrib.core.context import Gone, comes_first
+from toolcrib.toolkit.context import Gone, comes_first
 
 GRACE_SECONDS = 10
 TICK_SECONDS = 0.05

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from toolcrib.calls import rates
+from toolcrib.calls import store as calls
 from toolcrib.calls.announce import announce
+from toolcrib.calls.store import HELD, RUNNING, Entry
 from toolcrib.core import times
 from toolcrib.core.errors import ToolError, Unavailable
 from toolcrib.db import Conflict, Connection, Database
-from toolcrib.stores import calls, rates
-from toolcrib.stores.calls import HELD, RUNNING, Entry
 
 log = logging.getLogger(__name__)
 

@@ -8,26 +8,26 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, TypeVar
 
-from toolcrib.calls import approvals
+from toolcrib.calls import approvals, rates
+from toolcrib.calls import store as calls
 from toolcrib.calls.announce import announce
 from toolcrib.calls.call import Call, Reply
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.log import LEASE_SECONDS, CallLog
-from toolcrib.calls.mounts import Mounts
 from toolcrib.calls.policy import DENIED
 from toolcrib.calls.prepare import Ready, prepare
 from toolcrib.calls.run import Run
+from toolcrib.calls.store import OPEN, RUNNING, Entry
 from toolcrib.core import times
-from toolcrib.core.context import Gone, never
 from toolcrib.core.errors import RequestError, ToolError, Unavailable
 from toolcrib.core.limits import BATCH_CALLS
 from toolcrib.core.profile import Profile
 from toolcrib.core.profiles import Profiles
-from toolcrib.core.tool import Tool
 from toolcrib.db import Conflict, Database, Lookup, Watcher
-from toolcrib.stores import calls, rates
-from toolcrib.stores.calls import OPEN, RUNNING, Entry
-from toolcrib.stores.rows import digest
+from toolcrib.db.rows import digest
+from toolcrib.sources.mcp.mounts import Mounts
+from toolcrib.toolkit.context import Gone, never
+from toolcrib.toolkit.tool import Tool
 
 T = TypeVar("T")
 Checked = tuple[Entry, Ready | ToolError]

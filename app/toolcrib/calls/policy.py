@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from toolcrib.core.config import Source
 from toolcrib.core.errors import ConfigError, ToolError, did_you_mean
 from toolcrib.core.profile import Profile, Scoped, names_call
-from toolcrib.core.tool import Tool
+from toolcrib.toolkit.tool import Tool
 
 DENIED = "TOOL_NOT_ALLOWED"
 

@@ -6,15 +6,15 @@ from typing import Any
 
 from toolcrib.calls import policy
 from toolcrib.calls.call import Call
-from toolcrib.calls.mounts import Mounts
+from toolcrib.calls.store import Entry
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.core.profile import names_call
-from toolcrib.core.repair import as_object, invalid
 from toolcrib.core.secrets import redact_fields
-from toolcrib.core.tool import Action, Tool
-from toolcrib.stores.calls import Entry
+from toolcrib.sources.mcp.mounts import Mounts
+from toolcrib.toolkit.repair import as_object, invalid
+from toolcrib.toolkit.tool import Action, Tool
 
 LISTED_REPAIRS = 20
 

@@ -5,37 +5,37 @@ from typing import Any
 
 from toolcrib.calls import policy
 from toolcrib.calls.call import Call
-from toolcrib.calls.mounts import Mounts
-from toolcrib.calls.own_tools import OwnTools
 from toolcrib.calls.pipeline import Pipeline
 from toolcrib.core.home import Home
 from toolcrib.core.jsontext import as_text
 from toolcrib.core.profile import Profile
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import SettingsFile
-from toolcrib.core.tool import Finding, Tool
 from toolcrib.db import Database
-from toolcrib.services.directives import Directives
-from toolcrib.services.jobs import Jobs
-from toolcrib.services.recall import Recall
-from toolcrib.services.workspaces import Workspaces
-from toolcrib.tools.bash import BashTool
-from toolcrib.tools.bash_job import BashJobTool
-from toolcrib.tools.continuation_update import ContinuationUpdateTool
-from toolcrib.tools.creator_inbox import CreatorInboxTool
-from toolcrib.tools.directives import DirectivesTool
-from toolcrib.tools.echo import EchoTool
-from toolcrib.tools.edit_file import EditFileTool
-from toolcrib.tools.email import EmailTool
-from toolcrib.tools.list_files import ListFilesTool
-from toolcrib.tools.memory import MemoryTool
-from toolcrib.tools.read_file import ReadFileTool
-from toolcrib.tools.read_skills import ReadSkillsTool
-from toolcrib.tools.runtime_info import RuntimeInfoTool
-from toolcrib.tools.search_files import SearchFilesTool
-from toolcrib.tools.task_inbox import TaskInboxTool
-from toolcrib.tools.web_search import WebSearchTool
-from toolcrib.tools.write_file import WriteFileTool
+from toolcrib.features.continuation import ContinuationUpdateTool
+from toolcrib.features.directives.sections import Directives
+from toolcrib.features.directives.tool import DirectivesTool
+from toolcrib.features.echo import EchoTool
+from toolcrib.features.email.tool import EmailTool
+from toolcrib.features.inbox.tool import CreatorInboxTool
+from toolcrib.features.memory.recall import Recall
+from toolcrib.features.memory.tool import MemoryTool
+from toolcrib.features.runtime_info.tool import RuntimeInfoTool
+from toolcrib.features.tasks.tool import TaskInboxTool
+from toolcrib.features.web.tool import WebSearchTool
+from toolcrib.features.workspace.jobs import Jobs
+from toolcrib.features.workspace.policy import Workspaces
+from toolcrib.features.workspace.tools.bash import BashTool
+from toolcrib.features.workspace.tools.bash_job import BashJobTool
+from toolcrib.features.workspace.tools.edit_file import EditFileTool
+from toolcrib.features.workspace.tools.list_files import ListFilesTool
+from toolcrib.features.workspace.tools.read_file import ReadFileTool
+from toolcrib.features.workspace.tools.read_skills import ReadSkillsTool
+from toolcrib.features.workspace.tools.search_files import SearchFilesTool
+from toolcrib.features.workspace.tools.write_file import WriteFileTool
+from toolcrib.sources.mcp.mounts import Mounts
+from toolcrib.sources.python import OwnTools
+from toolcrib.toolkit.tool import Finding, Tool
 
 
 def builtin_tools(

@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 
 from pydantic_core import to_jsonable_python
 
+from toolcrib.calls import store as calls
 from toolcrib.calls.deadlines import GRACE_SECONDS, Deadlines
 from toolcrib.calls.prepare import Ready
-from toolcrib.core.context import Context
+from toolcrib.calls.store import Entry
 from toolcrib.core.errors import ToolError, Unavailable
 from toolcrib.core.limits import RESULT_CHARS, fit
 from toolcrib.core.logs import current_call
 from toolcrib.core.secrets import redact
 from toolcrib.db import Conflict, Connection, Database
-from toolcrib.stores import calls
-from toolcrib.stores.calls import Entry
+from toolcrib.toolkit.context import Context
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -24,8 +24,8 @@ def backup(
     folder: HomeOption = None,
 ) -> None:
     """Save the database and the home's files, all but workspaces. It works while serving."""
-    from toolcrib.services.backup.contents import home_files
-    from toolcrib.services.backup.save import save
+    from toolcrib.ops.backup.contents import home_files
+    from toolcrib.ops.backup.save import save
 
     home = Home.find(folder)
     if home.lacks_database and not home.profiles.is_dir():
@@ -50,7 +50,7 @@ def restore(
     folder: HomeOption = None,
 ) -> None:
     """Put a backup in place, on SQLite or PostgreSQL. Stop the server first."""
-    from toolcrib.services.backup.restore import restore
+    from toolcrib.ops.backup.restore import restore
 
     home = Home.find(folder)
     with _reading(source) as file:
@@ -64,7 +64,7 @@ def restore(
 
 @contextmanager
 def _writing(target: Path) -> Iterator[IO[bytes]]:
-    from toolcrib.services.backup.archive import is_backup
+    from toolcrib.ops.backup.archive import is_backup
 
     if target == PIPE:
         if sys.stdout.isatty():

@@ -16,8 +16,8 @@ from toolcrib.core.errors import ConfigError, ToolcribError
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile, names_call
 from toolcrib.core.secrets import redact
-from toolcrib.core.tool import Finding, Tool
-from toolcrib.legacy.importer import not_imported
+from toolcrib.ops.legacy.importer import not_imported
+from toolcrib.toolkit.tool import Finding, Tool
 
 if TYPE_CHECKING:
     from toolcrib.service import Service
@@ -51,8 +51,8 @@ def doctor(
 
 
 async def _examine(home: Home, test_webhook: bool) -> list[Finding]:
+    from toolcrib.ops import doctor as checkup
     from toolcrib.service import Service
-    from toolcrib.services import checkup
 
     service = Service(home)
     tools = list(service.registry.tools.values())

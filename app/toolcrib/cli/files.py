@@ -2,7 +2,7 @@
 
 from toolcrib.cli.options import HomeOption
 from toolcrib.core.home import Home
-from toolcrib.services.directives import Directives
+from toolcrib.features.directives.sections import Directives
 
 
 def init(folder: HomeOption = None) -> None:

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from toolcrib.auth import keys
 from toolcrib.cli.options import HomeOption, opened
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
-from toolcrib.stores import keys
 
 app = typer.Typer(no_args_is_help=True, help="Make, list and revoke API keys.")
 

@@ -14,10 +14,10 @@ from toolcrib.cli.progress import reading
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
 from toolcrib.db import Database
-from toolcrib.legacy import importer
-from toolcrib.legacy.exporter import export_home
-from toolcrib.legacy.reader import Row, read_rows
-from toolcrib.stores.rows import digest
+from toolcrib.db.rows import digest
+from toolcrib.ops.legacy import importer
+from toolcrib.ops.legacy.exporter import export_home
+from toolcrib.ops.legacy.reader import Row, read_rows
 
 WORDS = {
     "known": "already there",

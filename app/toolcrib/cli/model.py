@@ -22,8 +22,8 @@ def model(
 
 
 async def _prepare(home: Home, rerank: bool) -> None:
-    from toolcrib.adapters.embeddings import ModelError
-    from toolcrib.services.models import Models, ModelSettings
+    from toolcrib.search.embeddings import ModelError
+    from toolcrib.search.models import Models, ModelSettings
 
     file = SettingsFile(home.settings)
     settings = file.section(ModelSettings, "tool_config", "memory")

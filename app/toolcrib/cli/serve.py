@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.auth import operator_key
+from toolcrib.auth.keyring import operator_key
 from toolcrib.calls.deadlines import GRACE_SECONDS
 from toolcrib.calls.policy import refusal
 from toolcrib.cli.options import HomeOption, opened
@@ -18,7 +18,7 @@ from toolcrib.core import logs
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
-from toolcrib.legacy.importer import not_imported
+from toolcrib.ops.legacy.importer import not_imported
 
 
 def serve(
@@ -45,7 +45,7 @@ def serve(
 
     from toolcrib.api.connection import Connection
     from toolcrib.api.gate import is_loopback
-    from toolcrib.main import create_app
+    from toolcrib.app import create_app
 
     if no_auth and not is_loopback(host):
         raise ToolcribError(

@@ -2,7 +2,9 @@
 
 from fastapi import APIRouter
 
-from toolcrib.console.pages import approvals, door, home, inbox, profiles, records, settings
+from toolcrib.console.pages import approvals, home, profiles, records, settings
+from toolcrib.console.pages import login as door
+from toolcrib.features.inbox import pages as inbox
 
 router = APIRouter(include_in_schema=False)
 for part in (door, home, approvals, inbox, records, profiles, settings):

@@ -17,12 +17,13 @@ from starlette.exceptions import HTTPException
 from toolcrib.api.access import TheService
 from toolcrib.api.operator.requests import Handler, Paging
 from toolcrib.api.replies import as_request_error
-from toolcrib.auth import OPERATOR, Identity
+from toolcrib.auth import sessions
+from toolcrib.auth.keyring import OPERATOR, Identity
+from toolcrib.console import store as overview
 from toolcrib.console.render import base_of, render
 from toolcrib.core.errors import RequestError, ToolError
-from toolcrib.core.tool import explain
 from toolcrib.service import Service
-from toolcrib.stores import overview, sessions
+from toolcrib.toolkit.tool import explain
 
 Filter = TypeVar("Filter", bound=Paging)
 

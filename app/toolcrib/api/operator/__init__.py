@@ -3,8 +3,12 @@
 from fastapi import APIRouter, Depends
 
 from toolcrib.api.access import BEARER, operator_of
-from toolcrib.api.operator import calls, files, inbox, keys, memories, settings, tasks
+from toolcrib.api.operator import calls, keys, settings
 from toolcrib.api.replies import FAILURES
+from toolcrib.features.inbox import routes as inbox
+from toolcrib.features.memory import routes as memories
+from toolcrib.features.tasks import routes as tasks
+from toolcrib.ops.legacy import routes as files
 
 router = APIRouter(
     prefix="/operator",

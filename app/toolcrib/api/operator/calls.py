@@ -7,10 +7,10 @@ from pydantic import Field
 
 from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
+from toolcrib.calls import store as calls
 from toolcrib.core.errors import RequestError
+from toolcrib.db.paging import Page, page_of
 from toolcrib.service import Service
-from toolcrib.stores import calls
-from toolcrib.stores.browse import Page, page_of
 
 router = APIRouter(route_class=JsonRoute)
 

@@ -7,9 +7,10 @@ from pydantic import Field, model_validator
 
 from toolcrib.api.access import TheService
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
+from toolcrib.auth import keys
 from toolcrib.core.errors import RequestError
-from toolcrib.core.tool import NotBlank
-from toolcrib.stores import browse, keys
+from toolcrib.db import paging as browse
+from toolcrib.toolkit.tool import NotBlank
 
 router = APIRouter(prefix="/keys", route_class=JsonRoute)
 

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query
 
-from toolcrib.adapters import smtp
-from toolcrib.adapters.mcp.settings import ServerSettings
 from toolcrib.api.access import TheService
 from toolcrib.api.operator.requests import JsonRoute, Paging
+from toolcrib.core.settings_editor import Data, Sections, SettingsEditor, no_account
+from toolcrib.db import paging as browse
+from toolcrib.features.email import smtp
+from toolcrib.ops.doctor import SECTIONS
 from toolcrib.service import Service
-from toolcrib.services.checkup import SECTIONS
-from toolcrib.services.settings_editor import Data, Sections, SettingsEditor, no_account
-from toolcrib.stores import browse
+from toolcrib.sources.mcp.settings import ServerSettings
 
 router = APIRouter(route_class=JsonRoute)
 

@@ -5,13 +5,13 @@ from typing import Any
 from fastapi import Response
 
 from toolcrib.api.operator import calls
+from toolcrib.calls.store import Entry
+from toolcrib.console import store as overview
 from toolcrib.console.visit import TheVisit, page_router
 from toolcrib.core.errors import ToolError
 from toolcrib.core.secrets import redact
+from toolcrib.features.email.tool import USER, EmailTool
 from toolcrib.service import Service
-from toolcrib.stores import overview
-from toolcrib.stores.calls import Entry
-from toolcrib.tools.email import USER, EmailTool
 
 router = page_router()
 

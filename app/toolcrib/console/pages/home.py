@@ -7,12 +7,13 @@ from fastapi import Response
 
 from toolcrib.api.operator.settings import sections
 from toolcrib.api.replies import Json
+from toolcrib.console import store as overview
 from toolcrib.console.chart import Chart, Period
 from toolcrib.console.visit import TheVisit, page_router
 from toolcrib.core import times
 from toolcrib.core.errors import ConfigError
+from toolcrib.db import paging as browse
 from toolcrib.service import Service
-from toolcrib.stores import browse, overview
 
 router = page_router()
 

@@ -7,11 +7,11 @@ from typing import Any
 from fastapi import Response
 
 from toolcrib.api.operator import keys
+from toolcrib.auth.keys import every, view
 from toolcrib.console.visit import TheVisit, Visit, page_router
 from toolcrib.core.files import read_text
 from toolcrib.core.profile import Profile, names_call
 from toolcrib.service import Service
-from toolcrib.stores.keys import every, view
 
 router = page_router()
 

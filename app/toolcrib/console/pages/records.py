@@ -2,10 +2,12 @@
 
 from fastapi import Response
 
-from toolcrib.api.operator import calls, memories, tasks
+from toolcrib.api.operator import calls
 from toolcrib.console.visit import TheVisit, page_router
-from toolcrib.stores import browse
-from toolcrib.stores.tasks import STATUSES
+from toolcrib.db import paging as browse
+from toolcrib.features.memory import routes as memories
+from toolcrib.features.tasks import routes as tasks
+from toolcrib.features.tasks.store import STATUSES
 
 router = page_router()
 

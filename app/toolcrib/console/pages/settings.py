@@ -5,13 +5,13 @@ from typing import Any
 
 from fastapi import Response
 
-from toolcrib.adapters.mail_settings import Account
 from toolcrib.api.operator import settings
 from toolcrib.console.pages.home import settings_faults
 from toolcrib.console.visit import TheVisit, page_router
 from toolcrib.core.errors import ConfigError, RequestError
-from toolcrib.services.settings_editor import no_account
-from toolcrib.tools.web_search import MODES, Mode, WebSearchSettings
+from toolcrib.core.settings_editor import no_account
+from toolcrib.features.email.settings import Account
+from toolcrib.features.web.tool import MODES, Mode, WebSearchSettings
 
 router = page_router()
 

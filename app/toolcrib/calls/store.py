@@ -1,0 +1,266 @@
+"""The `calls` table: the log, the idempotency record and the approval queue."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, bindparam, select, text
+
+from toolcrib.core import times
+from toolcrib.core.jsontext import as_text
+from toolcrib.core.limits import LOG_CHARS, RESULT_CHARS, fit
+from toolcrib.core.secrets import redact
+from toolcrib.db import defer, ids_matching, insert_all
+from toolcrib.db.columns import Encoded, json_text
+from toolcrib.db.rows import bad_cursor, random_tail
+from toolcrib.db.tables import call_counts, calls
+from toolcrib.features.inbox import store as inbox
+
+HELD, RUNNING = "pending_approval", "running"
+OPEN = (HELD, RUNNING)
+ENDED = ("done", "rejected", "expired", "unknown")
+REPEAT_WINDOW = times.DAY
+Stored = dict[str, Any]
+Key = tuple[str, str | None, int | None]
+
+# Spelled as in its partial index, which SQLite would not use otherwise.
+FAILED = text("NOT ok")
+
+_ADD_UP = """ON CONFLICT (hour, profile, tool, outcome) DO UPDATE SET
+    calls = call_counts.calls + excluded.calls,
+    duration_ms = call_counts.duration_ms + excluded.duration_ms"""
+_CHANGING = (
+    *("state", "ok", "denied", "arguments", "result"),
+    *("duration_ms", "due_at", "decided_by", "decided_at"),
+)
+_MOVE = calls.update().where(calls.c.id == bindparam("call_id"), calls.c.state == bindparam("was"))
+_BY_ID = select(calls).where(calls.c.id == bindparam("call_id"))
+
+
+def id_at(instant: int, tail: str = "") -> str:
+    """An id starts with its time, so the primary key also serves for order, paging and age."""
+    return f"{max(instant, 0):015x}{tail}"
+
+
+def time_of(call_id: str) -> int | None:
+    return int(call_id[:15], 16) if re.fullmatch("[0-9a-f]{24}", call_id) else None
+
+
+def for_log(value: Any) -> Any:
+    """Cut, and with no secrets. The first cut only bounds the search for them."""
+    if len(as_text(value)) <= LOG_CHARS:
+        return redact(value)
+    advice = "The log keeps 4 KB."
+    return fit(redact(fit(value, RESULT_CHARS, advice)), LOG_CHARS, advice)
+
+
+def _logged(value: Any) -> Any:
+    """`for_log`, with one encoding for the many values that it would leave as they are."""
+    if value is not None and len(text := json_text(value)) <= LOG_CHARS and redact(value) == value:
+        return Encoded(text)
+    return for_log(value)
+
+
+@dataclass
+class Entry:
+    profile: str
+    tool: str
+    arguments: Any
+    action: str = ""
+    id: str = ""
+    state: str = RUNNING
+    ok: bool | None = None
+    denied: bool = False
+    result: Any = None
+    repairs: list[str] | None = None
+    burst_tick: int | None = None
+    started_at: int = field(default_factory=times.now)
+    duration_ms: float | None = None
+    due_at: int | None = None
+    """When its approval expires, its lease runs out or, once ended, no repeat can need it."""
+    key: str | None = None
+    key_index: int | None = None
+    key_count: int | None = None
+    """The idempotency key, this call's place in its batch, and that batch's size."""
+    fingerprint: str | None = None
+    held_until: int | None = None
+    repeats: str | None = None
+    """The held call that this one asked for again."""
+    decided_by: str | None = None
+    decided_at: int | None = None
+    original: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        self.id = self.id or id_at(self.started_at, random_tail())
+
+    @property
+    def whole_key(self) -> Key:
+        return self.profile, self.key, self.key_index
+
+    def ended(self, ok: bool, result: Any, state: str = "done") -> "Entry":
+        now = times.now()
+        asked_again = self.key is not None or self.held_until is not None
+        # An approved call's time is its run, not its wait.
+        duration = (now - (self.decided_at or self.started_at)) / 1000
+        # By hand: dataclasses.replace would be a tenth of a small call's time.
+        ended = object.__new__(Entry)
+        ended.__dict__ = vars(self).copy()
+        ended.state, ended.ok, ended.result = state, ok, result
+        ended.due_at = now + REPEAT_WINDOW if asked_again else None
+        ended.duration_ms = duration if state == "done" else None
+        return ended
+
+    def as_stored(self) -> Stored:
+        """Arguments stay whole only while held, and a result only while it may be asked for."""
+        row = vars(self).copy()
+        row["repairs"] = self.repairs or None
+        if self.state != HELD:
+            row["arguments"] = _logged(self.arguments)
+        if self.due_at is None:
+            row["result"] = _logged(self.result)
+        return row
+
+    def view(self) -> dict[str, Any]:
+        return {
+            "call_id": self.id,
+            "profile": self.profile,
+            "tool": self.tool,
+            "arguments": redact(self.arguments),
+            "result": redact(self.result),
+            "ok": self.ok,
+            "state": self.state,
+            "started_at": times.iso(self.started_at),
+            "duration_ms": self.duration_ms,
+            "repairs": self.repairs or [],
+            "expires_at": times.iso(self.held_until),
+            "decided_by": self.decided_by,
+            "decided_at": times.iso(self.decided_at),
+        }
+
+
+def add(db: Connection, entry: Entry) -> None:
+    """The transaction fails with Conflict if the entry's idempotency key is taken."""
+    defer(db, add_all, entry.as_stored())
+
+
+def add_all(db: Connection, rows: list[Stored]) -> None:
+    insert_all(db, calls, rows)
+    _count(db, rows)
+
+
+def move(db: Connection, entry: Entry, was: Collection[str]) -> None:
+    """Store an entry's new state, if the stored one is still among those expected."""
+    row = entry.as_stored()
+    changes = {name: row[name] for name in _CHANGING}
+    for state in was:
+        if db.execute(_MOVE, {"call_id": entry.id, "was": state, **changes}).rowcount:
+            break
+    else:
+        return
+    if state not in ENDED:  # a call that was given up as unknown has been counted
+        defer(db, _count, row)
+    if entry.held_until is not None and entry.state in ENDED:
+        inbox.tell_of_call(db, entry.profile, entry.id)
+
+
+def finish(db: Connection, entry: Entry) -> None:
+    """A call's real end counts even after it was given up as unknown."""
+    move(db, entry, was=[RUNNING, "unknown"])
+
+
+def _count(db: Connection, stored: list[Stored]) -> None:
+    groups: dict[tuple[int, str, str, str], list[float]] = defaultdict(list)
+    for row in stored:
+        if row["state"] in ENDED:
+            # A denied name is whatever a model made up, so those are counted together.
+            outcome = "denied" if row["denied"] else "ok" if row["ok"] else "failed"
+            tool = "" if row["denied"] else row["tool"]
+            hour = row["started_at"] // times.HOUR * times.HOUR
+            groups[hour, row["profile"], tool, outcome].append(row["duration_ms"] or 0)
+    names = call_counts.c.keys()
+    rows = ((*group, len(spans), sum(spans)) for group, spans in groups.items())
+    insert_all(db, call_counts, [dict(zip(names, row, strict=True)) for row in rows], _ADD_UP)
+
+
+def entries(rows: Iterable[Any]) -> list[Entry]:
+    return [Entry(**row._mapping) for row in rows]
+
+
+def get(db: Connection, call_id: str) -> Entry | None:
+    if time_of(call_id) is None:
+        return None
+    return next(iter(entries(db.execute(_BY_ID, {"call_id": call_id}))), None)
+
+
+def with_keys(db: Connection, keys: list[Key]) -> dict[Key, Entry]:
+    wanted = [{"profile": profile, "key": key, "key_index": at} for profile, key, at in keys]
+    ids = ids_matching(db, calls, wanted)
+    found = entries(db.execute(select(calls).where(calls.c.id.in_(ids)))) if ids else []
+    return {entry.whole_key: entry for entry in found}
+
+
+def held_twin(db: Connection, entry: Entry) -> Entry | None:
+    same = calls.c.fingerprint == entry.fingerprint
+    query = select(calls).where(calls.c.state == HELD, calls.c.due_at > times.now(), same)
+    return next(iter(entries(db.execute(query))), None)
+
+
+def ended_among(db: Connection, waiting: Mapping[str, int]) -> dict[str, int]:
+    states = db.execute(select(calls.c.id, calls.c.state).where(calls.c.id.in_(list(waiting))))
+    return {call_id: waiting[call_id] for call_id, state in states if state in ENDED}
+
+
+def newest(
+    db: Connection,
+    cursor: str | None,
+    limit: int,
+    profile: str | None = None,
+    tool: str | None = None,
+    ok: bool | None = None,
+    held: bool = False,
+) -> list[Entry]:
+    """`cursor` is the id of the last call seen."""
+    query = select(calls).order_by(calls.c.id.desc()).limit(limit)
+    if cursor is not None:
+        if time_of(cursor) is None:
+            raise bad_cursor()
+        query = query.where(calls.c.id < cursor)
+    if profile is not None:
+        query = query.where(calls.c.profile == profile)
+    if tool is not None:
+        query = query.where(calls.c.tool == tool)
+    if ok is not None:
+        query = query.where(calls.c.ok if ok else FAILED)
+    if held:
+        waiting = select(calls.c.id).where(calls.c.state == HELD, calls.c.due_at > times.now())
+        query = query.where(calls.c.id.in_(waiting.correlate(None)))
+    return entries(db.execute(query))
+
+
+def renew(db: Connection, ids: Collection[str], until: int) -> None:
+    running = (calls.c.id.in_(ids), calls.c.state == RUNNING)
+    db.execute(calls.update().where(*running).values(due_at=until))
+
+
+def due(db: Connection, states: Collection[str], limit: int) -> list[Entry]:
+    query = select(calls).where(calls.c.state.in_(states), calls.c.due_at < times.now())
+    return entries(db.execute(query.limit(limit)))
+
+
+def release(db: Connection, limit: int) -> int:
+    """Free the keys, and cut the results, that no repeat can need any more."""
+    old = due(db, ENDED, limit)
+    if old:
+        update = calls.update().where(calls.c.id == bindparam("call_id"))
+        rows = [{"call_id": entry.id, "result": for_log(entry.result)} for entry in old]
+        db.execute(update.values(key=None, due_at=None), rows)
+    return len(old)
+
+
+def prune(db: Connection, before: int, limit: int) -> int:
+    """Imported rows stay, and so do those that are unfinished or that a repeat may need."""
+    idle: list[ColumnElement[bool]] = [calls.c.due_at.is_(None), calls.c.original.is_(None)]
+    old = select(calls.c.id).where(calls.c.id < id_at(before), *idle).limit(limit)
+    return db.execute(calls.delete().where(calls.c.id.in_(old))).rowcount

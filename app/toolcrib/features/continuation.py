@@ -1,0 +1,144 @@
+import io
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from filelock import FileLock
+from pydantic import Field
+
+from toolcrib.core.errors import ToolError
+from toolcrib.core.files import write_atomically
+from toolcrib.core.home import Home
+from toolcrib.core.limits import head
+from toolcrib.documents import headings as markdown
+from toolcrib.features.workspace.files.text import encoding_of, lossless
+from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.repair import invalid
+from toolcrib.toolkit.schema import Unlisted
+from toolcrib.toolkit.tool import Args, NotBlank, Tool, action
+
+MAX_CHARS = 100_000
+
+
+class Own(Args):
+    profile: Annotated[str | None, Unlisted] = None
+
+
+class Append(Own):
+    content: Annotated[str, Field(max_length=MAX_CHARS), NotBlank]
+
+
+class ReplaceSection(Own):
+    section: str = Field(max_length=200)
+    content: str = Field(max_length=MAX_CHARS)
+
+
+class Read(Own):
+    offset: int = Field(0, ge=0)
+
+
+class ContinuationUpdateTool(Tool):
+    """Your status document, for picking up where you left off."""
+
+    name = "continuation_update"
+    selector = "mode"
+    default_action = "append"
+    example = {"mode": "read"}
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    @action("external")
+    def append(self, args: Append, ctx: Context) -> dict[str, Any]:
+        """Add a dated entry."""
+        title = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")
+        self._edit(args, ctx, lambda text: _with_new(text, title, args.content))
+        return {"status": "ok", "mode": "append", "section": title}
+
+    @action("external", destructive=True)
+    def replace_section(self, args: ReplaceSection, ctx: Context) -> dict[str, Any]:
+        """Rewrite or create one '## section'."""
+        title = re.sub(r"^#+\s", "", args.section.strip()).strip()
+        if len(title.splitlines()) != 1:
+            raise invalid("section: give the heading's text, on one line.")
+        self._edit(args, ctx, lambda text: _with_section(text, title, _nested(args.content, title)))
+        return {"status": "ok", "mode": "replace_section", "section": title}
+
+    @action("read")
+    def read(self, args: Read, ctx: Context) -> dict[str, Any]:
+        """Do this when you start."""
+        ctx.profile.require_self(args.profile)
+        _, encoding, data = self._open(ctx)
+        rest = data.decode(encoding, "replace")[args.offset :]
+        content = head(rest)
+        if content == rest:
+            return {"status": "ok", "content": content}
+        offset = args.offset + len(content)
+        advice = f"For the rest, read again with offset={offset}."
+        return {"status": "ok", "content": content, "truncated": advice, "next_offset": offset}
+
+    def _open(self, ctx: Context) -> tuple[bytes, str, bytes]:
+        """The byte order mark, the encoding, and the rest."""
+        path = self._home.continuation(ctx.profile.id)
+        with path.open("rb") if path.exists() else io.BytesIO() as file:
+            return *encoding_of(file), file.read()
+
+    def _edit(self, args: Own, ctx: Context, change: Callable[[str], str]) -> None:
+        ctx.profile.require_self(args.profile)
+        path = self._home.continuation(ctx.profile.id)
+        try:
+            with FileLock(path.with_name(".continuation.lock"), timeout=30):
+                mark, encoding, data = self._open(ctx)
+                edited = change(data.decode(*lossless(encoding)))
+                write_atomically(path, mark + edited.encode(*lossless(encoding)))
+        except OSError as error:
+            message = f"Your document was not changed: {error.strerror or 'it is locked'}."
+            raise ToolError("UNAVAILABLE", message) from error
+
+
+def _newline(text: str) -> str:
+    return "\r\n" if "\r\n" in text else "\n"
+
+
+def _body(content: str, newline: str) -> str:
+    """A fence left open would swallow every later section, so it is closed."""
+    lines = re.split("\r\n|\r|\n", content.strip("\r\n")) if content.strip() else []
+    closing = markdown.open_fence(content)
+    return "".join(line + newline for line in ([*lines, closing] if closing else lines))
+
+
+def _with_new(text: str, title: str, content: str) -> str:
+    newline = _newline(text)
+    if text and not text.endswith(("\r", "\n")):
+        text += newline
+    if closing := markdown.open_fence(text):
+        text += closing + newline
+    gap = newline if text and not text.endswith(newline * 2) else ""
+    return f"{text}{gap}## {title}{newline}{_body(content, newline)}"
+
+
+def _with_section(text: str, title: str, content: str) -> str:
+    matches = [
+        heading
+        for heading in markdown.headings(text, levels=(1, 2))
+        if heading.level == 2 and heading.title.casefold() == title.casefold()
+    ]
+    if not matches:
+        return _with_new(text, title, content)
+    heading = min(matches, key=lambda match: match.title != title)
+    lines, newline = markdown.lines_of(text), _newline(text)
+    before, after = "".join(lines[: heading.line + 1]), "".join(lines[heading.end :])
+    if not before.endswith(("\r", "\n")):
+        before += newline
+    return before + _body(content, newline) + (newline + after if after else "")
+
+
+def _nested(content: str, title: str) -> str:
+    """The content as one section's body: else the next rewrite would leave part of it behind."""
+    lines = markdown.lines_of(content)
+    for heading in markdown.headings(content, levels=(1, 2)):
+        repeats_title = heading.title == title and not "".join(lines[: heading.line]).strip()
+        demoted = "#" * (3 - heading.level) + lines[heading.line].lstrip()
+        lines[heading.line] = "" if repeats_title else demoted
+    return "".join(lines)

@@ -1,0 +1,93 @@
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from toolcrib.core.errors import ToolError, did_you_mean
+from toolcrib.core.limits import page
+from toolcrib.features.directives.sections import Directives, Section
+from toolcrib.features.memory.recall import Recall
+from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.schema import Unlisted
+from toolcrib.toolkit.tool import Args, Tool, action
+
+
+class InScope(Args):
+    scope: str | None = None
+
+
+class Search(InScope):
+    query: str = Field(max_length=8000)
+    limit: int | None = Field(None, ge=1)
+
+
+class Get(InScope):
+    heading: str
+
+
+class Manifest(Args):
+    offset: Annotated[int, Field(ge=0), Unlisted] = 0
+
+
+class DirectivesTool(Tool):
+    """Your operator's standing rules. Read-only."""
+
+    name = "directives"
+    example = {"action": "list"}
+
+    def __init__(self, directives: Directives, recall: Recall) -> None:
+        self._directives = directives
+        self._recall = recall
+
+    @action("read")
+    async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
+        """Find the rules that apply, before you act."""
+        sections = self._in_reach(args, ctx)
+        texts = [f"{section.heading}\n{section.body}" for section in sections]
+        limit = args.limit or ctx.profile.directives.max_sections
+        found = await self._recall.rank(args.query, texts, limit)
+        shown = page([_view(sections[place]) for place in found.items])
+        return {"status": "ok", "count": len(shown), **found.method, "sections": shown}
+
+    @action("read")
+    async def list_(self, args: InScope, ctx: Context) -> dict[str, Any]:
+        """See all headings."""
+        sections = self._in_reach(args, ctx)
+        headings = [{"heading": s.heading, "scope": s.scope, "source": s.path} for s in sections]
+        return {"status": "ok", "count": len(headings), "headings": headings}
+
+    @action("read")
+    async def get(self, args: Get, ctx: Context) -> dict[str, Any]:
+        """Read one rule."""
+        sections = self._in_reach(args, ctx)
+        wanted = args.heading.strip().removeprefix("## ").casefold()
+        # Where both have the heading, the agent's own rule goes before the shared one.
+        for section in sorted(sections, key=lambda section: section.scope != ctx.profile.id):
+            if wanted in (section.heading.casefold(), section.id.casefold()):
+                return {"status": "ok", **_view(section)}
+        hint = did_you_mean(wanted, [section.heading for section in sections])
+        raise ToolError("NOT_FOUND", f"No directive has the heading '{args.heading[:200]}'.{hint}")
+
+    @action("read")
+    async def manifest(self, args: Manifest, ctx: Context) -> dict[str, Any]:
+        """Each rule's id, hash and risk."""
+        manifest = self._directives.manifest(ctx.profile.directives.scopes)
+        shown = page(manifest["directives"][args.offset :])
+        result = {
+            "status": "ok",
+            **{key: manifest[key] for key in ("manifest_version", "hash_algo")},
+        }
+        if (end := args.offset + len(shown)) < len(manifest["directives"]):
+            result["truncated"] = f"For the rest, call again with offset={end}."
+        return {**result, "directives": shown}
+
+    @action("read")
+    async def changes(self, ctx: Context) -> dict[str, Any]:
+        """What was edited since the manifest was saved."""
+        return {"status": "ok", **self._directives.changes(ctx.profile.directives.scopes)}
+
+    def _in_reach(self, args: InScope, ctx: Context) -> list[Section]:
+        return self._directives.sections(ctx.profile.directives.reach(args.scope))
+
+
+def _view(section: Section) -> dict[str, str]:
+    return {"heading": section.heading, "body": section.body, "scope": section.scope}

@@ -1,0 +1,133 @@
+"""`tool_config.email`: the accounts, and which of them a profile may use."""
+
+import os
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field, SecretStr, computed_field, field_validator, model_validator
+
+from toolcrib.core.errors import ToolError
+from toolcrib.core.profile import Block
+from toolcrib.core.settings import NAME
+from toolcrib.features.email.address import Mailbox
+
+WHERE = f"{NAME} -> tool_config.email"
+MAX_TIMEOUT = 300
+
+
+class Account(Block):
+    """No dump of it holds the password, so one is safe to show, and must not be saved back."""
+
+    model_config = ConfigDict(extra="ignore", hide_input_in_errors=True, defer_build=True)
+
+    id: str = Field(max_length=100)
+    label: str = ""
+    email: str
+    """The address, or `Name <address>`."""
+    smtp_server: str = ""
+    smtp_port: int = Field(587, ge=1, le=65_535)
+    security: Literal["tls", "starttls", "none"] = "starttls"
+    ca_file: str = ""
+    username: str = ""
+    password: SecretStr = Field(SecretStr(""), exclude=True)
+    password_env: str = ""
+    signature: str = ""
+    is_default: bool = False
+    is_user_email: bool = False
+    agent_default: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_absent(cls, data: Any) -> Any:
+        """Forms, and older settings files, leave an empty string in a field that is not used."""
+        return {k: v for k, v in data.items() if v != ""} if isinstance(data, dict) else data
+
+    @field_validator("email")
+    @classmethod
+    def _is_an_address(cls, text: str) -> str:
+        Mailbox.parse(text)
+        return text.strip()
+
+    @field_validator("smtp_server")
+    @classmethod
+    def _is_a_host(cls, text: str) -> str:
+        host = text.strip()
+        if not host.isprintable() or host.count(":") == 1 or set(host) & set(" /@"):
+            raise ValueError("Give the host alone, as smtp.example.com, and its port as smtp_port")
+        return host
+
+    @field_validator("security", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not (self.smtp_server or self.is_user_email):
+            raise ValueError("Add smtp_server. Only the is_user_email account can do without one")
+        if "security" not in self.model_fields_set and self.smtp_port == 465:
+            self.security = "tls"
+        elif "smtp_port" not in self.model_fields_set and self.security == "tls":
+            self.smtp_port = 465
+        return self
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def has_password(self) -> bool:
+        return bool(self.password or self.password_env)
+
+    @property
+    def mailbox(self) -> Mailbox:
+        return Mailbox.parse(self.email)
+
+    def credentials(self) -> tuple[str, str] | None:
+        """The name and password to log in with, or None for no login."""
+        password = self.password.get_secret_value()
+        if self.password_env and not (password := os.environ.get(self.password_env, "")):
+            # Its name stays out of the message: people put the password itself there.
+            problem = f"The variable that password_env names for account '{self.id}' is not set"
+            raise ToolError("UNAVAILABLE", f"{problem}. Set it for the service, and restart that.")
+        return (self.username or self.mailbox.address, password) if password else None
+
+    def is_open_to(self, profile: str) -> bool:
+        return self.is_default or self.agent_default in ("", profile)
+
+    def sign(self, body: str) -> str:
+        signature = self.signature.strip("\r\n").removeprefix("-- \n")
+        return f"{body.rstrip()}\n\n-- \n{signature}" if signature.strip() else body
+
+
+class EmailSettings(Block):
+    model_config = ConfigDict(extra="ignore", hide_input_in_errors=True, defer_build=True)
+
+    timeout: float = Field(30, gt=0, le=MAX_TIMEOUT)
+    require_confirmation: bool = True
+    accounts: list[Account] = []
+
+    @field_validator("accounts")
+    @classmethod
+    def _ids_differ(cls, accounts: list[Account]) -> list[Account]:
+        ids = [account.id for account in accounts]
+        if twice := next((each for each in ids if ids.count(each) > 1), None):
+            raise ValueError(f"Two accounts have the id '{twice}'. Give each its own")
+        return accounts
+
+    @property
+    def user(self) -> Mailbox | None:
+        return next((account.mailbox for account in self.accounts if account.is_user_email), None)
+
+    def senders(self, profile: str) -> list[Account]:
+        """The accounts that a profile may send from, its default first."""
+        usable = [each for each in self.accounts if each.smtp_server and each.is_open_to(profile)]
+        return sorted(usable, key=lambda each: (each.agent_default != profile, not each.is_default))
+
+    def sender(self, profile: str, named: str | None = None) -> Account:
+        usable = self.senders(profile)
+        if chosen := next((each for each in usable if named in (None, each.id)), None):
+            return chosen
+        add = f"The operator adds accounts in the console, or in {WHERE}.accounts."
+        if named is None:
+            raise ToolError("UNAVAILABLE", f"'{profile}' has no mail account to send from. {add}")
+        yours = f"Yours: {', '.join(each.id for each in usable)}." if usable else add
+        if any(each.id == named and not each.is_open_to(profile) for each in self.accounts):
+            raise ToolError("PERMISSION_DENIED", f"Account '{named}' is another agent's. {yours}")
+        raise ToolError("NOT_FOUND", f"There is no account '{named[:80]}' to send from. {yours}")

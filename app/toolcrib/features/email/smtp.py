@@ -1,0 +1,185 @@
+"""The talk with a mail server. Nothing is tried twice, and each failure says if the mail left."""
+
+import asyncio
+import ssl
+from base64 import b64encode
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from toolcrib.core.errors import ToolError
+from toolcrib.core.secrets import BLANK
+from toolcrib.features.email.message import Mail
+from toolcrib.features.email.settings import WHERE, Account
+
+if TYPE_CHECKING:
+    from aiosmtplib import SMTP
+
+QUIT_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Check:
+    id: str
+    reachable: bool
+    detail: str
+
+
+async def check(account: Account, timeout: float) -> Check:
+    """Connect and log in, and send nothing."""
+    try:
+        async with _session(account, timeout) as client:
+            await client.noop()
+    except ToolError as error:
+        return Check(account.id, False, str(error))
+    login = "logged in" if account.has_password else "no login, as it has no password"
+    return Check(
+        account.id, True, f"Connected to {_server(account)} ({account.security}); {login}."
+    )
+
+
+async def send(account: Account, mail: Mail, message_id: str, timeout: float) -> dict[str, str]:
+    """Hand the mail over. Returns the refused recipients, each with the server's reason."""
+    from aiosmtplib import SMTPDataError, SMTPException
+
+    content = await asyncio.to_thread(mail.as_bytes, message_id)
+    async with _session(account, timeout) as client:
+        refused = await _envelope(client, account, mail)
+        try:
+            await client.data(content)
+        except (SMTPException, OSError) as error:
+            if isinstance(error, SMTPDataError) and error.code >= 400:
+                raise _refusal(account, f"the mail ({_reason(error)})") from None
+            message = (
+                f"{_server(account)} did not confirm the mail ({_reason(error)}), "
+                "but may have sent it. Send it again only if you learn that it did not arrive."
+            )
+            raise ToolError("OUTCOME_UNKNOWN", message, message_id=message_id) from None
+    return refused
+
+
+async def _envelope(client: "SMTP", account: Account, mail: Mail) -> dict[str, str]:
+    from aiosmtplib import SMTPRecipientRefused, SMTPSenderRefused
+
+    options = [] if "".join([mail.sender.address, *mail.recipients]).isascii() else ["SMTPUTF8"]
+    if options and not client.supports_extension("smtputf8"):
+        raise _refusal(account, "addresses that are not ASCII before the @ (it lacks SMTPUTF8)")
+    refused = {}
+    try:
+        await client.mail(mail.sender.address, options=options, encoding="utf-8")
+    except SMTPSenderRefused as error:
+        fix = f"Check its email and password in {WHERE}.accounts."
+        raise _refusal(account, f"the sender ({_reason(error)})", fix) from None
+    for address in mail.recipients:
+        try:
+            await client.rcpt(address, encoding="utf-8")
+        except SMTPRecipientRefused as error:
+            if not client.is_connected:
+                raise
+            refused[address] = _reason(error)
+    if len(refused) == len(mail.recipients):
+        message = f"{_server(account)} refused every recipient. Nothing was sent."
+        raise ToolError("MAIL_REFUSED", message, refused=list(refused), reasons=refused)
+    return refused
+
+
+@asynccontextmanager
+async def _session(account: Account, timeout: float) -> AsyncIterator["SMTP"]:
+    from aiosmtplib import SMTP, SMTPException, SMTPHeloError
+
+    if not account.smtp_server:
+        raise ToolError(
+            "UNAVAILABLE", f"Account '{account.id}' has no smtp_server: it only receives."
+        )
+    credentials = account.credentials()
+    client = SMTP(
+        hostname=account.smtp_server,
+        port=account.smtp_port,
+        timeout=timeout,
+        # Both are always stated: left to itself, it logs in unencrypted where it finds no STARTTLS.
+        use_tls=account.security == "tls",
+        start_tls=False,
+        tls_context=await asyncio.to_thread(_trust, account),
+    )
+    step = "connect"
+    try:
+        await client.connect()
+        if account.security == "starttls":
+            step = "starttls"
+            await client.starttls()
+        step = "talk"
+        try:
+            await client.ehlo()
+        except SMTPHeloError:
+            await client.helo()
+        if credentials:
+            step = "login"
+            await client.login(*credentials)
+        step = "talk"
+        yield client
+        # The mail has left, so nothing may fail the call now.
+        with suppress(SMTPException, OSError):
+            await client.quit(timeout=QUIT_SECONDS)
+    except (SMTPException, OSError, UnicodeError) as error:
+        reason = _reason(error, credentials if step == "login" else None)
+        problem = f"Account '{account.id}', at {_server(account)}, failed: {reason}."
+        fix = f"{_advice(account, step, error)} ({WHERE}.accounts)"
+        raise ToolError("UNAVAILABLE", f"{problem} Nothing was sent. {fix}.") from None
+    finally:
+        client.close()
+
+
+def _trust(account: Account) -> ssl.SSLContext | None:
+    try:
+        return ssl.create_default_context(cafile=account.ca_file) if account.ca_file else None
+    except (OSError, ValueError) as error:
+        problem = f"The ca_file of account '{account.id}' cannot be read: {_reason(error)}"
+        raise ToolError("UNAVAILABLE", f"{problem}. Give the full path of a PEM file.") from None
+
+
+def _advice(account: Account, step: str, error: Exception) -> str:
+    from aiosmtplib import SMTPAuthenticationError, SMTPReadTimeoutError, SMTPServerDisconnected
+
+    cause = error.__cause__ or error
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return "Set smtp_server to a name on its certificate, or name its issuer in ca_file"
+    if step == "connect" and isinstance(cause, ssl.SSLError):
+        return 'This port does not start with TLS: set security to "starttls", or change smtp_port'
+    silent = isinstance(cause, SMTPReadTimeoutError | SMTPServerDisconnected)
+    if step == "connect" and silent and account.security != "tls":
+        return (
+            'It gave no greeting, so it may expect TLS: set security to "tls", or change smtp_port'
+        )
+    if isinstance(error, SMTPAuthenticationError):
+        return "Check username and password; many providers want an app password"
+    if isinstance(error, OSError) or step == "talk":
+        return "Check that it is up, and smtp_server, smtp_port and timeout"
+    return {
+        "starttls": 'Use a port with TLS, or set security to "none" for a relay that you trust',
+        "login": "Check security, or remove the password if this server takes no login",
+    }.get(step, "Check smtp_server and smtp_port")
+
+
+def _refusal(account: Account, what: str, fix: str = "") -> ToolError:
+    problem = f"Account '{account.id}', at {_server(account)}, refused {what}."
+    return ToolError("MAIL_REFUSED", f"{problem} Nothing was sent. {fix}".strip())
+
+
+def _server(account: Account) -> str:
+    return f"{account.smtp_server}:{account.smtp_port}"
+
+
+def _reason(error: Exception, credentials: tuple[str, str] | None = None) -> str:
+    """What the server or the system said, on one line."""
+    from aiosmtplib import SMTPResponseException
+
+    said = str(error) or type(error).__name__
+    if isinstance(error, SMTPResponseException):
+        said = f"{error.code} {error.message}"
+    if credentials:
+        # Some servers quote the line that they refuse.
+        for secret in ("\0".join(["", *credentials]), credentials[1]):
+            encoded = b64encode(secret.encode(errors="replace")).decode()
+            said = said.replace(encoded, BLANK).replace(secret, BLANK)
+    return " ".join(said.encode(errors="replace").decode().split())[:300].rstrip(".")

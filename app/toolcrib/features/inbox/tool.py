@@ -1,0 +1,53 @@
+from typing import Any, Literal
+
+from pydantic import Field
+
+from toolcrib.core.limits import page
+from toolcrib.db import Database
+from toolcrib.features.inbox import store as inbox
+from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.tool import Args, Tool, action
+
+REPLIES_A_PAGE = 100
+
+
+class Send(Args):
+    subject: str = Field(min_length=1, max_length=120)
+    body: str = Field(min_length=1, max_length=8000)
+    type: Literal["message", "tool_request", "warning", "idea"] = "message"
+    priority: Literal["low", "normal", "high", "urgent"] = "normal"
+    needs_approval: bool = False
+
+
+class Replies(Args):
+    cursor: str | None = None
+    """The last 'next', to get only what is new."""
+
+
+class CreatorInboxTool(Tool):
+    """Messages between you and your human operator."""
+
+    name = "creator_inbox"
+    example = {"action": "replies"}
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    @action("write")
+    async def send(self, args: Send, ctx: Context) -> dict[str, Any]:
+        """Report, warn, or ask for a tool or a decision."""
+        sender, fields = ctx.profile.id, args.model_dump()
+        return await ctx.commit(
+            lambda db: {"status": "sent", "id": inbox.send(db, sender, **fields)}
+        )
+
+    @action("read")
+    async def replies(self, args: Replies, ctx: Context) -> dict[str, Any]:
+        """Read their answers, and how calls that needed approval ended."""
+        rows = await self._db.read(
+            inbox.replies_to, ctx.profile.id, args.cursor, REPLIES_A_PAGE + 1
+        )
+        shown = page([inbox.reply_view(row) for row in rows[:REPLIES_A_PAGE]])
+        cursor = str(rows[len(shown) - 1].seq) if shown else args.cursor or "0"
+        more = {"more": True} if len(shown) < len(rows) else {}
+        return {"status": "ok", "count": len(shown), "replies": shown, "next": cursor, **more}

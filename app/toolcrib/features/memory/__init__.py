@@ -1,0 +1,1 @@
+"""Durable notes, and search over them."""

@@ -1,0 +1,1 @@
+"""What an agent can learn about itself."""

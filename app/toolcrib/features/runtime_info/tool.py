@@ -1,0 +1,68 @@
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from toolcrib.core import times
+from toolcrib.core.errors import Unavailable
+from toolcrib.core.secrets import redact
+from toolcrib.db import Database
+from toolcrib.features.runtime_info import store as snapshots
+from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.tool import Tool, action
+
+REPORTED = ("provider", "model", "temperature", "window_size", "policy", "allowed_tools")
+
+
+class RuntimeInfoTool(Tool):
+    """Your name, model, policy and tools, the time, and what changed since you last asked."""
+
+    name = "runtime_info"
+    example = {}
+
+    def __init__(self, db: Database, sandbox: Callable[[], str | None]) -> None:
+        self._db = db
+        self._sandbox = sandbox
+
+    @action("read")
+    async def report(self, ctx: Context) -> dict[str, Any]:
+        profile = ctx.profile.model_dump(mode="json")
+        snapshot = {
+            "agent": ctx.profile.id,
+            **{
+                key: profile[key] for key in (*REPORTED, "require_approval", "memory", "directives")
+            },
+            "base_url_host": _host(ctx.profile.base_url),
+            "execution_mode": "interactive" if ctx.burst_tick is None else "burst",
+            "sandbox": self._sandbox(),
+        }
+        if ctx.burst_tick is not None:
+            snapshot["burst"] = {**profile["burst"], "tick_index": ctx.burst_tick}
+        snapshot = redact(snapshot)
+        last = None
+        # This is how an agent finds its bearings, so it answers with no database too.
+        with suppress(Unavailable):
+            last = await self._db.read(snapshots.last, ctx.profile.id)
+            if last != snapshot:
+                await self._db.write(snapshots.keep, ctx.profile.id, snapshot)
+        old, new = _dotted(last or snapshot), _dotted(snapshot)
+        diff = [
+            {"field": field, "old": old.get(field), "new": new.get(field)}
+            for field in old | new
+            if old.get(field) != new.get(field)
+        ]
+        return {**snapshot, "now": times.iso(times.now()), "diff": diff, "diff_count": len(diff)}
+
+
+def _host(url: str | None) -> str | None:
+    """With no user, password, port or path: any of them may hold a secret."""
+    with suppress(ValueError):
+        return url and urlsplit(url if "//" in url else f"//{url}").hostname
+    return None
+
+
+def _dotted(value: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, item in value.items():
+        flat |= _dotted(item, f"{prefix}{key}.") if isinstance(item, dict) else {prefix + key: item}
+    return flat

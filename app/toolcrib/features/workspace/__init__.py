@@ -1,0 +1,1 @@
+"""The shell, files and skills. This file imports nothing: see `sandbox/launcher.py`."""

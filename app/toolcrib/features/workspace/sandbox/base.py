@@ -1,0 +1,93 @@
+"""What every sandbox is asked, and the parts of the system that every command needs."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import ClassVar
+
+from toolcrib.features.workspace.files.grants import Access, Grants
+from toolcrib.features.workspace.sandbox.launch import Confinement
+
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store"]
+SYSTEM += ["/sys/devices/system/cpu", "/etc/resolv.conf"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """What one command may reach."""
+
+    grants: Grants
+    links: list[str]
+    cwd: str
+    tmp: str
+    env: dict[str, str]
+    network: bool
+    unix_sockets: bool = False
+
+
+class Sandbox:
+    name: ClassVar[str]
+
+    def fault(self) -> str | None:
+        """Why it cannot work on this machine, and the fix."""
+        return None
+
+    def confine(self, cell: Cell) -> Confinement:
+        raise NotImplementedError
+
+    def withheld(self, grants: Grants) -> dict[str, str]:
+        """The granted folders that commands do not get, each with a path in it that is why."""
+        return {}
+
+    def gaps(self) -> list[str]:
+        """What this machine leaves open that another would close."""
+        return []
+
+
+class Unconfined(Sandbox):
+    name = "none"
+
+    def fault(self) -> str | None:
+        return None if shutil.which("bash") else "bash is not on the PATH. Install it"
+
+    def confine(self, cell: Cell) -> Confinement:
+        # Windows programs do not start without SYSTEMROOT.
+        needed = {name: value for name, value in os.environ.items() if name == "SYSTEMROOT"}
+        return Confinement([find_bash()], needed | cell.env)
+
+    def gaps(self) -> list[str]:
+        return ["Commands can read and change all that the service can, its keys included."]
+
+
+@cache
+def find_bash() -> str:
+    return shutil.which("bash", path=PATH) or shutil.which("bash") or "bash"
+
+
+def with_system(grants: Grants) -> Grants:
+    """The grants, and read access to the installed programs and their settings."""
+    system, secrets = _system()
+    merged = Grants({path: Access.READ for path in system if not grants.at(path)} | grants)
+    merged.update({path: Access.NONE for path in secrets if not grants.at(path)})
+    return merged
+
+
+def private_in(top: str) -> Iterator[str]:
+    """What the service may read there though other users may not, such as /etc/shadow for root."""
+    for folder, folders, files in os.walk(top):
+        for name in [*folders, *files]:
+            path = f"{folder}/{name}"
+            if os.access(path, os.R_OK) and not os.lstat(path).st_mode & stat.S_IROTH:
+                folders[:] = [each for each in folders if each != name]
+                if os.listdir(path) if os.path.isdir(path) else os.path.getsize(path):
+                    yield path  # Each costs every command a mount, so the empty ones stay.
+
+
+@cache
+def _system() -> tuple[list[str], list[str]]:
+    present = [os.path.realpath(path) for path in SYSTEM if os.path.exists(path)]
+    return present, list(private_in("/etc"))

@@ -1,0 +1,85 @@
+"""The service's end: hands commands to keepers, and hears how they ended."""
+
+import asyncio
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import threading
+
+import anyio
+
+import toolcrib
+from toolcrib.features.workspace.sandbox.launch import Launch, Outcome
+
+# An empty stand-in for the package keeps pydantic and the rest out of the nursery.
+_BOOT = """import sys
+sys.modules["toolcrib"] = package = type(sys)("toolcrib")
+package.__path__ = sys.argv[1:]
+from toolcrib.features.workspace.sandbox.nursery import main
+main()"""
+
+
+class Launcher:
+    def __init__(self) -> None:
+        self._nursery: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+
+    async def run(self, launch: Launch) -> Outcome:
+        """Cancelling this ends the command. Raises OSError if it could not be run."""
+        if sys.platform == "win32":
+            return await _run_in_thread(launch)
+        loop = asyncio.get_running_loop()
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                socket.send_fds(self._connect(), [b"."], [theirs.fileno()])
+            ours.setblocking(False)
+            await loop.sock_sendall(ours, pickle.dumps(launch))
+            reply = b""
+            while data := await loop.sock_recv(ours, 256 * 1024):
+                reply += data
+        # Only the keeper holds the other end: the command never does.
+        outcome = pickle.loads(reply) if reply else OSError("its keeper was killed")
+        if not isinstance(outcome, Outcome):
+            raise outcome
+        return outcome
+
+    def close(self) -> None:
+        if self._nursery:
+            process, channel = self._nursery
+            self._nursery = None
+            channel.close()
+            process.wait()
+
+    def _connect(self) -> socket.socket:
+        if self._nursery is None or self._nursery[0].poll() is not None:
+            self.close()
+            ours, theirs = socket.socketpair()
+            with theirs:
+                # A session with no terminal: no command can type into the operator's.
+                process = subprocess.Popen(
+                    [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, *toolcrib.__path__],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    env={k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"},
+                    start_new_session=True,
+                )
+            self._nursery = process, ours
+        return self._nursery[1]
+
+
+async def _run_in_thread(launch: Launch) -> Outcome:
+    from toolcrib.features.workspace.sandbox.keeper import keep
+
+    cancelled = threading.Event()
+    try:
+        return await anyio.to_thread.run_sync(
+            keep,
+            launch,
+            lambda: not cancelled.is_set(),
+            abandon_on_cancel=True,
+            limiter=anyio.CapacityLimiter(1),
+        )
+    finally:
+        cancelled.set()

@@ -1,0 +1,62 @@
+"""A small process that forks a keeper for each command.
+
+Starting Python for each would take longer than most commands do. Forking the service, with its
+threads and its secrets, is neither quick nor safe.
+"""
+
+import os
+import pickle
+import select
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from toolcrib.features.workspace.sandbox import kernel
+from toolcrib.features.workspace.sandbox.keeper import keep
+
+
+def main() -> None:
+    """Each message on stdin carries one call's socket. Ends when the service does."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    # Out of memory, the kernel should pick a command, and not the service.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_bytes(b"1000")
+    while _fork_keeper():
+        pass
+
+
+def _fork_keeper() -> bool:
+    """Have a keeper ready for the next call. Returns whether one came."""
+    heard, tell = os.pipe()
+    if os.fork() == 0:
+        try:
+            with socket.socket(fileno=0) as service:
+                calls = socket.recv_fds(service, 1, 1)[1]
+            if calls:
+                os.open(os.devnull, os.O_RDONLY)  # Takes the place of stdin.
+                with suppress(OSError):
+                    os.write(tell, b".")
+                _serve(socket.socket(fileno=calls[0]))
+        finally:
+            os._exit(0)
+    os.close(tell)
+    with open(heard, "rb", buffering=0) as pipe:
+        return bool(pipe.read(1))
+
+
+def _serve(call: socket.socket) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # A supervisor signals every process of the service. A keeper stays to clean up.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    if sys.platform == "linux":
+        kernel.adopt_orphans()
+    launch = pickle.load(call.makefile("rb"))
+    try:
+        # The service sends no more, so the socket turns readable only when it hangs up or dies.
+        reply: object = keep(launch, lambda: not select.select([call], [], [], 0)[0])
+    except OSError as error:
+        reply = error
+    call.sendall(pickle.dumps(reply))
+    call.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,1 @@
+"""The workspace's tools, one module each."""

@@ -1,0 +1,1 @@
+"""Fetching a URL that an agent chose."""

@@ -1,0 +1,150 @@
+"""Download a URL that an agent chose: from public addresses only, and only so much."""
+
+import asyncio
+import socket
+import ssl
+import zlib
+from dataclasses import dataclass
+from http import HTTPStatus
+
+import httpx
+
+from toolcrib.core.errors import ToolError
+from toolcrib.net.addresses import Rules
+
+MAX_BYTES = 20 * 1024 * 1024
+MAX_REDIRECTS = 10
+# For one address, while the host has others to try.
+CONNECT_SECONDS = 3
+
+_HEADERS = {
+    "User-Agent": "Mozilla/5.0 (compatible; Toolcrib)",
+    "Accept": "text/html,application/xhtml+xml,*/*;q=0.8",
+    "Accept-Encoding": "gzip",
+}
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    """Where the redirects ended."""
+    content_type: str
+    body: bytes
+
+
+async def fetch(url: str, rules: Rules, tls: ssl.SSLContext) -> Download:
+    """Raises ToolError. The caller sets the deadline."""
+    transport = _GuardedTransport(rules, tls)
+    # A proxy would look the host up itself, out of the guard's sight.
+    client = httpx.AsyncClient(transport=transport, headers=_HEADERS, timeout=None, trust_env=False)
+    try:
+        async with client:
+            return await _follow(client, client.build_request("GET", _checked(httpx.URL(url))))
+    except (httpx.InvalidURL, UnicodeError) as error:
+        raise ToolError("INVALID_ARGUMENTS", f"This is not a valid URL: {error}") from None
+    except (httpx.HTTPError, OSError, zlib.error) as error:
+        cause = str(error) or type(error).__name__
+        raise ToolError("UNAVAILABLE", f"The page could not be fetched: {cause}") from None
+
+
+async def _follow(client: httpx.AsyncClient, request: httpx.Request) -> Download:
+    # httpx would follow redirects too, but it reads each one's body, however long.
+    for _ in range(MAX_REDIRECTS + 1):
+        response = await client.send(request, stream=True)
+        try:
+            if response.next_request is None:
+                _raise_for_status(response)
+                url = str(request.url.copy_with(userinfo=b""))
+                return Download(
+                    url, response.headers.get("content-type", ""), await _body(response)
+                )
+            request = response.next_request
+        finally:
+            await response.aclose()
+    raise ToolError("UNAVAILABLE", f"The page redirects more than {MAX_REDIRECTS} times.")
+
+
+class _GuardedTransport(httpx.AsyncHTTPTransport):
+    """Looks the host up once, and connects to the very address that it checked."""
+
+    def __init__(self, rules: Rules, tls: ssl.SSLContext) -> None:
+        # The pool knows a connection by its address, but a certificate holds for one name.
+        super().__init__(verify=tls, limits=httpx.Limits(max_keepalive_connections=0))
+        self._rules = rules
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        *first, last = await self._addresses(_checked(request.url))
+        for address in first:
+            try:
+                return await self._send(request, address, CONNECT_SECONDS)
+            except (httpx.ConnectError, httpx.ConnectTimeout):
+                continue
+        return await self._send(request, last, None)
+
+    async def _addresses(self, url: httpx.URL) -> list[str]:
+        host, port = url.raw_host.decode(), url.port or (443 if url.scheme == "https" else 80)
+        if self._rules.ignores(host):
+            raise _denied(f"{host} is among the operator's ignored_sites.")
+        try:
+            found = await asyncio.get_running_loop().getaddrinfo(
+                host, port, type=socket.SOCK_STREAM
+            )
+        except socket.gaierror as error:
+            raise ToolError("UNAVAILABLE", f"Cannot look up {host}: {error.strerror}.") from None
+        addresses = dict.fromkeys(str(entry[4][0]) for entry in found)
+        if usable := self._rules.usable(host, port, addresses):
+            return usable
+        raise _denied(
+            f"{url.netloc.decode()} is not a public address. The operator can list it in "
+            "tool_config.web_search.allow_private_hosts."
+        )
+
+    async def _send(
+        self, request: httpx.Request, address: str, connect_seconds: float | None
+    ) -> httpx.Response:
+        extensions = {
+            "sni_hostname": request.url.raw_host.decode().rstrip("."),
+            "timeout": {"connect": connect_seconds},
+        }
+        url = request.url.copy_with(host=address)
+        pinned = httpx.Request("GET", url, headers=request.headers, extensions=extensions)
+        return await super().handle_async_request(pinned)
+
+
+def _checked(url: httpx.URL) -> httpx.URL:
+    if url.scheme not in ("http", "https"):
+        raise _denied("Only URLs that start with http:// or https:// can be read.")
+    if not url.host or not 0 <= (url.port or 0) < 2**16:
+        raise httpx.InvalidURL("It has no host, or its port is out of range.")
+    return url
+
+
+def _raise_for_status(response: httpx.Response) -> None:
+    if not response.is_success:
+        status = response.status_code
+        code = "NOT_FOUND" if status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE) else "UNAVAILABLE"
+        phrase = f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
+        raise ToolError(code, f"{response.url.host} answered HTTP {phrase}.")
+
+
+async def _body(response: httpx.Response) -> bytes:
+    too_large = ToolError("TOO_LARGE", f"The page is over the limit of {MAX_BYTES >> 20} MB.")
+    if int(response.headers.get("content-length", 0)) > MAX_BYTES:
+        raise too_large
+    encoding = response.headers.get("content-encoding", "").lower()
+    if encoding in ("br", "zstd") or "," in encoding:
+        raise ToolError("UNREADABLE", f"The page came as {encoding[:40]}, which was not asked for.")
+    # httpx would inflate each chunk whole, to a thousand times its size.
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    is_packed = encoding in ("gzip", "x-gzip", "deflate")
+    body = bytearray()
+    async for chunk in response.aiter_raw():
+        body += inflater.decompress(chunk, MAX_BYTES + 1 - len(body)) if is_packed else chunk
+        if max(len(body), response.num_bytes_downloaded) > MAX_BYTES:
+            raise too_large
+        await asyncio.sleep(0)  # Thousands of tiny chunks may be waiting in one buffer.
+    return bytes(body)
+
+
+def _denied(message: str) -> ToolError:
+    return ToolError("PERMISSION_DENIED", message)

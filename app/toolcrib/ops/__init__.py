@@ -1,0 +1,1 @@
+"""Running the service: backups, checks, metrics, import and export."""

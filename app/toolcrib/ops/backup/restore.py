@@ -1,0 +1,169 @@
+"""Putting a backup in place of a home's files and database: all of it, or none.
+
+Nothing is deleted. What has to go is moved to a folder that is laid out as a home.
+"""
+
+import os
+import shutil
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import IO
+from urllib.parse import quote
+
+from toolcrib.core.files import replacing
+from toolcrib.core.home import Home
+from toolcrib.db import Conflict, Connection, Database, dump
+from toolcrib.db.migrate import upgrade
+from toolcrib.ops.backup.archive import Manifest, checked, damaged, refusal, sha256
+from toolcrib.ops.backup.contents import REPLACED, belongs, database_files, home_files
+
+
+@dataclass(frozen=True)
+class Restored:
+    manifest: Manifest
+    kept_folder: Path | None
+    kept_schema: str | None
+
+
+def restore(home: Home, source: IO[bytes]) -> Restored:
+    with checked(source) as (archive, manifest):
+        _check_names(manifest)
+        with home.occupied(alone=True), _new_folder(home) as kept, ExitStack() as undo:
+            job = _Restore(home, archive, manifest, kept, undo)
+            schema = job.run()
+            undo.pop_all()
+    return Restored(manifest, kept if kept.exists() else None, schema)
+
+
+def _check_names(manifest: Manifest) -> None:
+    for name in manifest.files:
+        if not belongs(name):
+            raise refusal(f"This backup holds the unsafe path {name[:200]!r}. Use another copy.")
+    layout = dump.layout(manifest.revision) if manifest.revision else {}
+    if {name: table.columns for name, table in manifest.tables.items()} != layout:
+        raise damaged(f"its tables are not those of format {manifest.revision}")
+
+
+@contextmanager
+def _new_folder(home: Home) -> Iterator[Path]:
+    """Private, as it gets the old secrets. It stays only if something was put in it."""
+    (home.root / REPLACED).mkdir(exist_ok=True)
+    stamp = time.strftime("%Y%m%d_%H%M%S_", time.gmtime())
+    folder = Path(mkdtemp(prefix=stamp, dir=home.root / REPLACED))
+    try:
+        yield folder
+    finally:
+        for each in [*sorted(folder.rglob("*"), reverse=True), folder, folder.parent]:
+            with suppress(OSError):
+                each.rmdir()
+
+
+@dataclass
+class _Restore:
+    home: Home
+    archive: zipfile.ZipFile
+    manifest: Manifest
+    kept: Path
+    undo: ExitStack
+
+    def run(self) -> str | None:
+        """Returns the schema that has PostgreSQL's old tables, if it had any."""
+        is_new = self.home.lacks_database
+        database = Database(self.home.database_url)
+        if files := database_files(database):
+            if is_new:
+                files[0].unlink()  # the empty one that was made just now
+            self._replace_sqlite(files)
+            self._replace_files(database)
+            return None
+        schema = f"replaced_{self.kept.name}"
+        with _changing(database) as db:
+            if dump.has_other_clients(db):
+                raise refusal("A Toolcrib server is running on this database. Stop it first.")
+            had_tables = dump.set_aside(db, schema)
+            self._load(db)
+            self._replace_files(database)
+        return schema if had_tables else None
+
+    def _replace_sqlite(self, files: list[Path]) -> None:
+        """The old file is never opened: its damage may be the reason for the restore."""
+        with TemporaryDirectory(prefix=".restoring-", dir=files[0].parent) as folder:
+            draft = Path(folder, self.home.database.name)
+            with _changing(Database(f"sqlite:///{quote(str(draft))}")) as db:
+                self._load(db)
+            for path in files:
+                ending = path.name.removeprefix(files[0].name)
+                self._keep(path, f"data/{draft.name}{ending}")
+            draft.rename(files[0])
+            self.undo.callback(files[0].unlink)
+
+    def _load(self, db: Connection) -> None:
+        """In the backup's own format, from which the usual migrations bring it up to date."""
+        if self.manifest.revision:
+            upgrade(db, self.manifest.revision)
+        for name, table in self.manifest.tables.items():
+            with self.archive.open(f"tables/{name}.jsonl") as file:
+                try:
+                    dump.load(db, name, table.columns, file)
+                except (ValueError, TypeError) as error:
+                    raise damaged(f"{name}: {error}") from None
+        dump.rebuild_text_indexes(db)
+        upgrade(db)
+
+    def _replace_files(self, database: Database) -> None:
+        """A file that is the same in the backup is left alone, with its owner and its links."""
+        root, wanted = self.home.root, self.manifest.files
+        for name in sorted({*home_files(self.home, database), *wanted}):
+            if name not in wanted or _checksum(root / name) != wanted[name].sha256:
+                leaving = _outermost_link(root, name) or name
+                self._keep(root / leaving, leaving)
+        for name, entry in wanted.items():
+            if not (path := root / name).exists():
+                with self.archive.open(f"home/{name}") as old, replacing(path, entry.mode) as new:
+                    shutil.copyfileobj(old, new)
+                self.undo.callback(path.unlink)
+        if self.manifest.has_profiles:
+            self.home.profiles.mkdir(exist_ok=True)
+
+    def _keep(self, path: Path, name: str) -> None:
+        if os.path.lexists(path):
+            _move(path, self.kept / name)
+            self.undo.callback(_move, self.kept / name, path)
+            # An empty folder would still look like a skill.
+            for folder in list(Path(name).parents)[:-2]:
+                with suppress(OSError):
+                    (self.home.root / folder).rmdir()
+
+
+@contextmanager
+def _changing(database: Database) -> Iterator[Connection]:
+    try:
+        with database.transaction() as db:
+            yield db
+    except Conflict as error:
+        raise damaged(error) from None
+    finally:
+        database.engine.dispose()
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(source, target)  # the home's folders may each be a mount of their own
+
+
+def _checksum(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return sha256(file)
+
+
+def _outermost_link(root: Path, name: str) -> str | None:
+    """That link is moved in the file's place, so that nothing outside the home changes."""
+    inner = reversed(list(Path(name).parents)[:-2])
+    return next((str(folder) for folder in inner if (root / folder).is_symlink()), None)

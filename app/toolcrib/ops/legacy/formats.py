@@ -1,0 +1,70 @@
+"""The four kinds of JSONL file."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from toolcrib.db import Connection
+from toolcrib.db.rows import Line
+from toolcrib.features.inbox import store as inbox
+from toolcrib.features.memory import store as memories
+from toolcrib.features.tasks import store as tasks
+from toolcrib.ops.legacy import denials
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    path: str
+    marks: frozenset[str]
+    """The keys by which its rows are known."""
+    line: type[Line]
+    save: Callable[[Connection, Sequence[Any]], Counter[str]]
+    export: Callable[[Connection], Iterator[dict[str, Any]]]
+    identify: Callable[[Iterable[Any]], Iterator[Any]] = iter
+
+
+FORMATS = [
+    Format(
+        "tasks",
+        "data/shared/task_inbox.jsonl",
+        frozenset({"id", "profile", "task"}),
+        tasks.TaskLine,
+        tasks.save,
+        tasks.export,
+    ),
+    Format(
+        "inbox",
+        "data/shared/creator_inbox.jsonl",
+        frozenset({"id", "from", "subject"}),
+        inbox.MessageLine,
+        inbox.save,
+        inbox.export,
+    ),
+    Format(
+        "memories",
+        "data/memory/vault.jsonl",
+        frozenset({"id", "scope", "text"}),
+        memories.MemoryLine,
+        memories.save,
+        memories.export,
+    ),
+    Format(
+        "boundary_events",
+        "data/shared/boundary_events.jsonl",
+        frozenset({"requested_capability", "timestamp"}),
+        denials.DenialLine,
+        denials.save,
+        denials.export,
+        denials.with_ids,
+    ),
+]
+
+
+def recognise(rows: Sequence[dict[str, Any]], file_name: str) -> Format | None:
+    """By most of its first rows, as files get renamed. Its name decides only if they do not."""
+    for each in FORMATS:
+        if rows and 2 * sum(each.marks <= row.keys() for row in rows) >= len(rows):
+            return each
+    return next((each for each in FORMATS if each.path.endswith(f"/{file_name.lower()}")), None)

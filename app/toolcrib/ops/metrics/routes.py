@@ -1,0 +1,28 @@
+"""What Prometheus scrapes."""
+
+from contextlib import suppress
+
+from fastapi import APIRouter
+from fastapi.responses import PlainTextResponse
+
+from toolcrib.api.access import BEARER, TheCaller, TheService
+from toolcrib.api.replies import FAILURES
+from toolcrib.core.errors import RequestError, Unavailable
+from toolcrib.ops.metrics import store as figures
+
+router = APIRouter(tags=["Health"], dependencies=[BEARER])
+
+
+@router.get("/metrics", responses={**FAILURES, 200: {"content": {"text/plain": {}}}})
+async def metrics(service: TheService, caller: TheCaller) -> PlainTextResponse:
+    """For all workers and replicas together, in Prometheus's text format."""
+    from toolcrib.ops.metrics.collector import Metrics
+
+    if caller.kind == "profile":
+        raise RequestError(403, "FORBIDDEN", "This needs the key of 'keys create --metrics'.")
+    profiles, found = service.profiles.entries(), None
+    await service.pipeline.log.caught_up()
+    with suppress(Unavailable):
+        found = await service.db.read(figures.read, list(profiles))
+    text = Metrics(profiles, found).as_text()
+    return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

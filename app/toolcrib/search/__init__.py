@@ -1,0 +1,1 @@
+"""Ranking texts by keyword and by meaning."""

@@ -1,1 +1,0 @@
-"""What tools, the console and the commands share."""

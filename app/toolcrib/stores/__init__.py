@@ -1,1 +1,0 @@
-"""All the SQL, as plain functions of a connection."""

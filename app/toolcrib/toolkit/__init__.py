@@ -1,0 +1,1 @@
+"""What a tool is made of: its actions, their context, and the repair of their arguments."""

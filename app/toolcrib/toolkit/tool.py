@@ -1,0 +1,242 @@
+"""The base class of tools: one model and one method for each action. All else derives from them."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, ClassVar, Generic, Literal, get_args, get_type_hints
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter, ValidationError
+from typing_extensions import TypeVar
+
+from toolcrib.core.background import in_thread
+from toolcrib.core.errors import ToolError, did_you_mean
+from toolcrib.core.jsontext import as_text
+from toolcrib.core.profile import Profile
+from toolcrib.core.settings import SettingsFile
+from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.repair import as_object, invalid, repair_fields, repair_value
+from toolcrib.toolkit.schema import Schema, flatten, schema_of, signature
+
+Effect = Literal["read", "write", "external"]
+Method = TypeVar("Method", bound=Callable[..., Any])
+Settings = TypeVar("Settings", default=dict[str, Any])
+
+
+class Args(BaseModel):
+    """An action's arguments. A docstring under a field is its description."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("This must not be blank")
+    return text
+
+
+NotBlank = AfterValidator(_not_blank)
+
+
+def action(
+    effect: Effect, *, timeout: float = 60, destructive: bool = False
+) -> Callable[[Method], Method]:
+    """Make an action of a method that takes an `Args` model, a `Context`, both or neither.
+
+    A `read` changes nothing. A `write` changes only the database, and ends in
+    `return await ctx.commit(change)`. All else is `external`, and is recorded before it runs.
+    """
+    if effect not in get_args(Effect):
+        raise TypeError('Write @action("read"), @action("write") or @action("external").')
+
+    def mark(method: Method) -> Method:
+        vars(method)["action"] = {"effect": effect, "timeout": timeout, "destructive": destructive}
+        return method
+
+    return mark
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    """Empty for a tool's only action."""
+    description: str
+    schema: Schema
+    validate: Callable[[dict[str, Any]], Any]
+    """Raises ValidationError or ToolError. What it returns goes to `run`."""
+    run: Callable[[Any, Context], Awaitable[Any]]
+    effect: Effect = "external"
+    timeout: float = 60
+    destructive: bool = False
+    read_only: bool = False
+    """A mounted server's own claim. It is passed on as a hint, and not relied on."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One line of `toolcrib doctor`. Unless all is well, the detail names the fix."""
+
+    subject: str
+    level: Literal["ok", "warning", "failure"]
+    detail: str
+
+
+class Tool(Generic[Settings]):
+    """A subclass's docstring, and those of its actions, are what the model reads."""
+
+    name: str
+    selector: ClassVar[str] = "action"
+    default_action: ClassVar[str | None] = None
+    example: ClassVar[dict[str, Any] | None] = None
+    """Harmless arguments that run as they are, for the API documents."""
+    settings_file: SettingsFile | None = None
+
+    def definition(
+        self, actions: Collection[str] | None = None, profile: Profile | None = None
+    ) -> dict[str, Any]:
+        """`{"name", "description", "parameters"}`, of the named actions or else of all."""
+        shown = [a for a in self.actions.values() if actions is None or a.name in actions]
+        lines = [self.describe(profile)]
+        for each in shown:
+            default = " (default)" if each.name == self.default_action else ""
+            takes = f"{self.selector}={each.name}({signature(each.schema)})"
+            head = f"{takes}{default}: " if each.name else ""
+            lines.append(head + each.description)
+        schemas = {each.name: each.schema for each in shown}
+        return {
+            "name": self.name,
+            "description": "\n".join(filter(None, lines)),
+            "parameters": flatten(schemas, self.selector, self.default_action),
+        }
+
+    async def execute(self, arguments: Any = None, ctx: Context | None = None) -> str:
+        """Run the tool alone, as a test would: with no allowlist, approval or log."""
+        try:
+            given = as_object(arguments, [])
+            chosen = self.choose(given, [])
+            args = self.validate(chosen, self.repair(chosen, given, []))
+            ctx = ctx or Context(Profile(id="default", allowed_tools=[self.name]))
+            return as_text(await chosen.run(args, ctx))
+        except ToolError as error:
+            return as_text(error.result)
+
+    def describe(self, profile: Profile | None) -> str:
+        """The description's first line. Override it to say what holds for this profile."""
+        return _one_line(type(self).__doc__)
+
+    def screen(self, args: Any, profile: Profile) -> None:
+        """Override this to raise ToolError for a call that no approval could make right."""
+
+    @asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        """Override this to hold connections or background work while the service runs."""
+        yield
+
+    async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
+        """Override this to check, for `toolcrib doctor`, what these profiles need of the tool."""
+        return []
+
+    @property
+    def settings(self) -> Settings:
+        """`tool_config.<name>` as it stands now, as the model named in `Tool[Model]`, or a dict."""
+        if self.settings_file is None:
+            return TypeAdapter(self.settings_model).validate_python({})
+        return self.settings_file.section(self.settings_model, "tool_config", self.name)
+
+    @cached_property
+    def settings_model(self) -> type[Settings]:
+        named = (model for base in getattr(self, "__orig_bases__", ()) for model in get_args(base))
+        return next((model for model in named if isinstance(model, type)), dict)
+
+    @cached_property
+    def actions(self) -> dict[str, Action]:
+        members = {k: v for base in reversed(type(self).__mro__) for k, v in vars(base).items()}
+        marked = [k for k, v in members.items() if inspect.isfunction(v) and "action" in vars(v)]
+        # A trailing underscore lets an action be called `import` or `validate`.
+        if taken := next((method for method in marked if hasattr(Tool, method)), None):
+            raise TypeError(f"Tool has its own '{taken}'. Name this action's method '{taken}_'.")
+        names = {method: method.rstrip("_") if len(marked) > 1 else "" for method in marked}
+        return {name: self._bind(name, getattr(self, method)) for method, name in names.items()}
+
+    def choose(
+        self, given: dict[str, Any], repairs: list[str], offered: Collection[str] = ()
+    ) -> Action:
+        """The action that the arguments select. An error suggests only those `offered`."""
+        if "" in self.actions:
+            return self.actions[""]
+        name = given.get(self.selector) or self.default_action
+        if isinstance(name, str) and name in self.actions:
+            return self.actions[name]
+        choices = {"type": "string", "enum": list(self.actions)}
+        name = repair_value(name, choices, self.selector, repairs)
+        if not isinstance(name, str) or name not in self.actions:
+            offered = offered or self.actions
+            hint = did_you_mean(str(name), offered) if name else ""
+            raise invalid(f"'{self.selector}' must be one of: {', '.join(offered)}.{hint}")
+        return self.actions[name]
+
+    def repair(self, chosen: Action, given: dict[str, Any], repairs: list[str]) -> dict[str, Any]:
+        """The action's own arguments, less the selector."""
+        if chosen.name:
+            given = {name: value for name, value in given.items() if name != self.selector}
+        try:
+            return repair_fields(given, chosen.schema, repairs, self._all_fields)
+        except ToolError as error:
+            raise self._invalid(chosen, str(error)) from None
+
+    def validate(self, chosen: Action, arguments: dict[str, Any]) -> Any:
+        try:
+            return chosen.validate(arguments)
+        except ValidationError as error:
+            raise self._invalid(chosen, explain(error)) from None
+
+    def _invalid(self, chosen: Action, problem: str) -> ToolError:
+        takes = signature(chosen.schema) or "no arguments"
+        return invalid(f"{problem} {chosen.name or self.name} takes: {takes}.")
+
+    @cached_property
+    def _all_fields(self) -> set[str]:
+        fields = (each.schema.get("properties", ()) for each in self.actions.values())
+        return {name for names in fields for name in names}
+
+    @cached_property
+    def _threads(self) -> asyncio.Semaphore:
+        return asyncio.Semaphore(40)
+
+    async def invoke(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Await a function. A sync one gets threads of this tool's own, so it stalls no other."""
+        if inspect.iscoroutinefunction(function):
+            return await function(*args)
+        async with self._threads:
+            return await in_thread(partial(function, *args))
+
+    def _bind(self, name: str, method: Any) -> Action:
+        hints = get_type_hints(method)
+        kinds = [hints.get(parameter) for parameter in inspect.signature(method).parameters]
+        model = next((kind for kind in kinds if kind is not Context), Args)
+        if not (isinstance(model, type) and issubclass(model, BaseModel)):
+            raise TypeError(f"Annotate the parameters of {method.__qualname__}: Args or Context.")
+
+        start = method if inspect.iscoroutinefunction(method) else partial(self.invoke, method)
+
+        def run(args: Any, ctx: Context) -> Awaitable[Any]:
+            return start(*[ctx if kind is Context else args for kind in kinds])
+
+        schema = schema_of(model)
+        description = _one_line(method.__doc__)
+        return Action(name, description, schema, model.model_validate, run, **method.action)
+
+
+def explain(error: ValidationError) -> str:
+    """The first few faults, each with its field. Values are left out: one may be a secret."""
+    faults = [
+        (".".join(map(str, fault["loc"]))[:80], fault["msg"].removeprefix("Value error, "))
+        for fault in error.errors()[:5]
+    ]
+    return " ".join(f"{f'{field}: ' if field else ''}{why.rstrip('.')}." for field, why in faults)
+
+
+def _one_line(docstring: str | None) -> str:
+    return " ".join((docstring or "").split())

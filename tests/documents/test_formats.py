@@ -1,0 +1,68 @@
+import pytest
+
+from tests.web import pdf
+from toolcrib.core.errors import ToolError
+from toolcrib.documents.formats import read
+
+URL = "https://a.example/"
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "text"),
+    [
+        ("text/html", "<meta charset=Shift_JIS><p>東京①".encode("cp932"), "東京①"),
+        (
+            "text/html",
+            '<meta http-equiv="Content-Type" content="text/html; charset=koi8-r">Мир'.encode(
+                "koi8-r"
+            ),
+            "Мир",
+        ),
+        ("text/html; charset=gb2312", "<meta charset=utf-8><p>東京".encode("gbk"), "東京"),
+        ("text/html; charset=ISO-8859-1", "<p>“5 €”".encode("cp1252"), "“5 €”"),
+        ("text/html; charset=latin-1", "<p>café".encode("utf-8-sig"), "café"),
+        ("text/html; charset=nonsense", "<p>café".encode(), "café"),
+        ("text/html; charset=hex", "<p>café".encode(), "café"),
+        ("text/plain", "café".encode("utf-16"), "café"),
+        ("text/plain; charset=utf-8", b"a\xffb", "a\ufffdb"),
+        ("text/plain", "Un café, une crème brûlée".encode("cp1252"), "Un café, une crème brûlée"),
+    ],
+)
+def test_encodings_are_read_as_a_browser_would(kind, body, text):
+    assert read(URL, kind, body)[1] == text
+
+
+@pytest.mark.parametrize("kind", ["application/pdf", "text/plain", "text/html", ""])
+def test_a_pdf_is_read_whatever_its_label(kind):
+    assert read(URL, kind, pdf("One", "Two")) == ("A report", "One\n\nTwo")
+
+
+@pytest.mark.parametrize("kind", ["", "application/octet-stream", "application/pdf"])
+def test_html_is_read_under_a_wrong_label(kind):
+    assert read(URL, kind, b"<!DOCTYPE html><title> A\n b</title><p>c") == ("A b", "c")
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("application/json", '{"a": "<b>é</b>",\n "n": 1.10}'),
+        ("text/plain", "if a < b:\n    <tag>\n"),
+        ("text/markdown", "<!-- badge -->\n# A\n\n    code\n"),
+        ("application/xml", "<feed><title>a</title></feed>"),
+    ],
+)
+def test_text_stays_as_it_is(kind, text):
+    assert read(URL, kind, text.encode()) == ("", text)
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "why"),
+    [
+        ("image/png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1", "image/png"),
+        ("text/html", b"PK\3\4\x14\0\0\0\x08\0", "binary"),
+        ("application/pdf", pdf("One")[:40], "damaged"),
+    ],
+)
+def test_what_is_not_text_is_a_clear_error(kind, body, why):
+    with pytest.raises(ToolError, match=why):
+        read(URL, kind, body)

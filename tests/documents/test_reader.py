@@ -1,0 +1,86 @@
+import asyncio
+import os
+import signal
+import subprocess
+
+import pytest
+
+from toolcrib.core.errors import ToolError
+from toolcrib.documents import reader as module
+from toolcrib.documents.reader import Reader
+
+# HTML's own parsing rules take quadratic time over this.
+ENDLESS = b"<div>" * 2_000_000
+
+
+@pytest.fixture
+def children(monkeypatch):
+    started = []
+
+    class Watched(subprocess.Popen):
+        def __init__(self, *args, **options):
+            super().__init__(*args, **options)
+            started.append(self)
+
+    monkeypatch.setattr(subprocess, "Popen", Watched)
+    return started
+
+
+@pytest.fixture
+def read():
+    reader = Reader()
+
+    async def read(body):
+        return (await reader.read("https://a.example/", "text/html", body)).text
+
+    yield read
+    reader.close()
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+def test_one_process_serves_page_after_page_and_ends_when_idle(read, children, monkeypatch):
+    monkeypatch.setattr(module, "IDLE_SECONDS", 0.05)
+
+    async def scenario():
+        assert [await read(b"<p>a"), await read(b"<p>b")] == ["a", "b"]
+        (child,) = children
+        await until(lambda: child.returncode is not None)
+
+    asyncio.run(scenario())
+
+
+def test_a_page_that_never_ends_holds_up_no_other_and_can_be_stopped(read, children):
+    async def scenario():
+        stuck = asyncio.create_task(read(ENDLESS))
+        await until(lambda: children)
+        assert await read(b"<p>a") == "a"
+        assert stuck.cancel()
+        await until(lambda: children[0].returncode == -signal.SIGKILL)
+
+    asyncio.run(scenario())
+
+
+def test_a_small_page_that_unfolds_is_refused(read):
+    page = f"<base href=/{'x' * 30_000}/><p>" + "<a href=y>a</a>" * 1000
+    with pytest.raises(ToolError, match="too large"):
+        asyncio.run(read(page.encode()))
+
+
+def test_a_crash_fails_one_page_only(read, children):
+    async def scenario():
+        doomed = asyncio.create_task(read(ENDLESS))
+        await until(lambda: children)
+        os.kill(children[0].pid, signal.SIGKILL)
+        with pytest.raises(ToolError, match="gave up"):
+            await doomed
+        assert await read(b"<p>a") == "a"
+        children[1].kill()
+        children[1].wait()
+        assert await read(b"<p>b") == "b"
+
+    asyncio.run(scenario())

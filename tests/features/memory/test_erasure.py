@@ -1,0 +1,84 @@
+"""Erasing a memory for good."""
+
+import json
+import sqlite3
+
+from sqlalchemy import select
+
+from toolcrib.calls.store import Entry, for_log
+from toolcrib.db.tables import memories, vectors
+from toolcrib.features.memory.erasure import ERASED, Copies
+
+OLD = 'Quillfeather said "grüß dich" to the zorblat'
+NEW = "Quillfeather lives at the xylomarsh. " + "So it goes. " * 600 + "Ask for the vexwort."
+WORDS = ["quillfeath", "zorblat", "xylomarsh", "vexwort", "grimtag"]
+
+
+def found_in(data):
+    return [word for word in WORDS if word.encode() in data.lower()]
+
+
+def files_of(site):
+    return b"".join(path.read_bytes() for path in site.home.data.glob("toolcrib.db*"))
+
+
+def test_no_copy_is_left_and_no_import_brings_it_back(new_site, new_database):
+    site = new_site(url := new_database()).start("--workers", 2)
+    agent, denied = site.agent(), site.agent(allowed_tools=["echo"])
+    # Enough words that the index is merged in several steps.
+    others = [" ".join(f"w{n}x{m}" for m in range(150)) for n in range(600)]
+    agent.ok("memory.bulk_add", memories=others)
+    kept = agent.ok("memory.add", text="The ferry leaves at noon")["id"]
+    id = agent.ok("memory.add", text=OLD, tags=["grimtag"], key="first")["id"]
+    agent.ok("memory.search", query="zorblat ferry")
+    agent.ok("echo", message=f"I noted: {OLD}")
+    agent.post("memory", json.dumps({"action": "add", "text": OLD})[:-1])
+    agent.ok("memory.update", memory_id=id, text=NEW)
+    denied.fails("memory.add", text=NEW)
+    with site.database() as db:
+        row = db.execute(select(memories).where(memories.c.id == id)).one()
+        vector = {"seq": row.seq, "model": "m", "digest": row.digest, "data": b"vexwort"}
+        db.execute(vectors.insert(), vector)
+    vault = site.http.get("/operator/export/memories").content
+    assert found_in(vault if url else files_of(site)) == WORDS
+    agent.ok("memory.recall", limit=2)  # still in some worker's backlog
+
+    erased = site.http.delete(f"/operator/memories/{id}").json()
+
+    assert erased == {"status": "erased", "id": id, "calls_cleared": 7}
+    if url is None:
+        assert found_in(files_of(site)) == []
+    assert site.http.post("/operator/import", content=vault).json()["added"] == 0
+    for path in ("calls", "export/memories", "export/boundary_events", "memories?deleted=true"):
+        assert found_in(site.http.get(f"/operator/{path}").content) == [], path
+    assert site.http.post(f"/operator/memories/{id}/restore").status_code == 404
+    found = agent.ok("memory.search", query="Quillfeather ferry")["memories"]
+    assert [each["id"] for each in found] == [kept]
+    assert "The ferry leaves at noon" in site.http.get("/operator/calls?tool=memory").text
+    with site.database() as db:
+        assert db.execute(select(vectors)).all() == []
+        assert db.scalar(select(memories.c.revision).where(memories.c.id == id)) > row.revision
+        if url is None:
+            check = "INSERT INTO memory_words (memory_words, rank) VALUES ('integrity-check', 1)"
+            db.exec_driver_sql(check)
+
+
+def test_pages_that_a_long_reader_kept_go_when_the_service_stops(new_site):
+    site = new_site().start()
+    agent = site.agent()
+    id = agent.ok("memory.add", text=OLD)["id"]
+    reader = sqlite3.connect(site.home.database, isolation_level=None)
+    reader.executescript("BEGIN; SELECT count(*) FROM memories;")
+    assert "backup" in site.http.delete(f"/operator/memories/{id}").json()["warning"]
+    agent.ok("task_inbox.add", task="Go on")
+    reader.close()
+    site.stop()
+    assert found_in(files_of(site)) == []
+
+
+def test_what_only_resembles_the_memory_stays():
+    copies = Copies("abc", ["yes", NEW])
+    alike = for_log({"text": NEW.replace("vexwort", "manager")})
+    for entry in (Entry("p", "echo", {"message": "yes"}), Entry("p", "memory", alike)):
+        assert copies.clean(entry) == entry
+    assert copies.clean(Entry("p", "memory", {"text": "yes "})).arguments == {"text": ERASED}

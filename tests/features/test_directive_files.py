@@ -1,0 +1,121 @@
+import hashlib
+import json
+import shutil
+
+import pytest
+
+from tests.harness import LEGACY_HOME
+from toolcrib.core.home import Home
+from toolcrib.features.directives.sections import Directives
+
+RULES = """# Title
+Dropped.
+
+## Humor & Play Mode
+Jokes at 4 °C. <!-- inline -->
+<!-- a whole line -->
+Second line.
+
+<!--
+## Retired
+Gone.
+-->
+## Code
+```sh
+## not a heading
+<!-- kept -->
+```
+### Deeper
+Use `<!--` freely.
+
+## Empty
+
+## humor_play  mode
+Again.
+"""
+
+
+def sections(tmp_path, data):
+    (tmp_path / "directives").mkdir(exist_ok=True)
+    (tmp_path / "directives/shared.md").write_bytes(data)
+    (tmp_path / "directives/README.md").write_text("## Not a rule\nNo.")
+    return [(each.id, each.heading, each.body) for each in Directives(Home(tmp_path)).sections()]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_file_is_cut_at_its_headings_however_it_was_saved(tmp_path, encoding, newline):
+    code = "```sh\n## not a heading\n<!-- kept -->\n```\n### Deeper\nUse `<!--` freely."
+    assert sections(tmp_path, RULES.replace("\n", newline).encode(encoding)) == [
+        ("shared.humor_play_mode", "Humor & Play Mode", "Jokes at 4 °C. \nSecond line."),
+        ("shared.code", "Code", code),
+        ("shared.humor_play_mode_2", "humor_play  mode", "Again."),
+    ]
+
+
+@pytest.fixture(scope="module")
+def scout(plain_site):
+    shutil.copytree(LEGACY_HOME / "directives", plain_site.home.directives, dirs_exist_ok=True)
+    plain_site.write("directives/scribe.md", "## Ink\nBlue only.")
+    return plain_site.agent(directives={"scopes": ["shared", "scout"], "max_sections": 1})
+
+
+def test_search_list_and_get_stay_within_the_profiles_scopes(scout):
+    quiet = {"heading": "Quiet Hours", "body": "Send no mail between 22:00 and 07:00."}
+    found = scout.ok("directives.search", query="sending mail in quiet hours, or a purchase")
+    assert found["sections"] == [{**quiet, "scope": "shared"}]
+    assert scout.ok("directives.list", scope="scout")["headings"] == [
+        {"heading": "Greenhouse Watch", "scope": "scout", "source": "directives/scout.md"}
+    ]
+    assert scout.ok("directives.list")["count"] == 4
+    for name in ("quiet HOURS", "shared.quiet_hours"):
+        assert scout.ok("directives.get", heading=name)["body"] == quiet["body"]
+    assert scout.fails("directives.get", heading="Ink")["error"] == "NOT_FOUND"
+    assert scout.fails("directives.list", scope="scribe")["error"] == "PERMISSION_DENIED"
+    assert scout.ok("directives.search", query="blue ink")["count"] == 0
+
+
+def test_an_existing_manifest_compares_as_unchanged_where_the_text_is(scout):
+    changes = scout.ok("directives.changes")
+    assert changes["unchanged_count"] == 2
+    assert {kind: [e["id"] for e in changes[kind]] for kind in ("added", "removed", "changed")} == {
+        "added": ["scout.greenhouse_watch"],
+        "removed": ["shared.greetings"],
+        "changed": ["shared.quiet_hours"],
+    }
+    listed = {entry["id"]: entry for entry in scout.ok("directives.manifest")["directives"]}
+    assert (listed["shared.spending"]["risk"], len(listed)) == ("high", 4)
+
+
+def test_an_edit_shows_with_no_restart(plain_site):
+    agent = plain_site.agent()
+    for body in ("First.", "Later."):
+        plain_site.write(f"directives/{agent.id}.md", f"## Own\n{body}")
+        assert agent.ok("directives.get", heading="Own")["body"] == body
+
+
+def test_the_manifest_command_keeps_hand_set_fields_and_never_overwrites_a_broken_file(new_site):
+    site = new_site()
+    shutil.copytree(LEGACY_HOME / "directives", site.home.directives)
+    path = site.home.directives / "manifest.json"
+    site.run("manifest")
+    listed = {entry["id"]: entry for entry in json.loads(path.read_text())["directives"]}
+    watch = "Greenhouse Watch\nReport any night below 4 °C."
+    assert listed["scout.greenhouse_watch"]["sha256"] == hashlib.sha256(watch.encode()).hexdigest()
+    assert listed["scout.greenhouse_watch"]["risk"] == "low"
+    assert listed["shared.spending"]["risk"] == "high"
+    assert "shared.greetings" not in listed
+
+    path.write_text('{\n"directives": [,')
+    assert "directives/manifest.json:2" in site.run("manifest", check=False).stderr
+    assert path.read_text() == '{\n"directives": [,'
+
+
+def test_following_the_advice_reads_a_long_manifest_whole(plain_site):
+    agent = plain_site.agent(directives={"scopes": ["many"]})
+    plain_site.write(
+        "directives/many.md", "".join(f"## Rule {n}\n{'word ' * 50}\n" for n in range(200))
+    )
+    first = agent.ok("directives.manifest")
+    rest = agent.ok("directives.manifest", offset=first["truncated"].strip(".").partition("=")[2])
+    assert len({each["id"] for each in first["directives"] + rest["directives"]}) == 200

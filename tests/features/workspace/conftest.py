@@ -1,0 +1,123 @@
+import json
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from anyio.from_thread import start_blocking_portal
+
+from tests.harness import need
+from toolcrib.core.errors import ToolError
+from toolcrib.core.home import Home
+from toolcrib.core.profile import Profile
+from toolcrib.core.settings import SettingsFile
+from toolcrib.features.workspace.jobs import Jobs
+from toolcrib.features.workspace.policy import Workspaces
+from toolcrib.features.workspace.sandbox.choice import choose
+from toolcrib.features.workspace.tools.bash import BashTool
+from toolcrib.features.workspace.tools.bash_job import BashJobTool
+from toolcrib.features.workspace.tools.edit_file import EditFileTool
+from toolcrib.features.workspace.tools.list_files import ListFilesTool
+from toolcrib.features.workspace.tools.read_file import ReadFileTool
+from toolcrib.features.workspace.tools.read_skills import ReadSkillsTool
+from toolcrib.features.workspace.tools.search_files import SearchFilesTool
+from toolcrib.features.workspace.tools.write_file import WriteFileTool
+from toolcrib.toolkit.context import Context
+
+SECRET = "not-for-agents"
+PRIVATE = [
+    "data/operator.key",
+    "data/toolcrib.db",
+    "config/settings.example.json",
+    "profiles/coder-2.yaml",
+    "tools/mine.py",
+    "workspaces/coder-2/notes.txt",
+    ".env",
+]
+
+
+class Agent:
+    """The workspace tools as one profile calls them: `agent.bash(command="ls")`."""
+
+    def __init__(self, folder, portal):
+        self.portal = portal
+        self.outer = folder
+        self.home = Home(folder / "srv" / "home")
+        self.root = self.home.workspaces / "coder"
+        self.root.mkdir(parents=True)
+        for name in PRIVATE:
+            put(self.home.root / name, SECRET)
+        self.workspaces, jobs = Workspaces(self.home), Jobs(self.home)
+        on_files = [ListFilesTool, ReadFileTool, WriteFileTool, EditFileTool, SearchFilesTool]
+        tools = [kind(self.workspaces) for kind in [*on_files, ReadSkillsTool]]
+        tools += [BashTool(self.workspaces, jobs), BashJobTool(jobs)]
+        self.tools = {tool.name: tool for tool in tools}
+        self.settings = {}
+        self.grant()
+
+    def grant(self, profile="coder", **workspace):
+        workspace = json.loads(json.dumps(workspace, default=str))
+        self.profile = Profile(id=profile, allowed_tools=["*"], workspace=workspace)
+
+    def configure(self, **settings):
+        self.settings |= settings
+        put(self.home.settings, json.dumps({"tool_config": {"bash": self.settings}}))
+        self.tools["bash"].settings_file = SettingsFile(self.home.settings)
+
+    def diagnose(self, tool):
+        return self.portal.call(self.tools[tool].diagnose, [self.profile])
+
+    def __getattr__(self, name):
+        def call(**arguments):
+            given = json.dumps(arguments, default=str)
+            text = self.portal.call(self.tools[name].execute, given, Context(self.profile))
+            assert len(text) <= 64_000
+            is_text = name == "read_file" or "file" in arguments
+            return text if is_text and not text.startswith('{"error"') else json.loads(text)
+
+        return call
+
+
+@pytest.fixture
+def agent(tmp_path):
+    with start_blocking_portal() as portal:
+        agent = Agent(tmp_path.resolve(), portal)
+        with portal.wrap_async_context_manager(agent.tools["bash"].lifespan()):
+            yield agent
+
+
+@pytest.fixture(params=["bubblewrap", "landlock"])
+def sandbox(request, agent):
+    """The sandbox's name. `agent` runs its commands there."""
+    need_sandbox(request.param)
+    agent.configure(sandbox=request.param)
+    return request.param
+
+
+def need_sandbox(name):
+    try:
+        choose(name)
+    except ToolError as error:
+        need(False, f"a sandbox. {error}")
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def running(marker):
+    """The command lines on this machine that hold the marker."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            found += [line] if marker.encode() in (line := path.read_bytes()) else []
+    return found
+
+
+@pytest.fixture
+def nap():
+    """A long sleep that `running` tells from every other."""
+    return f"120.{os.getpid()}{time.monotonic_ns()}"

@@ -1,0 +1,142 @@
+import json
+import shutil
+
+from tests.harness import LEGACY_HOME, Agent
+from toolcrib.ops.legacy.formats import FORMATS
+
+TASKS, INBOX, VAULT, DENIALS = (each.path for each in FORMATS)
+
+
+def rows(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def write_rows(path, lines):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+def exported(site, folder):
+    site.run("export", folder, "--force")
+    return {each.path: rows(folder / each.path) for each in FORMATS}
+
+
+def test_an_older_folder_moves_in_serves_and_comes_out_whole(new_site, new_database, tmp_path):
+    site = new_site(new_database(), shutil.copytree(LEGACY_HOME, tmp_path / "old"))
+    site.write_settings(json.loads(site.home.settings.read_text()))
+    site.start()
+    assert "Not imported yet: data/memory/vault.jsonl" in site.log()
+    assert "journal.jsonl: skipped" in site.run("import", site.home.root).stdout
+    assert exported(site, tmp_path / "out") == {f.path: rows(LEGACY_HOME / f.path) for f in FORMATS}
+
+    scout = Agent(site, "scout")
+    assert "task_inbox" in scout.tools()
+    first = scout.ok("task_inbox.next")["task"]
+    assert first["task"].startswith("First: ")
+    found = scout.ok("memory.search", query="heater")["memories"]
+    assert [each["text"] for each in found] == ["The greenhouse heater starts at 4 °C."]
+    assert scout.ok("memory.search", query="pump")["count"] == 0
+    assert scout.fails("email")["error"] == "TOOL_NOT_ALLOWED"
+
+    scout.ok("task_inbox.ack", task_id=first["id"])
+    scout.ok("memory.delete", memory_id=found[0]["id"])
+    site.stop()
+    before = exported(site, tmp_path / "out")
+    for source in (site.home.root, tmp_path / "out"):
+        assert site.run("import", source).stdout.count(", 0 added") == 4
+    assert exported(site, tmp_path / "out") == before
+    changed = before[TASKS][3]
+    assert (changed["status"], changed["origin"]) == ("acknowledged", "cron")
+    assert changed["created_at"] == "2026-02-12T09:00:00Z"
+    assert before[DENIALS][-1]["requested_capability"] == "email"
+    assert "Not imported" not in site.start().log()
+
+
+def test_another_home_gives_what_this_one_lacks_and_is_never_modified(new_site, tmp_path):
+    source = shutil.copytree(LEGACY_HOME, tmp_path / "old")
+    (source / INBOX).rename(source / "data/shared/boss_inbox.jsonl")
+    site = new_site()
+    site.write("profiles/scribe.yaml", "allowed_tools: []")
+    site.write("data/scout/continuation.md", "ours")
+    untouched = files(source), files(site.home.root)
+    assert "inbox, 2 added" in site.run("import", source, "--dry-run").stdout
+    assert (files(source), files(site.home.root)) == untouched
+
+    said = site.run("import", source).stdout
+    assert "scribe.yaml: not copied" in said and "continuation.md: not copied" in said
+    assert files(source) == untouched[0]
+    assert files(site.home.root).items() >= untouched[1].items()
+    assert (site.home.profiles / "scout.yaml").exists()
+    assert (site.home.directives / "manifest.json").exists()
+
+
+def test_drifted_rows_keep_their_keys_and_the_highest_version_wins(
+    new_site, new_database, tmp_path
+):
+    base = {"id": "m1", "scope": "shared", "created_at": "2026-02-01 09:00", "mood": {"a": [1.5]}}
+    vault = [
+        {**base, "version": 3, "text": "newest\0\ud83d", "tags": None, "deleted_at": ""},
+        {**base, "version": 1, "text": "oldest", "tags": "a, b"},
+        {**base, "version": 1, "text": "rival"},
+    ]
+    write_rows(tmp_path / "notes.jsonl", vault)
+    site = new_site(new_database())
+    site.run("import", tmp_path / "notes.jsonl")
+    assert exported(site, tmp_path / "out")[VAULT] == vault
+
+    agent = site.start().agent()
+    assert [each["text"] for each in agent.ok("memory.recall")["memories"]] == ["newest\0\ufffd"]
+    assert agent.ok("memory.update", memory_id="m1", text="mended")["version"] == 4
+    assert exported(site, tmp_path / "out")[VAULT][-1]["mood"] == base["mood"]
+
+
+def test_broken_lines_are_named_and_saved_and_the_rest_goes_in(new_site, tmp_path):
+    good = (LEGACY_HOME / TASKS).read_text().splitlines()
+    broken = [good[1][:40], good[2].replace("2026-02-12T05", "yesterday")]
+    (tmp_path / "t.jsonl").write_text("\n".join([good[0], *broken, good[3]]))
+    site = new_site()
+    done = site.run("import", tmp_path / "t.jsonl", check=False)
+    assert done.returncode == 1
+    assert "t.jsonl:2: not valid JSON" in done.stderr
+    assert "t.jsonl:3: created_at: write a time in ISO 8601" in done.stderr
+    (rejects,) = (site.home.data / "rejects").iterdir()
+    assert rejects.read_text().splitlines() == broken
+    assert len(exported(site, tmp_path / "out")[TASKS]) == 2
+
+
+def test_new_rows_move_to_another_home_and_export_overwrites_only_when_forced(new_site, tmp_path):
+    site = new_site().start()
+    agent = site.agent(tasks={"lease_seconds": 600})
+    for text in ("failed", "leased"):
+        agent.ok("task_inbox.add", task=text)
+    agent.ok("task_inbox.fail", task_id=agent.ok("task_inbox.next")["task"]["id"], reason="no")
+    agent.ok("task_inbox.next")
+    agent.ok("memory.add", text="a\u2028b")
+    agent.ok("creator_inbox.send", subject="s", body="b")
+    agent.ok("continuation_update", content="notes")
+    ours = exported(site, tmp_path / "out")
+    assert [(row["status"], row["done_at"] is None) for row in ours[TASKS]] == [
+        ("failed", False),
+        ("pending", True),
+    ]
+    assert set(ours[INBOX][0]) == set(rows(LEGACY_HOME / INBOX)[0])
+    assert set(ours[VAULT][0]) == set(rows(LEGACY_HOME / VAULT)[0])
+    assert "--force" in site.run("export", tmp_path / "out", check=False).stderr
+
+    other = new_site()
+    other.run("import", tmp_path / "out/data")
+    assert exported(other, tmp_path / "again") == ours
+    assert "notes" in other.home.continuation(agent.id).read_text()
+
+
+def test_a_task_that_the_older_runtime_went_on_to_hand_out_is_not_pending(new_site, tmp_path):
+    pending = rows(LEGACY_HOME / TASKS)[2]
+    done = {**pending, "status": "done", "done_at": "2026-03-01T09:00:00Z"}
+    write_rows(tmp_path / "t.jsonl", [pending, done])
+    site = new_site()
+    assert "1 added, 1 no longer pending" in site.run("import", tmp_path / "t.jsonl").stdout
+    assert exported(site, tmp_path / "out")[TASKS] == [done]

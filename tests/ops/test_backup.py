@@ -1,0 +1,299 @@
+import hashlib
+import json
+import os
+import random
+import shutil
+import subprocess
+import threading
+import zipfile
+from contextlib import closing
+from io import BytesIO
+
+import pytest
+from sqlalchemy import select
+
+from tests.harness import ROOT, TOOLCRIB, Site, eventually
+from toolcrib.core.errors import ToolcribError
+from toolcrib.core.home import Home
+from toolcrib.db import migrate
+from toolcrib.db.tables import metadata, vectors
+from toolcrib.ops.backup import restore as restoring
+from toolcrib.ops.backup.archive import MANIFEST
+
+ODD = "nul \0, \uffff, \u2028 and 東京\r\n"
+
+
+def tables(site):
+    with site.database() as db:
+        return {
+            name: sorted(map(tuple, db.execute(select(table))), key=repr)
+            for name, table in metadata.tables.items()
+        }
+
+
+def files(folder):
+    found = (path for path in folder.rglob("*") if path.is_file() and ".lock" not in path.name)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in found}
+
+
+def rewritten(backup, change):
+    """The backup after `change(manifest, members)`, with checksums that agree."""
+    with zipfile.ZipFile(backup) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    manifest = json.loads(members.pop(MANIFEST))
+    change(manifest, members)
+    for name, content in members.items():
+        checksum = hashlib.sha256(content).hexdigest()
+        if name.startswith("home/"):
+            manifest["files"][name.removeprefix("home/")] = {"sha256": checksum, "mode": 0o644}
+        else:
+            manifest["tables"][name[len("tables/") : -len(".jsonl")]]["sha256"] = checksum
+    with zipfile.ZipFile(result := BytesIO(), "w") as archive:
+        for name, content in {**members, MANIFEST: json.dumps(manifest)}.items():
+            archive.writestr(name, content)
+    return result
+
+
+@pytest.fixture(scope="module")
+def lived_in(tmp_path_factory):
+    """A stopped site that has had some of everything, and its backup."""
+    site = Site(tmp_path_factory.mktemp("lived") / "home")
+    site.run("import", ROOT / "tests/samples/legacy-home")
+    site.write("skills/greet/SKILL.md", "---\nname: greet\ndescription: Say hello\n---\n")
+    site.write("skills/greet/run.sh", "echo hello")
+    (site.home.skills / "greet/run.sh").chmod(0o755)
+    site.write("workspaces/ann/scratch.txt", "not saved")
+    ann = site.agent("ann", require_approval=["echo"], tasks={"lease_seconds": 900})
+    site.anns_key = site.run("keys", "create", "ann").stdout.strip()
+    site.start()
+    site.task = ann.call("task_inbox.add", key="first", task=ODD)
+    site.held = ann.call("echo", message="held")["call_id"]
+    ann.ok("memory.add", text=f"The lighthouse {ODD}")
+    ann.ok("continuation_update.append", content="Where I was")
+    ann.ok("runtime_info")
+    site.stop()
+    with site.database() as db:
+        row = {"seq": 1, "model": "m", "digest": "d", "data": bytes(range(256))}
+        db.execute(vectors.insert(), row)
+    site.backup = site.home.root.parent / "backup.zip"
+    site.run("backup", site.backup)
+    return site
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """For a restore in this process."""
+    monkeypatch.delenv("TOOLCRIB_DATABASE_URL", raising=False)
+    site = Site(tmp_path / "home")
+    site.write("profiles/mine.yaml", "allowed_tools: [echo]")
+    site.write("data/toolcrib.db", "Even a damaged database is worth keeping.")
+    return site.home
+
+
+def test_a_home_moves_to_either_database_and_back_with_everything_kept(
+    lived_in, new_site, new_database, tmp_path
+):
+    moved = new_site(new_database())
+    moved.run("restore", lived_in.backup)
+    assert tables(moved) == tables(lived_in)
+    assert not moved.home.workspaces.exists()
+    assert os.access(moved.home.skills / "greet/run.sh", os.X_OK)
+    assert moved.home.operator_key.stat().st_mode & 0o777 == 0o600
+
+    ann = moved.start().agent("ann", require_approval=["echo"])
+    assert moved.key == lived_in.key
+    hers = {"Authorization": f"Bearer {lived_in.anns_key}"}
+    assert ann.post("runtime_info", {}, hers).json()["ok"] is True
+    assert ann.call("task_inbox.add", key="first", task=ODD) == lived_in.task
+    assert ann.ok("task_inbox.next")["task"]["task"] == ODD
+    assert ann.ok("memory.search", query="lighthouse")["count"] == 1
+    assert "Where I was" in ann.ok("continuation_update.read")["content"]
+    approved = moved.http.post(f"/operator/approvals/{lived_in.held}/approve")
+    assert approved.json()["result"] == "held"
+    # Each of these takes the next number of a sequence.
+    ann.ok("task_inbox.add", task="more")
+    ann.ok("memory.add", text="more")
+    ann.ok("creator_inbox.send", subject="more", body="more")
+    moved.stop()
+
+    moved.run("backup", tmp_path / "again.zip")
+    back = new_site()
+    back.run("restore", tmp_path / "again.zip")
+    assert tables(back) == tables(moved)
+
+
+def test_a_backup_under_load_is_one_moment_and_is_private(new_site, new_database, tmp_path):
+    site, target = new_site(new_database()).start(), tmp_path / "backup.zip"
+    agent, done, added = site.agent(), threading.Event(), []
+
+    def write():
+        while not done.is_set():
+            added.append(agent.ok("task_inbox.add", task="work")["id"])
+
+    target.touch(0o644)
+    (writer := threading.Thread(target=write)).start()
+    try:
+        before = list(eventually(lambda: added))
+        assert "keep it private" in site.run("backup", target).stdout
+    finally:
+        done.set()
+        writer.join()
+    assert target.stat().st_mode & 0o777 == 0o600
+    copy = new_site()
+    copy.run("restore", target)
+    found = tables(copy)
+    assert set(before) <= {row[1] for row in found["tasks"]}
+    assert len(found["tasks"]) == len(found["calls"]) < len(added)
+
+
+def test_a_running_server_is_refused_and_what_is_replaced_is_kept(
+    lived_in, new_site, new_database, tmp_path
+):
+    url = new_database()
+    site = new_site(url).start()
+    site.agent("newer").ok("task_inbox.add", task="made since the backup")
+    # On PostgreSQL, also from a home that the server does not share.
+    for each in [site, new_site(url)] if url else [site]:
+        refused = each.run("restore", lived_in.backup, check=False)
+        assert refused.returncode == 1
+        assert "server is running" in refused.stderr
+    site.stop()
+    before = tables(site)
+
+    said = site.run("restore", lived_in.backup).stdout
+    assert tables(site) == tables(lived_in)
+    assert not (site.home.profiles / "newer.yaml").exists()
+    (kept,) = (site.home.data / "replaced").iterdir()
+    assert str(kept) in said
+    assert (kept / "profiles/newer.yaml").exists()
+    old = new_site(url and f"{url}?options=-csearch_path%3Dreplaced_{kept.name}", root=kept)
+    old.run("backup", tmp_path / "old.zip")
+    site.run("restore", tmp_path / "old.zip")
+    assert tables(site) == before
+
+
+def test_a_backup_goes_through_a_pipe(lived_in, new_site):
+    copy = new_site()
+    options = {"env": copy.env, "check": True, "capture_output": True}
+    saved = subprocess.run([*TOOLCRIB, "backup", "-", "--home", lived_in.home.root], **options)
+    restore = [*TOOLCRIB, "restore", "-", "--home", copy.home.root]
+    subprocess.run(restore, input=saved.stdout, **options)
+    assert tables(copy) == tables(lived_in)
+
+
+def test_a_backup_overwrites_only_a_backup_and_holds_no_other(new_site):
+    site = new_site()
+    refused = site.run("backup", site.home.settings, check=False)
+    assert "is not a backup" in refused.stderr
+    (site.home.profiles / "loop").symlink_to(site.home.root)
+    for name in ("monday", "tuesday", "tuesday"):
+        site.run("backup", site.home.data / name)
+    with zipfile.ZipFile(site.home.data / "tuesday") as archive:
+        assert archive.namelist() == ["home/config/settings.json", MANIFEST]
+
+
+def test_a_home_with_no_agents_does_not_come_back_as_a_new_one(new_site, tmp_path):
+    new_site().run("backup", tmp_path / "backup.zip")
+    copy = new_site()
+    copy.home.profiles.rmdir()
+    copy.run("restore", tmp_path / "backup.zip")
+    copy.home.start()
+    assert list(copy.home.profiles.iterdir()) == []
+
+
+def test_no_changed_or_missing_byte_gets_anything_wrong_restored(lived_in, home, tmp_path):
+    whole, before, dice = lived_in.backup.read_bytes(), files(home.root), random.Random(1)
+    for content in (b"", b"not a backup", whole[:-1], whole[: len(whole) // 2]):
+        with pytest.raises(ToolcribError, match=r"damaged.*Nothing was changed"):
+            restoring.restore(home, BytesIO(content))
+    assert files(home.root) == before
+
+    with restoring.checked(BytesIO(whole)) as (archive, _):
+        right = {name: archive.read(name) for name in archive.namelist()}
+    refused = 0
+    for place in dice.sample(range(len(whole)), 300):
+        flipped = bytearray(whole)
+        flipped[place] ^= 1 << dice.randrange(8)
+        try:
+            with restoring.checked(BytesIO(flipped)) as (archive, _):
+                assert {name: archive.read(name) for name in archive.namelist()} == right
+        except ToolcribError:
+            refused += 1
+    assert refused > 200  # the rest fell on what ZIP does not need, such as a member's date
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda manifest, _: manifest.update(revision="9999"), "newer release"),
+        (lambda manifest, _: manifest.update(layout=2, created_at=[]), "newer release"),
+        (lambda _, members: members.pop("tables/tasks.jsonl"), "damaged"),
+        (lambda manifest, _: manifest["tables"]["keys"]["columns"].pop(), "damaged"),
+        (lambda _, members: members.update({"tables/keys.jsonl": b"[1]\n"}), "damaged"),
+        (lambda _, m: m.update({"tables/tasks.jsonl": m["tables/tasks.jsonl"] * 2}), "damaged"),
+    ],
+)
+def test_a_newer_or_unsound_backup_changes_nothing(lived_in, home, change, message):
+    before = files(home.root)
+    with pytest.raises(ToolcribError, match=message):
+        restoring.restore(home, rewritten(lived_in.backup, change))
+    assert files(home.root) == before
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *["../out", "profiles/../../out", "profiles\\..\\..\\out", "{tmp}/out", "profiles"],
+        *["data/toolcrib.db", "data/toolcrib.db-wal", "workspaces/ann/out", "tools/.git/config"],
+    ],
+)
+def test_an_unsafe_path_changes_nothing(lived_in, home, tmp_path, name):
+    member, before = f"home/{name.format(tmp=tmp_path)}", files(tmp_path)
+    unsafe = rewritten(lived_in.backup, lambda _, members: members.update({member: b"x"}))
+    with pytest.raises(ToolcribError, match="unsafe path"):
+        restoring.restore(home, unsafe)
+    assert files(tmp_path) == before
+
+
+def test_nothing_is_written_or_removed_through_a_link(lived_in, home, tmp_path):
+    (outside := tmp_path / "checkout").mkdir()
+    (outside / "SKILL.md").write_text("mine")
+    (outside / "notes.md").write_text("mine too")
+    home.skills.mkdir()
+    (home.skills / "greet").symlink_to(outside)
+    before = files(outside)
+    with lived_in.backup.open("rb") as file:
+        kept = restoring.restore(home, file).kept_folder
+    assert files(outside) == before
+    assert files(home.skills) == files(lived_in.home.skills)
+    assert (kept / "skills/greet").readlink() == outside
+    assert b"worth keeping" in (kept / "data/toolcrib.db").read_bytes()
+
+
+def test_a_restore_that_fails_halfway_puts_all_back(lived_in, home):
+    too_long = {f"home/tools/{'x' * 300}.py": b""}
+    before = files(home.root)
+    with pytest.raises(OSError, match="too long"):
+        restoring.restore(home, rewritten(lived_in.backup, lambda _, m: m.update(too_long)))
+    assert files(home.root) == before
+
+
+def test_a_later_release_restores_this_backup_through_its_migrations(
+    lived_in, new_site, new_database, tmp_path, monkeypatch
+):
+    later = shutil.copytree(migrate.MIGRATIONS, tmp_path / "migrations")
+    (later / "versions/9000_later.py").write_text(
+        "from alembic import op\n"
+        f"revision, down_revision = '9000', {migrate.revisions()[-1]!r}\n"
+        "def upgrade():\n"
+        "    op.execute('ALTER TABLE tasks RENAME COLUMN sender TO author')\n"
+        "    op.execute('ALTER TABLE tasks RENAME TO jobs')\n"
+    )
+    site = new_site(new_database())
+    monkeypatch.setattr(migrate, "MIGRATIONS", later)
+    monkeypatch.setenv("TOOLCRIB_DATABASE_URL", site.database_url)
+    with closing(lived_in.backup.open("rb")) as file:
+        restoring.restore(Home(site.home.root), file)
+    with site.database() as db:
+        assert migrate.revision(db) == "9000"
+        assert db.exec_driver_sql("SELECT count(*) FROM jobs WHERE author = 'ann'").scalar() == 1

@@ -1,0 +1,91 @@
+"""The arithmetic of ranking, on vectors made for each case."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from toolcrib.search.index import Entry, SearchIndex
+from toolcrib.search.ranking import Query, Ranking
+from toolcrib.search.words import bm25
+
+SIZE = 384
+SCALE = SimpleNamespace(similarity=lambda cosines: cosines, reads=str.isalpha)
+
+
+def directions(count, seed=0):
+    return unit(np.random.default_rng(seed).standard_normal((count, SIZE)))
+
+
+def unit(vectors):
+    return (vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)).astype(np.float32)
+
+
+def entry(key, vector=None, terms=(), scope="a", revision=0):
+    return Entry(
+        key, revision, scope, terms, [], None if vector is None else vector.astype("<f2").tobytes()
+    )
+
+
+def ranking(entries, vector, terms=("unmatched",), scopes="a"):
+    index = SearchIndex(SIZE)
+    index.put(entries)
+    return Ranking(index, index.reach(scopes), Query("", terms, vector, SCALE))
+
+
+def test_notes_around_a_match_rise_behind_it_when_they_share_a_topic():
+    own = directions(200)
+    notes = unit(own + directions(10, seed=1).repeat(20, axis=0))
+    # The order of arrival is not the order of writing, as after an update.
+    best = list(ranking([entry(n, notes[n]) for n in range(200)][::-1], own[50]).best(5))
+    assert best[0] == 50
+    assert set(best) == {48, 49, 50, 51, 52}
+
+
+def test_unrelated_notes_in_a_row_do_not_rise():
+    notes = directions(200)
+    scores = ranking([entry(n, notes[n]) for n in range(200)], notes[50]).best(200)
+    assert np.mean([scores[n] for n in (48, 49, 51, 52)]) < scores[50] / 3
+
+
+def test_a_note_without_a_vector_competes_on_its_words():
+    notes = directions(20)
+    waiting = [entry(20, terms=["fox"]), entry(21, terms=["hen"])]
+    ranked = ranking([entry(n, notes[n]) for n in range(20)] + waiting, notes[3], ["fox"])
+    assert not ranked.complete
+    assert list(ranked.best(2)) == [20, 3]
+    assert 21 not in ranked.best(100)
+
+
+def test_keywords_outweigh_meaning_for_the_whole_query_or_what_the_model_cannot_read():
+    notes = directions(2)
+    entries = [entry(0, notes[0]), entry(1, notes[1], ["fox", "pol358"])]
+    for terms, first in (["fox", "hen"], 0), (["fox"], 1), (["pol358", "hen"], 1):
+        assert list(ranking(entries, notes[0], terms).best(1)) == [first]
+
+
+WORDS = st.lists(st.sampled_from("wxyz"), max_size=6)
+CHANGES = st.lists(
+    st.tuples(st.integers(0, 9), st.sampled_from(["a", "b", None]), WORDS), max_size=5
+)
+
+
+@given(st.lists(CHANGES, max_size=6))
+def test_after_any_changes_the_index_scores_as_plain_bm25_does(pages):
+    index, now, revision = SearchIndex(SIZE), {}, 0
+    for page in pages:
+        entries = []
+        for key, scope, terms in page:
+            revision += 1
+            entries.append(entry(key, None, terms, scope, revision))
+            now[key] = scope, terms
+        index.put(entries)
+    slots, keys = index.reach("a"), sorted(key for key in now if now[key][0] == "a")
+    assert index.facts["key"][slots].tolist() == keys
+    scores = np.zeros(len(slots))
+    for match in index.matches(slots, ["w", "x"]):
+        scores[match.places] += match.rarity * match.credit
+    assert scores.tolist() == pytest.approx(bm25(["w", "x"], [now[key][1] for key in keys]))
+    assert set(index.unembedded(100)) == {key for key in now if now[key][0]}

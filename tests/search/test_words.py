@@ -1,0 +1,77 @@
+import string
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from toolcrib.search.words import MAX_TERM, bm25, query_terms, terms
+
+
+def best(query, *texts):
+    scores = bm25(query_terms(query), [terms(text) for text in texts])
+    return texts[scores.index(max(scores))] if any(scores) else None
+
+
+@pytest.mark.parametrize(
+    ("query", "text"),
+    [
+        ("running", "She runs daily"),
+        ("cafe", "Meet at the CAFÉ"),
+        ("café", "Meet at the cafe\u0301"),
+        ("strasse", "Hauptbahnhof, Straße 4"),
+        ("lodz", "Born in Łódź"),
+        ("istanbul", "İSTANBUL"),
+        ("Ann", "Ann’s desk"),
+        ("Brien", "Ask O'Brien"),
+        ("don't", "Don’t deploy on Fridays"),
+        ("NOT", "Do not disturb"),
+        ("pol358", "See POL-358."),
+        ("POL-358", "ＰＯＬ－３５８"),
+        ("POL-358", "工单POL-358已关闭"),
+        ("email", "Her e-mail"),
+        ("東京", "来週は東京へ行きます"),
+        ("猫", "我有一只猫叫小白"),
+        ("コーヒー", "毎朝ｺｰﾋｰを飲む"),
+        ("서울", "서울에서 삽니다"),
+        ("กาแฟ", "ฉันชอบดื่มกาแฟตอนเช้า"),
+        ("москва", "МОСКВА, Тверская"),
+        ("αθηνα", "Ζει στην Αθήνα"),
+        ("كتاب", "هذا كِتَاب جديد"),
+        ("किताब", "यह किताब नई है"),
+        ("🚀", "Shipped🚀"),
+    ],
+)
+def test_a_word_is_found_however_it_is_written(query, text):
+    assert best(query, "Unrelated filler", text) == text
+
+
+def test_vowel_signs_tell_indic_words_apart():
+    assert best("काम", "कम", "किम") is None
+
+
+def test_a_whole_identifier_outranks_its_parts():
+    assert best("POL-358", "POL-12 358", "Closed POL-358 today") == "Closed POL-358 today"
+
+
+def test_stop_words_count_only_when_nothing_else_is_asked():
+    assert query_terms("What is the plan?") == ["plan"]
+    assert query_terms("The Who") == ["the", "who"]
+    assert query_terms('" * -') == []
+
+
+def test_rare_terms_weigh_more_and_misses_score_nothing():
+    scores = bm25(["red", "fox"], [["red"], ["red"], ["fox"], ["hen"], []])
+    assert scores[2] > scores[0] == scores[1] > scores[3] == scores[4] == 0
+    assert bm25(["fox"], []) == []
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.text(st.characters(codec=None)) | st.text(string.printable, max_size=200))
+def test_terms_are_safe_for_any_index_and_cover_their_own_query(text):
+    found = terms(text)
+    for term in found:
+        assert 0 < len(term) <= MAX_TERM
+        assert term.split() == [term]
+        assert not set(term) & set(string.punctuation + "\0")
+        assert term.encode()
+    assert set(query_terms(text)) <= set(found)
