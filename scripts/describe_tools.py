@@ -4,8 +4,8 @@ import json
 import tempfile
 from pathlib import Path
 
+from toolcrib.app import create_service
 from toolcrib.core.home import Home
-from toolcrib.service import Service
 from toolcrib.toolkit.schema import listed
 
 INTRODUCTION = """\
@@ -43,5 +43,5 @@ def section(tool):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        tools = Service(Home(Path(folder))).registry.tools.values()
+        tools = create_service(Home(Path(folder))).registry.tools.values()
         print(INTRODUCTION + "\n".join(line for tool in tools for line in section(tool)))

@@ -1,9 +1,7 @@
-import gc
 import sys
 
 
 def main() -> None:
-    gc.set_threshold(5000)  # imports make many objects and little garbage
     from toolcrib import cli
 
     cli.main()

@@ -1,46 +1,117 @@
-"""The ASGI application."""
+"""The FastAPI application, and the one place that lists the features."""
 
-import asyncio
-import gc
-import multiprocessing
 import os
-import signal
-import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib import import_module
 from importlib.metadata import version
-from types import FrameType
+from pathlib import Path
+from typing import Any
 
 from fastapi import FastAPI
-from starlette.types import ASGIApp, Receive, Scope, Send
-from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from toolcrib.api import calls, health, mcp, tools, turns
+from toolcrib.api.access import Authenticate
 from toolcrib.api.docs import add_docs
 from toolcrib.api.gate import Gate
+from toolcrib.api.operator import operator_router
 from toolcrib.api.replies import Json, answer_failures
-from toolcrib.core.background import every
+from toolcrib.calls.source import ToolSource
+from toolcrib.console import console_router
 from toolcrib.core.home import Home
-from toolcrib.ops.metrics import routes as metrics
+from toolcrib.features.continuation import ContinuationUpdateTool
+from toolcrib.features.directives.sections import Directives
+from toolcrib.features.directives.tool import DirectivesTool
+from toolcrib.features.echo import EchoTool
+from toolcrib.features.email import routes as email_routes
+from toolcrib.features.email.tool import EmailTool
+from toolcrib.features.inbox import pages as inbox_pages
+from toolcrib.features.inbox import routes as inbox_routes
+from toolcrib.features.inbox import store as inbox
+from toolcrib.features.inbox.tool import CreatorInboxTool
+from toolcrib.features.memory import routes as memory_routes
+from toolcrib.features.memory.recall import Recall
+from toolcrib.features.memory.tool import MemoryTool
+from toolcrib.features.runtime_info.tool import RuntimeInfoTool
+from toolcrib.features.tasks import routes as task_routes
+from toolcrib.features.tasks.tool import TaskInboxTool
+from toolcrib.features.web.tool import WebSearchTool
+from toolcrib.features.workspace.policy import Workspaces
+from toolcrib.features.workspace.toolset import workspace_tools
+from toolcrib.ops.legacy import routes as legacy_routes
+from toolcrib.ops.metrics import routes as metrics_routes
+from toolcrib.search.models import Models
+from toolcrib.search.texts import TextSearch
 from toolcrib.service import Service
+from toolcrib.sources.mcp.mounts import Mounts
+from toolcrib.sources.python import OwnTools
+from toolcrib.toolkit.tool import Tool
 
-_FOR_THE_OPERATOR = ("toolcrib.api.operator", "toolcrib.console")
+AGENT_ROUTES = [
+    calls.router,
+    turns.router,
+    mcp.router,
+    tools.router,
+    health.router,
+    metrics_routes.router,
+]
+OPERATOR_ROUTES = [
+    inbox_routes.router,
+    task_routes.router,
+    memory_routes.router,
+    email_routes.router,
+    legacy_routes.router,
+]
+PAGES = [
+    inbox_pages.router,
+]
 
 
-def create_app(home: Home | None = None, *, no_auth: bool = False, root_path: str = "") -> ASGIApp:
-    service = Service(home or Home.find(), no_auth=no_auth)
-    routed = _OperatorOnDemand(agent_routes(service))
-    return Gate(calls.StraightToCall(routed, service), service, root_path)
+def create_app(
+    home: str | os.PathLike[str] | None = None, *, authenticate: Authenticate | None = None
+) -> FastAPI:
+    """Toolcrib as an application to serve, or to mount in another.
+
+    `authenticate(request)` returns a `Caller`, or None to fall back on keys. A host that mounts
+    the application must enter `app.router.lifespan_context(app)`.
+    """
+    found = Home.find(None if home is None else Path(home))
+    found.start()
+    return app_for(create_service(found), authenticate=authenticate)
 
 
-def agent_routes(service: Service) -> FastAPI:
+def create_service(home: Home, *, no_auth: bool = False) -> Service:
+    """The kernel, with every source of tools. Profiles list their tools in this order."""
+    service = Service(home, no_auth=no_auth)
+    db, settings, profiles = service.db, service.settings, service.profiles
+    models = Models(home, settings)
+    texts = TextSearch(models)
+    workspaces = Workspaces(home)
+    bash, *file_tools = workspace_tools(service, workspaces, texts)
+    builtin: list[Tool[Any]] = [
+        EchoTool(),
+        TaskInboxTool(db, profiles, tell_operator=inbox.send),
+        ContinuationUpdateTool(home),
+        MemoryTool(db, Recall(db, models, home)),
+        DirectivesTool(Directives(home), texts),
+        RuntimeInfoTool(db, sandbox=bash.sandbox_name),
+        CreatorInboxTool(db),
+        WebSearchTool(),
+        EmailTool(),
+        bash,
+        *file_tools,
+    ]
+    service.registry.register(ToolSource(builtin))
+    service.registry.register(OwnTools(home.tools, settings))
+    service.registry.register(Mounts(home.root, settings, profiles))
+    return service
+
+
+def app_for(
+    service: Service, *, authenticate: Authenticate | None = None, root_path: str = ""
+) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        _on_stop_signal(service.pipeline.deadlines.stop)
-        async with service.running(), every(1, _end_if_orphaned):
-            gc.freeze()  # else each full collection walks all that the imports made
-            gc.set_threshold(5000)  # above what calls in flight hold, so they are not walked
+        async with service.running():
             yield
 
     app = FastAPI(
@@ -55,61 +126,10 @@ def agent_routes(service: Service) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.service = service
-    app.add_middleware(
-        ProxyHeadersMiddleware, os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1,::1")
-    )
+    app.state.authenticate = authenticate
+    app.add_middleware(Gate, service, root_path)
     answer_failures(app)
-    for routes in (calls, turns, mcp, tools, health, metrics):
-        app.include_router(routes.router)
+    for router in (*AGENT_ROUTES, operator_router(OPERATOR_ROUTES), console_router(PAGES)):
+        app.include_router(router)
     add_docs(app)
     return app
-
-
-def add_operator_routes(app: FastAPI) -> None:
-    for module in _FOR_THE_OPERATOR:
-        app.include_router(import_module(module).router)
-
-
-class _OperatorOnDemand:
-    """Agents need neither the operator's routes nor the console, and both are slow to build."""
-
-    def __init__(self, app: FastAPI) -> None:
-        self._app = app
-        self._added = False
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not self._added and scope["type"] == "http":
-            path = scope["path"].removeprefix(scope["root_path"])
-            if not path.startswith(("/profiles", "/healthz", "/readyz", "/metrics")):
-                await self._add()
-        await self._app(scope, receive, send)
-
-    async def _add(self) -> None:
-        for module in _FOR_THE_OPERATOR:
-            await asyncio.to_thread(import_module, module)
-        if not self._added:
-            self._added = True
-            add_operator_routes(self._app)
-
-
-def _on_stop_signal(stop: Callable[[], None]) -> None:
-    """Uvicorn tells the application only after its requests end, and long polls must not wait."""
-    if threading.current_thread() is not threading.main_thread():
-        return
-    loop = asyncio.get_running_loop()
-    uvicorns = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-
-    def handle(number: int, frame: FrameType | None) -> None:
-        loop.call_soon_threadsafe(stop)
-        if callable(handler := uvicorns[signal.Signals(number)]):
-            handler(number, frame)
-
-    for number, handler in uvicorns.items():
-        if callable(handler):
-            signal.signal(number, handle)
-
-
-async def _end_if_orphaned() -> None:
-    """Left alone, a worker would outlive a killed supervisor and keep its port."""
-    if (supervisor := multiprocessing.parent_process()) and not supervisor.is_alive():
-        signal.raise_signal(signal.SIGTERM)

@@ -1,22 +1,26 @@
-"""One home's parts, wired together. HTTP, MCP over stdio and the commands all start from here."""
+"""One home's kernel: its files, database, keys and tools, and their background work."""
 
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, TypeVar
 
 from toolcrib.auth.keyring import Keyring
 from toolcrib.calls.events.notifier import Notifier
-from toolcrib.calls.registry import ToolRegistry, builtin_tools
+from toolcrib.calls.events.webhook import Notify
+from toolcrib.calls.registry import ToolRegistry
 from toolcrib.core.background import every
 from toolcrib.core.errors import Unavailable
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
-from toolcrib.core.settings import Retention, SettingsFile
+from toolcrib.core.settings import Cors, Retention, SettingsFile
 from toolcrib.db import Database
 from toolcrib.db.migrate import migrate
-from toolcrib.features.memory.recall import Recall
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+SECTIONS: dict[str, Any] = {"retention": Retention, "cors": Cors, "notify": Notify}
 
 
 class Service:
@@ -26,12 +30,29 @@ class Service:
         self.settings = SettingsFile(home.settings)
         self.profiles = Profiles(home.profiles)
         self.db = Database(home.database_url)
-        self.keyring = Keyring(home, self.db, no_auth)
-        self.recall = Recall(self.db, self.settings, home)
-        self.registry = ToolRegistry(home, self.profiles, self.settings, self.db)
-        self.registry.register(builtin_tools(home, self.db, self.profiles, self.recall, no_auth))
-        self.registry.register(self.registry.own.tools.values())
+        self.keyring = Keyring(home, self.db, self.settings, no_auth)
+        self.registry = ToolRegistry(self.profiles, self.settings, self.db)
         self.pipeline = self.registry.pipeline
+        self.is_running = False
+
+    def parts(self, kind: type[T]) -> list[T]:
+        """The sources and tools of this class, also where an own tool has taken one's name."""
+        sources = self.registry.sources
+        every_part = [*sources, *(tool for source in sources for tool in source.tools.values())]
+        return [part for part in every_part if isinstance(part, kind)]
+
+    def part(self, kind: type[T]) -> T:
+        return self.parts(kind)[0]
+
+    def sections(self) -> dict[tuple[str, ...], Any]:
+        """The model of each part of the settings, by the keys that lead to it."""
+        tools, sources = self.registry.tools, self.registry.sources
+        return {
+            **{(name,): model for name, model in SECTIONS.items()},
+            **{where: model for source in sources for where, model in source.sections.items()},
+            ("tool_config",): dict[str, Any],
+            **{("tool_config", name): tool.settings_model for name, tool in tools.items()},
+        }
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -40,20 +61,19 @@ class Service:
             stack.enter_context(self.home.occupied())
             stack.push_async_callback(self.db.close)
             migrate(self.db)
-            await self.keyring.refresh()
-            for tool in list(self.registry.tools.values()):
-                await stack.enter_async_context(tool.lifespan())
-            await stack.enter_async_context(self.registry.mounts.running())
+            await stack.enter_async_context(self.keyring.running())
+            for source in self.registry.sources:
+                await stack.enter_async_context(source.running())
             for seconds, work in [
                 (0.05, calls.flush),
                 (1, calls.sweep),
                 (5, self._prune),
-                (1, self.keyring.refresh),
                 (1, self._read_files),
                 (0.5, Notifier(self.db, self.settings).deliver),
             ]:
                 await stack.enter_async_context(every(seconds, work))
             stack.push_async_callback(self._finish_calls)
+            self.is_running = True
             yield
 
     async def _prune(self) -> None:
@@ -63,12 +83,13 @@ class Service:
         )
 
     async def _read_files(self) -> None:
-        """So that a fault is logged when it is saved, and not when an agent trips on it."""
+        """Log a fault when its file is saved, and not only when an agent trips on it."""
         self.profiles.entries()
         for tool in self.registry.tools.values():
             _ = tool.settings
 
     async def _finish_calls(self) -> None:
+        self.is_running = False
         try:
             await self.pipeline.close()
         except Unavailable as error:

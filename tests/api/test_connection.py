@@ -1,8 +1,7 @@
-"""A call's reply takes a short cut past FastAPI and ASGI. No client may be able to tell."""
+"""Requests as they come over the wire: pipelined, in pieces, and broken off."""
 
 import json
 import re
-from http.client import HTTPResponse
 
 import pytest
 
@@ -21,23 +20,6 @@ def until_closed(client):
 
 def results(stream):
     return [json.loads(body)["result"] for body in re.findall(rb'{"ok".*?}', stream)]
-
-
-def test_the_short_cut_sends_what_the_long_way_does(plain_site, agent, connect):
-    def seen(sent):
-        with HTTPResponse(connect(plain_site, sent)) as response:
-            response.begin()
-            headers, body = dict(response.getheaders()), json.loads(response.read())
-        assert headers.pop("date").endswith(" GMT")
-        return response.status, headers, body | {"call_id": ""}
-
-    echo = request(agent, "echo", message="Grüße")
-    status, headers, body = seen(echo)
-    assert (status, body["result"]) == (200, "Grüße")
-    closing = echo.replace(b"Host:", b"Connection: close\r\nHost:")
-    for sent in (closing, echo.replace(b"HTTP/1.1", b"HTTP/1.0")):
-        assert seen(sent) == (status, headers | {"connection": "close"}, body)
-        assert results(until_closed(connect(plain_site, sent))) == ["Grüße"]
 
 
 def test_pipelined_calls_are_answered_in_order_and_an_idle_connection_is_closed(

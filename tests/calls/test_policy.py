@@ -4,8 +4,8 @@ import json
 import pytest
 
 from tests.harness import in_parallel
+from toolcrib.app import create_service
 from toolcrib.core.home import Home
-from toolcrib.service import Service
 
 BURST = {"Burst-Tick": "3"}
 AGENT_TOOLS = {
@@ -92,7 +92,7 @@ def test_the_rate_limit_holds_across_workers_and_for_one_profile_only(site):
     assert site.agent().ok("echo", message="x") == "x"
 
     with site.database() as db:
-        db.exec_driver_sql(f"UPDATE rate_hits SET at = at - 60000000 WHERE profile = '{agent.id}'")
+        db.exec_driver_sql(f"UPDATE rate_hits SET at = at - 60000000 WHERE owner = '{agent.id}'")
     assert agent.ok("echo", message="x") == "x"
 
 
@@ -102,7 +102,7 @@ def test_dispatch_gives_the_result_or_the_denial_as_a_string(new_site, monkeypat
     agent = site.agent(allowed_tools=["echo"])
 
     async def main():
-        service = Service(Home(site.home.root))
+        service = create_service(Home(site.home.root))
         async with service.running():
             assert await service.registry.dispatch(agent.id, "echo", {"message": "hi"}) == "hi"
             denied = await service.registry.dispatch(agent.id, "memory", {})

@@ -16,12 +16,13 @@ from hypothesis.stateful import (
 )
 
 from tests.faults.load import LONG
+from toolcrib import Caller
+from toolcrib.app import create_service
 from toolcrib.calls.call import Call
 from toolcrib.core import times
 from toolcrib.core.profile import Profile
 from toolcrib.db import tables
 from toolcrib.db.migrate import migrate
-from toolcrib.service import Service
 
 # Shrinking a failure takes five minutes, and leaves it hardly shorter.
 RUNS = settings(max_examples=300 if LONG else 10, phases=[Phase.generate])
@@ -36,14 +37,14 @@ def world(new_site, new_database, monkeypatch):
     site = new_site(new_database())
     site.agent("ann"), site.agent("bob")
     monkeypatch.setenv("TOOLCRIB_DATABASE_URL", site.database_url)
-    service = Service(site.home)
+    service = create_service(site.home)
     migrate(service.db)
 
     class World:
         now, numbers, db = times.now(), itertools.count(), service.db
 
         def call(profile, tool, action, /, **arguments):
-            call = Call(profile, tool, {"action": action, **arguments})
+            call = Call(Caller(profile.id), profile, tool, {"action": action, **arguments})
             return runner.run(service.pipeline.call(call)).result
 
     monkeypatch.setattr(times, "now", lambda: World.now)

@@ -15,7 +15,7 @@ import pytest
 from tests.harness import TOOLCRIB, Site, eventually
 from tests.mcp.peers import hints, npm_program
 from tests.postgres import free_port
-from toolcrib.service import Service
+from toolcrib.app import create_service
 
 SECRET = 'hunter2 "and" more'
 AWKWARD = {
@@ -240,7 +240,7 @@ def test_each_servers_state_is_a_finding(new_site):
     }
     site = new_site(settings={"mcp_servers": servers})
     site.agent("slip", require_approval=["odd__crahs"])
-    findings = asyncio.run(Service(site.home).registry.diagnose())
+    findings = asyncio.run(create_service(site.home).registry.diagnose())
     details = {(each.subject.split()[-1], each.level): each.detail for each in findings}
     assert details["odd", "ok"] == "Gives 9 tools."
     assert "Did you mean 'odd__crash'?" in details["odd", "warning"]

@@ -13,19 +13,23 @@ from pydantic import BaseModel
 import toolcrib
 from tests.harness import ROOT
 from toolcrib import cli
-from toolcrib.app import add_operator_routes, agent_routes
-from toolcrib.calls.events.webhook import Notify
+from toolcrib.app import app_for, create_service
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
-from toolcrib.core.settings import Cors, Retention
-from toolcrib.service import Service
 from toolcrib.sources.mcp.settings import ServerSettings
 
 RELEASED = Path(__file__).with_name("released.json")
 # Only the service itself uses these.
 INTERNAL = {
     *(f"Tool.{name}" for name in ("actions", "choose", "invoke", "repair", "validate")),
-    *("Tool.settings_file", "Tool.settings_model", "Context.gone", "TOOLCRIB_MOUNTED_BY"),
+    *(
+        "Tool.settings_file",
+        "Tool.settings_model",
+        "Context.gone",
+        "Context.client",
+        "Context.owner",
+    ),
+    *("Caller.bound", "File.reference", "File.as_json", "TOOLCRIB_MOUNTED_BY"),
 }
 PROSE = {"description", "summary", "title", "example", "examples", "tags", "info"}
 
@@ -66,12 +70,11 @@ def without_prose(node, names_fields=False):
 
 def surface():
     with tempfile.TemporaryDirectory() as folder:
-        service = Service(Home(Path(folder)))
-    tools, app = service.registry.tools.values(), agent_routes(service)
-    add_operator_routes(app)
-    sections = {"retention": Retention, "cors": Cors, "notify": Notify}
+        service = create_service(Home(Path(folder)))
+    tools, app = service.registry.tools.values(), app_for(service)
+    sections = {".".join(where): model for where, model in service.sections().items()}
+    del sections["mcp_servers"], sections["mcpServers"]
     sections |= {"mcp_servers.*": ServerSettings}
-    sections |= {f"tool_config.{tool.name}": tool.settings_model for tool in tools}
     source = "".join(path.read_text("utf-8") for path in (ROOT / "app").rglob("*.py"))
     return {
         "python": sorted(set(python_names()) - INTERNAL),

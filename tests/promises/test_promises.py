@@ -23,7 +23,9 @@ def test_a_removal_or_a_new_demand_is_noticed_and_an_addition_is_not():
 
 
 def test_the_public_names_are_few():
-    assert toolcrib.__all__ == ["Args", "Context", "Tool", "ToolError", "action"]
+    assert toolcrib.__all__ == [
+        *("Args", "Caller", "Context", "File", "Tool", "ToolError", "action", "create_app")
+    ]
 
 
 @pytest.mark.parametrize("revision", revisions())

@@ -1,25 +1,40 @@
 """Calling a tool, and asking how a call ended."""
 
 import re
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Receive, Scope, Send
+from fastapi.routing import APIRoute
+from starlette.types import Receive, Scope
 
-from toolcrib.api.access import BEARER, TheProfile, TheService, header, profile_in
-from toolcrib.api.gate import REPLY_AT_ONCE
-from toolcrib.api.replies import FAILURES, CallReply, CallState, Json, as_request_error, failure
+from toolcrib.api.access import (
+    BEARER,
+    TheCaller,
+    TheProfile,
+    TheService,
+    caller_of,
+    header,
+    service_of,
+)
+from toolcrib.api.replies import FAILURES, CallReply, CallState, Json
 from toolcrib.calls.call import Call
-from toolcrib.core.errors import RequestError, ToolcribError
-from toolcrib.core.jsontext import dumps
+from toolcrib.core.caller import Caller, Owner
+from toolcrib.core.errors import RequestError
 from toolcrib.core.profile import Profile
-from toolcrib.service import Service
 
 router = APIRouter(prefix="/profiles/{profile_id}", tags=["Agents"], responses=FAILURES)
 
+MAX_WAIT_SECONDS = 600
 HEADERS = [
+    {
+        "in": "query",
+        "name": "wait",
+        "description": "Seconds to wait for a decision, if a call is held for approval.",
+        "schema": {"type": "number", "minimum": 0, "maximum": MAX_WAIT_SECONDS},
+    },
     {
         "in": "header",
         "name": "Idempotency-Key",
@@ -43,11 +58,24 @@ def burst_tick(scope: Scope) -> int | None:
     return None if tick is None else int(tick)
 
 
-def call_from(scope: Scope, receive: Receive, profile: Profile, name: str, arguments: Any) -> Call:
+def call_from(
+    request: Request, caller: Caller, profile: Profile, name: str, arguments: Any
+) -> Call:
+    scope = request.scope
     key = header(scope, b"idempotency-key") or None
     if key and len(key) > 255:
         raise RequestError(400, "BAD_REQUEST", "Idempotency-Key may have 255 characters.")
-    return Call(profile, name, arguments, key, burst_tick(scope), partial(hung_up, receive))
+    gone = partial(hung_up, request.receive)
+    return Call(caller, profile, name, arguments, key, burst_tick(scope), gone, _wait(request))
+
+
+def _wait(request: Request) -> float | None:
+    if not request.scope["query_string"] or (text := request.query_params.get("wait")) is None:
+        return None
+    with suppress(ValueError):
+        if 0 <= float(text) <= MAX_WAIT_SECONDS:
+            return float(text)
+    raise RequestError(422, "INVALID_ARGUMENTS", f"wait: give 0 to {MAX_WAIT_SECONDS} seconds.")
 
 
 async def hung_up(receive: Receive) -> None:
@@ -55,70 +83,57 @@ async def hung_up(receive: Receive) -> None:
         pass
 
 
-@router.post(
+class _PlainRoute(APIRoute):
+    """A route that is documented as usual, but whose endpoint reads the request by itself.
+
+    Solving its dependencies would cost as much as the rest of a small call.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        async def handle(request: Request) -> Response:
+            response: Response = await self.endpoint(request, **request.path_params)
+            return response
+
+        return handle
+
+
+async def call_tool(request: Request, profile_id: str, name: str) -> Response:
+    """The body is the arguments object, under any content type."""
+    pipeline, caller = (await service_of(request)).pipeline, await caller_of(request, profile_id)
+    profile = await pipeline.profile_for(caller, name)
+    call = call_from(request, caller, profile, name, await request.body())
+    return Json((await pipeline.call(call)).body())
+
+
+router.add_api_route(
     "/tools/{name}",
+    call_tool,
+    methods=["POST"],
     response_model=CallReply,
     dependencies=[BEARER],
     openapi_extra={"parameters": HEADERS, "requestBody": {"content": ARGUMENTS}},
+    route_class_override=_PlainRoute,
 )
-async def call_tool(request: Request, service: TheService, profile_id: str, name: str) -> Response:
-    """The body is the arguments object, under any content type."""
-    return Json(await _answer(service, request.scope, request.receive, profile_id, name))
-
-
-async def _answer(
-    service: Service, scope: Scope, receive: Receive, profile_id: str, name: str
-) -> dict[str, Any]:
-    profile = await profile_in(service, scope, profile_id)
-    call = call_from(scope, receive, profile, name, await _body(receive))
-    call.cancellable = False  # uvicorn lets a request run on when its client hangs up
-    return (await service.pipeline.call(call)).body()
-
-
-async def _body(receive: Receive) -> bytes:
-    parts = []
-    while (message := await receive())["type"] == "http.request":
-        parts.append(message.get("body", b""))
-        if not message.get("more_body"):
-            return b"".join(parts)
-    raise ClientDisconnect
-
-
-class StraightToCall:
-    """Answers `call_tool` in plain ASGI. FastAPI's layers would double a small call's cost."""
-
-    _PATH = re.compile("/profiles/([^/]+)/tools/([^/]+)")
-
-    def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app = app
-        self._service = service
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_post = scope.get("method") == "POST"
-        if not (is_post and (path := self._PATH.fullmatch(scope["path"], len(scope["root_path"])))):
-            return await self._app(scope, receive, send)
-        try:
-            body = dumps(await _answer(self._service, scope, receive, path[1], path[2])).encode()
-        except (ToolcribError, ClientDisconnect) as error:
-            return await failure(as_request_error(error))(scope, receive, send)
-        if REPLY_AT_ONCE in scope and scope[REPLY_AT_ONCE](scope, body):
-            return None
-        return await Response(body, media_type="application/json")(scope, receive, send)
 
 
 @router.get("/calls/{call_id}", response_model=CallState, dependencies=[BEARER])
 async def get_call(
     request: Request,
     service: TheService,
+    caller: TheCaller,
     profile: TheProfile,
     call_id: str,
-    wait: Annotated[float, Query(ge=0, le=600, description="Seconds to wait for its end.")] = 0,
+    wait: Annotated[
+        float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for its end.")
+    ] = 0,
 ) -> Response:
     """How an earlier call stands: one that was held for approval, for instance."""
-    entry = await service.pipeline.find(call_id)
-    if entry is None or entry.profile != profile.id:
+    owner, entry = Owner.of_calls(profile, caller), await service.pipeline.find(call_id)
+    if entry is None or not owner.sees(entry.profile, entry.user_id):
         raise RequestError(404, "NOT_FOUND", f"This profile has no call '{call_id[:80]}'.")
     if wait:
         gone = partial(hung_up, request.receive)
         entry = await service.pipeline.find(call_id, wait, gone) or entry
-    return Json({"state": entry.state, "ok": entry.ok, "result": entry.result})
+    state = {"state": entry.state, "ok": entry.ok, "result": entry.result}
+    files = [file.as_json() for file in await service.pipeline.files_of(entry)]
+    return Json({**state, "files": files} if files else state)

@@ -4,6 +4,7 @@ import ipaddress
 import re
 from contextlib import suppress
 
+from fastapi import Request
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -15,9 +16,16 @@ from toolcrib.core.settings import Cors
 from toolcrib.service import Service
 
 STALL_SECONDS = 30
-UNLIMITED_PATH = "/operator/import"
-# What `Connection` puts in a scope: that the request has come whole, and a quick way to answer.
-ARRIVED, REPLY_AT_ONCE = "toolcrib.arrived", "toolcrib.reply"
+_NOT_STARTED = (
+    "Toolcrib has not started. An application that mounts it must enter "
+    "app.router.lifespan_context(app) in its own lifespan."
+)
+_STREAMS = "toolcrib.streams"
+
+
+def allow_any_size(request: Request) -> None:
+    """Lift the limit on this request's body. Call it before reading, in a route that streams."""
+    request.scope[_STREAMS] = True
 
 
 def is_loopback(host: str) -> bool:
@@ -44,14 +52,12 @@ class Gate:
             if origins:
                 exposed = ["ETag", "Retry-After"]
                 app = CORSMiddleware(app, origins, ["*"], ["*"], expose_headers=exposed)
-                scope.pop(REPLY_AT_ONCE, None)  # it would leave out the CORS headers
             if self._service.no_auth and not _is_local(scope, origins):
                 message = "With --no-auth, only this machine's own pages may call. Use a key."
                 app = failure(RequestError(403, "FORBIDDEN", message))
-            if ARRIVED not in scope:
-                declared = int(header(scope, b"content-length") or 0)
-                streams = scope["path"] == self._root + UNLIMITED_PATH
-                receive = self._limited(receive, declared, streams)
+            if not self._service.is_running:
+                app = failure(Unavailable(_NOT_STARTED))
+            receive = self._limited(scope, receive)
         await app(scope, receive, send)
 
     def _origins(self) -> list[str]:
@@ -59,14 +65,15 @@ class Gate:
             return self._service.settings.section(Cors, "cors").origins
         return []
 
-    def _limited(self, receive: Receive, declared: int, streams: bool) -> Receive:
+    def _limited(self, scope: Scope, receive: Receive) -> Receive:
         deadlines = self._service.pipeline.deadlines
-        size, more = 0, True
+        declared, size, more = int(header(scope, b"content-length") or 0), 0, True
 
         async def limited() -> Message:
             nonlocal size, more
             if not more:
                 return await receive()  # a long poll, listening for its client to hang up
+            streams = _STREAMS in scope
             if streams or declared <= REQUEST_BYTES:
                 try:
                     with deadlines.after(STALL_SECONDS):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fastapi import APIRouter, FastAPI, Request
 from starlette.types import Receive, Scope, Send
 
-from toolcrib.api.access import profile_of
+from toolcrib.api.access import caller_of
 from toolcrib.api.calls import call_from
 from toolcrib.api.gate import is_loopback
 from toolcrib.core.errors import RequestError
@@ -51,11 +51,12 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        profile = await profile_of(request, request.path_params["profile_id"])
+        caller = await caller_of(request, request.path_params["profile_id"])
+        profile = await request.app.state.service.pipeline.profile_for(caller, "mcp")
         if origin := request.headers.get("origin"):
             _check_origin(origin, request.app.state.service)
         transport = await request.app.state.mcp.transport()
-        await transport.serve(request, call_from(scope, receive, profile, "", None), send)
+        await transport.serve(request, call_from(request, caller, profile, "", None), send)
 
 
 def _check_origin(origin: str, service: Service) -> None:

@@ -12,26 +12,22 @@ from mcp.server import Server, ServerRequestContext
 from toolcrib.calls.call import Call
 from toolcrib.core.errors import RequestError
 from toolcrib.core.jsontext import as_text
-from toolcrib.core.profile import Profile
 from toolcrib.service import Service
 from toolcrib.toolkit.context import never
 from toolcrib.toolkit.tool import Tool
 
-Caller = Callable[[ServerRequestContext[Any]], Call]
+Asking = Callable[[ServerRequestContext[Any]], Call]
 """Who is asking, as a call that lacks only its tool and arguments."""
 
 
-def mcp_server(service: Service, caller: Caller) -> Server[Any]:
+def mcp_server(service: Service, caller: Asking) -> Server[Any]:
     async def list_tools(ctx: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
         try:
             call = caller(ctx)
         except RequestError as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
-        await service.registry.mounts.before_listing(call.profile)
-        offered = service.registry.offered(call.profile, call.burst_tick is not None)
-        return types.ListToolsResult(
-            tools=[_listed(tool, actions, call.profile) for tool, actions in offered.items()]
-        )
+        listed = await service.registry.listing(call.profile, call.in_burst)
+        return types.ListToolsResult(tools=[_listed(*each) for each in listed])
 
     async def call_tool(ctx: ServerRequestContext[Any], params: types.CallToolRequestParams) -> Any:
         cancelled = asyncio.Event()
@@ -81,8 +77,7 @@ def _result(ok: bool, result: Any, meta: dict[str, Any]) -> dict[str, Any]:
     return {"content": content, "isError": not ok, "resultType": "complete", "_meta": meta}
 
 
-def _listed(tool: Tool[Any], names: list[str], profile: Profile) -> types.Tool:
-    definition = tool.definition(names, profile)
+def _listed(tool: Tool[Any], names: list[str], definition: dict[str, Any]) -> types.Tool:
     actions = [tool.actions[name] for name in names]
     return types.Tool(
         name=definition["name"],

@@ -27,6 +27,13 @@ class Failure(BaseModel):
     message: str
 
 
+class ReplyFile(BaseModel):
+    name: str
+    media_type: str
+    data: str
+    """In base64."""
+
+
 class CallReply(BaseModel):
     """Give `result` to the model, whatever `ok` says."""
 
@@ -34,12 +41,14 @@ class CallReply(BaseModel):
     call_id: str
     result: Any
     repairs: list[str] = []
+    files: list[ReplyFile] = []
 
 
 class CallState(BaseModel):
     state: Literal["pending_approval", "running", "done", "rejected", "expired", "unknown"]
     ok: bool | None
     result: Any
+    files: list[ReplyFile] = []
 
 
 FAILURES: dict[int | str, dict[str, Any]] = {

@@ -5,8 +5,9 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
 
-from toolcrib.api.access import BEARER, TheCaller, TheProfile, TheService
+from toolcrib.api.access import BEARER, TheIdentity, TheProfile, TheService
 from toolcrib.api.calls import burst_tick
 from toolcrib.api.dialects import openapi
 from toolcrib.api.dialects.definitions import Format, translate
@@ -19,7 +20,7 @@ SCHEMAS = "#/components/schemas/"
 
 
 @router.get("")
-async def list_profiles(service: TheService, caller: TheCaller) -> list[dict[str, str]]:
+async def list_profiles(service: TheService, caller: TheIdentity) -> list[dict[str, str]]:
     """The profiles that this key reaches. A broken one has an `error` too."""
     return [
         {"id": id, "description": entry.profile.description}
@@ -35,9 +36,8 @@ async def list_tools(
     request: Request, service: TheService, profile: TheProfile, format: Format = "openai"
 ) -> Response:
     """Ready to pass as `tools=`. The bytes change only when the tools do, so prompt caches hold."""
-    await service.registry.mounts.before_listing(profile)
-    definitions = service.registry.definitions(profile, burst_tick(request.scope) is not None)
-    response = Json([translate(each, format) for each in definitions])
+    listed = await service.registry.listing(profile, burst_tick(request.scope) is not None)
+    response = Json([translate(each.definition, format) for each in listed])
     etag = response.headers["ETag"] = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
     if etag in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers={"ETag": etag})
@@ -48,10 +48,9 @@ async def list_tools(
 async def get_tool(
     request: Request, service: TheService, profile: TheProfile, name: str, format: Format = "openai"
 ) -> dict[str, Any]:
-    await service.registry.mounts.before_listing(profile)
-    for definition in service.registry.definitions(profile, burst_tick(request.scope) is not None):
-        if definition["name"] == name:
-            return translate(definition, format)
+    for each in await service.registry.listing(profile, burst_tick(request.scope) is not None):
+        if each.definition["name"] == name:
+            return translate(each.definition, format)
     where = f"profiles/{profile.id}.yaml -> allowed_tools"
     raise RequestError(404, "NOT_FOUND", f"This profile has no tool '{name[:80]}'. See {where}.")
 
@@ -61,8 +60,7 @@ async def get_profile_openapi(
     request: Request, service: TheService, profile: TheProfile
 ) -> dict[str, Any]:
     """This profile's tools alone, one operation each: for Open WebUI and ChatGPT Actions."""
-    await service.registry.mounts.before_listing(profile)
-    offered = service.registry.offered(profile, burst_tick(request.scope) is not None)
+    listed = await service.registry.listing(profile, burst_tick(request.scope) is not None)
     replies: dict[str, type[BaseModel]] = {"200": CallReply, "default": Failure}
     responses = {
         status: {
@@ -71,6 +69,8 @@ async def get_profile_openapi(
         }
         for status, model in replies.items()
     }
+    models = [(model, "serialization") for model in replies.values()]
+    _, schemas = models_json_schema(models, ref_template=SCHEMAS + "{model}")  # type: ignore[arg-type]
     return {
         "openapi": "3.1.0",
         "info": {
@@ -80,9 +80,9 @@ async def get_profile_openapi(
         },
         "servers": [{"url": f"{request.base_url}profiles/{profile.id}"}],
         "security": [{"key": []}],
-        "paths": openapi.paths(profile, offered, responses),
+        "paths": openapi.paths(listed, responses),
         "components": {
-            "schemas": {model.__name__: model.model_json_schema() for model in replies.values()},
+            "schemas": schemas["$defs"],
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
         },
     }

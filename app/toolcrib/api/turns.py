@@ -4,12 +4,13 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from toolcrib.api.access import BEARER, TheProfile, TheService
+from toolcrib.api.access import BEARER, TheCaller, TheService
 from toolcrib.api.calls import HEADERS, call_from
 from toolcrib.api.dialects.definitions import Format
 from toolcrib.api.dialects.turns import calls_in, not_a_turn
 from toolcrib.api.replies import FAILURES, Json
 from toolcrib.core import jsontext
+from toolcrib.core.text import decode
 
 router = APIRouter(prefix="/profiles/{profile_id}", tags=["Agents"], responses=FAILURES)
 
@@ -33,20 +34,18 @@ _TURN = {
     },
 )
 async def run_tool_calls(
-    request: Request, service: TheService, profile: TheProfile, format: Format = "openai"
+    request: Request, service: TheService, caller: TheCaller, format: Format = "openai"
 ) -> Response:
     """Takes the model's turn as its SDK dumps it, and returns the tool results to append.
 
     They come in the order of the calls. A turn with no calls gets an empty list.
     """
+    profile = await service.pipeline.profile_for(caller, "tool_calls")
     try:
-        turn = jsontext.loads(jsontext.decode(await request.body()))
+        turn = jsontext.loads(decode(await request.body()))
     except ValueError as error:
         raise not_a_turn(f"it must be JSON ({error})") from None
     asked = calls_in(turn, format)
-    batch = [
-        call_from(request.scope, request.receive, profile, call.name, call.arguments)
-        for call in asked
-    ]
+    batch = [call_from(request, caller, profile, call.name, call.arguments) for call in asked]
     replies = zip(asked, await service.pipeline.call_all(batch), strict=True)
     return Json([call.answer(reply.ok, jsontext.as_text(reply.result)) for call, reply in replies])

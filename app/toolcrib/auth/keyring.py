@@ -3,15 +3,19 @@
 import asyncio
 import os
 import time
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
 
 from filelock import FileLock
 
 from toolcrib.auth import keys
+from toolcrib.core.background import every
 from toolcrib.core.errors import RequestError, Unavailable
 from toolcrib.core.files import read_text, write_atomically
 from toolcrib.core.home import Home
+from toolcrib.core.settings import SettingsFile
 from toolcrib.db import Database
 
 
@@ -19,12 +23,17 @@ from toolcrib.db import Database
 class Identity:
     kind: keys.Kind
     name: str
+    id: str | None = None
+    """The key's id, or the token's issuer."""
+    user: str | None = None
+    """The one user that it acts for."""
+    claims: Mapping[str, Any] = field(default_factory=dict)
 
     def reaches(self, profile_id: str) -> bool:
         return self.kind == "operator" or (self.kind == "profile" and self.name == profile_id)
 
 
-OPERATOR = Identity("operator", "operator")
+OPERATOR = Identity("operator", "operator", "operator")
 
 
 def operator_key(home: Home) -> str:
@@ -40,13 +49,20 @@ def operator_key(home: Home) -> str:
 class Keyring:
     """Every key's hash, in memory: a look-up in the database would cost more than the call."""
 
-    def __init__(self, home: Home, db: Database, no_auth: bool) -> None:
+    def __init__(self, home: Home, db: Database, settings: SettingsFile, no_auth: bool) -> None:
+        self._settings = settings
         self._db = db
         self._no_auth = no_auth
         self._operator = {keys.hashed(operator_key(home)): OPERATOR}
         self._holders = self._operator
         self._refreshing = asyncio.Lock()
         self._read_at = 0.0
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await self.refresh()
+        async with every(1, self.refresh):
+            yield
 
     async def refresh(self) -> None:
         """Callers that come together share one read, begun after the last of them came."""
@@ -55,7 +71,7 @@ class Keyring:
             if self._read_at <= asked_at:
                 self._read_at = time.monotonic()
                 rows = await self._db.read(keys.every)
-                stored = {row.digest: Identity(row.kind, row.name) for row in rows}
+                stored = {row.digest: Identity(row.kind, row.name, row.id) for row in rows}
                 self._holders = stored | self._operator
 
     async def holder(self, digest: str) -> Identity | None:

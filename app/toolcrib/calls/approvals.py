@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from toolcrib.calls import store as calls
-from toolcrib.calls.events import notices
+from toolcrib.calls.events import store as events
 from toolcrib.calls.log import LEASE_SECONDS
 from toolcrib.calls.store import HELD, RUNNING, Entry
 from toolcrib.core import times
@@ -22,8 +22,7 @@ def hold(db: Connection, entry: Entry, seconds: float) -> Entry:
     held = replace(entry, state=HELD, held_until=until, due_at=until)
     calls.add_all(db, [held.as_stored()])  # at once, for a twin in this same transaction to find
     name = f"{held.tool}.{held.action}" if held.action else held.tool
-    about = {"id": held.id, "profile": held.profile, "tool": name, "expires_at": times.iso(until)}
-    notices.add(db, "held_call", f"{held.profile} waits for your approval of {name}", **about)
+    events.add(db, "call_held", held.caller, held.id, tool=name, expires_at=times.iso(until))
     return held
 
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from toolcrib.calls import rates
+from toolcrib.calls import rates, retention
 from toolcrib.calls import store as calls
 from toolcrib.calls.announce import announce
 from toolcrib.calls.store import HELD, RUNNING, Entry
 from toolcrib.core import times
-from toolcrib.core.errors import ToolError, Unavailable
+from toolcrib.core.errors import RequestError, ToolError, Unavailable
 from toolcrib.db import Conflict, Connection, Database
 
 log = logging.getLogger(__name__)
@@ -46,6 +46,10 @@ class CallLog:
         while len(self._backlog) == BACKLOG and not self._failing:
             await self.caught_up()
         self._backlog.append(entry.as_stored())
+
+    async def refused(self, entry: Entry, error: RequestError) -> None:
+        """Record a call that got an HTTP error before it reached its tool."""
+        await self.soon(entry.ended(False, {"error": error.code, "message": str(error)}))
 
     async def finish(self, entry: Entry) -> None:
         """Record how a call ended. It has happened, so its caller is answered in any case."""
@@ -103,8 +107,8 @@ class CallLog:
     async def prune(self, days: Callable[[], float]) -> None:
         """In small batches, so that no call waits long for the writer."""
         await self._db.write(rates.forget_old)
-        while await self._db.write(calls.release, SWEEP) == SWEEP:
+        while await self._db.write(retention.release, SWEEP) == SWEEP:
             await asyncio.sleep(0.01)
         before = times.now() - int(days() * times.DAY)
-        while await self._db.write(calls.prune, before, SWEEP) == SWEEP:
+        while await self._db.write(retention.prune, before, SWEEP) == SWEEP:
             await asyncio.sleep(0.01)

@@ -1,18 +1,16 @@
 """The steps before anything is stored: allowlist and stasis, repair, validation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from toolcrib.calls import policy
 from toolcrib.calls.call import Call
 from toolcrib.calls.store import Entry
-from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import RESULT_CHARS
-from toolcrib.core.profile import names_call
 from toolcrib.core.secrets import redact_fields
-from toolcrib.sources.mcp.mounts import Mounts
+from toolcrib.core.text import decode
 from toolcrib.toolkit.repair import as_object, invalid
 from toolcrib.toolkit.tool import Action, Tool
 
@@ -24,6 +22,7 @@ class Ready:
     """A call that may run."""
 
     call: Call
+    tool: Tool[Any]
     action: Action
     args: Any
     arguments: dict[str, Any]
@@ -31,7 +30,7 @@ class Ready:
     needs_approval: bool
 
 
-def prepare(tools: Mapping[str, Tool], mounts: Mounts, call: Call, entry: Entry) -> Ready:
+def prepare(find: Callable[[str], Tool[Any] | None], call: Call, entry: Entry) -> Ready:
     """Raises ToolError. Either way, `entry` is filled in with what was learned."""
     repairs = entry.repairs = []
     if entry.tool.startswith("functions."):
@@ -43,14 +42,15 @@ def prepare(tools: Mapping[str, Tool], mounts: Mounts, call: Call, entry: Entry)
     except ToolError as error:
         # Not the error itself: through its traceback, it would keep this frame and the body.
         raw, unreadable = call.arguments, str(error)
-        raw = jsontext.decode(raw) if isinstance(raw, bytes) else raw
+        raw = decode(raw) if isinstance(raw, bytes) else raw
         entry.arguments = redact_fields(raw[:RESULT_CHARS]) if isinstance(raw, str) else raw
 
-    profile, in_burst = call.profile, call.burst_tick is not None
-    tool = tools.get(entry.tool) or mounts.stand_in(entry.tool)
+    profile, in_burst = call.profile, call.in_burst
+    tool = call.route_tool or find(entry.tool)
     if tool is None:
         raise policy.denial(profile, entry.tool)
-    if not (offered := policy.offered(profile, tool, in_burst)):
+    offered = list(tool.actions) if call.route_tool else policy.offered(profile, tool, in_burst)
+    if not offered:
         raise policy.why_none(profile, tool, in_burst)
     if unreadable:
         raise invalid(unreadable)
@@ -66,6 +66,9 @@ def prepare(tools: Mapping[str, Tool], mounts: Mounts, call: Call, entry: Entry)
             repairs[LISTED_REPAIRS:] = [f"and {len(repairs) - LISTED_REPAIRS} more"]
     arguments = {tool.selector: action.name, **own} if action.name else own
     args = tool.validate(action, own)
-    if needs_approval := names_call(profile.require_approval, tool.name, action.name):
-        tool.screen(args, profile)
-    return Ready(call, action, args, arguments, needs_approval)
+    decision = policy.decide(call, tool, action.name, args)
+    if decision.error:
+        raise decision.error
+    if decision.verdict == "ask" and call.instead:
+        raise ToolError("PERMISSION_DENIED", f"This needs approval. Call {tool.name} instead.")
+    return Ready(call, tool, action, args, arguments, decision.verdict == "ask")

@@ -2,11 +2,13 @@
 
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic_core import to_jsonable_python
 
+from toolcrib.calls import files
 from toolcrib.calls import store as calls
 from toolcrib.calls.deadlines import GRACE_SECONDS, Deadlines
 from toolcrib.calls.prepare import Ready
@@ -17,6 +19,7 @@ from toolcrib.core.logs import current_call
 from toolcrib.core.secrets import redact
 from toolcrib.db import Conflict, Connection, Database
 from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.result import File, Result
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -30,7 +33,16 @@ class Run(Context):
     ) -> None:
         call, deadline = ready.call, time.monotonic() + ready.action.timeout
         approved = entry.decided_by is not None
-        super().__init__(call.profile, entry.id, deadline, approved, call.burst_tick, call.gone)
+        super().__init__(
+            call.profile,
+            entry.id,
+            deadline,
+            approved,
+            call.burst_tick,
+            call.gone,
+            call.caller,
+            call.client,
+        )
         self._ready = ready
         self._entry = entry
         self._db = db
@@ -38,13 +50,15 @@ class Run(Context):
         self._claimed = claimed
         """Whether the call's row was stored before it ran."""
         self.committed: Entry | None = None
+        self.files: Sequence[File] = ()
 
     async def to_end(self) -> Entry:
         action, outer = self._ready.action, current_call.set(self.call_id)
         try:
             with self._deadlines.after(action.timeout, GRACE_SECONDS) as self._limit:
-                result = await action.run(self._ready.args, self)
-            return self.committed or self._ended(True, result)
+                run = self._ready.call.instead or action.run
+                result = Result.of(await run(self._ready.args, self))
+            return self.committed or await self._succeeded(result)
         except (Exception, SystemExit) as error:
             if isinstance(error, Unavailable | Conflict) and not (self._claimed or self.committed):
                 raise  # nothing has happened, so the client may simply try again
@@ -73,6 +87,15 @@ class Run(Context):
     async def wait(self, event: Awaitable[object], seconds: float) -> bool:
         return await self._deadlines.wait(event, self.gone, seconds)
 
+    async def _succeeded(self, result: Result) -> Entry:
+        ended = self._ended(True, result.value)
+        ended.structured = result.structured
+        if result.files:
+            self.files, ended.files = result.files, [file.reference() for file in result.files]
+            with suppress(Unavailable):  # the call has run, so its caller is answered in any case
+                await self._db.write(files.save, ended.id, result.files)
+        return ended
+
     def _ended(self, ok: bool, result: Any) -> Entry:
         plain = (
             result if isinstance(result, str) else to_jsonable_python(result, inf_nan_mode="null")
@@ -87,5 +110,10 @@ class Run(Context):
         if isinstance(error, TimeoutError):
             why = "the service is stopping" if self._deadlines.stopping else "it took too long"
             return ToolError("TIMEOUT", f"This call was ended, as {why}. It may be partly done.")
-        log.error("%s failed", self._entry.tool, exc_info=error)
-        return ToolError("INTERNAL", redact(f"{type(error).__name__}: {error}"[:2000]))
+        return internal_error(self._entry.tool, error)
+
+
+def internal_error(tool: str, error: BaseException) -> ToolError:
+    """Log a fault in a tool's own code, and make the answer of the call that met it."""
+    log.error("%s failed", tool, exc_info=error)
+    return ToolError("INTERNAL", redact(f"{type(error).__name__}: {error}"[:2000]))

@@ -3,27 +3,28 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select, text
+from sqlalchemy import Connection, bindparam, select, text
 
+from toolcrib.calls.events import store as events
 from toolcrib.core import times
+from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import as_text
 from toolcrib.core.limits import LOG_CHARS, RESULT_CHARS, fit
 from toolcrib.core.secrets import redact
 from toolcrib.db import defer, ids_matching, insert_all
 from toolcrib.db.columns import Encoded, json_text
 from toolcrib.db.rows import bad_cursor, random_tail
-from toolcrib.db.tables import call_counts, calls
-from toolcrib.features.inbox import store as inbox
+from toolcrib.db.tables import call_counts, calls, replies
 
 HELD, RUNNING = "pending_approval", "running"
 OPEN = (HELD, RUNNING)
 ENDED = ("done", "rejected", "expired", "unknown")
 REPEAT_WINDOW = times.DAY
 Stored = dict[str, Any]
-Key = tuple[str, str | None, int | None]
+Key = tuple[str, str, str | None, int | None]
 
 # Spelled as in its partial index, which SQLite would not use otherwise.
 FAILED = text("NOT ok")
@@ -34,6 +35,7 @@ _ADD_UP = """ON CONFLICT (hour, profile, tool, outcome) DO UPDATE SET
 _CHANGING = (
     *("state", "ok", "denied", "arguments", "result"),
     *("duration_ms", "due_at", "decided_by", "decided_at"),
+    *("claims", "files", "structured"),
 )
 _MOVE = calls.update().where(calls.c.id == bindparam("call_id"), calls.c.state == bindparam("was"))
 _BY_ID = select(calls).where(calls.c.id == bindparam("call_id"))
@@ -91,44 +93,73 @@ class Entry:
     decided_by: str | None = None
     decided_at: int | None = None
     original: dict[str, Any] | None = None
+    user_id: str | None = None
+    owner: str = ""
+    """The user, if idempotency keys are each user's own. Empty if the profile's share them."""
+    conversation: str | None = None
+    key_id: str | None = None
+    claims: dict[str, Any] | None = None
+    """A token's claims, kept only while the call is held: its rules may ask again."""
+    trace_id: str | None = None
+    span_id: str | None = None
+    files: list[dict[str, Any]] | None = None
+    """References to the result's files. `calls.files` has the bytes."""
+    structured: Any = None
 
     def __post_init__(self) -> None:
         self.id = self.id or id_at(self.started_at, random_tail())
 
     @property
     def whole_key(self) -> Key:
-        return self.profile, self.key, self.key_index
+        return self.profile, self.owner, self.key, self.key_index
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(
+            self.profile,
+            self.user_id,
+            conversation=self.conversation,
+            key=self.key_id,
+            claims=self.claims or {},
+            bound=bool(self.owner),
+        )
 
     def ended(self, ok: bool, result: Any, state: str = "done") -> "Entry":
         now = times.now()
         asked_again = self.key is not None or self.held_until is not None
         # An approved call's time is its run, not its wait.
         duration = (now - (self.decided_at or self.started_at)) / 1000
-        # By hand: dataclasses.replace would be a tenth of a small call's time.
-        ended = object.__new__(Entry)
-        ended.__dict__ = vars(self).copy()
-        ended.state, ended.ok, ended.result = state, ok, result
-        ended.due_at = now + REPEAT_WINDOW if asked_again else None
-        ended.duration_ms = duration if state == "done" else None
-        return ended
+        return replace(
+            self,
+            state=state,
+            ok=ok,
+            result=result,
+            due_at=now + REPEAT_WINDOW if asked_again else None,
+            duration_ms=duration if state == "done" else None,
+        )
 
     def as_stored(self) -> Stored:
         """Arguments stay whole only while held, and a result only while it may be asked for."""
         row = vars(self).copy()
         row["repairs"] = self.repairs or None
         if self.state != HELD:
-            row["arguments"] = _logged(self.arguments)
+            row["arguments"], row["claims"] = _logged(self.arguments), None
         if self.due_at is None:
-            row["result"] = _logged(self.result)
+            row["result"], row["structured"] = _logged(self.result), None
         return row
 
     def view(self) -> dict[str, Any]:
         return {
             "call_id": self.id,
             "profile": self.profile,
+            "user": self.user_id,
+            "conversation": self.conversation,
+            "key": self.key_id,
+            "trace_id": self.trace_id,
             "tool": self.tool,
             "arguments": redact(self.arguments),
             "result": redact(self.result),
+            "files": self.files or [],
             "ok": self.ok,
             "state": self.state,
             "started_at": times.iso(self.started_at),
@@ -162,7 +193,9 @@ def move(db: Connection, entry: Entry, was: Collection[str]) -> None:
     if state not in ENDED:  # a call that was given up as unknown has been counted
         defer(db, _count, row)
     if entry.held_until is not None and entry.state in ENDED:
-        inbox.tell_of_call(db, entry.profile, entry.id)
+        reply = {"profile": entry.profile, "user_id": entry.user_id, "call_id": entry.id}
+        db.execute(replies.insert(), {**reply, "at": times.now()})
+        events.add(db, "call_ended", entry.caller, entry.id, state=entry.state, ok=entry.ok)
 
 
 def finish(db: Connection, entry: Entry) -> None:
@@ -195,7 +228,7 @@ def get(db: Connection, call_id: str) -> Entry | None:
 
 
 def with_keys(db: Connection, keys: list[Key]) -> dict[Key, Entry]:
-    wanted = [{"profile": profile, "key": key, "key_index": at} for profile, key, at in keys]
+    wanted = [dict(zip(("profile", "owner", "key", "key_index"), key, strict=True)) for key in keys]
     ids = ids_matching(db, calls, wanted)
     found = entries(db.execute(select(calls).where(calls.c.id.in_(ids)))) if ids else []
     return {entry.whole_key: entry for entry in found}
@@ -247,20 +280,3 @@ def renew(db: Connection, ids: Collection[str], until: int) -> None:
 def due(db: Connection, states: Collection[str], limit: int) -> list[Entry]:
     query = select(calls).where(calls.c.state.in_(states), calls.c.due_at < times.now())
     return entries(db.execute(query.limit(limit)))
-
-
-def release(db: Connection, limit: int) -> int:
-    """Free the keys, and cut the results, that no repeat can need any more."""
-    old = due(db, ENDED, limit)
-    if old:
-        update = calls.update().where(calls.c.id == bindparam("call_id"))
-        rows = [{"call_id": entry.id, "result": for_log(entry.result)} for entry in old]
-        db.execute(update.values(key=None, due_at=None), rows)
-    return len(old)
-
-
-def prune(db: Connection, before: int, limit: int) -> int:
-    """Imported rows stay, and so do those that are unfinished or that a repeat may need."""
-    idle: list[ColumnElement[bool]] = [calls.c.due_at.is_(None), calls.c.original.is_(None)]
-    old = select(calls.c.id).where(calls.c.id < id_at(before), *idle).limit(limit)
-    return db.execute(calls.delete().where(calls.c.id.in_(old))).rowcount

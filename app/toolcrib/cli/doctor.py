@@ -51,10 +51,10 @@ def doctor(
 
 
 async def _examine(home: Home, test_webhook: bool) -> list[Finding]:
+    from toolcrib.app import create_service
     from toolcrib.ops import doctor as checkup
-    from toolcrib.service import Service
 
-    service = Service(home)
+    service = create_service(home)
     tools = list(service.registry.tools.values())
     try:
         found = _collect("home", partial(checkup.folders, home))

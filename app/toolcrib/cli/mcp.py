@@ -12,6 +12,7 @@ import typer
 from toolcrib.calls.call import Call
 from toolcrib.cli.options import HomeOption
 from toolcrib.core import logs
+from toolcrib.core.caller import Caller
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
 
@@ -34,12 +35,14 @@ async def _serve(home: Home, profile: str) -> None:
     from mcp import stdio_server
 
     from toolcrib.api.mcp_server import mcp_server
-    from toolcrib.service import Service
+    from toolcrib.app import create_service
 
     async with stdio_server() as (reader, writer):
         # The user's tools load in here, where what they print cannot reach the client.
         with redirect_stdout(sys.stderr):
-            service = Service(home)
-            server = mcp_server(service, lambda _: Call(service.profiles.get(profile), "", None))
+            service = create_service(home)
+            server = mcp_server(
+                service, lambda _: Call(Caller(profile), service.profiles.get(profile), "", None)
+            )
             async with service.running():
                 await server.run(reader, writer, server.create_initialization_options())

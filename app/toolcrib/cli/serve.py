@@ -45,7 +45,7 @@ def serve(
 
     from toolcrib.api.connection import Connection
     from toolcrib.api.gate import is_loopback
-    from toolcrib.app import create_app
+    from toolcrib.cli.worker import worker_app
 
     if no_auth and not is_loopback(host):
         raise ToolcribError(
@@ -66,7 +66,7 @@ def serve(
         )
 
     config = uvicorn.Config(
-        partial(create_app, home, no_auth=no_auth, root_path=root_path),
+        partial(worker_app, home, no_auth, root_path),
         factory=True,
         workers=workers,
         lifespan="on",
@@ -75,7 +75,6 @@ def serve(
         log_config=logs.configuration(log_format, log_level),
         access_log=False,
         server_header=False,
-        proxy_headers=False,  # the application reads them, on the routes that need them
         timeout_graceful_shutdown=GRACE_SECONDS + 2,
         timeout_worker_healthcheck=60,
     )

@@ -21,9 +21,8 @@ from toolcrib.auth import sessions
 from toolcrib.auth.keyring import OPERATOR, Identity
 from toolcrib.console import store as overview
 from toolcrib.console.render import base_of, render
-from toolcrib.core.errors import RequestError, ToolError
+from toolcrib.core.errors import RequestError, ToolError, explain
 from toolcrib.service import Service
-from toolcrib.toolkit.tool import explain
 
 Filter = TypeVar("Filter", bound=Paging)
 

@@ -11,6 +11,8 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
+from pydantic import ValidationError
+
 
 class ToolcribError(Exception):
     """A failure whose message names the cause and the fix."""
@@ -52,3 +54,12 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     match = nearest(name, known)
     return f" Did you mean '{match}'?" if match else ""
+
+
+def explain(error: ValidationError) -> str:
+    """The first few faults, each with its field. Values are left out: one may be a secret."""
+    faults = [
+        (".".join(map(str, fault["loc"]))[:80], fault["msg"].removeprefix("Value error, "))
+        for fault in error.errors()[:5]
+    ]
+    return " ".join(f"{f'{field}: ' if field else ''}{why.rstrip('.')}." for field, why in faults)

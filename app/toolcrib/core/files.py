@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar
 
-from bs4.dammit import UnicodeDammit
+from toolcrib.core.text import decode
 
 T = TypeVar("T")
 
@@ -18,10 +18,7 @@ RECHECK_SECONDS = 0.5
 
 def read_text(path: Path) -> str:
     """The text as an editor would show it. Line ends are left as they are."""
-    if not (data := path.read_bytes()):
-        return ""
-    # Latin-1 takes any byte, so the library never goes on to guess.
-    return UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
+    return decode(path.read_bytes())
 
 
 @contextmanager

@@ -11,9 +11,9 @@ from filelock import ReadWriteLock, Timeout
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import write_atomically
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the migrations and starter files inside the package; a checkout, beside it.
-BUNDLED = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parents[1]
+BUNDLED = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parents[1]
 STARTERS = [
     *(f"profiles/{name}.yaml" for name in ("assistant", "coder", "observer")),
     *(f"directives/{name}.md" for name in ("README", "shared", "assistant", "coder")),

@@ -3,8 +3,6 @@
 import json
 import math
 import re
-from _json import encode_basestring, make_encoder
-from collections.abc import Callable
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -21,14 +19,9 @@ def _finite(text: str) -> float:
     return number
 
 
-def encoder(quote: Callable[[str], str], allow_nan: bool) -> Callable[[Any], str]:
-    """Compact `json.dumps`, which would make this anew for each value, at three times the cost."""
-    # No check for cycles, and no indent; then the separators; keys are neither sorted nor skipped.
-    parts = make_encoder(None, to_jsonable_python, quote, None, ":", ",", False, False, allow_nan)
-    return lambda value: "".join(parts(value, 0))
-
-
-_encode = encoder(encode_basestring, allow_nan=False)
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=to_jsonable_python
+).encode
 # Not strict: models put real line breaks inside strings, and they mean nothing else.
 _decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False).decode
 
@@ -43,10 +36,6 @@ def as_text(result: Any) -> str:
     if not isinstance(result, str):
         return dumps(result)
     return result if result.isascii() else _SURROGATE.sub("\ufffd", result)
-
-
-def decode(body: bytes) -> str:
-    return body.decode(json.detect_encoding(body), "replace")
 
 
 def loads(text: str) -> Any:

@@ -23,14 +23,20 @@ EnvValue = Annotated[str, BeforeValidator(lambda v: str(v).lower() if isinstance
 
 
 def names_call(patterns: Iterable[str], tool: str, action: str = "") -> bool:
-    """Whether a pattern (`tool`, `tool.action`, `github__*`, `*`) covers this call."""
+    """Whether a pattern (`tool`, `tool.action`, `github__*`, `*`) covers this call.
+
+    An exclusion, such as `!bash`, wins wherever it stands.
+    """
     return _names_call(tuple(patterns), tool, action)
 
 
 @lru_cache(maxsize=4096)
 def _names_call(patterns: tuple[str, ...], tool: str, action: str) -> bool:
-    full = f"{tool}.{action}"
-    return any(fnmatchcase(full if "." in pattern else tool, pattern) for pattern in patterns)
+    def matches(pattern: str) -> bool:
+        return fnmatchcase(f"{tool}.{action}" if "." in pattern else tool, pattern)
+
+    excluded = (pattern[1:].strip() for pattern in patterns if pattern.startswith("!"))
+    return any(map(matches, patterns)) and not any(map(matches, excluded))
 
 
 class Block(BaseModel):
@@ -54,6 +60,8 @@ class Policy(Block):
     stasis_mode: bool = False
     calls_per_minute: int | None = Field(None, ge=1, le=10**9)
     approval_ttl_seconds: float = Field(86_400, gt=0, le=YEAR_SECONDS)
+    approval_wait_seconds: float = Field(0, ge=0, le=600)
+    hold_stops_turn: bool = False
 
 
 class Scoped(Block):
@@ -71,6 +79,8 @@ class Scoped(Block):
 
 
 class Memory(Scoped):
+    write: Names | None = None
+    folders: dict[str, str] = {}
     max_items: int = Field(20, ge=1, le=10**6)
     similarity_threshold: float = Field(0.85, ge=0, le=1)
 
@@ -88,7 +98,7 @@ class Workspace(Block):
     root: str | None = None
     read: list[str] = []
     write: list[str] = []
-    network: bool = False
+    network: bool | list[str] = False
     env: dict[str, EnvValue] = {}
 
 
@@ -103,6 +113,11 @@ class Email(Block):
         return {**data, "allowed_recipients": []} if is_blank else data
 
 
+class Mcp(Block):
+    resources: Names = []
+    prompts: Names = []
+
+
 class Burst(Block):
     burst_ticks: int | None = None
     max_steps_per_tick: int | None = None
@@ -114,6 +129,10 @@ class Profile(Block):
     id: str
     allowed_tools: Names
     require_approval: Names = []
+    per_user: bool = False
+    deferred_tools: Names = []
+    vision: bool = False
+    timezone: str = "UTC"
     description: str = ""
     provider: str | None = None
     model: str | None = None
@@ -127,6 +146,7 @@ class Profile(Block):
     workspace: Workspace = Workspace()
     email: Email = Email()
     burst: Burst = Burst()
+    mcp: Mcp = Mcp()
 
     @model_validator(mode="after")
     def _default_scopes(self) -> Self:

@@ -4,14 +4,13 @@ import json
 import re
 from typing import Any
 
+from pydantic_core import to_jsonable_python
 from sqlalchemy import BigInteger, Dialect, Integer, Text, TypeDecorator
-
-from toolcrib.core.jsontext import encoder
 
 # PostgreSQL refuses NUL, and both drivers refuse half a surrogate pair. U+FFFF is the escape.
 _REFUSED = re.compile("[\0\ud800-\udfff\uffff]")
 _ESCAPED = re.compile("\uffff([0-9a-f]{4})")
-json_text = encoder(json.encoder.encode_basestring_ascii, allow_nan=True)
+json_text = json.JSONEncoder(separators=(",", ":"), default=to_jsonable_python).encode
 
 Instant = BigInteger
 # On SQLite only INTEGER makes a key the row's own id.

@@ -20,7 +20,7 @@ T = TypeVar("T")
 Job = Callable[[Connection], Any]
 
 _BATCH = 256
-_TAKE_TURN = {
+_BEGIN_WRITE = {
     "sqlite": "BEGIN IMMEDIATE",
     # The idle limit frees the lock from a replica that froze while it held it.
     "postgresql": f"""
@@ -28,7 +28,7 @@ _TAKE_TURN = {
                set_config('idle_in_transaction_session_timeout', '20s', true),
                pg_advisory_xact_lock(hashtext('toolcrib'))""",
 }
-_HOLD_STILL = {
+_BEGIN_SNAPSHOT = {
     "sqlite": "BEGIN",
     "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
 }
@@ -38,7 +38,7 @@ class Conflict(Exception):
     """A row with this unique key is there already. The write was rolled back."""
 
 
-class _Rehearsed(Exception):
+class _DryRun(Exception):
     """Carries a result out of a transaction, which it thereby rolls back."""
 
 
@@ -66,23 +66,23 @@ class Database:
             self._writer = asyncio.create_task(self._write_waiting())
         return done
 
-    async def rehearse(self, change: Callable[[Connection], T]) -> T:
+    async def dry_run(self, change: Callable[[Connection], T]) -> T:
         """What `change` would return, with nothing changed."""
 
         def undone(db: Connection) -> T:
-            raise _Rehearsed(change(db))
+            raise _DryRun(change(db))
 
         try:
             return await self.write(undone)
-        except _Rehearsed as rehearsed:
-            result: T = rehearsed.args[0]
+        except _DryRun as dry_run:
+            result: T = dry_run.args[0]
             return result
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         """The writer's turn, for code that may block: commands, and the writer's own thread."""
         with _translated(), self.engine.begin() as db:
-            db.exec_driver_sql(_TAKE_TURN[self.kind])
+            db.exec_driver_sql(_BEGIN_WRITE[self.kind])
             deferred = db.info["deferred"] = {}
             yield db
             for write_all, rows in deferred.items():
@@ -92,7 +92,7 @@ class Database:
     def snapshot(self) -> Iterator[Connection]:
         """A blocking reader that sees one moment throughout."""
         with _translated(), self.engine.connect() as db:
-            db.exec_driver_sql(_HOLD_STILL[self.kind])
+            db.exec_driver_sql(_BEGIN_SNAPSHOT[self.kind])
             yield db
 
     async def close(self) -> None:
@@ -136,7 +136,7 @@ class Database:
             with self.transaction() as db:
                 return [job(db) for job in jobs]
         except Exception as error:
-            if isinstance(error, ToolError | _Rehearsed):
+            if isinstance(error, ToolError | _DryRun):
                 error.__traceback__ = None  # it would keep every job's arguments alive
             if len(jobs) == 1 or isinstance(error, Unavailable):
                 return [error] * len(jobs)

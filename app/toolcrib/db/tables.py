@@ -1,6 +1,7 @@
 """The tables. A test holds them equal to the migrations.
 
 `original` is an imported row as it came, so that export gives back its keys and spellings.
+`user_id` is the user whom a row is about. It is not `user`, which PostgreSQL reads as a function.
 """
 
 from typing import Any
@@ -47,7 +48,7 @@ sessions = Table(
     Column("expires_at", Instant, nullable=False),
 )
 
-# The log, the idempotency record and the approval queue. `stores.calls.Entry` explains the columns.
+# The log, the idempotency record and the approval queue. `calls.store.Entry` explains the columns.
 calls = Table(
     "calls",
     metadata,
@@ -74,12 +75,35 @@ calls = Table(
     Column("decided_by", AnyText),
     Column("decided_at", Instant),
     Column("original", Json),
-    Index("calls_key", "profile", "key", "key_index", unique=True, **_only("key IS NOT NULL")),
+    Column("user_id", AnyText),
+    Column("owner", AnyText, nullable=False, server_default=""),
+    Column("conversation", AnyText),
+    Column("key_id", AnyText),
+    Column("claims", Json),
+    Column("trace_id", Text),
+    Column("span_id", Text),
+    Column("files", Json),
+    Column("structured", Json),
+    Index(
+        "calls_key", "profile", "owner", "key", "key_index", unique=True, **_only("key IS NOT NULL")
+    ),
+    Index("calls_user", "user_id", "id", **_only("user_id IS NOT NULL")),
+    Index("calls_conversation", "conversation", "id", **_only("conversation IS NOT NULL")),
     Index("calls_due", "state", "due_at", **_only("due_at IS NOT NULL")),
     # Each holds the other filters too, so that a rare combination is found with no row read.
     Index("calls_profile", "profile", "id", "tool", "ok"),
     Index("calls_tool", "tool", "id", "profile", "ok"),
     Index("calls_failed", "id", **_only("NOT ok")),
+)
+
+call_files = Table(
+    "call_files",
+    metadata,
+    Column("call_id", Text, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("name", AnyText, nullable=False),
+    Column("media_type", AnyText, nullable=False),
+    Column("data", LargeBinary, nullable=False),
 )
 
 # Kept with the log, so that charts and metrics need not scan it.
@@ -97,7 +121,7 @@ call_counts = Table(
 rate_hits = Table(
     "rate_hits",
     metadata,
-    Column("profile", Text, primary_key=True),
+    Column("owner", Text, primary_key=True),
     Column("number", BigInteger, primary_key=True),
     Column("at", Instant, nullable=False),
 )
@@ -162,6 +186,7 @@ replies = Table(
     Column("approved", Boolean),
     Column("call_id", Text),
     Column("at", Instant, nullable=False),
+    Column("user_id", AnyText),
     Index("replies_profile", "profile", "seq"),
     Index("replies_message", "message_id"),
 )

@@ -11,8 +11,8 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.files import write_atomically
 from toolcrib.core.home import Home
 from toolcrib.core.limits import head
+from toolcrib.core.text import encoding_of, lossless
 from toolcrib.documents import headings as markdown
-from toolcrib.features.workspace.files.text import encoding_of, lossless
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.schema import Unlisted

@@ -5,21 +5,20 @@ import re
 import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
 
 from toolcrib.calls.events import webhook
 from toolcrib.core.errors import ToolcribError, Unavailable, nearest
 from toolcrib.core.home import Home
 from toolcrib.core.masking import mask
 from toolcrib.core.profiles import Profiles
-from toolcrib.core.settings import NAME, Cors, Retention, SettingsFile
+from toolcrib.core.settings import NAME, SettingsFile
 from toolcrib.db import Database, dump
 from toolcrib.db.migrate import migrate, revision, revisions
 from toolcrib.ops.metrics import store as figures
+from toolcrib.service import SECTIONS
 from toolcrib.toolkit.tool import Finding, Tool
 
 LOW_BYTES = 200 << 20
-SECTIONS: dict[str, type[Any]] = {"retention": Retention, "cors": Cors, "notify": webhook.Notify}
 
 
 def folders(home: Home) -> Iterator[Finding]:

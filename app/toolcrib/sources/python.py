@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from toolcrib.calls.source import ToolSource
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolcribError, ToolError
 from toolcrib.core.secrets import redact
@@ -25,9 +26,10 @@ log = logging.getLogger(__name__)
 PLAIN_SECONDS = 300
 
 
-class OwnTools:
+class OwnTools(ToolSource):
     def __init__(self, folder: Path, settings: SettingsFile) -> None:
-        self.tools: dict[str, Tool[Any]] = {}
+        super().__init__()
+        self._paths: dict[str, Path] = {}
         self.findings: list[Finding] = []
         self._settings = settings
         if paths := sorted(folder.glob("[!._]*.py")):
@@ -35,6 +37,22 @@ class OwnTools:
             sys.path.append(str(folder))
         for path in paths:
             self._load(path)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """A tool that cannot start answers UNAVAILABLE, and the service starts all the same."""
+        async with AsyncExitStack() as stack:
+            for name, tool in self.tools.items():
+                try:
+                    await stack.enter_async_context(tool.lifespan())
+                except (Exception, SystemExit) as error:
+                    self._broken(self._paths[name], error, type(tool))
+                    actions = tool.actions.items()
+                    tool.actions = {n: replace(a, validate=_refuse) for n, a in actions}
+            yield
+
+    async def diagnose(self) -> list[Finding]:
+        return self.findings
 
     def _load(self, path: Path) -> None:
         try:
@@ -53,7 +71,7 @@ class OwnTools:
                 continue
             if tool.name in self.tools:
                 self._report(path, "warning", f"'{tool.name}' replaces another tool. Rename one.")
-            self.tools[tool.name] = tool
+            self.tools[tool.name], self._paths[tool.name] = tool, path
             self.findings.append(Finding(f"tools/{path.name}", "ok", f"Gives '{tool.name}'."))
         return None
 
@@ -68,7 +86,6 @@ class OwnTools:
             for name, action in tool.actions.items():
                 if action.effect == "write":
                     tool.actions[name] = replace(action, effect="external")
-            self._guard_lifespan(tool, path)
         elif type(made).execute is Tool.execute:
             raise ToolcribError('Mark at least one method with @action("read") or another effect')
         else:
@@ -76,25 +93,6 @@ class OwnTools:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", str(getattr(tool, "name", ""))):
             raise ToolcribError("Give it a name of up to 64 letters, digits, _ and -")
         return tool
-
-    def _guard_lifespan(self, tool: Tool[Any], path: Path) -> None:
-        """A tool that cannot start answers UNAVAILABLE, and the service starts all the same."""
-        lifespan = tool.lifespan
-
-        def refuse(arguments: dict[str, Any]) -> None:
-            raise ToolError("UNAVAILABLE", "This tool could not start. 'toolcrib doctor' says why.")
-
-        @asynccontextmanager
-        async def guarded() -> AsyncIterator[None]:
-            async with AsyncExitStack() as stack:
-                try:
-                    await stack.enter_async_context(lifespan())
-                except (Exception, SystemExit) as error:
-                    self._broken(path, error, type(tool))
-                    tool.actions = {n: replace(a, validate=refuse) for n, a in tool.actions.items()}
-                yield
-
-        vars(tool)["lifespan"] = guarded
 
     def _broken(self, path: Path, error: BaseException, kind: type | None = None) -> None:
         frames = traceback.extract_tb(error.__traceback__)
@@ -116,6 +114,10 @@ class OwnTools:
         detail = f"tools/{path.name}:{line}: {problem}"
         log.log(logging.ERROR if level == "failure" else logging.WARNING, "%s", detail)
         self.findings.append(Finding(f"tools/{path.name}", level, detail))
+
+
+def _refuse(arguments: dict[str, Any]) -> None:
+    raise ToolError("UNAVAILABLE", "This tool could not start. 'toolcrib doctor' says why.")
 
 
 def _tool_classes(path: Path) -> list[type]:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile
 
@@ -41,6 +42,26 @@ class Context:
     burst_tick: int | None = None
     gone: Gone = never
     """Returns once the client has hung up."""
+    caller: Caller = field(default_factory=lambda: Caller(""))
+    client: object = None
+    """The MCP client that made the call, if one did."""
+
+    def __post_init__(self) -> None:
+        if not self.caller.profile:
+            self.caller = Caller(self.profile.id)
+
+    @property
+    def user(self) -> str | None:
+        return self.caller.user
+
+    @property
+    def conversation(self) -> str | None:
+        return self.caller.conversation
+
+    @property
+    def owner(self) -> Owner:
+        """Whose data this call reaches."""
+        return Owner.of_data(self.profile, self.caller)
 
     async def commit(self, change: Callable[[Any], T]) -> T:
         """Run `change(connection)` and record its result as this call's, in one transaction.

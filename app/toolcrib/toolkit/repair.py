@@ -5,13 +5,11 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-import msgspec
-
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError, did_you_mean
+from toolcrib.core.text import decode
 from toolcrib.toolkit.schema import Schema, union
 
-_strict_object = msgspec.json.Decoder(dict[str, Any]).decode
 _FENCE = re.compile(r"```[a-zA-Z]*+(.*)```", re.DOTALL)
 # A comma inside quotes or brackets, as in "Roe, Ann" <a@example.com>, separates nothing.
 _LIST_ITEM = re.compile(r'(?:"(?:\\.|[^"\\]){0,200}+"|\([^()]{0,200}+\)|[^,])++')
@@ -32,11 +30,6 @@ def invalid(message: str) -> ToolError:
 
 def as_object(raw: Any, repairs: list[str]) -> dict[str, Any]:
     """The arguments object, from a request's body or from whatever a model put in its place."""
-    if isinstance(raw, bytes) and raw.count(b"{") + raw.count(b"[") <= jsontext.MAX_DEPTH:
-        try:
-            return _strict_object(raw)
-        except ValueError:
-            pass  # it needs repair, or an error that a model can act on
     if isinstance(raw, str | bytes):
         raw = _parse(raw, repairs)
     if isinstance(raw, str):
@@ -48,7 +41,7 @@ def as_object(raw: Any, repairs: list[str]) -> dict[str, Any]:
 
 
 def _parse(raw: str | bytes, repairs: list[str]) -> Any:
-    text = (raw if isinstance(raw, str) else jsontext.decode(raw)).strip()
+    text = (raw if isinstance(raw, str) else decode(raw)).strip()
     if fenced := _FENCE.fullmatch(text):
         repairs.append("arguments: taken out of a code fence")
         text = fenced[1].strip()

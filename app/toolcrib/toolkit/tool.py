@@ -12,12 +12,13 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter, Validat
 from typing_extensions import TypeVar
 
 from toolcrib.core.background import in_thread
-from toolcrib.core.errors import ToolError, did_you_mean
+from toolcrib.core.errors import ToolError, did_you_mean, explain
 from toolcrib.core.jsontext import as_text
 from toolcrib.core.profile import Profile
 from toolcrib.core.settings import SettingsFile
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import as_object, invalid, repair_fields, repair_value
+from toolcrib.toolkit.result import Result
 from toolcrib.toolkit.schema import Schema, flatten, schema_of, signature
 
 Effect = Literal["read", "write", "external"]
@@ -118,7 +119,8 @@ class Tool(Generic[Settings]):
             chosen = self.choose(given, [])
             args = self.validate(chosen, self.repair(chosen, given, []))
             ctx = ctx or Context(Profile(id="default", allowed_tools=[self.name]))
-            return as_text(await chosen.run(args, ctx))
+            self.screen(args, ctx.profile)
+            return as_text(Result.of(await chosen.run(args, ctx)).value)
         except ToolError as error:
             return as_text(error.result)
 
@@ -127,7 +129,7 @@ class Tool(Generic[Settings]):
         return _one_line(type(self).__doc__)
 
     def screen(self, args: Any, profile: Profile) -> None:
-        """Override this to raise ToolError for a call that no approval could make right."""
+        """Override this to raise ToolError for a call that must not run, approved or not."""
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
@@ -227,15 +229,6 @@ class Tool(Generic[Settings]):
         schema = schema_of(model)
         description = _one_line(method.__doc__)
         return Action(name, description, schema, model.model_validate, run, **method.action)
-
-
-def explain(error: ValidationError) -> str:
-    """The first few faults, each with its field. Values are left out: one may be a secret."""
-    faults = [
-        (".".join(map(str, fault["loc"]))[:80], fault["msg"].removeprefix("Value error, "))
-        for fault in error.errors()[:5]
-    ]
-    return " ".join(f"{f'{field}: ' if field else ''}{why.rstrip('.')}." for field, why in faults)
 
 
 def _one_line(docstring: str | None) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.features.workspace.conftest import need_sandbox
+from tests.harness import ROOT
 
 HERE = Path(__file__).resolve().parent
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--inh-caps=-all"]
@@ -21,12 +22,12 @@ def test_as_another_user(module):
     env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH", "CI") if name in os.environ}
     done = subprocess.run(
         [
-            *readable([sys.prefix, sys.base_prefix, HERE.parents[1]]),
+            *readable([sys.prefix, sys.base_prefix, ROOT]),
             *NOBODY,
             *tests,
             HERE / f"test_{module}.py",
         ],
-        cwd=HERE.parents[1],
+        cwd=ROOT,
         env=env,
         capture_output=True,
         text=True,

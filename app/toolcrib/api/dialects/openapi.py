@@ -1,10 +1,9 @@
 """One profile's tools as an OpenAPI document, within what Open WebUI and ChatGPT Actions import."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from toolcrib.api.dialects.definitions import described, split
-from toolcrib.core.profile import Profile
+from toolcrib.calls.registry import Listed
 from toolcrib.toolkit.schema import Schema, options_of
 from toolcrib.toolkit.tool import Tool
 
@@ -15,20 +14,15 @@ PARAMETER_CHARS = 700
 _BLANKS = {"string": "example", "boolean": False, "array": [], "null": None}
 
 
-def paths(
-    profile: Profile, offered: Mapping[Tool[Any], list[str]], responses: Schema
-) -> dict[str, Any]:
+def paths(listed: list[Listed], responses: Schema) -> dict[str, Any]:
     """No header is declared: Open WebUI would offer it to the model."""
     return {
-        f"/tools/{tool.name}": {
-            "post": {**_operation(profile, tool, actions), "responses": responses}
-        }
-        for tool, actions in offered.items()
+        f"/tools/{each.tool.name}": {"post": {**_operation(*each), "responses": responses}}
+        for each in listed
     }
 
 
-def _operation(profile: Profile, tool: Tool[Any], actions: list[str]) -> dict[str, Any]:
-    definition = tool.definition(actions, profile)
+def _operation(tool: Tool[Any], actions: list[str], definition: Schema) -> dict[str, Any]:
     description, rest = split(definition["description"], OPERATION_CHARS)
     fields = dict(definition["parameters"]["properties"])
     if "" not in actions:

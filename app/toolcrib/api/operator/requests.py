@@ -11,6 +11,7 @@ from starlette.datastructures import Headers
 
 from toolcrib.core import jsontext
 from toolcrib.core.errors import RequestError
+from toolcrib.core.text import decode
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -39,7 +40,7 @@ class _JsonRequest(Request):
 
     async def json(self) -> Any:
         try:
-            return jsontext.loads(jsontext.decode(await self.body()))
+            return jsontext.loads(decode(await self.body()))
         except ValueError as error:
             raise RequestError(400, "BAD_REQUEST", f"The body is not JSON: {error}.") from None
 

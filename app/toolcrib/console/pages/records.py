@@ -4,9 +4,10 @@ from fastapi import Response
 
 from toolcrib.api.operator import calls
 from toolcrib.console.visit import TheVisit, page_router
-from toolcrib.db import paging as browse
 from toolcrib.features.memory import routes as memories
+from toolcrib.features.memory.history import scopes
 from toolcrib.features.tasks import routes as tasks
+from toolcrib.features.tasks.operator_actions import queues as queues_of
 from toolcrib.features.tasks.store import STATUSES
 
 router = page_router()
@@ -15,7 +16,7 @@ router = page_router()
 @router.get("/tasks")
 async def task_list(visit: TheVisit) -> Response:
     page = await tasks.list_tasks(visit.service, visit.filter(tasks.TaskFilter, 30))
-    queues = await visit.service.db.read(browse.queues)
+    queues = await visit.service.db.read(queues_of)
     return await visit.show("tasks", page=page, queues=queues, statuses=STATUSES)
 
 
@@ -34,9 +35,7 @@ async def retry_task(visit: TheVisit) -> Response:
 @router.get("/memories")
 async def memory_list(visit: TheVisit) -> Response:
     page = await memories.list_memories(visit.service, visit.filter(memories.MemoryFilter, 30))
-    return await visit.show(
-        "memories", page=page, scopes=await visit.service.db.read(browse.scopes)
-    )
+    return await visit.show("memories", page=page, scopes=await visit.service.db.read(scopes))
 
 
 @router.get("/memory")

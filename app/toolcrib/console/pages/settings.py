@@ -9,7 +9,8 @@ from toolcrib.api.operator import settings
 from toolcrib.console.pages.home import settings_faults
 from toolcrib.console.visit import TheVisit, page_router
 from toolcrib.core.errors import ConfigError, RequestError
-from toolcrib.core.settings_editor import no_account
+from toolcrib.features.email import routes as mail
+from toolcrib.features.email.accounts import no_account
 from toolcrib.features.email.settings import Account
 from toolcrib.features.web.tool import MODES, Mode, WebSearchSettings
 
@@ -21,7 +22,7 @@ async def settings_page(visit: TheVisit) -> Response:
     service, accounts, web = visit.service, None, None
     # A broken part is left out, and the page names its fault.
     with suppress(ConfigError):
-        accounts = settings.editor(service).accounts()
+        accounts = mail.editor(service).accounts()
     with suppress(ConfigError):
         web = service.settings.section(WebSearchSettings, "tool_config", "web_search")
     faults = settings_faults(service)
@@ -30,7 +31,7 @@ async def settings_page(visit: TheVisit) -> Response:
 
 @router.get("/settings/account")
 async def account_page(visit: TheVisit, id: str | None = None) -> Response:
-    accounts = {each["id"]: each for each in settings.editor(visit.service).accounts()}
+    accounts = {each["id"]: each for each in mail.editor(visit.service).accounts()}
     if id is not None and id not in accounts:
         raise no_account(id)
     return await visit.show("account", account=accounts.get(id, {}), first=not accounts)
@@ -38,7 +39,7 @@ async def account_page(visit: TheVisit, id: str | None = None) -> Response:
 
 @router.post("/settings/account")
 async def save_account(visit: TheVisit) -> Response:
-    editor, account_id = settings.editor(visit.service), visit.field("id").strip()
+    editor, account_id = mail.editor(visit.service), visit.field("id").strip()
     if visit.field("new") and any(each["id"] == account_id for each in editor.accounts()):
         raise RequestError(409, "CONFLICT", f"There is an account '{account_id}'. Take another id.")
     given = {name: value for name, value in visit.form.items() if name in Account.model_fields}
@@ -53,13 +54,13 @@ async def save_account(visit: TheVisit) -> Response:
 
 @router.post("/settings/account/test")
 async def check_account(visit: TheVisit) -> Response:
-    check = await settings.check_account(visit.service, visit.field("id"))
+    check = await mail.check_account(visit.service, visit.field("id"))
     return visit.done(check["detail"], check["reachable"])
 
 
 @router.post("/settings/account/remove")
 async def remove_account(visit: TheVisit) -> Response:
-    await settings.remove_account(visit.service, visit.field("id"))
+    await mail.remove_account(visit.service, visit.field("id"))
     return visit.done("The account is removed.", to="/settings")
 
 

@@ -5,7 +5,7 @@ from pydantic import Field
 from toolcrib.core.errors import ToolError, did_you_mean
 from toolcrib.core.limits import page
 from toolcrib.features.directives.sections import Directives, Section
-from toolcrib.features.memory.recall import Recall
+from toolcrib.search.texts import TextSearch
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.schema import Unlisted
 from toolcrib.toolkit.tool import Args, Tool, action
@@ -34,9 +34,9 @@ class DirectivesTool(Tool):
     name = "directives"
     example = {"action": "list"}
 
-    def __init__(self, directives: Directives, recall: Recall) -> None:
+    def __init__(self, directives: Directives, texts: TextSearch) -> None:
         self._directives = directives
-        self._recall = recall
+        self._texts = texts
 
     @action("read")
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
@@ -44,7 +44,7 @@ class DirectivesTool(Tool):
         sections = self._in_reach(args, ctx)
         texts = [f"{section.heading}\n{section.body}" for section in sections]
         limit = args.limit or ctx.profile.directives.max_sections
-        found = await self._recall.rank(args.query, texts, limit)
+        found = await self._texts.rank(args.query, texts, limit)
         shown = page([_view(sections[place]) for place in found.items])
         return {"status": "ok", "count": len(shown), **found.method, "sections": shown}
 

@@ -1,14 +1,14 @@
-"""What the operator does about a message or a task. Each is one write."""
+"""What the operator does about messages: list, read and reply."""
 
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from toolcrib.core import times
 from toolcrib.core.errors import RequestError
-from toolcrib.db import paging as browse
+from toolcrib.db.paging import Item, Page, newest, page_of
+from toolcrib.db.rows import AnyRow, cursor_of
 from toolcrib.db.tables import messages, replies
-from toolcrib.features.tasks import store as tasks
 
 
 def mark_read(db: Connection, message_id: str) -> dict[str, Any]:
@@ -28,21 +28,32 @@ def _message(db: Connection, message_id: str) -> dict[str, Any]:
     row = db.execute(messages.select().where(messages.c.id == message_id)).first()
     if row is None:
         raise RequestError(404, "NOT_FOUND", f"The inbox has no message '{message_id[:80]}'.")
-    browse.add_replies(db, [shown := browse.message_view(row)])
+    add_replies(db, [shown := message_view(row)])
     return shown
 
 
-def retry(db: Connection, task_id: str) -> dict[str, Any]:
-    """Queue a task again, with all of its attempts."""
-    status = task(db, task_id)["status"]
-    if status not in ("failed", "done") or (row := tasks.get(db, task_id)) is None:
-        message = f"This task is {status}. Only one that is failed or done can be retried."
-        raise RequestError(409, "CONFLICT", message)
-    tasks.change(db, row, status="pending", attempt=0, result=None, done_at=None)
-    return task(db, task_id)
+def inbox(
+    db: Connection, cursor: str | None, limit: int, profile: str | None, status: str | None
+) -> Page:
+    query = select(messages)
+    if profile is not None:
+        query = query.where(messages.c.sender == profile)
+    if status is not None:
+        query = query.where(messages.c.status == status)
+    page = page_of(newest(db, messages, query, cursor, limit), limit, message_view, cursor_of)
+    add_replies(db, page.items)
+    return page
 
 
-def task(db: Connection, task_id: str) -> dict[str, Any]:
-    if (row := tasks.get(db, task_id)) is None:
-        raise RequestError(404, "NOT_FOUND", f"There is no task '{task_id[:80]}'.")
-    return tasks.view(row)
+def message_view(row: AnyRow) -> Item:
+    names = ("type", "priority", "subject", "body", "needs_approval", "status")
+    shown = {"id": row.id, "from": row.sender, **{name: getattr(row, name) for name in names}}
+    return {**shown, "created_at": times.iso(row.created_at), "replies": []}
+
+
+def add_replies(db: Connection, shown: list[Item]) -> None:
+    by_id = {message["id"]: message for message in shown}
+    query = select(replies).where(replies.c.message_id.in_(by_id)).order_by(replies.c.seq)
+    for row in db.execute(query):
+        reply = {"body": row.body, "approved": row.approved, "at": times.iso(row.at)}
+        by_id[row.message_id]["replies"].append(reply)

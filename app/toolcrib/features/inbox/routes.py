@@ -30,7 +30,7 @@ class Reply(Body):
 
 @router.get("")
 async def list_messages(service: TheService, only: Annotated[InboxFilter, Query()]) -> browse.Page:
-    return await service.db.read(browse.inbox, **only.model_dump())
+    return await service.db.read(answers.inbox, **only.model_dump())
 
 
 @router.post("/{message_id:path}/reply")

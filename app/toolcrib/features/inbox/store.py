@@ -48,10 +48,6 @@ def send(db: Connection, sender: str, **fields: Any) -> str:
     return str(row["id"])
 
 
-def tell_of_call(db: Connection, profile: str, call_id: str) -> None:
-    db.execute(replies.insert(), {"profile": profile, "call_id": call_id, "at": times.now()})
-
-
 def replies_to(db: Connection, profile: str, cursor: str | None, limit: int) -> Rows:
     """Oldest first. The end of a held call is read from the log, and goes when that is pruned."""
     (after,) = read_cursor(cursor or "0", parts=1)

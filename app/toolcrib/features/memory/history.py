@@ -1,12 +1,14 @@
 """A memory with all its versions, and going back to one of them."""
 
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import Connection, select
 
 from toolcrib.core import times
 from toolcrib.core.errors import RequestError
-from toolcrib.db.rows import AnyRow
+from toolcrib.db.paging import Page, newest, page_of
+from toolcrib.db.rows import AnyRow, cursor_of
 from toolcrib.db.tables import memories, memory_versions
 from toolcrib.features.memory.store import MemoryLine, next_version, save
 
@@ -57,3 +59,25 @@ def delete(db: Connection, memory_id: str) -> None:
     """As an agent would: search no longer finds it, and it can be restored."""
     if (now := head(db, memory_id)).deleted_at is None:
         save(db, [next_version(db, now, deleted_at=times.iso(times.now()))])
+
+
+def scopes(db: Connection) -> list[str]:
+    return list(db.scalars(select(memories.c.scope).distinct().order_by(memories.c.scope)))
+
+
+def memory_list(
+    db: Connection,
+    cursor: str | None,
+    limit: int,
+    within: Collection[str],
+    deleted: bool,
+    holding: str | None,
+) -> Page:
+    gone = memories.c.deleted_at.is_not(None) & ~memories.c.erased
+    query = select(memories).where(
+        memories.c.scope.in_(within), gone if deleted else memories.c.deleted_at.is_(None)
+    )
+    if holding is not None:
+        query = query.where(memories.c.text.icontains(holding, autoescape=True))
+    found = newest(db, memories, query, cursor, limit)
+    return page_of(found, limit, view, cursor_of)

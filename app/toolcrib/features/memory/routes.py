@@ -11,6 +11,7 @@ from toolcrib.db import paging as browse
 from toolcrib.features.memory import history as memory_history
 from toolcrib.features.memory import store as memories
 from toolcrib.features.memory.erasure import erase
+from toolcrib.features.memory.tool import MemoryTool
 
 router = APIRouter(prefix="/memories", route_class=JsonRoute)
 
@@ -30,17 +31,19 @@ class Restore(Body):
 @router.get("")
 async def list_memories(service: TheService, only: Annotated[MemoryFilter, Query()]) -> browse.Page:
     """With `profile`, those in the scopes that it reaches."""
-    scopes = [only.scope] if only.scope else await service.db.read(browse.scopes)
+    scopes = [only.scope] if only.scope else await service.db.read(memory_history.scopes)
     if only.profile:
         reach = service.profiles.get(only.profile).memory.scopes
         scopes = [scope for scope in scopes if scope in reach]
     # Deleted memories are in no index, so there a query is a piece of the text.
     if only.deleted or only.query is None:
         return await service.db.read(
-            browse.memory_list, only.cursor, only.limit, scopes, only.deleted, only.query
+            memory_history.memory_list, only.cursor, only.limit, scopes, only.deleted, only.query
         )
     wanted = min(browse.offset_of(only.cursor) + only.limit + 1, MOST_MATCHES)
-    found = await service.recall.search(only.query, memories.Filter(scopes), wanted)
+    found = await service.part(MemoryTool).search_index.search(
+        only.query, memories.Filter(scopes), wanted
+    )
     page = browse.slice_of(found.items, only.cursor, only.limit)
     scores = {hit["id"]: hit["score"] for hit in page.items}
     rows = await service.db.read(memories.by_id, scores, scopes)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, SkipValidation, StringConstraints, ValidationError
 
 from toolcrib.core import times
-from toolcrib.core.errors import ToolError
+from toolcrib.core.errors import ToolError, explain
 from toolcrib.core.limits import page
 from toolcrib.core.profile import Profile
 from toolcrib.core.secrets import secret_in
@@ -17,7 +17,7 @@ from toolcrib.search.models import ModelSettings
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.schema import Unlisted
-from toolcrib.toolkit.tool import Args, Finding, NotBlank, Tool, action, explain
+from toolcrib.toolkit.tool import Args, Finding, NotBlank, Tool, action
 
 Result = dict[str, Any]
 Text = Annotated[str, Field(max_length=8000), NotBlank]
@@ -83,7 +83,7 @@ class MemoryTool(Tool[MemorySettings]):
 
     def __init__(self, db: Database, recall: Recall) -> None:
         self._db = db
-        self._recall = recall
+        self.search_index = recall
 
     def describe(self, profile: Profile | None) -> str:
         scopes = f" Scopes: {', '.join(profile.memory.scopes)}." if profile else ""
@@ -91,18 +91,18 @@ class MemoryTool(Tool[MemorySettings]):
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        async with self._recall.lifespan():
+        async with self.search_index.lifespan():
             yield
 
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
-        return await self._recall.models.diagnose()
+        return await self.search_index.models.diagnose()
 
     @action("write")
     async def add(self, args: Add, ctx: Context) -> Result:
         """Keep one fact. A topic_id replaces that topic's last note."""
         fields = self._fields(args, ctx.profile)
         rules = ctx.profile.memory
-        compared = await self._recall.similar.compare(
+        compared = await self.search_index.similar.compare(
             args.text, memories.Filter(rules.scopes), rules.similarity_threshold
         )
 
@@ -139,7 +139,7 @@ class MemoryTool(Tool[MemorySettings]):
     @action("read")
     async def search(self, args: Search, ctx: Context) -> Result:
         """Find notes by meaning or keyword. Do this before you say that you do not know."""
-        found = await self._recall.search(args.query, _filter(args, ctx), args.limit)
+        found = await self.search_index.search(args.query, _filter(args, ctx), args.limit)
         shown = page(found.items)
         result = {"status": "ok", "count": len(shown), **found.method}
         if len(shown) < len(found.items):

@@ -8,7 +8,7 @@ from pydantic import Field
 from toolcrib.api.access import TheService
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
 from toolcrib.db import paging as browse
-from toolcrib.features.inbox import operator_actions as answers
+from toolcrib.features.tasks import operator_actions as answers
 from toolcrib.features.tasks import store as tasks
 from toolcrib.toolkit.tool import NotBlank
 
@@ -26,7 +26,7 @@ class NewTask(Body):
 
 @router.get("")
 async def list_tasks(service: TheService, only: Annotated[TaskFilter, Query()]) -> browse.Page:
-    return await service.db.read(browse.task_list, **only.model_dump())
+    return await service.db.read(answers.task_list, **only.model_dump())
 
 
 @router.post("")

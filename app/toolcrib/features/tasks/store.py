@@ -1,7 +1,7 @@
 """The task queues: `pending`, then `leased` or `done`, then `acknowledged` or `failed`."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -24,7 +24,9 @@ from toolcrib.db.rows import (
     newest_first,
 )
 from toolcrib.db.tables import tasks
-from toolcrib.features.inbox import store as inbox
+
+TellOperator = Callable[..., object]
+"""Sends an inbox message, in the transaction that it is given."""
 
 MAX_CHARS = 50_000  # so that a task, or its result, fits in one reply
 STATUSES = ("pending", "leased", "done", "acknowledged", "failed")
@@ -78,9 +80,9 @@ def _insert(db: Connection, rows: list[dict[str, Any]]) -> None:
     insert_all(db, tasks, rows)
 
 
-def claim(db: Connection, profile: str, rules: Tasks) -> AnyRow | None:
+def claim(db: Connection, profile: str, rules: Tasks, tell: TellOperator) -> AnyRow | None:
     # Apart from the claim, since "pending or overdue" in one query uses neither index.
-    requeue_overdue(db)
+    requeue_overdue(db, tell)
     values = {
         "receiver": profile,
         "status": "leased" if rules.lease_seconds else "done",
@@ -108,13 +110,13 @@ def change(db: Connection, task: AnyRow, **values: Any) -> None:
     db.execute(_CHANGE, {"at": task.seq, "lease_expires_at": None, **values})
 
 
-def requeue(db: Connection, task: AnyRow, reason: str) -> bool:
+def requeue(db: Connection, task: AnyRow, reason: str, tell: TellOperator) -> bool:
     """Put a task back, or fail it and tell the operator if it has had all its attempts."""
     if task.max_attempts is None or task.attempt < task.max_attempts:
         change(db, task, status="pending", done_at=None, result=reason)
         return True
     change(db, task, status="failed", result=reason)
-    inbox.send(
+    tell(
         db,
         task.profile,
         subject=f"Task {task.id} failed after {task.attempt} attempts",
@@ -126,9 +128,9 @@ def requeue(db: Connection, task: AnyRow, reason: str) -> bool:
     return False
 
 
-def requeue_overdue(db: Connection) -> None:
+def requeue_overdue(db: Connection, tell: TellOperator) -> None:
     for task in db.execute(_OVERDUE, {"now": times.now()}).all():
-        requeue(db, task, "The lease ran out.")
+        requeue(db, task, "The lease ran out.", tell)
 
 
 def involving(db: Connection, profile: str, status: str | None, limit: int) -> Rows:

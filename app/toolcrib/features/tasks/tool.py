@@ -77,14 +77,15 @@ class TaskInboxTool(Tool):
     name = "task_inbox"
     example = {"action": "list"}
 
-    def __init__(self, db: Database, profiles: Profiles) -> None:
+    def __init__(self, db: Database, profiles: Profiles, tell_operator: tasks.TellOperator) -> None:
+        self._tell = tell_operator
         self._db = db
         self._profiles = profiles
         self._pending = Watcher(db, tasks.with_pending)
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        async with every(0.5, lambda: self._db.write(tasks.requeue_overdue)):
+        async with every(0.5, lambda: self._db.write(tasks.requeue_overdue, self._tell)):
             yield
 
     @action("write")
@@ -110,7 +111,7 @@ class TaskInboxTool(Tool):
         me, until = ctx.profile.id, time.monotonic() + args.wait_seconds
 
         def claim(db: Connection) -> Result | None:
-            if task := tasks.claim(db, me, ctx.profile.tasks):
+            if task := tasks.claim(db, me, ctx.profile.tasks, self._tell):
                 shown = ("id", "task", "from", "created_at", "attempt", "lease_expires_at")
                 view = tasks.view(task)
                 return {"status": "found", "task": {key: view[key] for key in shown}}
@@ -162,7 +163,7 @@ class TaskInboxTool(Tool):
                 raise _too_late(task)
             requeued = False
             if args.retry and task.status != "failed":
-                requeued = tasks.requeue(db, task, args.reason)
+                requeued = tasks.requeue(db, task, args.reason, self._tell)
             else:
                 tasks.change(db, task, status="failed", result=args.reason)
             return {"status": "requeued" if requeued else "failed", "id": task.id}
@@ -190,7 +191,7 @@ class TaskInboxTool(Tool):
         """Empty if `change` found nothing to do."""
         if not args.dry_run:
             return await ctx.commit(change) or {}
-        result = await self._db.rehearse(change)
+        result = await self._db.dry_run(change)
         return {**result, "dry_run": True} if result else {}
 
 

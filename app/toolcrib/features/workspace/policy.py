@@ -13,9 +13,8 @@ from typing import Annotated
 from filelock import FileLock
 from pydantic import AfterValidator
 
-import toolcrib
 from toolcrib.core.errors import ToolError
-from toolcrib.core.home import BUNDLED, Home
+from toolcrib.core.home import BUNDLED, PACKAGE, Home
 from toolcrib.core.profile import Profile
 from toolcrib.features.workspace.files.entry import Entry, reach
 from toolcrib.features.workspace.files.grants import Access, Grants, trace, within
@@ -60,7 +59,7 @@ class Workspaces:
         self.home = home
         self._private = [home.data, home.config, home.profiles, home.tools, home.directives]
         # An agent that could change these would be running as the service.
-        importable = [*filter(os.path.isdir, sys.path), *toolcrib.__path__]
+        importable = [*filter(os.path.isdir, sys.path), str(PACKAGE)]
         code = [sys.prefix, sys.base_prefix, *importable, f"{BUNDLED}/migrations", str(home.skills)]
         self._read_only = [os.path.realpath(path) for path in code]
 

@@ -10,14 +10,13 @@ from typing import BinaryIO
 
 from pydantic import ValidationError
 
-from toolcrib.core.errors import ToolcribError
+from toolcrib.core.errors import ToolcribError, explain
 from toolcrib.core.files import write_atomically
 from toolcrib.core.home import Home
 from toolcrib.db import Database
 from toolcrib.db.rows import Line
 from toolcrib.ops.legacy.formats import Format, recognise
 from toolcrib.ops.legacy.reader import Row, read_rows
-from toolcrib.toolkit.tool import explain
 
 # One transaction. Small enough that a running server's writes wait for it only a moment.
 BATCH_ROWS = 2000

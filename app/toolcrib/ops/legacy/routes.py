@@ -12,6 +12,7 @@ from fastapi import APIRouter, Depends, Request
 from fastapi.responses import StreamingResponse
 
 from toolcrib.api.access import TheService
+from toolcrib.api.gate import allow_any_size
 from toolcrib.core.errors import RequestError, Unavailable
 from toolcrib.db import Database
 from toolcrib.ops.legacy.exporter import as_line
@@ -41,6 +42,7 @@ Scratch = Annotated[BinaryIO, Depends(_scratch)]
 @router.post("/import", openapi_extra={"requestBody": CONTENT})
 async def import_file(request: Request, service: TheService, file: Scratch) -> dict[str, Any]:
     """The body is one JSONL file of any size. Sending it again adds nothing."""
+    allow_any_size(request)
     async for chunk in request.stream():
         await asyncio.to_thread(file.write, chunk)
     return await asyncio.to_thread(_import, service.db, file)

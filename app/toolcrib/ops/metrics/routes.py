@@ -5,7 +5,7 @@ from contextlib import suppress
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 
-from toolcrib.api.access import BEARER, TheCaller, TheService
+from toolcrib.api.access import BEARER, TheIdentity, TheService
 from toolcrib.api.replies import FAILURES
 from toolcrib.core.errors import RequestError, Unavailable
 from toolcrib.ops.metrics import store as figures
@@ -14,7 +14,7 @@ router = APIRouter(tags=["Health"], dependencies=[BEARER])
 
 
 @router.get("/metrics", responses={**FAILURES, 200: {"content": {"text/plain": {}}}})
-async def metrics(service: TheService, caller: TheCaller) -> PlainTextResponse:
+async def metrics(service: TheService, caller: TheIdentity) -> PlainTextResponse:
     """For all workers and replicas together, in Prometheus's text format."""
     from toolcrib.ops.metrics.collector import Metrics
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from toolcrib.calls.call import Call
+from toolcrib.calls.source import ToolSource
 from toolcrib.core.background import every
 from toolcrib.core.errors import ConfigError, did_you_mean
 from toolcrib.core.files import RECHECK_SECONDS
@@ -54,14 +55,15 @@ class MountedTool(SchemaTool):
         return super().validate(chosen, arguments)
 
 
-class Mounts:
-    def __init__(
-        self, home: Path, settings: SettingsFile, profiles: Profiles, tools: dict[str, Tool[Any]]
-    ) -> None:
+class Mounts(ToolSource):
+    replaces = False
+    sections = {(name,): dict[str, ServerSettings] for name in ("mcp_servers", "mcpServers")}
+
+    def __init__(self, home: Path, settings: SettingsFile, profiles: Profiles) -> None:
+        super().__init__()
         self._home = home
         self._settings = settings
         self._profiles = profiles
-        self._tools = tools
         self._document: Document | None = None
         self._entries: dict[str, ServerSettings | ConfigError] = {}
         self._servers: dict[str, Server] = {}
@@ -90,10 +92,6 @@ class Mounts:
         if name is None or (name in self._servers and self._servers[name].client):
             return None
         return _Down(tool, name)
-
-    @property
-    def has_servers(self) -> bool:
-        return bool(self._servers)
 
     async def before_calls(self, calls: Sequence[Call]) -> None:
         """Give their servers, if down or in doubt, a moment to come up."""
@@ -151,14 +149,14 @@ class Mounts:
                 self._servers[name] = Server(name, entry, self._home, self._publish)
 
     def _publish(self, changed: Server) -> None:
-        """Mounted tools come last, in one order on every worker, and replace no other tool."""
-        tools = {n: t for n, t in self._tools.items() if not isinstance(t, MountedTool)}
+        """List the tools in one order on every worker."""
+        tools: dict[str, Tool[Any]] = {}
         for _, server in sorted(self._servers.items()):
             for listed in server.tools:
                 name = _tool_name(server.name, listed.name, [each.name for each in server.tools])
                 tools.setdefault(name, MountedTool(name, server, listed))
-        self._tools.clear()
-        self._tools.update(tools)
+        self.tools = tools
+        self.changed()
         if changed.name in self._servers:
             for slip in self._slips(changed):
                 log.warning("%s", slip)
@@ -169,8 +167,8 @@ class Mounts:
             for key in ("require_approval", "allowed_tools"):
                 for name in getattr(entry.profile, key, ()):
                     under = name.startswith(f"{server.name}__")
-                    if under and not any(names_call([name], tool) for tool in self._tools):
-                        hint = did_you_mean(name, self._tools) or " Correct it, or remove it."
+                    if under and not any(names_call([name], tool) for tool in self.tools):
+                        hint = did_you_mean(name, self.tools) or " Correct it, or remove it."
                         yield f"Profile {profile_id}, {key}: no tool is '{name}'.{hint}"
 
 

@@ -3,22 +3,11 @@
 import io
 from typing import BinaryIO, TextIO
 
-from bs4.dammit import EncodingDetector
-
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import PAGE_CHARS
+from toolcrib.core.text import encoding_of
 
 _CHUNK = 256 * 1024
-
-
-def encoding_of(file: BinaryIO) -> tuple[bytes, str]:
-    """The byte order mark, and the encoding that it names, else UTF-8. Reads on from after it."""
-    file.seek(0)
-    start = file.read(4)
-    rest, encoding = EncodingDetector.strip_byte_order_mark(start)
-    mark = start[: len(start) - len(rest)]
-    file.seek(len(mark))
-    return mark, encoding or "utf-8"
 
 
 def require_text(file: BinaryIO) -> tuple[bytes, str]:
@@ -28,11 +17,6 @@ def require_text(file: BinaryIO) -> tuple[bytes, str]:
         raise UnicodeError("not text")
     file.seek(len(mark))
     return mark, encoding
-
-
-def lossless(encoding: str) -> tuple[str, str]:
-    """For `decode` and `encode`, so that bytes which are no text go back as they came."""
-    return encoding, "surrogateescape" if encoding == "utf-8" else "surrogatepass"
 
 
 def open_text(file: BinaryIO) -> TextIO:

@@ -10,7 +10,7 @@ import threading
 
 import anyio
 
-import toolcrib
+from toolcrib.core.home import PACKAGE
 from toolcrib.features.workspace.sandbox.launch import Launch, Outcome
 
 # An empty stand-in for the package keeps pydantic and the rest out of the nursery.
@@ -59,7 +59,7 @@ class Launcher:
             with theirs:
                 # A session with no terminal: no command can type into the operator's.
                 process = subprocess.Popen(
-                    [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, *toolcrib.__path__],
+                    [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, str(PACKAGE)],
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     env={k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"},

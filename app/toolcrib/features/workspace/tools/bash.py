@@ -144,7 +144,7 @@ class BashTool(Tool[BashSettings]):
         if inside := sandbox.withheld(space.grants).get(space.root):
             raise ToolError("UNAVAILABLE", _withheld(space.root, inside))
         env = _environment(profile, space)
-        sockets = profile.workspace.network, settings.unix_sockets
+        sockets = profile.workspace.network is True, settings.unix_sockets
         cell = Cell(space.grants, space.links, space.root, space.tmp, env, *sockets)
         limits = Limits(
             settings.max_processes, settings.max_memory_mb * MB, settings.max_file_mb * MB

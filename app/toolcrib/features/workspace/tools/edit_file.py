@@ -6,7 +6,8 @@ from typing import Any
 from pydantic import Field
 
 from toolcrib.core.errors import ToolError
-from toolcrib.features.workspace.files.text import lossless, require_text
+from toolcrib.core.text import lossless
+from toolcrib.features.workspace.files.text import require_text
 from toolcrib.features.workspace.policy import PathText, Workspaces
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid

@@ -1,6 +1,6 @@
 """The `write_file` tool."""
 
-from toolcrib.features.workspace.files.text import encoding_of
+from toolcrib.core.text import encoding_of
 from toolcrib.features.workspace.policy import PathText, Workspaces
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid

@@ -1,0 +1,53 @@
+"""The application as `toolcrib serve` runs it: in a process of its own, which it may tune."""
+
+import asyncio
+import gc
+import multiprocessing
+import signal
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from types import FrameType
+
+from fastapi import FastAPI
+
+from toolcrib.app import app_for, create_service
+from toolcrib.core.background import every
+from toolcrib.core.home import Home
+
+
+def worker_app(home: Home, no_auth: bool, root_path: str) -> FastAPI:
+    service = create_service(home, no_auth=no_auth)
+    app = app_for(service, root_path=root_path)
+    running = app.router.lifespan_context
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        _on_stop_signal(service.pipeline.deadlines.stop)
+        async with running(app), every(1, _end_if_orphaned):
+            gc.freeze()  # else each full collection walks all that the imports made
+            gc.set_threshold(5000)  # above what calls in flight hold, so they are not walked
+            yield
+
+    app.router.lifespan_context = lifespan
+    return app
+
+
+def _on_stop_signal(stop: Callable[[], None]) -> None:
+    """Uvicorn tells the application only after its requests end, and long polls must not wait."""
+    loop = asyncio.get_running_loop()
+    uvicorns = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        loop.call_soon_threadsafe(stop)
+        if callable(handler := uvicorns[signal.Signals(number)]):
+            handler(number, frame)
+
+    for number, handler in uvicorns.items():
+        if callable(handler):
+            signal.signal(number, handle)
+
+
+async def _end_if_orphaned() -> None:
+    """Left alone, a worker would outlive a killed supervisor and keep its port."""
+    if (supervisor := multiprocessing.parent_process()) and not supervisor.is_alive():
+        signal.raise_signal(signal.SIGTERM)

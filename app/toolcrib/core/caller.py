@@ -1,0 +1,56 @@
+"""Who makes a call, and whose data it reaches."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, NamedTuple
+
+from toolcrib.core.errors import RequestError
+from toolcrib.core.profile import Profile
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """The identity behind a call. It never comes from a tool's arguments."""
+
+    profile: str
+    user: str | None = None
+    _: KW_ONLY
+    conversation: str | None = None
+    key: str | None = None
+    """The id of the key, or the issuer of the token."""
+    claims: Mapping[str, Any] = field(default_factory=dict)
+    bound: bool = False
+    """Whether the credential is this user's own, and so can name no other."""
+
+
+class Owner(NamedTuple):
+    """Whose rows and files these are. Stores take one, so that none can forget the user."""
+
+    profile: str
+    user: str | None = None
+    """None for what all of the profile's callers share."""
+
+    @classmethod
+    def of_data(cls, profile: Profile, caller: Caller) -> "Owner":
+        """The owner of memories, workspaces and the like: the user, if the profile is per_user."""
+        if not profile.per_user:
+            return cls(profile.id)
+        if caller.user is None:
+            message = f"'{profile.id}' is per_user. Name the user in the Toolcrib-User header."
+            raise RequestError(400, "BAD_REQUEST", message)
+        return cls(profile.id, caller.user)
+
+    @classmethod
+    def of_calls(cls, profile: Profile, caller: Caller) -> "Owner":
+        """The owner of calls, idempotency keys and replies: also the user of a user's key."""
+        return cls(profile.id, caller.user) if caller.bound else cls.of_data(profile, caller)
+
+    def sees(self, profile: str, user: str | None) -> bool:
+        """Whether a row recorded for this profile and user is this owner's to read."""
+        return profile == self.profile and self.user in (None, user)
+
+
+def user_folder(user: str) -> str:
+    """A folder name that is safe and distinct on every file system, whatever the id holds."""
+    return "u-" + hashlib.sha256(user.encode(errors="surrogatepass")).hexdigest()[:32]
