@@ -1,0 +1,50 @@
+"""`${VAR}` and `${env:VAR}` in the settings of a mounted server or API."""
+
+import os
+import re
+from collections.abc import Collection
+from typing import Any
+
+_PLACEHOLDER = re.compile(
+    r"\$\{(?:(?:env:)?(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?|input:[\w.-]+)\}", re.ASCII
+)
+
+
+class UnsetVariable(ValueError):
+    """A ValueError, so that in a model's validator it fails that entry, with its file and line."""
+
+
+def expand(value: Any, keep: Collection[str] = ()) -> Any:
+    """A JSON value with the service's environment variables filled into its strings, once.
+
+    `${VAR:-default}` is read as a shell reads it. A `${NAME}` with a name in `keep` stays as it is.
+    """
+    if isinstance(value, dict):
+        return {key: expand(item, keep) for key, item in value.items()}
+    if isinstance(value, list):
+        return [expand(item, keep) for item in value]
+    if isinstance(value, str):
+        return _PLACEHOLDER.sub(lambda found: _value_of(found, keep), value)
+    return value
+
+
+def variables_in(value: Any) -> dict[str, str]:
+    """The variables that `expand` reads for this value. Their names tell which are secrets."""
+    if isinstance(value, str):
+        names = (found["name"] for found in _PLACEHOLDER.finditer(value))
+        return {name: os.environ[name] for name in names if name and name in os.environ}
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return {name: text for item in items for name, text in variables_in(item).items()}
+
+
+def _value_of(found: re.Match[str], keep: Collection[str]) -> str:
+    name, default = found["name"], found["default"]
+    if name is None:
+        raise UnsetVariable(f"Toolcrib cannot prompt for {found[0]}. Write ${{A_VARIABLE}} instead")
+    if name in keep and not found[0].startswith(f"${{env:{name}"):
+        return found[0]
+    if default is not None:
+        return os.environ.get(name) or default
+    if name not in os.environ:
+        raise UnsetVariable(f"The variable {name} is not set. Set it where the service starts")
+    return os.environ[name]
