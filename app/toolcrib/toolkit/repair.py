@@ -28,6 +28,14 @@ def invalid(message: str) -> ToolError:
     return ToolError("INVALID_ARGUMENTS", message)
 
 
+def repair_name(name: str, repairs: list[str]) -> str:
+    """A tool's name, less what a model's chat template leaves around it."""
+    mended = name.partition("<|")[0].strip().removeprefix("functions.").removesuffix("()")
+    if mended and mended != name:
+        repairs.append(f"name: read as '{mended[:200]}'")
+    return mended or name
+
+
 def as_object(raw: Any, repairs: list[str]) -> dict[str, Any]:
     """The arguments object, from a request's body or from whatever a model put in its place."""
     if isinstance(raw, str | bytes):

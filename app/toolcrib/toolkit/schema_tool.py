@@ -22,9 +22,12 @@ class SchemaTool(Tool):
         description: str,
         schema: Schema,
         run: Callable[[dict[str, Any], Context], Awaitable[Any]],
+        full_name: str | None = None,
         **marks: Any,
     ) -> None:
         self.name = name
+        self.full_name = full_name or name
+        """A mounted tool's `NAME__tool`, whatever `prefix` it is shown under."""
         self._description = description
         self._schema = schema
         self.actions = {"": Action("", "", simplify(schema), self._check, run, **marks)}
@@ -61,3 +64,10 @@ class SchemaTool(Tool):
             why = f"This must fit {dumps({fault.validator: fault.validator_value})}"
         field = ".".join(map(str, fault.absolute_path))[:80]
         return self._invalid(self.actions[""], f"{f'{field}: ' if field else ''}{why[:400]}.")
+
+
+def names_of(tool: Tool[Any]) -> tuple[str, ...]:
+    """The names by which a profile can mean this tool. A restriction on any of them holds."""
+    if isinstance(tool, SchemaTool) and tool.full_name != tool.name:
+        return tool.name, tool.full_name
+    return (tool.name,)
