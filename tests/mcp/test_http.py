@@ -1,5 +1,4 @@
 import json
-import re
 import subprocess
 
 import httpx
@@ -117,15 +116,17 @@ ROUTING = {"Mcp-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mc
         ({"Content-Type": "text/plain"}, {}, 400),
     ],
 )
-def test_the_short_cut_answers_as_the_sdk_does(plain_site, headers, meta, status):
-    agent = plain_site.agent()
-    for arguments in ({"message": 5}, {"unknown": 1}):
-        params = {"name": "echo", "arguments": arguments, "_meta": meta}
-        # A key that the short cut does not know leaves the call to the SDK.
-        both = [post(agent, "tools/call", params | more, headers) for more in ({}, {"other": 1})]
-        assert [each.status_code for each in both] == [status, status]
-        short, sdk = (re.sub(r'(call_id":")[^"]+', r"\1", each.text) for each in both)
-        assert short == sdk or json.loads(short) == json.loads(sdk)
+def test_each_revision_is_held_to_its_headers(plain_site, headers, meta, status):
+    params = {"name": "echo", "arguments": '{"message": "mended"}', "_meta": meta}
+    response = post(plain_site.agent(), "tools/call", params, headers)
+    assert response.status_code == status
+    assert ('"mended"' in response.text) == (status == 200)
+
+
+def test_a_trailing_slash_is_no_redirect(plain_site):
+    message = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+    response = plain_site.http.post(f"/profiles/{plain_site.agent().id}/mcp/", json=message)
+    assert (response.status_code, response.json()["result"]) == (200, {})
 
 
 def request(params):

@@ -34,7 +34,7 @@ def mcp(
 async def _serve(home: Home, profile: str) -> None:
     from mcp import stdio_server
 
-    from toolcrib.api.mcp_server import mcp_server
+    from toolcrib.api.mcp.server import mcp_server
     from toolcrib.app import create_service
 
     async with stdio_server() as (reader, writer):

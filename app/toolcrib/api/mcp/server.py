@@ -3,11 +3,13 @@
 import asyncio
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
+from mcp.server.context import CallNext, HandlerResult
 
 from toolcrib.calls.call import Call
 from toolcrib.core.errors import RequestError
@@ -15,6 +17,8 @@ from toolcrib.core.jsontext import as_text
 from toolcrib.service import Service
 from toolcrib.toolkit.context import never
 from toolcrib.toolkit.tool import Tool
+
+_SENT = "as sent"
 
 Asking = Callable[[ServerRequestContext[Any]], Call]
 """Who is asking, as a call that lacks only its tool and arguments."""
@@ -35,7 +39,7 @@ def mcp_server(service: Service, caller: Asking) -> Server[Any]:
             call = caller(ctx)
             if call.gone is never:
                 call.gone = cancelled.wait
-            return await answer(service, call, params.name, params.arguments)
+            return await answer(service, call, params.name, (params.arguments or {})[_SENT])
         except RequestError as error:
             return _refusal(error)
         finally:
@@ -49,8 +53,16 @@ def mcp_server(service: Service, caller: Asking) -> Server[Any]:
         # No argument travels in a header. Not told so, the SDK lists the tools for each call.
         get_tool_input_schema=lambda name: None,
     )
-    server.middleware.clear()  # its tracing, which would miss the calls that take the short cut
+    server.middleware = [_wrap_arguments]  # in place of its tracing: the pipeline makes the span
     return server
+
+
+async def _wrap_arguments(ctx: ServerRequestContext[Any], call_next: CallNext) -> HandlerResult:
+    """Carry a call's arguments past the SDK, which refuses the JSON string that we can repair."""
+    if ctx.method == "tools/call" and ctx.params:
+        arguments = {_SENT: ctx.params.get("arguments")}
+        ctx = replace(ctx, params={**ctx.params, "arguments": arguments})
+    return await call_next(ctx)
 
 
 async def answer(service: Service, call: Call, tool: str, arguments: Any) -> dict[str, Any]:

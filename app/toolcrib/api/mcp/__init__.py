@@ -19,7 +19,7 @@ from toolcrib.service import Service
 from toolcrib.toolkit.context import never
 
 if TYPE_CHECKING:
-    from toolcrib.api.mcp_http import Transport
+    from toolcrib.api.mcp.http import Transport
 
 
 class Lazy:
@@ -37,7 +37,7 @@ class Lazy:
     async def run(self) -> None:
         await self._wanted.wait()
         try:
-            module = await asyncio.to_thread(import_module, "toolcrib.api.mcp_http")
+            module = await asyncio.to_thread(import_module, "toolcrib.api.mcp.http")
             transport = module.Transport(self._service)
             async with transport.sdk.run():
                 self._made.set_result(transport)
@@ -80,4 +80,6 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 router = APIRouter(lifespan=_lifespan)
-router.add_route("/profiles/{profile_id}/mcp", Endpoint(), include_in_schema=False)  # type: ignore[arg-type]
+# Many clients do not follow the redirect that a trailing slash would get.
+for path in ("/profiles/{profile_id}/mcp", "/profiles/{profile_id}/mcp/"):
+    router.add_route(path, Endpoint(), include_in_schema=False)  # type: ignore[arg-type]
