@@ -8,6 +8,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from tests.harness import need
+from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
@@ -56,9 +57,17 @@ class Agent:
         self.settings = {}
         self.grant()
 
-    def grant(self, profile="coder", **workspace):
+    def grant(self, profile="coder", user=None, **workspace):
+        """With a user, the profile is per_user."""
         workspace = json.loads(json.dumps(workspace, default=str))
-        self.profile = Profile(id=profile, allowed_tools=["*"], workspace=workspace)
+        self.profile = Profile(
+            id=profile, allowed_tools=["*"], workspace=workspace, per_user=bool(user)
+        )
+        self.caller = Caller(profile, user)
+
+    @property
+    def ctx(self):
+        return Context(self.profile, caller=self.caller)
 
     def configure(self, **settings):
         self.settings |= settings
@@ -71,7 +80,7 @@ class Agent:
     def __getattr__(self, name):
         def call(**arguments):
             given = json.dumps(arguments, default=str)
-            text = self.portal.call(self.tools[name].execute, given, Context(self.profile))
+            text = self.portal.call(self.tools[name].execute, given, self.ctx)
             assert len(text) <= 64_000
             is_text = name == "read_file" or "file" in arguments
             return text if is_text and not text.startswith('{"error"') else json.loads(text)

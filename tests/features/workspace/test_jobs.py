@@ -44,7 +44,7 @@ def test_pages_split_no_character(agent, sandbox):
 
 def test_only_the_newest_output_is_kept(agent, sandbox):
     job = start(agent, "yes | head -c 20M; echo END")
-    folder = Jobs(agent.home).get("coder", job)
+    folder = Jobs(agent.home).get(agent.ctx.owner, job)
     eventually(lambda: not folder.state()[0])
     assert sum(path.stat().st_size for path in folder.path.iterdir()) < 2.1 * SEGMENT_BYTES
     assert "older bytes were dropped" in agent.bash_job(action="output", job_id=job)["output"]
@@ -70,7 +70,7 @@ def test_another_profile_sees_none_of_them(agent, sandbox):
 
 
 def test_a_job_whose_machine_went_down_reads_as_ended(agent):
-    job = Jobs(agent.home).create("coder", "make", most=1)
+    job = Jobs(agent.home).create(agent.ctx.owner, "make", most=1)
     os.utime(job.path / "alive", (0, 0))
     reply = agent.bash_job(action="output", job_id=job.path.name)
     assert (reply["running"], reply["exit_code"]) == (False, None)
@@ -79,5 +79,7 @@ def test_a_job_whose_machine_went_down_reads_as_ended(agent):
 def test_old_jobs_are_pruned(agent):
     jobs = Jobs(agent.home)
     for number in range(25):
-        jobs.create("coder", str(number), most=1).finish(0)
-    assert [job["command"] for job in jobs.list("coder")] == [str(n) for n in range(24, 3, -1)]
+        jobs.create(agent.ctx.owner, str(number), most=1).finish(0)
+    assert [job["command"] for job in jobs.list(agent.ctx.owner)] == [
+        str(n) for n in range(24, 3, -1)
+    ]

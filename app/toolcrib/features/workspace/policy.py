@@ -7,17 +7,20 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Annotated
 
 from filelock import FileLock
 from pydantic import AfterValidator
 
+from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolError
 from toolcrib.core.home import BUNDLED, PACKAGE, Home
 from toolcrib.core.profile import Profile
 from toolcrib.features.workspace.files.entry import Entry, reach
 from toolcrib.features.workspace.files.grants import Access, Grants, trace, within
+from toolcrib.features.workspace.users import UserFolders, is_another_users
+from toolcrib.toolkit.context import Context
 
 
 def _possible(path: str) -> str:
@@ -40,41 +43,63 @@ class Workspace:
     """The symlinks on the way to the granted folders."""
     refused: list[str]
     """Why each grant that the profile names in vain has no effect."""
+    user: str | None
 
-    def resolve(self, path: str, need: Access, kind: str = "File") -> str:
-        """The real path that bash would take this for, if the agent may use it so."""
+    def locate(self, path: str, kind: str = "File") -> str:
+        """The real path that bash would take this for, whether or not the agent may use it."""
         head, slash, rest = path.partition("/")
         own = {"~": self.home, "$HOME": self.home, "$TMPDIR": self.tmp}
+        whole = os.path.join(self.root, own.get(head, head) + slash + rest)
         with explained(path, kind):
-            real, _ = trace(os.path.join(self.root, own.get(head, head) + slash + rest))
+            return trace(whole, lambda link: is_another_users(link, self.user))[0]
+
+    def resolve(self, path: str, need: Access, kind: str = "File") -> str:
+        """The real path, if the agent may use it so."""
+        real = self.locate(path, kind)
         if self.grants.at(real) < need:
             why = "read-only" if self.grants.at(real) else "outside your folders"
             message = f"Permission denied: {path} is {why}. Your workspace is {self.root}."
             raise ToolError("PERMISSION_DENIED", message)
         return real
 
+    def relative(self, real: str) -> str:
+        """Relative to the root where it lies inside, else as it is."""
+        with suppress(ValueError):
+            return PurePath(real).relative_to(self.root).as_posix()
+        return real
+
 
 class Workspaces:
     def __init__(self, home: Home) -> None:
         self.home = home
+        self.users = UserFolders(home)
         self._private = [home.data, home.config, home.profiles, home.tools, home.directives]
         # An agent that could change these would be running as the service.
         importable = [*filter(os.path.isdir, sys.path), str(PACKAGE)]
         code = [sys.prefix, sys.base_prefix, *importable, f"{BUNDLED}/migrations", str(home.skills)]
         self._read_only = [os.path.realpath(path) for path in code]
 
-    def of(self, profile: Profile) -> Workspace:
-        """The policy as the disk stands now. Makes the profile's own folders if they are absent."""
+    def of(self, ctx: Context | Profile, *, create: bool = True) -> Workspace:
+        """The call's workspace, as the disk stands now. `create` makes its folders if absent."""
+        ctx = Context(ctx) if isinstance(ctx, Profile) else ctx
         try:
-            return self._build(profile)
+            workspace = self._build(ctx.profile, ctx.owner.user)
+            if create:
+                _create(workspace, ctx.profile.id)
         except (OSError, ValueError) as error:
-            fix = f"Mend `workspace` in profiles/{profile.id}.yaml"
+            fix = f"Fix `workspace` in profiles/{ctx.profile.id}.yaml"
             raise ToolError("UNAVAILABLE", f"No workspace: {error}. {fix}.") from None
+        return workspace
+
+    def for_rules(self, ctx: Context, path: str) -> str:
+        """The path as rules see it: resolved, and relative to the root where it lies inside."""
+        workspace = self.of(ctx, create=False)
+        return workspace.relative(workspace.locate(path))
 
     @contextmanager
-    def changing(self, profile: Profile, path: str, *, create: bool = False) -> Iterator[Entry]:
+    def changing(self, ctx: Context, path: str, *, create: bool = False) -> Iterator[Entry]:
         """A file to change, which no other call on any worker changes meanwhile."""
-        real = self.of(profile).resolve(path, Access.WRITE)
+        real = self.of(ctx).resolve(path, Access.WRITE)
         lock = FileLock(self.home.data / ".locks" / str(zlib.crc32(os.fsencode(real)) % 64))
         with explained(path), lock, reach(real, create=create) as entry:
             yield entry
@@ -85,25 +110,44 @@ class Workspaces:
 
     def _hidden(self, sealed: list[str]) -> Grants:
         paths = [str(self.home.root), os.path.realpath(self.home.workspaces), *sealed]
+        paths += self.users.roots()
         if self.home.database_url.startswith("sqlite"):
             # The whole folder, since SQLite makes and removes files beside the database.
             database = self.home.database_url.partition(":///")[2].partition("?")[0]
             paths.append(os.path.dirname(os.path.realpath(database)))
         return Grants(dict.fromkeys(paths, Access.NONE))
 
-    def _build(self, profile: Profile) -> Workspace:
-        block, spaces = profile.workspace, self.home.workspaces
-        own = [block.root or f"{spaces}/{profile.id}"]
-        own += [f"{spaces}/{kind}/{profile.id}" for kind in (".home", ".tmp")]
+    def _own_folders(self, profile: Profile, user: str | None) -> list[str]:
+        """The root, HOME and TMPDIR."""
+        spaces = self.home.workspaces
+        root = profile.workspace.root or f"{spaces}/{profile.id}"
+        if user is None:
+            return [root, *(f"{spaces}/{kind}/{profile.id}" for kind in (".home", ".tmp"))]
+        private = f"{self.users.private}/{user_folder(user)}/{profile.id}"
+        return [f"{root}/{user_folder(user)}", f"{private}/home", f"{private}/tmp"]
+
+    def _build(self, profile: Profile, user: str | None) -> Workspace:
+        block, own = profile.workspace, self._own_folders(profile, user)
         named = dict.fromkeys([*block.read, str(self.home.skills)], Access.READ)
         named |= dict.fromkeys(_links_in(self.home.skills), Access.READ)
         named |= dict.fromkeys([*own, *block.write], Access.WRITE)
         traced = {n: trace(os.path.join(self.home.root, os.path.expanduser(n))) for n in named}
 
         sealed, refused = self._sealed(), {}
+        root, home, tmp = (traced[name][0] for name in own)
+        known = self.users.roots()
+        if user is None and root in known and not self.users.release_root(root):
+            raise ValueError(f"{own[0]} holds users' folders. Set per_user, or name another root")
         hidden = self._hidden(sealed)
+        if user is not None:
+            if os.path.basename(root) != user_folder(user):
+                raise ValueError(f"{own[0]} is a symlink")
+            if (parent := os.path.dirname(root)) in hidden and parent not in known:
+                raise ValueError(f"{parent} holds the service's own files")
+            hidden[parent] = Access.NONE
         for name, (real, _) in traced.items():
             theirs = name not in own[1:] and self._is_anothers(real, profile)
+            theirs = theirs or is_another_users(real, user if name in own else None)
             if theirs or real in hidden or any(within(real, path) for path in sealed):
                 refused[name] = f"{name} holds the service's own files, or another agent's"
 
@@ -125,14 +169,11 @@ class Workspaces:
             if grants.at(real) < Access.WRITE:
                 raise ValueError(refused.get(name, f"{name} holds the service's code or skills"))
             grants[real] = Access.WRITE
-            if not os.path.isdir(real):
-                with reach(os.path.join(real, ".gitconfig"), create=True) as entry:
-                    if name == own[1]:
-                        entry.write(_GIT_IDENTITY.format(profile.id).encode())
+        if user is not None and parent not in known:
+            self.users.add_root(parent, profile.id)
         in_vain = [why for name, why in refused.items() if grants.at(traced[name][0]) < named[name]]
-        root, home, tmp = (traced[name][0] for name in own)
         links = [link for name in named.keys() - refused.keys() for link in traced[name][1]]
-        return Workspace(root, home, tmp, grants, links, in_vain)
+        return Workspace(root, home, tmp, grants, links, in_vain, user)
 
     def _sealed(self) -> list[str]:
         """What not even a grant by name opens. Any of it may be a link to some other place."""
@@ -150,6 +191,14 @@ class Workspaces:
 
 # Without one, `git commit` refuses. A repository's own setting wins over it.
 _GIT_IDENTITY = "[user]\n\tname = {0}\n\temail = {0}@localhost\n"
+
+
+def _create(workspace: Workspace, profile: str) -> None:
+    for folder in (workspace.root, workspace.home, workspace.tmp):
+        if not os.path.isdir(folder):
+            with reach(os.path.join(folder, ".gitconfig"), create=True) as entry:
+                if folder == workspace.home:
+                    entry.write(_GIT_IDENTITY.format(profile).encode())
 
 
 def _links_in(folder: Path) -> list[str]:

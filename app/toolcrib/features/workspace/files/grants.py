@@ -7,7 +7,7 @@ import errno
 import os
 import sys
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 
 
@@ -45,8 +45,11 @@ def within(path: str, folder: str) -> bool:
     return _folded(path + os.sep).startswith(_folded(folder.rstrip(os.sep) + os.sep))
 
 
-def trace(path: str) -> tuple[str, list[str]]:
-    """Where an absolute path really leads, and the symlinks that it passes on the way."""
+def trace(path: str, opaque: Callable[[str], bool] | None = None) -> tuple[str, list[str]]:
+    """Where an absolute path really leads, and the symlinks that it passes on the way.
+
+    A symlink that is `opaque` is not followed, so the answer says nothing about it.
+    """
     if sys.platform == "win32":
         return os.path.realpath(path), []
     real, ahead = "/", path.split("/")[::-1]
@@ -56,6 +59,8 @@ def trace(path: str) -> tuple[str, list[str]]:
         try:
             target = os.readlink(step)
         except OSError:
+            target = ""
+        if not target or (opaque and opaque(step)):
             real = step
             continue
         links.append(step)

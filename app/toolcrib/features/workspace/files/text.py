@@ -24,31 +24,52 @@ def open_text(file: BinaryIO) -> TextIO:
     return io.TextIOWrapper(file, require_text(file)[1], "replace", newline="\n")
 
 
-def read_page(text: TextIO, line: int = 1, limit: int | None = None, char: int = 0) -> str:
-    """From this line, or else this character. A cut page ends in advice that leads on."""
-    start, window = _skip_chars(text, char) if char else _skip_lines(text, line - 1)
+def read_page(
+    text: TextIO, line: int = 1, limit: int | None = None, char: int = 0, *, numbered: bool = False
+) -> str:
+    """From this line, or else this character. A cut page ends in advice that leads on.
+
+    `numbered` starts each line with its number and a tab.
+    """
+    if char:
+        start, line, window = char, 1 + _skip_chars(text, char), ""
+    else:
+        start, window = _skip_lines(text, line - 1)
     window += text.read(max(PAGE_CHARS + 1 - len(window), 0))
     if start and not window:
         place = f"char_offset={char}" if char else f"offset={line}"
         raise ToolError("INVALID_ARGUMENTS", f"{place} is past the end of the file.")
     if limit and window.count("\n") >= limit:
         window = window[: len(window) - len(window.split("\n", limit)[-1])]
-    if len(window) <= PAGE_CHARS:
-        return window
+
+    def shown(part: str) -> str:
+        return _numbered(part, line) if numbered else part
+
     page = window[:PAGE_CHARS]
+    while (size := len(shown(page))) > PAGE_CHARS:
+        page = page[: len(page) * PAGE_CHARS // size]
+    if page == window:
+        return shown(page)
     if char or "\n" not in page:
         advice = f"call again with char_offset={start + len(page)}"
-        return f"{page}\n[truncated: more follows, {advice}]"
+        return f"{shown(page)}\n[truncated: more follows, {advice}]"
     page = page[: page.rindex("\n") + 1]
     following = line + page.count("\n")
-    return f"{page}[truncated: more follows, call again with offset={following}]"
+    return f"{shown(page)}[truncated: more follows, call again with offset={following}]"
 
 
-def _skip_chars(text: TextIO, count: int) -> tuple[int, str]:
-    left = count
-    while left and (chunk := text.read(min(left, _CHUNK))):
-        left -= len(chunk)
-    return count, ""
+def _numbered(text: str, first: int) -> str:
+    lines = io.StringIO(text, newline="\n")
+    return "".join(f"{number}\t{line}" for number, line in enumerate(lines, first))
+
+
+def _skip_chars(text: TextIO, count: int) -> int:
+    """How many line ends that skipped."""
+    ends = 0
+    while count and (chunk := text.read(min(count, _CHUNK))):
+        count -= len(chunk)
+        ends += chunk.count("\n")
+    return ends
 
 
 def _skip_lines(text: TextIO, count: int) -> tuple[int, str]:

@@ -6,9 +6,11 @@ import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
+from zipfile import ZipFile
 
 from pydantic import BaseModel, Field
 
+from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import ToolError
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS
@@ -19,12 +21,16 @@ from toolcrib.features.workspace.sandbox.base import PATH, Cell, Sandbox
 from toolcrib.features.workspace.sandbox.choice import SandboxName, choose
 from toolcrib.features.workspace.sandbox.launch import Launch, Limits, Outcome
 from toolcrib.features.workspace.sandbox.launcher import Launcher
+from toolcrib.features.workspace.users import add_to_archive, remove_tree
+from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
-from toolcrib.toolkit.tool import Args, Finding, Tool, action
+from toolcrib.toolkit.tool import Args, Finding, action
 
 MAX_SECONDS = 600
 MB = 1024 * 1024
+# Whom `doctor` tries a per_user profile as. No real user's id is so long.
+_TRIAL_USER = "doctor" * 40
 # Nobody is there to page, edit or type a password.
 UNATTENDED = {
     "LANG": "C.UTF-8",
@@ -54,7 +60,7 @@ class Run(Args):
     """For servers and long work: returns a job_id for bash_job, and has no timeout."""
 
 
-class BashTool(Tool[BashSettings]):
+class BashTool(BuiltinTool[BashSettings]):
     """Run a command in your workspace. Each call is a new shell with no stdin, and its processes
     end with it. Files stay."""
 
@@ -77,7 +83,7 @@ class BashTool(Tool[BashSettings]):
 
     def describe(self, profile: Profile | None) -> str:
         sandbox = self.sandbox_name()
-        if sandbox == "none" or (profile and profile.workspace.network):
+        if sandbox == "none" or (profile and profile.workspace.network is True):
             network = "You have network access."
         elif sandbox == "bubblewrap":
             network = "No network: a server is reachable only from the command that started it."
@@ -89,10 +95,10 @@ class BashTool(Tool[BashSettings]):
     async def run(self, args: Run, ctx: Context) -> dict[str, Any]:
         if "\0" in args.command:
             raise invalid(r"command: bash cannot take a NUL. Make one with printf '\0'.")
-        launch = self._prepare(args.command, ctx.profile)
+        launch = self._prepare(args.command, ctx)
         try:
             if args.background:
-                return await self._start_job(launch, ctx.profile)
+                return await self._start_job(launch, ctx.owner)
             return _result(await self._launcher.run(launch._replace(timeout=args.timeout_seconds)))
         except OSError as error:
             raise ToolError("UNAVAILABLE", f"The command could not be run: {error}.") from None
@@ -107,6 +113,17 @@ class BashTool(Tool[BashSettings]):
             await asyncio.gather(*self._background, return_exceptions=True)
             self._launcher.close()
 
+    async def export_user(self, user: str, archive: ZipFile) -> None:
+        jobs = ("jobs", os.path.realpath(self._jobs.of_user(user)))
+        for name, folder in [*self._workspaces.users.of(user), jobs]:
+            await self.invoke(add_to_archive, archive, name, folder)
+
+    async def erase_user(self, user: str) -> None:
+        await self.invoke(self._jobs.stop_user, user)
+        await self.invoke(remove_tree, str(self._jobs.of_user(user)))
+        for _, folder in self._workspaces.users.of(user):
+            await self.invoke(remove_tree, folder)
+
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
         try:
             sandbox = choose(self.settings.sandbox)
@@ -120,18 +137,22 @@ class BashTool(Tool[BashSettings]):
 
     async def _try_out(self, profile: Profile, sandbox: Sandbox) -> list[Finding]:
         subject = f"bash for {profile.id}"
+        ctx = Context(profile, caller=Caller(profile.id, _TRIAL_USER))
         try:
-            result = await self.run(Run(command=":"), Context(profile))
+            result = await self.run(Run(command=":"), ctx)
+            workspace = self._workspaces.of(ctx)
         except ToolError as error:
             return [Finding(subject, "failure", str(error))]
+        finally:
+            await self.erase_user(_TRIAL_USER)
         if result["exit_code"]:
             return [Finding(subject, "failure", f"{result['stderr'].strip()}. Check `workspace`.")]
-        workspace = self._workspaces.of(profile)
         notes = [f"{why}, so it is not granted. Name another folder." for why in workspace.refused]
         notes += [_withheld(*each) for each in sandbox.withheld(workspace.grants).items()]
         return [Finding(subject, "warning", note) for note in notes]
 
-    def _prepare(self, command: str, profile: Profile) -> Launch:
+    def _prepare(self, command: str, ctx: Context) -> Launch:
+        profile = ctx.profile
         if profile.workspace.network and self._no_auth:
             raise ToolError(
                 "PERMISSION_DENIED",
@@ -140,7 +161,7 @@ class BashTool(Tool[BashSettings]):
             )
         settings = self.settings
         sandbox = choose(settings.sandbox)
-        space = self._workspaces.of(profile)
+        space = self._workspaces.of(ctx)
         if inside := sandbox.withheld(space.grants).get(space.root):
             raise ToolError("UNAVAILABLE", _withheld(space.root, inside))
         env = _environment(profile, space)
@@ -151,9 +172,9 @@ class BashTool(Tool[BashSettings]):
         )
         return Launch(command, space.root, sandbox.confine(cell), limits)
 
-    async def _start_job(self, launch: Launch, profile: Profile) -> dict[str, Any]:
+    async def _start_job(self, launch: Launch, owner: Owner) -> dict[str, Any]:
         most = self.settings.max_jobs
-        job = await asyncio.to_thread(self._jobs.create, profile.id, launch.command, most)
+        job = await asyncio.to_thread(self._jobs.create, owner, launch.command, most)
 
         async def run() -> None:
             with suppress(OSError):  # The job's own files say what became of it.

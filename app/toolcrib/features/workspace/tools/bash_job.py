@@ -12,8 +12,9 @@ from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.features.workspace.jobs import Jobs
 from toolcrib.features.workspace.sandbox.jobfolder import JobFolder
+from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.tool import Args, Tool, action
+from toolcrib.toolkit.tool import Args, action
 
 MAX_WAIT_SECONDS = 60
 POLL_SECONDS = 0.05
@@ -32,7 +33,7 @@ class Output(Job):
     """Wait up to this long (60 at most) for new output, or for the end."""
 
 
-class BashJobTool(Tool):
+class BashJobTool(BuiltinTool):
     """Follow the commands that bash started with background: true."""
 
     name = "bash_job"
@@ -44,7 +45,7 @@ class BashJobTool(Tool):
     @action("read", timeout=MAX_WAIT_SECONDS + 10)
     async def output(self, args: Output, ctx: Context) -> dict[str, Any]:
         """Its stdout and stderr, and whether it still runs."""
-        job = self._jobs.get(ctx.profile.id, args.job_id)
+        job = self._jobs.get(ctx.owner, args.job_id)
         if args.wait_seconds:
             await ctx.wait(_news(job, args.offset), min(args.wait_seconds, MAX_WAIT_SECONDS))
         # The state first: output read after the end is complete.
@@ -70,7 +71,7 @@ class BashJobTool(Tool):
     @action("external", destructive=True)
     async def stop(self, args: Job, ctx: Context) -> dict[str, Any]:
         """End it, and every process that it started."""
-        job = self._jobs.get(ctx.profile.id, args.job_id)
+        job = self._jobs.get(ctx.owner, args.job_id)
         job.stop()
         if not await _ended(job, 20):
             raise ToolError("TIMEOUT", "The job was told to stop, and has not yet. Look again.")
@@ -80,7 +81,7 @@ class BashJobTool(Tool):
     @action("read")
     def list_(self, ctx: Context) -> dict[str, Any]:
         """Your jobs, newest first."""
-        jobs = self._jobs.list(ctx.profile.id)
+        jobs = self._jobs.list(ctx.owner)
         return {"status": "ok", "count": len(jobs), "jobs": jobs}
 
 

@@ -8,10 +8,11 @@ from pydantic import Field
 from toolcrib.core.errors import ToolError
 from toolcrib.core.text import lossless
 from toolcrib.features.workspace.files.text import require_text
-from toolcrib.features.workspace.policy import PathText, Workspaces
+from toolcrib.features.workspace.policy import PathText
+from toolcrib.features.workspace.tools.base import FileTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
-from toolcrib.toolkit.tool import Args, Tool, action
+from toolcrib.toolkit.tool import Args, action
 
 MAX_BYTES = 10 * 1024 * 1024
 
@@ -24,18 +25,15 @@ class Edit(Args):
     replace_all: bool = False
 
 
-class EditFileTool(Tool):
+class EditFileTool(FileTool):
     """Replace a piece of text in a file. The rest stays, as do its encoding and line ends."""
 
     name = "edit_file"
     example = {"path": "hello.txt", "old_text": "world", "new_text": "again"}
 
-    def __init__(self, workspaces: Workspaces) -> None:
-        self._workspaces = workspaces
-
     @action("external", destructive=True)
     def edit(self, args: Edit, ctx: Context) -> dict[str, Any]:
-        with self._workspaces.changing(ctx.profile, args.path) as entry:
+        with self._workspaces.changing(ctx, args.path) as entry:
             with entry.open() as file:
                 if file.seek(0, 2) > MAX_BYTES:
                     raise _too_large(args)

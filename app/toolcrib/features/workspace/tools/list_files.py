@@ -11,9 +11,10 @@ from toolcrib.core.limits import page
 from toolcrib.features.workspace.files.grants import Access
 from toolcrib.features.workspace.files.patterns import glob
 from toolcrib.features.workspace.files.walk import walk
-from toolcrib.features.workspace.policy import PathText, Workspaces, explained
+from toolcrib.features.workspace.policy import PathText, explained
+from toolcrib.features.workspace.tools.base import FileTool
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.tool import Args, Tool, action
+from toolcrib.toolkit.tool import Args, action
 
 SECONDS = 10
 MAX_NAMES = 2000
@@ -26,18 +27,15 @@ class Listing(Args):
     offset: int = Field(0, ge=0)
 
 
-class ListFilesTool(Tool):
+class ListFilesTool(FileTool):
     """List a folder, by default your workspace, or find files by name. Folders end in `/`."""
 
     name = "list_files"
     example = {"path": "."}
 
-    def __init__(self, workspaces: Workspaces) -> None:
-        self._workspaces = workspaces
-
     @action("read")
     def list_(self, args: Listing, ctx: Context) -> list[str]:
-        workspace = self._workspaces.of(ctx.profile)
+        workspace = self._workspaces.of(ctx)
         top = workspace.resolve(args.path, Access.READ)
         deadline = time.monotonic() + SECONDS
         source = args.pattern.removeprefix("./") or "*"

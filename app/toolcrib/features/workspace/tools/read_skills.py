@@ -15,9 +15,10 @@ from toolcrib.features.workspace.files.text import open_text, read_page
 from toolcrib.features.workspace.files.walk import walk
 from toolcrib.features.workspace.policy import PathText, Workspaces, explained
 from toolcrib.features.workspace.skills import watch_skills
+from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
-from toolcrib.toolkit.tool import Args, Finding, Tool, action
+from toolcrib.toolkit.tool import Args, Finding, action
 
 MAX_FILES = 200
 
@@ -31,7 +32,7 @@ class Read(Args):
     char_offset: int = Field(0, ge=0)
 
 
-class ReadSkillsTool(Tool):
+class ReadSkillsTool(BuiltinTool):
     """Skills are instructions for kinds of task. With no arguments, list them. When one fits
     your task, read it by name before you start."""
 

@@ -19,8 +19,9 @@ from toolcrib.features.workspace.files.patterns import Pattern, glob
 from toolcrib.features.workspace.files.text import open_text
 from toolcrib.features.workspace.files.walk import is_open, walk
 from toolcrib.features.workspace.policy import PathText, Workspaces, explained
+from toolcrib.features.workspace.tools.base import FileTool
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.tool import Args, Tool, action
+from toolcrib.toolkit.tool import Args, action
 
 SECONDS = 5.0
 MAX_MATCHES = 2000
@@ -39,14 +40,14 @@ class Search(Args):
     limit: int = Field(100, ge=1)
 
 
-class SearchFilesTool(Tool):
+class SearchFilesTool(FileTool):
     """Find lines in files, by default all of your workspace. Skips binaries and ignored files."""
 
     name = "search_files"
     example = {"pattern": "TODO", "glob": "*.py"}
 
     def __init__(self, workspaces: Workspaces, seconds: float = SECONDS) -> None:
-        self._workspaces = workspaces
+        super().__init__(workspaces)
         self._seconds = seconds
 
     @action("read")
@@ -56,7 +57,7 @@ class SearchFilesTool(Tool):
         matches: list[dict[str, Any]] = []
 
         def collect() -> bool:
-            workspace = self._workspaces.of(ctx.profile)
+            workspace = self._workspaces.of(ctx)
             top = workspace.resolve(args.path, Access.READ)
             found = _search(
                 top, args.glob, Pattern(args.pattern, deadline), workspace.grants, deadline

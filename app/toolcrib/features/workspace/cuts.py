@@ -1,0 +1,47 @@
+"""A result that was cut is kept whole in the caller's TMPDIR, where read_file pages through it."""
+
+import os
+import secrets
+import time
+from contextlib import suppress
+
+from toolcrib.core.errors import ToolError
+from toolcrib.core.profile import names_call
+from toolcrib.features.workspace.files.entry import reach
+from toolcrib.features.workspace.policy import Workspace, Workspaces
+from toolcrib.toolkit.context import Context
+
+KEPT = 50
+FOLDER = ".results"
+
+
+def may_keep(ctx: Context) -> bool:
+    """Whether the caller could read the file, and no other user could."""
+    is_alone = ctx.profile.per_user or ctx.user is None
+    return is_alone and names_call(ctx.profile.allowed_tools, "read_file")
+
+
+def keep_whole(workspaces: Workspaces, ctx: Context, text: str) -> str | None:
+    """Save the text, and return its path as read_file takes it. None if it cannot be kept."""
+    if may_keep(ctx):
+        with suppress(ToolError, OSError):
+            name = new_name()
+            prune(workspace := workspaces.of(ctx))
+            with reach(os.path.join(workspace.tmp, name), create=True) as entry:
+                entry.write(text.encode(errors="replace"))
+            return f"$TMPDIR/{name}"
+    return None
+
+
+def new_name(suffix: str = "txt") -> str:
+    """A path inside TMPDIR. Later ones sort last."""
+    return f"{FOLDER}/{time.time_ns() // 10**6:x}{secrets.token_hex(2)}.{suffix}"
+
+
+def prune(workspace: Workspace) -> None:
+    """Remove all but the newest."""
+    folder = os.path.join(workspace.tmp, FOLDER)
+    with suppress(OSError), reach(folder) as entry:
+        for name, _ in entry.children()[:-KEPT]:
+            with suppress(OSError), reach(os.path.join(folder, name)) as old:
+                os.unlink(old.name, dir_fd=old.folder)
