@@ -1,4 +1,5 @@
 import asyncio
+from itertools import product
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -82,10 +83,10 @@ def test_look_ups_that_come_together_share_a_query(tmp_path):
 
 
 def test_a_look_up_of_keys_finds_those_and_no_mix_of_their_parts(database):
-    stored = [(p, key, at) for p in ("a", "b") for key in ("1", "n\0l\uffff") for at in (0, 1)]
+    stored = list(product("ab", ("", "ann"), ("1", "n\0l\uffff"), (0, 1)))
     with database.transaction() as db:
-        for profile, key, at in stored:
-            calls.add(db, calls.Entry(profile, "echo", {}, key=key, key_index=at))
+        for profile, owner, key, at in stored:
+            calls.add(db, calls.Entry(profile, "echo", {}, owner=owner, key=key, key_index=at))
     with database.snapshot() as db:
-        found = calls.with_keys(db, [stored[0], stored[-1], stored[0], ("c", "1", 0)])
+        found = calls.with_keys(db, [stored[0], stored[-1], stored[0], ("c", "", "1", 0)])
     assert found.keys() == {stored[0], stored[-1]}

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from filelock import ReadWriteLock, Timeout
 
+from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import write_atomically
 
@@ -49,8 +50,9 @@ class Home:
     def lacks_database(self) -> bool:
         return not (os.environ.get("TOOLCRIB_DATABASE_URL") or self.database.exists())
 
-    def continuation(self, profile: str) -> Path:
-        return self.data / profile / "continuation.md"
+    def continuation(self, profile: str, user: str | None = None) -> Path:
+        folder = self.data / profile
+        return (folder if user is None else folder / user_folder(user)) / "continuation.md"
 
     @contextmanager
     def occupied(self, *, alone: bool = False) -> Iterator[None]:

@@ -1,7 +1,14 @@
 """Instants: whole microseconds since 1970 inside the service, ISO 8601 in UTC outside it."""
 
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
+from functools import cache
+from typing import Annotated
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator
+
+from toolcrib.core.errors import nearest
 
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
@@ -21,15 +28,44 @@ def iso(instant: int | None) -> str | None:
     return (_EPOCH + timedelta(microseconds=instant)).isoformat(timespec="microseconds")
 
 
-def parse(text: str) -> int:
-    """A time with no offset is taken as UTC. Raises ValueError."""
+def parse(text: str, zone: str = "UTC") -> int:
+    """An ISO 8601 time. One with no offset is read in `zone`. Raises ValueError."""
     moment = datetime.fromisoformat(text.strip())
     try:
-        moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+        return instant_of(moment.replace(tzinfo=moment.tzinfo or _tzinfo(zone)))
     except OverflowError:
         raise ValueError(f"{text} is out of range") from None
-    return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
 def after(seconds: float) -> int:
     return now() + int(seconds * SECOND)
+
+
+def local(instant: int, zone: str) -> datetime:
+    return (_EPOCH + timedelta(microseconds=instant)).astimezone(_tzinfo(zone))
+
+
+def instant_of(moment: datetime) -> int:
+    return (moment.astimezone(UTC) - _EPOCH) // timedelta(microseconds=1)
+
+
+def _tzinfo(zone: str) -> tzinfo:
+    return UTC if zone == "UTC" else ZoneInfo(zone)
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones()}
+
+
+def zone_named(name: str) -> str:
+    """A time zone's IANA name, given in any case. Raises ValueError."""
+    if name == "UTC":
+        return name
+    if zone := _zones().get(name.strip().lower()):
+        return zone
+    example = _zones().get(nearest(name, _zones(), cutoff=0.8) or "", "Europe/Oslo")
+    raise ValueError(f"'{name[:80]}' is no time zone. Give an IANA name, such as {example}")
+
+
+Zone = Annotated[str, AfterValidator(zone_named)]

@@ -25,8 +25,11 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 def new_id() -> str:
-    """Ids made within 65 ms start alike, so a commit rewrites one page of an index, not many."""
-    return f"{times.now() >> 16 & 0xFFF:03x}{random_tail()}"
+    """An id of 80 bits. A store must still fail on a collision, as a unique index does.
+
+    Ids made within 65 ms start alike, so a commit rewrites one page of an index, not many.
+    """
+    return f"{times.now() >> 16 & 0xFFF:03x}{_random.getrandbits(68):017x}"
 
 
 def random_tail() -> str:

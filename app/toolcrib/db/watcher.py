@@ -4,30 +4,32 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import Generic, TypeVar
 
 from sqlalchemy import Connection
 
 from toolcrib.core.errors import Unavailable
 from toolcrib.db.database import Database
 
+K = TypeVar("K")
 POLL_SECONDS = 0.05
 
 
-class Watcher:
+class Watcher(Generic[K]):
     """However many wait, one query asks which of their keys are ready.
 
     `ready` is told how many wait for each key, and says how many of them to wake, oldest first.
     """
 
     def __init__(
-        self, db: Database, ready: Callable[[Connection, Mapping[str, int]], Mapping[str, int]]
+        self, db: Database, ready: Callable[[Connection, Mapping[K, int]], Mapping[K, int]]
     ) -> None:
         self._db = db
         self._ready = ready
-        self._waiters: dict[asyncio.Event, str] = {}
+        self._waiters: dict[asyncio.Event, K] = {}
         self._poller: asyncio.Task[None] | None = None
 
-    async def until(self, key: str) -> None:
+    async def until(self, key: K) -> None:
         event = asyncio.Event()
         self._waiters[event] = key
         if self._poller is None or self._poller.done():
