@@ -2,10 +2,13 @@
 
 import json
 import re
+import shutil
+import subprocess
+import time
 
 import pytest
 
-from tests.harness import eventually
+from tests.harness import eventually, need
 from tests.wire import answer, head, request
 
 
@@ -64,3 +67,35 @@ def test_only_a_trusted_proxy_names_the_scheme(new_site, trusted, scheme):
     path = f"/profiles/{site.agent().id}/openapi.json"
     document = site.http.get(path, headers={"X-Forwarded-Proto": "https"}).json()
     assert document["servers"][0]["url"].startswith(f"{scheme}://")
+
+
+@pytest.mark.parametrize("pieces", [1, 2])
+def test_a_wish_for_http_2_costs_no_body(plain_site, agent, connect, pieces):
+    wish = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\nHost:"
+    sent = request(agent, "echo", message="as sent").replace(b"Host:", wish)
+    cut = len(sent) if pieces == 1 else sent.index(b"{")
+    client = connect(plain_site, sent[:cut])
+    agent.ok("echo", message="The head has been read by now")
+    client.sendall(sent[cut:])
+    assert json.loads(answer(client)[1])["result"] == "as sent"
+    client.sendall(sent)
+    assert json.loads(answer(client)[1])["result"] == "as sent"
+
+
+def test_curl_may_ask_for_http_2(plain_site, agent):
+    curl = [need(shutil.which("curl"), "curl"), "-s", "--noproxy", "*", "--http2"]
+    curl += ["-H", f"Authorization: Bearer {plain_site.key}", "-d", '{"path": "absent"}']
+    reply = subprocess.check_output(
+        [*curl, f"{plain_site.url}/profiles/{agent.id}/tools/list_files"]
+    )
+    assert json.loads(reply)["result"]["error"] == "NOT_FOUND"
+
+
+def test_a_client_that_never_reads_is_cut_off_and_does_not_hold_up_a_stop(new_site, connect):
+    site = new_site().start()
+    asset = b"GET /docs/assets/swagger-ui-bundle.js HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    connect(site, asset * 30).recv(1)
+    site.agent().ok("echo", message="Its replies have piled up by now")
+    time.sleep(1)
+    site.stop()
+    assert "graceful shutdown exceeded" not in site.log()
