@@ -26,7 +26,7 @@ PEERS = Path(__file__).with_name("peers")
 BARE = [sys.executable, PEERS / "bare.py", "PORT"]
 # The bare route, after importing the libraries that Toolcrib needs before its first reply.
 WITH_LIBRARIES = """
-import aiosqlite, bs4, filelock, msgspec, regex, sqlalchemy.ext.asyncio, typer, yaml
+import aiosqlite, filelock, regex, sqlalchemy.ext.asyncio, typer, yaml
 import runpy, sys
 runpy.run_path(sys.argv.pop(1), run_name="__main__")"""
 NEEDS = {

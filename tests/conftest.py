@@ -15,6 +15,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Run the slow tests too, as CI does.")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Slow tests run with --slow, or when their file is named."""
+    if not (config.getoption("--slow") or any(".py" in arg for arg in config.args)):
+        slow = [item for item in items if item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 @pytest.fixture(scope="session")
 def postgres():
     cluster = Cluster()

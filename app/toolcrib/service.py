@@ -9,6 +9,7 @@ from toolcrib.auth.keyring import Keyring
 from toolcrib.calls.events.notifier import Notifier
 from toolcrib.calls.events.webhook import Notify
 from toolcrib.calls.registry import ToolRegistry
+from toolcrib.calls.retention import Pruner
 from toolcrib.core.background import every
 from toolcrib.core.errors import Unavailable
 from toolcrib.core.home import Home
@@ -67,7 +68,7 @@ class Service:
             for seconds, work in [
                 (0.05, calls.flush),
                 (1, calls.sweep),
-                (5, self._prune),
+                (5, Pruner(self.db, self.settings).prune),
                 (1, self._read_files),
                 (0.5, Notifier(self.db, self.settings).deliver),
             ]:
@@ -75,12 +76,6 @@ class Service:
             stack.push_async_callback(self._finish_calls)
             self.is_running = True
             yield
-
-    async def _prune(self) -> None:
-        # With broken settings this raises, and the log is kept rather than cut by a default.
-        await self.pipeline.log.prune(
-            lambda: self.settings.section(Retention, "retention").calls_days
-        )
 
     async def _read_files(self) -> None:
         """Log a fault when its file is saved, and not only when an agent trips on it."""
@@ -90,6 +85,7 @@ class Service:
 
     async def _finish_calls(self) -> None:
         self.is_running = False
+        self.pipeline.log.count_refusals(early=True)
         try:
             await self.pipeline.close()
         except Unavailable as error:

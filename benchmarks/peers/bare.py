@@ -1,5 +1,6 @@
 """FastAPI with no key, log or policy: an echo, and a queue with one transaction a request."""
 
+import gc
 import secrets
 import sys
 import time
@@ -9,7 +10,7 @@ import uvicorn
 from fastapi import FastAPI
 from pydantic import BaseModel
 
-app = FastAPI()
+app = FastAPI(telemetry={"tracing": False, "metrics": False, "logs": False})
 
 
 class Echo(BaseModel):
@@ -58,4 +59,6 @@ async def with_queue(app: FastAPI):
 if __name__ == "__main__":
     if len(sys.argv) > 2:
         app.router.lifespan_context = with_queue
+    gc.freeze()  # as `toolcrib serve` does
+    gc.set_threshold(5000)
     uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="warning")

@@ -51,6 +51,12 @@ def calls() -> None:
         sa.Column("data", sa.LargeBinary, nullable=False),
     )
     op.alter_column("rate_hits", "profile", new_column_name="owner")
+    op.create_table(
+        "clock",
+        sa.Column("read_at", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("lag", sa.BigInteger, nullable=False),
+        sa.Column("jumped_at", sa.BigInteger, nullable=False),
+    )
 
 
 def approvals() -> None:

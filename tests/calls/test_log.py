@@ -59,3 +59,25 @@ def test_a_clean_stop_saves_the_last_reads(new_site):
     assert site.process.returncode == 0
     with site.database() as db:
         assert db.exec_driver_sql("SELECT count(*) FROM calls").scalar() == 1
+
+
+def test_refused_calls_are_on_record_in_bounded_space(new_site):
+    site = new_site().start()
+    limited, broken = site.agent(policy={"calls_per_minute": 2}), site.agent(allowed_tools=5)
+    statuses = [limited.post("echo", {"message": "x"}).status_code for _ in range(50)]
+    assert (statuses.count(429), broken.post("echo", {}).status_code) == (48, 503)
+    site.stop()
+    site.start()
+    (row,) = site.get("/operator/calls", profile=broken.id)["items"]
+    assert (row["tool"], row["result"]["error"]) == ("echo", "UNAVAILABLE")
+    rows = site.get("/operator/calls", profile=limited.id, ok=False)["items"]
+    assert {row["result"]["error"] for row in rows} == {"RATE_LIMITED"}
+    assert (len(rows), sum(row["result"].get("calls", 1) for row in rows)) == (21, 48)
+
+
+def test_a_clock_set_back_does_not_lengthen_the_wait(plain_site):
+    agent = plain_site.agent(policy={"calls_per_minute": 1})
+    agent.ok("echo", message="x")
+    with plain_site.database() as db:
+        db.exec_driver_sql(f"UPDATE rate_hits SET at = at + 7200000000 WHERE owner = '{agent.id}'")
+    assert agent.post("echo", {"message": "x"}).headers["retry-after"] == "60"

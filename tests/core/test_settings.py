@@ -20,7 +20,7 @@ def test_saving_keeps_unknown_keys_however_the_file_was_saved(tmp_path, encoding
     assert file.section(Retention, "retention").calls_days == 7
     file.update(lambda document: document.data.update(retention=None))
     assert json.loads(file.path.read_bytes()) == {"theme": "café", "retention": None}
-    assert file.section(Retention, "retention").calls_days == 30
+    assert file.section(Retention, "retention").calls_days is None
 
 
 def test_a_fault_stops_only_its_part_and_never_shows_the_value(tmp_path):

@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 
-from toolcrib.calls import rates, retention
 from toolcrib.calls import store as calls
 from toolcrib.calls.announce import announce
 from toolcrib.calls.store import HELD, RUNNING, Entry
@@ -20,12 +21,20 @@ log = logging.getLogger(__name__)
 BACKLOG = 4000
 LEASE_SECONDS = 10
 SWEEP = 200
+REFUSALS_A_MINUTE = 20
 UNKNOWN = ToolError(
     "OUTCOME_UNKNOWN",
     "The service stopped while this call ran, so it may or may not have taken effect. "
     "It will not be run again by itself. Check before you repeat it.",
 )
 EXPIRED = ToolError("EXPIRED", "The operator did not decide in time, so this call never ran.")
+
+
+@dataclass
+class _Refusals:
+    since: float = field(default_factory=time.monotonic)
+    count: int = 0
+    rest: Entry | None = None
 
 
 class CallLog:
@@ -35,6 +44,7 @@ class CallLog:
         self._unsaved: deque[Callable[[Connection], object]] = deque()
         self._flushing = asyncio.Lock()
         self._failing = False
+        self._refusals: dict[tuple[str, str], _Refusals] = {}
         self.running: set[str] = set()
         """The calls whose leases this process renews."""
 
@@ -48,8 +58,22 @@ class CallLog:
         self._backlog.append(entry.as_stored())
 
     async def refused(self, entry: Entry, error: RequestError) -> None:
-        """Record a call that got an HTTP error before it reached its tool."""
-        await self.soon(entry.ended(False, {"error": error.code, "message": str(error)}))
+        """Record a call that got an HTTP error. Past a few in a minute, one row counts the rest."""
+        ended = entry.ended(False, {"error": error.code, "message": str(error)})
+        refusals = self._refusals.setdefault((entry.profile, error.code), _Refusals())
+        refusals.count += 1
+        if refusals.count <= REFUSALS_A_MINUTE:
+            await self.soon(ended)
+        else:
+            ended.result["calls"] = refusals.count - REFUSALS_A_MINUTE
+            refusals.rest = ended
+
+    def count_refusals(self, *, early: bool = False) -> None:
+        """End the minutes that are over, or else all of them."""
+        for key, refusals in list(self._refusals.items()):
+            if early or time.monotonic() - refusals.since > 60:
+                del self._refusals[key]
+                self._backlog.extend([refusals.rest.as_stored()] if refusals.rest else [])
 
     async def finish(self, entry: Entry) -> None:
         """Record how a call ended. It has happened, so its caller is answered in any case."""
@@ -89,6 +113,7 @@ class CallLog:
 
     async def sweep(self) -> None:
         """Renew our leases, and end the calls whose lease or approval has run out."""
+        self.count_refusals()
         running = list(self.running)
 
         def sweep(db: Connection) -> list[Entry]:
@@ -103,12 +128,3 @@ class CallLog:
 
         for entry in await self._db.write(sweep):
             announce(entry)
-
-    async def prune(self, days: Callable[[], float]) -> None:
-        """In small batches, so that no call waits long for the writer."""
-        await self._db.write(rates.forget_old)
-        while await self._db.write(retention.release, SWEEP) == SWEEP:
-            await asyncio.sleep(0.01)
-        before = times.now() - int(days() * times.DAY)
-        while await self._db.write(retention.prune, before, SWEEP) == SWEEP:
-            await asyncio.sleep(0.01)

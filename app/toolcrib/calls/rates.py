@@ -15,6 +15,9 @@ def admit(db: Connection, owner: Owner, count: int, limit: int) -> float:
     # Hits are numbered, so the one that must be a minute old is found with no counting.
     oldest = last + count - limit
     at = db.scalar(select(hits.c.at).where(mine, hits.c.number == oldest))
+    if at is not None and at > now:  # the clock was set back
+        db.execute(hits.update().where(mine, hits.c.at > now).values(at=now))
+        at = now
     if at is not None and at + times.MINUTE > now:
         return float(at + times.MINUTE - now) / times.SECOND
     new = [{"owner": name, "number": last + n + 1, "at": now} for n in range(count)]

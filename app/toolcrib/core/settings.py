@@ -18,7 +18,8 @@ NAME = "config/settings.json"
 
 
 class Retention(BaseModel):
-    calls_days: float = Field(30, gt=0, le=36_500)
+    calls_days: float | None = Field(None, gt=0, le=36_500)
+    """With none, nothing is deleted: a file that is empty for a moment must cost no row."""
 
 
 class Cors(BaseModel):

@@ -118,6 +118,15 @@ call_counts = Table(
     Column("duration_ms", Double, nullable=False),
 )
 
+# One row, by which retention notices a jump of the clock.
+clock = Table(
+    "clock",
+    metadata,
+    Column("read_at", Instant, primary_key=True, autoincrement=False),
+    Column("lag", BigInteger, nullable=False),
+    Column("jumped_at", Instant, nullable=False),
+)
+
 rate_hits = Table(
     "rate_hits",
     metadata,
