@@ -1,17 +1,18 @@
 """From a request to the service, its caller and its profile."""
 
 import inspect
-import re
-from collections.abc import Awaitable, Callable
-from typing import Annotated
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Annotated, Any
 from urllib.parse import unquote_to_bytes
 
 from fastapi import Depends, Request, Security
 from fastapi.security import HTTPBearer
 from starlette.types import Scope
 
-from toolcrib.auth.keyring import Identity
-from toolcrib.core.caller import Caller
+from toolcrib.auth.identity import Identity, Unauthorized
+from toolcrib.core.caller import NAME_CHARS, Caller, is_unfilled
 from toolcrib.core.errors import RequestError
 from toolcrib.core.profile import Profile
 from toolcrib.service import Service
@@ -20,7 +21,6 @@ Authenticate = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 
 # Only for the API document, so that Swagger UI asks for a key.
 BEARER = Security(HTTPBearer(auto_error=False, scheme_name="key"))
-NAME_CHARS = 200
 
 
 def header(scope: Scope, name: bytes) -> str | None:
@@ -41,11 +41,26 @@ async def identity_of(request: Request) -> Identity:
     state = request.app.state
     found = state.authenticate and state.authenticate(request)
     if caller := await found if inspect.isawaitable(found) else found:
-        return Identity("profile", caller.profile, caller.key or "host", caller.user, caller.claims)
+        return _vouched_for(caller)
     identity: Identity = await state.service.keyring.identify(
         header(request.scope, b"authorization")
     )
     return identity
+
+
+def _vouched_for(caller: Caller) -> Identity:
+    # An empty user must not turn into the application, which may name any user.
+    if caller.user is not None and checked_name(caller.user, "The Caller's user") is None:
+        raise Unauthorized("authenticate() returned a Caller whose user is empty.")
+    return Identity(
+        "profile" if caller.user is None else "user",
+        caller.profile,
+        caller.key or "host",
+        caller.user,
+        profiles=(caller.profile,),
+        claims=caller.claims,
+        conversation=caller.conversation,
+    )
 
 
 async def caller_of(request: Request, profile_id: str) -> Caller:
@@ -54,30 +69,64 @@ async def caller_of(request: Request, profile_id: str) -> Caller:
         message = f"This {identity.kind} key, '{identity.name}', does not reach that profile."
         raise RequestError(403, "FORBIDDEN", message)
     user = _named(request.scope, "Toolcrib-User")
-    if identity.user is not None and user not in (None, identity.user):
-        raise RequestError(403, "FORBIDDEN", "This key is one user's, and can name no other.")
+    if bound := identity.kind in ("user", "oauth"):
+        if user not in (None, identity.user):
+            raise _other_user()
+        user = identity.user
     return Caller(
         profile_id,
-        identity.user or user,
-        conversation=_named(request.scope, "Toolcrib-Conversation"),
+        user,
+        conversation=identity.conversation or _named(request.scope, "Toolcrib-Conversation"),
         key=identity.id,
-        claims=identity.claims,
-        bound=identity.user is not None,
+        claims=identity.claims or {},
+        bound=bound,
     )
+
+
+def with_meta(caller: Caller, meta: Mapping[str, Any] | None) -> Caller:
+    """The caller, with the user and conversation that an MCP request's `_meta` names.
+
+    Raises RequestError if one differs from the header's, or from the user of a user's key.
+    """
+    for field in ("user", "conversation"):
+        where = f'_meta["toolcrib/{field}"]'
+        if (value := (meta or {}).get(f"toolcrib/{field}")) is None:
+            continue
+        if not isinstance(value, str):
+            raise RequestError(400, "BAD_REQUEST", f"{where} must be a string.")
+        if checked_name(value, where) in (None, known := getattr(caller, field)):
+            continue
+        if field == "user" and caller.bound:
+            raise _other_user()
+        if known is not None:
+            message = f"{where} differs from the header Toolcrib-{field.title()}. Send only one."
+            raise RequestError(400, "BAD_REQUEST", message)
+        named: dict[str, Any] = {field: value}
+        caller = replace(caller, **named)
+    return caller
+
+
+def _other_user() -> RequestError:
+    return RequestError(403, "FORBIDDEN", "This key is one user's, and can name no other.")
 
 
 def checked_name(text: str, where: str) -> str | None:
     """A user's or a conversation's id. A placeholder that a client left unfilled is none."""
     if len(text) > NAME_CHARS:
         raise RequestError(400, "BAD_REQUEST", f"{where} may have {NAME_CHARS} characters.")
-    return None if re.fullmatch(r"\s*(\{\{.*\}\}\s*)?", text) else text
+    return None if is_unfilled(text) else text
 
 
 def _named(scope: Scope, name: str) -> str | None:
-    if not (value := header(scope, name.lower().encode())):
+    lower = name.lower().encode()
+    values = {value for key, value in scope["headers"] if key == lower}
+    if not values:
         return None
+    # A proxy that adds the header to the client's own must not lose to the client's.
+    if len(values) > 1:
+        raise RequestError(400, "BAD_REQUEST", f"{name} came twice, with different values.")
     try:
-        return checked_name(unquote_to_bytes(value.encode("latin-1")).decode(), name)
+        return checked_name(unquote_to_bytes(values.pop()).decode(), name)
     except UnicodeError:
         raise RequestError(400, "BAD_REQUEST", f"{name} must be percent-encoded UTF-8.") from None
 
@@ -89,10 +138,29 @@ async def operator_of(request: Request) -> Identity:
     return identity
 
 
+async def approver_of(request: Request) -> Identity:
+    """An operator or an approver. The route must keep to the profiles that it `oversees`."""
+    identity = await identity_of(request)
+    if identity.kind not in ("operator", "approver"):
+        raise RequestError(403, "FORBIDDEN", "This route needs an operator or approver key.")
+    return identity
+
+
+async def guard_operator_route(request: Request) -> None:
+    """Admit operators. Approvers pass only where the endpoint has a `TheApprover` parameter."""
+    await (approver_of if _takes_approver(request.scope["endpoint"]) else operator_of)(request)
+
+
+@cache
+def _takes_approver(endpoint: Callable[..., Any]) -> bool:
+    return any(each is TheApprover for each in inspect.get_annotations(endpoint).values())
+
+
 TheService = Annotated[Service, Depends(service_of)]
 TheIdentity = Annotated[Identity, Depends(identity_of)]
 TheCaller = Annotated[Caller, Depends(caller_of)]
 TheOperator = Annotated[Identity, Depends(operator_of)]
+TheApprover = Annotated[Identity, Depends(approver_of)]
 
 
 async def profile_of(service: TheService, caller: TheCaller) -> Profile:

@@ -1,39 +1,28 @@
-"""Who holds this key."""
+"""Finding the holder of a bearer credential."""
 
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Any
 
 from filelock import FileLock
 
 from toolcrib.auth import keys
+from toolcrib.auth.identity import OPERATOR as OPERATOR
+from toolcrib.auth.identity import Identity as Identity
+from toolcrib.auth.identity import Unauthorized
+from toolcrib.core import times
 from toolcrib.core.background import every
-from toolcrib.core.errors import RequestError, Unavailable
+from toolcrib.core.errors import Unavailable
 from toolcrib.core.files import read_text, write_atomically
 from toolcrib.core.home import Home
 from toolcrib.core.settings import SettingsFile
 from toolcrib.db import Database
+from toolcrib.db.rows import AnyRow
 
-
-@dataclass(frozen=True)
-class Identity:
-    kind: keys.Kind
-    name: str
-    id: str | None = None
-    """The key's id, or the token's issuer."""
-    user: str | None = None
-    """The one user that it acts for."""
-    claims: Mapping[str, Any] = field(default_factory=dict)
-
-    def reaches(self, profile_id: str) -> bool:
-        return self.kind == "operator" or (self.kind == "profile" and self.name == profile_id)
-
-
-OPERATOR = Identity("operator", "operator", "operator")
+_BATCH = 1000
+_ADVICE = "'toolcrib keys create' makes a key."
 
 
 def operator_key(home: Home) -> str:
@@ -47,47 +36,96 @@ def operator_key(home: Home) -> str:
 
 
 class Keyring:
-    """Every key's hash, in memory: a look-up in the database would cost more than the call."""
+    """Every key's hash, in memory: a look-up in the database would cost more than the call.
+
+    After the first read it follows `key_changes`, so no request's cost grows with the keys.
+    """
 
     def __init__(self, home: Home, db: Database, settings: SettingsFile, no_auth: bool) -> None:
         self._settings = settings
         self._db = db
         self._no_auth = no_auth
         self._operator = {keys.hashed(operator_key(home)): OPERATOR}
-        self._holders = self._operator
+        self._holders = dict(self._operator)
         self._refreshing = asyncio.Lock()
         self._read_at = 0.0
+        self._last_change = 0
+        self._in_step_at = 0
+        self._used: set[str] = set()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         await self.refresh()
-        async with every(1, self.refresh):
+        async with every(1, self.refresh), every(10, self.save_uses), every(600, self._prune):
             yield
+        with suppress(Unavailable):
+            await self.save_uses()
 
     async def refresh(self) -> None:
-        """Callers that come together share one read, begun after the last of them came."""
+        """Catch up with the database. Concurrent callers share a read begun after they asked."""
         asked_at = time.monotonic()
         async with self._refreshing:
             if self._read_at <= asked_at:
                 self._read_at = time.monotonic()
-                rows = await self._db.read(keys.every)
-                stored = {row.digest: Identity(row.kind, row.name, row.id) for row in rows}
-                self._holders = stored | self._operator
+                # After a long outage, changes that we never saw may have been pruned.
+                if times.now() - self._in_step_at > keys.CHANGES_KEPT // 2:
+                    self._last_change, rows = await self._db.read(keys.holders)
+                    self._holders = {row.digest: _identity(row) for row in rows} | self._operator
+                while await self._apply_changes() == _BATCH:
+                    pass
+                self._in_step_at = times.now()
+
+    async def _apply_changes(self) -> int:
+        changes = await self._db.read(keys.changes, self._last_change, _BATCH)
+        for row in changes:
+            self._last_change = row.seq
+            if row.digest in self._operator:
+                continue
+            if row.id is None:
+                self._holders.pop(row.digest, None)
+            else:
+                self._holders[row.digest] = _identity(row)
+        return len(changes)
+
+    async def save_uses(self) -> None:
+        """Record which keys were used since the last time, in one write for many."""
+        used, self._used = list(self._used), set()
+        for start in range(0, len(used), _BATCH):
+            await self._db.write(keys.mark_used, used[start : start + _BATCH], times.now())
+
+    async def _prune(self) -> None:
+        while await self._db.write(keys.prune, _BATCH) == _BATCH:
+            pass
 
     async def holder(self, digest: str) -> Identity | None:
-        if digest not in self._holders:
-            with suppress(Unavailable):
-                await self.refresh()  # it may be a moment old
-        return self._holders.get(digest)
+        """The holder of the key with this hash, if that key is valid now."""
+        with suppress(Unauthorized):
+            return await self._valid(digest)
+        return None
 
     async def identify(self, authorization: str | None) -> Identity:
+        """The sender of this Authorization header. Raises Unauthorized, with the cause."""
         if self._no_auth:
             return OPERATOR
         scheme, _, key = (authorization or "").strip().partition(" ")
         if scheme.lower() != "bearer":
-            problem = "Send the header 'Authorization: Bearer KEY'."
-        elif identity := await self.holder(keys.hashed(key.strip())):
-            return identity
-        else:
-            problem = "This key is unknown, or was revoked."
-        raise RequestError(401, "UNAUTHORIZED", f"{problem} 'toolcrib keys create' makes a key.")
+            raise Unauthorized(f"Send the header 'Authorization: Bearer KEY'. {_ADVICE}")
+        return await self._valid(keys.hashed(key.strip()))
+
+    async def _valid(self, digest: str) -> Identity:
+        if digest not in self._holders:
+            with suppress(Unavailable):
+                await self.refresh()  # it may be a moment old
+        if (identity := self._holders.get(digest)) is None:
+            raise Unauthorized(f"This key is unknown, or was revoked. {_ADVICE}")
+        if identity.expires_at is not None and identity.expires_at <= times.now():
+            raise Unauthorized(f"This key expired at {times.iso(identity.expires_at)}. {_ADVICE}")
+        if identity.id and identity is not OPERATOR:
+            self._used.add(identity.id)
+        return identity
+
+
+def _identity(row: AnyRow) -> Identity:
+    profiles = [row.name] if row.kind in ("profile", "user", "oauth") else row.profiles
+    limited = None if profiles is None else tuple(profiles)
+    return Identity(row.kind, row.name, row.id, row.user_id, limited, row.expires_at, row.parent)

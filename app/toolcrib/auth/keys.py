@@ -2,40 +2,114 @@
 
 import hashlib
 import secrets
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, func, select, tuple_
 
+from toolcrib.auth import users
+from toolcrib.auth.identity import Kind
 from toolcrib.core import times
-from toolcrib.db.rows import AnyRow, Rows
-from toolcrib.db.tables import keys
+from toolcrib.db import insert_all
+from toolcrib.db.paging import Page, page_of
+from toolcrib.db.rows import AnyRow, AnySelect, Rows, read_cursor
+from toolcrib.db.tables import key_changes, keys
 
-Kind = Literal["profile", "operator", "metrics"]
+CHANGES_KEPT = times.DAY
+EXPIRED_KEPT = times.DAY
+"""For this long a key is refused as expired, and not as unknown."""
+_HOLDER = ("id", "kind", "name", "user_id", "profiles", "expires_at", "parent")
 
 
 def generate() -> str:
-    return f"tc_{secrets.token_hex(4)}_{secrets.token_urlsafe(32)}"
+    return f"tc_{secrets.token_hex(7)}_{secrets.token_urlsafe(32)}"
 
 
 def hashed(key: str) -> str:
     # Keys are long and random, so a slow hash would add nothing.
-    return hashlib.sha256(key.encode()).hexdigest()
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()
 
 
-def create(db: Connection, kind: Kind, name: str) -> dict[str, Any]:
-    """The only time that the key itself is seen."""
-    key = generate()
-    values = {"id": key.split("_")[1], "kind": kind, "name": name, "created_at": times.now()}
-    row = db.execute(keys.insert().values(digest=hashed(key), **values).returning(keys)).one()
+def create(
+    db: Connection, kind: Kind, name: str, *, expires_in: float | None = None, **columns: Any
+) -> dict[str, Any]:
+    """Store a new key. The result is the only place where the key itself is seen."""
+    key, now = generate(), times.now()
+    values = {"id": key.split("_")[1], "kind": kind, "name": name, "digest": hashed(key)}
+    expires_at = None if expires_in is None else now + int(expires_in * times.SECOND)
+    new = {**values, **columns, "created_at": now, "expires_at": expires_at}
+    row = db.execute(keys.insert().returning(keys), new).one()
+    _announce(db, [row.digest])
+    if row.user_id is not None:
+        users.note(db, [row.user_id])
     return {**view(row), "key": key}
 
 
 def revoke(db: Connection, key_id: str) -> bool:
-    return db.execute(keys.delete().where(keys.c.id == key_id)).rowcount > 0
+    return revoke_where(db, keys.c.id == key_id) > 0
 
 
-def every(db: Connection) -> Rows:
-    return db.execute(select(keys).order_by(keys.c.created_at.desc())).all()
+def revoke_where(db: Connection, condition: ColumnElement[bool]) -> int:
+    digests = db.scalars(keys.delete().where(condition).returning(keys.c.digest)).all()
+    _announce(db, digests)
+    return len(digests)
+
+
+def _announce(db: Connection, digests: Sequence[str]) -> None:
+    insert_all(db, key_changes, [{"digest": digest, "at": times.now()} for digest in digests])
+
+
+def holders(db: Connection) -> tuple[int, Rows]:
+    """The number of the last change, and every key as it stood then or later."""
+    last = db.scalar(select(func.max(key_changes.c.seq))) or 0
+    return last, db.execute(select(keys.c.digest, *keys.c[_HOLDER])).all()
+
+
+def changes(db: Connection, after: int, limit: int) -> Rows:
+    """The keys that were made or revoked since that change. A revoked one has no `id`."""
+    joined = key_changes.outerjoin(keys, keys.c.digest == key_changes.c.digest)
+    query = select(key_changes.c.seq, key_changes.c.digest, *keys.c[_HOLDER]).select_from(joined)
+    return db.execute(query.where(key_changes.c.seq > after).order_by("seq").limit(limit)).all()
+
+
+def mark_used(db: Connection, ids: Sequence[str], at: int) -> None:
+    db.execute(keys.update().where(keys.c.id.in_(ids)).values(last_used_at=at))
+
+
+def prune(db: Connection, limit: int) -> int:
+    """Delete old changes, and up to `limit` keys that expired a while ago."""
+    db.execute(key_changes.delete().where(key_changes.c.at < times.now() - CHANGES_KEPT))
+    expired = select(keys.c.id).where(keys.c.expires_at < times.now() - EXPIRED_KEPT).limit(limit)
+    return revoke_where(db, keys.c.id.in_(expired.correlate(None)))
+
+
+def every(db: Connection, *, users: bool = True) -> Rows:
+    """All keys, newest first. Users' keys may be very many, so they can be left out."""
+    query = _newest_first()
+    return db.execute(query if users else query.where(keys.c.user_id.is_(None))).all()
+
+
+def page(
+    db: Connection,
+    cursor: str | None,
+    limit: int,
+    profile: str | None = None,
+    user: str | None = None,
+) -> Page:
+    query = _newest_first().limit(limit + 1)
+    if cursor is not None:
+        at, _, key_id = cursor.partition("_")
+        query = query.where(tuple_(keys.c.created_at, keys.c.id) < (*read_cursor(at, 1), key_id))
+    if profile is not None:
+        query = query.where(keys.c.kind.in_(["profile", "user"]), keys.c.name == profile)
+    if user is not None:
+        query = query.where(keys.c.user_id == user)
+    return page_of(db.execute(query).all(), limit, view, lambda row: f"{row.created_at}_{row.id}")
+
+
+def _newest_first() -> AnySelect:
+    listed = select(keys).where(keys.c.kind != "oauth")
+    return listed.order_by(keys.c.created_at.desc(), keys.c.id.desc())
 
 
 def view(row: AnyRow) -> dict[str, Any]:
@@ -43,5 +117,10 @@ def view(row: AnyRow) -> dict[str, Any]:
         "id": row.id,
         "kind": row.kind,
         "name": row.name,
+        "user": row.user_id,
+        "profiles": row.profiles,
+        "label": row.label,
         "created_at": times.iso(row.created_at),
+        "expires_at": times.iso(row.expires_at),
+        "last_used_at": times.iso(row.last_used_at),
     }

@@ -4,45 +4,70 @@ import sys
 from typing import Annotated
 
 import typer
+from pydantic import ValidationError
 
 from toolcrib.auth import keys
+from toolcrib.auth.new_key import NewKey
 from toolcrib.cli.options import HomeOption, opened
-from toolcrib.core.errors import ToolcribError
+from toolcrib.core.errors import ToolcribError, explain
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
 
 app = typer.Typer(no_args_is_help=True, help="Make, list and revoke API keys.")
 
+_DETAILS = ("user", "profiles", "label", "expires_at", "last_used_at")
+
 
 @app.command()
 def create(
     profile: Annotated[str | None, typer.Argument(help="The profile that the key reaches.")] = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="ID", help="Limit a profile's key to this one user.")
+    ] = None,
     operator: Annotated[
         str | None, typer.Option(metavar="NAME", help="Make a named operator key instead.")
     ] = None,
+    approver: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Make a key for approvals and the inbox.")
+    ] = None,
+    profiles: Annotated[
+        list[str] | None,
+        typer.Option("--profile", metavar="ID", help="Limit an approver to this. Repeatable."),
+    ] = None,
     metrics: Annotated[bool, typer.Option("--metrics", help="Make a key for /metrics.")] = False,
+    expires_in: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Default: it never expires.")
+    ] = None,
+    label: Annotated[str | None, typer.Option(help="A note, shown in the list of keys.")] = None,
     folder: HomeOption = None,
 ) -> None:
     """Print a new key. Only its hash is kept, so it cannot be shown again."""
     home = Home.find(folder)
-    if sum(map(bool, (profile, operator, metrics))) != 1:
-        raise ToolcribError("Give one of: a profile's id, --operator NAME, --metrics.")
+    if sum(map(bool, (profile, operator, approver, metrics))) != 1:
+        raise ToolcribError(
+            "Give one of: a profile's id, --operator NAME, --approver NAME, --metrics."
+        )
+    kind = {"profile": profile, "operator": operator, "approver": approver, "metrics": metrics}
+    given = {**kind, "user": user, "profiles": profiles, "expires_in": expires_in, "label": label}
+    try:
+        new = NewKey.model_validate({k: v for k, v in given.items() if v is not None})
+    except ValidationError as error:
+        raise ToolcribError(explain(error)) from None
     home.start()
-    if profile:
-        Profiles(home.profiles).get(profile)
-    kind: keys.Kind = "profile" if profile else "operator" if operator else "metrics"
+    new.check(Profiles(home.profiles))
     with opened(home.database_url) as database, database.transaction() as db:
-        made = keys.create(db, kind, profile or operator or "metrics")
+        made = new.create(db)
     print(made["key"])
     print(f"To end it: toolcrib keys revoke {made['id']}", file=sys.stderr)
 
 
 @app.command("list")
 def list_(folder: HomeOption = None) -> None:
-    """Print each key's id, kind, time of making and name."""
+    """Print each key's id, kind, time of making and name, then its limits, label and last use."""
     with opened(Home.find(folder).database_url) as database, database.snapshot() as db:
         for key in map(keys.view, keys.every(db)):
-            print(f"{key['id']}  {key['kind']:8}  {key['created_at'][:19]}Z  {key['name']}")
+            more = "".join(f"  {name}={key[name]!r}" for name in _DETAILS if key[name])
+            print(f"{key['id']}  {key['kind']:8}  {key['created_at'][:19]}Z  {key['name']}{more}")
 
 
 @app.command()

@@ -1,12 +1,16 @@
 """Who makes a call, and whose data it reaches."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 from toolcrib.core.errors import RequestError
 from toolcrib.core.profile import Profile
+
+NAME_CHARS = 200
+"""The longest id of a user or a conversation."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,11 +48,18 @@ class Owner(NamedTuple):
     @classmethod
     def of_calls(cls, profile: Profile, caller: Caller) -> "Owner":
         """The owner of calls, idempotency keys and replies: also the user of a user's key."""
-        return cls(profile.id, caller.user) if caller.bound else cls.of_data(profile, caller)
+        if caller.bound and caller.user is not None:
+            return cls(profile.id, caller.user)
+        return cls.of_data(profile, caller)
 
     def sees(self, profile: str, user: str | None) -> bool:
         """Whether a row recorded for this profile and user is this owner's to read."""
         return profile == self.profile and self.user in (None, user)
+
+
+def is_unfilled(name: str) -> bool:
+    """Whether an id is blank, or a `{{placeholder}}` that a client left as it was."""
+    return re.fullmatch(r"\s*(\{\{.*\}\}\s*)?", name) is not None
 
 
 def user_folder(user: str) -> str:
