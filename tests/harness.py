@@ -1,5 +1,6 @@
 """A real Toolcrib process on loopback, and agents that call it as a user's program would."""
 
+import copy
 import json
 import os
 import re
@@ -11,6 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx
 import pytest
@@ -159,12 +161,33 @@ class Site:
         assert response.status_code == 200, response.text
         return response.json()
 
+    def new_key(self, **body):
+        """The Authorization header of a new key, such as `new_key(approver="Ann")`."""
+        response = self.http.post("/operator/keys", json=body)
+        assert response.status_code == 200, response.text
+        return {"Authorization": f"Bearer {response.json()['key']}"}
+
 
 class Agent:
     def __init__(self, site, id):
         self.site = site
         self.id = id
         self.profile = {}
+        self.headers = {}
+
+    def as_user(self, user, conversation=None, own_key=False):
+        """This agent, calling for a user: by the header, or with a new key of that user's."""
+        agent = copy.copy(self)
+        named = {"Toolcrib-User": None if own_key else user, "Toolcrib-Conversation": conversation}
+        agent.headers = {name: quote(value) for name, value in named.items() if value is not None}
+        if own_key:
+            agent.headers |= self.site.new_key(profile=self.id, user=user)
+        return agent
+
+    def request(self, method, path, headers=None, **options):
+        """The HTTP response of one of this profile's routes."""
+        url, headers = f"/profiles/{self.id}/{path}", {**self.headers, **(headers or {})}
+        return self.site.http.request(method, url, headers=headers, **options)
 
     def change(self, wait=True, **profile):
         self.profile |= profile
@@ -173,8 +196,7 @@ class Agent:
     def post(self, tool, body, headers=None, **options):
         """The HTTP response. A body of text or bytes is sent as it is."""
         content = body if isinstance(body, str | bytes) else json.dumps(body)
-        path = f"/profiles/{self.id}/tools/{tool}"
-        return self.site.http.post(path, content=content, headers=headers, **options)
+        return self.request("POST", f"tools/{tool}", headers, content=content, **options)
 
     def call(self, tool, /, key=None, **arguments):
         """The reply. `memory.add` stands for `memory` with that action."""
@@ -200,12 +222,14 @@ class Agent:
         named = ({"name": tool, "arguments": json.dumps(arguments)} for arguments in calls)
         body = [{"id": "call_0", "type": "function", "function": each} for each in named]
         headers = {"Idempotency-Key": key} if key else None
-        return self.site.http.post(f"/profiles/{self.id}/tool_calls", json=body, headers=headers)
+        return self.request("POST", "tool_calls", headers, json=body)
 
     def tools(self, headers=None):
         """The definitions, by name."""
-        listed = self.site.http.get(f"/profiles/{self.id}/tools", headers=headers).json()
+        listed = self.request("GET", "tools", headers).json()
         return {each["function"]["name"]: each["function"] for each in listed}
 
     def state(self, call_id, wait=0):
-        return self.site.get(f"/profiles/{self.id}/calls/{call_id}", wait=wait)
+        response = self.request("GET", f"calls/{call_id}", params={"wait": wait})
+        assert response.status_code == 200, response.text
+        return response.json()

@@ -26,7 +26,54 @@ def upgrade() -> None:
 
 
 def keys() -> None:
-    """Users' and approvers' keys."""
+    """Users, their keys, approvers' keys and OAuth grants."""
+    add_columns("keys", sa.Text, "user_id", "profiles", "label")
+    add_columns("keys", sa.BigInteger, "expires_at", "last_used_at")
+    add_columns("keys", sa.Text, "parent", "grant_id")
+    op.create_index("keys_digest", "keys", ["digest"], unique=True)
+    op.create_index("keys_newest", "keys", ["created_at", "id"])
+    op.create_index("keys_user", "keys", ["user_id"])
+    op.create_index("keys_expiry", "keys", ["expires_at"], **only("expires_at IS NOT NULL"))
+    op.create_index("keys_grant", "keys", ["grant_id"], **only("grant_id IS NOT NULL"))
+    op.create_table(
+        "key_changes",
+        sa.Column("seq", SERIAL, primary_key=True),
+        sa.Column("digest", sa.Text, nullable=False),
+        sa.Column("at", sa.BigInteger, nullable=False),
+        sqlite_autoincrement=True,
+    )
+    by_bytes = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+    op.create_table(
+        "users",
+        sa.Column("user_id", by_bytes, primary_key=True),
+        sa.Column("created_at", sa.BigInteger, nullable=False),
+        sa.Column("last_seen_at", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "erasures",
+        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column("at", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "oauth_clients",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("details", sa.Text, nullable=False),
+        sa.Column("expires_at", sa.BigInteger, nullable=False),
+        sa.Index("oauth_clients_expiry", "expires_at"),
+    )
+    op.create_table(
+        "oauth_secrets",
+        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("grant_id", sa.Text, nullable=False),
+        sa.Column("user_id", sa.Text),
+        sa.Column("details", sa.Text, nullable=False),
+        sa.Column("used_at", sa.BigInteger),
+        sa.Column("expires_at", sa.BigInteger, nullable=False),
+        sa.Index("oauth_secrets_grant", "grant_id"),
+        sa.Index("oauth_secrets_user", "user_id"),
+        sa.Index("oauth_secrets_expiry", "expires_at"),
+    )
 
 
 def calls() -> None:

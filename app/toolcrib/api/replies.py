@@ -62,7 +62,7 @@ def failure(error: RequestError, headers: Mapping[str, str] | None = None) -> Re
     if error.retry_after:
         response.headers["Retry-After"] = str(error.retry_after)
     if error.status == HTTPStatus.UNAUTHORIZED:
-        response.headers["WWW-Authenticate"] = "Bearer"
+        response.headers.setdefault("WWW-Authenticate", "Bearer")
     return response
 
 

@@ -37,6 +37,73 @@ keys = Table(
     Column("name", AnyText, nullable=False),
     Column("digest", Text, nullable=False),
     Column("created_at", Instant, nullable=False),
+    Column("user_id", AnyText),
+    Column("profiles", Json),
+    Column("label", AnyText),
+    Column("expires_at", Instant),
+    Column("last_used_at", Instant),
+    # An OAuth access token is a key too: the hash of the key that consented, and the grant.
+    Column("parent", Text),
+    Column("grant_id", Text),
+    Index("keys_digest", "digest", unique=True),
+    Index("keys_newest", "created_at", "id"),
+    Index("keys_user", "user_id"),
+    Index("keys_expiry", "expires_at", **_only("expires_at IS NOT NULL")),
+    Index("keys_grant", "grant_id", **_only("grant_id IS NOT NULL")),
+)
+
+# Keys that were made or revoked lately. Each worker follows it, to keep its own copy true.
+key_changes = Table(
+    "key_changes",
+    metadata,
+    Column("seq", Serial, primary_key=True),
+    Column("digest", Text, nullable=False),
+    Column("at", Instant, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+# Ordered by bytes on both databases, so that the ids with one prefix are a range.
+users = Table(
+    "users",
+    metadata,
+    Column(
+        "user_id", AnyText().with_variant(AnyText(collation="C"), "postgresql"), primary_key=True
+    ),
+    Column("created_at", Instant, nullable=False),
+    Column("last_seen_at", Instant, nullable=False),
+)
+
+# Users erased lately, by the hash of the id, so that a call still under way leaves nothing.
+erasures = Table(
+    "erasures",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("at", Instant, nullable=False),
+)
+
+oauth_clients = Table(
+    "oauth_clients",
+    metadata,
+    Column("id", AnyText, primary_key=True),
+    Column("details", Json, nullable=False),
+    Column("expires_at", Instant, nullable=False),
+    Index("oauth_clients_expiry", "expires_at"),
+)
+
+# Authorization codes and refresh tokens, by their hashes. Those of one consent share `grant_id`.
+oauth_secrets = Table(
+    "oauth_secrets",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("grant_id", Text, nullable=False),
+    Column("user_id", AnyText),
+    Column("details", Json, nullable=False),
+    Column("used_at", Instant),
+    Column("expires_at", Instant, nullable=False),
+    Index("oauth_secrets_grant", "grant_id"),
+    Index("oauth_secrets_user", "user_id"),
+    Index("oauth_secrets_expiry", "expires_at"),
 )
 
 # The console's logins: the hash of a cookie, and that of the key which it stands for.

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from fastapi import APIRouter, Depends
 
-from toolcrib.api.access import BEARER, operator_of
+from toolcrib.api.access import BEARER, guard_operator_route
 from toolcrib.api.operator import calls, keys, settings
 from toolcrib.api.replies import FAILURES
 
@@ -14,7 +14,7 @@ def operator_router(features: Iterable[APIRouter]) -> APIRouter:
         prefix="/operator",
         tags=["Operator"],
         responses=FAILURES,
-        dependencies=[BEARER, Depends(operator_of)],
+        dependencies=[BEARER, Depends(guard_operator_route)],
     )
     for routes in (calls.router, keys.router, settings.router, *features):
         router.include_router(routes)
