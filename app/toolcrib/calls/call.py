@@ -32,6 +32,8 @@ class Call:
     """Runs in the action's place, as a file transfer does. Such a call cannot be held."""
     unknown: Collection[str] = ()
     """Arguments that are only placeholders, such as an upload's content."""
+    repairs: Sequence[str] = ()
+    """What was mended before the call reached the pipeline."""
 
     @property
     def in_burst(self) -> bool:

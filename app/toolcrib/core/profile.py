@@ -1,15 +1,17 @@
 """A profile: one agent, and what it may do."""
 
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from toolcrib.core.errors import ToolError
 
 YEAR_SECONDS = 365 * 86_400
+PLACEHOLDER = re.compile(r"\{(user|conversation)\}")
 
 
 def _names(value: Any) -> Any:
@@ -22,18 +24,19 @@ Names = Annotated[list[str], BeforeValidator(_names)]
 EnvValue = Annotated[str, BeforeValidator(lambda v: str(v).lower() if isinstance(v, bool) else v)]
 
 
-def names_call(patterns: Iterable[str], tool: str, action: str = "") -> bool:
+def names_call(patterns: Iterable[str], tool: str | tuple[str, ...], action: str = "") -> bool:
     """Whether a pattern (`tool`, `tool.action`, `github__*`, `*`) covers this call.
 
-    An exclusion, such as `!bash`, wins wherever it stands.
+    An exclusion, such as `!bash`, wins wherever it stands, and on any of the tool's names.
     """
-    return _names_call(tuple(patterns), tool, action)
+    return _names_call(tuple(patterns), (tool,) if isinstance(tool, str) else tool, action)
 
 
-@lru_cache(maxsize=4096)
-def _names_call(patterns: tuple[str, ...], tool: str, action: str) -> bool:
+@lru_cache(maxsize=16_384)
+def _names_call(patterns: tuple[str, ...], names: tuple[str, ...], action: str) -> bool:
     def matches(pattern: str) -> bool:
-        return fnmatchcase(f"{tool}.{action}" if "." in pattern else tool, pattern)
+        suffix = f".{action}" if "." in pattern else ""
+        return any(fnmatchcase(name + suffix, pattern) for name in names)
 
     excluded = (pattern[1:].strip() for pattern in patterns if pattern.startswith("!"))
     return any(map(matches, patterns)) and not any(map(matches, excluded))
@@ -129,6 +132,7 @@ class Profile(Block):
     id: str
     allowed_tools: Names
     require_approval: Names = []
+    arguments: dict[str, dict[str, JsonValue]] = {}
     per_user: bool = False
     deferred_tools: Names = []
     vision: bool = False
@@ -154,6 +158,12 @@ class Profile(Block):
             if "scopes" not in block.model_fields_set:
                 vars(block)["scopes"] = ["shared", self.id]  # and it still counts as unset
         return self
+
+    def fixed_arguments(self, tool: str | tuple[str, ...], action: str = "") -> dict[str, Any]:
+        """What `arguments` fixes for this action, unfilled. The most exact pattern wins."""
+        patterns = [each for each in self.arguments if names_call([each], tool, action)]
+        patterns.sort(key=lambda each: ("*" not in each, len(each)))
+        return {name: value for each in patterns for name, value in self.arguments[each].items()}
 
     def require_self(self, named: str | None) -> None:
         """Identity comes from the key and the path, so an argument may only repeat it."""
