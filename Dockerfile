@@ -26,8 +26,11 @@ RUN ln -s /opt/toolcrib/bin/toolcrib /usr/local/bin/toolcrib
 
 USER $TOOLCRIB_UID
 # Once prepared, the model runs without the checkpoint that it was made from.
-RUN toolcrib model \
- && find "$HF_HOME" -name '*.safetensors' -execdir sh -c 'rm "$(realpath "$1")" "$1"' - {} \;
+ARG TOOLCRIB_BUILD_MODEL=true
+RUN if [ "$TOOLCRIB_BUILD_MODEL" = true ]; then \
+      toolcrib model || { echo "To build without the model, set TOOLCRIB_BUILD_MODEL=false." >&2; exit 1; }; \
+      find "$HF_HOME" -name '*.safetensors' -execdir sh -c 'rm "$(realpath "$1")" "$1"' - {} \; ; \
+    fi
 
 EXPOSE 8000
 CMD ["toolcrib", "serve", "--host", "0.0.0.0", "--port", "8000"]

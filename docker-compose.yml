@@ -7,6 +7,7 @@ x-toolcrib: &toolcrib
     context: .
     args:
       TOOLCRIB_UID: ${TOOLCRIB_UID:-1000}
+      TOOLCRIB_BUILD_MODEL: ${TOOLCRIB_BUILD_MODEL:-true}
   volumes:
     - ./profiles:/srv/toolcrib/profiles:z
     - ./directives:/srv/toolcrib/directives:z
@@ -29,7 +30,9 @@ services:
     <<: [*toolcrib, *confined]
     ports: ["127.0.0.1:${TOOLCRIB_PORT:-8000}:8000"]
     environment:
-      SEARXNG_URL: http://searxng:8080
+      SEARXNG_URL: ${SEARXNG_URL:-http://searxng:8080}
+      # A proxy on the host reaches a container from the bridge's gateway, and not from loopback.
+      FORWARDED_ALLOW_IPS: ${FORWARDED_ALLOW_IPS:-127.0.0.1,10.0.0.0/8,172.16.0.0/12,192.168.0.0/16}
     env_file:
       - { path: .env, required: false }
     depends_on:
@@ -48,7 +51,8 @@ services:
 
   searxng:
     <<: *confined
-    image: docker.io/searxng/searxng:2026.3.25-541c6c3cb
+    # Its engines break within months, as the sites change, so the newest is the safest.
+    image: docker.io/searxng/searxng:${SEARXNG_VERSION:-latest}
     user: "977:977"
     # SearXNG needs a secret, but keeps nothing under it that must outlast a restart.
     entrypoint:

@@ -109,3 +109,21 @@ def test_a_second_start_keeps_the_settings_and_the_databases_password(home):
     assert len(password) > 30
     assert (folder / "pgpass").read_text() == f"*:*:*:toolcrib:{password}"
     assert (home / "config/settings.json").read_text() == '{"mine": 1}'
+
+
+def test_an_env_file_chooses_the_search_engine_and_the_model(tmp_path):
+    found = services(tmp_path, FILES[:1])
+    assert found["searxng"]["image"].endswith(":latest")
+    chosen = "SEARXNG_URL=http://mine:1\nSEARXNG_VERSION=pinned\nTOOLCRIB_BUILD_MODEL=false\n"
+    (tmp_path / ".env").write_text(chosen)
+    found = services(tmp_path, FILES[:1])
+    assert found["searxng"]["image"].endswith(":pinned")
+    assert found["toolcrib"]["environment"]["SEARXNG_URL"] == "http://mine:1"
+    assert found["toolcrib"]["build"]["args"]["TOOLCRIB_BUILD_MODEL"] == "false"
+
+
+def test_a_checkout_on_windows_keeps_the_scripts_line_ends(tmp_path):
+    need((ROOT / ".git").exists() and shutil.which("git"), "a git checkout")
+    git = ["git", "-c", "core.autocrlf=true", "checkout-index", f"--prefix={tmp_path}/"]
+    subprocess.run([*git, "docker/prepare.sh"], cwd=ROOT, check=True)
+    assert b"\r" not in (tmp_path / "docker/prepare.sh").read_bytes()

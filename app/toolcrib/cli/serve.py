@@ -71,6 +71,8 @@ def serve(
         workers=workers,
         lifespan="on",
         http=Connection,
+        # psycopg refuses the loop that uvicorn would take on Windows.
+        loop="asyncio:SelectorEventLoop" if sys.platform == "win32" else "auto",
         ws="none",
         log_config=logs.configuration(log_format, log_level),
         access_log=False,
