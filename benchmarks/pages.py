@@ -34,7 +34,7 @@ class Score(NamedTuple):
 
 def toolcrib(html: str) -> str:
     """What `scrape` returns, with its parts joined."""
-    return read("https://example.com/", "text/html; charset=utf-8", html.encode())[1]
+    return read("https://example.com/", "text/html; charset=utf-8", html.encode()).text
 
 
 def peer(**options: bool) -> Callable[[str], str]:

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from toolcrib.documents.document import Document
 from toolcrib.documents.html.page import read_html
 
 
@@ -18,7 +19,7 @@ def links(label, count=5):
 
 
 def text(html, url="https://a.example/page"):
-    return read_html(html, url)[1]
+    return read_html(html, url).text
 
 
 @pytest.mark.parametrize(
@@ -142,7 +143,7 @@ def test_links_follow_the_base_element():
 
 def test_a_page_that_scripts_would_fill_gives_its_description():
     page = "<title>App</title><meta name=description content='Tide tables'><div id=root></div>"
-    assert read_html(page, "https://a.example/") == ("App", "Tide tables")
+    assert read_html(page, "https://a.example/") == Document("Tide tables", "App")
 
 
 @pytest.mark.parametrize("opening", ["<div>", "<b>", "<ul><li>", "<table><td>", "<blockquote>"])

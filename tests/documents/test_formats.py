@@ -2,6 +2,7 @@ import pytest
 
 from tests.web import pdf
 from toolcrib.core.errors import ToolError
+from toolcrib.documents.document import Document
 from toolcrib.documents.formats import read
 
 URL = "https://a.example/"
@@ -29,17 +30,18 @@ URL = "https://a.example/"
     ],
 )
 def test_encodings_are_read_as_a_browser_would(kind, body, text):
-    assert read(URL, kind, body)[1] == text
+    assert read(URL, kind, body).text == text
 
 
 @pytest.mark.parametrize("kind", ["application/pdf", "text/plain", "text/html", ""])
 def test_a_pdf_is_read_whatever_its_label(kind):
-    assert read(URL, kind, pdf("One", "Two")) == ("A report", "One\n\nTwo")
+    text = "[Page 1]\nOne\n\n[Page 2]\nTwo"
+    assert read(URL, kind, pdf("One", "Two")) == Document(text, "A report", URL, blank_pages=[])
 
 
 @pytest.mark.parametrize("kind", ["", "application/octet-stream", "application/pdf"])
 def test_html_is_read_under_a_wrong_label(kind):
-    assert read(URL, kind, b"<!DOCTYPE html><title> A\n b</title><p>c") == ("A b", "c")
+    assert read(URL, kind, b"<!DOCTYPE html><title> A\n b</title><p>c") == Document("c", "A b", URL)
 
 
 @pytest.mark.parametrize(
@@ -52,14 +54,15 @@ def test_html_is_read_under_a_wrong_label(kind):
     ],
 )
 def test_text_stays_as_it_is(kind, text):
-    assert read(URL, kind, text.encode()) == ("", text)
+    assert read(URL, kind, text.encode()) == Document(text, "", URL)
 
 
 @pytest.mark.parametrize(
     ("kind", "body", "why"),
     [
-        ("image/png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1", "image/png"),
-        ("text/html", b"PK\3\4\x14\0\0\0\x08\0", "binary"),
+        ("image/png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1", "image is damaged"),
+        ("font/woff2", b"wOF2\0\1\0\0\0\0", "binary data .labelled font/woff2"),
+        ("text/html", b"PK\3\4\x14\0\0\0\x08\0", "damaged or cut off"),
         ("application/pdf", pdf("One")[:40], "damaged"),
     ],
 )

@@ -1,48 +1,56 @@
-"""Tell what a body is, and read it: HTML, PDF, or text of any kind."""
+"""Read a body of any format: HTML, PDF, Office, an image, or text. This runs in the worker."""
 
 import re
+from dataclasses import replace
+from urllib.parse import unquote, urlsplit
 
 from w3lib.encoding import html_to_unicode
 
 from toolcrib.core.errors import ToolError
+from toolcrib.documents.document import Document
 from toolcrib.documents.html.page import read_html
+from toolcrib.documents.kinds import HEAD_BYTES, kind_of
 
 _TITLE_CHARS = 300
 _LOOKS_LIKE_HTML = re.compile(r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body)\b", re.I)
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 
-def read(url: str, content_type: str, body: bytes) -> tuple[str, str]:
-    """The title and the text. Servers mislabel, so the first bytes outrank the header."""
-    kind = content_type.partition(";")[0].strip().lower()
-    if body[:1024].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"%PDF-"):
-        title, text = _read_pdf(body)
-    else:
-        title, text = "", html_to_unicode(content_type, body, url=url)[1]
-        if len(_CONTROL.findall(text[:1024])) > 4 or kind.startswith(("audio/", "video/")):
-            raise ToolError(
-                "UNREADABLE",
-                f"This is binary data (labelled {kind[:60] or 'as nothing'}). "
-                "Only HTML, PDF and text such as JSON can be read.",
-            )
-        # HTML that is served as plain text is a source file, which is wanted as it is.
-        if "html" in kind or (kind != "text/plain" and _LOOKS_LIKE_HTML.match(text)):
-            title, text = read_html(text, url) if "<" in text else ("", text)
-    return " ".join(title.split())[:_TITLE_CHARS], text
+def read(url: str, content_type: str, body: bytes, page: int | None = None) -> Document:
+    """The first bytes outrank the content type. With `page`, that page of a PDF as an image."""
+    kind = kind_of(body[:HEAD_BYTES])
+    if page and page > 1 and kind != "pdf":
+        raise ToolError("INVALID_ARGUMENTS", "Only a PDF has pages to show. Leave out page.")
+    address = urlsplit(url)
+    name = unquote(address.path).rstrip("/").rpartition("/")[2] or "image"
+    # Each library is imported at first need, so that a worker starts quickly.
+    match kind:
+        case "pdf":
+            from toolcrib.documents import pdf
+
+            document = pdf.show(body, name, page) if page else pdf.read(body, address.fragment)
+        case "office":
+            from toolcrib.documents.office import container
+
+            document = Document(container.read(body))
+        case "image":
+            from toolcrib.documents import images
+
+            document = Document(image=images.read(body, name))
+        case None:
+            document = _read_text(url, content_type, body)
+    return replace(document, url=url, title=" ".join(document.title.split())[:_TITLE_CHARS])
 
 
-def _read_pdf(body: bytes) -> tuple[str, str]:
-    import pypdfium2
-
-    try:
-        with pypdfium2.PdfDocument(body) as pdf:
-            pages = []
-            for page in pdf:
-                pages.append(page.get_textpage().get_text_bounded().strip())
-                page.close()
-            title = pdf.get_metadata_value("Title")
-    except pypdfium2.PdfiumError as error:
-        raise ToolError("UNREADABLE", f"This PDF is damaged or locked. {error}") from None
-    # PDFium marks a word that was split at a line's end.
-    text = "\n\n".join(filter(None, pages)).replace("\r\n", "\n")
-    return title, re.sub("[\x02\ufffe]", "", text)
+def _read_text(url: str, content_type: str, body: bytes) -> Document:
+    label = content_type.partition(";")[0].strip().lower()
+    text = html_to_unicode(content_type, body, url=url)[1]
+    if len(_CONTROL.findall(text[:1024])) > 4 or label.startswith(("audio/", "video/")):
+        raise ToolError(
+            "UNREADABLE",
+            f"This is binary data (labelled {label[:80] or 'as nothing'}). "
+            "Only text, HTML, PDF, DOCX, XLSX, PPTX and images can be read.",
+        )
+    # HTML that is served as plain text is a source file, which is wanted as it is.
+    is_html = "html" in label or (label != "text/plain" and _LOOKS_LIKE_HTML.match(text))
+    return read_html(text, url) if is_html and "<" in text else Document(text)

@@ -1,4 +1,7 @@
-"""Read pages in other processes: a thread could neither be stopped nor kept off the GIL."""
+"""The one reader of pages, documents and images, for every feature.
+
+It works in other processes: a thread could not be stopped, capped, or kept off the GIL.
+"""
 
 import asyncio
 import json
@@ -6,16 +9,33 @@ import os
 import pickle
 import subprocess
 import sys
+import time
+from base64 import b64decode
+from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import dataclass
+from io import BytesIO
+from pathlib import PurePath
+from typing import Any, BinaryIO
+from urllib.parse import quote
+from weakref import WeakValueDictionary
 
 import anyio
 
 from toolcrib.core.errors import ToolError
+from toolcrib.documents.document import Document
+from toolcrib.documents.recent import Recent
+from toolcrib.toolkit.result import File
 
 MAX_PROCESSES = 8
+PROCESSES_PER_OWNER = 2
 IDLE_SECONDS = 120
+MAX_FILE_BYTES = 100 * 1024 * 1024
+FILE_SECONDS = 30
 
+Arguments = tuple[str, str, int | None]
+"""The URL, the content type, and the page of a PDF to show."""
+
+_CHUNK_BYTES = 256 * 1024
 _START = """
 import sys
 sys.path[:] = sys.argv[1:]
@@ -25,44 +45,81 @@ serve()
 _PYTHON_NEEDS = ("LD_LIBRARY_PATH", "PYTHONHOME")
 
 
-@dataclass(frozen=True)
-class Page:
-    url: str
-    title: str
-    text: str
-
-
 class Reader:
-    """Processes start at need, serve one page after another, and end when idle."""
+    """Processes start at need, serve one document after another, and end when idle.
+
+    Every failure is a ToolError. Cancelling a read kills its process.
+    """
 
     def __init__(self) -> None:
         self._idle: dict[_Process, asyncio.TimerHandle] = {}
         self._places = anyio.Semaphore(MAX_PROCESSES)
         self._threads = anyio.CapacityLimiter(MAX_PROCESSES)
+        self._shares: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
+        self._recent = Recent()
 
-    async def read(self, url: str, content_type: str, body: bytes) -> Page:
-        """Cancelling this kills the process."""
-        async with self._places:
-            process = self._take()
-            try:
-                reply = await anyio.to_thread.run_sync(
-                    process.ask,
-                    (url, content_type, body),
-                    abandon_on_cancel=True,
-                    limiter=self._threads,
-                )
-            except BaseException:
-                process.kill()
-                raise
-            timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._retire, process)
-            self._idle[process] = timer
-        if "error" in reply:
-            raise ToolError(reply["error"], reply["message"])
-        return Page(url, reply["title"], reply["text"])
+    async def read(
+        self, url: str, content_type: str, body: bytes, *, page: int | None = None
+    ) -> Document:
+        """Read a download. The caller sets the deadline."""
+        return await self._convert((url, content_type, page), BytesIO(body))
+
+    async def read_file(
+        self, file: BinaryIO, name: str, *, owner: Hashable = None, page: int | None = None
+    ) -> Document:
+        """Read an open file, which goes to the process in chunks and is never held here.
+
+        With `page`, that page of a PDF as an image. One owner's files cannot fill every process.
+        """
+        found = os.fstat(file.fileno())
+        if found.st_size > MAX_FILE_BYTES:
+            sizes = f"{found.st_size >> 20:,} MB, and the limit is {MAX_FILE_BYTES >> 20} MB"
+            raise ToolError("TOO_LARGE", f"This file is too large to read: it has {sizes}.")
+        url = quote(os.fsencode(f"/{PurePath(name).name}"))
+        key = url, page, found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns
+        if document := self._recent.get(key):
+            return document
+        # A file's clock is coarse: one that has only just changed may change again unseen.
+        is_settled = time.time() - found.st_ctime > 2
+        content_type = "text/html" if name.lower().endswith((".html", ".htm")) else "text/plain"
+        file.seek(0)
+        try:
+            async with (
+                self._shares.setdefault(owner, asyncio.Semaphore(PROCESSES_PER_OWNER)),
+                asyncio.timeout(FILE_SECONDS),
+            ):
+                document = await self._convert((url, content_type, page), file)
+        except TimeoutError:
+            message = f"This file is too complex to read within {FILE_SECONDS} s."
+            raise ToolError("TIMEOUT", message) from None
+        if is_settled:
+            self._recent.keep(key, document)
+        return document
 
     def close(self) -> None:
         for process in list(self._idle):
             self._retire(process)
+
+    async def _convert(self, arguments: Arguments, body: BinaryIO) -> Document:
+        async with self._places:
+            process = self._take()
+            try:
+                reply = await anyio.to_thread.run_sync(
+                    process.ask, arguments, body, abandon_on_cancel=True, limiter=self._threads
+                )
+            except BaseException:
+                process.kill()
+                raise
+            self._rest(process)
+        if "error" in reply:
+            raise ToolError(reply["error"], reply["message"])
+        if image := reply["image"]:
+            reply["image"] = File(b64decode(image["data"]), image["media_type"], image["name"])
+        return Document(**reply)
+
+    def _rest(self, process: "_Process") -> None:
+        loop = asyncio.get_running_loop()
+        self._idle[process] = loop.call_later(IDLE_SECONDS, self._retire, process)
 
     def _take(self) -> "_Process":
         while self._idle:
@@ -89,12 +146,15 @@ class _Process:
             start_new_session=True,
         )
 
-    def ask(self, arguments: tuple[str, str, bytes]) -> dict[str, str]:
+    def ask(self, arguments: Arguments, body: BinaryIO) -> dict[str, Any]:
         assert self._child.stdin and self._child.stdout
         try:
             pickle.dump(arguments, self._child.stdin)
+            for chunk in iter(lambda: body.read(_CHUNK_BYTES), b""):
+                pickle.dump(chunk, self._child.stdin)
+            pickle.dump(b"", self._child.stdin)
             self._child.stdin.flush()
-            reply: dict[str, str] = json.loads(self._child.stdout.readline())
+            reply: dict[str, Any] = json.loads(self._child.stdout.readline())
         except (OSError, ValueError):
             self.end()
             message = "The reader gave up on this document: it is damaged, or too complex."

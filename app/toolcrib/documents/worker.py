@@ -1,12 +1,18 @@
-"""The process that reads pages: pickled arguments in, a line of JSON out, until stdin closes."""
+"""The process that reads documents, one after another, until its stdin closes.
+
+A request is its pickled arguments, and then the body in pickled chunks, of which the last is empty.
+The reply is a line of JSON: the service unpickles nothing that a parser could have written.
+"""
 
 import faulthandler
+import gc
+import json
 import pickle
 import sys
 from contextlib import suppress
+from typing import Any
 
 from toolcrib.core.errors import ToolError
-from toolcrib.core.jsontext import dumps
 from toolcrib.documents.formats import read
 
 MEMORY_BYTES = 1024**3
@@ -23,19 +29,27 @@ def serve() -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    # Parsers build large trees and free nothing meanwhile, so collect between documents only.
+    gc.disable()
     with suppress(EOFError, BrokenPipeError):
         while arguments := pickle.load(sys.stdin.buffer):
             faulthandler.dump_traceback_later(LONGEST_SECONDS, exit=True)
-            sys.stdout.buffer.write(dumps(_answer(*arguments)).encode() + b"\n")
+            reply = json.dumps(_answer(*arguments), ensure_ascii=False)
+            sys.stdout.buffer.write(reply.encode(errors="replace") + b"\n")
             sys.stdout.flush()
             faulthandler.cancel_dump_traceback_later()
+            del reply
+            gc.collect(0)
 
 
-def _answer(url: str, content_type: str, body: bytes) -> dict[str, str]:
+def _answer(url: str, content_type: str, page: int | None) -> dict[str, Any]:
+    body = b"".join(iter(lambda: pickle.load(sys.stdin.buffer), b""))
     try:
-        title, text = read(url, content_type, body)
+        document = read(url, content_type, body, page)
     except ToolError as error:
         return {"error": error.code, "message": str(error)}
-    except MemoryError:
+    except (MemoryError, RecursionError):
         return _TOO_LARGE
-    return _TOO_LARGE if len(text) > MAX_CHARS else {"title": title, "text": text}
+    if len(document.text) > MAX_CHARS:
+        return _TOO_LARGE
+    return {**vars(document), "image": document.image and document.image.as_json()}

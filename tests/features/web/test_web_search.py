@@ -7,18 +7,18 @@ import pytest
 from tests.web import WebServer, closed_port, pdf
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.core.settings import SettingsFile
+from toolcrib.documents.reader import Reader
 from toolcrib.features.web import searxng as client
-from toolcrib.features.web.client import Web
 from toolcrib.features.web.tool import WebSearchSettings, WebSearchTool
 
 SNIPPETS_ONLY = {"normal": {"pages": 0}}
 
 
 @pytest.fixture(scope="module")
-def web():
-    web = Web()
-    yield web
-    web.close()
+def reader():
+    reader = Reader()
+    yield reader
+    reader.close()
 
 
 @pytest.fixture
@@ -36,9 +36,9 @@ def searxng(monkeypatch):
 
 
 @pytest.fixture
-def agent(web, site, searxng, tmp_path):
+def agent(reader, site, searxng, tmp_path):
     class Agent:
-        tool = WebSearchTool(web)
+        tool = WebSearchTool(reader)
 
         def configure(self, **settings):
             usual = {"searxng_url": searxng.url, "allow_private_hosts": [site.host], "timeout": 45}

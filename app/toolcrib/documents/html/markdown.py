@@ -5,6 +5,7 @@ from itertools import islice, pairwise
 from urllib.parse import urljoin
 
 from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element
+from toolcrib.documents.tables import markdown_table
 
 _LANGUAGE = re.compile(r"(?:\blang(?:uage)?-|\bhighlight-(?:source-)?|\bbrush: *)([\w+#]+)")
 _LINE_NUMBERS = re.compile(r"line-?nos?\b|linenodiv|\bgutter\b|\bline-?number\b|\blnt?\b")
@@ -91,12 +92,9 @@ class Writer:
                 columns = range(x, x + _span(cell, "colspan"))
                 for covered in grid[y : y + _span(cell, "rowspan")]:
                     covered.update(dict.fromkeys(columns, ""))
-                grid[y][x] = self._line(cell).replace("|", r"\|")
+                grid[y][x] = self._line(cell)
         used = sorted({x for cells in grid for x, text in cells.items() if text})
-        lines = [[cells.get(x, "") for x in used] for cells in grid if any(cells.values())]
-        if lines:
-            lines.insert(1, ["---"] * len(used))
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        return markdown_table([cells.get(x, "") for x in used] for cells in grid)
 
     def _line(self, element: Element) -> str:
         return " ".join(self._inline(element).split())

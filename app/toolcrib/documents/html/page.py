@@ -6,6 +6,7 @@ from urllib.parse import urljoin
 
 from selectolax.lexbor import LexborHTMLParser
 
+from toolcrib.documents.document import Document
 from toolcrib.documents.html.extract import main_content
 from toolcrib.documents.html.markdown import Writer
 from toolcrib.documents.html.signals import LANDMARKS
@@ -17,22 +18,22 @@ _DISCUSSION_NAME = re.compile(
 )
 
 
-def read_html(html: str, url: str) -> tuple[str, str]:
+def read_html(html: str, url: str) -> Document:
     page = LexborHTMLParser(html)
     heading = page.css_first("title:not(svg *)") or page.css_first("h1")
     title = heading.text() if heading else ""
     if not page.body:
-        return title, ""
+        return Document("", title)
     is_article = _is_article(page, html, url)
     with suppress(ValueError):
         url = urljoin(url, _attribute(page, "base[href]", "href"))
     writer = Writer(url)
     _remove_landmarks(page)
     if text := writer.write(main_content(build(page.body), is_article=is_article)):
-        return title, text
+        return Document(text, title)
     # Nothing looked like content, so all of it is.
     text = writer.write(build(LexborHTMLParser(html).body or page.body))
-    return title, text or _attribute(page, "meta[name=description]", "content")
+    return Document(text or _attribute(page, "meta[name=description]", "content"), title)
 
 
 def _remove_landmarks(page: LexborHTMLParser) -> None:

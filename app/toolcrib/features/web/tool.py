@@ -13,8 +13,9 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.core.profile import Profile
+from toolcrib.documents.document import Document
 from toolcrib.documents.excerpt import even_share, excerpt
-from toolcrib.documents.reader import Page
+from toolcrib.documents.reader import Reader
 from toolcrib.features.web import knowledge_gate
 from toolcrib.features.web.client import NO_TEXT, Web
 from toolcrib.net.addresses import Rules, split_host
@@ -116,8 +117,8 @@ class WebSearchTool(Tool[WebSearchSettings]):
     name = "web_search"
     example = {"action": "search", "query": "latest Python release", "reason": "It changes often."}
 
-    def __init__(self, web: Web | None = None) -> None:
-        self._web = web or Web()
+    def __init__(self, reader: Reader | None = None) -> None:
+        self._web = Web(reader or Reader())
 
     @action("read")
     async def search(self, args: Search) -> dict[str, Any]:
@@ -191,7 +192,7 @@ class WebSearchTool(Tool[WebSearchSettings]):
         return os.environ.get("SEARXNG_URL") or self.settings.searxng_url
 
 
-def _fill(results: list[dict[str, Any]], pages: dict[str, Page], words: int, room: int) -> None:
+def _fill(results: list[dict[str, Any]], pages: dict[str, Document], words: int, room: int) -> None:
     """Give each result its page's text. Where the room is short, the pages are cut evenly."""
     read = [(result, pages[result["url"]]) for result in results if result["url"] in pages]
     room = max(room, 100 * len(results))

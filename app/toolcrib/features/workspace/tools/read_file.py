@@ -1,13 +1,23 @@
 """The `read_file` tool."""
 
+from io import StringIO
+from typing import BinaryIO, TextIO
+
 from pydantic import Field
 
+from toolcrib.core.errors import ToolError
+from toolcrib.documents.document import Document
+from toolcrib.documents.kinds import DOCUMENT_SUFFIXES, HEAD_BYTES, kind_of
+from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.files.entry import reach
 from toolcrib.features.workspace.files.grants import Access
 from toolcrib.features.workspace.files.text import open_text, read_page
 from toolcrib.features.workspace.policy import PathText, Workspaces, explained
+from toolcrib.features.workspace.tools.base import FileTool
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.tool import Args, Tool, action
+from toolcrib.toolkit.repair import invalid
+from toolcrib.toolkit.result import File
+from toolcrib.toolkit.tool import Args, action
 
 
 class Read(Args):
@@ -18,19 +28,64 @@ class Read(Args):
     """How many lines."""
     char_offset: int = Field(0, ge=0)
     """In place of offset, when a cut page says so."""
+    line_numbers: bool = False
+    page: int | None = Field(None, ge=0)
+    """A PDF's page to see as an image."""
 
 
-class ReadFileTool(Tool):
-    """Read a text file. A relative path starts at your workspace. A long file comes in pages."""
+class ReadFileTool(FileTool):
+    """Read text, an image, PDF, DOCX, XLSX or PPTX. A relative path starts at your workspace."""
 
     name = "read_file"
     example = {"path": "~/.gitconfig"}
 
-    def __init__(self, workspaces: Workspaces) -> None:
-        self._workspaces = workspaces
+    def __init__(self, workspaces: Workspaces, reader: Reader | None = None) -> None:
+        super().__init__(workspaces)
+        self._reader = reader or Reader()
 
     @action("read")
-    def read(self, args: Read, ctx: Context) -> str:
-        real = self._workspaces.of(ctx.profile).resolve(args.path, Access.READ)
-        with explained(args.path), reach(real) as entry, entry.open() as file:
-            return read_page(open_text(file), args.offset or 1, args.limit, args.char_offset)
+    async def read(self, args: Read, ctx: Context) -> str | File:
+        if (text := await self.invoke(self._read_text, args, ctx)) is not None:
+            return str(text)
+        document = await self._read_document(args, ctx)
+        if document.image:
+            return document.image
+        if document.blank_pages and not document.text:
+            return (
+                "[This PDF has no text: it may be a scan. Call again with page=1 to see a page "
+                f"as an image. Its last page is {len(document.blank_pages)}.]"
+            )
+        note = "[Call again with page=N to see a page that has no text.]\n"
+        whole = note + document.text if document.blank_pages else document.text
+        return str(await self.invoke(lambda: _part(StringIO(whole), args)))
+
+    def open(self, path: str, ctx: Context) -> BinaryIO:
+        """Open a file under the path policy. This blocks, so call it off the event loop."""
+        real = self._workspaces.of(ctx).resolve(path, Access.READ)
+        with explained(path), reach(real) as entry:
+            return entry.open()
+
+    def _read_text(self, args: Read, ctx: Context) -> str | None:
+        """None for a document or an image."""
+        with self.open(args.path, ctx) as file, explained(args.path):
+            if kind_of(file.read(HEAD_BYTES)):
+                return None
+            if args.page and args.page > 1:
+                raise invalid("Only a PDF has pages. To read on in this file, give offset.")
+            return _part(open_text(file), args)
+
+    async def _read_document(self, args: Read, ctx: Context) -> Document:
+        try:
+            with await self.invoke(self.open, args.path, ctx) as file:
+                return await self._reader.read_file(
+                    file, args.path, owner=ctx.owner, page=args.page or None
+                )
+        except ToolError as error:
+            if error.code == "UNREADABLE" and not args.path.lower().endswith(DOCUMENT_SUFFIXES):
+                raise invalid(f"Not a text file: {args.path}. {error}") from None
+            raise
+
+
+def _part(text: TextIO, args: Read) -> str:
+    line = args.offset or 1
+    return read_page(text, line, args.limit, args.char_offset, numbered=args.line_numbers)

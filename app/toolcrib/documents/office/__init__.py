@@ -1,0 +1,1 @@
+"""Word, Excel and PowerPoint files as Markdown."""
