@@ -18,6 +18,7 @@ from toolcrib.api.replies import Json, answer_failures
 from toolcrib.calls.source import ToolSource
 from toolcrib.console import console_router
 from toolcrib.core.home import Home
+from toolcrib.documents.reader import Reader
 from toolcrib.features.continuation import ContinuationUpdateTool
 from toolcrib.features.directives.sections import Directives
 from toolcrib.features.directives.tool import DirectivesTool
@@ -86,6 +87,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     models = Models(home, settings)
     texts = TextSearch(models)
     workspaces = Workspaces(home)
+    reader = Reader()
     bash, *file_tools = workspace_tools(service, workspaces, texts)
     builtin: list[Tool[Any]] = [
         EchoTool(),
@@ -95,7 +97,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
         DirectivesTool(Directives(home), texts),
         RuntimeInfoTool(db, sandbox=bash.sandbox_name),
         CreatorInboxTool(db),
-        WebSearchTool(),
+        WebSearchTool(reader),
         EmailTool(),
         bash,
         *file_tools,
