@@ -105,6 +105,12 @@ class Entry:
     files: list[dict[str, Any]] | None = None
     """References to the result's files. `calls.files` has the bytes."""
     structured: Any = None
+    ruling: dict[str, Any] | None = None
+    """The rule that held or denied the call: its place in the profile, and its reason."""
+    exposes: bool | None = None
+    """Whether its reply exposes its conversation. None if no rule asked to keep track."""
+    approval: dict[str, Any] | None = None
+    """What only a held call has. `calls.approvals` explains the keys."""
 
     def __post_init__(self) -> None:
         self.id = self.id or id_at(self.started_at, random_tail())
