@@ -108,6 +108,30 @@ def calls() -> None:
 
 def approvals() -> None:
     """Why a call was held, and what each conversation has seen."""
+    add_columns("calls", sa.Text, "ruling")
+    add_columns("calls", sa.Boolean, "exposes")
+    add_columns("calls", sa.Text, "approval")
+    op.create_table(
+        "conversations",
+        sa.Column("seq", SERIAL, primary_key=True),
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("user_id", sa.Text),
+        sa.Column("exposed", sa.Boolean, nullable=False),
+        sa.Column("used_at", sa.BigInteger),
+    )
+    op.create_index("conversations_id", "conversations", ["id"], unique=True)
+    for name, column in [("conversations_user", "user_id"), ("conversations_used", "used_at")]:
+        op.create_index(name, "conversations", [column], **only(f"{column} IS NOT NULL"))
+    op.create_table(
+        "conversation_values",
+        sa.Column("conversation", sa.BigInteger, primary_key=True),
+        sa.Column("id", sa.BigInteger, primary_key=True),
+        sa.Column("origin", sa.Integer, nullable=False),
+        sa.Column("place", sa.BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    oldest = ["conversation", "origin", "place"]
+    op.create_index("conversation_values_oldest", "conversation_values", oldest)
 
 
 def tasks() -> None:

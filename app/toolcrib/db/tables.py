@@ -151,6 +151,9 @@ calls = Table(
     Column("span_id", Text),
     Column("files", Json),
     Column("structured", Json),
+    Column("ruling", Json),
+    Column("exposes", Boolean),
+    Column("approval", Json),
     Index(
         "calls_key", "profile", "owner", "key", "key_index", unique=True, **_only("key IS NOT NULL")
     ),
@@ -171,6 +174,32 @@ call_files = Table(
     Column("name", AnyText, nullable=False),
     Column("media_type", AnyText, nullable=False),
     Column("data", LargeBinary, nullable=False),
+)
+
+# Only of profiles whose rules ask. `id` is a digest of the profile, the user and the name.
+conversations = Table(
+    "conversations",
+    metadata,
+    Column("seq", Serial, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("user_id", AnyText),
+    Column("exposed", Boolean, nullable=False),
+    Column("used_at", Instant),
+    Index("conversations_id", "id", unique=True),
+    Index("conversations_user", "user_id", **_only("user_id IS NOT NULL")),
+    Index("conversations_used", "used_at", **_only("used_at IS NOT NULL")),
+)
+
+# What is vouched or seen in each, as digests. `place` counts up for each origin.
+conversation_values = Table(
+    "conversation_values",
+    metadata,
+    Column("conversation", BigInteger, primary_key=True),
+    Column("id", BigInteger, primary_key=True),
+    Column("origin", Integer, nullable=False),
+    Column("place", BigInteger, nullable=False),
+    Index("conversation_values_oldest", "conversation", "origin", "place"),
+    sqlite_with_rowid=False,
 )
 
 # Kept with the log, so that charts and metrics need not scan it.
