@@ -27,3 +27,31 @@ def test_harmless_values_stay_in_results():
     env = {"USE_AUTH": True, "MAX_TOKENS": 4096, "KEY_FILE": "/srv/notes2026/id_ed25519"}
     text = '{"ok":true,"size":4096,"path":"/srv/notes2026/id_ed25519"}'
     assert ServerSettings(command="x", env=env).without_secrets(text) == text
+
+
+@pytest.mark.parametrize(
+    ("env", "text", "shown"),
+    [
+        (
+            {"DB": "postgres://postgres:postgres@db/shop"},
+            "postgres owns postgresql.conf, at postgres://postgres:postgres@db",
+            "postgres owns postgresql.conf, at postgres://postgres[redacted]db",
+        ),
+        ({"PASSWORD": "admin"}, "administrator:\\nadmin", "administrator:\\n[redacted]"),
+        ({"PIN_KEY": 2024}, "order 120245, pin%3D2024", "order 120245, pin%3D[redacted]"),
+        ({"TOKEN": "s3cr3t-x"}, "xs3cr3t-xx", "x[redacted]x"),
+    ],
+)
+def test_a_secret_that_is_a_word_spoils_no_other_word(env, text, shown):
+    assert ServerSettings(command="x", env=env).without_secrets(text) == shown
+
+
+def test_variables_are_filled_in_and_known_as_secrets_by_their_names(monkeypatch):
+    monkeypatch.setenv("SHOP_REGION", "north")
+    monkeypatch.setenv("SHOP_TOKEN", "swordfish")
+    env = {"REGION": "${SHOP_REGION}", "OWN": "x"}
+    settings = ServerSettings(command="x", env=env, args=["${env:SHOP_TOKEN}", "${OWN}"])
+    assert (settings.env["REGION"], settings.args) == ("north", ["swordfish", "${OWN}"])
+    assert settings.without_secrets("north swordfish") == "north [redacted]"
+    with pytest.raises(ValueError, match="SHOP_UNSET is not set"):
+        ServerSettings(url="http://localhost", headers={"X": "${SHOP_UNSET}"})

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from toolcrib.calls.call import Call
+from toolcrib.calls.registry import ToolRegistry
 from toolcrib.calls.source import ToolSource
 from toolcrib.core.background import every
 from toolcrib.core.errors import ConfigError, did_you_mean
@@ -19,6 +20,7 @@ from toolcrib.core.files import RECHECK_SECONDS
 from toolcrib.core.profile import Profile, names_call
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Document, SettingsFile
+from toolcrib.db import Database
 from toolcrib.sources.mcp.server import Server, down
 from toolcrib.sources.mcp.settings import MOUNTED_BY, ServerSettings
 from toolcrib.toolkit.schema_tool import SchemaTool
@@ -59,8 +61,17 @@ class Mounts(ToolSource):
     replaces = False
     sections = {(name,): dict[str, ServerSettings] for name in ("mcp_servers", "mcpServers")}
 
-    def __init__(self, home: Path, settings: SettingsFile, profiles: Profiles) -> None:
+    def __init__(
+        self,
+        home: Path,
+        settings: SettingsFile,
+        profiles: Profiles,
+        db: Database,
+        registry: ToolRegistry,
+    ) -> None:
         super().__init__()
+        self._db = db
+        self._registry = registry
         self._home = home
         self._settings = settings
         self._profiles = profiles

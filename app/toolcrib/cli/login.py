@@ -1,0 +1,85 @@
+"""`toolcrib login`."""
+
+import asyncio
+import secrets
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from toolcrib.cli.options import HomeOption, opened
+from toolcrib.core.errors import ToolcribError, did_you_mean
+from toolcrib.core.home import Home
+from toolcrib.core.settings import SettingsFile
+from toolcrib.db import Database
+
+if TYPE_CHECKING:
+    from mcp.client.oauth import UserAuth
+
+    from toolcrib.sources.mcp.settings import ServerSettings
+
+_PASTED_REDIRECT = "http://127.0.0.1:8765/{issuer_hash}/callback"
+
+
+def login(
+    server: Annotated[str, typer.Argument(help="The server's name under mcp_servers.")],
+    paste: Annotated[
+        bool, typer.Option("--paste", help="Use a browser on another machine.")
+    ] = False,
+    forget: Annotated[bool, typer.Option("--forget", help="Revoke and delete the login.")] = False,
+    folder: HomeOption = None,
+) -> None:
+    """Log in to a mounted MCP server by OAuth. A running service needs no restart."""
+    home = Home.find(folder)
+    settings = _settings_of(server, home)
+    with opened(home.database_url) as db:
+        print(f"{server}: {asyncio.run(_run(settings, db, paste, forget))}")
+
+
+def _settings_of(server: str, home: Home) -> "ServerSettings":
+    from toolcrib.sources.mcp.entries import read_entries
+    from toolcrib.sources.mounts import mount_name
+
+    entries = read_entries(SettingsFile(home.settings).document())
+    if (entry := entries.get(mount_name(server))) is None:
+        hint = did_you_mean(server, entries) or " Add it to mcp_servers in the settings."
+        raise ToolcribError(f"There is no MCP server '{server}'.{hint}")
+    if isinstance(entry, ToolcribError):
+        raise entry
+    if not entry.url:
+        raise ToolcribError(f"'{server}' is a program, with no login. Give its key in \"env\".")
+    return entry
+
+
+async def _run(settings: "ServerSettings", db: Database, paste: bool, forget: bool) -> str:
+    from mcp.client import oauth
+
+    from toolcrib.sources.mcp.login import login_of
+
+    try:
+        auth = login_of(settings, db)
+        if forget:
+            revoked = await auth.delete_tokens()
+            return f"the login is deleted{', and revoked' if revoked else ''}."
+        if paste:
+            await _authorize_by_hand(auth, settings.oauth.redirect_uri or _PASTED_REDIRECT)
+        else:
+            await oauth.authorize_in_browser(auth)
+        return "logged in."
+    except oauth.PreRegistrationRequiredError as error:
+        raise ToolcribError(
+            f"{error.issuer} does not let clients register themselves. Register one there, and "
+            'give its "client_id", "issuer" and "redirect_uri" under "oauth" in the entry.'
+        ) from None
+    except (oauth.OAuthError, ValueError) as error:
+        raise ToolcribError(f"The login failed. {settings.without_secrets(str(error))}") from None
+    finally:
+        await db.close()
+
+
+async def _authorize_by_hand(auth: "UserAuth", redirect_uri: str) -> None:
+    session = secrets.token_hex(16)
+    request = await auth.start_authorization(session_id=session, redirect_uri=redirect_uri)
+    print(f"Open this URL: {request.url}", file=sys.stderr)
+    print("You end on a page that does not load. Paste its address here:", file=sys.stderr)
+    await auth.finish_authorization(sys.stdin.readline().strip(), session_id=session)
