@@ -104,7 +104,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     ]
     service.registry.register(ToolSource(builtin))
     service.registry.register(OwnTools(home.tools, settings))
-    service.registry.register(Mounts(home.root, settings, profiles))
+    service.registry.register(Mounts(home.root, settings, profiles, db, service.registry))
     return service
 
 

@@ -153,3 +153,11 @@ def memories() -> None:
 
 def gateway() -> None:
     """Logins to mounted servers."""
+    op.create_table(
+        "mcp_state",
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("value", sa.Text, nullable=False),
+        sa.Column("expires_at", sa.BigInteger),
+        sa.Column("user_id", sa.Text),
+    )
+    op.create_index("mcp_state_expiry", "mcp_state", ["expires_at"])

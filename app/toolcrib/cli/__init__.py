@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli import backup, doctor, files, keys, legacy, mcp, model, serve
+from toolcrib.cli import backup, doctor, files, keys, legacy, login, mcp, model, serve
 from toolcrib.core.errors import ToolcribError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.add_typer(keys.app, name="keys")
 app.command("import")(legacy.import_)
 app.command()(legacy.export)
 app.command()(mcp.mcp)
+app.command()(login.login)
 app.command()(files.manifest)
 app.command()(model.model)
 app.command()(doctor.doctor)

@@ -9,7 +9,7 @@ from toolcrib.core.secrets import BLANK, is_secret_name, redact
 # All under these keys of a mounted server is hidden.
 _SECRET_BLOCKS = ("env", "headers", "args")
 # Whoever has the whole of such a URL can use it.
-_SECRET_PATH_KEY = re.compile(r"(?i)webhook|^url$")
+_SECRET_PATH_KEY = re.compile(r"(?i)webhook|^(server|http)?url$")
 _URL = re.compile(
     r"(?P<scheme>[a-zA-Z][\w+.-]{0,30}://)(?P<login>\S*@)?(?P<host>[^/?#\s]*)(?P<rest>\S*)"
 )

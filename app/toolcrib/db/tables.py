@@ -359,3 +359,14 @@ vectors = Table(
     Index("vectors_seq", "seq", unique=True),
     sqlite_autoincrement=True,
 )
+
+# Logins to mounted MCP servers, and short-lived messages between the workers that serve MCP.
+mcp_state = Table(
+    "mcp_state",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("value", AnyText, nullable=False),
+    Column("expires_at", Instant),
+    Column("user_id", AnyText),
+    Index("mcp_state_expiry", "expires_at"),
+)
