@@ -5,9 +5,12 @@ from typing import Literal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import Field
 
 from toolcrib import Args, Tool, ToolError, action
-from toolcrib.toolkit.repair import as_object, repair_fields
+from toolcrib.toolkit.builtin import BuiltinTool
+from toolcrib.toolkit.repair import as_object, repair_fields, repair_name
+from toolcrib.toolkit.schema import LEAVE_OUT
 
 
 class Item(Args):
@@ -177,3 +180,146 @@ def test_a_body_reads_as_its_text_does(value, form):
             return error.result
 
     assert read((form % value).encode()) == read(form % value)
+
+
+class Order(Args):
+    part: str
+    bids: list[str] = []
+    amounts: list[int] = []
+    weights: list[float] = []
+    ids: list[int] = []
+    partIds: list[str] = []
+    tags: list[str] = Field([], max_length=300)
+    to: list[str] = []
+    unit: Literal["Mb", "MB", "a, b"] = "MB"
+    units: list[Literal["a", "b", "a, b"]] = []
+    title: str = "Dr"
+    retries: int | None = 3
+    count: int = 1
+
+
+class Check(Args):
+    query: str
+    warehouse: Literal["north", "south"] | None = None
+    limit: int = 10
+    cached: bool = True
+
+
+class Stock(Tool):
+    name = "stock"
+
+    @action("external")
+    async def order(self, args: Order):
+        return args.model_dump(exclude_unset=True, exclude={"part"})
+
+    @action("read")
+    async def check(self, args: Check):
+        return []
+
+    @action("read")
+    async def all(self):
+        return []
+
+    @action("external", destructive=True)
+    async def clear(self):
+        return []
+
+
+def stock(action="order", **arguments):
+    part = {"part": "bolt"} if action == "order" else {}
+    return json.loads(asyncio.run(Stock().execute({"action": action, **part, **arguments})))
+
+
+@pytest.mark.parametrize(
+    ("sent", "taken"),
+    [
+        ({"bids": "1,200 EUR"}, {"bids": ["1,200 EUR"]}),
+        ({"tags": "under 1,200 EUR"}, {"tags": ["under 1,200 EUR"]}),
+        ({"tags": "2024,2025, tax"}, {"tags": ["2024", "2025", "tax"]}),
+        ({"to": "Paris, France"}, {"to": ["Paris, France"]}),
+        ({"to": "a@x.org, b@x.org"}, {"to": ["a@x.org", "b@x.org"]}),
+        ({"ids": "101,102", "partIds": "a,b"}, {"ids": [101, 102], "partIds": ["a", "b"]}),
+        ({"amounts": "1, 200"}, {"amounts": [1, 200]}),
+        ({"amounts": "1,2,3", "weights": "1.5,2.5"}, {"amounts": [1, 2, 3], "weights": [1.5, 2.5]}),
+        ({"units": "a, b"}, {"units": ["a, b"]}),
+        ({"units": "b, a"}, {"units": ["b", "a"]}),
+        ({"title": ""}, {"title": ""}),
+        ({"title": "None"}, {"title": "None"}),
+        ({"retries": None}, {"retries": None}),
+        ({"retries": "null"}, {"retries": None}),
+        ({"retries": LEAVE_OUT, "count": "null", "bids": "None"}, {}),
+        ({"warehouse": None, "query": "", "limit": "10", "cached": True}, {}),
+        ({"warehouse": "null", "query": "bolt", "limit": 5}, {}),
+    ],
+)
+def test_repair_keeps_a_calls_meaning(sent, taken):
+    assert stock(**sent) == taken
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        {"amounts": "1,200"},
+        {"amounts": "5, 1,200,000"},
+        {"weights": "1,5"},
+        {"weights": "1,5, 2,25"},
+        {"unit": "mb"},
+        {"warehouse": "north"},
+        {"cached": False},
+        {"limit": 5, "action": "clear"},
+        {"part": "bolt", "action": "clear"},
+        {"query": "bolt", "action": "all"},
+    ],
+)
+def test_what_could_mean_two_things_is_refused(sent):
+    result = stock(**sent)
+    assert result["error"] == "INVALID_ARGUMENTS"
+    assert next(iter(sent)) in result["message"]
+
+
+def test_a_task_is_not_added_at_once_when_a_wait_was_asked_for(plain_site):
+    agent = plain_site.agent()
+    assert "'wait_seconds'" in agent.fails("task_inbox.add", task="x", wait_seconds=7200)["message"]
+    assert agent.ok("task_inbox.list")["count"] == 0
+    unused = {"wait_seconds": 0, "limit": 5, "status": "pending", "retry": False, "result": "N/A"}
+    assert agent.ok("task_inbox.add", task="x", **unused)["status"] == "added"
+
+
+@pytest.mark.parametrize("tags", [[1] * 301, "a," * 301, "a," * 500_000])
+def test_too_many_items_are_refused_before_any_is_repaired(tags):
+    repairs = []
+    with pytest.raises(ToolError, match="tags: "):
+        repair_fields({"tags": tags}, Stock().actions["order"].schema, repairs)
+    assert len(repairs) <= 1
+
+
+def test_the_work_of_repair_is_bounded():
+    assert "Over 20000 values" in stock(bids=[1] * 30_000)["message"]
+    assert len(stock(bids=["1"] * 30_000)["bids"]) == 30_000
+
+
+class Note(Args):
+    category: str | None = None
+    tags: list[str] | None = None
+    new_text: str | None = None
+
+
+class Notes(BuiltinTool):
+    name = "notes"
+
+    @action("read")
+    async def show(self, args: Note):
+        return args.model_dump(exclude_unset=True)
+
+
+@pytest.mark.parametrize("word", ["null", "None", "NULL", "undefined", " n/a"])
+def test_a_word_for_nothing_is_no_value_of_a_built_in_tool(word):
+    sent = {"category": word, "tags": [word], "new_text": word}
+    assert json.loads(asyncio.run(Notes().execute(sent))) == {"new_text": word}
+
+
+@pytest.mark.parametrize(
+    "name", ["echo<|channel|>commentary", "functions.echo<|channel|>json", " echo\n", "echo()"]
+)
+def test_a_chat_templates_leavings_come_off_a_name(name):
+    assert repair_name(name, []) == "echo"

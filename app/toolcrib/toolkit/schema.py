@@ -1,7 +1,10 @@
 """From one schema for each action to the one flat schema that a model is shown."""
 
-from collections.abc import Mapping
-from functools import reduce
+import re
+import unicodedata
+from collections.abc import Callable, Mapping
+from functools import lru_cache, reduce
+from itertools import chain, count
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,7 +16,10 @@ Unlisted = Field(json_schema_extra={"x-unlisted": True})
 """Annotates a field that models send unasked, and that must be heeded but not offered."""
 
 NULL: Schema = {"type": "null"}
+LEAVE_OUT = "(leave out)"
+"""Stands for an absent field where every field must be sent, and null is a value of its own."""
 MAX_NODES = 2000
+MAX_SHOWN_BOUND = 200
 
 _TYPE_OF = {
     str: "string",
@@ -34,6 +40,12 @@ _SHOWN: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("uniqueItems", "additionalProperties", "x-unlisted"), (bool,)),
     "default": (str, int, float, bool, list, dict),
 }
+_SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_SCHEMAS = (
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+)
 
 
 def schema_of(model: type[BaseModel]) -> Schema:
@@ -90,17 +102,15 @@ class _Walker:
             node["required"] = list(dict.fromkeys(map(str, node["required"])))
         if "const" in given:
             node["enum"] = [given["const"]]
-        for key in ("maxLength", "maxItems"):
-            # Validation holds these. Shown, they cost tokens and swell a local model's grammar.
-            if node.get(key, 0) >= 200:
-                del node[key]
         if isinstance(fields := given.get("properties"), dict):
             node["properties"] = {}
             for name, field in fields.items():
                 shown = self.walk(field, path)
-                # To leave a field out says the same as null, in fewer tokens.
+                # Where null is the default, to leave the field out says the same in fewer tokens.
                 optional = name not in node.get("required", ())
-                node["properties"][name] = without_null(shown) if optional else shown
+                if optional and isinstance(field, dict) and field.get("default", ...) is None:
+                    shown = without_null(shown)
+                node["properties"][name] = shown
         if "patternProperties" in given:
             node["additionalProperties"] = True
         elif isinstance(others := given.get("additionalProperties"), dict):
@@ -128,6 +138,21 @@ class _Walker:
             }
             stub["description"] = f"Has {signature(outline)}."
         return stub
+
+
+def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
+    """A copy of any JSON Schema, with `change` applied to each schema in it, innermost first."""
+    if isinstance(schema, list):
+        return [rewrite(each, change) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    node = dict(schema)
+    for key, value in schema.items():
+        if key in _SCHEMAS_BY_NAME and isinstance(value, dict):
+            node[key] = {name: rewrite(each, change) for name, each in value.items()}
+        elif key in _SCHEMAS:
+            node[key] = rewrite(value, change)
+    return change(node)
 
 
 def _resolve(root: Schema, ref: str) -> Schema:
@@ -227,6 +252,7 @@ def signature(schema: Schema) -> str:
 
 def flatten(actions: Mapping[str, Schema], selector: str, default: str | None) -> Schema:
     """One object with the fields of every action, and the `selector` field that picks one."""
+    actions = {name: _without_large_bounds(schema) for name, schema in actions.items()}
     flat = _combine(list(actions.values()))
     if "" in actions:
         others = actions[""].get("additionalProperties")
@@ -235,6 +261,42 @@ def flatten(actions: Mapping[str, Schema], selector: str, default: str | None) -
     if default not in actions:
         choice["required"] = [selector]
     return {"type": "object", **_both(choice, flat)}
+
+
+def _without_large_bounds(schema: Schema) -> Schema:
+    """Validation holds these. Shown, they cost tokens and swell a local model's grammar."""
+    return {
+        key: value
+        for key, value in map_inner(schema, _without_large_bounds).items()
+        if key not in ("maxLength", "maxItems") or value < MAX_SHOWN_BOUND
+    }
+
+
+def map_inner(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
+    """A copy of a simplified schema, with `change` applied to each schema directly inside it."""
+    copy = dict(schema)
+    if "properties" in schema:
+        copy["properties"] = {name: change(field) for name, field in schema["properties"].items()}
+    if "anyOf" in schema:
+        copy["anyOf"] = [change(option) for option in schema["anyOf"]]
+    for key in ("items", "additionalProperties"):
+        if isinstance(schema.get(key), dict):
+            copy[key] = change(schema[key])
+    return copy
+
+
+@lru_cache(maxsize=1024)
+def portable_names(names: tuple[str, ...]) -> dict[str, str]:
+    """For each field name that some provider refuses, a distinct one that all of them take."""
+    taken, portable = set(names), {}
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", name):
+            letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+            stem = re.sub(r"^(?=\d)", "_", re.sub(r"\W+", "_", letters).strip("_"))[:56] or "field"
+            choices = chain([stem], (f"{stem}_{n}" for n in count(2)))
+            portable[name] = next(choice for choice in choices if choice not in taken)
+            taken.add(portable[name])
+    return portable
 
 
 def _combine(objects: list[Schema]) -> Schema:

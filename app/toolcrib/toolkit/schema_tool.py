@@ -3,18 +3,25 @@
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.profile import Profile
+from toolcrib.toolkit import filler
 from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.schema import Schema, simplify
 from toolcrib.toolkit.tool import Action, Tool
+
+if TYPE_CHECKING:
+    from toolcrib.toolkit.schema_check import Checker
 
 
 class SchemaTool(Tool):
     """Models are shown the schema simplified. Their arguments are held to the original."""
+
+    _is_filler = staticmethod(filler.for_json_schema)
 
     def __init__(
         self,
@@ -36,25 +43,26 @@ class SchemaTool(Tool):
         return self._description
 
     @cached_property
-    def _validator(self) -> Any:
-        from jsonschema.validators import Draft202012Validator, validator_for
-        from referencing import Registry
+    def _checker(self) -> "Checker":
+        from toolcrib.toolkit.schema_check import Checker
 
-        # With a registry of its own, it fetches no `$ref` from the network.
-        kind = validator_for(self._schema, default=Draft202012Validator)
-        return kind(self._schema, registry=Registry())
+        return Checker(self._schema)
 
     def _check(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        from jsonschema.exceptions import best_match
-
         try:
-            fault = best_match(self._validator.iter_errors(arguments))
-        except Exception:
-            fault = None  # the schema is at fault, or its pattern is not Python's: the tool judges
-        if fault is None:
-            # The log holds these too, and must not see what the tool does to them.
-            return deepcopy(arguments)
-        raise self._explain(fault)
+            fault = self._checker.fault_in(arguments)
+        except TimeoutError:
+            message = "These arguments take too long to check against the schema. Send less."
+            raise invalid(message) from None
+        except Exception as error:
+            # The first line names the broken part. Later ones quote the arguments.
+            why = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:120]}"
+            message = f"The schema of {self.name} cannot be checked, so it did not run ({why})."
+            raise ToolError("UNAVAILABLE", f"{message} Its author must fix it.") from None
+        if fault is not None:
+            raise self._explain(fault)
+        # The log holds these too, and must not see what the tool does to them.
+        return deepcopy(arguments)
 
     def _explain(self, fault: Any) -> ToolError:
         """Most of the library's messages quote the value, which may be a secret."""

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -16,14 +17,18 @@ from toolcrib.core.errors import ToolError, did_you_mean, explain
 from toolcrib.core.jsontext import as_text
 from toolcrib.core.profile import Profile
 from toolcrib.core.settings import SettingsFile
+from toolcrib.toolkit import filler
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.repair import as_object, invalid, repair_fields, repair_value
+from toolcrib.toolkit.repair import as_object, invalid, repair_fields, repair_value, with_own_names
 from toolcrib.toolkit.result import Result
 from toolcrib.toolkit.schema import Schema, flatten, schema_of, signature
 
 Effect = Literal["read", "write", "external"]
 Method = TypeVar("Method", bound=Callable[..., Any])
 Settings = TypeVar("Settings", default=dict[str, Any])
+
+THREADS = 40
+_SHAPES_A_READ = ("limit", "offset", "cursor", "query")
 
 
 class Args(BaseModel):
@@ -53,7 +58,8 @@ def action(
         raise TypeError('Write @action("read"), @action("write") or @action("external").')
 
     def mark(method: Method) -> Method:
-        vars(method)["action"] = {"effect": effect, "timeout": timeout, "destructive": destructive}
+        marks = {"effect": effect, "timeout": timeout, "destructive": destructive}
+        method.action = marks  # type: ignore[attr-defined]
         return method
 
     return mark
@@ -93,6 +99,7 @@ class Tool(Generic[Settings]):
     example: ClassVar[dict[str, Any] | None] = None
     """Harmless arguments that run as they are, for the API documents."""
     settings_file: SettingsFile | None = None
+    _is_filler = staticmethod(filler.for_model)
 
     def definition(
         self, actions: Collection[str] | None = None, profile: Profile | None = None
@@ -154,8 +161,9 @@ class Tool(Generic[Settings]):
 
     @cached_property
     def actions(self) -> dict[str, Action]:
-        members = {k: v for base in reversed(type(self).__mro__) for k, v in vars(base).items()}
-        marked = [k for k, v in members.items() if inspect.isfunction(v) and "action" in vars(v)]
+        """The marked methods, in the order of their definition."""
+        members = {k: v for base in reversed(type(self).__mro__) for k, v in base.__dict__.items()}
+        marked = [k for k, v in members.items() if inspect.isfunction(v) and hasattr(v, "action")]
         # A trailing underscore lets an action be called `import` or `validate`.
         if taken := next((method for method in marked if hasattr(Tool, method)), None):
             raise TypeError(f"Tool has its own '{taken}'. Name this action's method '{taken}_'.")
@@ -180,13 +188,15 @@ class Tool(Generic[Settings]):
         return self.actions[name]
 
     def repair(self, chosen: Action, given: dict[str, Any], repairs: list[str]) -> dict[str, Any]:
-        """The action's own arguments, less the selector."""
-        if chosen.name:
-            given = {name: value for name, value in given.items() if name != self.selector}
+        """The action's own arguments, repaired, less the selector and other actions' fields."""
+        ignored: list[str] = []
         try:
-            return repair_fields(given, chosen.schema, repairs, self._all_fields)
+            own = self._own_fields(chosen, given, ignored) if chosen.name else given
+            own = repair_fields(own, chosen.schema, repairs, self._is_filler)
         except ToolError as error:
             raise self._invalid(chosen, str(error)) from None
+        repairs += [f"{name}: ignored, as this action does not take it" for name in ignored]
+        return own
 
     def validate(self, chosen: Action, arguments: dict[str, Any]) -> Any:
         try:
@@ -198,21 +208,45 @@ class Tool(Generic[Settings]):
         takes = signature(chosen.schema) or "no arguments"
         return invalid(f"{problem} {chosen.name or self.name} takes: {takes}.")
 
+    def _own_fields(
+        self, chosen: Action, given: dict[str, Any], ignored: list[str]
+    ) -> dict[str, Any]:
+        """Drop the filler in other actions' fields, which a flat schema invites."""
+        own = {name: value for name, value in given.items() if name != self.selector}
+        if own.keys() <= chosen.schema.get("properties", {}).keys():
+            return own
+        own = with_own_names(own, self._takers)
+        for name in [name for name in own if name in self._takers]:
+            if all(each.name != chosen.name for each in self._takers[name]):
+                if not _is_harmless(name, own.pop(name), chosen, self._takers[name]):
+                    raise invalid(
+                        f"This action cannot heed '{name}'. Leave it out, or use another."
+                    )
+                ignored.append(name)
+        return own
+
     @cached_property
-    def _all_fields(self) -> set[str]:
-        fields = (each.schema.get("properties", ()) for each in self.actions.values())
-        return {name for names in fields for name in names}
+    def _takers(self) -> dict[str, list[Action]]:
+        """The actions that take each field."""
+        takers: dict[str, list[Action]] = {}
+        for each in self.actions.values():
+            for name in each.schema.get("properties", ()):
+                takers.setdefault(name, []).append(each)
+        return takers
 
     @cached_property
     def _threads(self) -> asyncio.Semaphore:
-        return asyncio.Semaphore(40)
+        return asyncio.Semaphore(THREADS)
 
     async def invoke(self, function: Callable[..., Any], *args: Any) -> Any:
         """Await a function. A sync one gets threads of this tool's own, so it stalls no other."""
         if inspect.iscoroutinefunction(function):
             return await function(*args)
-        async with self._threads:
-            return await in_thread(partial(function, *args))
+        await self._threads.acquire()
+        # A thread cannot be cancelled, so it keeps its place until it ends, past any timeout.
+        thread = asyncio.create_task(in_thread(partial(_outcome, function, *args)))
+        thread.add_done_callback(lambda _: self._threads.release())
+        return (await asyncio.shield(thread)).result()
 
     def _bind(self, name: str, method: Any) -> Action:
         hints = get_type_hints(method)
@@ -229,6 +263,32 @@ class Tool(Generic[Settings]):
         schema = schema_of(model)
         description = _one_line(method.__doc__)
         return Action(name, description, schema, model.model_validate, run, **method.action)
+
+
+def _outcome(function: Callable[..., Any], *args: Any) -> Future[Any]:
+    """The result or the error. Raised in a task of its own, a SystemExit would end the service."""
+    outcome: Future[Any] = Future()
+    try:
+        outcome.set_result(function(*args))
+    except BaseException as error:
+        outcome.set_exception(error)
+    return outcome
+
+
+def _is_harmless(name: str, value: Any, chosen: Action, takers: list[Action]) -> bool:
+    """Whether the call means the same without this field, which only the `takers` have."""
+    fields = [each.schema["properties"][name] for each in takers]
+    value = repair_value(value, fields[0], name, [])
+    if any(filler.says_nothing(value, field) for field in fields):
+        return True
+    if name == "query" and not chosen.schema.get("required"):
+        return False  # the action would seem to have kept to what matches
+    if chosen.effect == "read":
+        return True
+    if chosen.destructive or any(each.effect != "read" for each in takers):
+        return False
+    is_first_choice = value in fields[0].get("enum", [])[:1]
+    return name in _SHAPES_A_READ or (is_first_choice and chosen.effect == "write")
 
 
 def _one_line(docstring: str | None) -> str:

@@ -1,0 +1,133 @@
+"""Validates arguments by a tool's own JSON Schema, in time that grows in line with their size.
+
+Python's `re` lacks `\\p{L}` and has no timeout, so the keywords with patterns use `regex`.
+"""
+
+import json
+import time
+from collections.abc import Iterator
+from contextvars import ContextVar
+from itertools import islice
+from typing import Any
+
+import regex
+from jsonschema import Draft202012Validator, ValidationError
+from jsonschema.exceptions import best_match
+from jsonschema.validators import extend, validator_for
+from referencing import Registry
+
+from toolcrib.toolkit.schema import Schema, rewrite
+
+SECONDS = 0.1
+"""Of CPU, for one check and for one match. A large input gets more, by its length."""
+SECONDS_PER_VALUE = 500e-6
+SECONDS_PER_CHAR = 1e-6
+
+Faults = Iterator[ValidationError]
+
+_deadline: ContextVar[float] = ContextVar("deadline")
+_STOCK = Draft202012Validator.VALIDATORS
+
+
+class Checker:
+    def __init__(self, schema: Schema) -> None:
+        draft = validator_for(schema, default=Draft202012Validator)
+        keywords = {
+            "pattern": _pattern,
+            "patternProperties": _pattern_properties,
+            "additionalProperties": _additional_properties,
+            "uniqueItems": _unique_items,
+            "$ref": _reference,
+            **({"items": _items} if draft is Draft202012Validator else {}),
+        }
+        has_flags = "exclusiveMinimum" not in draft.VALIDATORS
+        schema = rewrite(schema, lambda node: _standard(node, has_flags))
+        # With a registry of its own, it fetches no `$ref` from the network.
+        self._validator = extend(draft, keywords)(schema, registry=Registry())  # type: ignore[no-untyped-call]
+
+    def fault_in(self, arguments: Any) -> ValidationError | None:
+        """Raises TimeoutError for a slow check, and any other error for a broken schema."""
+        _deadline.set(time.thread_time() + SECONDS + _seconds_for(arguments))
+        fault: ValidationError | None = best_match(
+            islice(self._validator.iter_errors(arguments), 20)
+        )
+        return fault
+
+
+def _standard(node: Schema, has_flags: bool) -> Schema:
+    """Translate OpenAPI 3.0's spellings, which many tools' schemas use.
+
+    `has_flags` is for drafts 3 and 4, where `exclusiveMinimum` is rightly a boolean.
+    """
+    node.pop("$schema", None)  # a reference to it would bring back the stock keywords
+    if node.get("nullable") is True and isinstance(node.get("type"), str):
+        node["type"] = [node["type"], "null"]
+        if isinstance(node.get("enum"), list):
+            node["enum"] = [*node["enum"], None]
+    for flag, bound in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")]:
+        is_flag = not has_flags and isinstance(node.get(flag), bool)
+        if is_flag and node.pop(flag) and bound in node:
+            node[flag] = node.pop(bound)
+    return node
+
+
+def _seconds_for(value: Any) -> float:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        return SECONDS_PER_VALUE + sum(map(_seconds_for, value))
+    return SECONDS_PER_VALUE + (SECONDS_PER_CHAR * len(value) if isinstance(value, str) else 0)
+
+
+def _seconds_left() -> float:
+    if (left := _deadline.get() - time.thread_time()) <= 0:
+        raise TimeoutError
+    return left
+
+
+def _matches(pattern: str, text: str) -> bool:
+    seconds = min(_seconds_left(), SECONDS + SECONDS_PER_CHAR * len(text))
+    return bool(regex.search(pattern, text, timeout=seconds))
+
+
+def _pattern(validator: Any, pattern: str, value: Any, schema: Schema) -> Faults:
+    if isinstance(value, str) and not _matches(pattern, value):
+        yield ValidationError("This does not match the pattern")
+
+
+def _pattern_properties(validator: Any, patterns: Schema, value: Any, schema: Schema) -> Faults:
+    for name in value if isinstance(value, dict) else ():
+        for pattern, field in patterns.items():
+            if _matches(pattern, name):
+                yield from validator.descend(value[name], field, path=name, schema_path=pattern)
+
+
+def _additional_properties(validator: Any, others: Any, value: Any, schema: Schema) -> Faults:
+    if isinstance(value, dict) and (patterns := schema.get("patternProperties")):
+        matched = {name: True for name in value if any(_matches(p, name) for p in patterns)}
+        schema = {"properties": {**schema.get("properties", {}), **matched}}
+    yield from _STOCK["additionalProperties"](validator, others, value, schema)
+
+
+def _unique_items(validator: Any, unique: bool, value: Any, schema: Schema) -> Faults:
+    """The stock keyword compares every pair of objects."""
+    if unique and isinstance(value, list):
+        numbers_alike = json.loads(json.dumps(value), parse_float=_plain_number)
+        if len({json.dumps(item, sort_keys=True) for item in numbers_alike}) < len(value):
+            yield ValidationError("This has an item twice")
+
+
+def _plain_number(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+def _reference(validator: Any, ref: str, value: Any, schema: Schema) -> Faults:
+    """Unions that refer to themselves double the work at each level of the input."""
+    _seconds_left()
+    yield from _STOCK["$ref"](validator, ref, value, schema)
+
+
+def _items(validator: Any, items: Any, value: Any, schema: Schema) -> Faults:
+    """Schemas that name no draft often list a tuple's places here, as draft 7 did."""
+    keyword = "prefixItems" if isinstance(items, list) else "items"
+    yield from _STOCK[keyword](validator, items, value, schema)
