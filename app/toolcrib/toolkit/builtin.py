@@ -8,6 +8,7 @@ from zipfile import ZipFile
 
 from pydantic import BaseModel
 
+from toolcrib.toolkit import filler
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Settings, Tool
 
@@ -21,6 +22,8 @@ class Act(NamedTuple):
 
 
 class BuiltinTool(Tool[Settings]):
+    _is_filler = staticmethod(filler.for_builtin)
+
     async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
         """The call under each of its names, its own first, with paths and addresses resolved."""
         return [Act(self.name, action, args.model_dump(mode="json"))]
