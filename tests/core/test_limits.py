@@ -29,3 +29,19 @@ def test_a_cut_keeps_the_shape_and_the_small_fields():
 def test_a_wide_object_loses_its_later_fields():
     cut = fit({f"key {n}": n for n in range(100_000)}, 2000, "More.")
     assert (cut["key 0"], "more fields" in cut["truncated"]) == (0, True)
+
+
+def test_the_work_of_a_cut_is_bounded_by_the_limit_and_not_by_the_value():
+    visits = 0
+
+    class Counted(dict):
+        def items(self):
+            nonlocal visits
+            visits += 1
+            return super().items()
+
+    value = 1
+    for _ in range(4):
+        value = Counted({f"k{n}": value for n in range(19)})
+    assert len(fit(value, 4000, "More.")) <= 4000
+    assert visits < 1.2 * (1 + 19 + 19**2 + 19**3)  # one encoding, and little else

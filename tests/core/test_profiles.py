@@ -1,6 +1,9 @@
+import time
+
 import pytest
 
 from toolcrib.core.errors import RequestError
+from toolcrib.core.files import RECHECK_SECONDS
 from toolcrib.core.profiles import Profiles
 
 GOOD = "description: Café\nallowed_tools:\n  - echo\nrequire_approval:\nvoice_id: x\n"
@@ -94,3 +97,177 @@ def test_another_programs_keys_break_nothing(tmp_path):
 def test_recipients_that_are_all_commented_out_allow_nobody(tmp_path):
     entry = load(tmp_path, "allowed_tools: []\nemail:\n  allowed_recipients:\n  # - a@example.com")
     assert entry.profile.email.allowed_recipients == []
+
+
+def test_a_stray_byte_garbles_nothing_else(tmp_path):
+    entry = load(tmp_path, "description: Café".encode() + b" \x96 Zo\xc3\xab\nallowed_tools: []")
+    assert entry.profile.description == "Café \N{EN DASH} Zoë"
+
+
+RULE = "rules:\n  - tools: [echo]\n    then: ask\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("per_user: ture", "2: per_user: "),
+        ("per_user:", "2: per_user: "),
+        ("peruser: true", "2: 'peruser' would restrict nothing here. Write per_user"),
+        ("Per-User: yes", "2: 'Per-User' would restrict"),
+        ("policy: {per_user: true}", "2: 'per_user' would restrict"),
+        ("hold_stops_turn: true", "Write policy.hold_stops_turn"),
+        ("policy: {hold_stop_turn: true}", "Write policy.hold_stops_turn"),
+        ("policy: {hold_stops_turn true}", "Write policy.hold_stops_turn"),
+        ("policy.hold_stops_turn: true", "Write policy.hold_stops_turn"),
+        ("polcy: {hold_stops_turn: true}", "Write policy.hold_stops_turn"),
+        ("policy: {max_held_call: 3}", "Write policy.max_held_calls"),
+        ("memory: {writes: [a]}", "Write memory.write"),
+        ("memory.write: [a]", "Write memory.write"),
+        ("trusted_tool: []", "Write trusted_tools"),
+        ("argument: {echo: {message: x}}", "Write arguments"),
+        ('args: {echo: {message: "{user}"}}', "Write it under arguments"),
+        ('arguments:\n"billing__*": {id: "{user}"}', "3: 'billing__*' would restrict"),
+        ('arguments: {message: "{user}"}', "2: arguments.message: This should be a mapping"),
+        ("arguments: [{echo: {message: x}}]", "2: arguments: This should be a mapping"),
+        ("arguments:\n  echo:\n    message: {user}", "4: arguments.echo.message: Write the pl"),
+        ('arguments: {echo: {message: "{user_id}"}}', 'as "{user}"'),
+        ('arguments: {echo: {message: "{{user}}"}}', 'as "{user}"'),
+        ('arguments: {echo: {message: ["${conversation}"]}}', 'as "{conversation}"'),
+        (RULE.replace("rules", "rule"), "2: 'rule' would restrict"),
+        (RULE.replace("rules", "guardrails"), "Write rules"),
+        ("policy: {rules: [{tools: [echo], then: ask}]}", "Write rules"),
+        ("rules: {tools: [echo], then: ask}", "2: rules: "),
+        ("rules: [Be kind, {tools: [echo], then: ask}]", "2: rules.0: "),
+        ("rules: [{tool: echo, then: ask}]", "2: rules.0.tools: This key is required"),
+        ("rules: [{tools: [], then: ask}]", "2: rules.0.tools: "),
+        (RULE.replace("ask", "allow"), "4: rules.0.then: Input should be 'ask' or 'deny'"),
+        (RULE + "    wen: exposed", "5: rules.0.wen: There is no such key"),
+        (RULE + "    when: args.amount >", "5: rules.0.when: This does not compile at char"),
+        (RULE + "    when: exposed and true", "Write CEL"),
+        (RULE + "    when: exposd", "5: rules.0.when: There is no variable 'exposd'. Did you"),
+        (RULE + "    when: amount > 1", "Write args.amount"),
+        (RULE + "    when: voched(args.x)", "Did you mean 'vouched'?"),
+        (RULE + "    when: ! seen(args.url)", '5: YAML reads a value that starts with "!"'),
+        (RULE + "    when: !exposed", "Put the whole value in quotes"),
+        ("timezone: Europe/Olso", "2: timezone: 'Europe/Olso' is no time zone"),
+        ("policy: {approval_wait_seconds: 9999}", "2: policy.approval_wait_seconds: "),
+    ],
+)
+def test_a_slip_in_a_later_key_breaks_the_profile(tmp_path, text, fault):
+    entry = load(tmp_path, f"allowed_tools: [echo]\n{text}")
+    assert entry.profile is None
+    assert fault in entry.fault
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "rules: [Be kind., Never guess.]",
+        "rules: Be kind.",
+        "rules: [{name: tone, text: Be kind.}]",
+        "rules: {tone: kind}",
+        "roles: [admin, writer]",
+        "rule: Be kind.",
+        "arguments: [--verbose]",
+        "arguments: {temperature: 1}",
+        "per_user: {quota: 5}",
+        "per_user: 100",
+        "vision: To be the best.",
+        "vision: {model: x}",
+        "timezone: Pacific Time",
+        "timezone: -5",
+        "mcp: [github]",
+        "mcp: {resources: true}",
+        "deferred_tools: {a: b}",
+        "memory: {write: true}",
+        "memory: {folders: [a]}",
+        "policy: {approval_wait_second: 5}",
+    ],
+)
+def test_a_later_key_with_another_programs_value_only_warns(tmp_path, text):
+    entry = load(tmp_path, f"allowed_tools: [echo]\n{text}")
+    (warning,) = entry.warnings
+    assert warning.startswith("profiles/a.yaml:2: '")
+    plain = load(tmp_path, "allowed_tools: [echo]").profile
+    for key in ("rules", "arguments", "per_user", "vision", "timezone", "mcp", "memory"):
+        assert getattr(entry.profile, key) == getattr(plain, key)
+
+
+@pytest.mark.parametrize("write", ["", "false", "[]"])
+def test_blank_lists_that_grant_grant_nothing(tmp_path, write):
+    text = f"allowed_tools: []\nrules:\ntrusted_tools:\nmemory:\n  write: {write}"
+    entry = load(tmp_path, text)
+    assert (entry.profile.trusted_tools, entry.profile.memory.write, entry.warnings) == ([], [], [])
+
+
+WHOLE = """\
+description: Answers mail
+allowed_tools:
+  - echo
+  - memory.search
+
+# A comment
+require_approval: [email.send]
+policy:
+  stasis_mode: false
+  calls_per_minute: 5
+rules:
+  - tools: [echo]
+    when: exposed
+    then: ask
+email:
+  allowed_recipients: [a]
+per_user: true
+"""
+
+
+@pytest.mark.parametrize("line", [n for n, text in enumerate(WHOLE.split("\n")) if ":" in text])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_missing_colon_is_reported_on_its_own_line(tmp_path, line, end):
+    lines = WHOLE.split("\n")
+    key = lines[line].partition(":")[0].strip(" -")
+    lines[line] = lines[line].replace(":", "", 1)
+    fix = f"A colon is missing. Put a colon and a space after '{key}'."
+    assert load(tmp_path, end.join(lines)).fault == f"profiles/a.yaml:{line + 1}: {fix}"
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "fix"),
+    [
+        ("description:x\nallowed_tools: []", 1, "Put a colon and a space after 'description'"),
+        ("allowed_tools: [echo, memory\n\ndescription: x\nmodel: y", 1, 'close the list with "]"'),
+        ('description: "Mail\nallowed_tools: []\n', 1, "Close the quote"),
+        ("allowed_tools: []\ndescription: Mail: and more", 2, 'quote any text that holds ": "'),
+        ("allowed_tools:\n  - echo\n  - !bash", 3, "Put the whole value in quotes"),
+        ("allowed_tools:\n  - *", 2, 'starts with "*"'),
+        ("allowed_tools:\n  - echo\n - memory", 3, "Indent this line"),
+    ],
+)
+def test_each_fault_of_the_yaml_has_its_own_fix(tmp_path, text, line, fix):
+    fault = load(tmp_path, text).fault
+    assert fault.startswith(f"profiles/a.yaml:{line}: ")
+    assert fix in fault
+
+
+def test_saving_one_profile_reads_no_other(tmp_path):
+    for name in "abc":
+        (tmp_path / f"{name}.yaml").write_text(GOOD)
+    profiles, read = Profiles(tmp_path), []
+    profiles.check = lambda profile, source: read.append(profile.id) or []
+    assert (profiles.get("b").id, read) == ("b", ["b"])
+    assert (list(profiles.entries()), read) == (["a", "b", "c"], ["b", "a", "c"])
+    (tmp_path / "a.yaml").write_text("allowed_tools: [memory]")
+    (tmp_path / "c.yaml").unlink()
+    time.sleep(RECHECK_SECONDS)
+    assert (list(profiles.scan()), read[3:]) == (["a", "b"], ["a"])
+    assert profiles.get("a").allowed_tools == ["memory"]
+
+
+def test_a_deleted_profiles_key_learns_of_no_other(plain_site):
+    gone, other = plain_site.agent("customer-17"), plain_site.agent("customer-18")
+    gone.headers = plain_site.new_key(profile=gone.id)
+    assert other.ok("echo", message="x") == "x"
+    (plain_site.home.profiles / "customer-17.yaml").unlink()
+    time.sleep(RECHECK_SECONDS)
+    for response in (gone.post("echo", {}), gone.request("GET", "tools"), gone.turn([])):
+        assert (response.status_code, other.id in response.text) == (404, False)

@@ -1,7 +1,7 @@
 """A call as every route hands it to the pipeline, and the reply that it gets."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from toolcrib.core.caller import Caller
@@ -34,6 +34,10 @@ class Call:
     """Arguments that are only placeholders, such as an upload's content."""
     repairs: Sequence[str] = ()
     """What was mended before the call reached the pipeline."""
+    headers: Mapping[str, str] | None = None
+    meta: Mapping[str, Any] | None = None
+    """The request's headers and its MCP `_meta`, where the caller's trace is named."""
+    span_attributes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def in_burst(self) -> bool:

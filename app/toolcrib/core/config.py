@@ -57,8 +57,11 @@ class Source:
                 problem = "This key is required. Add it"
             elif first["type"] in ("model_type", "dict_type"):
                 problem = "This should be a mapping of keys to values"
+            elif first["type"] == "extra_forbidden":
+                problem = "There is no such key. Correct it, or remove it"
             name = ".".join(map(str, where)) or "the file"
-            raise self.fault(where, f"{name}: {problem.rstrip('.')}.") from None
+            stop = "" if problem.endswith((".", "?")) else "."
+            raise self.fault(where, f"{name}: {problem}{stop}") from None
 
     def _line(self, where: Where) -> int:
         line = 0

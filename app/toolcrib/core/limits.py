@@ -1,6 +1,7 @@
 """The stated limits, and how a value is cut to fit one."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -33,34 +34,81 @@ def head(text: str, limit: int = PAGE_CHARS) -> str:
     return part
 
 
+def is_surely_longer(value: Any, limit: int) -> bool:
+    """Whether a JSON value plainly takes more characters. The time depends on the limit alone."""
+    waiting = [value]
+    while waiting and limit >= 0:
+        item = waiting.pop()
+        if isinstance(item, str | bytes):
+            limit -= len(item)
+        elif isinstance(item, dict | list) and (limit := limit - 2 * len(item)) >= 0:
+            waiting += [*item, *item.values()] if isinstance(item, dict) else item
+    return limit < 0
+
+
+def fits(value: Any, limit: int) -> bool:
+    return not is_surely_longer(value, limit) and len(as_text(value)) <= limit
+
+
 def fit(value: Any, limit: int, advice: str) -> Any:
     """Cut a JSON value to `limit` characters. It keeps its shape, and each cut gives the advice."""
-    if len(as_text(value)) <= limit:
+    if fits(value, limit):
         return value
     if isinstance(value, str):
         return _cut_text(value, limit, advice)
     room = limit
     while room > 200:
         room = room * 2 // 3
-        if len(dumps(cut := _shrink(value, room, advice))) <= limit:
-            return cut
+        with suppress(_TooLong):
+            if len(dumps(cut := _Shrinker(room, 2 * limit, advice).shrink(value))) <= limit:
+                return cut
     return _cut_text(dumps(value), limit, advice)
 
 
-def _shrink(value: Any, room: int, advice: str) -> Any:
-    if isinstance(value, str):
-        return _cut_text(value, room, advice) if len(value) > room else value
-    if isinstance(value, dict):
+class _TooLong(Exception):
+    pass
+
+
+class _Shrinker:
+    """Cuts each text and list to `room`. It gives up past `limit`, which bounds its time."""
+
+    def __init__(self, room: int, limit: int, advice: str) -> None:
+        self._room = room
+        self._left = limit
+        self._advice = advice
+
+    def shrink(self, value: Any) -> Any:
+        if self._left < 0:
+            raise _TooLong
+        self._left -= 1
+        if isinstance(value, dict):
+            return self._object(value)
+        if isinstance(value, list):
+            return self._list(value)
+        if isinstance(value, str) and len(value) > self._room:
+            value = _cut_text(value, self._room, self._advice)
+        self._left -= len(dumps(value))
+        return value
+
+    def _object(self, value: dict[str, Any]) -> dict[str, Any]:
         # A result's few fields all stay. Only an object that serves as a list loses some.
-        most = max(room // 20, 20)
-        first = {key: _shrink(item, room, advice) for key, item in islice(value.items(), most)}
+        first = {}
+        for key, item in islice(value.items(), max(self._room // 20, 20)):
+            self._left -= len(str(key)) + 3
+            first[key] = self.shrink(item)
         left = len(value) - len(first)
-        return {**first, "truncated": f"{left} more fields. {advice}"} if left else first
-    if isinstance(value, list):
-        kept = [_shrink(item, room, advice) for item in page(value, room)]
-        left = len(value) - len(kept)
-        return [*kept, f"[truncated: {left} more items. {advice}]"] if left else kept
-    return value
+        return {**first, "truncated": f"{left} more fields. {self._advice}"} if left else first
+
+    def _list(self, value: list[Any]) -> list[Any]:
+        kept: list[Any] = []
+        at_start = self._left
+        for item in value:
+            before, cut = self._left, self.shrink(item)
+            if kept and at_start - self._left > self._room:
+                self._left = before
+                return [*kept, f"[truncated: {len(value) - len(kept)} more items. {self._advice}]"]
+            kept.append(cut)
+        return kept
 
 
 def _cut_text(text: str, limit: int, advice: str) -> str:

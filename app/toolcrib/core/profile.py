@@ -3,12 +3,16 @@
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from functools import lru_cache
-from typing import Annotated, Any, Self
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic_core import to_jsonable_python
 
-from toolcrib.core.errors import ToolError
+from toolcrib.core import times
+from toolcrib.core.errors import ToolError, nearest
+from toolcrib.core.jsontext import dumps
+from toolcrib.core.rules import Condition, condition
 
 YEAR_SECONDS = 365 * 86_400
 PLACEHOLDER = re.compile(r"\{(user|conversation)\}")
@@ -21,7 +25,21 @@ def _names(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(_names)]
-EnvValue = Annotated[str, BeforeValidator(lambda v: str(v).lower() if isinstance(v, bool) else v)]
+_BOOL_AS_TEXT = BeforeValidator(lambda v: str(v).lower() if isinstance(v, bool) else v)
+EnvValue = Annotated[str, _BOOL_AS_TEXT]
+
+
+def _fixed_value(value: Any) -> Any:
+    """A placeholder that is not quite one would give every user the same value."""
+    value = to_jsonable_python(value)
+    for found in re.finditer(r"""\$?\{+[\s"]*([\w.-]+)(?:":null)?\s*\}+""", dumps([value])):
+        meant = nearest(found[1], ("user", "conversation"))
+        if meant and found[0] != f"{{{meant}}}":
+            raise ValueError(f'Write the placeholder as "{{{meant}}}", with the quotes')
+    return value
+
+
+FixedValue = Annotated[Any, BeforeValidator(_fixed_value)]
 
 
 def names_call(patterns: Iterable[str], tool: str | tuple[str, ...], action: str = "") -> bool:
@@ -47,24 +65,49 @@ class Block(BaseModel):
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, allow_inf_nan=False)
 
+    if_blank: ClassVar[dict[str, Any]] = {}
+    """A blank key counts as absent, except these, whose defaults would give more rights."""
+
     @model_validator(mode="before")
     @classmethod
-    def _blank_is_absent(cls, data: Any) -> Any:
+    def _read_blanks(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
         return {
-            str(key): value
+            str(key): cls.if_blank.get(key) if value is None else value
             for key, value in data.items()
-            if value is not None or key not in cls.model_fields
+            if value is not None or key not in cls.model_fields or key in cls.if_blank
         }
 
 
+class Rule(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    tools: Annotated[Names, Field(min_length=1)]
+    when: Annotated[str, _BOOL_AS_TEXT] | None = None
+    then: Literal["ask", "deny"]
+    reason: Annotated[str, Field(max_length=2000)] | None = None
+
+    @field_validator("when")
+    @classmethod
+    def _compiles(cls, text: str | None) -> str | None:
+        return text if text is None else condition(text).text
+
+    @cached_property
+    def condition(self) -> Condition | None:
+        return None if self.when is None else condition(self.when)
+
+
 class Policy(Block):
+    if_blank = {"hold_stops_turn": ""}
+
     stasis_mode: bool = False
     calls_per_minute: int | None = Field(None, ge=1, le=10**9)
     approval_ttl_seconds: float = Field(86_400, gt=0, le=YEAR_SECONDS)
     approval_wait_seconds: float = Field(0, ge=0, le=600)
     hold_stops_turn: bool = False
+    calls_at_once: int | None = Field(None, ge=1, le=10**6)
+    max_held_calls: int | None = Field(None, ge=1, le=10**6)
 
 
 class Scoped(Block):
@@ -82,6 +125,8 @@ class Scoped(Block):
 
 
 class Memory(Scoped):
+    if_blank = {"write": []}
+
     write: Names | None = None
     folders: dict[str, str] = {}
     max_items: int = Field(20, ge=1, le=10**6)
@@ -106,14 +151,9 @@ class Workspace(Block):
 
 
 class Email(Block):
-    allowed_recipients: Names | None = None
+    if_blank = {"allowed_recipients": []}
 
-    @model_validator(mode="before")
-    @classmethod
-    def _blank_is_absent(cls, data: Any) -> Any:
-        """Not here: a list whose entries are all commented out allows nobody."""
-        is_blank = isinstance(data, dict) and data.get("allowed_recipients", ...) is None
-        return {**data, "allowed_recipients": []} if is_blank else data
+    allowed_recipients: Names | None = None
 
 
 class Mcp(Block):
@@ -129,14 +169,18 @@ class Burst(Block):
 
 
 class Profile(Block):
+    if_blank = {"per_user": "", "trusted_tools": []}
+
     id: str
     allowed_tools: Names
     require_approval: Names = []
-    arguments: dict[str, dict[str, JsonValue]] = {}
+    rules: list[Rule] = []
+    trusted_tools: Names = ["directives", "runtime_info", "read_skills"]
+    arguments: dict[str, dict[str, FixedValue]] = {}
     per_user: bool = False
     deferred_tools: Names = []
     vision: bool = False
-    timezone: str = "UTC"
+    timezone: times.Zone = "UTC"
     description: str = ""
     provider: str | None = None
     model: str | None = None
@@ -156,8 +200,23 @@ class Profile(Block):
     def _default_scopes(self) -> Self:
         for block in (self.memory, self.directives):
             if "scopes" not in block.model_fields_set:
-                vars(block)["scopes"] = ["shared", self.id]  # and it still counts as unset
+                block.scopes = ["shared", self.id]
+                block.model_fields_set.discard("scopes")
         return self
+
+    @cached_property
+    def all_rules(self) -> dict[str, Rule]:
+        """By their places in the file. `require_approval` is a rule with no condition."""
+        rules = {f"rules.{at}": rule for at, rule in enumerate(self.rules)}
+        if self.require_approval:
+            rules["require_approval"] = Rule(tools=self.require_approval, then="ask")
+        return rules
+
+    @cached_property
+    def tracked(self) -> set[str]:
+        """Which of `exposed`, `vouched` and `seen` its rules use. Only those are recorded."""
+        used = (name for rule in self.rules if rule.condition for name in rule.condition.names)
+        return {"exposed", "vouched", "seen"}.intersection(used)
 
     def fixed_arguments(self, tool: str | tuple[str, ...], action: str = "") -> dict[str, Any]:
         """What `arguments` fixes for this action, unfilled. The most exact pattern wins."""

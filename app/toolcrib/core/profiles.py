@@ -1,40 +1,25 @@
 """The `profiles/` folder. A broken file stops its own agent, and never widens its rights."""
 
 import logging
+import os
 import re
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import yaml
-
-from toolcrib.core.config import Source, Where
-from toolcrib.core.errors import ConfigError, RequestError, Unavailable, did_you_mean, nearest
-from toolcrib.core.files import Watched
-from toolcrib.core.profile import Block, Profile
+from toolcrib.core.config import Source
+from toolcrib.core.errors import ConfigError, RequestError, Unavailable, did_you_mean
+from toolcrib.core.files import RECHECK_SECONDS
+from toolcrib.core.profile import Profile
+from toolcrib.core.profile_slips import drop_foreign, typos
+from toolcrib.core.profile_yaml import parse
 
 log = logging.getLogger(__name__)
 
-# Misspelt or misplaced, any of these would leave an agent with more than its owner meant.
-RESTRICTING = {
-    "require_approval": "require_approval",
-    "stasis_mode": "policy.stasis_mode",
-    "stasis": "policy.stasis_mode",
-    "calls_per_minute": "policy.calls_per_minute",
-    "approval_ttl_seconds": "policy.approval_ttl_seconds",
-    "allowed_recipients": "email.allowed_recipients",
-}
-# These restrict too, but elsewhere than in their own place they are another program's words.
-RESTRICTING_IN_PLACE = {
-    "allowed_tools",
-    "scopes",
-    "enabled",
-    "policy",
-    "memory",
-    "directives",
-    "burst",
-}
+SUFFIXES = (".yaml", ".yml")
+Stamps = dict[str, tuple[int, ...]]
 
 
 def is_profile_id(name: str) -> bool:
@@ -50,101 +35,128 @@ class Entry:
     warnings: list[str] = field(default_factory=list)
 
 
+@dataclass
+class _Loaded:
+    entry: Entry
+    stamps: Stamps
+    """Of the profile's files as they were read. Empty if they must be read again."""
+    fresh_until: float = 0
+
+
 class Profiles:
+    """Each profile is read when it is first needed, and again when its own file changes."""
+
     def __init__(self, folder: Path) -> None:
         # The registry sets this, since only it knows which tools there are.
         self.check: Callable[[Profile, Source], list[ConfigError]] = lambda profile, source: []
-        self._watched = Watched(lambda: folder.glob("[!.]*.y*ml"), self._load)
+        self._folder = folder
+        self._loaded: dict[str, _Loaded] = {}
+        self._entries: dict[str, Entry] = {}
+        self._scanned_until = 0.0
 
-    def entries(self) -> dict[str, Entry]:
-        return self._watched.get()
-
-    def forget(self) -> None:
-        """Have every profile checked again, now that other names are known."""
-        self._watched.forget()
-
-    def get(self, profile_id: str) -> Profile:
-        entry = self.entries().get(profile_id) or self._watched.get(now=True).get(profile_id)
+    def get(self, profile_id: str, *, suggest: bool = False) -> Profile:
+        """`suggest` names a similar id if there is no such profile, so it is for operators."""
+        entry = self._entry(profile_id)
         if entry is None:
             message = f"There is no profile '{profile_id[:80]}'. Add its file to profiles/."
-            raise RequestError(404, "NOT_FOUND", message + did_you_mean(profile_id, self.entries()))
+            hint = did_you_mean(profile_id, self.entries()) if suggest else ""
+            raise RequestError(404, "NOT_FOUND", message + hint)
         if entry.profile is None:
             raise Unavailable(str(entry.fault))
         return entry.profile
 
-    def _load(self, paths: list[Path]) -> dict[str, Entry]:
-        entries: dict[str, Entry] = {}
-        for path in paths:
-            try:
-                entry = self._read(path, is_twin=path.stem in entries)
-            except ConfigError as error:
-                entry = Entry(fault=str(error))
-                log.error("%s", error)
-            for warning in entry.warnings:
-                log.warning("%s", warning)
-            entries[path.stem] = entry
-        return entries
+    def entries(self) -> dict[str, Entry]:
+        """Every profile, by id, as a recent `scan` found them."""
+        return self._entries if time.monotonic() < self._scanned_until else self.scan()
 
-    def _read(self, path: Path, is_twin: bool) -> Entry:
-        name = f"profiles/{path.name}"
-        if is_twin:
-            raise ConfigError(name, 1, f"{path.stem}.yaml names this profile too. Remove one.")
-        if not is_profile_id(path.stem):
+    def scan(self) -> dict[str, Entry]:
+        """Look at every file, and read those that changed. It may run on a thread."""
+        began = time.monotonic()
+        names: list[str] = []
+        with suppress(FileNotFoundError, NotADirectoryError):
+            names = os.listdir(self._folder)  # noqa: PTH208, as a Path for each costs more
+        ids = {name.rpartition(".")[0] for name in names if name.endswith(SUFFIXES)}
+        stamps = {id: self._stamps(id) for id in sorted(ids) if id and not id.startswith(".")}
+        # So that a large folder takes no more than a fiftieth of the time.
+        pause = max(RECHECK_SECONDS, 50 * (time.monotonic() - began))
+        found = {id: self._load(id, stamps.get(id, {})) for id in {**stamps, **self._loaded}}
+        entries = {id: loaded.entry for id, loaded in found.items() if loaded}
+        if entries != self._entries:
+            self._entries = entries
+        self._scanned_until = time.monotonic() + pause
+        return self._entries
+
+    def forget(self) -> None:
+        """Have every profile checked again, now that other names are known."""
+        self._loaded, self._scanned_until = {}, 0
+
+    def _entry(self, id: str) -> Entry | None:
+        before = self._loaded.get(id)
+        if before and time.monotonic() < before.fresh_until:
+            return before.entry
+        if not is_profile_id(id):  # it must not become a path
+            return self._entries.get(id)
+        loaded = self._load(id, self._stamps(id))
+        if loaded is not before:
+            self._scanned_until = 0
+        if loaded:
+            loaded.fresh_until = time.monotonic() + RECHECK_SECONDS
+        return loaded.entry if loaded else None
+
+    def _stamps(self, id: str) -> Stamps:
+        stamps: Stamps = {}
+        for suffix in SUFFIXES:
+            with suppress(OSError):
+                found = os.stat(f"{self._folder}/{id}{suffix}")  # noqa: PTH116
+                stamps[id + suffix] = (
+                    found.st_mtime_ns,
+                    found.st_ctime_ns,
+                    found.st_size,
+                    found.st_ino,
+                )
+        return stamps
+
+    def _load(self, id: str, stamps: Stamps) -> _Loaded | None:
+        known = self._loaded  # what `forget` drops meanwhile must not come back
+        if not stamps:
+            known.pop(id, None)
+            return None
+        before = loaded = known.get(id)
+        if loaded is None or loaded.stamps != stamps:
+            loaded = self._read(id, stamps)
+            if before is None or before.entry.fault != loaded.entry.fault or loaded.entry.profile:
+                _report(loaded.entry)
+        known[id] = loaded
+        return loaded
+
+    def _read(self, id: str, stamps: Stamps) -> _Loaded:
+        *others, name = stamps
+        try:
+            source = Source.read(self._folder / name)
+        except ConfigError as error:
+            return _Loaded(
+                Entry(fault=str(error)), {}
+            )  # the cause may pass, with the file as it is
+        try:
+            if others:
+                raise source.fault([], f"{others[0]} names this profile too. Remove one.")
+            return _Loaded(self._checked(id, source), stamps)
+        except ConfigError as error:
+            return _Loaded(Entry(fault=str(error)), stamps)
+
+    def _checked(self, id: str, source: Source) -> Entry:
+        if not is_profile_id(id):
             rule = "lower-case letters, digits, _ and -, and is not 'shared' or 'memory'"
-            raise ConfigError(name, 1, f"Rename this file: a profile's id has {rule}.")
-        source = Source.read(path)
-        data = source.validate(dict, _parse(source) or {})
-        profile = source.validate(Profile, {**data, "id": path.stem})
-        warnings = [*_typos(profile, source), *self.check(profile, source)]
+            raise source.fault([], f"Rename this file: a profile's id has {rule}.")
+        data = source.validate(dict, parse(source) or {})
+        foreign = drop_foreign(data, source)
+        profile = source.validate(Profile, {**data, "id": id})
+        warnings = [*foreign, *typos(profile, source), *self.check(profile, source)]
         return Entry(profile, warnings=[str(warning) for warning in warnings])
 
 
-class _Loader(yaml.SafeLoader):
-    """PyYAML lets a repeated key win in silence, which could drop a restriction."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
-                problem = f"'{key.value}' is given twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
-
-
-def _parse(source: Source) -> Any:
-    try:
-        return yaml.load(source.text, _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        # Not str(error): it quotes the line, which may hold a secret.
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or getattr(error, "reason", error)
-        fix = 'Mend the YAML: indent with spaces, and quote any text that holds ": " or "*".'
-        raise ConfigError(source.name, mark.line + 1 if mark else 1, f"{problem}. {fix}") from None
-
-
-def _typos(block: Block, source: Source, under: Where = ()) -> Iterator[ConfigError]:
-    known = type(block).model_fields
-    for key, value in (block.model_extra or {}).items():
-        where = [*under, key]
-        if fix := _restriction_meant(key, value, block):
-            raise source.fault(where, f"'{key}' would restrict nothing here. {fix}, or remove it.")
-        if meant := nearest(key, known.keys() - block.model_fields_set, cutoff=0.8):
-            yield source.fault(where, f"'{key}' is ignored. Did you mean '{meant}'?")
-    for key in known:
-        if isinstance(inner := getattr(block, key), Block):
-            yield from _typos(inner, source, [*under, key])
-
-
-def _restriction_meant(key: str, value: Any, block: Block) -> str | None:
-    """The fix, if an unknown key looks like an attempt to restrict the agent."""
-    if re.fullmatch("(?i)(disallow|den|block|forbid|disabl|exclud)[a-z]*[_-]?tools", key):
-        return "Leave those tools out of allowed_tools instead"
-    if "approv" in key.lower() and isinstance(value, list):
-        return "Write require_approval"
-    inside = map(str, value) if isinstance(value, dict) else ()
-    for name in (key, *inside):
-        if meant := nearest(name, RESTRICTING, cutoff=0.8):
-            return f"Write {RESTRICTING[meant]}"
-    unset = (RESTRICTING_IN_PLACE & type(block).model_fields.keys()) - block.model_fields_set
-    meant = nearest(key, unset, cutoff=0.8)
-    return meant and f"Write {meant}"
+def _report(entry: Entry) -> None:
+    if entry.fault:
+        log.error("%s", entry.fault)
+    for warning in entry.warnings:
+        log.warning("%s", warning)

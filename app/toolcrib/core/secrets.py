@@ -67,7 +67,10 @@ def redact(value: Any) -> Any:
     if isinstance(value, str):
         return _SECRET.sub(_blanked, value)
     if isinstance(value, dict):
-        return {k: BLANK if is_secret_name(str(k)[-60:]) else redact(v) for k, v in value.items()}
+        return {
+            _shown_key(key, at): BLANK if is_secret_name(str(key)[-60:]) else redact(item)
+            for at, (key, item) in enumerate(value.items())
+        }
     if isinstance(value, list):
         return [redact(item) for item in value]
     return value
@@ -76,6 +79,12 @@ def redact(value: Any) -> Any:
 def redact_fields(text: str) -> str:
     """For JSON that could not be parsed, so that its fields are known only by their look."""
     return _FIELD.sub(lambda m: f'"{m[1]}"{m[2]}"{BLANK}' if is_secret_name(m[1]) else m[0], text)
+
+
+def _shown_key(key: Any, at: int) -> Any:
+    """A key may be a secret too. Blanked, it is numbered, so that it hides no other."""
+    shown = redact(key)
+    return key if shown == key else f"{shown} {at}"
 
 
 def _blanked(match: re.Match[str]) -> str:
