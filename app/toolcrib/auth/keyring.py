@@ -5,6 +5,8 @@ import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
@@ -20,6 +22,9 @@ from toolcrib.core.home import Home
 from toolcrib.core.settings import SettingsFile
 from toolcrib.db import Database
 from toolcrib.db.rows import AnyRow
+
+if TYPE_CHECKING:
+    from toolcrib.auth.tokens import Tokens
 
 _BATCH = 1000
 _ADVICE = "'toolcrib keys create' makes a key."
@@ -52,6 +57,7 @@ class Keyring:
         self._last_change = 0
         self._in_step_at = 0
         self._used: set[str] = set()
+        self._tokens: Tokens | None = None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -110,7 +116,16 @@ class Keyring:
         scheme, _, key = (authorization or "").strip().partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthorized(f"Send the header 'Authorization: Bearer KEY'. {_ADVICE}")
-        return await self._valid(keys.hashed(key.strip()))
+        digest = keys.hashed(key := key.strip())
+        if digest not in self._holders and key.count(".") == 2:
+            return await self._identify_jwt(key)
+        return await self._valid(digest)
+
+    async def _identify_jwt(self, token: str) -> Identity:
+        if self._tokens is None:
+            module = await asyncio.to_thread(import_module, "toolcrib.auth.tokens")
+            self._tokens = self._tokens or module.Tokens(self._settings)
+        return await self._tokens.identify(token)
 
     async def _valid(self, digest: str) -> Identity:
         if digest not in self._holders:

@@ -1,11 +1,16 @@
 """The list of users. Nobody registers: a user is listed from their first call, key or task."""
 
+import sys
 from collections.abc import Iterable
+from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from toolcrib.core import times
+from toolcrib.core.caller import NAME_CHARS
 from toolcrib.db import insert_all
+from toolcrib.db.paging import Page, page_of
+from toolcrib.db.rows import AnyRow, bad_cursor
 from toolcrib.db.tables import users
 
 _SEEN_AGAIN = f"""ON CONFLICT (user_id) DO UPDATE SET last_seen_at = excluded.last_seen_at
@@ -17,3 +22,38 @@ def note(db: Connection, ids: Iterable[str]) -> None:
     now = times.now()
     rows = [{"user_id": user, "created_at": now, "last_seen_at": now} for user in set(ids)]
     insert_all(db, users, rows, _SEEN_AGAIN)
+
+
+def is_listed(db: Connection, user: str) -> bool:
+    return db.scalar(select(users.c.user_id).where(users.c.user_id == user)) is not None
+
+
+def page(db: Connection, cursor: str | None, limit: int, prefix: str | None = None) -> Page:
+    """In the order of their ids. A prefix is a range of the primary key, so it needs no scan."""
+    query = select(users).order_by(users.c.user_id).limit(limit + 1)
+    if cursor:
+        query = query.where(users.c.user_id > _from_cursor(cursor))
+    if prefix:
+        last = prefix + chr(sys.maxunicode) * NAME_CHARS
+        query = query.where(users.c.user_id.between(prefix, last))
+    return page_of(db.execute(query).all(), limit, _view, _cursor)
+
+
+def _view(row: AnyRow) -> dict[str, Any]:
+    return {
+        "user": row.user_id,
+        "created_at": times.iso(row.created_at),
+        "last_seen_at": times.iso(row.last_seen_at),
+    }
+
+
+def _cursor(row: AnyRow) -> str:
+    """Safe in a URL as it is, which an id may not be."""
+    return str(row.user_id).encode(errors="surrogatepass").hex()
+
+
+def _from_cursor(cursor: str) -> str:
+    try:
+        return bytes.fromhex(cursor).decode(errors="surrogatepass")
+    except ValueError:
+        raise bad_cursor() from None

@@ -1,0 +1,110 @@
+"""Users who are being erased, or were lately, and what becomes of their calls under way.
+
+A call that began before its user's erasure ended may store nothing: a change is refused, and a
+log row loses its text. A call that outlasts the erasure may still have left files, so its end
+makes the erasure run once more.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from toolcrib.auth import users
+from toolcrib.core import times
+from toolcrib.core.caller import user_folder
+from toolcrib.core.errors import RequestError
+from toolcrib.db.rows import AnyRow
+from toolcrib.db.tables import call_files, calls, erasures
+
+CallRow = Mapping[str, Any]
+
+RETRY_SECONDS = 60
+"""An erasure that has not ended by then is taken up by any worker."""
+_KEPT = {
+    *("id", "profile", "tool", "action", "state", "ok", "denied", "burst_tick"),
+    *("started_at", "duration_ms", "held_until", "decided_by", "decided_at"),
+}
+BLANK_CALL = {c.name: None if c.nullable else "" for c in calls.c if c.name not in _KEPT}
+"""A log row's values after erasure. A new column is blanked until it is listed as harmless."""
+
+
+def begin(db: Connection, user: str) -> int:
+    """Mark the user as being erased. Returns the turn that `end` takes."""
+    digest, turn = user_folder(user), times.after(RETRY_SECONDS)
+    db.execute(erasures.delete().where(erasures.c.digest == digest))
+    row = {"digest": digest, "started_at": times.now(), "pending": user, "due_at": turn}
+    db.execute(erasures.insert(), row)
+    return turn
+
+
+def end(db: Connection, user: str, turn: int) -> None:
+    """Forget the id, unless more work has fallen due since this turn began."""
+    same = (erasures.c.digest == user_folder(user), erasures.c.due_at == turn)
+    done = {"pending": None, "due_at": None, "ended_at": times.now()}
+    db.execute(erasures.update().where(*same), done)
+
+
+def any_due(db: Connection) -> bool:
+    return db.scalar(select(erasures.c.digest).where(erasures.c.due_at <= times.now())) is not None
+
+
+def take_due(db: Connection) -> tuple[str, int] | None:
+    """The user and the turn of an erasure that was interrupted, or must run again."""
+    due = select(erasures).where(erasures.c.due_at <= times.now()).order_by(erasures.c.due_at)
+    if (row := db.execute(due.limit(1)).first()) is None:
+        return None
+    turn = times.after(RETRY_SECONDS)
+    db.execute(erasures.update().where(erasures.c.digest == row.digest), {"due_at": turn})
+    return row.pending, turn
+
+
+def prune(db: Connection) -> None:
+    db.execute(erasures.delete().where(erasures.c.ended_at < times.now() - times.DAY))
+
+
+def refuse(db: Connection, rows: Sequence[CallRow]) -> None:
+    """Raise, and so roll back, if one of these calls is an erased user's."""
+    if any(_overtaken(db, rows)):
+        raise RequestError(409, "CONFLICT", "This user's data was erased while the call ran.")
+
+
+def screen(db: Connection, rows: Sequence[CallRow]) -> list[CallRow]:
+    """These calls as they may be stored. The users who are not erased are noted as seen."""
+    blank = {row["id"]: erasure for row, erasure in _overtaken(db, rows)}
+    refuse(db, [row for row in rows if row["id"] in blank and row["ok"] is None])  # held or running
+    users.note(db, (row["user_id"] for row in rows if row["user_id"] and row["id"] not in blank))
+    for row in rows:
+        if row["id"] in blank:
+            _clear_up_after(db, row, blank[row["id"]])
+    return [{**row, **BLANK_CALL} if row["id"] in blank else row for row in rows]
+
+
+def overtook(db: Connection, row: CallRow) -> bool:
+    """Whether the user of this stored call has been erased, so that its row must stay as it is."""
+    for _, erasure in _overtaken(db, [row]):
+        _clear_up_after(db, row, erasure)
+        return True
+    return False
+
+
+def _overtaken(db: Connection, rows: Sequence[CallRow]) -> Iterator[tuple[CallRow, AnyRow]]:
+    digests = {user: user_folder(user) for user in {row["user_id"] for row in rows} if user}
+    if not digests:
+        return
+    query = select(erasures).where(erasures.c.digest.in_(list(digests.values())))
+    found = {erasure.digest: erasure for erasure in db.execute(query)}
+    for row in rows:
+        erasure = found.get(digests.get(row["user_id"]))
+        if erasure and (erasure.ended_at is None or row["started_at"] <= erasure.ended_at):
+            yield row, erasure
+
+
+def _clear_up_after(db: Connection, row: CallRow, erasure: AnyRow) -> None:
+    db.execute(call_files.delete().where(call_files.c.call_id == row["id"]))
+    ended_at = (row["decided_at"] or row["started_at"]) + (row["duration_ms"] or 0) * 1000
+    # Once the user has come back, another run would take their new data too.
+    is_back = erasure.ended_at is not None and users.is_listed(db, row["user_id"])
+    if row["started_at"] <= erasure.started_at < ended_at and not is_back:
+        again = {"pending": row["user_id"], "due_at": times.now(), "ended_at": None}
+        db.execute(erasures.update().where(erasures.c.digest == erasure.digest), again)
