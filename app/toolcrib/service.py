@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
 from toolcrib.auth.keyring import Keyring
+from toolcrib.auth.settings import Auth
 from toolcrib.calls.events.notifier import Notifier
 from toolcrib.calls.events.webhook import Notify
 from toolcrib.calls.registry import ToolRegistry
@@ -21,7 +22,7 @@ from toolcrib.db.migrate import migrate
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-SECTIONS: dict[str, Any] = {"retention": Retention, "cors": Cors, "notify": Notify}
+SECTIONS: dict[str, Any] = {"retention": Retention, "cors": Cors, "notify": Notify, "auth": Auth}
 
 
 class Service:

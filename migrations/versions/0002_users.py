@@ -52,7 +52,11 @@ def keys() -> None:
     op.create_table(
         "erasures",
         sa.Column("digest", sa.Text, primary_key=True),
-        sa.Column("at", sa.BigInteger, nullable=False),
+        sa.Column("started_at", sa.BigInteger, nullable=False),
+        sa.Column("ended_at", sa.BigInteger),
+        sa.Column("pending", sa.Text),
+        sa.Column("due_at", sa.BigInteger),
+        sa.Index("erasures_due", "due_at", **only("due_at IS NOT NULL")),
     )
     op.create_table(
         "oauth_clients",

@@ -78,7 +78,12 @@ erasures = Table(
     "erasures",
     metadata,
     Column("digest", Text, primary_key=True),
-    Column("at", Instant, nullable=False),
+    Column("started_at", Instant, nullable=False),
+    Column("ended_at", Instant),
+    # Until it has ended: the user's id, and when any worker may take it up.
+    Column("pending", AnyText),
+    Column("due_at", Instant),
+    Index("erasures_due", "due_at", **_only("due_at IS NOT NULL")),
 )
 
 oauth_clients = Table(
