@@ -28,7 +28,10 @@ def fill(home, rows):
             with database.transaction() as db:
                 for _ in range(1000):
                     text = os.urandom(50).hex()
-                    result = {"status": "added", "id": tasks.add(db, "ann", "ann", text)}
+                    result = {
+                        "status": "added",
+                        "id": tasks.add(db, tasks.Draft("ann", "ann", text)),
+                    }
                     entry = calls.Entry("ann", "task_inbox", {"action": "add", "task": text})
                     calls.add(db, entry.ended(True, result))
         with database.transaction() as db:

@@ -16,6 +16,8 @@ class Webhook(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/{self.SECRET}"
         self.posts = []
+        self.raw = []
+        """The headers and bytes of each post."""
         self.statuses = []
         self.gate = threading.Event()
         self.gate.set()
@@ -32,9 +34,11 @@ class Webhook(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        assert self.headers["Content-Type"] == "application/json"
         status = self.server.statuses.pop(0) if self.server.statuses else 200
-        self.server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.raw.append((self.headers, body))
+        is_json = self.headers["Content-Type"] == "application/json"
+        self.server.posts.append(json.loads(body) if is_json else body.decode())
         self.server.gate.wait()
         with suppress(OSError):
             self.send_response(status)

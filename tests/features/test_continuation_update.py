@@ -1,8 +1,15 @@
+import asyncio
+import json
 import re
+from zipfile import ZipFile
 
 import pytest
 
 from tests.harness import in_parallel
+from toolcrib import Caller, Context
+from toolcrib.core.home import Home
+from toolcrib.core.profile import Profile
+from toolcrib.features.continuation import ContinuationUpdateTool
 
 
 @pytest.fixture
@@ -85,3 +92,22 @@ def test_following_the_advice_reads_a_long_document_whole(agent):
     while "next_offset" in parts[-1]:
         parts.append(agent.ok("continuation_update.read", offset=parts[-1]["next_offset"]))
     assert "".join(part["content"] for part in parts) == document
+
+
+def test_each_user_has_a_document_that_is_exported_and_erased_alone(tmp_path):
+    tool, profile = ContinuationUpdateTool(Home(tmp_path)), {"allowed_tools": [], "per_user": True}
+
+    def call(user, **arguments):
+        ctx = Context(Profile(id="scout", **profile), caller=Caller("scout", user))
+        return json.loads(asyncio.run(tool.execute(arguments, ctx)))
+
+    users = ["ann", "Ann", "../scout", "."]
+    for user in users:
+        call(user, content=f"for <{user}>")
+    with ZipFile(tmp_path / "ann.zip", "w") as archive:
+        asyncio.run(tool.export_user("ann", archive))
+        assert archive.namelist() == ["continuation/scout.md"]
+        assert archive.read("continuation/scout.md").endswith(b"for <ann>\n")
+    asyncio.run(tool.erase_user("ann"))
+    documents = [call(user, mode="read")["content"].partition("\n")[2] for user in users]
+    assert documents == ["", *(f"for <{user}>\n" for user in users[1:])]

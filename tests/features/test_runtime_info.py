@@ -29,3 +29,12 @@ def test_the_diff_is_against_the_last_snapshot_across_a_restart(new_site, new_da
         {"field": "policy.stasis_mode", "old": False, "new": True},
     ]
     assert agent.ok("runtime_info")["diff_count"] == 0
+
+
+def test_each_user_has_a_diff_of_their_own_and_the_profiles_local_time(site):
+    agent = site.agent(per_user=True, model="small", timezone="Asia/Kolkata")
+    ann, bob = agent.as_user("ann"), agent.as_user("bob")
+    assert ann.ok("runtime_info")["local_time"].endswith("+05:30")
+    bob.ok("runtime_info")
+    agent.change(model="large")
+    assert [each.ok("runtime_info")["diff_count"] for each in (ann, bob, ann)] == [1, 1, 0]

@@ -23,6 +23,7 @@ WORDS = {
     "known": "already there",
     "updated": "no longer pending",
     "different": "left out (another row with that id is stored)",
+    "stuck": "never to be handed out (set their status to pending)",
     "rejected": "rejected",
 }
 

@@ -23,6 +23,11 @@ STARTERS = [
 ]
 
 
+def continuation_documents(data: Path) -> list[Path]:
+    """Those of every profile and user, in a home's data folder."""
+    return sorted([*data.glob("*/continuation.md"), *data.glob("*/u-*/continuation.md")])
+
+
 class Home:
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().resolve()

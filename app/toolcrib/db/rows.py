@@ -5,10 +5,19 @@ import json
 import random
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SkipValidation,
+    ValidationError,
+    WrapValidator,
+)
 from sqlalchemy import Column, Connection, Row, Select, Table, select, tuple_
 
 from toolcrib.core import times
@@ -73,7 +82,20 @@ def _instant(value: Any) -> int:
 
 Instant = Annotated[int, BeforeValidator(_instant)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+Word = Annotated[Name, AfterValidator(lambda name: name.strip().lower() or name)]
+"""A status or a profile's id, which people type in any case."""
 Count = Annotated[int, Field(ge=0, le=10**9)]
+
+
+def _if_valid(value: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        return None
+
+
+IfValid = WrapValidator(_if_valid)
+"""Marks a key that the older format lacks. Its rows may use that key for something else."""
 
 
 class Line(BaseModel):
@@ -99,6 +121,8 @@ class Line(BaseModel):
         for name, field in cls.model_fields.items():
             key, value = field.alias or name, getattr(stored, name)
             changed = value != getattr(before, name) if before else value or key in cls.always
+            if IfValid in field.metadata:
+                changed = value is not None and (changed or not before)
             if changed and name != "original":
                 row[key] = times.iso(value) if name.endswith("_at") else value
         return row

@@ -1,22 +1,30 @@
+"""The `continuation_update` tool: a Markdown document for each owner."""
+
+import asyncio
 import io
 import re
+import shutil
 from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated, Any
+from zipfile import ZipFile
 
 from filelock import FileLock
 from pydantic import Field
 
+from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolError
 from toolcrib.core.files import write_atomically
 from toolcrib.core.home import Home
 from toolcrib.core.limits import head
 from toolcrib.core.text import encoding_of, lossless
 from toolcrib.documents import headings as markdown
+from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.schema import Unlisted
-from toolcrib.toolkit.tool import Args, NotBlank, Tool, action
+from toolcrib.toolkit.tool import Args, NotBlank, action
 
 MAX_CHARS = 100_000
 
@@ -38,7 +46,7 @@ class Read(Own):
     offset: int = Field(0, ge=0)
 
 
-class ContinuationUpdateTool(Tool):
+class ContinuationUpdateTool(BuiltinTool):
     """Your status document, for picking up where you left off."""
 
     name = "continuation_update"
@@ -78,15 +86,34 @@ class ContinuationUpdateTool(Tool):
         advice = f"For the rest, read again with offset={offset}."
         return {"status": "ok", "content": content, "truncated": advice, "next_offset": offset}
 
+    async def export_user(self, user: str, archive: ZipFile) -> None:
+        def add() -> None:
+            for folder in self._folders_of(user):
+                if (path := self._home.continuation(folder.parent.name, user)).exists():
+                    archive.write(path, f"continuation/{folder.parent.name}.md")
+
+        await asyncio.to_thread(add)
+
+    async def erase_user(self, user: str) -> None:
+        def remove() -> None:
+            for folder in self._folders_of(user):
+                shutil.rmtree(folder)
+
+        await asyncio.to_thread(remove)
+
+    def _folders_of(self, user: str) -> list[Path]:
+        """Found on disk, since a profile may be gone or no longer per_user."""
+        return sorted(self._home.data.glob(f"*/{user_folder(user)}"))
+
     def _open(self, ctx: Context) -> tuple[bytes, str, bytes]:
         """The byte order mark, the encoding, and the rest."""
-        path = self._home.continuation(ctx.profile.id)
+        path = self._home.continuation(*ctx.owner)
         with path.open("rb") if path.exists() else io.BytesIO() as file:
             return *encoding_of(file), file.read()
 
     def _edit(self, args: Own, ctx: Context, change: Callable[[str], str]) -> None:
         ctx.profile.require_self(args.profile)
-        path = self._home.continuation(ctx.profile.id)
+        path = self._home.continuation(*ctx.owner)
         try:
             with FileLock(path.with_name(".continuation.lock"), timeout=30):
                 mark, encoding, data = self._open(ctx)

@@ -1,10 +1,16 @@
+import base64
+import hmac
+import sqlite3
+from contextlib import closing
+
 import pytest
 from sqlalchemy import select
 
 from tests.harness import eventually, in_parallel
+from tests.promises.stored import FOLDER
 from tests.web import closed_port
 from tests.webhook import Webhook
-from toolcrib.db.tables import notices
+from toolcrib.db.tables import events, notices, webhook_cursor
 
 
 @pytest.fixture
@@ -14,8 +20,10 @@ def hook():
 
 
 def outbox(site):
+    """The notices that wait, and the events that the webhook has yet to read."""
     with site.database() as db:
-        return db.execute(select(notices)).all()
+        unread = events.c.seq > (db.scalar(select(webhook_cursor)) or 0)
+        return [*db.execute(select(notices)), *db.execute(select(events).where(unread))]
 
 
 def urgent(agent, subject="Help", **more):
@@ -98,3 +106,42 @@ def test_a_refusal_is_final_and_no_webhook_keeps_no_backlog(new_site, hook):
     assert [post["subject"] for post in hook.posts] == ["Kept until the settings are mended"]
     assert "answered 404" in site.log()
     assert hook.SECRET not in site.log()
+
+
+def test_posts_are_chosen_signed_and_linked_and_name_no_user(new_site, hook):
+    key = b"a signing key of 24 bytes"
+    secret = "whsec_" + base64.b64encode(key).decode()
+    notify = {"webhook_url": hook.url, "secret": secret, "headers": {"X-Team": "blue"}}
+    site = new_site(settings={"notify": notify}).start()
+    boss = site.agent("boss").as_user("ann@example.org", "chat-1")
+    worker = site.agent("worker")
+    asked = boss.ok(
+        "creator_inbox.send", subject="May I?", body="Do.", priority="low", needs_approval=True
+    )
+    (post,) = eventually(lambda: hook.posts)
+    assert (post["kind"], post["url"]) == ("inbox_message", f"/console/inbox/{asked['id']}")
+    ((headers, body),) = hook.raw
+    signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
+    signature = base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
+    assert (headers["webhook-signature"], headers["X-Team"]) == (f"v1,{signature}", "blue")
+
+    site.write_settings({"notify": {**notify, "events": ["task_ended"], "format": "json"}})
+    urgent(boss)
+    task_id = boss.ok("task_inbox.add", task="private", profile="worker")["id"]
+    worker.ok("task_inbox.ack", task_id=task_id)
+    eventually(lambda: not outbox(site))
+    assert [(each["kind"], each["id"]) for each in hook.posts[1:]] == [("task_ended", task_id)]
+    assert not any(word in str(hook.posts) for word in ("ann@", "chat-1", "private"))
+
+
+def test_a_notice_that_the_first_format_left_unsent_goes_out(new_site, hook):
+    site = new_site(settings={"notify": {"webhook_url": hook.url}})
+    site.home.data.mkdir()
+    body = '{"text": "Urgent, from ann: Help", "event": "urgent_message", "id": "abc"}'
+    with closing(sqlite3.connect(site.home.database)) as db, db:
+        db.executescript((FOLDER / "0001.sql").read_text("utf-8"))
+        db.execute("DELETE FROM notices")
+        db.execute("INSERT INTO notices (body, attempts, due_at) VALUES (?, 1, 0)", [body])
+    site.start()
+    (post,) = eventually(lambda: hook.posts)
+    assert (post["event"], post["kind"], post["id"]) == ("urgent_message", "inbox_message", "abc")

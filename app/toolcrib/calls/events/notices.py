@@ -1,28 +1,53 @@
-"""What the webhook has yet to say. A notice commits with its cause, so a crash loses none."""
+"""The webhook's place in the feed, and its outbox of posts that are yet to be delivered."""
 
+from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import Connection, select
 
+from toolcrib.calls.events import store
 from toolcrib.core import times
-from toolcrib.core.secrets import redact
-from toolcrib.db.rows import Rows
-from toolcrib.db.tables import notices
+from toolcrib.db import insert_all
+from toolcrib.db.rows import AnyRow, Rows
+from toolcrib.db.tables import notices, webhook_cursor
 
+_BATCH = 500
 _OLDEST = select(notices.c.seq).order_by(notices.c.seq)
 
 
-def add(db: Connection, event: str, text: str, **fields: Any) -> None:
-    body = redact({"text": text, "event": event, **fields})
-    db.execute(notices.insert(), {"body": body, "attempts": 0, "due_at": 0})
+def any_work(db: Connection) -> bool:
+    """Whether the feed has new events, or a notice is due."""
+    due = _OLDEST.where(notices.c.due_at <= times.now()).limit(1)
+    return store.latest(db) > _cursor(db) or db.scalar(due) is not None
 
 
-def any_due(db: Connection) -> bool:
-    return db.scalar(_OLDEST.where(notices.c.due_at <= times.now()).limit(1)) is not None
+def read_feed(db: Connection, notice_of: Callable[[AnyRow], dict[str, Any] | None]) -> bool:
+    """Put the notices of a batch of new events in the outbox. Returns whether more may follow."""
+    if events := store.after(db, _cursor(db), _BATCH):
+        bodies = ((event.user_id, notice_of(event)) for event in events)
+        rows = [{"user_id": u, "body": b, "attempts": 0, "due_at": 0} for u, b in bodies if b]
+        insert_all(db, notices, rows)
+        _move_cursor(db, events[-1].seq)
+    return len(events) == _BATCH
+
+
+def skip_all(db: Connection) -> None:
+    """With no webhook, no backlog is kept."""
+    _move_cursor(db, store.latest(db))
+    db.execute(notices.delete())
+
+
+def _cursor(db: Connection) -> int:
+    return db.scalar(select(webhook_cursor.c.after)) or 0
+
+
+def _move_cursor(db: Connection, after: int) -> None:
+    db.execute(webhook_cursor.delete())
+    db.execute(webhook_cursor.insert(), {"after": after})
 
 
 def claim(db: Connection, limit: int, seconds: float) -> Rows:
-    """Those that are due, kept from other workers for so many seconds."""
+    """The notices that are due. Other workers leave them alone for so many seconds."""
     due = _OLDEST.where(notices.c.due_at <= times.now()).limit(limit)
     taken = {"attempts": notices.c.attempts + 1, "due_at": times.after(seconds)}
     update = notices.update().where(notices.c.seq.in_(due)).values(taken)

@@ -1,10 +1,12 @@
-"""Delivering the outbox to the webhook. Every worker tries, and one claims each notice."""
+"""Posting the feed's events to the webhook. Every worker tries, and one claims each notice."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable
+from functools import partial
 
 from toolcrib.calls.events import notices, webhook
+from toolcrib.calls.events.wording import notice_of
 from toolcrib.core.settings import SettingsFile
 from toolcrib.db import Database
 from toolcrib.db.rows import AnyRow
@@ -22,16 +24,20 @@ class Notifier:
         self._settings = settings
 
     async def deliver(self) -> None:
-        while await self._db.read(notices.any_due):
-            # With broken settings this raises, and the notices wait until they are mended.
-            url = self._settings.section(webhook.Notify, "notify").webhook_url
-            claimed = await self._db.write(notices.claim, AT_ONCE, CLAIM_SECONDS)
-            if url is None:
-                await asyncio.gather(*(self._db.write(notices.remove, n.seq) for n in claimed))
-            elif claimed:
+        while await self._db.read(notices.any_work):
+            # With broken settings this raises, and the events wait until they are fixed.
+            notify = self._settings.section(webhook.Notify, "notify")
+            if notify.webhook_url is None:
+                await self._db.write(notices.skip_all)
+                return
+            wanted = partial(notice_of, kinds=notify.events)
+            is_behind = await self._db.write(notices.read_feed, wanted)
+            if claimed := await self._db.write(notices.claim, AT_ONCE, CLAIM_SECONDS):
                 async with webhook.connection() as client:
-                    sends = (self._settle(n, webhook.post(client, url, n.body)) for n in claimed)
-                    await asyncio.gather(*sends)
+                    post = partial(webhook.post, client, notify, public_url=None)
+                    await asyncio.gather(*(self._settle(n, post(n.body)) for n in claimed))
+            elif not is_behind:
+                return
 
     async def _settle(self, notice: AnyRow, sending: Awaitable[None]) -> None:
         try:

@@ -1,15 +1,18 @@
 """One POST to the operator's webhook. The URL is its password, so no message repeats it."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from html import escape
-from typing import TYPE_CHECKING, Annotated, Any
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
 
-from pydantic import BaseModel, BeforeValidator, Field, HttpUrl
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, HttpUrl
 
+from toolcrib.calls.events.store import Kind
+from toolcrib.calls.events.wording import Format, Notice, render
 from toolcrib.core.errors import ToolcribError
-from toolcrib.core.jsontext import dumps
+from toolcrib.db.rows import digest
 
 if TYPE_CHECKING:
     from httpx import AsyncClient
@@ -17,10 +20,32 @@ if TYPE_CHECKING:
 TIMEOUT_SECONDS = 10
 
 
+def _sendable(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (re.fullmatch("[A-Za-z0-9_-]+", name) and re.fullmatch("[ -~]*", value.strip())):
+            raise ValueError('Write each on one line of ASCII, as "Authorization": "Bearer ..."')
+    return {name: value.strip() for name, value in headers.items()}
+
+
+def _signing_key(secret: str) -> str:
+    key = secret.strip().removeprefix("whsec_").rstrip("=")
+    if not re.fullmatch("[A-Za-z0-9+/]{2,}", key) or len(key) % 4 == 1:
+        raise ValueError("Give a key in base64, such as whsec_ and 'openssl rand -base64 32'")
+    return key
+
+
+_BlankIsNone = BeforeValidator(lambda value: value or None)
+
+
 class Notify(BaseModel):
-    webhook_url: Annotated[HttpUrl | None, BeforeValidator(lambda url: url or None)] = Field(
+    webhook_url: Annotated[HttpUrl | None, _BlankIsNone] = Field(None, repr=False)
+    events: list[Kind] | None = None
+    """The kinds to post. The default is what needs a person."""
+    headers: Annotated[dict[str, str], AfterValidator(_sendable)] = Field({}, repr=False)
+    secret: Annotated[Annotated[str, AfterValidator(_signing_key)] | None, _BlankIsNone] = Field(
         None, repr=False
     )
+    format: Format = "slack"
 
 
 class Undelivered(ToolcribError):
@@ -43,16 +68,34 @@ def _client() -> "AsyncClient":
     return httpx.AsyncClient(timeout=httpx.Timeout(None, connect=TIMEOUT_SECONDS / 2))
 
 
-async def post(client: "AsyncClient", url: HttpUrl, notice: dict[str, Any]) -> None:
+def _signature(secret: str, notice: Notice, body: bytes) -> dict[str, str]:
+    """The headers of Standard Webhooks. A retry has the id of the first try."""
+    from standardwebhooks import Webhook
+
+    message_id, now = f"msg_{digest(notice)}", datetime.now(UTC)
+    return {
+        "webhook-id": message_id,
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": Webhook(secret).sign(message_id, now, body.decode()),
+    }
+
+
+async def post(
+    client: "AsyncClient", notify: Notify, notice: Notice, public_url: str | None
+) -> None:
     import httpx
 
-    # In Slack and its like, <!channel> would ring everyone and <url|words> would hide a link.
-    body = dumps({**notice, "text": escape(notice["text"], quote=False)})
-    headers = {"Content-Type": "application/json"}
+    body, usual = render(notice, notify.format, public_url)
+    headers = httpx.Headers(usual)
+    headers.update(notify.headers)
+    if notify.secret:
+        headers.update(_signature(notify.secret, notice, body))
     try:
         async with (
             asyncio.timeout(TIMEOUT_SECONDS),
-            client.stream("POST", str(url), content=body, headers=headers) as response,
+            client.stream(
+                "POST", str(notify.webhook_url), content=body, headers=headers
+            ) as response,
         ):
             status = response.status_code
     except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:

@@ -1,57 +1,127 @@
-"""What the operator does about messages: list, read and reply."""
+"""What the operator does about messages: list, read, reply and decide.
 
-from typing import Any
+`profiles` limits an approver to the messages of its own profiles. None means all.
+"""
 
-from sqlalchemy import Connection, select
+from collections.abc import Collection
+from typing import Any, Literal
 
+from sqlalchemy import Connection, case, func, select, text, tuple_
+
+from toolcrib.calls.events import store as events
 from toolcrib.core import times
+from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError
 from toolcrib.db.paging import Item, Page, newest, page_of
-from toolcrib.db.rows import AnyRow, cursor_of
-from toolcrib.db.tables import messages, replies
+from toolcrib.db.rows import AnyRow, AnySelect, cursor_of, read_cursor
+from toolcrib.db.tables import MESSAGE_WAITS, messages, replies
+
+Order = Literal["newest", "urgency"]
+Profiles = Collection[str] | None
+
+# Spelled as in its partial index, which SQLite would not use otherwise.
+WAITING = text(f"({MESSAGE_WAITS})")
+_PRIORITY = case({"urgent": 3, "high": 2, "low": 0}, value=messages.c.priority, else_=1)
+_URGENCY = (_PRIORITY * 2 + case((messages.c.needs_approval, 1), else_=0)).label("urgency")
 
 
-def mark_read(db: Connection, message_id: str) -> dict[str, Any]:
-    unread = (messages.c.id == message_id, messages.c.status == "unread")
-    db.execute(messages.update().where(*unread).values(status="read"))
-    return _message(db, message_id)
+def mark_read(db: Connection, message_id: str, profiles: Profiles = None) -> Item:
+    if _stored(db, message_id, profiles).status == "unread":
+        db.execute(messages.update().where(messages.c.id == message_id).values(status="read"))
+    return message(db, message_id)
 
 
-def reply(db: Connection, message_id: str, body: str, approved: bool | None) -> dict[str, Any]:
+def reply(
+    db: Connection, message_id: str, body: str, approved: bool | None, profiles: Profiles = None
+) -> Item:
+    """A message takes any number of replies, but one decision."""
+    asked = _stored(db, message_id, profiles)
+    if approved is not None and asked.approved is not None:
+        verdict = "approved" if asked.approved else "declined"
+        raise RequestError(409, "CONFLICT", f"This was already decided: it is {verdict}.")
     row = {"message_id": message_id, "body": body, "approved": approved, "at": times.now()}
-    db.execute(replies.insert(), {"profile": _message(db, message_id)["from"], **row})
-    db.execute(messages.update().where(messages.c.id == message_id).values(status="replied"))
-    return _message(db, message_id)
+    db.execute(replies.insert(), {"profile": asked.sender, "user_id": asked.user_id, **row})
+    decision = asked.approved if approved is None else approved
+    update = messages.update().where(messages.c.id == message_id)
+    db.execute(update.values(status="replied", approved=decision))
+    asker = Caller(asked.sender, asked.user_id, conversation=asked.conversation)
+    events.add(db, "inbox_reply", asker, message_id, approved=approved)
+    return message(db, message_id)
 
 
-def _message(db: Connection, message_id: str) -> dict[str, Any]:
-    row = db.execute(messages.select().where(messages.c.id == message_id)).first()
-    if row is None:
-        raise RequestError(404, "NOT_FOUND", f"The inbox has no message '{message_id[:80]}'.")
-    add_replies(db, [shown := message_view(row)])
+def message(db: Connection, message_id: str, profiles: Profiles = None) -> Item:
+    _add_replies(db, [shown := _view(_stored(db, message_id, profiles))])
     return shown
 
 
 def inbox(
-    db: Connection, cursor: str | None, limit: int, profile: str | None, status: str | None
+    db: Connection,
+    cursor: str | None,
+    limit: int,
+    profile: str | None = None,
+    status: str | None = None,
+    user: str | None = None,
+    priority: str | None = None,
+    waiting: bool | None = None,
+    order: Order = "newest",
+    profiles: Profiles = None,
 ) -> Page:
-    query = select(messages)
-    if profile is not None:
-        query = query.where(messages.c.sender == profile)
-    if status is not None:
-        query = query.where(messages.c.status == status)
-    page = page_of(newest(db, messages, query, cursor, limit), limit, message_view, cursor_of)
-    add_replies(db, page.items)
+    query = _within(select(messages), profiles)
+    wanted = {"sender": profile, "status": status, "user_id": user, "priority": priority}
+    query = query.filter_by(**{name: value for name, value in wanted.items() if value is not None})
+    if waiting is not None:
+        query = query.where(WAITING if waiting else text(f"NOT ({MESSAGE_WAITS})"))
+    if order == "urgency":
+        page = _by_urgency(db, query, cursor, limit)
+    else:
+        page = page_of(newest(db, messages, query, cursor, limit), limit, _view, cursor_of)
+    _add_replies(db, page.items)
     return page
 
 
-def message_view(row: AnyRow) -> Item:
-    names = ("type", "priority", "subject", "body", "needs_approval", "status")
-    shown = {"id": row.id, "from": row.sender, **{name: getattr(row, name) for name in names}}
-    return {**shown, "created_at": times.iso(row.created_at), "replies": []}
+def count_waiting(db: Connection, profiles: Profiles = None) -> int:
+    """The messages that are unread, or that ask for a decision and have none."""
+    query = select(func.count()).select_from(messages).where(WAITING)
+    return int(db.scalars(_within(query, profiles)).one())
 
 
-def add_replies(db: Connection, shown: list[Item]) -> None:
+def _by_urgency(db: Connection, query: AnySelect, cursor: str | None, limit: int) -> Page:
+    """By priority, then questions before other messages, then the newest."""
+    key = (_URGENCY, messages.c.created_at, messages.c.seq)
+    if cursor is not None:
+        query = query.where(tuple_(*key) < tuple(read_cursor(cursor, parts=3)))
+    query = query.add_columns(_URGENCY).order_by(*(part.desc() for part in key)).limit(limit + 1)
+    rows = db.execute(query).all()
+    return page_of(rows, limit, _view, lambda row: f"{row.urgency}_{cursor_of(row)}")
+
+
+def _within(query: AnySelect, profiles: Profiles) -> AnySelect:
+    return query if profiles is None else query.where(messages.c.sender.in_(profiles))
+
+
+def _stored(db: Connection, message_id: str, profiles: Profiles) -> AnyRow:
+    query = _within(select(messages).where(messages.c.id == message_id), profiles)
+    if (row := db.execute(query).first()) is None:
+        raise RequestError(404, "NOT_FOUND", f"The inbox has no message '{message_id[:80]}'.")
+    return row
+
+
+def _view(row: AnyRow) -> dict[str, Any]:
+    names = ("type", "priority", "subject", "body", "needs_approval", "status", "approved")
+    is_open = row.needs_approval and row.approved is None and row.status in ("read", "replied")
+    return {
+        "id": row.id,
+        "from": row.sender,
+        "user": row.user_id,
+        "conversation": row.conversation,
+        **{name: getattr(row, name) for name in names},
+        "waiting": row.status == "unread" or is_open,
+        "created_at": times.iso(row.created_at),
+        "replies": [],
+    }
+
+
+def _add_replies(db: Connection, shown: list[Item]) -> None:
     by_id = {message["id"]: message for message in shown}
     query = select(replies).where(replies.c.message_id.in_(by_id)).order_by(replies.c.seq)
     for row in db.execute(query):

@@ -1,20 +1,24 @@
-"""Agents' messages."""
+"""The operator's routes for agents' messages."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Literal, Self
 
 from fastapi import APIRouter, Query
 from pydantic import Field, model_validator
 
-from toolcrib.api.access import TheService
+from toolcrib.api.access import TheApprover, TheService
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
-from toolcrib.db import paging as browse
-from toolcrib.features.inbox import operator_actions as answers
+from toolcrib.db.paging import Item, Page
+from toolcrib.features.inbox import operator_actions
 
 router = APIRouter(prefix="/inbox", route_class=JsonRoute)
 
 
 class InboxFilter(Paging):
     status: str | None = Field(None, description="`unread`, `read` or `replied`.")
+    user: str | None = None
+    priority: Literal["low", "normal", "high", "urgent"] | None = None
+    waiting: bool | None = Field(None, description="Unread, or a question with no decision.")
+    order: operator_actions.Order = "newest"
 
 
 class Reply(Body):
@@ -29,16 +33,28 @@ class Reply(Body):
 
 
 @router.get("")
-async def list_messages(service: TheService, only: Annotated[InboxFilter, Query()]) -> browse.Page:
-    return await service.db.read(answers.inbox, **only.model_dump())
+async def list_messages(
+    service: TheService, only: Annotated[InboxFilter, Query()], approver: TheApprover
+) -> Page:
+    filters = only.model_dump()
+    return await service.db.read(operator_actions.inbox, **filters, profiles=approver.profiles)
+
+
+@router.get("/{message_id:path}")
+async def get_message(service: TheService, message_id: str, approver: TheApprover) -> Item:
+    return await service.db.read(operator_actions.message, message_id, approver.profiles)
 
 
 @router.post("/{message_id:path}/reply")
-async def reply_to_message(service: TheService, message_id: str, reply: Reply) -> dict[str, Any]:
-    """The sender finds it under `creator_inbox.replies`."""
-    return await service.db.write(answers.reply, message_id, reply.body, reply.approved)
+async def reply_to_message(
+    service: TheService, message_id: str, reply: Reply, approver: TheApprover
+) -> Item:
+    """The sender finds it under `creator_inbox.replies`. A second decision is 409."""
+    return await service.db.write(
+        operator_actions.reply, message_id, reply.body, reply.approved, approver.profiles
+    )
 
 
 @router.post("/{message_id:path}/read")
-async def mark_message_read(service: TheService, message_id: str) -> dict[str, Any]:
-    return await service.db.write(answers.mark_read, message_id)
+async def mark_message_read(service: TheService, message_id: str, approver: TheApprover) -> Item:
+    return await service.db.write(operator_actions.mark_read, message_id, approver.profiles)

@@ -2,19 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
-from sqlalchemy import Connection, select
+from pydantic import Field, StrictBool, StringConstraints
+from sqlalchemy import Connection, func, select
 
-from toolcrib.calls.events import notices
+from toolcrib.calls.events import store as events
 from toolcrib.core import times
+from toolcrib.core.caller import Caller, Owner
 from toolcrib.db.rows import (
     AnyRow,
+    IfValid,
     Instant,
     Line,
     Name,
     Rows,
+    Word,
     add_missing,
     export_all,
     new_id,
@@ -22,42 +25,57 @@ from toolcrib.db.rows import (
 )
 from toolcrib.db.tables import calls, messages, replies
 
+Lowered = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
+
 
 class MessageLine(Line):
     always = ("from", "body", "needs_approval")
 
     id: Name
-    sender: str = Field("", alias="from", max_length=200)
+    sender: Lowered = Field("", alias="from", max_length=200)
     type: str = "message"
-    priority: str = "normal"
+    priority: Lowered = "normal"
     subject: str
     body: str = ""
     needs_approval: bool = False
-    status: Name = "unread"
+    status: Word = "unread"
     created_at: Instant
+    user_id: Annotated[Name | None, IfValid] = Field(None, alias="user")
+    conversation: Annotated[Name | None, IfValid] = None
+    approved: Annotated[StrictBool | None, IfValid] = None
 
 
-def send(db: Connection, sender: str, **fields: Any) -> str:
+def send(db: Connection, sender: Caller, **fields: Any) -> str:
     """`fields`: subject, body, type, priority and needs_approval."""
-    row = {"id": new_id(), "sender": sender, "status": "unread", "created_at": times.now()}
-    db.execute(messages.insert(), row | fields)
-    if fields["priority"] == "urgent":
-        subject = fields["subject"]
-        text = f"Urgent, from {sender}: {subject}"
-        notices.add(db, "urgent_message", text, id=row["id"], profile=sender, subject=subject)
-    return str(row["id"])
+    row = {"id": (message_id := new_id()), "status": "unread", "created_at": times.now()}
+    whose = {"sender": sender.profile, "user_id": sender.user, "conversation": sender.conversation}
+    db.execute(messages.insert(), row | whose | fields)
+    details = {name: fields[name] for name in ("subject", "priority", "needs_approval")}
+    events.add(db, "inbox_message", sender, message_id, **details)
+    return message_id
 
 
-def replies_to(db: Connection, profile: str, cursor: str | None, limit: int) -> Rows:
+def replies_to(db: Connection, owner: Owner, cursor: str | None, limit: int) -> Rows:
     """Oldest first. The end of a held call is read from the log, and goes when that is pruned."""
     (after,) = read_cursor(cursor or "0", parts=1)
+    theirs = [replies.c.profile == owner.profile]
+    if owner.user is not None:
+        theirs.append(replies.c.user_id == owner.user)
+        after = (
+            db.scalar(select(func.min(replies.c.seq)).where(*theirs, replies.c.at == after)) or 0
+        )
     query = (
         select(replies, calls.c.state, calls.c.tool, calls.c.result)
         .outerjoin(calls, calls.c.id == replies.c.call_id)
-        .where(replies.c.profile == profile, replies.c.seq > after)
+        .where(*theirs, replies.c.seq > after)
         .where(replies.c.call_id.is_(None) | calls.c.id.is_not(None))
     )
     return db.execute(query.order_by(replies.c.seq).limit(limit)).all()
+
+
+def cursor_after(reply: AnyRow, owner: Owner) -> str:
+    """A user gets the reply's time, since its number would count other users' replies."""
+    return str(reply.seq if owner.user is None else reply.at)
 
 
 def reply_view(row: AnyRow) -> dict[str, Any]:

@@ -1,12 +1,16 @@
+"""The `creator_inbox` tool."""
+
 from typing import Any, Literal
 
 from pydantic import Field
 
+from toolcrib.core.caller import Owner
 from toolcrib.core.limits import page
 from toolcrib.db import Database
-from toolcrib.features.inbox import store as inbox
+from toolcrib.features.inbox import store
+from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.tool import Args, Tool, action
+from toolcrib.toolkit.tool import Args, action
 
 REPLIES_A_PAGE = 100
 
@@ -24,7 +28,7 @@ class Replies(Args):
     """The last 'next', to get only what is new."""
 
 
-class CreatorInboxTool(Tool):
+class CreatorInboxTool(BuiltinTool):
     """Messages between you and your human operator."""
 
     name = "creator_inbox"
@@ -36,18 +40,17 @@ class CreatorInboxTool(Tool):
     @action("write")
     async def send(self, args: Send, ctx: Context) -> dict[str, Any]:
         """Report, warn, or ask for a tool or a decision."""
-        sender, fields = ctx.profile.id, args.model_dump()
+        sender, fields = ctx.caller, args.model_dump()
         return await ctx.commit(
-            lambda db: {"status": "sent", "id": inbox.send(db, sender, **fields)}
+            lambda db: {"status": "sent", "id": store.send(db, sender, **fields)}
         )
 
     @action("read")
     async def replies(self, args: Replies, ctx: Context) -> dict[str, Any]:
         """Read their answers, and how calls that needed approval ended."""
-        rows = await self._db.read(
-            inbox.replies_to, ctx.profile.id, args.cursor, REPLIES_A_PAGE + 1
-        )
-        shown = page([inbox.reply_view(row) for row in rows[:REPLIES_A_PAGE]])
-        cursor = str(rows[len(shown) - 1].seq) if shown else args.cursor or "0"
+        owner = Owner.of_calls(ctx.profile, ctx.caller)
+        rows = await self._db.read(store.replies_to, owner, args.cursor, REPLIES_A_PAGE + 1)
+        shown = page([store.reply_view(row) for row in rows[:REPLIES_A_PAGE]])
+        cursor = store.cursor_after(rows[len(shown) - 1], owner) if shown else args.cursor or "0"
         more = {"more": True} if len(shown) < len(rows) else {}
         return {"status": "ok", "count": len(shown), "replies": shown, "next": cursor, **more}

@@ -1,3 +1,5 @@
+"""The `runtime_info` tool."""
+
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -7,14 +9,15 @@ from toolcrib.core import times
 from toolcrib.core.errors import Unavailable
 from toolcrib.core.secrets import redact
 from toolcrib.db import Database
-from toolcrib.features.runtime_info import store as snapshots
+from toolcrib.features.runtime_info import store
+from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.tool import Tool, action
+from toolcrib.toolkit.tool import action
 
 REPORTED = ("provider", "model", "temperature", "window_size", "policy", "allowed_tools")
 
 
-class RuntimeInfoTool(Tool):
+class RuntimeInfoTool(BuiltinTool):
     """Your name, model, policy and tools, the time, and what changed since you last asked."""
 
     name = "runtime_info"
@@ -42,16 +45,19 @@ class RuntimeInfoTool(Tool):
         last = None
         # This is how an agent finds its bearings, so it answers with no database too.
         with suppress(Unavailable):
-            last = await self._db.read(snapshots.last, ctx.profile.id)
+            last = await self._db.read(store.last, ctx.owner)
             if last != snapshot:
-                await self._db.write(snapshots.keep, ctx.profile.id, snapshot)
+                await self._db.write(store.keep, ctx.owner, snapshot)
         old, new = _dotted(last or snapshot), _dotted(snapshot)
         diff = [
             {"field": field, "old": old.get(field), "new": new.get(field)}
             for field in old | new
             if old.get(field) != new.get(field)
         ]
-        return {**snapshot, "now": times.iso(times.now()), "diff": diff, "diff_count": len(diff)}
+        now, zone = times.now(), ctx.profile.timezone
+        local_time = times.local(now, zone).isoformat(timespec="seconds")
+        clock = {"now": times.iso(now), "local_time": local_time, "timezone": zone}
+        return {**snapshot, **clock, "diff": diff, "diff_count": len(diff)}
 
 
 def _host(url: str | None) -> str | None:

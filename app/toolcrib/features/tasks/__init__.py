@@ -1,1 +1,1 @@
-"""The task queues."""
+"""The task queues, and tasks that are scheduled for later."""

@@ -1,48 +1,88 @@
-"""What the operator does about tasks: list and retry."""
+"""What the operator does about tasks: count, list, retry and cancel."""
 
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import BigInteger, Connection, select, text
 
 from toolcrib.core.errors import RequestError
+from toolcrib.db.columns import AnyText
 from toolcrib.db.paging import Page, newest, page_of
-from toolcrib.db.rows import cursor_of
+from toolcrib.db.rows import AnyRow, cursor_of
 from toolcrib.db.tables import tasks
 from toolcrib.features.tasks import store
 
+MOST_COUNTED = 100_000
 
-def queues(db: Connection) -> dict[str, dict[str, int]]:
-    """How many tasks each profile has in each status."""
+# A loose index scan: it jumps from queue to queue, where GROUP BY would read every task.
+_QUEUES = text("""
+    WITH RECURSIVE
+    receivers (profile) AS (
+        SELECT min(profile) FROM tasks
+        UNION ALL
+        SELECT (SELECT min(profile) FROM tasks WHERE profile > r.profile)
+        FROM receivers r WHERE profile IS NOT NULL),
+    queues (profile, status) AS (
+        SELECT profile, (SELECT min(status) FROM tasks WHERE profile = r.profile) FROM receivers r
+        UNION ALL
+        SELECT profile,
+               (SELECT min(status) FROM tasks WHERE profile = q.profile AND status > q.status)
+        FROM queues q WHERE status IS NOT NULL)
+    SELECT profile, status, (
+        SELECT count(*) FROM (
+            SELECT 1 FROM tasks WHERE profile = q.profile AND status = q.status LIMIT :most
+        ) AS first) AS count
+    FROM queues q WHERE status IS NOT NULL
+""").columns(profile=AnyText, status=AnyText, count=BigInteger)
+
+
+def queues(db: Connection, most: int = MOST_COUNTED) -> dict[str, dict[str, int]]:
+    """How many tasks each profile has in each status. Counting stops at `most`."""
     counts: dict[str, dict[str, int]] = {}
-    queue = (tasks.c.profile, tasks.c.status)
-    for profile, status, count in db.execute(select(*queue, func.count()).group_by(*queue)):
+    for profile, status, count in db.execute(_QUEUES, {"most": most}):
         counts.setdefault(profile, {})[status] = count
     return counts
 
 
 def task_list(
-    db: Connection, cursor: str | None, limit: int, profile: str | None, status: str | None
+    db: Connection,
+    cursor: str | None,
+    limit: int,
+    profile: str | None = None,
+    status: str | None = None,
+    user: str | None = None,
 ) -> Page:
     # With every queue named, SQLite reads each one's index only as far as the page needs.
-    known = queues(db)
+    known = queues(db, most=0)
     query = select(tasks).where(
         tasks.c.profile.in_([profile] if profile else known),
         tasks.c.status.in_([status] if status else {s for each in known.values() for s in each}),
     )
+    if user is not None:
+        query = query.where(tasks.c.user_id == user)
     return page_of(newest(db, tasks, query, cursor, limit), limit, store.view, cursor_of)
 
 
 def retry(db: Connection, task_id: str) -> dict[str, Any]:
     """Queue a task again, with all of its attempts."""
-    status = task(db, task_id)["status"]
-    if status not in ("failed", "done") or (row := store.get(db, task_id)) is None:
-        message = f"This task is {status}. Only one that is failed or done can be retried."
+    if (row := _stored(db, task_id)).status not in ("failed", "done"):
+        message = f"This task is {row.status}. Only one that is failed or done can be retried."
         raise RequestError(409, "CONFLICT", message)
     store.change(db, row, status="pending", attempt=0, result=None, done_at=None)
     return task(db, task_id)
 
 
+def cancel(db: Connection, task_id: str) -> dict[str, Any]:
+    if not store.cancel(db, row := _stored(db, task_id)):
+        message = f"This task is {row.status}. Only a scheduled or pending one can be cancelled."
+        raise RequestError(409, "CONFLICT", message)
+    return task(db, task_id)
+
+
 def task(db: Connection, task_id: str) -> dict[str, Any]:
+    return store.view(_stored(db, task_id))
+
+
+def _stored(db: Connection, task_id: str) -> AnyRow:
     if (row := store.get(db, task_id)) is None:
         raise RequestError(404, "NOT_FOUND", f"There is no task '{task_id[:80]}'.")
-    return store.view(row)
+    return row

@@ -1,42 +1,68 @@
-"""The task queues."""
+"""The operator's routes for tasks."""
 
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from toolcrib.api.access import TheService
+from toolcrib.api.access import TheService, checked_name
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
-from toolcrib.db import paging as browse
-from toolcrib.features.tasks import operator_actions as answers
-from toolcrib.features.tasks import store as tasks
+from toolcrib.auth import users
+from toolcrib.core.errors import RequestError, ToolError
+from toolcrib.db import Connection
+from toolcrib.db.paging import Page
+from toolcrib.features.tasks import operator_actions, store
+from toolcrib.features.tasks.timing import Timing
+from toolcrib.features.tasks.tool import TaskInboxTool
 from toolcrib.toolkit.tool import NotBlank
 
 router = APIRouter(prefix="/tasks", route_class=JsonRoute)
 
 
 class TaskFilter(Paging):
-    status: str | None = Field(None, description=f"One of: {', '.join(tasks.STATUSES)}.")
+    status: str | None = Field(None, description=f"One of: {', '.join(store.STATUSES)}.")
+    user: str | None = None
 
 
-class NewTask(Body):
+class NewTask(Timing, Body):
     profile: str
-    task: Annotated[str, Field(max_length=tasks.MAX_CHARS), NotBlank]
+    task: Annotated[str, Field(max_length=store.MAX_CHARS), NotBlank]
+    user: str | None = Field(None, description="Whose task it is. A `per_user` profile needs one.")
 
 
 @router.get("")
-async def list_tasks(service: TheService, only: Annotated[TaskFilter, Query()]) -> browse.Page:
-    return await service.db.read(answers.task_list, **only.model_dump())
+async def list_tasks(service: TheService, only: Annotated[TaskFilter, Query()]) -> Page:
+    return await service.db.read(operator_actions.task_list, **only.model_dump())
 
 
 @router.post("")
 async def add_task(service: TheService, new: NewTask) -> dict[str, Any]:
-    profile = service.profiles.get(new.profile)
-    task_id = await service.db.write(tasks.add, profile.id, "operator", new.task)
-    return await service.db.read(answers.task, task_id)
+    """Times and cron are read in the receiver's `timezone`, unless the body names one."""
+    profile, user = service.profiles.get(new.profile), checked_name(new.user or "", "user")
+    if profile.per_user and user is None:
+        message = f"'{profile.id}' is per_user. Name the task's user in \"user\"."
+        raise RequestError(400, "BAD_REQUEST", message)
+    task = store.Draft(profile.id, store.OPERATOR, new.task, user)
+    add = service.part(TaskInboxTool).adding(task, new.schedule(profile.timezone))
+
+    def add_and_list_user(db: Connection) -> str:
+        users.note(db, [user] if user else [])
+        return add(db)
+
+    try:
+        task_id = await service.db.write(add_and_list_user)
+    except ToolError as full:
+        raise RequestError(409, full.code, str(full)) from None
+    return await service.db.read(operator_actions.task, task_id)
 
 
 @router.post("/{task_id:path}/retry")
 async def retry_task(service: TheService, task_id: str) -> dict[str, Any]:
     """Queues a `failed` or `done` task again, with all of its attempts."""
-    return await service.db.write(answers.retry, task_id)
+    return await service.db.write(operator_actions.retry, task_id)
+
+
+@router.post("/{task_id:path}/cancel")
+async def cancel_task(service: TheService, task_id: str) -> dict[str, Any]:
+    """Ends a `scheduled` or `pending` task as `cancelled`."""
+    return await service.db.write(operator_actions.cancel, task_id)

@@ -1,113 +1,185 @@
-"""The task queues: `pending`, then `leased` or `done`, then `acknowledged` or `failed`."""
+"""The task queues.
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any
+A task is `scheduled` or `pending`, then `leased` or `done`, and ends as `acknowledged`, `failed`
+or `cancelled`. A repeating one stays `scheduled`, and adds a pending task at each firing.
+"""
 
-from pydantic import BeforeValidator, Field
-from sqlalchemy import Connection, bindparam, select, union
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select, union
+
+from toolcrib.calls.events import store as events
 from toolcrib.core import times
-from toolcrib.core.jsontext import as_text
-from toolcrib.core.profile import Tasks
+from toolcrib.core.caller import Caller
+from toolcrib.core.errors import ToolError
+from toolcrib.core.profile import Profile, Tasks
 from toolcrib.db import defer, insert_all
-from toolcrib.db.rows import (
-    AnyRow,
-    Count,
-    Instant,
-    Line,
-    Name,
-    Rows,
-    add_missing,
-    export_all,
-    new_id,
-    newest_first,
-)
+from toolcrib.db.rows import AnyRow, AnySelect, Rows, new_id, newest_first
 from toolcrib.db.tables import tasks
+from toolcrib.features.tasks.timing import Schedule, next_firing
 
 TellOperator = Callable[..., object]
 """Sends an inbox message, in the transaction that it is given."""
 
 MAX_CHARS = 50_000  # so that a task, or its result, fits in one reply
-STATUSES = ("pending", "leased", "done", "acknowledged", "failed")
+STATUSES = ("scheduled", "pending", "leased", "done", "acknowledged", "failed", "cancelled")
+ENDED = ("acknowledged", "failed", "cancelled")
+OPERATOR = "operator"
+"""The sender of the operator's tasks."""
+_PROFILE_NAMED_OPERATOR = "profile:operator"
+_BATCH = 100
 
-_OLDEST = (
-    select(tasks.c.seq)
-    .where(tasks.c.profile == bindparam("receiver"), tasks.c.status == "pending")
-    .order_by(tasks.c.created_at, tasks.c.seq)
-    .limit(1)
-)
-_CLAIM = (
-    tasks.update()
-    .where(tasks.c.seq == _OLDEST.scalar_subquery())
-    .values(attempt=tasks.c.attempt + 1)
-    .returning(tasks)
-)
-_OVERDUE = select(tasks).where(tasks.c.lease_expires_at < bindparam("now")).limit(500)
+_PENDING = tasks.c.status == "pending"
 _BY_ID = select(tasks).where(tasks.c.id == bindparam("task_id"))
 _CHANGE = tasks.update().where(tasks.c.seq == bindparam("at"))
+_OVERDUE = select(tasks).where(tasks.c.lease_expires_at < bindparam("now")).limit(_BATCH)
+_DUE = select(tasks).where(tasks.c.due_at <= bindparam("now")).order_by(tasks.c.due_at)
+_ANY_DUE = select(_OVERDUE.exists() | _DUE.exists())
+_OLDEST = select(tasks.c.created_at, tasks.c.seq).where(
+    tasks.c.profile == bindparam("receiver"), _PENDING
+)
+_OLDEST_OF_ALL = _OLDEST.order_by(tasks.c.created_at, tasks.c.seq).limit(1)
+# PostgreSQL takes the order from the index only if it names the column that is null.
+_OLDEST_OF_ONE = _OLDEST.order_by(tasks.c.user_id, tasks.c.created_at, tasks.c.seq).limit(1)
+_OLDEST_OF_USER = _OLDEST_OF_ONE.where(tasks.c.user_id == bindparam("user"))
+_OLDEST_OF_NOBODY = _OLDEST_OF_ONE.where(tasks.c.user_id.is_(None))
+_CLAIM = _CHANGE.values(attempt=tasks.c.attempt + 1).returning(tasks)
 
 
-class TaskLine(Line):
-    always = ("done_at",)
+class Draft(NamedTuple):
+    """A task that is about to be added."""
 
-    id: Name
-    profile: Name
-    status: Name = "pending"
-    created_at: Instant
-    done_at: Instant | None = None
+    profile: str
+    sender: str | None
     task: str
-    acked_at: Instant | None = None
-    sender: str | None = Field(None, alias="from", max_length=200)
-    attempt: Count = 0
-    result: Annotated[str | None, BeforeValidator(as_text)] = None
+    user_id: str | None = None
+    conversation: str | None = None
+
+    def row(self, status: str) -> dict[str, Any]:
+        start = {"id": new_id(), "status": status, "attempt": 0, "created_at": times.now()}
+        return start | self._asdict()
+
+
+class Reader(NamedTuple):
+    """Whose tasks a caller sees."""
+
+    profile: str
+    users: tuple[str | None, ...]
+    """None stands for the tasks of no user. Empty, for a caller that names none, means all."""
 
     @classmethod
-    def export(cls, stored: AnyRow) -> dict[str, Any]:
-        # The older runtime has no leases: there, an unfinished task must be one that waits.
-        waiting = {"status": "pending", "done_at": None} if stored.lease_expires_at else {}
-        return super().export(stored) | waiting
+    def of(cls, profile: Profile, user: str | None) -> "Reader":
+        if profile.per_user:
+            return cls(profile.id, (user,))
+        return cls(profile.id, () if user is None else (user, None))
+
+    def sees(self, task: AnyRow) -> bool:
+        involved = task.profile == self.profile or task.sender == sender_name(self.profile)
+        return involved and (not self.users or task.user_id in self.users)
 
 
-def add(db: Connection, profile: str, sender: str, task: str) -> str:
-    task_id = new_id()
-    row = {"id": task_id, "profile": profile, "sender": sender, "task": task}
-    defer(db, _insert, {**row, "status": "pending", "attempt": 0, "created_at": times.now()})
-    return task_id
+def sender_name(profile: str) -> str:
+    """A profile's name as a task's sender. None can pass for the operator."""
+    return _PROFILE_NAMED_OPERATOR if profile == OPERATOR else profile
+
+
+def _sending_profile(sender: str | None) -> str | None:
+    return {OPERATOR: None, _PROFILE_NAMED_OPERATOR: OPERATOR}.get(sender or OPERATOR, sender)
+
+
+def add(db: Connection, draft: Draft) -> str:
+    """Add a task that is pending at once."""
+    row = draft.row("pending")
+    defer(db, _insert, row)
+    _announce(db, "task_ready", draft.profile, row)
+    return str(row["id"])
+
+
+def add_scheduled(db: Connection, draft: Draft, schedule: Schedule, limit: int) -> str:
+    """`limit` is how many scheduled tasks the receiver may have for this user."""
+    theirs = {"user_id": draft.user_id, "profile": draft.profile, "status": "scheduled"}
+    if db.scalars(select(func.count()).select_from(tasks).filter_by(**theirs)).one() >= limit:
+        problem = f"{limit} tasks are scheduled already (tool_config.task_inbox.max_scheduled)."
+        raise ToolError("CONFLICT", f"{problem} Cancel one first.")
+    _insert(db, [row := draft.row("scheduled") | schedule._asdict()])
+    return str(row["id"])
 
 
 def _insert(db: Connection, rows: list[dict[str, Any]]) -> None:
     insert_all(db, tasks, rows)
 
 
-def claim(db: Connection, profile: str, rules: Tasks, tell: TellOperator) -> AnyRow | None:
-    # Apart from the claim, since "pending or overdue" in one query uses neither index.
-    requeue_overdue(db, tell)
-    values = {
-        "receiver": profile,
-        "status": "leased" if rules.lease_seconds else "done",
-        "done_at": times.now(),
-        "lease_expires_at": times.after(rules.lease_seconds) if rules.lease_seconds else None,
-        "max_attempts": rules.max_attempts,
-    }
-    return db.execute(_CLAIM, values).first()
-
-
-def with_pending(db: Connection, waiting: Mapping[str, int]) -> dict[str, int]:
-    """How many of each profile's callers would get a task. The others would claim in vain."""
-    return {
-        name: len(db.execute(_OLDEST.limit(most), {"receiver": name}).all())
-        for name, most in waiting.items()
-    }
+def _announce(
+    db: Connection, kind: events.Kind, profile: str, task: Mapping[Any, Any], **details: Any
+) -> None:
+    # The conversation is the sender's, and means nothing to another profile.
+    conversation = task["conversation"] if task["sender"] == sender_name(profile) else None
+    caller = Caller(profile, task["user_id"], conversation=conversation)
+    events.add(db, kind, caller, task["id"], receiver=task["profile"], **details)
 
 
 def get(db: Connection, task_id: str) -> AnyRow | None:
     return db.execute(_BY_ID, {"task_id": task_id}).first()
 
 
+def claim(db: Connection, reader: Reader, rules: Tasks) -> AnyRow | None:
+    """Hand out the oldest pending task."""
+    queries = [_OLDEST_OF_NOBODY if user is None else _OLDEST_OF_USER for user in reader.users]
+    whose = {"receiver": reader.profile, "user": next(iter(reader.users), None)}
+    oldest = [tuple(row) for each in queries or [_OLDEST_OF_ALL] for row in db.execute(each, whose)]
+    if not oldest:
+        return None
+    values = {
+        "at": min(oldest)[1],
+        "status": "leased" if rules.lease_seconds else "done",
+        "done_at": times.now(),
+        "lease_expires_at": times.after(rules.lease_seconds) if rules.lease_seconds else None,
+        "max_attempts": rules.max_attempts,
+    }
+    return db.execute(_CLAIM, values).one()
+
+
+def with_pending(db: Connection, waiting: Mapping[Reader, int]) -> dict[Reader, int]:
+    """How many of each reader's long polls would get a task. The others would claim in vain."""
+    users: dict[str, set[str | None]] = defaultdict(set)
+    for reader in waiting:
+        users[reader.profile].update(reader.users)
+    pending: Counter[tuple[str, str | None]] = Counter()
+    for profile, named in users.items():
+        query = select(tasks.c.user_id, func.count()).where(tasks.c.profile == profile, _PENDING)
+        wanted: list[ColumnElement[bool]] = [tasks.c.user_id.in_(named - {None})] if named else []
+        for whose in wanted + ([tasks.c.user_id.is_(None)] if None in named else []):
+            for user, count in db.execute(query.where(whose).group_by(tasks.c.user_id)):
+                pending[profile, user] = count
+    return {
+        reader: sum(pending[reader.profile, user] for user in reader.users)
+        if reader.users
+        else len(db.execute(_OLDEST.limit(most), {"receiver": reader.profile}).all())
+        for reader, most in waiting.items()
+    }
+
+
 def change(db: Connection, task: AnyRow, **values: Any) -> None:
-    """Any change ends the lease, unless it names a new one."""
-    db.execute(_CHANGE, {"at": task.seq, "lease_expires_at": None, **values})
+    """Update a task, with the event of its new status. Its lease and schedule end, unless named."""
+    db.execute(_CHANGE, {"at": task.seq, "lease_expires_at": None, "due_at": None, **values})
+    if (status := values.get("status", task.status)) == task.status:
+        return
+    if status == "pending":
+        _announce(db, "task_ready", task.profile, task._asdict())
+    elif status in ENDED:
+        for profile in dict.fromkeys([task.profile, _sending_profile(task.sender) or task.profile]):
+            _announce(db, "task_ended", profile, task._asdict(), status=status)
+
+
+def cancel(db: Connection, task: AnyRow) -> bool:
+    """False if it is too late. A repeating task takes its pending firing with it."""
+    if task.status in ("scheduled", "pending"):
+        firings = db.execute(select(tasks).where(tasks.c.schedule_id == task.id, _PENDING))
+        for each in [task, *firings]:
+            change(db, each, status="cancelled")
+    return task.status in ("scheduled", "pending", "cancelled")
 
 
 def requeue(db: Connection, task: AnyRow, reason: str, tell: TellOperator) -> bool:
@@ -115,31 +187,62 @@ def requeue(db: Connection, task: AnyRow, reason: str, tell: TellOperator) -> bo
     if task.max_attempts is None or task.attempt < task.max_attempts:
         change(db, task, status="pending", done_at=None, result=reason)
         return True
+    _give_up(db, task, f"failed after {task.attempt} attempts", reason, tell)
+    return False
+
+
+def _give_up(db: Connection, task: AnyRow, what: str, reason: str, tell: TellOperator) -> None:
     change(db, task, status="failed", result=reason)
     tell(
         db,
-        task.profile,
-        subject=f"Task {task.id} failed after {task.attempt} attempts",
+        Caller(task.profile, task.user_id),
+        subject=f"Task {task.id} {what}",
         body=f"{reason[:2000]}\n\nThe task: {task.task[:2000]}",
         type="warning",
         priority="high",
         needs_approval=False,
     )
-    return False
 
 
-def requeue_overdue(db: Connection, tell: TellOperator) -> None:
-    for task in db.execute(_OVERDUE, {"now": times.now()}).all():
+def any_due(db: Connection) -> bool:
+    """Whether `advance` has anything to do."""
+    return bool(db.scalar(_ANY_DUE, {"now": times.now()}))
+
+
+def advance(db: Connection, tell: TellOperator) -> None:
+    """Requeue a batch of the tasks whose lease has run out, and fire a batch of those now due."""
+    if not any_due(db):
+        return
+    now = times.now()
+    for task in db.execute(_OVERDUE, {"now": now}).all():
         requeue(db, task, "The lease ran out.", tell)
+    due = db.execute(_DUE.limit(_BATCH), {"now": now}).all()
+    firings = select(tasks.c.schedule_id).where(tasks.c.schedule_id.in_([t.id for t in due]))
+    still_pending = set(db.scalars(firings.where(_PENDING)))
+    for task in due:
+        if task.repeat is None:
+            change(db, task, status="pending")
+            continue
+        try:
+            change(db, task, due_at=next_firing(task.repeat, task.timezone or "UTC", now))
+        except (ValueError, LookupError, OSError) as error:  # imported, or its zone is gone
+            _give_up(db, task, "cannot repeat", str(error), tell)
+            continue
+        if task.id not in still_pending:
+            draft = Draft(task.profile, task.sender, task.task, task.user_id, task.conversation)
+            # Not deferred: a claim in this same transaction must find it.
+            _insert(db, [row := draft.row("pending") | {"schedule_id": task.id}])
+            _announce(db, "task_ready", task.profile, row)
 
 
-def involving(db: Connection, profile: str, status: str | None, limit: int) -> Rows:
-    """The newest tasks sent by or to a profile. Each index is read only as far as `limit`."""
+def involving(db: Connection, reader: Reader, status: str | None, limit: int) -> Rows:
+    """The newest tasks sent by or to a reader. Each index is read only as far as `limit`."""
+    sides = (tasks.c.profile == reader.profile, tasks.c.sender == sender_name(reader.profile))
+    whose: list[AnySelect] = [select(tasks.c.seq).where(tasks.c.user_id == u) for u in reader.users]
     ranges = (
-        newest_first(
-            select(tasks.c.seq).where(side == profile, tasks.c.status == each), tasks, None
-        )
-        for side in (tasks.c.profile, tasks.c.sender)
+        newest_first(query.where(side, tasks.c.status == each), tasks, None)
+        for query in whose or [select(tasks.c.seq)]
+        for side in sides
         for each in ([status] if status else STATUSES)
     )
     found = union(*(select(query.limit(limit).subquery()) for query in ranges))
@@ -158,20 +261,9 @@ def view(task: AnyRow) -> dict[str, Any]:
         "created_at": times.iso(task.created_at),
         "attempt": task.attempt,
         "lease_expires_at": times.iso(task.lease_expires_at),
+        "user": task.user_id,
+        "due_at": times.iso(task.due_at),
+        "repeat": task.repeat,
+        "timezone": task.timezone,
+        "schedule_id": task.schedule_id,
     }
-
-
-def save(db: Connection, lines: Sequence[TaskLine]) -> Counter[str]:
-    tally = add_missing(db, tasks, lines)
-    # What the older runtime has since handed out must not be handed out here as well.
-    untouched = (tasks.c.status == "pending", tasks.c.attempt == 0, tasks.c.original.is_not(None))
-    for line in lines if tally["different"] else ():
-        if line.status != "pending":
-            update = tasks.update().where(tasks.c.id == line.id, *untouched)
-            moved = db.execute(update, dict(line)).rowcount
-            tally.update(updated=moved, different=-moved)
-    return tally
-
-
-def export(db: Connection) -> Iterator[dict[str, Any]]:
-    return export_all(db, tasks, TaskLine)

@@ -1,31 +1,46 @@
+"""The `task_inbox` tool."""
+
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from toolcrib.core import times
 from toolcrib.core.background import every
-from toolcrib.core.errors import ToolError, did_you_mean
+from toolcrib.core.errors import RequestError, ToolError, Unavailable, did_you_mean
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS, fit, head, page
 from toolcrib.core.profile import YEAR_SECONDS
 from toolcrib.core.profiles import Profiles
 from toolcrib.db import Connection, Database, Watcher
 from toolcrib.db.rows import AnyRow
-from toolcrib.features.tasks import store as tasks
+from toolcrib.features.tasks import store
+from toolcrib.features.tasks.timing import Schedule, Timing
+from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.schema import Unlisted
-from toolcrib.toolkit.tool import Args, NotBlank, Tool, action
+from toolcrib.toolkit.tool import Args, NotBlank, action
 
 Result = dict[str, Any]
-Caller = Annotated[str | None, Unlisted]
+OwnName = Annotated[str | None, Unlisted]
+
+TICK_SECONDS = 0.25
+_ONLY_IF_SET = ("user", "due_at", "repeat", "timezone", "schedule_id")
+_HANDED_OUT = ("id", "task", "from", "created_at", "attempt", "lease_expires_at")
+
+
+class TaskSettings(BaseModel):
+    max_scheduled: int = Field(10_000, ge=0)
+    """For each receiver and user."""
 
 
 def _fits(text: str) -> str:
-    if head(text, tasks.MAX_CHARS) != text:
-        raise ValueError(f"This may have {tasks.MAX_CHARS} characters, counting JSON's escapes")
+    if head(text, store.MAX_CHARS) != text:
+        raise ValueError(f"This may have {store.MAX_CHARS} characters, counting JSON's escapes")
     return text
 
 
@@ -36,84 +51,121 @@ class Write(Args):
     dry_run: bool = False
 
 
-class Add(Write):
+class NewTask(Write):
     task: Text
     profile: str | None = None
     """The receiver. Default: you."""
 
 
+class Add(Timing, NewTask):
+    pass
+
+
 class Next(Write):
     wait_seconds: float = Field(0, ge=0, le=30)
-    profile: Caller = None
+    profile: OwnName = None
 
 
 class OfTask(Write):
     task_id: str
+    profile: OwnName = None
 
 
-class Ack(OfTask):
+class OfLease(OfTask):
+    attempt: int | None = None
+    """As next gave it."""
+
+
+class Ack(OfLease):
     result: Text | None = None
 
 
-class Extend(OfTask):
+class Extend(OfLease):
     seconds: float | None = Field(None, ge=0.001, le=YEAR_SECONDS)
 
 
-class Fail(OfTask):
+class Fail(OfLease):
     reason: Text
     retry: bool = False
 
 
 class List(Args):
-    status: Literal["pending", "leased", "done", "acknowledged", "failed"] | None = None
+    status: (
+        Literal["scheduled", "pending", "leased", "done", "acknowledged", "failed", "cancelled"]
+        | None
+    ) = None
     task_id: str | None = None
     limit: int = Field(20, ge=1, le=1000)
-    profile: Caller = None
+    profile: OwnName = None
 
 
-class TaskInboxTool(Tool):
+class TaskInboxTool(BuiltinTool[TaskSettings]):
     """A queue of tasks between agents."""
 
     name = "task_inbox"
     example = {"action": "list"}
 
-    def __init__(self, db: Database, profiles: Profiles, tell_operator: tasks.TellOperator) -> None:
+    def __init__(self, db: Database, profiles: Profiles, tell_operator: store.TellOperator) -> None:
         self._tell = tell_operator
         self._db = db
         self._profiles = profiles
-        self._pending = Watcher(db, tasks.with_pending)
+        self._pending = Watcher(db, store.with_pending)
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        async with every(0.5, lambda: self._db.write(tasks.requeue_overdue, self._tell)):
+        async with every(TICK_SECONDS, self._advance):
             yield
+
+    async def _advance(self) -> None:
+        """Asks before it writes, so that an idle service leaves the writer alone."""
+        while await self._db.read(store.any_due):
+            await self._db.write(store.advance, self._tell)
+
+    def adding(self, draft: store.Draft, schedule: Schedule | None) -> Callable[[Connection], str]:
+        """The write that adds a task, and returns its id."""
+        if schedule is None:
+            return partial(store.add, draft=draft)
+        limit = self.settings.max_scheduled
+        return partial(store.add_scheduled, draft=draft, schedule=schedule, limit=limit)
 
     @action("write")
     async def add(self, args: Add, ctx: Context) -> Result:
         """Give a task to an agent, or to your later self."""
-        sender, receiver = ctx.profile.id, args.profile or ctx.profile.id
-        known = self._profiles.entries()
-        if receiver not in known and receiver.lower() in ("you", "me", "self"):
-            receiver = sender  # as small models write it
-        if receiver not in known:
-            hint = did_you_mean(receiver, known) or f" There are: {', '.join(known)}."
-            raise ToolError("NOT_FOUND", f"No profile is called '{receiver[:80]}'.{hint}")
-        return await self._write(
-            args,
-            ctx,
-            lambda db: {"status": "added", "id": tasks.add(db, receiver, sender, args.task)},
-        )
+        receiver, sender = self._receiver(args.profile, ctx), store.sender_name(ctx.profile.id)
+        schedule = args.schedule(ctx.profile.timezone)
+        draft = store.Draft(receiver, sender, args.task, ctx.user, ctx.conversation)
+        add = self.adding(draft, schedule)
+        due = {"due_at": times.iso(schedule.due_at)} if schedule else {}
+        return await self._write(args, ctx, lambda db: {"status": "added", "id": add(db), **due})
+
+    def _receiver(self, named: str | None, ctx: Context) -> str:
+        me = ctx.profile.id
+        if named is None:
+            return me
+        try:
+            if self._profiles.get(named).per_user and ctx.user is None:
+                raise invalid(f"'{named}' takes only tasks for a user, and this call names none.")
+        except Unavailable:
+            pass  # its file is broken, and the task waits until that is fixed
+        except RequestError:
+            if named.lower() in ("you", "me", "self"):
+                return me  # as small models write it
+            # Only its own name is suggested: other profiles' ids are not its to learn.
+            hint = did_you_mean(named, [me]) or " To add it for yourself, leave 'profile' out."
+            raise ToolError("NOT_FOUND", f"No profile is called '{named[:80]}'.{hint}") from None
+        return named
 
     @action("write")
     async def next(self, args: Next, ctx: Context) -> Result:
         """Take your oldest task."""
         ctx.profile.require_self(args.profile)
-        me, until = ctx.profile.id, time.monotonic() + args.wait_seconds
+        me, until = _reader(ctx), time.monotonic() + args.wait_seconds
 
         def claim(db: Connection) -> Result | None:
-            if task := tasks.claim(db, me, ctx.profile.tasks, self._tell):
-                shown = ("id", "task", "from", "created_at", "attempt", "lease_expires_at")
-                view = tasks.view(task)
+            store.advance(db, self._tell)
+            if task := store.claim(db, me, ctx.profile.tasks):
+                view = _view(task)
+                shown = (key for key in (*_HANDED_OUT, "user", "schedule_id") if key in view)
                 return {"status": "found", "task": {key: view[key] for key in shown}}
             return None
 
@@ -129,10 +181,12 @@ class TaskInboxTool(Tool):
 
         def ack(db: Connection) -> Result:
             task = _received(db, args, ctx)
+            if task.status in ("scheduled", "cancelled"):
+                raise _not_held(task)
             if task.status != "acknowledged":
                 now = times.now()
                 ends = {"done_at": task.done_at or now, "acked_at": now, "result": args.result}
-                tasks.change(db, task, status="acknowledged", **ends)
+                store.change(db, task, status="acknowledged", **ends)
             return {"status": "acknowledged", "id": task.id}
 
         return await self._write(args, ctx, ack)
@@ -144,11 +198,12 @@ class TaskInboxTool(Tool):
         def extend(db: Connection) -> Result:
             task = _received(db, args, ctx)
             if task.status not in ("leased", "done"):
-                raise _too_late(task)
+                raise _not_held(task)
+            _require_attempt(task, args.attempt)
             until = None
             if task.status == "leased":
                 until = times.after(args.seconds or ctx.profile.tasks.lease_seconds or 900)
-                tasks.change(db, task, lease_expires_at=until)
+                store.change(db, task, lease_expires_at=until)
             return {"status": "extended", "id": task.id, "lease_expires_at": times.iso(until)}
 
         return await self._write(args, ctx, extend)
@@ -159,23 +214,35 @@ class TaskInboxTool(Tool):
 
         def fail(db: Connection) -> Result:
             task = _received(db, args, ctx)
-            if task.status == "acknowledged":
-                raise _too_late(task)
+            if task.status in ("scheduled", "acknowledged", "cancelled"):
+                raise _not_held(task)
+            _require_attempt(task, args.attempt)
             requeued = False
             if args.retry and task.status != "failed":
-                requeued = tasks.requeue(db, task, args.reason, self._tell)
+                requeued = store.requeue(db, task, args.reason, self._tell)
             else:
-                tasks.change(db, task, status="failed", result=args.reason)
+                store.change(db, task, status="failed", result=args.reason)
             return {"status": "requeued" if requeued else "failed", "id": task.id}
 
         return await self._write(args, ctx, fail)
+
+    @action("write")
+    async def cancel(self, args: OfTask, ctx: Context) -> Result:
+        """End a scheduled or pending one."""
+
+        def cancel(db: Connection) -> Result:
+            if not store.cancel(db, task := _existing(db, args, ctx)):
+                raise ToolError("CONFLICT", f"Task {task.id} is {task.status}: it is too late.")
+            return {"status": "cancelled", "id": task.id}
+
+        return await self._write(args, ctx, cancel)
 
     @action("read")
     async def list_(self, args: List, ctx: Context) -> Result:
         """See the status and result of tasks that you sent or got."""
         ctx.profile.require_self(args.profile)
         if args.task_id is None:
-            rows = await self._db.read(tasks.involving, ctx.profile.id, args.status, args.limit + 1)
+            rows = await self._db.read(store.involving, _reader(ctx), args.status, args.limit + 1)
         else:
             task = await self._db.read(_visible, args.task_id, ctx)
             rows = [task] if task and args.status in (None, task.status) else []
@@ -195,25 +262,46 @@ class TaskInboxTool(Tool):
         return {**result, "dry_run": True} if result else {}
 
 
+def _reader(ctx: Context) -> store.Reader:
+    return store.Reader.of(ctx.profile, ctx.user)
+
+
+def _view(task: AnyRow) -> Result:
+    return {k: v for k, v in store.view(task).items() if v is not None or k not in _ONLY_IF_SET}
+
+
 def _listed(task: AnyRow) -> Result:
     """Where both do not fit, the result stays whole: nowhere else can it be read."""
     room = max(PAGE_CHARS - len(dumps(task.result)) - 1000, 1000)
-    return {**tasks.view(task), **fit({"task": task.task}, room, "Its receiver gets it whole.")}
+    return {**_view(task), **fit({"task": task.task}, room, "Its receiver gets it whole.")}
 
 
 def _visible(db: Connection, task_id: str, ctx: Context) -> AnyRow | None:
-    task = tasks.get(db, task_id)
-    return task if task and ctx.profile.id in (task.profile, task.sender) else None
+    task = store.get(db, task_id)
+    return task if task and _reader(ctx).sees(task) else None
+
+
+def _existing(db: Connection, args: OfTask, ctx: Context) -> AnyRow:
+    task = _visible(db, args.task_id, ctx)
+    if task is None or args.profile != task.profile:  # a sender may repeat the receiver's name
+        ctx.profile.require_self(args.profile)
+    if task is None:
+        raise ToolError("NOT_FOUND", f"You have no task '{args.task_id[:80]}'. 'list' shows yours.")
+    return task
 
 
 def _received(db: Connection, args: OfTask, ctx: Context) -> AnyRow:
-    task = _visible(db, args.task_id, ctx)
-    if task is None:
-        raise ToolError("NOT_FOUND", f"You have no task '{args.task_id[:80]}'. 'list' shows yours.")
+    task = _existing(db, args, ctx)
     if task.profile != ctx.profile.id:
         raise ToolError("PERMISSION_DENIED", f"Only its receiver, '{task.profile}', can do this.")
     return task
 
 
-def _too_late(task: AnyRow) -> ToolError:
+def _require_attempt(task: AnyRow, attempt: int | None) -> None:
+    """Refuse a worker whose lease has run out: the task is queued again, or another has it."""
+    if attempt is not None and (attempt != task.attempt or task.status == "pending"):
+        raise ToolError("CONFLICT", f"Attempt {attempt} of task {task.id} is over. Leave the task.")
+
+
+def _not_held(task: AnyRow) -> ToolError:
     return ToolError("CONFLICT", f"Task {task.id} is {task.status}, and not in your hands now.")

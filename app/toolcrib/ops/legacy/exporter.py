@@ -7,7 +7,7 @@ from typing import Any
 
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import replacing, write_atomically
-from toolcrib.core.home import Home
+from toolcrib.core.home import Home, continuation_documents
 from toolcrib.db import Database
 from toolcrib.ops.legacy.formats import FORMATS
 
@@ -23,9 +23,7 @@ def export_home(
     home: Home, database: Database, folder: Path, force: bool
 ) -> Iterator[tuple[Path, str]]:
     """Each file, with what it holds, as it is written."""
-    documents = [
-        path.relative_to(home.root) for path in sorted(home.data.glob("*/continuation.md"))
-    ]
+    documents = [path.relative_to(home.root) for path in continuation_documents(home.data)]
     targets = [folder / each.path for each in FORMATS] + [folder / name for name in documents]
     if not force and (taken := [path for path in targets if path.exists()]):
         raise ToolcribError(f"{taken[0]} exists. Name another folder, or overwrite with --force.")

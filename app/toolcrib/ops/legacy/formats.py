@@ -9,7 +9,7 @@ from toolcrib.db import Connection
 from toolcrib.db.rows import Line
 from toolcrib.features.inbox import store as inbox
 from toolcrib.features.memory import store as memories
-from toolcrib.features.tasks import store as tasks
+from toolcrib.features.tasks import jsonl as tasks
 from toolcrib.ops.legacy import denials
 
 

@@ -10,9 +10,10 @@ from typing import BinaryIO
 
 from pydantic import ValidationError
 
+from toolcrib.auth import users
 from toolcrib.core.errors import ToolcribError, explain
 from toolcrib.core.files import write_atomically
-from toolcrib.core.home import Home
+from toolcrib.core.home import Home, continuation_documents
 from toolcrib.db import Database
 from toolcrib.db.rows import Line
 from toolcrib.ops.legacy.formats import Format, recognise
@@ -63,6 +64,7 @@ def import_rows(
     def save(batch: list[Line]) -> None:
         with database.transaction() as db:
             tally.update(kind.save(db, batch))
+            users.note(db, filter(None, (getattr(line, "user_id", None) for line in batch)))
             if dry_run:
                 db.rollback()
 
@@ -101,8 +103,8 @@ def copy_files(home: Home, source: Path, dry_run: bool) -> Iterator[tuple[Path, 
             yield name, "copied"
         elif not _are_same(home.root / name, theirs):
             yield name, KEPT
-    for theirs in sorted(data_folder(source).glob("*/continuation.md")):
-        ours = home.continuation(theirs.parent.name)
+    for theirs in continuation_documents(data := data_folder(source)):
+        ours = home.data / theirs.relative_to(data)
         if not ours.exists():
             outcome = "copied"
             if not dry_run:

@@ -18,7 +18,7 @@ async def metrics(service: TheService, caller: TheIdentity) -> PlainTextResponse
     """For all workers and replicas together, in Prometheus's text format."""
     from toolcrib.ops.metrics.collector import Metrics
 
-    if caller.kind == "profile":
+    if caller.kind not in ("operator", "metrics"):
         raise RequestError(403, "FORBIDDEN", "This needs the key of 'keys create --metrics'.")
     profiles, found = service.profiles.entries(), None
     await service.pipeline.log.caught_up()

@@ -1,0 +1,83 @@
+"""When a task is due: a time or a delay, and a cron expression for one that repeats."""
+
+from typing import Annotated, NamedTuple, Self
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+
+from toolcrib.core import times
+from toolcrib.core.profile import YEAR_SECONDS
+
+_CRON_EXAMPLE = "Give minute, hour, day, month and weekday, such as '0 9 * * MON'"
+_LAST_YEAR = 9000  # so that the time can still be shown in any zone
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
+
+def next_firing(repeat: str, zone: str, after: int) -> int:
+    """The first time after `after` that the cron expression names. Raises ValueError."""
+    cron = _NICKNAMES.get(repeat.strip().lower(), repeat)
+    if (fields := len(cron.split())) != 5:
+        problem = f"Cron has five fields, not {fields}, and fires at most once a minute"
+        raise ValueError(f"{problem}. {_CRON_EXAMPLE}")
+    try:
+        # In the hour that comes twice as the clocks go back, cronsim may name the first, past one.
+        for moment in CronSim(cron, times.local(after, zone)):
+            if (instant := times.instant_of(moment)) > after:
+                return instant
+    except CronSimError as error:
+        raise ValueError(f"{error}. {_CRON_EXAMPLE}") from None
+    raise ValueError(f"No day fits this. {_CRON_EXAMPLE}")
+
+
+def _cron(repeat: str) -> str:
+    next_firing(repeat, "UTC", times.now())
+    return repeat
+
+
+def _time(at: str) -> str:
+    try:
+        if times.local(times.parse(at), "UTC").year in range(2, _LAST_YEAR):
+            return at
+    except ValueError:
+        pass
+    raise ValueError(f"'{at[:80]}' is no valid time. Use ISO 8601, such as 2030-03-01T09:00")
+
+
+class Schedule(NamedTuple):
+    due_at: int
+    repeat: str | None
+    timezone: str
+
+
+class Timing(BaseModel):
+    """The fields that delay a task or repeat it, for the tool and the operator's route."""
+
+    at: Annotated[str, AfterValidator(_time)] | None = Field(None, description="ISO 8601.")
+    in_seconds: float | None = Field(None, le=100 * YEAR_SECONDS, allow_inf_nan=False)
+    repeat: Annotated[str, Field(max_length=400), AfterValidator(_cron)] | None = Field(
+        None, description="Cron, as '0 9 * * MON'."
+    )
+    timezone: times.Zone | None = None
+
+    @model_validator(mode="after")
+    def _one_start(self) -> Self:
+        if self.at is not None and self.in_seconds is not None:
+            raise ValueError("Give 'at' or 'in_seconds', not both")
+        return self
+
+    def schedule(self, default_zone: str) -> Schedule | None:
+        """None for a task that is due now, and does not repeat."""
+        zone, now = self.timezone or default_zone, times.now()
+        if self.at is not None:
+            due = times.parse(self.at, zone)
+        elif self.in_seconds is not None:
+            due = now + int(max(self.in_seconds, 0) * times.SECOND)
+        else:
+            due = next_firing(self.repeat, zone, now) if self.repeat else now
+        return Schedule(due, self.repeat, zone) if self.repeat or due > now else None
