@@ -9,7 +9,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from toolcrib.api import calls, health, mcp, tools, turns
+from toolcrib.api import calls, events, health, mcp, tools, turns
 from toolcrib.api.access import Authenticate
 from toolcrib.api.docs import add_docs
 from toolcrib.api.gate import Gate
@@ -50,6 +50,7 @@ from toolcrib.toolkit.tool import Tool
 AGENT_ROUTES = [
     calls.router,
     turns.router,
+    events.router,
     mcp.router,
     tools.router,
     health.router,

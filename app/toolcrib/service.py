@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 from toolcrib.auth.keyring import Keyring
 from toolcrib.auth.settings import Auth
+from toolcrib.calls.events import store as events
+from toolcrib.calls.events.feed import Feed
 from toolcrib.calls.events.notifier import Notifier
 from toolcrib.calls.events.webhook import Notify
 from toolcrib.calls.registry import ToolRegistry
@@ -35,6 +37,7 @@ class Service:
         self.keyring = Keyring(home, self.db, self.settings, no_auth)
         self.registry = ToolRegistry(self.profiles, self.settings, self.db)
         self.pipeline = self.registry.pipeline
+        self.feed = Feed(self.db)
         self.is_running = False
 
     def parts(self, kind: type[T]) -> list[T]:
@@ -69,7 +72,7 @@ class Service:
             for seconds, work in [
                 (0.05, calls.flush),
                 (1, calls.sweep),
-                (5, Pruner(self.db, self.settings).prune),
+                (5, Pruner(self.db, self.settings, [events.prune]).prune),
                 (1, self._read_files),
                 (0.5, Notifier(self.db, self.settings).deliver),
             ]:

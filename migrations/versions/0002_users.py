@@ -139,16 +139,73 @@ def approvals() -> None:
 
 
 def tasks() -> None:
-    """Users' tasks, and schedules."""
+    """Users' tasks and runtime_info snapshots, and schedules."""
+    add_columns("tasks", sa.Text, "user_id", "conversation")
+    add_columns("tasks", sa.BigInteger, "due_at")
+    add_columns("tasks", sa.Text, "repeat", "timezone", "schedule_id")
+    queue = ["status", "created_at", "seq"]
+    op.create_index("tasks_user", "tasks", ["user_id", "profile", *queue])
+    op.create_index(
+        "tasks_user_sent", "tasks", ["user_id", "sender", *queue], **only("user_id IS NOT NULL")
+    )
+    op.create_index("tasks_due", "tasks", ["due_at"], **only("due_at IS NOT NULL"))
+    op.create_index(
+        "tasks_firings", "tasks", ["schedule_id", "status"], **only("schedule_id IS NOT NULL")
+    )
+    # Tasks that were imported as `Pending`, or for `Scout`, were never handed out.
+    op.execute("""
+        UPDATE tasks SET status = lower(trim(status)), profile = lower(trim(profile))
+        WHERE status || profile <> lower(trim(status) || trim(profile))""")
+    op.create_table(
+        "user_snapshots",
+        sa.Column("user_id", sa.Text, primary_key=True),
+        sa.Column("profile", sa.Text, primary_key=True),
+        sa.Column("snapshot", sa.Text, nullable=False),
+    )
+    op.execute("INSERT INTO user_snapshots SELECT '', profile, snapshot FROM snapshots")
+    op.drop_table("snapshots")
+    op.rename_table("user_snapshots", "snapshots")
 
 
 def inbox() -> None:
     """Users' messages and replies."""
     add_columns("replies", sa.Text, "user_id")
+    add_columns("messages", sa.Text, "user_id", "conversation")
+    add_columns("messages", sa.Boolean, "approved")
+    op.execute("""
+        UPDATE messages SET approved = (
+            SELECT approved FROM replies WHERE message_id = messages.id AND approved IS NOT NULL
+            ORDER BY seq DESC LIMIT 1)
+        WHERE status = 'replied'""")
+    of_users = only("user_id IS NOT NULL")
+    op.create_index("replies_user", "replies", ["user_id", "profile", "seq"], **of_users)
+    op.create_index("messages_user", "messages", ["user_id", "created_at", "seq"], **of_users)
+    undecided = "needs_approval AND approved IS NULL AND status IN ('read', 'replied')"
+    waiting = only(f"status = 'unread' OR ({undecided})")
+    op.create_index("messages_waiting", "messages", ["created_at", "seq"], **waiting)
 
 
 def events() -> None:
-    """The feed."""
+    """The feed, and the webhook's place in it."""
+    op.create_table(
+        "events",
+        sa.Column("seq", SERIAL, primary_key=True, autoincrement=False),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("profile", sa.Text, nullable=False),
+        sa.Column("user_id", sa.Text),
+        sa.Column("conversation", sa.Text),
+        sa.Column("details", sa.Text, nullable=False),
+        sa.Column("at", sa.BigInteger, nullable=False),
+    )
+    op.create_index("events_profile", "events", ["profile", "seq"])
+    op.create_index(
+        "events_user", "events", ["user_id", "profile", "seq"], **only("user_id IS NOT NULL")
+    )
+    op.create_table(
+        "webhook_cursor", sa.Column("after", sa.BigInteger, primary_key=True, autoincrement=False)
+    )
+    add_columns("notices", sa.Text, "user_id")
 
 
 def memories() -> None:

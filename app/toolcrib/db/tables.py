@@ -239,6 +239,7 @@ rate_hits = Table(
 snapshots = Table(
     "snapshots",
     metadata,
+    Column("user_id", AnyText, primary_key=True),  # empty for the profile's own
     Column("profile", Text, primary_key=True),
     Column("snapshot", Json, nullable=False),
 )
@@ -260,12 +261,29 @@ tasks = Table(
     Column("acked_at", Instant),
     Column("lease_expires_at", Instant),
     Column("original", Json),
+    Column("user_id", AnyText),
+    Column("conversation", AnyText),
+    Column("due_at", Instant),  # only while it is scheduled
+    Column("repeat", AnyText),
+    Column("timezone", AnyText),
+    Column("schedule_id", AnyText),  # the repeating task of which this is a firing
     Index("tasks_id", "id", unique=True),
     Index("tasks_queue", "profile", "status", "created_at", "seq"),
     Index("tasks_sent", "sender", "status", "created_at", "seq"),
+    Index("tasks_user", "user_id", "profile", "status", "created_at", "seq"),
+    Index(
+        "tasks_user_sent",
+        *("user_id", "sender", "status", "created_at", "seq"),
+        **_only("user_id IS NOT NULL"),
+    ),
+    Index("tasks_due", "due_at", **_only("due_at IS NOT NULL")),
+    Index("tasks_firings", "schedule_id", "status", **_only("schedule_id IS NOT NULL")),
     Index("tasks_leases", "lease_expires_at", **_only("lease_expires_at IS NOT NULL")),
 )
 
+MESSAGE_WAITS = (
+    "status = 'unread' OR (needs_approval AND approved IS NULL AND status IN ('read', 'replied'))"
+)
 messages = Table(
     "messages",
     metadata,
@@ -280,6 +298,11 @@ messages = Table(
     Column("status", AnyText, nullable=False),
     Column("created_at", Instant, nullable=False),
     Column("original", Json),
+    Column("user_id", AnyText),
+    Column("conversation", AnyText),
+    Column("approved", Boolean),
+    Index("messages_user", "user_id", "created_at", "seq", **_only("user_id IS NOT NULL")),
+    Index("messages_waiting", "created_at", "seq", **_only(MESSAGE_WAITS)),
     Index("messages_id", "id", unique=True),
     Index("messages_newest", "created_at", "seq"),
     Index("messages_status", "status", "created_at", "seq"),
@@ -298,7 +321,29 @@ replies = Table(
     Column("at", Instant, nullable=False),
     Column("user_id", AnyText),
     Index("replies_profile", "profile", "seq"),
+    Index("replies_user", "user_id", "profile", "seq", **_only("user_id IS NOT NULL")),
     Index("replies_message", "message_id"),
+)
+
+# The feed. `id` is that of the task, call or message.
+events = Table(
+    "events",
+    metadata,
+    Column("seq", Serial, primary_key=True, autoincrement=False),
+    Column("kind", Text, nullable=False),
+    Column("id", AnyText, nullable=False),
+    Column("profile", AnyText, nullable=False),
+    Column("user_id", AnyText),
+    Column("conversation", AnyText),
+    Column("details", Json, nullable=False),
+    Column("at", Instant, nullable=False),
+    Index("events_profile", "profile", "seq"),
+    Index("events_user", "user_id", "profile", "seq", **_only("user_id IS NOT NULL")),
+)
+
+# One row: the last event that the webhook has read.
+webhook_cursor = Table(
+    "webhook_cursor", metadata, Column("after", BigInteger, primary_key=True, autoincrement=False)
 )
 
 # The webhook's outbox. A row goes once it is delivered, or given up.
@@ -309,6 +354,7 @@ notices = Table(
     Column("body", Json, nullable=False),
     Column("attempts", Integer, nullable=False),
     Column("due_at", Instant, nullable=False),
+    Column("user_id", AnyText),
 )
 
 # Every version of every memory, as a line of the vault.

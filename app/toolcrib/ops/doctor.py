@@ -96,14 +96,15 @@ def database(database: Database) -> Finding:
 
 
 async def notify(file: SettingsFile, send: bool) -> list[Finding]:
-    if (url := file.section(webhook.Notify, "notify").webhook_url) is None:
+    if (target := file.section(webhook.Notify, "notify")).webhook_url is None:
         if send:
             return [Finding("webhook", "failure", f"Set notify.webhook_url in {NAME}.")]
         return []
     if not send:
         return [Finding("webhook", "ok", "It is set. --test-webhook posts a message to it.")]
     async with webhook.connection() as client:
-        await webhook.post(client, url, {"text": "A test from toolcrib doctor", "event": "test"})
+        notice = {"text": "A test from toolcrib doctor", "event": "test"}
+        await webhook.post(client, target, notice, public_url=None)
     return [Finding("webhook", "ok", "It took a test message.")]
 
 
