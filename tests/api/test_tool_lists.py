@@ -1,6 +1,7 @@
 """The definitions of the built-in tools, in each format and as an OpenAPI document."""
 
 import json
+import re
 from typing import Any, Literal
 
 import pytest
@@ -135,3 +136,28 @@ def test_a_user_s_tool_with_a_rich_schema_runs_from_every_format(new_site):
         validator(parameters_of(definition)).validate(sent)
         assert json.loads(agent.ok("mirror", **sent)) == meant
     library("openapi_spec_validator").validate(site.get(f"/profiles/{agent.id}/openapi.json"))
+
+
+def test_each_action_has_an_example(agent):
+    for operation in operations(agent.site.get(f"/profiles/{agent.id}/openapi.json")).values():
+        schema = body_of(operation)["schema"]
+        for example in schema["examples"]:
+            validator(schema).validate(example)
+        selector, choice = next(iter(schema["properties"].items()), ("", {}))
+        actions = choice.get("enum", [None])
+        shown = [
+            example.get(selector) if len(actions) > 1 else None for example in schema["examples"]
+        ]
+        assert len(shown) == len(actions) and set(shown) - {None} <= set(actions)
+
+
+def test_a_fixed_argument_leaves_the_definition(plain_site):
+    fixed = {"memory.add": {"text": "x", "source": "chat"}, "memory": {"category": "work"}}
+    agent = plain_site.agent(allowed_tools=["memory.add", "memory.search"], arguments=fixed)
+    [shown] = agent.tools().values()
+    [operation] = operations(plain_site.get(f"/profiles/{agent.id}/openapi.json")).values()
+    assert "query" in shown["parameters"]["properties"]
+    for name in ("text", "source", "category"):
+        assert name not in shown["parameters"]["properties"]
+        assert not re.search(rf"[( ]{name}[?,)]", shown["description"])
+        assert all(name not in each for each in body_of(operation)["schema"]["examples"])

@@ -186,3 +186,127 @@ def test_what_is_no_turn_is_refused(agent, body):
 def test_a_turn_may_hold_128_calls(agent):
     assert len(run(agent, [chat_call("echo", HELLO)] * 128)) == 128
     assert post(agent, [chat_call("echo", HELLO)] * 129).status_code == 413
+
+
+def test_gemini_interactions(agent):
+    types = library("google.genai.interactions")
+    call = {"type": "function_call", "name": "echo", "arguments": HELLO}
+    earlier = [{**call, "id": "a"}, {"type": "function_result", "call_id": "a", "result": "hello"}]
+    steps = [*earlier, {"type": "thought"}, {**call, "id": "b"}]
+    whole = types.Interaction(id="i", status="requires_action", steps=steps).model_dump(mode="json")
+    for turn in (whole, whole["steps"], whole["steps"][-1]):
+        [result] = run(agent, turn, "gemini-interactions")
+        step = types.FunctionResultStep(**result)
+        assert (step.call_id, step.name, step.result, step.is_error) == (
+            "b",
+            "echo",
+            "hello",
+            False,
+        )
+    for format in ("openai", "responses", "gemini"):
+        assert "?format=gemini-interactions" in post(agent, whole["steps"], format).text
+
+
+def whole_turn(format, tasks, stop):
+    """A response that adds these tasks, and ends for this reason."""
+    adds = [{"action": "add", "task": task} for task in tasks]
+    named = {"name": "task_inbox", "id": "c"}
+    match format:
+        case "openai":
+            calls = [chat_call("task_inbox", add) for add in adds]
+            return {"choices": [{"finish_reason": stop, "message": {"tool_calls": calls}}]}
+        case "responses":
+            call = {**named, "type": "function_call", "call_id": "c"}
+            return {"status": stop, "output": [{**call, "arguments": json.dumps(a)} for a in adds]}
+        case "anthropic":
+            blocks = [{**named, "type": "tool_use", "input": add} for add in adds]
+            return {"role": "assistant", "stop_reason": stop, "content": blocks}
+        case "gemini":
+            parts = [{"functionCall": {**named, "args": add}} for add in adds]
+            return {"candidates": [{"finishReason": stop, "content": {"parts": parts}}]}
+    steps = [{**named, "type": "function_call", "arguments": add} for add in adds]
+    return {"status": stop, "steps": steps}
+
+
+@pytest.mark.parametrize(
+    ("format", "stop"),
+    [
+        ("openai", "length"),
+        ("responses", "incomplete"),
+        ("anthropic", "max_tokens"),
+        ("gemini", "MAX_TOKENS"),
+        ("gemini-interactions", "incomplete"),
+    ],
+)
+def test_a_call_that_was_cut_off_is_not_run(agent, format, stop):
+    whole, cut = run(agent, whole_turn(format, ["whole", "Delete all but"], stop), format)
+    assert "added" in str(whole) and "cut off" in str(cut)
+    assert [each["task"] for each in agent.ok("task_inbox.list")["tasks"]] == ["whole"]
+
+
+def test_a_call_is_whole_if_text_came_after_it(agent):
+    turn = whole_turn("anthropic", ["whole"], "max_tokens")
+    turn["content"].append({"type": "text", "text": "And then"})
+    assert run(agent, turn, "anthropic")[0]["is_error"] is False
+
+
+AS_JSON = json.dumps({"name": "echo", "arguments": HELLO})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"<tool_call>\n{AS_JSON}\n</tool_call>",
+        "<think>Hm.</think>One moment.\n<tool_call>\n<function=echo>\n<parameter=message>",
+        f"[TOOL_CALLS] [{AS_JSON}]",
+        f"<|python_tag|>{AS_JSON}",
+        "<|channel|>commentary to=functions.echo<|message|>{}",
+        "<\uff5ctool\u2581calls\u2581begin\uff5c>echo",
+        "```tool_code\necho(message='hello')\n```",
+        f"```json\n{AS_JSON}\n```",
+        AS_JSON,
+    ],
+)
+def test_a_call_written_as_text_is_no_clean_stop(agent, text):
+    said = [{"type": "text", "text": text}]
+    for format, turn in [
+        ("openai", {"choices": [{"message": {"content": text, "tool_calls": None}}]}),
+        ("openai", {"role": "assistant", "content": text, "tool_calls": []}),
+        ("responses", [{"type": "message", "content": [{"type": "output_text", "text": text}]}]),
+        ("anthropic", {"role": "assistant", "content": said}),
+        ("gemini", {"role": "model", "parts": [{"text": text}]}),
+        ("gemini-interactions", {"steps": [{"type": "model_output", "content": said}]}),
+    ]:
+        response = post(agent, turn, format)
+        assert (response.status_code, "as text" in response.text) == (400, True), format
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Qwen wraps each call in a <tool_call> tag.",
+        f"A call looks like this:\n```\n<tool_call>{AS_JSON}</tool_call>\n```",
+        f"<think><tool_call>{AS_JSON} is not needed.</think>Done.",
+        '{"name": "Ann", "age": 3}',
+    ],
+)
+def test_talk_about_calls_is_a_clean_stop(agent, text):
+    assert run(agent, {"role": "assistant", "content": text}) == []
+
+
+@pytest.mark.parametrize(
+    ("format", "turn", "says"),
+    [
+        ("gemini", {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}, "MALFORMED"),
+        ("gemini", {"content": None, "finish_reason": "MALFORMED_FUNCTION_CALL"}, "MALFORMED"),
+        ("openai", {"choices": [{"finish_reason": "tool_calls", "message": {}}]}, "no call"),
+        (
+            "openai",
+            {"role": "assistant", "function_call": chat_call("echo", {})["function"]},
+            "older",
+        ),
+    ],
+)
+def test_a_call_that_got_lost_is_no_clean_stop(agent, format, turn, says):
+    response = post(agent, turn, format)
+    assert (response.status_code, says in response.text) == (400, True)

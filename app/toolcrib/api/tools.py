@@ -1,6 +1,9 @@
 """The profiles, and their tools' definitions."""
 
+import asyncio
 import hashlib
+import logging
+from functools import lru_cache
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -12,11 +15,14 @@ from toolcrib.api.calls import burst_tick
 from toolcrib.api.dialects import openapi
 from toolcrib.api.dialects.definitions import Format, translate
 from toolcrib.api.replies import FAILURES, CallReply, Failure, Json
+from toolcrib.calls.registry import too_many
 from toolcrib.core.errors import RequestError
 
+log = logging.getLogger(__name__)
 router = APIRouter(prefix="/profiles", tags=["Agents"], responses=FAILURES, dependencies=[BEARER])
 
 SCHEMAS = "#/components/schemas/"
+_LIMITED = {"openai": "Chat Completions", "gemini": "Gemini"}
 
 
 @router.get("")
@@ -37,7 +43,11 @@ async def list_tools(
 ) -> Response:
     """Ready to pass as `tools=`. The bytes change only when the tools do, so prompt caches hold."""
     listed = await service.registry.listing(profile, burst_tick(request.scope) is not None)
-    response = Json([translate(each.definition, format) for each in listed])
+    if client := _LIMITED.get(format.partition("-")[0]):
+        _warn_once(profile.id, len(listed), client)
+    response = await asyncio.to_thread(
+        lambda: Json([translate(each.definition, format) for each in listed])
+    )
     etag = response.headers["ETag"] = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
     if etag in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers={"ETag": etag})
@@ -61,6 +71,7 @@ async def get_profile_openapi(
 ) -> dict[str, Any]:
     """This profile's tools alone, one operation each: for Open WebUI and ChatGPT Actions."""
     listed = await service.registry.listing(profile, burst_tick(request.scope) is not None)
+    _warn_once(profile.id, len(listed), "ChatGPT Actions")
     replies: dict[str, type[BaseModel]] = {"200": CallReply, "default": Failure}
     responses = {
         status: {
@@ -80,9 +91,15 @@ async def get_profile_openapi(
         },
         "servers": [{"url": f"{request.base_url}profiles/{profile.id}"}],
         "security": [{"key": []}],
-        "paths": openapi.paths(listed, responses),
+        "paths": await asyncio.to_thread(openapi.paths, listed, profile, responses),
         "components": {
             "schemas": schemas["$defs"],
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+@lru_cache(maxsize=1024)
+def _warn_once(profile_id: str, count: int, client: str) -> None:
+    if advice := too_many(count, client):
+        log.warning("Profile %s: %s", profile_id, advice)

@@ -1,5 +1,6 @@
 """Running all the calls of a model's turn."""
 
+import asyncio
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -7,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from toolcrib.api.access import BEARER, TheCaller, TheService
 from toolcrib.api.calls import HEADERS, call_from
 from toolcrib.api.dialects.definitions import Format
-from toolcrib.api.dialects.turns import calls_in, not_a_turn
+from toolcrib.api.dialects.turns import calls_in, not_a_turn, results_of
 from toolcrib.api.replies import FAILURES, Json
 from toolcrib.core import jsontext
 from toolcrib.core.text import decode
@@ -47,5 +48,9 @@ async def run_tool_calls(
         raise not_a_turn(f"it must be JSON ({error})") from None
     asked = calls_in(turn, format)
     batch = [call_from(request, caller, profile, call.name, call.arguments) for call in asked]
-    replies = zip(asked, await service.pipeline.call_all(batch), strict=True)
-    return Json([call.answer(reply.ok, jsontext.as_text(reply.result)) for call, reply in replies])
+    replies = await service.pipeline.call_all(batch)
+
+    def respond() -> Response:
+        return Json(results_of(asked, replies, format, profile.vision))
+
+    return await asyncio.to_thread(respond) if any(each.files for each in replies) else respond()

@@ -2,21 +2,27 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 from toolcrib.calls import policy
 from toolcrib.calls.call import Call
 from toolcrib.calls.pipeline import Pipeline
-from toolcrib.calls.source import ToolSource
+from toolcrib.calls.source import Offered, ToolSource
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import as_text
 from toolcrib.core.profile import Profile
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import SettingsFile
 from toolcrib.db import Database
+from toolcrib.toolkit.schema_tool import SchemaTool, names_of
 from toolcrib.toolkit.tool import Finding, Tool
 
 log = logging.getLogger(__name__)
+
+MOST_TOOLS = {"ChatGPT Actions": 30, "Chat Completions": 128, "Gemini": 512}
+"""How many tools a client or provider takes, for those that state a limit."""
+SEARCH_TOOL = "tools"
 
 
 class Listed(NamedTuple):
@@ -30,6 +36,7 @@ class ToolRegistry:
         self.tools: dict[str, Tool[Any]] = {}
         self.sources: list[ToolSource] = []
         self.pipeline = Pipeline(self, profiles, db)
+        self._by_any_name: dict[str, Tool[Any]] = {}
         self._profiles = profiles
         self._settings = settings
         profiles.check = lambda profile, source: policy.check_names(
@@ -44,44 +51,78 @@ class ToolRegistry:
 
     def find(self, name: str) -> Tool[Any] | None:
         stand_ins = (source.stand_in(name) for source in self.sources)
-        return self.tools.get(name) or next(filter(None, stand_ins), None)
+        return self._by_any_name.get(name) or next(filter(None, stand_ins), None)
 
     def may_name(self, pattern: str) -> bool:
         return any(source.may_name(pattern) for source in self.sources)
 
     async def before_calls(self, calls: Sequence[Call]) -> None:
+        for source, call in product(self.sources, calls):
+            await source.redirect(call)
         for source in self.sources:
             await source.before_calls(calls)
 
-    def offered(self, profile: Profile, in_burst: bool = False) -> dict[Tool[Any], list[str]]:
+    async def before_listing(self, profile: Profile) -> None:
+        for source in self.sources:
+            await source.before_listing(profile)
+
+    def offered(self, profile: Profile, in_burst: bool = False) -> Offered:
         """The tools that a profile may call now, each with its allowed actions."""
         found = {tool: policy.offered(profile, tool, in_burst) for tool in self.tools.values()}
         return {tool: actions for tool, actions in found.items() if actions}
 
     async def listing(self, profile: Profile, in_burst: bool = False) -> list[Listed]:
-        """What a model is shown. A tool whose own code fails here is left out, and logged."""
-        for source in self.sources:
-            await source.before_listing(profile)
-        listed = []
-        for tool, actions in self.offered(profile, in_burst).items():
-            try:
-                listed.append(Listed(tool, actions, tool.definition(actions, profile)))
-            except (Exception, SystemExit):
-                log.exception("'%s' is left out of the tools of '%s'.", tool.name, profile.id)
-        return listed
+        """What a model is shown."""
+        await self.before_listing(profile)
+        return define(self._listed(profile, in_burst), profile)
 
     async def diagnose(self) -> list[Finding]:
-        return [finding for source in self.sources for finding in await source.diagnose()]
+        findings = [finding for source in self.sources for finding in await source.diagnose()]
+        for name, entry in self._profiles.entries().items():
+            count = len(self._listed(entry.profile)) if entry.profile else 0
+            if advice := too_many(count, "Gemini") or too_many(count, "Chat Completions"):
+                findings.append(Finding(f"profile {name}", "warning", advice))
+        return findings
 
     async def dispatch(self, profile_id: str, name: str, arguments: Any = None) -> str:
         """Call a tool from Python. The result, or the denial, is a string for the model."""
         call = Call(Caller(profile_id), self._profiles.get(profile_id), name, arguments)
         return as_text((await self.pipeline.call(call)).result)
 
-    def _collect(self) -> None:
-        tools: dict[str, Tool[Any]] = {}
+    def _listed(self, profile: Profile, in_burst: bool = False) -> Offered:
+        offered = self.offered(profile, in_burst)
         for source in self.sources:
-            for name, tool in source.tools.items():
-                if source.replaces or name not in tools:
-                    tool.settings_file, tools[name] = self._settings, tool
+            offered = source.listed(profile, offered)
+        return offered
+
+    def _collect(self) -> None:
+        """A mounted tool whose `prefix` would give it another's name keeps its full name."""
+        tools: dict[str, Tool[Any]] = {}
+        every = [(source, tool) for source in self.sources for tool in source.tools.values()]
+        full_names = {SEARCH_TOOL, *(names_of(tool)[-1] for _, tool in every)}
+        for source, tool in every:
+            if isinstance(tool, SchemaTool) and (tool.name in tools or tool.name in full_names):
+                tool.name = tool.full_name
+            if source.replaces or tool.name not in tools:
+                tool.settings_file, tools[tool.name] = self._settings, tool
         self.tools = tools
+        self._by_any_name = {names_of(tool)[-1]: tool for tool in tools.values()} | tools
+
+
+def define(offered: Offered, profile: Profile) -> list[Listed]:
+    """The tools' definitions. A tool whose own code fails here is left out, and logged."""
+    listed = []
+    for tool, actions in offered.items():
+        try:
+            listed.append(Listed(tool, actions, tool.definition(actions, profile)))
+        except (Exception, SystemExit):
+            log.exception("'%s' is left out of the tools of '%s'.", tool.name, profile.id)
+    return listed
+
+
+def too_many(count: int, client: str) -> str | None:
+    """Advice for a list that is longer than this client takes."""
+    if count <= MOST_TOOLS[client]:
+        return None
+    limit = f"{client} takes {MOST_TOOLS[client]}"
+    return f"It lists {count} tools, and {limit}. Name the rarer ones in deferred_tools."

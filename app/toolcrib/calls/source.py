@@ -8,6 +8,9 @@ from toolcrib.calls.call import Call
 from toolcrib.core.profile import Profile
 from toolcrib.toolkit.tool import Finding, Tool
 
+Offered = dict[Tool[Any], list[str]]
+"""Tools, each with the names of its allowed actions."""
+
 
 class ToolSource:
     """A fixed set of tools. A source whose tools change overrides more."""
@@ -36,6 +39,13 @@ class ToolSource:
     def stand_in(self, name: str) -> Tool[Any] | None:
         """A tool that answers for this name while the source's own are not known."""
         return None
+
+    def listed(self, profile: Profile, offered: Offered) -> Offered:
+        """Change which of the tools that a profile may call are in its list."""
+        return offered
+
+    async def redirect(self, call: Call) -> None:
+        """Turn a call, in place, into the call that it stands for."""
 
     async def before_calls(self, calls: Sequence[Call]) -> None:
         """Wait a moment for whatever these calls need to come up."""

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache, reduce
 from itertools import chain, count
 from typing import Any
@@ -241,6 +241,12 @@ def _fold(schema: Schema) -> Schema:
 def listed(schema: Schema) -> dict[str, Schema]:
     fields = schema.get("properties", {})
     return {name: field for name, field in fields.items() if not field.get("x-unlisted")}
+
+
+def without_fields(schema: Schema, names: Collection[str]) -> Schema:
+    fields = {k: field for k, field in schema.get("properties", {}).items() if k not in names}
+    required = [name for name in schema.get("required", ()) if name not in names]
+    return {**schema, "properties": fields, "required": required}
 
 
 def signature(schema: Schema) -> str:

@@ -42,6 +42,10 @@ class SchemaTool(Tool):
     def describe(self, profile: Profile | None) -> str:
         return self._description
 
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return names_of(self)
+
     @cached_property
     def _checker(self) -> "Checker":
         from toolcrib.toolkit.schema_check import Checker

@@ -21,7 +21,7 @@ from toolcrib.toolkit import filler
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import as_object, invalid, repair_fields, repair_value, with_own_names
 from toolcrib.toolkit.result import Result
-from toolcrib.toolkit.schema import Schema, flatten, schema_of, signature
+from toolcrib.toolkit.schema import Schema, flatten, schema_of, signature, without_fields
 
 Effect = Literal["read", "write", "external"]
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -106,13 +106,16 @@ class Tool(Generic[Settings]):
     ) -> dict[str, Any]:
         """`{"name", "description", "parameters"}`, of the named actions or else of all."""
         shown = [a for a in self.actions.values() if actions is None or a.name in actions]
+        schemas = {each.name: each.schema for each in shown}
+        if profile and profile.arguments:
+            fixed = {name: profile.fixed_arguments(self._names, name) for name in schemas}
+            schemas = {name: without_fields(schemas[name], fixed[name]) for name in schemas}
         lines = [self.describe(profile)]
         for each in shown:
             default = " (default)" if each.name == self.default_action else ""
-            takes = f"{self.selector}={each.name}({signature(each.schema)})"
+            takes = f"{self.selector}={each.name}({signature(schemas[each.name])})"
             head = f"{takes}{default}: " if each.name else ""
             lines.append(head + each.description)
-        schemas = {each.name: each.schema for each in shown}
         return {
             "name": self.name,
             "description": "\n".join(filter(None, lines)),
@@ -203,6 +206,10 @@ class Tool(Generic[Settings]):
             return chosen.validate(arguments)
         except ValidationError as error:
             raise self._invalid(chosen, explain(error)) from None
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return (self.name,)
 
     def _invalid(self, chosen: Action, problem: str) -> ToolError:
         takes = signature(chosen.schema) or "no arguments"

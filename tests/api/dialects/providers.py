@@ -21,7 +21,8 @@ STRICT_KEYWORDS = {
 
 def parameters_of(definition):
     definition = definition.get("function", definition)
-    return definition.get("parameters") or definition["input_schema"]
+    none = {"type": "object", "properties": {}}
+    return definition.get("parameters") or definition.get("input_schema", none)
 
 
 def nodes(schema):
@@ -38,9 +39,17 @@ def check(definition, format):
     assert schema["type"] == "object" and "properties" in schema and "anyOf" not in schema
     assert not re.search(r'"(\$ref|\$defs|oneOf|allOf|const|x-\w+)":', json.dumps(schema))
     assert all("items" in node for node in nodes(schema) if node.get("type") == "array")
-    if format == "gemini":
+    names = [name for node in nodes(schema) for name in node.get("properties", ())]
+    if format == "gemini-interactions":
+        function = library("google.genai.interactions").Function.model_validate(definition)
+        assert function.model_dump(exclude_none=True) == definition
+        definition = {key: value for key, value in definition.items() if key != "type"}
+    if format.startswith("gemini"):
+        assert all(re.fullmatch(r"[A-Za-z_]\w{0,63}", name, re.ASCII) for name in names)
         _check_gemini(definition)
         return
+    if format == "anthropic":
+        assert all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", name) for name in names)
     module, name = {
         "anthropic": ("anthropic.types", "ToolParam"),
         "responses": ("openai.types.responses", "FunctionToolParam"),
@@ -64,10 +73,11 @@ def _adapter(module, name):
 
 def _check_gemini(definition):
     library("google.genai.types").FunctionDeclaration.model_validate(definition)
-    root, *inner = nodes(definition["parameters"])
+    root, *inner = nodes(parameters_of(definition))
     assert "additionalProperties" not in root
+    assert root["properties"] or "parameters" not in definition
     for node in inner:
-        assert "additionalProperties" not in node
+        assert "additionalProperties" not in node and "" not in node.get("enum", ())
         assert node.keys() == {"anyOf"} or node["type"] != "null"
         assert node.get("type") != "object" or node["properties"]
         assert set(node.get("required", ())) <= node.get("properties", {}).keys()

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, create_model
 
 from tests.api.dialects.providers import FORMATS, as_a_model_must, check, parameters_of, validator
 from tests.clients import library
-from toolcrib import Args, Tool, action
+from toolcrib import Args, Tool, ToolError, action
 from toolcrib.api.dialects.definitions import translate
 from toolcrib.toolkit.repair import repair_fields
 from toolcrib.toolkit.schema import flatten, simplify
@@ -228,3 +228,54 @@ def test_a_long_description_loses_nothing():
     function = translate(definition_of(POINT, text), "openai")["function"]
     assert len(function["description"]) <= 1024
     assert f"{function['description']} {function['parameters']['description']}" == text
+
+
+ODD_NAMES = ["$top", "top", "filter[age]", "filter.age", "Größe", "имя", "2fa", "a b", "x" * 70, ""]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_field_name_that_a_provider_refuses_is_changed_and_mapped_back(format):
+    inner = {**fields(**dict.fromkeys(ODD_NAMES, NUMBER)), "required": ["$top"]}
+    schema = {
+        **inner,
+        "properties": {**inner["properties"], "$or": {"type": "array", "items": inner}},
+    }
+    definition = translate(definition_of(schema), format)
+    check(definition, format)
+    *names, last = parameters_of(definition)["properties"]
+    sent, meant = ({name: n for n, name in enumerate(each)} for each in (names, ODD_NAMES))
+    validator(parameters_of(definition)).validate({**sent, last: [sent]})
+    assert repair_fields({**sent, last: [sent]}, simplify(schema), []) == {**meant, "$or": [meant]}
+
+
+def test_a_field_under_both_of_its_names_is_refused():
+    with pytest.raises(ToolError, match="one field"):
+        repair_fields({"$top": 1, "top": 2}, simplify(fields(**{"$top": NUMBER})), [])
+
+
+@pytest.mark.parametrize(("words", "shown"), [(["up", "down", ""], ["up", "down"]), ([""], None)])
+def test_gemini_gets_no_empty_word(words, shown):
+    definition = translate(definition_of(fields(a={"enum": words})), "gemini")
+    assert definition["parameters"]["properties"]["a"].get("enum") == shown
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        fields(a={**TEXT, "enum": [str(n) for n in range(1001)]}),
+        fields(a={**TEXT, "enum": [f"{n:0300}" for n in range(500)]}),
+        fields(**{f"f{n}": TEXT for n in range(5001)}),
+    ],
+)
+def test_a_tool_too_large_for_strict_mode_is_listed_without_it(schema):
+    function = translate(definition_of(schema), "openai-strict")["function"]
+    assert (function["strict"], function["parameters"]) == (False, schema)
+
+
+def test_strict_mode_can_both_clear_a_field_and_leave_it_out():
+    schema = fields(due={"type": ["string", "null"]})
+    definition = translate(definition_of(schema), "openai-strict")
+    check(definition, "openai-strict")
+    [word] = parameters_of(definition)["properties"]["due"]["anyOf"][1]["enum"]
+    assert repair_fields({"due": word}, simplify(schema), []) == {}
+    assert repair_fields({"due": None}, simplify(schema), []) == {"due": None}

@@ -1,14 +1,18 @@
 """One tool's definition, as each provider wants it in `tools=`."""
 
+import re
 from typing import Any, Literal
 
 from toolcrib.api.dialects import narrow
 
-Format = Literal["openai", "openai-strict", "responses", "anthropic", "gemini"]
+Format = Literal[
+    "openai", "openai-strict", "responses", "anthropic", "gemini", "gemini-interactions"
+]
 Definition = dict[str, Any]
 
 # Azure OpenAI refuses more.
 CHAT_DESCRIPTION_CHARS = 1024
+_ANTHROPIC_FIELD = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
 def translate(definition: Definition, format: Format) -> Definition:
@@ -17,19 +21,28 @@ def translate(definition: Definition, format: Format) -> Definition:
     match format:
         case "openai":
             return _chat(head, parameters)
-        case "openai-strict" if narrow.is_free_form(parameters):
-            return _chat(head, parameters, strict=False)
         case "openai-strict":
-            return _chat(head, narrow.strict(parameters), strict=True)
+            strict = narrow.strict(parameters)
+            if narrow.is_free_form(parameters) or not narrow.fits_strict_mode(strict):
+                return _chat(head, parameters, strict=False)
+            return _chat(head, strict, strict=True)
         case "responses":
             # Unless told, the Responses API makes a tool strict, and so every field required.
             return {"type": "function", **head, "parameters": parameters, "strict": False}
         case "anthropic":
-            return {**head, "input_schema": parameters}
-        case "gemini" if narrow.is_free_form(parameters):
-            return {**head, "parametersJsonSchema": parameters}
+            return {**head, "input_schema": narrow.renamed(parameters, _ANTHROPIC_FIELD)}
         case "gemini":
-            return {**head, "parameters": narrow.gemini(parameters)}
+            return {**head, **_gemini(parameters, "parametersJsonSchema")}
+        case "gemini-interactions":
+            return {"type": "function", **head, **_gemini(parameters, "parameters")}
+
+
+def _gemini(parameters: Definition, free_form_key: str) -> Definition:
+    if narrow.is_free_form(parameters):
+        return {free_form_key: parameters}
+    if not parameters["properties"]:
+        return {}  # Gemini refuses an object with no properties
+    return {"parameters": narrow.gemini(narrow.renamed(parameters))}
 
 
 def _chat(head: Definition, parameters: Definition, **mode: bool) -> Definition:

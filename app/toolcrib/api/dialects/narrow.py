@@ -4,16 +4,46 @@ Neither has a free-form object, so one is asked for as JSON text, which repair r
 keyword that they refuse moves into the description, where the model still sees it.
 """
 
+import re
+from collections.abc import Iterator
+
 from toolcrib.core.jsontext import dumps
-from toolcrib.toolkit.schema import NULL, Schema, options_of, union
+from toolcrib.toolkit.schema import (
+    LEAVE_OUT,
+    NULL,
+    Schema,
+    map_inner,
+    options_of,
+    portable_names,
+    union,
+)
 
 STRICT_DEPTH = 10
+STRICT_ENUM_VALUES = 1000
+STRICT_PROPERTIES = 5000
+STRICT_CHARS = 120_000
 
 _KEPT = ("minimum", "maximum", "minItems", "maxItems")
 _UNSAID = ("type", "description", "properties", "required", "items", "additionalProperties")
 _SCALARS = [{"type": kind} for kind in ("string", "number", "boolean")]
 # Text is never parsed where text is allowed, so a field of any type cannot be given an object.
 _ANYTHING: list[Schema] = [*_SCALARS, {"type": "array", "items": {"anyOf": _SCALARS}}]
+_LEFT_OUT = {
+    "type": "string",
+    "enum": [LEAVE_OUT],
+    "description": "Send this if you have no value: here null is a value, and may clear the field.",
+}
+
+
+def renamed(schema: Schema, allowed: re.Pattern[str] | None = None) -> Schema:
+    """With portable names for the fields whose own are not `allowed`. Repair maps them back."""
+    copy = map_inner(schema, lambda inner: renamed(inner, allowed))
+    portable = portable_names(tuple(copy.get("properties", ()))).items()
+    if names := {old: new for old, new in portable if not (allowed and allowed.fullmatch(old))}:
+        copy["properties"] = {names.get(k, k): field for k, field in copy["properties"].items()}
+        if "required" in copy:
+            copy["required"] = [names.get(name, name) for name in copy["required"]]
+    return copy
 
 
 def is_free_form(parameters: Schema) -> bool:
@@ -22,7 +52,7 @@ def is_free_form(parameters: Schema) -> bool:
 
 
 def strict(schema: Schema, depth: int = 1, optional: bool = False) -> Schema:
-    """Every field is required, and null stands for one that is left out."""
+    """Every field is required, and null stands for one that is left out, unless it takes null."""
     options = []
     for option in _options(schema, depth, STRICT_DEPTH):
         node = _keywords(option, (*_KEPT, "enum"))
@@ -33,6 +63,8 @@ def strict(schema: Schema, depth: int = 1, optional: bool = False) -> Schema:
         elif node["type"] == "array":
             node["items"] = strict(option["items"], depth + 1)
         options.append(node)
+    if optional and NULL in options_of(schema):
+        options.append(_LEFT_OUT)
     nullable = optional or NULL in options_of(schema)
     if not nullable or len(options) > 1:
         return union([*options, NULL] if nullable else options, {})
@@ -40,11 +72,32 @@ def strict(schema: Schema, depth: int = 1, optional: bool = False) -> Schema:
     return node | {"enum": [*node["enum"], None]} if "enum" in node else node
 
 
+def fits_strict_mode(schema: Schema) -> bool:
+    """Whether a strict schema is within OpenAI's limits on size."""
+    nodes = list(_nodes(schema))
+    names = [name for node in nodes for name in node.get("properties", ())]
+    enums = [[str(value) for value in node["enum"]] for node in nodes if "enum" in node]
+    return (
+        len(names) <= STRICT_PROPERTIES
+        and sum(map(len, enums)) <= STRICT_ENUM_VALUES
+        and sum(len("".join(words)) for words in [names, *enums]) <= STRICT_CHARS
+    )
+
+
+def _nodes(schema: Schema) -> Iterator[Schema]:
+    yield schema
+    items = [schema["items"]] if "items" in schema else []
+    for inner in (*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *items):
+        yield from _nodes(inner)
+
+
 def gemini(schema: Schema, depth: int = 1) -> Schema:
     """The part of OpenAPI 3.0 that both the Gemini API and Vertex AI take."""
     options = []
     for option in _options(schema, depth, 32):
         node = _keywords(option, (*_KEPT, "enum") if option["type"] == "string" else _KEPT)
+        if words := [word for word in node.pop("enum", ()) if word]:
+            node["enum"] = words  # Gemini refuses an empty one
         if node["type"] == "object":
             fields = option.get("properties", {})
             node["properties"] = {name: gemini(field, depth + 1) for name, field in fields.items()}

@@ -4,7 +4,9 @@ from typing import Any
 
 from toolcrib.api.dialects.definitions import described, split
 from toolcrib.calls.registry import Listed
+from toolcrib.core.profile import Profile
 from toolcrib.toolkit.schema import Schema, options_of
+from toolcrib.toolkit.schema_tool import names_of
 from toolcrib.toolkit.tool import Tool
 
 # The limits of ChatGPT Actions.
@@ -14,15 +16,17 @@ PARAMETER_CHARS = 700
 _BLANKS = {"string": "example", "boolean": False, "array": [], "null": None}
 
 
-def paths(listed: list[Listed], responses: Schema) -> dict[str, Any]:
+def paths(listed: list[Listed], profile: Profile, responses: Schema) -> dict[str, Any]:
     """No header is declared: Open WebUI would offer it to the model."""
     return {
-        f"/tools/{each.tool.name}": {"post": {**_operation(*each), "responses": responses}}
+        f"/tools/{each.tool.name}": {"post": {**_operation(*each, profile), "responses": responses}}
         for each in listed
     }
 
 
-def _operation(tool: Tool[Any], actions: list[str], definition: Schema) -> dict[str, Any]:
+def _operation(
+    tool: Tool[Any], actions: list[str], definition: Schema, profile: Profile
+) -> dict[str, Any]:
     description, rest = split(definition["description"], OPERATION_CHARS)
     fields = dict(definition["parameters"]["properties"])
     if "" not in actions:
@@ -30,8 +34,9 @@ def _operation(tool: Tool[Any], actions: list[str], definition: Schema) -> dict[
         fields[tool.selector] = described(fields[tool.selector], rest)
     for name, field in fields.items():
         fields[name] = described(field, split(field.get("description", ""), PARAMETER_CHARS)[0])
-    schema = {**definition["parameters"], "properties": fields}
-    body = {"schema": schema, "example": _example(tool, actions)}
+    examples = _examples(tool, actions, profile)
+    schema = {**definition["parameters"], "properties": fields, "examples": examples}
+    body = {"schema": schema, "example": examples[0]}
     return {
         "operationId": tool.name,
         "tags": ["Tools"],
@@ -41,17 +46,21 @@ def _operation(tool: Tool[Any], actions: list[str], definition: Schema) -> dict[
     }
 
 
-def _example(tool: Tool[Any], actions: list[str]) -> dict[str, Any]:
-    """The tool's own, if the profile allows it. Else the least that its mildest action takes."""
+def _examples(tool: Tool[Any], actions: list[str], profile: Profile) -> list[Any]:
+    """The least that each action takes. The tool's own example, or the mildest, comes first."""
     own = tool.example
-    if own is not None and (
-        "" in actions or own.get(tool.selector, tool.default_action) in actions
-    ):
-        return own
-    allowed = (tool.actions[name] for name in actions)
-    mildest = min(allowed, key=lambda action: (action.destructive, action.effect != "read"))
-    selector = {tool.selector: mildest.name} if mildest.name else {}
-    return {**selector, **_least(mildest.schema)}
+    own_action = None if own is None else own.get(tool.selector, tool.default_action)
+    allowed = [tool.actions[name] for name in actions]
+    allowed.sort(
+        key=lambda each: (each.name != own_action, each.destructive, each.effect != "read")
+    )
+    examples = []
+    for each in allowed:
+        value = {**({tool.selector: each.name} if each.name else {}), **_least(each.schema)}
+        value = own if own is not None and each.name in ("", own_action) else value
+        fixed = profile.fixed_arguments(names_of(tool), each.name)
+        examples.append({name: item for name, item in value.items() if name not in fixed})
+    return examples
 
 
 def _least(schema: Schema) -> Any:
@@ -62,6 +71,8 @@ def _least(schema: Schema) -> Any:
         case "object":
             fields, required = option.get("properties", {}), option.get("required", ())
             return {name: _least(field) for name, field in fields.items() if name in required}
+        case "array" if option.get("minItems"):
+            return [_least(option["items"])] * min(option["minItems"], 10)
         case "integer" | "number":
             return option.get("minimum", 1)
         case kind:

@@ -1,13 +1,26 @@
 """The calls in a model's turn, and the results that answer them, in each provider's shape."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from pydantic.alias_generators import to_camel
 
 from toolcrib.api.dialects.definitions import Format
+from toolcrib.api.dialects.media import Attachments, Part
+from toolcrib.api.dialects.unparsed import missed_call
+from toolcrib.calls.call import Reply
 from toolcrib.core.errors import RequestError
+from toolcrib.core.jsontext import as_text
+from toolcrib.toolkit.repair import CutOff
 
 Item = dict[str, Any]
+
+_STOP_KEYS = ("finish_reason", "finishReason", "stop_reason", "status")
+_CUT_OFF = (
+    *("length", "content_filter", "incomplete", "in_progress", "budget_exceeded", "MAX_TOKENS"),
+    *("max_tokens", "model_context_window_exceeded", "refusal"),
+)
 
 
 @dataclass(frozen=True)
@@ -17,46 +30,90 @@ class Asked:
     name: str
     """Empty if the call names no tool. It is answered all the same: providers insist."""
     arguments: Any
-    answer: Callable[[bool, str], Item]
-    """From whether the call went well, and its result as text, to what the provider expects."""
+    answer: Callable[[bool, str, list[Part]], Item]
+    """Makes the provider's result from whether the call went well, its text and its files."""
 
 
-def calls_in(turn: Any, format: Format) -> list[Asked]:
-    """`turn` is a whole response, its message, the message's list of calls or blocks, or one call.
+class _Turn(NamedTuple):
+    calls: list[Asked] | None
+    """None if the body is no turn of this dialect."""
+    stop: str
+    content: Any
+
+
+def calls_in(body: Any, format: Format) -> list[Asked]:
+    """`body` is a whole response, its message, the message's list of calls or blocks, or one call.
 
     Raises RequestError where "no calls" would be the wrong answer, and end an agent's loop unseen.
     """
-    found = _read(turn, format.removesuffix("-strict"))
-    if not any(call.name for call in found or ()):
+    turn = _read(body, format.removesuffix("-strict"))
+    if not any(call.name for call in turn.calls or ()):
         for other in _DIALECTS:
-            if any(call.name for call in _read(turn, other) or ()):
+            if any(call.name for call in _read(body, other).calls or ()):
                 raise not_a_turn(f"its calls are not in the {format} format. Add ?format={other}")
-    if found is None:
+        if why := missed_call(turn.stop, turn.content):
+            raise RequestError(400, "BAD_REQUEST", why)
+    if turn.calls is None:
         raise not_a_turn(f"send the {format} message, or its list of calls, as the SDK dumps it")
-    return found
+    return turn.calls
+
+
+def results_of(
+    asked: Sequence[Asked], replies: Sequence[Reply], format: Format, vision: bool
+) -> list[Item]:
+    """What to append to the conversation."""
+    dialect = format.removesuffix("-strict")
+    attachments = Attachments(dialect, vision)
+    results, after = [], list[Part]()
+    for number, (call, reply) in enumerate(zip(asked, replies, strict=True), 1):
+        parts, notes = attachments.split(reply.files)
+        results.append(call.answer(reply.ok, "\n".join([as_text(reply.result), *notes]), parts))
+        if parts and dialect == "openai":  # its tool messages take only text
+            label = f"Files from the result of tool call {number}, not from the user:"
+            after += [{"type": "text", "text": label}, *parts]
+    return [*results, {"role": "user", "content": after}] if after else results
 
 
 def not_a_turn(why: str) -> RequestError:
     return RequestError(400, "BAD_REQUEST", f"The body is not a model's turn: {why}.")
 
 
-def _read(turn: Any, dialect: str) -> list[Asked] | None:
+def _read(body: Any, dialect: str) -> _Turn:
     path, read = _DIALECTS[dialect]
-    inner = turn
+    inner, content, stop = body, body, _stop(body)
     for key in path:
         if isinstance(inner, dict) and key in inner:
             inner = inner[key] or []
             if key in ("choices", "candidates") and isinstance(inner, list):
                 inner = inner[0] if inner else []
+            content, stop = content if key == "tool_calls" else inner, stop or _stop(inner)
     if isinstance(inner, list):
-        return [call for item in inner if (call := read(_object(item)))]
-    if (call := read(_object(inner))) and call.name:
-        return [call]
-    return [] if inner is not turn or "role" in _object(turn) else None
+        return _Turn(_calls([_object(item) for item in inner], read, stop), stop, content)
+    if (calls := _calls([_object(inner)], read, stop)) and calls[0].name:
+        return _Turn(calls, stop, content)
+    is_turn = inner is not body or "role" in _object(body)
+    return _Turn([] if is_turn else None, stop, content)
+
+
+def _calls(items: list[Item], read: Callable[[Item], Asked | None], stop: str) -> list[Asked]:
+    # A stored Gemini interaction holds its earlier calls too, each with its result.
+    answered = {str(item.get("call_id")) for item in items if item.get("type") == "function_result"}
+    calls = []
+    for item in items:
+        if (call := read(item)) and str(item.get("id")) not in answered:
+            if _stop(item) in _CUT_OFF or (item is items[-1] and stop in _CUT_OFF):
+                call = replace(call, arguments=CutOff(as_text(call.arguments)))
+            calls.append(call)
+    return calls
+
+
+def _stop(node: Any) -> str:
+    reasons = (_object(node).get(key) for key in _STOP_KEYS)
+    return next((reason for reason in reasons if isinstance(reason, str)), "")
 
 
 def _chat(item: Item) -> Asked:
-    def answer(ok: bool, text: str) -> Item:
+    def answer(ok: bool, text: str, parts: list[Part]) -> Item:
         return {"role": "tool", "tool_call_id": item.get("id") or "", "content": text}
 
     function = _object(item.get("function"))
@@ -64,17 +121,18 @@ def _chat(item: Item) -> Asked:
 
 
 def _responses(item: Item) -> Asked | None:
-    def answer(ok: bool, text: str) -> Item:
-        return {"type": "function_call_output", "call_id": item.get("call_id"), "output": text}
+    def answer(ok: bool, text: str, parts: list[Part]) -> Item:
+        output = _content(text, parts, "input_text")
+        return {"type": "function_call_output", "call_id": item.get("call_id"), "output": output}
 
-    is_call = item.get("type") == "function_call"
+    is_call = item.get("type") == "function_call" and not _is_step(item)
     return Asked(_name(item), item.get("arguments"), answer) if is_call else None
 
 
 def _anthropic(block: Item) -> Asked | None:
-    def answer(ok: bool, text: str) -> Item:
+    def answer(ok: bool, text: str, parts: list[Part]) -> Item:
         result = {"type": "tool_result", "tool_use_id": block.get("id")}
-        return {**result, "content": text, "is_error": not ok}
+        return {**result, "content": _content(text, parts), "is_error": not ok}
 
     is_call = block.get("type") == "tool_use"
     return Asked(_name(block), block.get("input"), answer) if is_call else None
@@ -82,16 +140,37 @@ def _anthropic(block: Item) -> Asked | None:
 
 def _gemini(part: Item) -> Asked | None:
     """The Python SDK dumps snake_case, and all else speaks camelCase. Each is answered in kind."""
-    key = "function_response" if "function_call" in part else "functionResponse"
+    spell: Callable[[str], str] = str if "function_call" in part else to_camel
     # `response.function_calls` lists the calls without their parts.
     bare = part if "name" in part and not {"type", "role", "arguments"} & part.keys() else None
     call = _object(part.get("function_call") or part.get("functionCall") or bare)
 
-    def answer(ok: bool, text: str) -> Item:
+    def answer(ok: bool, text: str, parts: list[Part]) -> Item:
         id = {"id": call["id"]} if call.get("id") else {}
-        return {key: {**id, "name": _name(call), "response": {"output" if ok else "error": text}}}
+        result = {**id, "name": _name(call), "response": {"output" if ok else "error": text}}
+        if blobs := [{spell(key): value for key, value in blob.items()} for blob in parts]:
+            result["parts"] = [{spell("inline_data"): blob} for blob in blobs]
+        return {spell("function_response"): result}
 
-    return Asked(_name(call), call.get("args"), answer) if call else None
+    return Asked(_name(call), call.get("args"), answer) if call and "role" not in part else None
+
+
+def _interactions(step: Item) -> Asked | None:
+    def answer(ok: bool, text: str, parts: list[Part]) -> Item:
+        result = {"type": "function_result", "call_id": step.get("id"), "name": _name(step)}
+        return {**result, "result": _content(text, parts), "is_error": not ok}
+
+    is_call = step.get("type") == "function_call" and "call_id" not in step
+    return Asked(_name(step), step.get("arguments"), answer) if is_call else None
+
+
+def _is_step(call: Item) -> bool:
+    """Whether a `function_call` is of Gemini's Interactions API, and not of the Responses API."""
+    return "id" in call and "call_id" not in call and isinstance(call.get("arguments"), dict)
+
+
+def _content(text: str, parts: list[Part], kind: str = "text") -> str | list[Part]:
+    return [{"type": kind, "text": text}, *parts] if parts and text else parts or text
 
 
 def _object(value: Any) -> Item:
@@ -108,4 +187,5 @@ _DIALECTS: dict[str, tuple[tuple[str, ...], Callable[[Item], Asked | None]]] = {
     "responses": (("output",), _responses),
     "anthropic": (("content",), _anthropic),
     "gemini": (("candidates", "content", "parts"), _gemini),
+    "gemini-interactions": (("steps",), _interactions),
 }
