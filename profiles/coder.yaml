@@ -16,5 +16,4 @@ tasks:
   lease_seconds: 900
 workspace:
   # root: ~/code/shop    # the default is workspaces/coder
-  write: [/tmp]          # all of it, other programs' files too; $TMPDIR works without this
-  network: false
+  network: false         # or the hosts that commands may reach: [pypi.org, files.pythonhosted.org]

@@ -3,6 +3,7 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from anyio.from_thread import start_blocking_portal
@@ -13,20 +14,17 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
 from toolcrib.core.settings import SettingsFile
-from toolcrib.features.workspace.jobs import Jobs
+from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.sandbox.choice import choose
-from toolcrib.features.workspace.tools.bash import BashTool
-from toolcrib.features.workspace.tools.bash_job import BashJobTool
-from toolcrib.features.workspace.tools.edit_file import EditFileTool
-from toolcrib.features.workspace.tools.list_files import ListFilesTool
-from toolcrib.features.workspace.tools.read_file import ReadFileTool
-from toolcrib.features.workspace.tools.read_skills import ReadSkillsTool
-from toolcrib.features.workspace.tools.search_files import SearchFilesTool
-from toolcrib.features.workspace.tools.write_file import WriteFileTool
+from toolcrib.features.workspace.toolset import workspace_tools
+from toolcrib.net.addresses import Rules
+from toolcrib.search.models import Models
+from toolcrib.search.texts import TextSearch
 from toolcrib.toolkit.context import Context
 
 SECRET = "not-for-agents"
+NO_MODEL = {"memory": {"embedding_model": None}}
 PRIVATE = [
     "data/operator.key",
     "data/toolcrib.db",
@@ -49,13 +47,22 @@ class Agent:
         self.root.mkdir(parents=True)
         for name in PRIVATE:
             put(self.home.root / name, SECRET)
-        self.workspaces, jobs = Workspaces(self.home), Jobs(self.home)
-        on_files = [ListFilesTool, ReadFileTool, WriteFileTool, EditFileTool, SearchFilesTool]
-        tools = [kind(self.workspaces) for kind in [*on_files, ReadSkillsTool]]
-        tools += [BashTool(self.workspaces, jobs), BashJobTool(jobs)]
-        self.tools = {tool.name: tool for tool in tools}
+        self.reader, self.guard = Reader(), Rules()
+        self.workspaces = Workspaces(self.home)
+        self.tools = self.new_worker(self.workspaces)
         self.settings = {}
+        self.configure()
         self.grant()
+
+    def new_worker(self, workspaces=None, no_auth=False):
+        """The tools by name, as another process would have them."""
+        service = SimpleNamespace(
+            profiles=SimpleNamespace(get=lambda _: self.profile), no_auth=no_auth
+        )
+        texts = TextSearch(Models(self.home, SettingsFile(self.home.settings)))
+        workspaces = workspaces or Workspaces(self.home)
+        tools = workspace_tools(service, workspaces, texts, self.reader, lambda: self.guard)
+        return {tool.name: tool for tool in tools}
 
     def grant(self, profile="coder", user=None, **workspace):
         """With a user, the profile is per_user."""
@@ -71,7 +78,7 @@ class Agent:
 
     def configure(self, **settings):
         self.settings |= settings
-        put(self.home.settings, json.dumps({"tool_config": {"bash": self.settings}}))
+        put(self.home.settings, json.dumps({"tool_config": {"bash": self.settings, **NO_MODEL}}))
         self.tools["bash"].settings_file = SettingsFile(self.home.settings)
 
     def diagnose(self, tool):
@@ -94,6 +101,7 @@ def agent(tmp_path):
         agent = Agent(tmp_path.resolve(), portal)
         with portal.wrap_async_context_manager(agent.tools["bash"].lifespan()):
             yield agent
+        agent.reader.close()
 
 
 @pytest.fixture(params=["bubblewrap", "landlock"])

@@ -9,9 +9,7 @@ import pytest
 from tests.features.workspace.conftest import put, running
 from tests.harness import eventually
 from toolcrib.features.workspace.files import entry, grants
-from toolcrib.features.workspace.jobs import Jobs
-from toolcrib.features.workspace.sandbox import choice, keeper, launcher
-from toolcrib.features.workspace.tools.bash import BashTool
+from toolcrib.features.workspace.sandbox import choice, keeper, launcher, spawn
 from toolcrib.toolkit.context import Context
 
 
@@ -150,7 +148,7 @@ def test_the_description_says_whether_there_is_a_network(agent, sandbox):
 
 
 def test_without_keys_a_network_is_refused(agent):
-    agent.tools["bash"] = BashTool(agent.workspaces, Jobs(agent.home), no_auth=True)
+    agent.tools = agent.new_worker(no_auth=True)
     agent.grant(network=True)
     assert agent.bash(command="true")["error"] == "PERMISSION_DENIED"
 
@@ -160,7 +158,7 @@ def elsewhere(monkeypatch):
     """Makes our own modules take another system's branches. The system itself stays Linux."""
 
     def pretend(platform):
-        for module in (choice, launcher, keeper, entry, grants):
+        for module in (choice, launcher, keeper, spawn, entry, grants):
             monkeypatch.setattr(
                 module, "sys", SimpleNamespace(**vars(sys) | {"platform": platform})
             )
@@ -198,7 +196,7 @@ def test_with_no_sandbox_bash_names_the_setting_that_runs_it_unconfined(agent, e
 
 def test_commands_run_again_after_their_nursery_is_killed(agent, sandbox):
     agent.bash(command="true")
-    nursery, _ = agent.tools["bash"]._launcher._nursery
+    nursery, _ = agent.tools["bash"]._commands._launcher._nursery
     nursery.kill()
     nursery.wait()
     assert agent.bash(command="echo back")["stdout"] == "back\n"

@@ -12,6 +12,7 @@ from tests.features.workspace.conftest import PRIVATE, SECRET, need_sandbox, put
 from tests.harness import need
 from toolcrib.features.workspace.sandbox import base
 from toolcrib.features.workspace.sandbox.choice import choose
+from toolcrib.features.workspace.trusted import ServiceFiles
 
 
 def python(agent, code):
@@ -83,7 +84,7 @@ def test_a_grant_that_the_agent_turns_into_a_link_grants_nothing(agent, sandbox)
 def test_the_services_own_code_is_never_writable(agent, sandbox, monkeypatch):
     module = put(agent.outer / "apps" / "venv" / "module.py", "code")
     monkeypatch.setattr(sys, "prefix", str(module.parent))
-    agent.workspaces.__init__(agent.home)
+    monkeypatch.setattr(agent.workspaces, "_files", ServiceFiles(agent.home))
     agent.grant(write=[agent.outer / "apps"])
     assert agent.bash(command=f"echo x >{module}")["exit_code"] == 1
     assert agent.write_file(path=module, content="x")["error"] == "PERMISSION_DENIED"

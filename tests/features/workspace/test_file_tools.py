@@ -68,9 +68,9 @@ def test_encoding_and_line_ends_survive_every_tool(agent, encoding):
     assert agent.search_files(pattern="^x$")["matches"] == [{"path": "f", "line": 2, "text": "x"}]
 
 
-def test_bytes_that_are_not_utf8_are_shown_as_such_and_survive_an_edit(agent):
+def test_bytes_that_are_not_utf8_read_as_windows_1252_and_survive_an_edit(agent):
     path = put(agent.root / "f", b"a\xffb\r\nold\n")
-    assert agent.read_file(path="f") == "a\ufffdb\r\nold\n"
+    assert agent.read_file(path="f") == "aÿb\r\nold\n"
     agent.edit_file(path="f", old_text="old", new_text="new\nline")
     assert path.read_bytes() == b"a\xffb\r\nnew\nline\n"
 

@@ -4,7 +4,6 @@ import subprocess
 import pytest
 
 from tests.features.workspace.conftest import put
-from toolcrib.features.workspace.tools.search_files import SearchFilesTool
 
 
 def paths(agent, **arguments):
@@ -70,7 +69,7 @@ def test_a_pattern_that_cannot_be_used_is_refused(agent, pattern):
 
 
 def test_a_pathological_pattern_stops_at_the_deadline(agent):
-    agent.tools["search_files"] = SearchFilesTool(agent.workspaces, seconds=1.5)
+    agent.tools["search_files"]._seconds = 1.5
     put(agent.root / "b", "a" * 80 + "!")
     assert agent.search_files(pattern="^(a|aa)+$")["error"] == "TIMEOUT"
     put(agent.root / "a", "aa")

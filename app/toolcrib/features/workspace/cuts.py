@@ -9,9 +9,11 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import names_call
 from toolcrib.features.workspace.files.entry import reach
 from toolcrib.features.workspace.policy import Workspace, Workspaces
+from toolcrib.features.workspace.sandbox.output import Spill
 from toolcrib.toolkit.context import Context
 
 KEPT = 50
+MAX_BYTES = 64 * 1024 * 1024
 FOLDER = ".results"
 
 
@@ -25,23 +27,35 @@ def keep_whole(workspaces: Workspaces, ctx: Context, text: str) -> str | None:
     """Save the text, and return its path as read_file takes it. None if it cannot be kept."""
     if may_keep(ctx):
         with suppress(ToolError, OSError):
-            name = new_name()
-            prune(workspace := workspaces.of(ctx))
+            workspace, name = workspaces.of(ctx), _new_name()
+            _prune(workspace)
+            workspaces.storage.claim(workspace, workspaces.settings(), len(text))
             with reach(os.path.join(workspace.tmp, name), create=True) as entry:
                 entry.write(text.encode(errors="replace"))
             return f"$TMPDIR/{name}"
     return None
 
 
-def new_name(suffix: str = "txt") -> str:
+def spill(ctx: Context, workspace: Workspace, room: int) -> Spill | None:
+    """Where to keep a command's output, should it be cut."""
+    if not may_keep(ctx):
+        return None
+    _prune(workspace)
+    name = _new_name()
+    return Spill(os.path.join(workspace.tmp, name), f"$TMPDIR/{name}", min(room, MAX_BYTES))
+
+
+def _new_name() -> str:
     """A path inside TMPDIR. Later ones sort last."""
-    return f"{FOLDER}/{time.time_ns() // 10**6:x}{secrets.token_hex(2)}.{suffix}"
+    return f"{FOLDER}/{time.time_ns() // 10**6:x}{secrets.token_hex(2)}.txt"
 
 
-def prune(workspace: Workspace) -> None:
+def _prune(workspace: Workspace) -> None:
     """Remove all but the newest."""
     folder = os.path.join(workspace.tmp, FOLDER)
+    if not os.path.isdir(folder):
+        return
     with suppress(OSError), reach(folder) as entry:
-        for name, _ in entry.children()[:-KEPT]:
+        for name, *_ in entry.children()[:-KEPT]:
             with suppress(OSError), reach(os.path.join(folder, name)) as old:
                 os.unlink(old.name, dir_fd=old.folder)

@@ -25,7 +25,7 @@ class Jobs:
     def __init__(self, home: Home) -> None:
         self._root = home.data / ".jobs"
 
-    def create(self, owner: Owner, command: str, most: int) -> JobFolder:
+    def create(self, owner: Owner, command: str, most: int, tty: bool = False) -> JobFolder:
         with FileLock(f"{self._folder(owner)}.lock"):
             jobs = self.list(owner)
             if len(running := [job["job_id"] for job in jobs if job["running"]]) >= most:
@@ -35,6 +35,8 @@ class Jobs:
                 shutil.rmtree(self._folder(owner) / old["job_id"], ignore_errors=True)
             job = JobFolder(self._folder(owner) / f"job_{secrets.token_hex(4)}")
             job.path.mkdir(parents=True, mode=0o700)
+            if tty:
+                (job.path / "input").mkdir()
             about = {"command": command[:200], "started_at": times.iso(times.now())}
             (job.path / "about.json").write_text(json.dumps(about))
             job.beat()

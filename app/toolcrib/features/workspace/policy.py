@@ -1,13 +1,10 @@
 """The path policy: what a profile's `workspace` block grants, less what is never an agent's."""
 
-import errno
 import os
-import sys
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path, PurePath
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated
 
 from filelock import FileLock
@@ -15,12 +12,22 @@ from pydantic import AfterValidator
 
 from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolError
-from toolcrib.core.home import BUNDLED, PACKAGE, Home
+from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
 from toolcrib.features.workspace.files.entry import Entry, reach
 from toolcrib.features.workspace.files.grants import Access, Grants, trace, within
+from toolcrib.features.workspace.sandbox.choice import has_mounts
+from toolcrib.features.workspace.settings import MB, BashSettings
+from toolcrib.features.workspace.storage import Storage
+from toolcrib.features.workspace.trusted import ServiceFiles, Trusted, exposed_link
 from toolcrib.features.workspace.users import UserFolders, is_another_users
+from toolcrib.features.workspace.workspace import Workspace, explained
 from toolcrib.toolkit.context import Context
+
+__all__ = ["PathText", "Workspace", "Workspaces", "explained"]
+
+# Without one, `git commit` refuses. A repository's own setting wins over it.
+_GIT_IDENTITY = "[user]\n\tname = {0}\n\temail = {0}@localhost\n"
 
 
 def _possible(path: str) -> str:
@@ -32,56 +39,19 @@ def _possible(path: str) -> str:
 PathText = Annotated[str, AfterValidator(_possible)]
 
 
-@dataclass(frozen=True)
-class Workspace:
-    root: str
-    home: str
-    """What `~` and `$HOME` mean to this agent."""
-    tmp: str
-    grants: Grants
-    links: list[str]
-    """The symlinks on the way to the granted folders."""
-    refused: list[str]
-    """Why each grant that the profile names in vain has no effect."""
-    user: str | None
-
-    def locate(self, path: str, kind: str = "File") -> str:
-        """The real path that bash would take this for, whether or not the agent may use it."""
-        head, slash, rest = path.partition("/")
-        own = {"~": self.home, "$HOME": self.home, "$TMPDIR": self.tmp}
-        whole = os.path.join(self.root, own.get(head, head) + slash + rest)
-        with explained(path, kind):
-            return trace(whole, lambda link: is_another_users(link, self.user))[0]
-
-    def resolve(self, path: str, need: Access, kind: str = "File") -> str:
-        """The real path, if the agent may use it so."""
-        real = self.locate(path, kind)
-        if self.grants.at(real) < need:
-            why = "read-only" if self.grants.at(real) else "outside your folders"
-            message = f"Permission denied: {path} is {why}. Your workspace is {self.root}."
-            raise ToolError("PERMISSION_DENIED", message)
-        return real
-
-    def relative(self, real: str) -> str:
-        """Relative to the root where it lies inside, else as it is."""
-        with suppress(ValueError):
-            return PurePath(real).relative_to(self.root).as_posix()
-        return real
-
-
 class Workspaces:
+    """Every method reads the disk, so call it off the event loop."""
+
     def __init__(self, home: Home) -> None:
         self.home = home
         self.users = UserFolders(home)
-        self._private = [home.data, home.config, home.profiles, home.tools, home.directives]
-        # An agent that could change these would be running as the service.
-        importable = [*filter(os.path.isdir, sys.path), str(PACKAGE)]
-        code = [sys.prefix, sys.base_prefix, *importable, f"{BUNDLED}/migrations", str(home.skills)]
-        self._read_only = [os.path.realpath(path) for path in code]
+        self.storage = Storage(home)
+        self.settings: Callable[[], BashSettings] = BashSettings
+        """`tool_config.bash` as it stands. The bash tool sets this."""
+        self._files = ServiceFiles(home)
 
-    def of(self, ctx: Context | Profile, *, create: bool = True) -> Workspace:
+    def of(self, ctx: Context, *, create: bool = True) -> Workspace:
         """The call's workspace, as the disk stands now. `create` makes its folders if absent."""
-        ctx = Context(ctx) if isinstance(ctx, Profile) else ctx
         try:
             workspace = self._build(ctx.profile, ctx.owner.user)
             if create:
@@ -96,26 +66,43 @@ class Workspaces:
         workspace = self.of(ctx, create=False)
         return workspace.relative(workspace.locate(path))
 
+    def room(self, ctx: Context) -> int:
+        """How many more bytes the call's owner may store."""
+        return max(self.storage.room(self.of(ctx), self.settings(), wanted=MB), 0)
+
     @contextmanager
-    def changing(self, ctx: Context, path: str, *, create: bool = False) -> Iterator[Entry]:
-        """A file to change, which no other call on any worker changes meanwhile."""
-        real = self.of(ctx).resolve(path, Access.WRITE)
+    def changing(
+        self, ctx: Context, path: str, *, create: bool = False, adds: int = 0
+    ) -> Iterator[Entry]:
+        """A file to change, which no other call on any worker changes meanwhile.
+
+        `adds` is about how many bytes it will grow by.
+        """
+        workspace = self.of(ctx)
+        real = workspace.resolve(path, Access.WRITE)
+        if adds > 0:
+            self.storage.claim(workspace, self.settings(), adds)
         lock = FileLock(self.home.data / ".locks" / str(zlib.crc32(os.fsencode(real)) % 64))
         with explained(path), lock, reach(real, create=create) as entry:
             yield entry
 
     def hidden(self) -> Grants:
         """What stays out of reach inside a granted folder."""
-        return self._hidden(self._sealed())
+        paths = [*self._covers(), *self._files.get().sealed, *self.users.roots()]
+        return Grants(dict.fromkeys(paths, Access.NONE))
 
-    def _hidden(self, sealed: list[str]) -> Grants:
-        paths = [str(self.home.root), os.path.realpath(self.home.workspaces), *sealed]
-        paths += self.users.roots()
+    def is_hidden(self, real: str) -> bool:
+        """Whether no grant to another profile could open this path."""
+        sealed = any(within(real, path) for path in self._files.get().sealed)
+        return sealed or is_another_users(real, None) or self._is_anothers(real, None)
+
+    def _covers(self) -> list[str]:
+        paths = [str(self.home.root), os.path.realpath(self.home.workspaces)]
         if self.home.database_url.startswith("sqlite"):
             # The whole folder, since SQLite makes and removes files beside the database.
             database = self.home.database_url.partition(":///")[2].partition("?")[0]
             paths.append(os.path.dirname(os.path.realpath(database)))
-        return Grants(dict.fromkeys(paths, Access.NONE))
+        return paths
 
     def _own_folders(self, profile: Profile, user: str | None) -> list[str]:
         """The root, HOME and TMPDIR."""
@@ -127,29 +114,31 @@ class Workspaces:
         return [f"{root}/{user_folder(user)}", f"{private}/home", f"{private}/tmp"]
 
     def _build(self, profile: Profile, user: str | None) -> Workspace:
-        block, own = profile.workspace, self._own_folders(profile, user)
-        named = dict.fromkeys([*block.read, str(self.home.skills)], Access.READ)
-        named |= dict.fromkeys(_links_in(self.home.skills), Access.READ)
+        block, own, trusted = profile.workspace, self._own_folders(profile, user), self._files.get()
+        named = dict.fromkeys([*block.read, *trusted.skills], Access.READ)
         named |= dict.fromkeys([*own, *block.write], Access.WRITE)
         traced = {n: trace(os.path.join(self.home.root, os.path.expanduser(n))) for n in named}
-
-        sealed, refused = self._sealed(), {}
         root, home, tmp = (traced[name][0] for name in own)
-        known = self.users.roots()
-        if user is None and root in known and not self.users.release_root(root):
-            raise ValueError(f"{own[0]} holds users' folders. Set per_user, or name another root")
-        hidden = self._hidden(sealed)
-        if user is not None:
-            if os.path.basename(root) != user_folder(user):
-                raise ValueError(f"{own[0]} is a symlink")
-            if (parent := os.path.dirname(root)) in hidden and parent not in known:
-                raise ValueError(f"{parent} holds the service's own files")
-            hidden[parent] = Access.NONE
+
+        covers, roots = self._covers(), self.users.roots()
+        parent = None if user is None else os.path.dirname(root)
+        if user is None and root in roots:
+            if not self.users.release_root(root):
+                raise ValueError(f"{root} holds users' folders. Set per_user, or name another root")
+            del roots[root]
+        elif user is not None and (os.path.basename(root) != user_folder(user) or parent in covers):
+            raise ValueError(f"{os.path.dirname(own[0])} cannot hold users' folders")
+        paths = [*covers, *trusted.sealed, *roots, *filter(None, [parent])]
+        hidden = Grants(dict.fromkeys(paths, Access.NONE))
+
+        refused = {}
         for name, (real, _) in traced.items():
-            theirs = name not in own[1:] and self._is_anothers(real, profile)
+            theirs = name not in own[1:] and self._is_anothers(real, profile.id)
             theirs = theirs or is_another_users(real, user if name in own else None)
-            if theirs or real in hidden or any(within(real, path) for path in sealed):
+            if theirs or real in hidden or any(within(real, path) for path in trusted.sealed):
                 refused[name] = f"{name} holds the service's own files, or another agent's"
+            elif why := self._conflict(real, named[name], trusted, covers):
+                refused[name] = f"{name} {why}"
 
         def granted() -> Grants:
             grants = Grants(hidden)
@@ -162,35 +151,49 @@ class Workspaces:
         planted = [n for n in named if any(widest.at(k) == Access.WRITE for k in traced[n][1])]
         refused |= {n: f"{n} passes a symlink that the agent can change" for n in planted}
         grants = granted()
-        grants |= {path: Access.READ for path in self._read_only if grants.at(path) == Access.WRITE}
-
+        grants |= {path: Access.READ for path in trusted.code if grants.at(path) == Access.WRITE}
         for name in own:
-            real = traced[name][0]
-            if grants.at(real) < Access.WRITE:
+            if grants.at(traced[name][0]) < Access.WRITE:
                 raise ValueError(refused.get(name, f"{name} holds the service's code or skills"))
-            grants[real] = Access.WRITE
-        if user is not None and parent not in known:
+            grants[traced[name][0]] = Access.WRITE
+        if parent and parent not in roots:
             self.users.add_root(parent, profile.id)
+
         in_vain = [why for name, why in refused.items() if grants.at(traced[name][0]) < named[name]]
         links = [link for name in named.keys() - refused.keys() for link in traced[name][1]]
-        return Workspace(root, home, tmp, grants, links, in_vain, user)
+        aliases = self._aliases(grants, [str(self.home.root), *links])
+        return Workspace(root, home, tmp, grants, links, in_vain, user, aliases)
 
-    def _sealed(self) -> list[str]:
-        """What not even a grant by name opens. Any of it may be a link to some other place."""
-        links = [link for folder in self._private for link in _links_in(folder)]
-        return ["/proc", *(os.path.realpath(path) for path in [*map(str, self._private), *links])]
+    def _conflict(
+        self, real: str, access: Access, trusted: Trusted, covers: list[str]
+    ) -> str | None:
+        """Why this grant would put a file that the service trusts in the agent's hands."""
+        if access == Access.WRITE and (folder := self._files.holder_of(real, trusted)):
+            return f"lies in {folder}, which holds the service's code or skills"
+        if link := exposed_link(real, access, trusted.links, covers):
+            return f"holds what the service loads as {link.path}. Move that out, or copy it"
+        return None
 
-    def _is_anothers(self, real: str, profile: Profile) -> bool:
+    def _aliases(self, grants: Grants, also: list[str]) -> dict[str, set[str]]:
+        try:
+            if not has_mounts(self.settings().sandbox):
+                return {}
+        except ToolError:  # Broken settings stop bash, and need not stop the file tools.
+            return {}
+        paths = [*(path for path in grants if grants[path]), *also]
+        return {
+            folder: {p[len(folder) :].split("/")[1] for p in paths if p.startswith(f"{folder}/")}
+            for folder in ("/tmp", "/var/tmp")
+            if not grants.at(folder) and not os.path.islink(folder)
+        }
+
+    def _is_anothers(self, real: str, profile: str | None) -> bool:
         spaces = os.path.realpath(self.home.workspaces)
         if not within(real, spaces):
             return False
         owner = os.path.relpath(real, spaces).split(os.sep)[0]
         files = (self.home.profiles / f"{owner}.{suffix}" for suffix in ("yaml", "yml"))
-        return owner != profile.id and (owner.startswith(".") or any(map(Path.exists, files)))
-
-
-# Without one, `git commit` refuses. A repository's own setting wins over it.
-_GIT_IDENTITY = "[user]\n\tname = {0}\n\temail = {0}@localhost\n"
+        return owner != profile and (owner.startswith(".") or any(map(Path.exists, files)))
 
 
 def _create(workspace: Workspace, profile: str) -> None:
@@ -199,36 +202,3 @@ def _create(workspace: Workspace, profile: str) -> None:
             with reach(os.path.join(folder, ".gitconfig"), create=True) as entry:
                 if folder == workspace.home:
                     entry.write(_GIT_IDENTITY.format(profile).encode())
-
-
-def _links_in(folder: Path) -> list[str]:
-    with suppress(OSError), os.scandir(folder) as found:
-        return [child.path for child in found if child.is_symlink()]
-    return []
-
-
-@contextmanager
-def explained(path: str, kind: str = "File") -> Iterator[None]:
-    """Turn what the system says of a path into what a model can act on."""
-    try:
-        yield
-    except FileNotFoundError:
-        raise ToolError("NOT_FOUND", f"{kind} not found: {path}") from None
-    except UnicodeError:
-        message = f"Not a text file: {path}. Inspect it with a program made for its format."
-        raise ToolError("INVALID_ARGUMENTS", message) from None
-    except OSError as error:
-        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
-            raise ToolError("PERMISSION_DENIED", f"Permission denied: {path}") from None
-        code = "INVALID_ARGUMENTS" if error.errno in _CALLERS_FAULTS else "UNAVAILABLE"
-        raise ToolError(code, f"{error.strerror}: {path or '.'}") from None
-
-
-_CALLERS_FAULTS = {
-    errno.EISDIR,
-    errno.ENOTDIR,
-    errno.ELOOP,
-    errno.ENAMETOOLONG,
-    errno.ENXIO,
-    errno.EINVAL,
-}

@@ -1,18 +1,27 @@
 """The `skills/` folder, in the Agent Skills format. A fault of form is a warning."""
 
+import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from toolcrib.core.files import Watched, read_text
+from toolcrib.core.files import read_text
+from toolcrib.features.workspace.files.grants import within
+from toolcrib.features.workspace.measured import Measured
 from toolcrib.toolkit.tool import Finding
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 # A top-level key with a value that is not quoted, and the lines that continue it.
 _PLAIN_VALUE = re.compile(r"^([\w-]+):[^\S\n]+([^\s\"'|>].*(?:\n[ \t]+.*)*)", re.MULTILINE)
+_PLAIN_DESCRIPTION = re.compile(
+    r"^description:(?:[ \t]*\n)*[ \t]+([^\s\"'|>].*(?:\n+[ \t]+.*)*)", re.MULTILINE
+)
+_NO_SKILLS = {".git", ".venv", "node_modules", "__pycache__"}
 
 
 @dataclass(frozen=True)
@@ -29,24 +38,72 @@ class Catalog:
     findings: list[Finding] = field(default_factory=list)
 
 
-def watch_skills(folder: Path) -> Watched[Catalog]:
-    return Watched(lambda: folder.glob("[!.]*/[Ss][Kk][Ii][Ll][Ll].md"), _load)
+class Skills:
+    """Each folder with a SKILL.md, at any depth. Only a file that has changed is read again."""
 
+    def __init__(self, folder: Path, is_hidden: Callable[[str], bool]) -> None:
+        self._folder = folder
+        self._is_hidden = is_hidden
+        self._files: dict[tuple[object, ...], Skill | str] = {}
+        self._catalog = Measured(self._load)
 
-def _load(paths: list[Path]) -> Catalog:
-    catalog = Catalog()
-    for path in paths:
-        subject = f"skills/{path.parent.name}/{path.name}"
-        try:
-            skill = _read(path)
+    def catalog(self, *, now: bool = False) -> Catalog:
+        """The skills in the order of their names. Reads the disk."""
+        return self._catalog.get(now=now)
+
+    def _load(self) -> Catalog:
+        catalog, known, self._files = Catalog(), self._files, {}
+        for path, found in sorted(_skill_files(str(self._folder)), key=_shallow_first):
+            stamp = path, found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino
+            skill = self._files[stamp] = known.get(stamp) or self._try(Path(path))
+            place = path[len(str(self._folder)) + 1 :].replace(os.sep, "/")
+            if isinstance(skill, str):
+                catalog.findings.append(Finding(f"skills/{place}", "failure", skill))
+                continue
+            flaws = _flaws(skill, *place.split("/")[-2:])
             if skill.name in catalog.skills:
-                raise ValueError(f"Another skill is named '{skill.name}'. Rename one.")
+                other = f"{place.rpartition('/')[0]}/"
+                flaws.append(f"Another skill is named '{skill.name}', so this one is '{other}'.")
+                skill = replace(skill, name=other)
+            catalog.skills[skill.name] = skill
+            catalog.findings += [Finding(f"skills/{place}", "warning", each) for each in flaws]
+        catalog.skills = dict(sorted(catalog.skills.items()))
+        return catalog
+
+    def _try(self, path: Path) -> Skill | str:
+        """The skill, or why there is none."""
+        try:
+            if self._is_hidden(os.path.realpath(path)):
+                return "It is a link into the service's own files, or an agent's. Copy it here."
+            return _read(path)
         except (ValueError, OSError) as error:
-            catalog.findings.append(Finding(subject, "failure", str(error)))
-            continue
-        catalog.skills[skill.name] = skill
-        catalog.findings += [Finding(subject, "warning", each) for each in _flaws(skill, path)]
-    return catalog
+            return str(error)
+
+
+def is_skill(folder: str) -> bool:
+    return any(os.path.isfile(f"{folder}/{name}") for name in ("SKILL.md", "skill.md"))
+
+
+def _skill_files(top: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Below the top, a symlink is followed only if it leads straight to a skill."""
+    ahead = [top]
+    while ahead:
+        with suppress(OSError), os.scandir(folder := ahead.pop()) as children:
+            for child in children:
+                with suppress(OSError):
+                    if folder == top:
+                        ahead += [child.path] if child.name[0] != "." else []
+                    elif child.name.lower() == "skill.md" and child.is_file():
+                        yield child.path, child.stat()
+                    elif child.is_symlink():
+                        is_loop = within(os.path.realpath(folder), os.path.realpath(child.path))
+                        ahead += [child.path] if is_skill(child.path) and not is_loop else []
+                    elif child.name not in _NO_SKILLS and child.is_dir():
+                        ahead.append(child.path)
+
+
+def _shallow_first(found: tuple[str, os.stat_result]) -> tuple[int, str]:
+    return found[0].count(os.sep), found[0]
 
 
 def _read(path: Path) -> Skill:
@@ -54,6 +111,11 @@ def _read(path: Path) -> Skill:
         raise ValueError("Start the file with `name:` and `description:` between two `---` lines.")
     fields = _parse(parts[1])
     name, description = (fields.get(key) for key in ("name", "description"))
+    # YAML ends a plain value at " #", and takes a first word with ! or & for markup.
+    if plain := _PLAIN_DESCRIPTION.search(parts[1]):
+        words = plain[1].split()
+        if not isinstance(description, str) or description.split() != words:
+            description = " ".join(words)
     if not isinstance(description, str) or not description.strip():
         raise ValueError("Add a `description:` that says what the skill does, and when to use it.")
     name = name.strip() if isinstance(name, str) else ""
@@ -72,16 +134,16 @@ def _parse(text: str) -> dict[str, Any]:
                 return fields
         except (yaml.YAMLError, RecursionError) as error:
             problem = getattr(error, "problem", None) or "it cannot be read"
-    raise ValueError(f"Mend the front matter's YAML: {problem}.")
+    raise ValueError(f"Fix the front matter's YAML: {problem}.")
 
 
-def _flaws(skill: Skill, path: Path) -> list[str]:
+def _flaws(skill: Skill, folder: str, file: str) -> list[str]:
     """What the format's specification forbids, so that other clients may refuse the skill."""
     name = skill.name
     is_plain = name == name.lower() and all(part.isalnum() for part in name.split("-"))
     checks = {
-        "Name the file SKILL.md.": path.name == "SKILL.md",
-        f"Give `name: {name}` and its folder the same name.": name == path.parent.name,
+        "Name the file SKILL.md.": file == "SKILL.md",
+        f"Give `name: {name}` and its folder the same name.": name == folder,
         "Use up to 64 lower-case letters, digits and single inner hyphens in `name`.": (
             is_plain and len(name) <= 64
         ),

@@ -1,8 +1,10 @@
 """The workspace's tools, wired together."""
 
+from collections.abc import Callable
 from typing import Any
 
-from toolcrib.features.workspace.jobs import Jobs
+from toolcrib.documents.reader import Reader
+from toolcrib.features.workspace.commands import Commands
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.tools.bash import BashTool
 from toolcrib.features.workspace.tools.bash_job import BashJobTool
@@ -12,22 +14,27 @@ from toolcrib.features.workspace.tools.read_file import ReadFileTool
 from toolcrib.features.workspace.tools.read_skills import ReadSkillsTool
 from toolcrib.features.workspace.tools.search_files import SearchFilesTool
 from toolcrib.features.workspace.tools.write_file import WriteFileTool
+from toolcrib.net.addresses import Rules
 from toolcrib.search.texts import TextSearch
 from toolcrib.service import Service
 from toolcrib.toolkit.tool import Tool
 
 
 def workspace_tools(
-    service: Service, workspaces: Workspaces, texts: TextSearch
+    service: Service,
+    workspaces: Workspaces,
+    texts: TextSearch,
+    reader: Reader,
+    guard: Callable[[], Rules],
 ) -> tuple[BashTool, *tuple[Tool[Any], ...]]:
-    jobs = Jobs(service.home)
+    commands = Commands(workspaces, service.profiles.get, guard, no_auth=service.no_auth)
     return (
-        BashTool(workspaces, jobs, no_auth=service.no_auth),
-        BashJobTool(jobs),
+        BashTool(commands),
+        BashJobTool(commands.jobs),
         ListFilesTool(workspaces),
-        ReadFileTool(workspaces),
+        ReadFileTool(workspaces, reader),
         WriteFileTool(workspaces),
         EditFileTool(workspaces),
-        SearchFilesTool(workspaces),
-        ReadSkillsTool(workspaces),
+        SearchFilesTool(commands, reader),
+        ReadSkillsTool(workspaces, texts),
     )

@@ -13,7 +13,9 @@ import json
 import os
 import re
 import shutil
-import stat
+import subprocess
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -22,11 +24,12 @@ from pathlib import Path
 from zipfile import ZipFile
 
 from toolcrib.core.caller import user_folder
+from toolcrib.core.errors import ToolError
 from toolcrib.core.files import write_atomically
 from toolcrib.core.home import Home
 from toolcrib.features.workspace.files.entry import reach
 from toolcrib.features.workspace.files.grants import Access, Grants
-from toolcrib.features.workspace.files.walk import walk
+from toolcrib.features.workspace.files.walk import regular_files
 
 _USER_FOLDER = re.compile(r"u-[0-9a-f]{32}", re.IGNORECASE)
 
@@ -79,28 +82,36 @@ def is_another_users(path: str, user: str | None) -> bool:
 
 
 def add_to_archive(archive: ZipFile, name: str, folder: str) -> None:
-    """Add the folder's regular files. No symlink is followed."""
+    """Add the folder's regular files, and a list of any that cannot be read."""
     if not os.path.isdir(folder):
         return
-    for path, _ in walk(folder, Grants({folder: Access.READ}), inf, depth=4096):
-        real = os.path.join(folder, path)
-        if not stat.S_ISREG(os.lstat(real).st_mode):
-            continue
+    unread = []
+    for path in regular_files(folder, Grants({folder: Access.READ}), inf, ignoring=False):
         # Some programs unpack a backslash as a separator.
         member = os.fsencode(f"{name}/{path}").decode(errors="replace").replace("\\", "_")
-        with reach(real) as entry, entry.open() as file:  # noqa: SIM117
-            with archive.open(member, "w", force_zip64=True) as target:
-                shutil.copyfileobj(file, target)
+        try:
+            with reach(os.path.join(folder, path)) as entry:
+                file = entry.open()
+        except OSError as error:
+            unread.append(f"{member}: {error.strerror}\n")
+            continue
+        with file, archive.open(member, "w", force_zip64=True) as target:
+            shutil.copyfileobj(file, target)
+    if unread:
+        archive.writestr(f"{name}.unreadable.txt", "".join(unread))
 
 
 def remove_tree(folder: str) -> None:
-    """Remove it whole, also the folders in it that a command made read-only."""
-    if os.path.islink(folder):
-        os.unlink(folder)
-    elif os.path.exists(folder):
-        os.chmod(folder, 0o700)
-        for above, folders, _ in os.walk(folder):
-            for name in folders:
-                if not os.path.islink(path := os.path.join(above, name)):
-                    os.chmod(path, 0o700)
-        shutil.rmtree(folder)
+    """Remove it whole, however deep it is and whatever modes a command gave to what is in it."""
+    # Moved first: a command ends when its workspace is gone, and until then it may go on writing.
+    moved, deadline = f"{folder}.erased", time.monotonic() + 20
+    while os.path.lexists(folder) or os.path.lexists(moved):
+        if time.monotonic() > deadline:
+            raise ToolError("UNAVAILABLE", f"{moved} cannot be removed. Remove it by hand.")
+        if not os.path.lexists(moved):
+            os.rename(folder, moved)
+        if sys.platform == "win32":
+            shutil.rmtree(moved, ignore_errors=True)
+        elif subprocess.run(["rm", "-rf", moved], capture_output=True).returncode:
+            subprocess.run(["chmod", "-R", "u+rwx", moved], capture_output=True)
+        time.sleep(0.05 * os.path.lexists(moved))

@@ -1,8 +1,10 @@
 """Opening a checked path so that a symlink swapped in since the check leads nowhere."""
 
 import errno
+import io
 import os
 import secrets
+import shutil
 import stat
 import sys
 from collections.abc import Iterator
@@ -37,18 +39,29 @@ class Entry:
             raise OSError(errno.ENXIO, "Not a regular file")
         return file
 
-    def children(self) -> list[tuple[str, bool]]:
-        """The folder's names in order, each with whether it is a folder or a link to one."""
+    def beside(self, name: str) -> "Entry":
+        """Another name in the same folder."""
+        return Entry(self.folder, os.path.join(os.path.dirname(self.name), name))
+
+    def children(self) -> list[tuple[str, bool, bool]]:
+        """The folder's names in order.
+
+        Each has whether it is a folder or a link to one, and whether it is a regular file.
+        """
         with ExitStack() as stack:
             target: int | str = self.name
             if self.folder is not None:
                 target = os.open(self.name, _FOLDER, dir_fd=self.folder)
                 stack.callback(os.close, target)
             found = stack.enter_context(os.scandir(target))
-            return sorted((child.name, _is_folder(child)) for child in found)
+            return sorted(
+                (child.name, _is_folder(child), child.is_file(follow_symlinks=False))
+                for child in found
+            )
 
-    def write(self, data: bytes) -> None:
+    def write(self, content: bytes | BinaryIO) -> None:
         """Replace the content at one stroke. Mode, owner, attributes and hard links stay."""
+        data = io.BytesIO(content) if isinstance(content, bytes) else content
         try:
             # A rename asks only the folder's permission, so ask the file's here.
             old = self.open("r+b")
@@ -65,17 +78,17 @@ class Entry:
                     self._swap_in(data, old.fileno())
                     return
             # A new file could not stand for this one.
-            old.write(data)
+            _copy(data, old)
             old.truncate()
 
-    def _swap_in(self, data: bytes, like: int | None) -> None:
+    def _swap_in(self, data: BinaryIO, like: int | None) -> None:
         name = os.path.join(os.path.dirname(self.name), f".toolcrib-{secrets.token_hex(6)}")
         draft = Entry(self.folder, name).open("xb")
         try:
             with draft:
                 if like is not None:
                     _copy_metadata(like, draft.fileno())
-                draft.write(data)
+                _copy(data, draft)
                 draft.flush()
                 os.fsync(draft.fileno())
             os.replace(name, self.name, src_dir_fd=self.folder, dst_dir_fd=self.folder)
@@ -105,6 +118,11 @@ def reach(real: str, *, create: bool = False) -> Iterator[Entry]:
         yield Entry(held, name)
     finally:
         os.close(held)
+
+
+def _copy(source: BinaryIO, target: BinaryIO) -> None:
+    source.seek(0)
+    shutil.copyfileobj(source, target)
 
 
 def _is_folder(child: os.DirEntry[str]) -> bool:

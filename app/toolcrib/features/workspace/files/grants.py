@@ -21,7 +21,8 @@ class Grants(dict[str, Access]):
     """Real paths, each with what holds for it and all beneath it. The deepest rule wins."""
 
     def at(self, path: str) -> Access:
-        hidden = {_folded(rule) for rule, access in self.items() if not access}
+        folds = sys.platform != "linux"
+        hidden = {_folded(rule) for rule in self if not self[rule]} if folds else ()
         for each in lineage(path):
             if _folded(each) in hidden:
                 break
@@ -31,7 +32,8 @@ class Grants(dict[str, Access]):
 
     def exceptions(self, folder: str) -> list[str]:
         """The paths inside a granted folder that allow less than the folder does."""
-        return [path for path in self if self[path] < self[folder] and within(path, folder)]
+        access = self[folder]
+        return [path for path, each in self.items() if each < access and within(path, folder)]
 
 
 def lineage(path: str) -> Iterator[str]:
@@ -45,22 +47,22 @@ def within(path: str, folder: str) -> bool:
     return _folded(path + os.sep).startswith(_folded(folder.rstrip(os.sep) + os.sep))
 
 
-def trace(path: str, opaque: Callable[[str], bool] | None = None) -> tuple[str, list[str]]:
-    """Where an absolute path really leads, and the symlinks that it passes on the way.
+def read_link(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
 
-    A symlink that is `opaque` is not followed, so the answer says nothing about it.
-    """
+
+def trace(path: str, read: Callable[[str], str | None] = read_link) -> tuple[str, list[str]]:
+    """Where an absolute path really leads, and the symlinks that it passes on the way."""
     if sys.platform == "win32":
         return os.path.realpath(path), []
     real, ahead = "/", path.split("/")[::-1]
     links: list[str] = []
     while ahead:
         step = os.path.normpath(os.path.join(real, ahead.pop()))
-        try:
-            target = os.readlink(step)
-        except OSError:
-            target = ""
-        if not target or (opaque and opaque(step)):
+        if (target := read(step)) is None:
             real = step
             continue
         links.append(step)

@@ -1,12 +1,8 @@
-"""Regular expressions, globs and `.gitignore` rules. Agents write them, so each has a deadline."""
+"""Regular expressions and globs. Agents write them, so each has a deadline."""
 
 import re
 import time
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import NamedTuple
 
-from toolcrib.core.errors import ToolError
 from toolcrib.toolkit.repair import invalid
 
 _MAX_UNROLLED = 20_000
@@ -16,27 +12,27 @@ _TOKENS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{\s*(\d+)[\d,\s]*\}|.", r
 class Pattern:
     """Matching raises TimeoutError once the deadline (of `time.monotonic`) has passed."""
 
-    def __init__(self, source: str, deadline: float) -> None:
+    def __init__(self, source: str, deadline: float, field: str = "pattern") -> None:
         import regex
 
         if _unrolled_size(source) > _MAX_UNROLLED:
-            raise invalid("pattern: It is too long, or repeats too much. Use * or + for {n}.")
+            raise invalid(f"{field}: It is too long, or repeats too much. Use * or + for {{n}}.")
         try:
             self._search = regex.compile(source, cache_pattern=False).search
         except (regex.error, ValueError, KeyError, OverflowError, RecursionError) as error:
             fix = r"Put \ before a ( [ * + or ? that is meant as text"
-            raise invalid(f"pattern: Not a regular expression: {error}. {fix}.") from None
-        self._deadline = deadline
+            raise invalid(f"{field}: Not a regular expression: {error}. {fix}.") from None
+        self.deadline = deadline
 
-    def find(self, text: str) -> int | None:
+    def find(self, text: str, start: int = 0) -> int | None:
         """Where the first match starts."""
-        if (left := self._deadline - time.monotonic()) <= 0:
+        if (left := self.deadline - time.monotonic()) <= 0:
             raise TimeoutError
         try:
             # Letting go of the interpreter lock costs more than a usual line does.
-            match = self._search(text, concurrent=False, timeout=0.002)
+            match = self._search(text, start, concurrent=False, timeout=0.002)
         except TimeoutError:
-            match = self._search(text, concurrent=True, timeout=left)
+            match = self._search(text, start, concurrent=True, timeout=left)
         return match.start() if match else None
 
     def matches(self, text: str) -> bool:
@@ -56,37 +52,6 @@ def glob(source: str, deadline: float, *, braces: bool = True) -> Pattern:
     except PatternLimitException:
         raise invalid("The glob has more than 32 {a,b} alternatives. Use fewer.") from None
     return Pattern("|".join(options), deadline)
-
-
-class Ignore(NamedTuple):
-    """One line of a `.gitignore`."""
-
-    folder: str
-    """Where the file lies, ending in a slash."""
-    pattern: Pattern
-    ignores: bool
-    folders_only: bool
-
-
-def ignore_rules(folder: str, lines: Iterable[str], deadline: float) -> list[Ignore]:
-    rules = []
-    for line in lines:
-        text = line.rstrip("\r\n")
-        text = text.rstrip(" ") + (" " if text.rstrip(" ").endswith("\\") else "")
-        body = text.removeprefix("!").removesuffix("/")
-        if body and not text.startswith("#"):
-            source = body.removeprefix("/") if "/" in body else f"**/{body}"
-            with suppress(ToolError):  # Git skips what it cannot read, too.
-                pattern = glob(source, deadline, braces=False)
-                rules.append(Ignore(folder, pattern, text[0] != "!", text[-1] == "/"))
-    return rules
-
-
-def is_ignored(rules: list[Ignore], path: str, is_folder: bool) -> bool:
-    for rule in reversed(rules):
-        if (is_folder or not rule.folders_only) and rule.pattern.matches(path[len(rule.folder) :]):
-            return rule.ignores
-    return False
 
 
 def _unrolled_size(source: str) -> int:

@@ -5,7 +5,7 @@ from typing import BinaryIO, TextIO
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import PAGE_CHARS
-from toolcrib.core.text import encoding_of
+from toolcrib.core.text import ERRORS, encoding_of
 
 _CHUNK = 256 * 1024
 
@@ -21,11 +21,21 @@ def require_text(file: BinaryIO) -> tuple[bytes, str]:
 
 def open_text(file: BinaryIO) -> TextIO:
     """Line ends are left as they are."""
-    return io.TextIOWrapper(file, require_text(file)[1], "replace", newline="\n")
+    mark, encoding = require_text(file)
+    file.seek(0)
+    # These codecs skip the mark themselves, also after a seek to the start.
+    skipping = "utf-8-sig" if encoding == "utf-8" else encoding[:6]
+    return io.TextIOWrapper(file, skipping if mark else encoding, ERRORS, newline="\n")
 
 
 def read_page(
-    text: TextIO, line: int = 1, limit: int | None = None, char: int = 0, *, numbered: bool = False
+    text: TextIO,
+    line: int = 1,
+    limit: int | None = None,
+    char: int = 0,
+    *,
+    numbered: bool = False,
+    size: int = PAGE_CHARS,
 ) -> str:
     """From this line, or else this character. A cut page ends in advice that leads on.
 
@@ -35,7 +45,7 @@ def read_page(
         start, line, window = char, 1 + _skip_chars(text, char), ""
     else:
         start, window = _skip_lines(text, line - 1)
-    window += text.read(max(PAGE_CHARS + 1 - len(window), 0))
+    window += text.read(max(size + 1 - len(window), 0))
     if start and not window:
         place = f"char_offset={char}" if char else f"offset={line}"
         raise ToolError("INVALID_ARGUMENTS", f"{place} is past the end of the file.")
@@ -45,9 +55,9 @@ def read_page(
     def shown(part: str) -> str:
         return _numbered(part, line) if numbered else part
 
-    page = window[:PAGE_CHARS]
-    while (size := len(shown(page))) > PAGE_CHARS:
-        page = page[: len(page) * PAGE_CHARS // size]
+    page = window[:size]
+    while (length := len(shown(page))) > size:
+        page = page[: len(page) * size // length]
     if page == window:
         return shown(page)
     if char or "\n" not in page:

@@ -3,12 +3,11 @@
 import os
 import time
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import PurePath
 
 from toolcrib.features.workspace.files.entry import reach
 from toolcrib.features.workspace.files.grants import Grants, lineage
-from toolcrib.features.workspace.files.patterns import Ignore, ignore_rules, is_ignored
+from toolcrib.features.workspace.files.ignore import Ignore, is_ignored, parse_rules
 from toolcrib.features.workspace.files.text import open_text
 
 _MAX_RULES = 5000
@@ -21,8 +20,23 @@ def walk(
 
     Without a `depth`, what git ignores is left out. Raises TimeoutError at the deadline.
     """
+    for inside, children in _folders(top, grants, deadline, depth, depth is None):
+        yield from ((inside + name, is_folder) for name, is_folder, _ in children)
+
+
+def regular_files(
+    top: str, grants: Grants, deadline: float, *, ignoring: bool = True
+) -> Iterator[str]:
+    """As `walk`, less folders, symlinks and special files."""
+    for inside, children in _folders(top, grants, deadline, None, ignoring):
+        yield from [inside + name for name, _, is_file in children if is_file]
+
+
+def _folders(
+    top: str, grants: Grants, deadline: float, depth: int | None, ignoring: bool
+) -> Iterator[tuple[str, list[tuple[str, bool, bool]]]]:
     base = _slashed(top)
-    ahead = [("", _inherited(top, grants, deadline) if depth is None else [])]
+    ahead = [("", _inherited(top, grants, deadline) if ignoring else [])]
     while ahead:
         inside, rules = ahead.pop()
         if time.monotonic() > deadline:
@@ -35,17 +49,18 @@ def walk(
             if not inside:
                 raise
             continue
-        if depth is None:
-            rules = rules + _rules_in(folder, grants, deadline)
-        below = []
-        for name, is_folder in children:
-            path = inside + name
-            if depth is None and (name == ".git" or is_ignored(rules, base + path, is_folder)):
-                continue
-            yield path, is_folder
-            if is_folder and (depth is None or path.count("/") + 1 < depth):
-                below.append(path)
-        ahead += [(f"{path}/", rules) for path in reversed(below) if is_open(base + path, grants)]
+        if ignoring:
+            names = "/".join(name for name, _, _ in children)
+            if ".git" in names:
+                rules = rules + _rules_in(folder, grants, deadline)
+                children = [child for child in children if child[0] != ".git"]
+            if likely := [rule for rule in rules if rule.literal in names]:
+                here = base + inside
+                children = [c for c in children if not is_ignored(likely, here + c[0], c[1])]
+        yield inside, children
+        if depth is None or inside.count("/") + 1 < depth:
+            below = (inside + name for name, is_folder, _ in reversed(children) if is_folder)
+            ahead += [(f"{path}/", rules) for path in below if is_open(base + path, grants)]
 
 
 def is_open(path: str, grants: Grants) -> bool:
@@ -75,10 +90,10 @@ def _rules_in(folder: str, grants: Grants, deadline: float) -> list[Ignore]:
         if os.path.isfile(path) and is_open(path, grants):
             try:
                 with reach(path) as entry, entry.open() as file, open_text(file) as text:
-                    lines = islice(text.read(256 * 1024).split("\n"), _MAX_RULES)
+                    lines = text.read(256 * 1024).split("\n")[:_MAX_RULES]
             except (OSError, UnicodeError):
                 continue
-            rules += ignore_rules(_slashed(folder), lines, deadline)
+            rules += parse_rules(_slashed(folder), lines, deadline)
     return rules
 
 

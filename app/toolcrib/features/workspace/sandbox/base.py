@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from toolcrib.features.workspace.files.grants import Access, Grants
 from toolcrib.features.workspace.sandbox.launch import Confinement
@@ -14,6 +14,8 @@ from toolcrib.features.workspace.sandbox.launch import Confinement
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store"]
 SYSTEM += ["/sys/devices/system/cpu", "/etc/resolv.conf"]
+
+Network = Literal["none", "proxy", "all"]
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,14 @@ class Cell:
     grants: Grants
     links: list[str]
     cwd: str
-    tmp: str
+    tmp: str | None
     env: dict[str, str]
-    network: bool
+    aliases: dict[str, set[str]]
+    """The folders such as /tmp that stand for `tmp`, each with the names that stay the host's."""
+    network: Network = "none"
     unix_sockets: bool = False
+    tty: bool = False
+    per_user: bool = False
 
 
 class Sandbox:
@@ -43,6 +49,10 @@ class Sandbox:
         """The granted folders that commands do not get, each with a path in it that is why."""
         return {}
 
+    def why_no_proxy(self) -> str | None:
+        """Why it cannot keep commands to a list of hosts."""
+        return None
+
     def gaps(self) -> list[str]:
         """What this machine leaves open that another would close."""
         return []
@@ -58,6 +68,9 @@ class Unconfined(Sandbox):
         # Windows programs do not start without SYSTEMROOT.
         needed = {name: value for name, value in os.environ.items() if name == "SYSTEMROOT"}
         return Confinement([find_bash()], needed | cell.env)
+
+    def why_no_proxy(self) -> str | None:
+        return 'with "sandbox": "none", nothing holds commands to a list'
 
     def gaps(self) -> list[str]:
         return ["Commands can read and change all that the service can, its keys included."]

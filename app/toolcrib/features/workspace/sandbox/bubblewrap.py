@@ -1,8 +1,10 @@
 """Bubblewrap: a command gets mounts, processes and a network of its own."""
 
 import os
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 from toolcrib.features.workspace.files.grants import Access, Grants, lineage
 from toolcrib.features.workspace.sandbox.base import (
@@ -37,17 +39,52 @@ class Bubblewrap(Sandbox):
         return None
 
     def confine(self, cell: Cell) -> Confinement:
-        options = [*_ISOLATE, *(["--share-net"] if cell.network else [])]
-        mounts, covers = _mounts(with_system(cell.grants), [*SYSTEM, *cell.links])
-        options += [*mounts, *_KERNEL, "--bind", cell.tmp, "/dev/shm", "--chdir", cell.cwd]
-        for path in [*covers, "/dev"]:
+        options = [*_ISOLATE, *(["--share-net"] if cell.network == "all" else [])]
+        grants = with_system(cell.grants)
+        scratch, scratch_covers = _scratch_mounts(cell, grants)
+        links = [link for link in cell.links if os.path.dirname(link) not in cell.aliases]
+        mounts, covers = _mounts(grants, [*SYSTEM, *links])
+        options += [*scratch, *mounts, *_KERNEL]
+        options += ["--bind", cell.tmp, "/dev/shm"] if cell.tmp else []
+        for path in [*covers, *scratch_covers, "/dev"]:
             options += ["--remount-ro", path]
         # Not in bwrap's own environment, which acts outside the sandbox, nor where `ps` shows it.
         for name, value in cell.env.items():
             options += ["--setenv", name, value]
-        packed = b"".join(os.fsencode(option) + b"\0" for option in options)
-        seccomp = seccomp_filter(internet=True, unix=cell.unix_sockets, namespaced=True)
-        return Confinement([self._program, "--args", packed, "--seccomp", seccomp, find_bash()], {})
+        packed = b"".join(os.fsencode(option) + b"\0" for option in [*options, "--chdir", cell.cwd])
+        seccomp = seccomp_filter(network="all", unix=cell.unix_sockets, namespaced=True)
+        argv: list[str | bytes] = [self._program, "--args", packed, "--seccomp", seccomp]
+        if "HOME" in cell.env and (accounts := _accounts(cell.env["HOME"])):
+            argv += ["--ro-bind-data", accounts, "/etc/passwd"]
+        if cell.tty:
+            argv += [shutil.which("setsid", path=PATH) or "setsid", "-c"]
+        return Confinement([*argv, find_bash()], {}, is_bubblewrap=True)
+
+
+def _scratch_mounts(cell: Cell, grants: Grants) -> tuple[list[str], list[str]]:
+    """The options that make TMPDIR the command's /tmp, and the covers over the host's names there.
+
+    Grants below /tmp are mounted on a cover, since the agent could plant links in its own folder.
+    """
+    options, covers = [], []
+    for folder, names in cell.aliases.items():
+        options += ["--bind", str(cell.tmp), folder]
+        for name in sorted(names):
+            path, stub = f"{folder}/{name}", f"{cell.tmp}/{name}"
+            if os.path.islink(stub) or (os.path.isfile(stub) and os.path.isdir(path)):
+                os.unlink(stub)
+            if os.path.isdir(path) and not grants.at(path) and not os.path.islink(path):
+                options += ["--tmpfs", path]
+                covers.append(path)
+    return options, covers
+
+
+def _accounts(home: str) -> bytes | None:
+    """/etc/passwd with the agent's HOME in it, for programs such as Java that look only there."""
+    if os.path.islink("/etc/passwd") or not os.path.exists("/etc/passwd") or ":" in home:
+        return None
+    own = rb"(?m)^((?:[^:\n]*:){2}%d:(?:[^:\n]*:){2})[^:\n]*" % os.getuid()
+    return re.sub(own, lambda found: found[1] + os.fsencode(home), Path("/etc/passwd").read_bytes())
 
 
 def _mounts(grants: Grants, links: list[str]) -> tuple[list[str], list[str]]:

@@ -24,6 +24,11 @@ def choose(setting: SandboxName) -> Sandbox:
     )
 
 
+def has_mounts(setting: SandboxName) -> bool:
+    """Whether commands get mounts of their own, and so a /tmp."""
+    return setting in ("auto", "bubblewrap") and isinstance(_try("bubblewrap"), Sandbox)
+
+
 @cache
 def _try(name: str) -> Sandbox | str:
     """The sandbox, or why there is none."""

@@ -3,13 +3,18 @@
 <offset>.log   output from that byte on; only the newest two are kept
 alive          touched every second while the keeper lives
 stop           asks the keeper to end the job
+input/         what is still to be typed, if the job has a terminal
+notes.json     what the service has to say: why it stopped the job, and which hosts it refused
 exit           the exit code
 """
 
+import json
 import os
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 SEGMENT_BYTES = 4 * 1024 * 1024
 SILENT_SECONDS = 15
@@ -21,15 +26,44 @@ class JobFolder:
         self._written = self._segment = 0
         self._next_beat = 0.0
 
-    def write(self, data: bytes) -> None:
-        with suppress(OSError):  # A full disk loses output, and does not stall the job.
-            if self._written - self._segment >= SEGMENT_BYTES:
-                self._segment = self._written
-                for start in self._segments()[:-1]:
-                    (self.path / f"{start}.log").unlink()
-            with (self.path / f"{self._segment}.log").open("ab") as file:
-                file.write(data)
-            self._written += len(data)
+    def take(self, chunks: Iterable[bytes]) -> None:
+        for data in chunks:
+            with suppress(OSError):  # A full disk loses output, and does not stall the job.
+                self._write(data)
+
+    def _write(self, data: bytes) -> None:
+        if self._written - self._segment >= SEGMENT_BYTES:
+            self._segment = self._written
+            for start in self._segments()[:-1]:
+                (self.path / f"{start}.log").unlink()
+        with (self.path / f"{self._segment}.log").open("ab") as file:
+            file.write(data)
+        self._written += len(data)
+
+    @property
+    def has_terminal(self) -> bool:
+        return (self.path / "input").is_dir()
+
+    def send_input(self, keys: bytes) -> None:
+        self._replace(f"input/{time.time_ns()}-{os.getpid()}.keys", keys)
+
+    def waiting_input(self) -> list[Path]:
+        return sorted((self.path / "input").glob("*.keys"))
+
+    def take_input(self) -> Iterator[bytes]:
+        for path in self.waiting_input():
+            keys = path.read_bytes()
+            path.unlink()
+            yield keys
+
+    def notes(self) -> dict[str, Any]:
+        with suppress(OSError):
+            return dict(json.loads((self.path / "notes.json").read_bytes()))
+        return {}
+
+    def set_notes(self, notes: dict[str, Any]) -> None:
+        with suppress(OSError):
+            self._replace("notes.json", json.dumps(notes).encode())
 
     def beat(self) -> bool:
         """Show that the job is alive. Returns whether it should go on."""
@@ -41,11 +75,11 @@ class JobFolder:
 
     def finish(self, exit_code: int) -> None:
         with suppress(OSError):
-            (self.path / "exit.new").write_text(str(exit_code))
-            (self.path / "exit.new").replace(self.path / "exit")
+            self._replace("exit", str(exit_code).encode())
 
     def stop(self) -> None:
-        (self.path / "stop").touch()
+        with suppress(FileNotFoundError):  # It has ended, and was removed.
+            (self.path / "stop").touch()
 
     def state(self) -> tuple[bool, int | None]:
         """Whether it runs, and its exit code. A job that went down with its machine has none."""
@@ -66,6 +100,17 @@ class JobFolder:
                     file.seek(skip)
                     data += file.read(size - len(data))
         return first, data
+
+    def size(self) -> int:
+        """The offset of the output's end."""
+        with suppress(IndexError, FileNotFoundError):
+            last = self._segments()[-1]
+            return last + (self.path / f"{last}.log").stat().st_size
+        return 0
+
+    def _replace(self, name: str, data: bytes) -> None:
+        (self.path / f"{name}.new").write_bytes(data)
+        (self.path / f"{name}.new").replace(self.path / name)
 
     def _segments(self) -> list[int]:
         return sorted(int(path.stem) for path in self.path.glob("*.log"))

@@ -12,7 +12,8 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 1 << 1, 1 << 2, 1 << 3
 MAKE_CHAR, MAKE_DIR, MAKE_BLOCK = 1 << 6, 1 << 7, 1 << 11
 TRUNCATE, IOCTL_DEV = 1 << 14, 1 << 15
-_FILE_RIGHTS = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV
+DEVICE = WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV
+_FILE_RIGHTS = EXECUTE | DEVICE
 _RIGHTS_BY_VERSION = {1: 13, 2: 14, 3: 15, 4: 15}
 _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
 SCOPES_SINCE, TRUNCATE_SINCE = 6, 3
@@ -37,13 +38,17 @@ def adopt_orphans() -> None:
     _call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def enter(namespace: int) -> None:
+    _call("setns", namespace, 0)
+
+
 def confine(ruleset: Ruleset) -> int:
     """Returns the descriptor on which the filter hands over calls, if it hands over any."""
     rules = _ruleset(ruleset.paths)
     _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     drop_capabilities()
     _call("syscall", _RESTRICT_SELF, rules, 0)
-    return install_filter(ruleset.seccomp, listen=bool(ruleset.chmod_calls))
+    return install_filter(ruleset.seccomp, listen=bool(ruleset.supervised))
 
 
 def drop_capabilities() -> None:

@@ -10,14 +10,13 @@ from toolcrib.features.workspace.files.grants import Access, Grants, within
 from toolcrib.features.workspace.sandbox import kernel
 from toolcrib.features.workspace.sandbox.base import Cell, Sandbox, find_bash, with_system
 from toolcrib.features.workspace.sandbox.launch import Confinement, Ruleset
-from toolcrib.features.workspace.sandbox.seccomp import CHMOD_CALLS, seccomp_filter
+from toolcrib.features.workspace.sandbox.seccomp import SUPERVISED, seccomp_filter
 
 _RIGHTS = {
     Access.READ: kernel.EXECUTE | kernel.READ_FILE | kernel.READ_DIR,
     Access.WRITE: ~(kernel.MAKE_CHAR | kernel.MAKE_BLOCK | kernel.IOCTL_DEV),
 }
-_DEVICE = kernel.READ_FILE | kernel.WRITE_FILE | kernel.TRUNCATE | kernel.IOCTL_DEV
-_ALWAYS = {f"/dev/{name}": _DEVICE for name in ("null", "zero", "full", "random", "urandom")}
+_ALWAYS = {f"/dev/{name}": kernel.DEVICE for name in ("null", "zero", "full", "random", "urandom")}
 # Never all of /proc: it shows the service's command line, and more.
 _ALWAYS |= {f"/proc/{name}": kernel.READ_FILE for name in ("cpuinfo", "meminfo", "stat", "loadavg")}
 
@@ -27,7 +26,7 @@ class Landlock(Sandbox):
 
     def __init__(self) -> None:
         self.version = kernel.landlock_version()
-        self.guards_modes = _can_guard_modes()
+        self.supervises = _can_supervise()
 
     def fault(self) -> str | None:
         return None if self.version else "this kernel lacks it. It needs Linux 5.13, and not gVisor"
@@ -42,35 +41,40 @@ class Landlock(Sandbox):
             for part in _around(path, grants.exceptions(path))
         }
         seccomp = seccomp_filter(
-            internet=cell.network,
-            unix=cell.unix_sockets,
+            network=cell.network,
+            # Any program's socket might lead out: the system's resolver has one.
+            unix=cell.unix_sockets and cell.network != "proxy",
             namespaced=False,
             truncate=self.version >= kernel.TRUNCATE_SINCE,
-            chmod=not self.guards_modes,
+            chmod=not self.supervises,
+            watch=not cell.per_user,
         )
-        ruleset = Ruleset(rules | _ALWAYS, seccomp, CHMOD_CALLS if self.guards_modes else {})
+        ruleset = Ruleset(rules | _ALWAYS, seccomp, SUPERVISED if self.supervises else {})
         return Confinement([find_bash()], cell.env, ruleset)
 
     def withheld(self, grants: Grants) -> dict[str, str]:
         # Rules only add up, so nothing inside a granted folder can be taken out again.
         return {path: min(inside) for path in grants if (inside := grants.exceptions(path))}
 
+    def why_no_proxy(self) -> str | None:
+        return None if self.supervises else "this machine lets no keeper supervise its command"
+
     def gaps(self) -> list[str]:
         closed = {
             "Commands can signal the service. Use bubblewrap, or Linux 6.12 or later.": (
                 self.version >= kernel.SCOPES_SINCE
             ),
-            "Commands can chmod the service's files. Use bubblewrap.": self.guards_modes,
+            "Commands can chmod the service's files. Use bubblewrap.": self.supervises,
         }
         return [gap for gap, is_closed in closed.items() if not is_closed]
 
 
-def _can_guard_modes() -> bool:
+def _can_supervise() -> bool:
     """A keeper must read its command's memory, and a container may have taken the one listener."""
     with suppress(OSError):
         if int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text()) > 1:
             return False
-    program = seccomp_filter(internet=False, unix=False, namespaced=False, chmod=False)
+    program = seccomp_filter(network="none", unix=False, namespaced=False, chmod=False)
     # A filter binds only its own thread, and goes with it.
     with ThreadPoolExecutor(1) as thread, suppress(OSError, KeyError):
         os.close(thread.submit(kernel.install_filter, program, listen=True).result())

@@ -7,6 +7,9 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import anyio
 
@@ -25,17 +28,37 @@ class Launcher:
     def __init__(self) -> None:
         self._nursery: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
-    async def run(self, launch: Launch) -> Outcome:
-        """Cancelling this ends the command. Raises OSError if it could not be run."""
+    async def run(
+        self,
+        launch: Launch,
+        on_start: Callable[[], object],
+        stop: asyncio.Future[Any],
+        channel: socket.socket | None = None,
+    ) -> Outcome:
+        """Raises OSError if it could not be run.
+
+        The command ends early when `stop` is done, or this is cancelled. `channel` takes its
+        connections to the proxy.
+        """
         if sys.platform == "win32":
-            return await _run_in_thread(launch)
+            on_start()
+            return await _run_in_thread(launch, stop)
         loop = asyncio.get_running_loop()
         ours, theirs = socket.socketpair()
+
+        def hang_up(_: object) -> None:
+            with suppress(OSError):
+                ours.shutdown(socket.SHUT_WR)
+
         with ours:
             with theirs:
-                socket.send_fds(self._connect(), [b"."], [theirs.fileno()])
+                sockets = [theirs, channel] if channel else [theirs]
+                socket.send_fds(self._connect(), [b"."], [each.fileno() for each in sockets])
             ours.setblocking(False)
             await loop.sock_sendall(ours, pickle.dumps(launch))
+            stop.add_done_callback(hang_up)
+            await loop.sock_recv(ours, 1)
+            on_start()
             reply = b""
             while data := await loop.sock_recv(ours, 256 * 1024):
                 reply += data
@@ -69,7 +92,7 @@ class Launcher:
         return self._nursery[1]
 
 
-async def _run_in_thread(launch: Launch) -> Outcome:
+async def _run_in_thread(launch: Launch, stop: asyncio.Future[Any]) -> Outcome:
     from toolcrib.features.workspace.sandbox.keeper import keep
 
     cancelled = threading.Event()
@@ -77,7 +100,7 @@ async def _run_in_thread(launch: Launch) -> Outcome:
         return await anyio.to_thread.run_sync(
             keep,
             launch,
-            lambda: not cancelled.is_set(),
+            lambda: not (cancelled.is_set() or stop.done()),
             abandon_on_cancel=True,
             limiter=anyio.CapacityLimiter(1),
         )

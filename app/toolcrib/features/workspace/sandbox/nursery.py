@@ -18,7 +18,7 @@ from toolcrib.features.workspace.sandbox.keeper import keep
 
 
 def main() -> None:
-    """Each message on stdin carries one call's socket. Ends when the service does."""
+    """Each message on stdin carries one call's sockets. Ends when the service does."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     # Out of memory, the kernel should pick a command, and not the service.
     with suppress(OSError):
@@ -33,12 +33,12 @@ def _fork_keeper() -> bool:
     if os.fork() == 0:
         try:
             with socket.socket(fileno=0) as service:
-                calls = socket.recv_fds(service, 1, 1)[1]
+                calls = socket.recv_fds(service, 1, 2)[1]
             if calls:
                 os.open(os.devnull, os.O_RDONLY)  # Takes the place of stdin.
                 with suppress(OSError):
                     os.write(tell, b".")
-                _serve(socket.socket(fileno=calls[0]))
+                _serve(*(socket.socket(fileno=each) for each in calls))
         finally:
             os._exit(0)
     os.close(tell)
@@ -46,16 +46,25 @@ def _fork_keeper() -> bool:
         return bool(pipe.read(1))
 
 
-def _serve(call: socket.socket) -> None:
+def _serve(call: socket.socket, channel: socket.socket | None = None) -> None:
+    """The service gets one byte once the command has started, and then its outcome."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # A supervisor signals every process of the service. A keeper stays to clean up.
     signal.signal(signal.SIGTERM, lambda *_: None)
     if sys.platform == "linux":
         kernel.adopt_orphans()
     launch = pickle.load(call.makefile("rb"))
-    try:
+
+    def is_wanted() -> bool:
         # The service sends no more, so the socket turns readable only when it hangs up or dies.
-        reply: object = keep(launch, lambda: not select.select([call], [], [], 0)[0])
+        return not select.select([call], [], [], 0)[0]
+
+    def on_start() -> None:
+        with suppress(OSError):
+            call.send(b".")
+
+    try:
+        reply: object = keep(launch, is_wanted, on_start, channel)
     except OSError as error:
         reply = error
     call.sendall(pickle.dumps(reply))

@@ -6,7 +6,9 @@ import socket
 from functools import cache
 
 import pyseccomp
-from pyseccomp import EQ, GE, MASKED_EQ, NE, Arg
+from pyseccomp import EQ, GE, GT, MASKED_EQ, NE, Arg
+
+from toolcrib.features.workspace.sandbox.base import Network
 
 _REFUSED = (
     # A namespace of its own would let a command rearrange its mounts.
@@ -26,22 +28,36 @@ _ABSENT = "clone3 openat2 io_uring_setup"
 _ATTRIBUTES = "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
 # fchmodat2, setxattrat, removexattrat and file_setattr, which an older libseccomp cannot name.
 _NEWER_MODE_CALLS = (452, 463, 466, 469)
-CHMOD_CALLS = {
+_CHMOD_CALLS = ("chmod", "fchmod", "fchmodat")
+SUPERVISED = {
     pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name): name
-    for name in ("chmod", "fchmod", "fchmodat")
+    for name in (*_CHMOD_CALLS, "connect")
 }
+# Each takes a process id first, and 0 for the caller.
+_ON_A_PROCESS = (
+    "prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler "
+    "migrate_pages move_pages"
+)
+_IOPRIO_WHO_PROCESS, _MSG_FASTOPEN = 1, 0x20000000
 _CLONE_NEWUSER = 0x10000000
 _FAMILIES = 64
 
 
 @cache
 def seccomp_filter(
-    *, internet: bool, unix: bool, namespaced: bool, truncate: bool = True, chmod: bool = True
+    *,
+    network: Network,
+    unix: bool,
+    namespaced: bool,
+    truncate: bool = True,
+    chmod: bool = True,
+    watch: bool = True,
 ) -> bytes:
     """A BPF program.
 
     `namespaced`: the command has processes and IPC of its own. `truncate`, `chmod`: the rules on
-    paths govern these, so the filter need not.
+    paths govern these, so the filter need not. `watch`: it may use inotify, which Landlock would
+    let show the names in any folder.
     """
     rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
 
@@ -53,11 +69,23 @@ def seccomp_filter(
     refuse(_ABSENT, error=errno.ENOSYS)
     refuse("clone", Arg(0, MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER))
 
-    allowed = {socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK} if internet else set()
+    families = {"all": {socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK}, "none": set()}
+    allowed = families.get(network, {socket.AF_INET})
     allowed |= {socket.AF_UNIX} if unix else set()
     refuse("socket", Arg(0, GE, _FAMILIES))
     for family in set(range(_FAMILIES)) - allowed:
-        refuse("socket", Arg(0, EQ, family))
+        # Told that there is no IPv6, programs use IPv4.
+        lacking = family == socket.AF_INET6 and network == "proxy"
+        refuse("socket", Arg(0, EQ, family), error=errno.EAFNOSUPPORT if lacking else errno.EPERM)
+    if network == "proxy":
+        # Only TCP, and no way to use such a socket but `connect`, which the keeper answers.
+        for kind in set(range(16)) - {socket.SOCK_STREAM}:
+            refuse("socket", Arg(0, EQ, socket.AF_INET), Arg(1, MASKED_EQ, 0xF, kind))
+        refuse("socket", Arg(0, EQ, socket.AF_INET), Arg(2, GT, socket.IPPROTO_TCP))
+        refuse("bind listen")
+        refuse("sendto sendmmsg", Arg(3, MASKED_EQ, _MSG_FASTOPEN, _MSG_FASTOPEN))
+        refuse("sendmsg", Arg(2, MASKED_EQ, _MSG_FASTOPEN, _MSG_FASTOPEN))
+        rules.add_rule(pyseccomp.NOTIFY, "connect")
     refuse("socketpair", Arg(0, NE, socket.AF_UNIX))
     if not unix:
         # Either of a datagram pair can still send to a socket by name.
@@ -66,12 +94,17 @@ def seccomp_filter(
 
     if not namespaced:
         refuse(_SHARED_IPC)
-        refuse("prlimit64", Arg(0, NE, 0))
+        refuse(_ON_A_PROCESS, Arg(0, NE, 0))
+        refuse("setpriority", Arg(0, NE, os.PRIO_PROCESS))
+        refuse("ioprio_set", Arg(0, NE, _IOPRIO_WHO_PROCESS))
+        refuse("setpriority ioprio_set", Arg(1, NE, 0))
+    if not watch:
+        refuse("inotify_init inotify_init1 fanotify_init", error=errno.ENOSYS)
     if not chmod:
         refuse(_ATTRIBUTES, error=errno.ENOTSUP)
         for number in _NEWER_MODE_CALLS:
             rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), number)
-        for name in CHMOD_CALLS.values():
+        for name in _CHMOD_CALLS:
             rules.add_rule(pyseccomp.NOTIFY, name)
     if not truncate:
         refuse("truncate")

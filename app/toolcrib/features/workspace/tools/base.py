@@ -1,10 +1,18 @@
 """What the tools that take a `path` have in common."""
 
+from collections.abc import Sequence
+
 from pydantic import BaseModel
 
+from toolcrib.core.profile import Profile, names_call
+from toolcrib.features.workspace.doctor import check_workspace
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.toolkit.builtin import Act, BuiltinTool
 from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.tool import Finding
+
+# The first of these that a profile has speaks for its workspace in `doctor`.
+_TOOLS = ("bash", "write_file", "edit_file", "list_files", "search_files", "read_file")
 
 
 class FileTool(BuiltinTool):
@@ -15,3 +23,8 @@ class FileTool(BuiltinTool):
         fields = args.model_dump(mode="json")
         path = await self.invoke(self._workspaces.for_rules, ctx, fields["path"])
         return [Act(self.name, action, fields | {"path": path})]
+
+    async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
+        earlier = _TOOLS[: _TOOLS.index(self.name)]
+        mine = [p for p in profiles if not any(names_call(p.allowed_tools, t) for t in earlier)]
+        return [found for profile in mine for found in check_workspace(self._workspaces, profile)]

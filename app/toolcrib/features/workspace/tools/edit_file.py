@@ -1,87 +1,106 @@
 """The `edit_file` tool."""
 
-import re
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import BaseModel, Field, model_validator
 
 from toolcrib.core.errors import ToolError
-from toolcrib.core.text import lossless
-from toolcrib.features.workspace.files.text import require_text
-from toolcrib.features.workspace.policy import PathText
+from toolcrib.features.workspace.files.edits import MAX_BYTES, Content, diff, too_large
+from toolcrib.features.workspace.files.entry import Entry, reach
+from toolcrib.features.workspace.files.grants import Access
+from toolcrib.features.workspace.policy import PathText, explained
 from toolcrib.features.workspace.tools.base import FileTool
+from toolcrib.toolkit.builtin import Act
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.repair import invalid
-from toolcrib.toolkit.tool import Args, action
+from toolcrib.toolkit.tool import Action, Args, action
 
-MAX_BYTES = 10 * 1024 * 1024
+MAX_EDITS = 100
 
 
-class Edit(Args):
-    path: PathText
+class Replacement(Args):
     old_text: str = Field(min_length=1)
-    """Copied exactly from the file, with enough around it to occur once."""
     new_text: str
     replace_all: bool = False
 
 
+class Edit(Args):
+    path: PathText
+    old_text: str | None = Field(None, min_length=1)
+    """Copied exactly from the file, with enough around it to occur once."""
+    new_text: str | None = None
+    replace_all: bool = False
+    edits: list[Replacement] = Field([], max_length=MAX_EDITS)
+    """In place of those three: several edits, made in order. All are made, or none."""
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        given = [self.old_text is not None, self.new_text is not None]
+        if (any(given) or self.replace_all) if self.edits else not all(given):
+            raise ValueError("Give both old_text and new_text, or else only edits")
+        return self
+
+    @property
+    def steps(self) -> list[Replacement]:
+        one = self.model_dump(include=set(Replacement.model_fields))
+        return self.edits or [Replacement(**one)]
+
+
 class EditFileTool(FileTool):
-    """Replace a piece of text in a file. The rest stays, as do its encoding and line ends."""
+    """Replace pieces of text in a file. The rest stays, as do its encoding and line ends."""
 
     name = "edit_file"
     example = {"path": "hello.txt", "old_text": "world", "new_text": "again"}
 
     @action("external", destructive=True)
     def edit(self, args: Edit, ctx: Context) -> dict[str, Any]:
-        with self._workspaces.changing(ctx, args.path) as entry:
-            with entry.open() as file:
-                if file.seek(0, 2) > MAX_BYTES:
-                    raise _too_large(args)
-                mark, encoding = require_text(file)
-                text = file.read(MAX_BYTES).decode(*lossless(encoding))
-            edited, count = _replace(text, args)
-            entry.write(mark + edited.encode(*lossless(encoding)))
+        adds = sum(len(step.new_text) - len(step.old_text) for step in args.steps)
+        with self._workspaces.changing(ctx, args.path, adds=adds) as entry:
+            edited, count = _edited(_read(entry, args.path), args)
+            entry.write(edited.mark + edited.encode(edited.text))
         return {"success": True, "replacements": count}
 
+    def repair(self, chosen: Action, given: dict[str, Any], repairs: list[str]) -> dict[str, Any]:
+        """Beside `old_text`, an empty `new_text` is no filler: it deletes."""
+        meant = {"new_text": ""} if given.get("old_text") and given.get("new_text") == "" else {}
+        rest = {name: value for name, value in given.items() if name not in meant}
+        return super().repair(chosen, rest, repairs) | meant
 
-def _replace(text: str, args: Edit) -> tuple[str, int]:
-    # Models write \n whatever the file has, so either line end matches the other.
-    lines = re.split(r"\r?\n", args.old_text)
-    plain, old = text.replace("\r\n", "\n"), "\n".join(lines)
-    if not (count := plain.count(old)):
-        raise ToolError("NOT_FOUND", f"No match for old_text in {args.path}. {_hint(plain, lines)}")
-    first = plain.find(old)
-    if not args.replace_all and (second := plain.find(old, first + 1)) != -1:
-        one, two = (plain.count("\n", 0, start) + 1 for start in (first, second))
-        where = f"lines {one} and {two}" if one < two else f"line {one}"
-        raise invalid(
-            f"old_text matches {max(count, 2)} places in {args.path}, first on {where}."
-            " Add the text around the one that you mean, or set replace_all."
-        )
-    if len(text) + count * (len(args.new_text) - len(old)) > 2 * MAX_BYTES:
-        raise _too_large(args)
+    async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
+        """One for each of `edits`, so that a rule on `args.new_text` sees them all."""
+        assert isinstance(args, Edit)
+        [act] = await super().acts(action, args, ctx)
+        return [act._replace(args=act.args | step.model_dump()) for step in args.steps]
 
-    new = args.new_text.replace("\r\n", "\n") if "\n" in text else args.new_text
-    if plain == text:
-        return text.replace(old, new), count
+    async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
+        shown: dict[str, Any] = await self.invoke(self._preview, args, ctx)
+        return shown
 
-    def replacement(match: re.Match[str]) -> str:
-        """With the line end of the line where it starts. The last line may have none."""
-        end = text.find("\n", min(match.start(), last))
-        return new.replace("\n", "\r\n") if text[end - 1 : end] == "\r" else new
-
-    last = text.rfind("\n")
-    return re.subn(r"\r?\n".join(map(re.escape, lines)), replacement, text)
+    def _preview(self, args: Edit, ctx: Context) -> dict[str, Any]:
+        workspace = self._workspaces.of(ctx, create=False)
+        real = workspace.resolve(args.path, Access.WRITE)
+        with explained(args.path), reach(real) as entry:
+            before = _read(entry, args.path)
+        path = workspace.relative(real)
+        return {"path": path, "diff": diff(path, before.text, _edited(before, args)[0].text)}
 
 
-def _hint(text: str, wanted: list[str]) -> str:
-    """Most misses are in the white space: show where the text's first line really stands."""
-    first = "".join(next((line for line in wanted if line.strip()), "").split())
-    for number, line in enumerate(text.split("\n"), 1):
-        if first and first in "".join(line.split()):
-            return f"Line {number} is close: {line[:200]!r}. Read from there, and copy it exactly."
-    return "Read the file again, and copy the text exactly."
+def _read(entry: Entry, path: str) -> Content:
+    with entry.open() as file:
+        if file.seek(0, 2) >= MAX_BYTES:
+            raise too_large(path)
+        return Content.read(file)
 
 
-def _too_large(args: Edit) -> ToolError:
-    return invalid(f"{args.path} is, or would be, too large to edit (10 MB). Use sed in bash.")
+def _edited(content: Content, args: Edit) -> tuple[Content, int]:
+    total = 0
+    for number, step in enumerate(args.steps):
+        try:
+            content, count = content.replaced(
+                step.old_text, step.new_text, step.replace_all, args.path
+            )
+        except ToolError as error:
+            if not args.edits:
+                raise
+            raise ToolError(error.code, f"edits[{number}]: {error} No edit was made.") from None
+        total += count
+    return content, total

@@ -3,31 +3,31 @@
 import asyncio
 import os
 import time
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
-from pathlib import PurePath
-from typing import Any
+from io import StringIO
+from typing import Any, BinaryIO
 
 from pydantic import Field
 
 from toolcrib.core.errors import ToolError
-from toolcrib.core.limits import page
+from toolcrib.core.limits import PAGE_CHARS, page
+from toolcrib.documents.reader import Reader
+from toolcrib.features.workspace.commands import Commands
 from toolcrib.features.workspace.files.entry import reach
-from toolcrib.features.workspace.files.grants import Access, Grants
-from toolcrib.features.workspace.files.patterns import Pattern, glob
-from toolcrib.features.workspace.files.text import open_text
-from toolcrib.features.workspace.files.walk import is_open, walk
-from toolcrib.features.workspace.policy import PathText, Workspaces, explained
+from toolcrib.features.workspace.files.grants import Access
+from toolcrib.features.workspace.policy import PathText, Workspace, explained
+from toolcrib.features.workspace.search.ripgrep import Ripgrep, find_ripgrep
+from toolcrib.features.workspace.search.tree import Narrow, TreeSearch
 from toolcrib.features.workspace.tools.base import FileTool
+from toolcrib.features.workspace.turns import Turns
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Args, action
 
 SECONDS = 5.0
+AT_ONCE = 4
 MAX_MATCHES = 2000
-SHOWN_CHARS = 400
-# A longer line is searched in pieces, so that memory stays flat.
-PIECE_CHARS = 1_000_000
+MAX_CONTEXT = 50
+MAX_PASSED_OVER = 20
 
 
 class Search(Args):
@@ -38,90 +38,128 @@ class Search(Args):
     glob: PathText = ""
     """Only such files: `*.py`, `src/**/*.{ts,tsx}`. `!tests/**` leaves those out."""
     limit: int = Field(100, ge=1)
+    context: int = Field(0, ge=0)
+    """Lines to show before and after each match."""
 
 
 class SearchFilesTool(FileTool):
-    """Find lines in files, by default all of your workspace. Skips binaries and ignored files."""
+    """Find lines in text, PDF and Office files, by default all of your workspace. Skips binaries
+    and ignored files."""
 
     name = "search_files"
     example = {"pattern": "TODO", "glob": "*.py"}
 
-    def __init__(self, workspaces: Workspaces, seconds: float = SECONDS) -> None:
-        super().__init__(workspaces)
+    def __init__(self, commands: Commands, reader: Reader, seconds: float = SECONDS) -> None:
+        super().__init__(commands.workspaces)
+        self._commands = commands
+        self._reader = reader
         self._seconds = seconds
+        self._turns = Turns(AT_ONCE)
 
     @action("read")
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
-        deadline = time.monotonic() + self._seconds
-        limit = min(args.limit, MAX_MATCHES)
-        matches: list[dict[str, Any]] = []
+        async with self._turns.take(ctx.owner):
+            return await self._search(args, ctx)
 
-        def collect() -> bool:
-            workspace = self._workspaces.of(ctx)
-            top = workspace.resolve(args.path, Access.READ)
-            found = _search(
-                top, args.glob, Pattern(args.pattern, deadline), workspace.grants, deadline
-            )
-            with explained(args.path, "File or directory"), suppress(TimeoutError):
-                for path, line, text in islice(found, limit + 1):
-                    matches.append(
-                        {"path": _shown(path, workspace.root), "line": line, "text": text}
-                    )
-                return True
-            return False
-
+    async def _search(self, args: Search, ctx: Context) -> dict[str, Any]:
+        deadline, limit = time.monotonic() + self._seconds, min(args.limit, MAX_MATCHES)
+        workspace, top, search = await self.invoke(self._prepare, args, ctx, limit, deadline)
+        narrow = self._narrowing(search, workspace, top, deadline)
+        passed_over: dict[str, str] = {}
         finished = False
         # The thread stops itself too, but inside a match it counts CPU time, which may lag.
         with suppress(TimeoutError):
-            finished = await asyncio.wait_for(self.invoke(collect), self._seconds)
-        shown = page(matches[:limit])
-        if finished:
-            return {"matches": shown, "truncated": len(shown) < len(matches)}
-        if shown:
-            return {"matches": shown, "truncated": True, "timed_out": True}
-        fix = "Simplify the pattern, or narrow the path or the glob."
-        raise ToolError("TIMEOUT", f"No match within {self._seconds:g} s. {fix}")
+            async with asyncio.timeout(deadline - time.monotonic()):
+                if await self.invoke(_in_text_files, search, args, workspace, top, narrow):
+                    await self._in_documents(search, passed_over, ctx)
+                    finished = True
 
+        found = [{"path": _shown(path, workspace), **match} for path, match in search.matches]
+        shown = page(found[:limit], PAGE_CHARS - 4000 * bool(search.documents or passed_over))
+        result: dict[str, Any] = {"matches": shown, "truncated": len(shown) < len(found)}
+        if not finished:
+            passed_over |= dict.fromkeys(search.documents, "The time ran out. Search it alone.")
+            slowest = _shown(os.path.normpath(os.path.join(top, search.slowest())), workspace)
+            advice = f"The time went to {slowest}. Narrow the path or the glob"
+            advice += (
+                "." if os.path.isdir(os.path.join(top, search.slowest())) else ", or the pattern."
+            )
+            if not (shown or passed_over):
+                raise ToolError("TIMEOUT", f"No match within {self._seconds:g} s. {advice}")
+            result |= {"truncated": True, "timed_out": True, "note": advice}
+        if passed_over:
+            named = [
+                {"path": _shown(p, workspace), "reason": why} for p, why in passed_over.items()
+            ]
+            result["not_searched"] = page(named[:MAX_PASSED_OVER], 3500)
+            result["not_searched_count"] = len(named)
+        return result
 
-def _search(
-    top: str, only: str, pattern: Pattern, grants: Grants, deadline: float
-) -> Iterator[tuple[str, int, str]]:
-    if not os.path.isdir(top):
-        yield from _lines(top, pattern)
-        return
-    wanted, only = not only.startswith("!"), only.removeprefix("!")
-    names = glob(only.removeprefix("./") if "/" in only else f"**/{only or '*'}", deadline)
-    for name, is_folder in walk(top, grants, deadline):
-        path = os.path.join(top, name)
-        if not is_folder and names.matches(name) == wanted and is_open(path, grants):
+    def _prepare(
+        self, args: Search, ctx: Context, limit: int, deadline: float
+    ) -> tuple[Workspace, str, TreeSearch]:
+        workspace = self._workspaces.of(ctx)
+        top = workspace.resolve(args.path, Access.READ)
+        return (
+            workspace,
+            top,
+            TreeSearch(args.pattern, limit, min(args.context, MAX_CONTEXT), deadline),
+        )
+
+    def _narrowing(
+        self, search: TreeSearch, workspace: Workspace, top: str, deadline: float
+    ) -> Narrow | None:
+        if not (search.finder.prefilter and (program := find_ripgrep())):
+            return None
+        ripgrep = Ripgrep(
+            program, self._commands, workspace.grants, search.finder.prefilter.on_bytes
+        )
+        loop = asyncio.get_running_loop()
+        return lambda names: asyncio.run_coroutine_threadsafe(
+            ripgrep.narrow(top, names, deadline), loop
+        )
+
+    async def _in_documents(
+        self, search: TreeSearch, passed_over: dict[str, str], ctx: Context
+    ) -> None:
+        """Line numbers are those of the Markdown that read_file gives."""
+        while search.documents and not search.is_full:
+            path = search.documents[0]
+            search.now_at(path)
             try:
-                yield from _lines(path, pattern)
-            except TimeoutError:
-                raise
-            except (OSError, UnicodeError):  # A link, a binary, or a file that may not be read.
-                continue
+                with await self.invoke(_open, path) as file:
+                    name = os.path.basename(path)
+                    document = await self._reader.read_file(file, name, owner=ctx.owner)
+            except ToolError as error:
+                passed_over[path] = str(error)[:200]
+            else:
+                if document.blank_pages:
+                    passed_over[path] = f"{len(document.blank_pages)} of its pages have no text."
+                await self.invoke(search.in_text, path, StringIO(document.text))
+            del search.documents[0]
 
 
-def _lines(path: str, pattern: Pattern) -> Iterator[tuple[str, int, str]]:
-    with reach(path) as entry, entry.open() as file, open_text(file) as text:
-        number, reported = 1, 0
-        while piece := text.readline(PIECE_CHARS):
-            line = piece.rstrip("\r\n")
-            if reported != number and (start := pattern.find(line)) is not None:
-                reported = number
-                yield path, number, _around(line, start)
-            number += piece[-1] == "\n"
+def _in_text_files(
+    search: TreeSearch, args: Search, workspace: Workspace, top: str, narrow: Narrow | None
+) -> bool:
+    """Whether it finished in time."""
+    with explained(args.path, "File or directory"), suppress(TimeoutError):
+        if os.path.isdir(top):
+            search.in_folder(top, args.glob, workspace.grants, narrow)
+        else:
+            with reach(top) as entry:
+                entry.open().close()
+                search.in_file(top, entry)
+        return True
+    return False
 
 
-def _around(line: str, start: int) -> str:
-    first = max(min(start - SHOWN_CHARS // 4, len(line) - SHOWN_CHARS), 0)
-    last = first + SHOWN_CHARS
-    return "…" * (first > 0) + line[first:last] + "…" * (last < len(line))
+def _open(path: str) -> BinaryIO:
+    with explained(os.path.basename(path)), reach(path) as entry:
+        return entry.open()
 
 
-def _shown(path: str, root: str) -> str:
+def _shown(path: str, workspace: Workspace) -> str:
     """As read_file takes it."""
-    with suppress(ValueError):
-        relative = PurePath(path).relative_to(root).as_posix()
-        return f"./{relative}" if relative.startswith(("~/", "$")) else relative
-    return path
+    relative = workspace.relative(path)
+    return f"./{relative}" if relative.startswith(("~/", "$")) else relative

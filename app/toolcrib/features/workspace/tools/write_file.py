@@ -1,7 +1,16 @@
 """The `write_file` tool."""
 
-from toolcrib.core.text import encoding_of
-from toolcrib.features.workspace.policy import PathText
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel
+
+from toolcrib.core.errors import ToolError
+from toolcrib.features.workspace.files.edits import MAX_BYTES, Content, diff
+from toolcrib.features.workspace.files.entry import Entry, reach
+from toolcrib.features.workspace.files.grants import Access
+from toolcrib.features.workspace.policy import PathText, explained
 from toolcrib.features.workspace.tools.base import FileTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
@@ -21,19 +30,48 @@ class WriteFileTool(FileTool):
     example = {"path": "hello.txt", "content": "hello world\n"}
 
     @action("external", destructive=True)
-    def write(self, args: Write, ctx: Context) -> dict[str, bool]:
+    def write(self, args: Write, ctx: Context) -> dict[str, Any]:
         if args.path.endswith("/"):
             raise invalid(f"{args.path} names a folder. Add the file's name.")
-        with self._workspaces.changing(ctx, args.path, create=True) as entry:
+        result: dict[str, Any] = {"success": True}
+        adds = len(args.content)
+        with self._workspaces.changing(ctx, args.path, create=True, adds=adds) as entry:
+            old, _ = _existing(entry)
             try:
-                with entry.open() as file:
-                    mark, encoding = encoding_of(file)
-            except FileNotFoundError:
-                mark, encoding = b"", "utf-8"
-            data = args.content.encode(encoding, "replace")
+                data = old.encode(old.own(args.content, args.path))
+            except ToolError:
+                if args.append:
+                    raise
+                data = old.encode(replace(old, is_1252=False).own(args.content, args.path))
+                result["note"] = "It is now UTF-8: its old encoding could not hold this text."
             if args.append:
                 with entry.open("ab") as file:
                     file.write(data)
             else:
-                entry.write(mark + data.removeprefix(mark))
-        return {"success": True}
+                entry.write(old.mark + data.removeprefix(old.mark))
+        return result
+
+    async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
+        shown: dict[str, Any] = await self.invoke(self._preview, args, ctx)
+        return shown
+
+    def _preview(self, args: Write, ctx: Context) -> dict[str, Any]:
+        workspace = self._workspaces.of(ctx, create=False)
+        real = workspace.resolve(args.path, Access.WRITE)
+        old, size = Content(), 0
+        with explained(args.path), suppress(FileNotFoundError), reach(real) as entry:
+            old, size = _existing(entry)
+        is_shown = size < MAX_BYTES and (old.text or size == len(old.mark))
+        before = old.text if is_shown else f"[{size:,} bytes that cannot be shown]\n"
+        path = workspace.relative(real)
+        # What others add to a log meanwhile does not change what an append does.
+        return {"path": path, "diff": diff(path, "" if args.append else before, args.content)}
+
+
+def _existing(entry: Entry) -> tuple[Content, int]:
+    """The file's text and size. One that is absent or binary has no text, and no encoding."""
+    size = 0
+    with suppress(FileNotFoundError, UnicodeError), entry.open() as file:
+        size = file.seek(0, 2)
+        return Content.read(file), size
+    return Content(), size

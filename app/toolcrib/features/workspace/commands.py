@@ -1,0 +1,222 @@
+"""Running an owner's commands: confined, in turn with its others, and only while they may."""
+
+import asyncio
+import logging
+import os
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from toolcrib.core.background import every, in_thread
+from toolcrib.core.caller import Owner
+from toolcrib.core.errors import ToolcribError, ToolError
+from toolcrib.core.profile import Profile
+from toolcrib.features.workspace import cuts
+from toolcrib.features.workspace.environment import environment, listed_hosts
+from toolcrib.features.workspace.files.grants import Access, Grants
+from toolcrib.features.workspace.jobs import Jobs
+from toolcrib.features.workspace.policy import Workspace, Workspaces
+from toolcrib.features.workspace.proxy import Proxy
+from toolcrib.features.workspace.sandbox.base import PATH, Cell, Network, Sandbox
+from toolcrib.features.workspace.sandbox.choice import choose
+from toolcrib.features.workspace.sandbox.jobfolder import JobFolder
+from toolcrib.features.workspace.sandbox.launch import Launch, Limits, Outcome
+from toolcrib.features.workspace.sandbox.launcher import Launcher
+from toolcrib.features.workspace.sandbox.output import Excerpt
+from toolcrib.features.workspace.settings import MB, BashSettings
+from toolcrib.features.workspace.turns import Turns
+from toolcrib.net.addresses import Rules
+from toolcrib.toolkit.context import Context
+
+log = logging.getLogger(__name__)
+
+# For each owner and worker: the commands that start at once, and that run at the usual priority.
+STARTING, FAVOURED = 2, 4
+MAX_REFUSED = 10
+
+
+@dataclass
+class Command:
+    ctx: Context
+    workspace: Workspace
+    settings: BashSettings
+    launch: Launch
+    network: Network
+    room: int
+    """The bytes that its owner could still store when it started."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """More fields for its result."""
+
+    def note(self, text: str) -> None:
+        self.notes["note"] = f"{self.notes.get('note', '')} {text}".strip()
+        if self.launch.job:
+            JobFolder(Path(self.launch.job)).set_notes(self.notes)
+
+    def refused(self, target: str, fix: str) -> None:
+        hosts = self.notes.setdefault("refused_hosts", [])
+        if target not in hosts and len(hosts) < MAX_REFUSED:
+            hosts.append(target)
+            log.warning("A command of %s was refused %s. %s", self.ctx.profile.id, target, fix)
+            self.note(f"{target} was refused. {fix}")
+
+
+class Commands:
+    """`profile` gives a profile as it stands now, and `guard` the address guard's rules."""
+
+    def __init__(
+        self,
+        workspaces: Workspaces,
+        profile: Callable[[str], Profile],
+        guard: Callable[[], Rules],
+        *,
+        no_auth: bool = False,
+    ) -> None:
+        self.workspaces = workspaces
+        self.jobs = Jobs(workspaces.home)
+        self._profile = profile
+        # Without keys, a way to a private address could be a way to approve one's own calls.
+        self._guard = Rules if no_auth else guard
+        self._no_auth = no_auth
+        self._launcher = Launcher()
+        self._starts = Turns(STARTING)
+        self._running: Counter[Owner] = Counter()
+        self._background: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        try:
+            async with every(1, partial(asyncio.to_thread, self.workspaces.storage.tend_ballast)):
+                yield
+        finally:
+            for task in self._background:
+                task.cancel()
+            await asyncio.gather(*self._background, return_exceptions=True)
+            self._launcher.close()
+
+    async def run(
+        self, ctx: Context, text: str, cwd: str, timeout: float
+    ) -> tuple[Outcome, dict[str, Any]]:
+        """How the command ended, and more fields for its result."""
+        async with self._starts.take(ctx.owner) as end_turn:
+            command = await in_thread(partial(self._prepare, ctx, text, cwd, tty=False))
+            command.launch = command.launch._replace(timeout=timeout)
+            return await self._run(command, end_turn), command.notes
+
+    async def start_job(self, ctx: Context, text: str, cwd: str, tty: bool) -> str:
+        async with self._starts.take(ctx.owner):
+            command = await in_thread(partial(self._prepare, ctx, text, cwd, tty=tty))
+            most = command.settings.max_jobs
+            job = await in_thread(partial(self.jobs.create, ctx.owner, text, most, tty))
+            command.launch = command.launch._replace(job=str(job.path))
+            started = asyncio.Event()
+
+            async def run() -> None:
+                with suppress(OSError):  # The job's own files say what became of it.
+                    await self._run(command, started.set)
+
+            self._background.add(task := asyncio.create_task(run()))
+            task.add_done_callback(self._background.discard)
+            task.add_done_callback(lambda _: started.set())
+            await started.wait()
+        return job.path.name
+
+    async def run_reader(self, text: str, cwd: str, grants: Grants, seconds: float) -> Outcome:
+        """A command of the service's own, which reads what an agent may. Raises OSError."""
+        settings = self.workspaces.settings()
+        cell = Cell(grants, [], cwd, None, {"PATH": PATH}, {})
+        confinement = await in_thread(lambda: choose(settings.sandbox).confine(cell))
+        limits = Limits(settings.max_processes, settings.max_memory_mb * MB, 0)
+        launch = Launch(text, cwd, confinement, limits, Excerpt(MB), Excerpt(), seconds)
+        return await self._launcher.run(launch, lambda: None, asyncio.Future())
+
+    @contextmanager
+    def _counted(self, owner: Owner) -> Iterator[None]:
+        self._running[owner] += 1
+        try:
+            yield
+        finally:
+            self._running[owner] -= 1
+            if not self._running[owner]:
+                del self._running[owner]
+
+    def _prepare(self, ctx: Context, text: str, cwd: str, *, tty: bool) -> Command:
+        profile, settings = ctx.profile, self.workspaces.settings()
+        if profile.workspace.network is True and self._no_auth:
+            raise ToolError(
+                "PERMISSION_DENIED",
+                "With --no-auth, a command with a network could approve its own calls. Serve with"
+                f" keys, or set workspace.network to false in profiles/{profile.id}.yaml.",
+            )
+        sandbox, space = choose(settings.sandbox), self.workspaces.of(ctx)
+        if inside := sandbox.withheld(space.grants).get(space.root):
+            raise ToolError("UNAVAILABLE", withheld(space.root, inside))
+        folder = space.resolve(cwd, Access.READ, "Directory")
+        if not os.path.isdir(folder):
+            raise ToolError("NOT_FOUND", f"Directory not found: {cwd}")
+        network = network_of(profile, sandbox)
+        env = environment(profile, space, sandbox.name, network, tty)
+        where = space.grants, space.links, folder, space.tmp, env, space.aliases
+        cell = Cell(*where, network, settings.unix_sockets, tty, profile.per_user)
+        largest = settings.max_file_mb * MB
+        room = self.workspaces.storage.room(space, settings, wanted=MB)
+        limits = Limits(
+            settings.max_processes, settings.max_memory_mb * MB, min(max(room, 0), largest)
+        )
+        streams = (Excerpt(spill=cuts.spill(ctx, space, room // 2)) for _ in range(2))
+        launch = Launch(text, folder, sandbox.confine(cell), limits, next(streams), next(streams))
+        return Command(ctx, space, settings, launch._replace(tty=tty), network, room)
+
+    async def _run(self, command: Command, on_start: Callable[[], object]) -> Outcome:
+        profile, owner = command.ctx.profile, command.ctx.owner
+        launch = command.launch._replace(lowest_priority=self._running[owner] >= FAVOURED)
+        async with AsyncExitStack() as stack:
+            stack.enter_context(self._counted(owner))
+            channel = None
+            if command.network == "proxy":
+                proxy = Proxy(profile.id, listed_hosts(profile), self._guard, command.refused)
+                channel = await stack.enter_async_context(proxy.serving())
+            stop = asyncio.create_task(self._watch(command))
+            stack.callback(stop.cancel)
+            outcome = await self._launcher.run(launch, on_start, stop, channel)
+            was_stopped = stop.done()
+        if outcome.exit_code and not was_stopped:
+            await in_thread(partial(self._explain_failure, command))
+        return outcome
+
+    async def _watch(self, command: Command) -> None:
+        """Returns when the command must stop."""
+        is_overfull = self.workspaces.storage.watch(
+            command.workspace, command.settings, command.room
+        )
+        while True:
+            await asyncio.sleep(0.25 if command.room < 4096 * MB else 1)
+            with suppress(ToolcribError):  # A slip in the profile's file ends no build.
+                if self._profile(command.ctx.profile.id).policy.stasis_mode:
+                    return command.note("It was stopped: you are in stasis.")
+            if not os.path.isdir(command.workspace.root):
+                return command.note("It was stopped: its workspace was removed.")
+            if why := await in_thread(is_overfull):
+                return command.note(f"It was stopped. {why}")
+
+    def _explain_failure(self, command: Command) -> None:
+        storage, where = self.workspaces.storage, (command.workspace, command.settings)
+        storage.tend_ballast()
+        if storage.room(*where, wanted=MB) < MB:
+            command.note(storage.why_full(*where))
+
+
+def network_of(profile: Profile, sandbox: Sandbox) -> Network:
+    if profile.workspace.network is True:
+        return "all"
+    return "proxy" if listed_hosts(profile) and not sandbox.why_no_proxy() else "none"
+
+
+def withheld(folder: str, inside: str) -> str:
+    return (
+        f"Landlock cannot protect {inside} inside {folder}, so bash does not get {folder}."
+        " Move one out of the other, or use bubblewrap."
+    )

@@ -1,0 +1,1 @@
+"""Finding lines in a tree of files."""

@@ -1,0 +1,132 @@
+"""The files that the service trusts, and the rule that keeps agents from changing them.
+
+The home's folders and the service's code are hidden or read-only inside a grant. That cannot be
+held for a grant that lies inside one of them, or that a symlink in one leads into: an editor's
+rename, or a link that is repointed, would undo it. Such a grant is refused.
+"""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from toolcrib.core.home import BUNDLED, PACKAGE, Home
+from toolcrib.features.workspace.files.grants import Access, trace, within
+from toolcrib.features.workspace.measured import Measured
+from toolcrib.features.workspace.skills import is_skill
+
+_NOT_LOADED = {".git", "__pycache__"}
+
+
+class Link(NamedTuple):
+    """A trusted path that leads somewhere else."""
+
+    path: str
+    real: str
+    passed: list[str]
+    """The symlinks on its way."""
+    is_secret: bool
+
+
+class Trusted(NamedTuple):
+    sealed: list[str]
+    """What not even a grant by name opens."""
+    code: list[str]
+    """An agent that could change these would be running as the service, or for every profile."""
+    links: list[Link]
+    skills: list[str]
+    """The skills folder, and the links in it that every profile may read."""
+
+
+class ServiceFiles:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._scan = Measured(self._find)
+        self._spaces = os.path.realpath(home.workspaces)
+        code = [sys.prefix, sys.base_prefix, *sys.path, str(PACKAGE), f"{BUNDLED}/migrations"]
+        imported = [_link(path, False) for path in dict.fromkeys(code) if os.path.isabs(path)]
+        self._code = [each.real for each in imported if os.path.exists(each.real)]
+        # What is absent cannot be made read-only, and an agent could create it.
+        self._code_links = [each for each in imported if each.passed or each.real not in self._code]
+        self._working = os.getcwd() if os.getcwd() not in os.getenv("PYTHONPATH", "") else None
+
+    def get(self) -> Trusted:
+        return self._scan.get()
+
+    def holder_of(self, real: str, trusted: Trusted) -> str | None:
+        """The trusted folder that this path lies in, if writing there would change the service."""
+        for folder in [*trusted.code, *(link.real for link in trusted.links)]:
+            if within(real, folder) and not self._only_lies_below(real, folder):
+                return folder
+        return None
+
+    def _only_lies_below(self, real: str, folder: str) -> bool:
+        """Python imports from the folder that it starts in, which often holds all else too."""
+        if within(real, self._spaces) and not within(folder, self._spaces):
+            return True
+        top, *below = os.path.relpath(real, folder).split(os.sep)
+        is_package = top in sys.modules or os.path.exists(f"{folder}/{top}/__init__.py")
+        return folder == self._working and bool(below) and not is_package
+
+    def _find(self) -> Trusted:
+        home = self._home
+        secret = [str(each) for each in (home.config, home.profiles, home.directives)]
+        data, tools, skills = str(home.data), str(home.tools), str(home.skills)
+        private = [
+            *secret,
+            data,
+            tools,
+            *_links_in(data, deep=False),
+            *_links_in(tools, deep=False),
+        ]
+        private += [link for folder in secret for link in _links_in(folder)]
+        in_skills = list(_links_in(skills))
+        found = [_link(path, True) for path in private]
+        sealed = ["/proc", *(each.real for each in found)]
+        found += [_link(path, False) for path in [skills, *in_skills, *_links_in(tools)]]
+        return Trusted(
+            sealed,
+            [*self._code, os.path.realpath(skills)],
+            [*self._code_links, *(each for each in found if each.passed)],
+            [skills, *(p for p in in_skills if os.path.dirname(p) == skills or is_skill(p))],
+        )
+
+
+def exposed_link(real: str, access: Access, links: list[Link], hidden: list[str]) -> Link | None:
+    """A trusted link that leads into this grant, outside the hidden folders in it."""
+    covers = [folder for folder in hidden if within(folder, real)]
+    for link in links:
+        if access == Access.WRITE:
+            places = [link.real, *link.passed]
+        else:
+            # A hidden file that an editor replaces is bare to the commands that already run.
+            places = [link.real] if link.is_secret and not os.path.isdir(link.real) else []
+        for place in places:
+            above = os.path.dirname(place)
+            if within(place, real) and not any(within(above, cover) for cover in covers):
+                return link
+    return None
+
+
+def _link(path: str, is_secret: bool) -> Link:
+    try:
+        return Link(path, *trace(path), is_secret)
+    except OSError:  # A loop, which leads nowhere.
+        return Link(path, path, [], is_secret)
+
+
+def _links_in(top: str, *, deep: bool = True) -> Iterator[str]:
+    """The symlinks in a folder and, if `deep`, in all that lies below or is linked from it."""
+    ahead, seen = [top], {os.path.realpath(top)}
+    while ahead:
+        with suppress(OSError), os.scandir(ahead.pop()) as children:
+            for child in children:
+                if child.is_symlink():
+                    yield child.path
+                    real = os.path.realpath(child.path)
+                    if deep and real not in seen and not within(os.path.realpath(top), real):
+                        seen.add(real)
+                        ahead.append(child.path)
+                elif deep and child.name not in _NOT_LOADED and child.is_dir():
+                    ahead.append(child.path)

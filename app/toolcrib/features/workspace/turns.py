@@ -1,0 +1,25 @@
+"""Work of one kind that each owner may do only so much of at once."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+from weakref import WeakValueDictionary
+
+from toolcrib.core.caller import Owner
+
+
+class Turns:
+    """An owner's many calls wait behind each other, and not ahead of another owner's."""
+
+    def __init__(self, at_once: int) -> None:
+        self._at_once = at_once
+        self._waiting: WeakValueDictionary[Owner, asyncio.Semaphore] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def take(self, owner: Owner) -> AsyncIterator[Callable[[], object]]:
+        """Gives a function that ends the turn early."""
+        semaphore = self._waiting.setdefault(owner, asyncio.Semaphore(self._at_once))
+        await semaphore.acquire()
+        with ExitStack() as stack:
+            stack.callback(semaphore.release)
+            yield stack.close
