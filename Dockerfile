@@ -9,7 +9,7 @@ FROM base
 # acl is for toolcrib-prepare, libseccomp2 for the sandbox, and the rest for agents' shells.
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends \
-      acl ca-certificates curl file git jq less libseccomp2 make patch procps ripgrep unzip xz-utils zip \
+      acl ca-certificates curl file git jq less libseccomp2 make nano patch procps ripgrep unzip xz-utils zip \
  && rm -rf /var/lib/apt/lists/*
 
 ARG TOOLCRIB_UID=1000

@@ -89,7 +89,10 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     texts = TextSearch(models)
     workspaces = Workspaces(home)
     reader = Reader()
-    bash, *file_tools = workspace_tools(service, workspaces, texts)
+    web = WebSearchTool(reader)
+    bash, *file_tools = workspace_tools(
+        service, workspaces, texts, reader, lambda: web.settings.rules
+    )
     builtin: list[Tool[Any]] = [
         EchoTool(),
         TaskInboxTool(db, profiles, tell_operator=inbox.send),
@@ -98,7 +101,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
         DirectivesTool(Directives(home), texts),
         RuntimeInfoTool(db, sandbox=bash.sandbox_name),
         CreatorInboxTool(db),
-        WebSearchTool(reader),
+        web,
         EmailTool(),
         bash,
         *file_tools,
