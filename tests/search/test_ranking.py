@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from toolcrib.search.index import Entry, SearchIndex
 from toolcrib.search.ranking import Query, Ranking
+from toolcrib.search.selection import Selection
 from toolcrib.search.words import bm25
 
 SIZE = 384
@@ -23,16 +24,15 @@ def unit(vectors):
     return (vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)).astype(np.float32)
 
 
-def entry(key, vector=None, terms=(), scope="a", revision=0):
-    return Entry(
-        key, revision, scope, terms, [], None if vector is None else vector.astype("<f2").tobytes()
-    )
+def entry(key, vector=None, terms=(), **more):
+    return Entry(key, terms, None if vector is None else vector.astype("<f2").tobytes(), **more)
 
 
-def ranking(entries, vector, terms=("unmatched",), scopes="a"):
+def ranking(entries, vector, terms=("unmatched",)):
     index = SearchIndex(SIZE)
     index.put(entries)
-    return Ranking(index, index.reach(scopes), Query("", terms, vector, SCALE))
+    words = [(term,) for term in terms]
+    return Ranking(Selection([(index, index.select())]), Query("", words, vector, SCALE))
 
 
 def test_notes_around_a_match_rise_behind_it_when_they_share_a_topic():
@@ -42,6 +42,23 @@ def test_notes_around_a_match_rise_behind_it_when_they_share_a_topic():
     best = list(ranking([entry(n, notes[n]) for n in range(200)][::-1], own[50]).best(5))
     assert best[0] == 50
     assert set(best) == {48, 49, 50, 51, 52}
+
+
+def test_only_notes_of_the_same_thread_rise():
+    own = directions(200)
+    notes = unit(own + directions(10, seed=1).repeat(20, axis=0))
+    entries = [entry(n, notes[n], thread="ab"[n % 2]) for n in range(200)]
+    assert set(ranking(entries, own[50]).best(5)) == {46, 48, 50, 52, 54}
+
+
+def test_a_long_text_counts_by_its_best_part_until_it_is_reworded():
+    notes = directions(6)
+    entries = [entry(0, notes[:3]), entry(1, unit(notes[2] + notes[3])), entry(2, notes[4])]
+    assert list(ranking(entries, notes[2]).best(1)) == [0]
+    index = SearchIndex(SIZE)
+    index.put(entries)
+    index.put([entry(0, notes[5])])
+    assert index.dots(notes[2], parts=True).argmax() == 1
 
 
 def test_unrelated_notes_in_a_row_do_not_rise():
@@ -67,25 +84,20 @@ def test_keywords_outweigh_meaning_for_the_whole_query_or_what_the_model_cannot_
 
 
 WORDS = st.lists(st.sampled_from("wxyz"), max_size=6)
-CHANGES = st.lists(
-    st.tuples(st.integers(0, 9), st.sampled_from(["a", "b", None]), WORDS), max_size=5
-)
+CHANGES = st.lists(st.tuples(st.integers(0, 9), WORDS | st.none()), max_size=5)
 
 
 @given(st.lists(CHANGES, max_size=6))
-def test_after_any_changes_the_index_scores_as_plain_bm25_does(pages):
-    index, now, revision = SearchIndex(SIZE), {}, 0
+def test_after_any_changes_two_indexes_score_as_plain_bm25_does(pages):
+    indexes, now = [SearchIndex(SIZE), SearchIndex(SIZE)], {}
     for page in pages:
-        entries = []
-        for key, scope, terms in page:
-            revision += 1
-            entries.append(entry(key, None, terms, scope, revision))
-            now[key] = scope, terms
-        index.put(entries)
-    slots, keys = index.reach("a"), sorted(key for key in now if now[key][0] == "a")
-    assert index.facts["key"][slots].tolist() == keys
-    scores = np.zeros(len(slots))
-    for match in index.matches(slots, ["w", "x"]):
+        now.update(page)
+        for half, index in enumerate(indexes):
+            index.put([entry(key, None, terms) for key, terms in page if key // 5 == half])
+    texts = Selection([(index, index.select()) for index in indexes])
+    keys = sorted(key for key in now if now[key] is not None)
+    assert texts.keys.tolist() == keys
+    scores, words = np.zeros(len(texts)), [("w",), ("x", "y")]
+    for match in texts.matches(words):
         scores[match.places] += match.rarity * match.credit
-    assert scores.tolist() == pytest.approx(bm25(["w", "x"], [now[key][1] for key in keys]))
-    assert set(index.unembedded(100)) == {key for key in now if now[key][0]}
+    assert scores.tolist() == pytest.approx(bm25(words, [now[key] for key in keys]))

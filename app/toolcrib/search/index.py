@@ -1,147 +1,174 @@
-"""A worker's copy of what search reads: each text's terms, labels and vector, in flat arrays.
+"""An in-memory index of some texts: each one's terms, labels and vectors, in flat arrays.
 
 An exact scan of these takes milliseconds at 100,000 texts, and is the same on every database.
 Not safe for two threads at once.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from toolcrib.search.embeddings.models import Floats, unpack
-from toolcrib.search.words import rarity, saturation
+from toolcrib.search.words import length
 
+Floats = NDArray[np.float32]
 Slots = NDArray[np.intp]
-_FACTS = np.dtype(
-    [("key", "i8"), ("revision", "i8"), ("scope", "i4"), ("length", "i4"), ("embedded", "?")]
+
+FACTS = np.dtype(
+    [
+        *((name, "i8") for name in ("key", "written_at", "expires_at", "thread", "wording")),
+        ("length", "i4"),
+        *((name, "?") for name in ("live", "embedded")),
+    ]
 )
-_GONE = -1
+_NEVER = np.iinfo(np.int64).max
+_BYTES_AN_INDEX, _BYTES_A_KEY = 3000, 120
+"""What Python's own objects take, beside the arrays."""
 
 
 class Entry(NamedTuple):
     key: int
-    """Keys are in the order in which the texts were written."""
-    revision: int
-    scope: str | None
+    """Keys are in the order in which the texts were first written."""
+    terms: Sequence[str] | None
     """None for a text that is gone."""
-    terms: Sequence[str]
-    labels: Sequence[str]
+    vectors: bytes | None = None
+    """As `Encoder.stored` gives them: the whole text's, then those of a long text's parts."""
+    labels: Sequence[str] = ()
     """What filters choose by. Each holds ASCII punctuation, so that it is no term."""
-    vector: bytes | None
+    written_at: int = 0
+    expires_at: int | None = None
+    thread: str | None = None
+    """Only texts of one thread are each other's context."""
 
 
-class Match(NamedTuple):
-    term: str
-    rarity: float
-    places: Slots
-    """Where among the slots its holders are."""
-    credit: NDArray[np.float64]
-    """For each holder; times the rarity, its BM25 score."""
+class _Ragged:
+    """Any number of values for each slot: one array of values, beside one of their slots."""
+
+    def __init__(self, empty: NDArray[Any]) -> None:
+        self._values, self._slots, self._count = empty, np.zeros(0, np.int32), 0
+
+    @property
+    def values(self) -> NDArray[Any]:
+        return self._values[: self._count]
+
+    @property
+    def slots(self) -> NDArray[np.int32]:
+        return self._slots[: self._count]
+
+    @property
+    def nbytes(self) -> int:
+        return self._values.nbytes + self._slots.nbytes
+
+    def add(self, values: NDArray[Any], slots: NDArray[Any] | int) -> None:
+        new = slice(self._count, self._count + len(values))
+        self._values = _with_room(self._values, new.stop)
+        self._slots = _with_room(self._slots, new.stop)
+        self._values[new], self._slots[new], self._count = values, slots, new.stop
+
+    def remove(self, slots: list[int]) -> None:
+        if slots and not (kept := ~np.isin(self.slots, slots, kind="sort")).all():
+            values, owners, self._count = self.values[kept], self.slots[kept], 0
+            self.add(values, owners)
 
 
 class SearchIndex:
     def __init__(self, dimensions: int) -> None:
-        self.facts = np.zeros(0, _FACTS)
+        self.facts = np.zeros(0, FACTS)
         self.vectors: Floats = np.zeros((0, dimensions), np.float32)
         self._slots: dict[int, int] = {}
-        self._scopes: dict[str, int] = {}
-        # Every use of a term or label, as its hash, beside the slot of the text that has it.
-        self._hashes = np.zeros(0, np.int32)
-        self._owners = np.zeros(0, np.int32)
-        self._uses = 0
-        self._all_embedded = True
+        self._words = _Ragged(np.zeros(0, np.int32))  # the hash of each use of a term or label
+        self._parts = _Ragged(self.vectors)
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    @property
+    def nbytes(self) -> int:
+        arrays = self.facts, self.vectors, self._words, self._parts
+        return _BYTES_AN_INDEX + _BYTES_A_KEY * len(self) + sum(each.nbytes for each in arrays)
 
     def put(self, entries: Sequence[Entry]) -> None:
         """Add or replace these texts."""
-        known, self._all_embedded = len(self._slots), False
-        slots = [self._slots.setdefault(entry.key, len(self._slots)) for entry in entries]
-        self.facts = _with_room(self.facts, len(self._slots))
-        self.vectors = _with_room(self.vectors, len(self._slots))
-        changed = {
-            slot: entry
-            for slot, entry in zip(slots, entries, strict=True)
-            if slot >= known or entry.revision != self.facts["revision"][slot]
-        }
-        self._forget([slot for slot in changed if slot < known])
-        self._learn(changed)
-        for slot, (key, revision, scope, terms, _, vector) in zip(slots, entries, strict=True):
-            number = _GONE if scope is None else self._scopes.setdefault(scope, len(self._scopes))
-            if vector or self.facts["embedded"][slot]:
-                self.vectors[slot] = unpack(vector) if vector else 0
-            self.facts[slot] = key, revision, number, len(terms), bool(vector)
+        known = len(self)
+        by_slot = {self._slots.setdefault(entry.key, len(self)): entry for entry in entries}
+        self.facts = _with_room(self.facts, len(self))
+        self.vectors = _with_room(self.vectors, len(self))
+        self._parts.remove([slot for slot in by_slot if self.facts["embedded"][slot]])
+        reworded = {}
+        for slot, entry in by_slot.items():
+            words = (*(entry.terms or ()), *entry.labels)
+            if slot >= known or hash(words) != self.facts["wording"][slot]:
+                reworded[slot] = words
+            self._put(slot, entry, hash(words))
+        self._words.remove([slot for slot in reworded if slot < known])
+        counts = np.fromiter(map(len, reworded.values()), np.intp)
+        hashes = hashed(word for words in reworded.values() for word in words)
+        self._words.add(hashes, np.repeat(list(reworded), counts))
 
-    def reach(self, scopes: Iterable[str], filters: Iterable[Sequence[str]] = ()) -> Slots:
-        """The texts in these scopes that have a label from each filter, oldest first."""
-        numbers = [self._scopes[scope] for scope in scopes if scope in self._scopes]
-        chosen = np.isin(self.facts["scope"][: len(self._slots)], numbers, kind="sort")
-        for labels in filters:
-            holders = self._owners[self._uses_of(labels)]
-            chosen &= np.bincount(holders, minlength=len(chosen)) > 0
+    def select(
+        self,
+        labels: Iterable[Sequence[str]] = (),
+        since: int | None = None,
+        until: int | None = None,
+        now: int = 0,
+    ) -> Slots:
+        """The live texts of this span that have a label from each list, oldest first."""
+        facts = self.facts[: len(self)]
+        chosen = facts["live"] & (facts["expires_at"] > now)
+        if since is not None:
+            chosen &= facts["written_at"] >= since
+        if until is not None:
+            chosen &= facts["written_at"] <= until
+        for any_of in labels:
+            chosen &= np.bincount(self.uses(any_of)[1], minlength=len(chosen)) > 0
         slots = np.flatnonzero(chosen)
-        return slots[np.argsort(self.facts["key"][slots], kind="stable")]
+        return slots[np.argsort(facts["key"][slots], kind="stable")]
 
-    def unembedded(self, limit: int) -> list[int]:
-        """The keys of texts that have no vector. The latest change is likeliest to be asked for."""
-        if self._all_embedded:
-            return []
-        facts = self.facts[: len(self._slots)]
-        slots = np.flatnonzero(~facts["embedded"] & (facts["scope"] != _GONE))
-        self._all_embedded = not len(slots)
-        latest = slots[np.argsort(facts["revision"][slots], kind="stable")[-limit:]]
-        return [int(key) for key in facts["key"][latest]]
+    def uses(self, words: Iterable[str]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+        """Each use of these terms or labels: its hash, and the slot of the text that has it."""
+        found = np.flatnonzero(np.isin(self._words.values, hashed(words), kind="sort"))
+        return self._words.values[found], self._words.slots[found]
 
-    def matches(self, slots: Slots, terms: Sequence[str]) -> Iterator[Match]:
-        """For each term that one of these texts holds."""
-        place_of = np.full(len(self._slots), -1)
-        place_of[slots] = np.arange(len(slots))
-        uses = self._uses_of(terms)
-        hashes, holders = self._hashes[uses], place_of[self._owners[uses]]
-        lengths = self.facts["length"][slots]
-        average = lengths.sum() / max(len(slots), 1)
-        for term, hashed in zip(terms, _hashed(terms), strict=True):
-            held = holders[(hashes == hashed) & (holders >= 0)]
-            places, times = np.unique(held, return_counts=True)
-            if len(places):
-                credit = saturation(times, lengths[places] / average)
-                yield Match(term, rarity(len(places), len(slots)), places, credit)
-
-    def dots(self, slots: Slots, vector: Floats) -> Floats:
+    def dots(self, vector: Floats, *, parts: bool) -> Floats:
+        """Each slot's dot product with the vector. With `parts`, that of its best part counts."""
         # Not matmul: BLAS would start a spinning thread on every core.
-        few = len(slots) < len(self._slots) / 8
-        found: Floats = np.vecdot(self.vectors[slots if few else slice(len(self._slots))], vector)
-        return found if few else found[slots]
+        found: Floats = np.vecdot(self.vectors[: len(self)], vector)
+        if parts and len(self._parts.slots):
+            np.maximum.at(found, self._parts.slots, np.vecdot(self._parts.values, vector))
+        return found
 
-    def _uses_of(self, words: Sequence[str]) -> Slots:
-        return np.flatnonzero(np.isin(self._hashes[: self._uses], _hashed(words), kind="sort"))
+    def _put(self, slot: int, entry: Entry, wording: int) -> None:
+        if entry.vectors:
+            rows = unpack(entry.vectors, self.vectors.shape[1])
+            self.vectors[slot] = rows[0]
+            if len(rows) > 1:
+                self._parts.add(rows[1:], slot)
+        else:
+            self.vectors[slot] = 0
+        self.facts[slot] = (
+            entry.key,
+            entry.written_at,
+            _NEVER if entry.expires_at is None else entry.expires_at,
+            hash(entry.thread or ""),
+            wording,
+            length(entry.terms or ()),
+            entry.terms is not None,
+            bool(entry.vectors),
+        )
 
-    def _forget(self, slots: list[int]) -> None:
-        if slots:
-            kept = ~np.isin(self._owners[: self._uses], slots, kind="sort")
-            left = int(kept.sum())
-            for array in (self._hashes, self._owners):
-                array[:left] = array[: self._uses][kept]
-            self._uses = left
 
-    def _learn(self, entries: dict[int, Entry]) -> None:
-        words = [(*entry.terms, *entry.labels) for entry in entries.values()]
-        new = slice(self._uses, self._uses + sum(map(len, words)))
-        self._hashes = _with_room(self._hashes, new.stop)
-        self._owners = _with_room(self._owners, new.stop)
-        self._hashes[new] = _hashed(word for each in words for word in each)
-        self._owners[new] = np.repeat(list(entries), np.fromiter(map(len, words), np.intp))
-        self._uses = new.stop
+def unpack(data: bytes, dimensions: int) -> Floats:
+    return np.frombuffer(data, "<f2").astype(np.float32).reshape(-1, dimensions)
 
 
-def _hashed(words: Iterable[str]) -> NDArray[np.int32]:
+def hashed(words: Iterable[str]) -> NDArray[np.int32]:
     return np.fromiter(map(hash, words), np.int64).astype(np.int32)
 
 
 def _with_room(array: NDArray[Any], rows: int) -> NDArray[Any]:
-    """Spare rows cost nothing: the system gives zeroed pages only once they are written."""
     if rows <= len(array):
         return array
-    larger = np.zeros((2 * rows, *array.shape[1:]), array.dtype)
+    larger = np.zeros((max(rows, len(array) * 5 // 4), *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     return larger

@@ -30,6 +30,7 @@ class ModelSettings(BaseModel):
     embedding_model: str | None = Field("intfloat/e5-small-v2", max_length=1000)
     rerank: bool = False
     rerank_model: str = Field("cross-encoder/ms-marco-MiniLM-L6-v2", min_length=1, max_length=1000)
+    index_mb: float = Field(256, ge=0, le=10**6)
 
 
 class Loader(Generic[M]):

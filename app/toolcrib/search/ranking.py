@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from toolcrib.search.embeddings.models import Encoder, Floats, unpack
-from toolcrib.search.index import SearchIndex, Slots
+from toolcrib.search.index import Floats, unpack
+from toolcrib.search.selection import Places, Selection
+from toolcrib.search.words import Forms
+
+if TYPE_CHECKING:
+    from toolcrib.search.embeddings.models import Encoder
 
 Scores = NDArray[np.float64]
 
@@ -22,51 +27,51 @@ CONTEXT_LIFT = 0.5
 CONTEXT_REACH = 2
 COHERENT = 0.1
 """Neighbours this much more alike than chance are about one thing."""
-_SEEDS, _WINDOW, _SAMPLE = 30, 5, 1024
+_SEEDS, _WINDOW = 30, 5
 
 
 @dataclass(frozen=True)
 class Query:
     text: str
-    terms: Sequence[str]
+    words: Sequence[Forms]
     vector: Floats
-    encoder: Encoder
+    encoder: "Encoder"
 
 
 class Ranking:
-    """One query's scores, from 0 to 1, for the texts in `slots`."""
+    """One query's scores, from 0 to 1, for the selected texts."""
 
-    def __init__(self, index: SearchIndex, slots: Slots, query: Query) -> None:
-        self._index, self._slots = index, slots
-        self._keys = index.facts["key"][slots]
-        keyword, whole, self._literal = _keyword(index, slots, query)
-        embedded = index.facts["embedded"][slots]
-        self.complete = bool(embedded.all())
+    def __init__(self, texts: Selection, query: Query) -> None:
+        self._texts = texts
+        keyword, whole, self._literal = _keyword(texts, query)
+        self.complete = bool(texts.embedded.all())
         self.revised = False
         # A text that waits for its vector competes on its words alone.
         meaning = keyword.copy()
-        if embedded.any():
-            meaning[embedded] = _meaning(index, slots[embedded], query)
+        if len(embedded := np.flatnonzero(texts.embedded)):
+            meaning[embedded] = _meaning(texts, embedded, query)
         # The model can miss one word of a long text, but the whole query there is no accident.
         meaning = np.maximum(meaning, WHOLE_QUERY * keyword * whole)
         # A query of punctuation alone means nothing, so it finds nothing.
-        self._eligible = (embedded & bool(query.terms)) | (keyword > 0)
+        self._eligible = (texts.embedded & bool(query.words)) | (keyword > 0)
         self._scores = self._mix(keyword, meaning, KEYWORD_SHARE)
-        _lift_neighbours(index, slots, self._scores)
+        _lift_neighbours(texts, self._scores)
 
     def best(self, limit: int) -> dict[int, float]:
         """Scores by key, best first."""
         places = np.flatnonzero(self._eligible)
         places = places[_best(self._scores[places], limit)]
-        return dict(zip(self._keys[places].tolist(), self._scores[places].tolist(), strict=True))
+        keys = self._texts.keys[places].tolist()
+        return dict(zip(keys, self._scores[places].tolist(), strict=True))
 
     def revise(self, verdicts: Mapping[int, float]) -> None:
         """Reorder the best texts among themselves, by a reranker's scores for their keys."""
-        places = np.searchsorted(self._keys, list(verdicts))
-        first, second = self._scores[places], np.array(list(verdicts.values()))
+        places = np.flatnonzero(np.isin(self._texts.keys, list(verdicts)))
+        first = self._scores[places]
+        second = np.array([verdicts[key] for key in self._texts.keys[places].tolist()])
         mixed = self._mix(_stretched(first), _stretched(second), FIRST_PASS_SHARE)
         self._scores[places] = first.min() + np.ptp(first) * mixed
-        _lift_neighbours(self._index, self._slots, self._scores)
+        _lift_neighbours(self._texts, self._scores)
         self.revised = True
 
     def _mix(self, plain: Scores, modelled: Scores, share: float) -> Scores:
@@ -75,55 +80,64 @@ class Ranking:
         return share * plain + (1 - share) * modelled
 
 
-def nearest(
-    index: SearchIndex, slots: Slots, vector: bytes, encoder: Encoder, limit: int
-) -> dict[int, float]:
-    """The keys of the texts most like a stored vector, each with its similarity."""
-    scores = encoder.similarity(index.dots(slots, unpack(vector))).astype(np.float64).clip(0, 1)
-    return {int(index.facts["key"][slots[at]]): float(scores[at]) for at in _best(scores, limit)}
+def by_keyword(texts: Selection, words: Sequence[Forms], limit: int) -> list[int]:
+    """The keys of the best matches by BM25 alone. Of equals, the first comes first."""
+    scores = np.zeros(len(texts))
+    for match in texts.matches(words):
+        scores[match.places] += match.rarity * match.credit
+    best = np.argsort(-scores, kind="stable")[:limit]
+    return [int(key) for key in texts.keys[best[scores[best] > 0]]]
 
 
-def _keyword(
-    index: SearchIndex, slots: Slots, query: Query
-) -> tuple[Scores, NDArray[np.bool], float]:
-    """BM25 scaled to the best, which texts hold every term, and how much the model cannot read."""
-    scores, held = np.zeros(len(slots)), np.zeros(len(slots), np.int16)
+def nearest(texts: Selection, stored: bytes, encoder: "Encoder", limit: int) -> dict[int, float]:
+    """The keys of the texts most like a stored one, each with its similarity."""
+    embedded = np.flatnonzero(texts.embedded)
+    dots = texts.dots(unpack(stored, encoder.size)[0], parts=False)[embedded]
+    scores = encoder.similarity(dots).astype(np.float64).clip(0, 1)
+    return {int(texts.keys[embedded[at]]): float(scores[at]) for at in _best(scores, limit)}
+
+
+def _keyword(texts: Selection, query: Query) -> tuple[Scores, NDArray[np.bool], float]:
+    """BM25 scaled to the best, which texts hold every word, and how much the model cannot read."""
+    scores, held = np.zeros(len(texts)), np.zeros(len(texts), np.int16)
     matched = literal = 0.0
-    for term, rarity, places, credit in index.matches(slots, query.terms):
+    for term, rarity, places, credit in texts.matches(query.words):
         scores[places] += rarity * credit
         held[places] += 1
         matched += rarity
         literal += 0 if query.encoder.reads(term) else rarity
-    whole = held == len(query.terms)
+    whole = held == len(query.words)
     return (scores / scores.max(), whole, literal / matched) if matched else (scores, whole, 0)
 
 
-def _meaning(index: SearchIndex, slots: Slots, query: Query) -> Floats:
+def _meaning(texts: Selection, embedded: Places, query: Query) -> Floats:
     # What all the texts have in common tells none apart, and favours the bland ones.
-    dots = index.dots(slots, query.vector - CENTRING * _centre(index, slots))
-    near = query.encoder.similarity(dots)
+    dots = texts.dots(query.vector - CENTRING * texts.centre(embedded), parts=True)
+    near = query.encoder.similarity(dots[embedded])
     # Among a few texts, a slight lead must not be stretched into the whole scale.
     scaled: Floats = 1 - (near.max() - near) / max(np.ptp(near), LEAST_SPREAD)
     return scaled
 
 
-def _lift_neighbours(index: SearchIndex, slots: Slots, scores: Scores) -> None:
-    """Raise what was written around a good match, where those texts are about one thing.
+def _lift_neighbours(texts: Selection, scores: Scores) -> None:
+    """Raise what was written around a good match in its thread, if those are about one thing.
 
     "Yes, on Friday" answers the note before it, and shares no word with the query. A lifted text
     stays below the one that lifts it, and unrelated notes in a row lift nothing.
     """
-    before, seeds = scores.copy(), _best(scores, _SEEDS)
-    scopes = np.where(index.facts["embedded"][slots], index.facts["scope"][slots], -1)
-    for scope in set(scopes[seeds].tolist()) - {-1}:
-        places = np.flatnonzero(scopes == scope)
-        centre = _centre(index, slots[places])
-        for at in np.searchsorted(places, seeds[scopes[seeds] == scope]):
-            window = index.vectors[slots[_around(places, at, _WINDOW)]] - centre
-            lift = CONTEXT_LIFT * np.clip(_coherence(window) / COHERENT, 0, 1)
-            near = _around(places, at, CONTEXT_REACH)
-            lifted = before[near] + lift * (before[places[at]] - before[near])
-            scores[near] = np.maximum(scores[near], lifted)
+    before, seeds, threads = scores.copy(), _best(scores, _SEEDS), texts.column("thread")
+    seeds = seeds[texts.embedded[seeds]]
+    for origin in set(texts.origins[seeds].tolist()):
+        in_scope = np.flatnonzero(texts.embedded & (texts.origins == origin))
+        centre, own_seeds = texts.centre(in_scope), seeds[texts.origins[seeds] == origin]
+        for thread in set(threads[own_seeds].tolist()):
+            places = in_scope[threads[in_scope] == thread]
+            for at in np.searchsorted(places, own_seeds[threads[own_seeds] == thread]):
+                window = texts.vectors(_around(places, at, _WINDOW)) - centre
+                lift = CONTEXT_LIFT * np.clip(_coherence(window) / COHERENT, 0, 1)
+                near = _around(places, at, CONTEXT_REACH)
+                lifted = before[near] + lift * (before[places[at]] - before[near])
+                scores[near] = np.maximum(scores[near], lifted)
 
 
 def _coherence(vectors: Floats) -> float:
@@ -133,22 +147,17 @@ def _coherence(vectors: Floats) -> float:
     return float(np.concatenate(pairs).mean()) if len(vectors) > 1 else 0
 
 
-def _centre(index: SearchIndex, slots: Slots) -> Floats:
-    centre: Floats = index.vectors[slots[:: len(slots) // _SAMPLE + 1]].mean(axis=0)
-    return centre
-
-
 def _stretched(scores: Scores) -> Scores:
     stretched: Scores = (scores - scores.min()) / (np.ptp(scores) or 1)
     return stretched
 
 
-def _around(places: Slots, at: int, reach: int) -> Slots:
+def _around(places: Places, at: int, reach: int) -> Places:
     return places[max(at - reach, 0) : at + reach + 1]
 
 
-def _best(scores: Scores, limit: int) -> Slots:
-    """The places of the highest scores, in order. Of equals, the newer comes first."""
+def _best(scores: Scores, limit: int) -> Places:
+    """The places of the highest scores, in order. Of equals, the later comes first."""
     least = np.partition(scores, -limit)[-limit] if len(scores) > limit else -np.inf
     places = np.flatnonzero(scores >= least)[::-1]
     return places[np.argsort(-scores[places], kind="stable")[:limit]]

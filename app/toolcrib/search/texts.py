@@ -1,6 +1,6 @@
 """Which of some texts best answer a query: directives, skills or tools.
 
-What needs numpy is imported only once a model has loaded.
+What needs numpy is imported only at the first search.
 """
 
 import asyncio
@@ -9,17 +9,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from toolcrib.search.models import Models
-from toolcrib.search.words import bm25, query_terms, terms
+from toolcrib.search.words import Forms, query_words
 
 if TYPE_CHECKING:
+    from toolcrib.search.corpus import Corpus
     from toolcrib.search.embeddings.models import Encoder
-    from toolcrib.search.passages import Passages
     from toolcrib.search.ranking import Query, Ranking
 
 T = TypeVar("T")
 
-MAX_QUERY_TERMS = 200
 RERANKED = 30
+KEPT_LISTS, KEPT_TEXTS = 100, 25_000
+"""Beyond either, the indexes of the lists that were searched longest ago are dropped."""
 _PARTIAL = "Some are not embedded yet, and were matched by keyword only."
 
 
@@ -40,40 +41,54 @@ class Found(Generic[T]):
 class TextSearch:
     def __init__(self, models: Models) -> None:
         self.models = models
-        self._passages: Passages | None = None
+        self._encoder: Encoder | None = None
+        self._corpora: dict[tuple[str, ...], Corpus] = {}
+        self._vectors: dict[str, bytes] = {}
 
     async def rank(self, text: str, texts: Sequence[str], limit: int) -> Found[int]:
-        """The places of the best of these texts."""
-        wanted = query_terms(text)[:MAX_QUERY_TERMS]
-        if (encoder := self.models.encoder.get()) is None:
-            scores = bm25(wanted, [terms(each) for each in texts])
-            places = sorted(
-                (n for n, score in enumerate(scores) if score), key=lambda n: -scores[n]
-            )
-            return Found(places[:limit], "keyword", self.models.why_by_keyword())
-        query = await self.query(text, wanted, encoder)
-        ranking = await self._passages_for(encoder).ranking(query, texts)
+        """The places of the best of these texts. An equal list is not indexed a second time."""
+        from toolcrib.search.ranking import Ranking, by_keyword
+
+        words, encoder = query_words(text), self.models.encoder.get()
+        corpus = self._corpus(tuple(texts), encoder)
+        if encoder is None:
+            places = await corpus.read(lambda selection: by_keyword(selection, words, limit))
+            return Found(places, "keyword", self.models.why_by_keyword())
+        query = await self.query(text, words, encoder)
+        ranking = await corpus.read(lambda selection: Ranking(selection, query))
         if verdicts := await self.verdicts(text, {n: texts[n] for n in ranking.best(RERANKED)}):
             ranking.revise(verdicts)
         return found(list(ranking.best(limit)), ranking)
 
-    async def query(self, text: str, wanted: list[str], encoder: "Encoder") -> "Query":
+    async def query(self, text: str, words: Sequence[Forms], encoder: "Encoder") -> "Query":
         from toolcrib.search.ranking import Query
 
-        return Query(text, wanted, await self.models.run(encoder.query, text), encoder)
+        return Query(text, words, await self.models.run(encoder.query, text), encoder)
 
     async def verdicts(self, query: str, texts: Mapping[int, str]) -> dict[int, float]:
+        """The reranker's score for each text, if there is a reranker."""
         if (reranker := self.models.reranker.get()) is None:
             return {}
         scores = (self.models.run(reranker.score, query, text) for text in texts.values())
         return dict(zip(texts, await asyncio.gather(*scores), strict=True))
 
-    def _passages_for(self, encoder: "Encoder") -> "Passages":
-        from toolcrib.search.passages import Passages
+    def _corpus(self, texts: tuple[str, ...], encoder: "Encoder | None") -> "Corpus":
+        from toolcrib.search.corpus import Corpus
 
-        if self._passages is None or self._passages.encoder is not encoder:
-            self._passages = Passages(encoder, self.models)
-        return self._passages
+        kept = self._corpora
+        if encoder is not self._encoder:
+            self._encoder, self._vectors = encoder, {}
+            while kept:
+                kept.popitem()[1].close()
+        corpus = kept.pop(texts, None) or Corpus(texts, encoder, self.models, self._vectors)
+        dropped: set[str] = set()
+        while len(kept) >= KEPT_LISTS or sum(map(len, kept)) > KEPT_TEXTS:
+            kept.pop(oldest := next(iter(kept))).close()
+            dropped.update(oldest)
+        kept[texts] = corpus
+        for text in dropped and dropped.difference(*kept):
+            self._vectors.pop(text, None)
+        return corpus
 
 
 def found(items: list[T], ranking: "Ranking") -> Found[T]:

@@ -2,15 +2,24 @@
 
 import math
 import unicodedata
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 import regex
-from Stemmer import Stemmer
+
+from toolcrib.search.stems import LATIN, languages_of, other_stems, stem
+
+Forms = tuple[str, ...]
+"""A query's word: its term, and then its stems in other languages."""
 
 MAX_TERM = 48
+MAX_QUERY_WORDS = 200
+OTHER_FORM = 0.5
+"""A match on another language's stem counts as so many uses of the word."""
 # Gentler than the textbook's 1.2 and 0.75: a longer note is seldom a wordier one.
 K1, B = 0.9, 0.4
 
@@ -31,36 +40,62 @@ _DENSE = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\
 _WORD = rf"[[\p{{L}}\p{{N}}]--[{_DENSE}]][[\p{{L}}\p{{N}}\p{{M}}]--[{_DENSE}]]*"
 _TOKEN = regex.compile(
     rf"(?V1)(?<dense>[[{_DENSE}]--\p{{P}}]+)"
+    rf"|(?<whole>\d+)[.,](?<fraction>\d\d?)(?![\-_./:@,]?{_WORD})"
     rf"|(?<word>{_WORD})(?:[\-_./:@](?<word>{_WORD}))*"
     r"|\p{So}"
 )
+# 12,500 and 12 500, with its cents if they are none. In India, 1,25,000.
+_GROUPED = regex.compile(
+    r"(?<![\d.,])(?<digits>\d{1,3})(?:,(?<digits>\d\d)){0,5}"
+    r"(?<mark>[,'’ \xa0\u2009\u202f\u066c]|\.(?=[\d.]{3,20},\d))"
+    r"(?<digits>\d{3})(?:\g<mark>(?<digits>\d{3})){0,5}(?!\d)(?<cents>[.,]\d\d?(?!\d))?"
+)
+_INVISIBLE = regex.compile(r"(?!\u200b)\p{Cf}|\u0640")
 # Marks that people leave out when they type. In Indic scripts and Thai, marks are letters.
 _OPTIONAL = regex.compile(
-    r"(?<=[\p{Latin}\p{Greek}\p{Cyrillic}\p{Arabic}\p{Hebrew}])\p{Mn}+|(?!\u200b)\p{Cf}|\u0640"
+    r"(?<=[\p{Latin}\p{Greek}\p{Cyrillic}\p{Arabic}\p{Hebrew}])(?!(?<=и)\u0306)\p{Mn}+"
 )
 _APOSTROPHE = regex.compile(r"(?<=\p{L})['’](?:s\b|(?=(?:t|m|d|re|ve|ll)\b))")
 _UNMARKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
+_DIGIT = regex.compile(r"\d")
 _GRAPHEME = regex.compile(r"\X")
 _SYLLABLE = regex.compile(r"[\p{Han}\p{Hangul}]")
+_FOREIGN = "·"
+"""Starts a stem of a language other than English, so that no English text matches it."""
 
 
 def terms(text: str) -> list[str]:
-    """What is indexed for `text`. No term holds whitespace or ASCII punctuation."""
-    found: list[str] = []
-    for chunk in text.split():
-        found += _cached_terms(chunk) if len(chunk) <= MAX_TERM else _terms(chunk)
+    """A text's terms, in order. No term holds whitespace or ASCII punctuation."""
+    return [term for _, term in _words(text)]
+
+
+def index_terms(text: str) -> list[str]:
+    """What is indexed for a text: its terms, and then its stems in the languages it may be in."""
+    words = _words(text)
+    found = [term for _, term in words]
+    if languages := languages_of([word for word, _ in words]):
+        found += dict.fromkeys(each for word, _ in words for each in _foreign(word, languages))
     return found
 
 
+def query_words(text: str) -> list[Forms]:
+    """What is looked up for a query: its words without stop words, unless only those are there."""
+    found = list(_telling(text).items())[:MAX_QUERY_WORDS]
+    return [(term, *_foreign(word)) for term, word in found]
+
+
 def query_terms(text: str) -> list[str]:
-    """What is looked up for `text`: its terms without stop words, unless only those are there."""
-    words = [word for chunk in text.split() for word in _words(chunk)]
-    telling = [word for word in words if word not in STOP_WORDS]
-    return list(dict.fromkeys(_stem(word) for word in telling or words))
+    """The terms of a query's words, each once."""
+    return list(_telling(text))
+
+
+def length(indexed: Sequence[str]) -> int:
+    """How many words a text with these `index_terms` has."""
+    return bisect_left(indexed, True, key=lambda term: term.startswith(_FOREIGN))
 
 
 def bm25(
-    query_terms: Sequence[str],
+    query: Sequence[str | Forms],
     documents: Sequence[Sequence[str]],
     weights: Mapping[str, float] | None = None,
 ) -> list[float]:
@@ -68,14 +103,17 @@ def bm25(
 
     Where the documents are only a sample, `weights` gives each term's rarity in the whole.
     """
-    average = sum(map(len, documents)) / max(len(documents), 1)
+    lengths = [length(document) for document in documents]
+    average = sum(lengths) / max(len(documents), 1)
+    counts = [Counter(document) for document in documents]
     scores = [0.0] * len(documents)
-    for term in dict.fromkeys(query_terms):
-        hits = [index for index, document in enumerate(documents) if term in document]
+    for word in dict.fromkeys(query):
+        term, *others = (word,) if isinstance(word, str) else word
+        uses = (held[term] or OTHER_FORM * (not held.keys().isdisjoint(others)) for held in counts)
+        hits = [(index, times) for index, times in enumerate(uses) if times]
         weight = weights.get(term, 0) if weights else rarity(len(hits), len(documents))
-        for index in hits:
-            length = len(documents[index]) / average
-            scores[index] += weight * saturation(documents[index].count(term), length)
+        for index, times in hits:
+            scores[index] += weight * saturation(times, lengths[index] / average)
     return scores
 
 
@@ -89,30 +127,65 @@ def saturation(times: Any, relative_length: Any) -> Any:
     return times * (K1 + 1) / (times + K1 * (1 - B + B * relative_length))
 
 
-def _terms(chunk: str) -> tuple[str, ...]:
-    return tuple(_stem(word) for word in _words(chunk))
+def _telling(text: str) -> dict[str, str]:
+    """A query's words, by their terms."""
+    words = _words(text, is_query=True)
+    return {term: word for word, term in [w for w in words if w[0] not in STOP_WORDS] or words}
 
 
-_cached_terms = lru_cache(maxsize=1 << 15)(_terms)
+def _words(text: str, is_query: bool = False) -> list[tuple[str, str]]:
+    """Each word as it is spelled, in lower case, and its term."""
+
+    def ungroup(number: regex.Match[str]) -> str:
+        plain = "".join(number.captures("digits")) + (number["cents"] or "")
+        # The groups may be numbers of their own. In a query, 12,500 must not match 500.
+        return plain if is_query and number["mark"] != " " else f"{number[0]} {plain}"
+
+    found: list[tuple[str, str]] = []
+    for chunk in _GROUPED.sub(ungroup, text).split():
+        found += _cached_words(chunk) if len(chunk) <= MAX_TERM else _chunk_words(chunk)
+    return found
 
 
-def _words(chunk: str) -> Iterator[str]:
-    for token in _TOKEN.finditer(_APOSTROPHE.sub("", _fold(chunk))):
+def _chunk_words(chunk: str) -> tuple[tuple[str, str], ...]:
+    return tuple((word, stem(_fold(word))[:MAX_TERM]) for word in _split(chunk))
+
+
+_cached_words = lru_cache(maxsize=1 << 15)(_chunk_words)
+
+
+def _split(chunk: str) -> Iterator[str]:
+    lower = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", chunk).casefold())
+    for token in _TOKEN.finditer(_APOSTROPHE.sub("", _INVISIBLE.sub("", lower))):
         if token["dense"]:
             yield from _pairs(token[0])
-            continue
-        parts = token.captures("word") or [token[0]]
-        yield from parts
-        if len(parts) > 1:
-            # POL-358 is also one rare term, so it outranks a text with POL-12 and 358.
-            yield "".join(parts)
+        elif token["whole"]:
+            # 12.50 and 12,5 are one number, and neither is 1250.
+            yield token["whole"]
+            if fraction := token["fraction"].rstrip("0"):
+                yield from (token["fraction"], f"{token['whole']}·{fraction}")
+        else:
+            parts = token.captures("word") or [token[0]]
+            yield from parts
+            if len(parts) > 1:
+                # POL-358 is also one rare term, so it outranks a text with POL-12 and 358.
+                yield "".join(parts)
 
 
-def _fold(chunk: str) -> str:
-    if chunk.isascii():
-        return chunk.lower()
-    spelled_out = unicodedata.normalize("NFKD", chunk).casefold()
-    return unicodedata.normalize("NFC", _OPTIONAL.sub("", spelled_out).translate(_UNMARKED))
+def _fold(word: str) -> str:
+    """Without accents, and with any script's digits as 0 to 9."""
+    if word.isascii():
+        return word
+    bare = _OPTIONAL.sub("", unicodedata.normalize("NFD", word)).translate(_UNMARKED)
+    bare = _DIGIT.sub(lambda digit: str(unicodedata.decimal(digit[0], digit[0])), bare)
+    return unicodedata.normalize("NFC", bare)
+
+
+@lru_cache(maxsize=1 << 14)
+def _foreign(word: str, languages: tuple[str, ...] = LATIN) -> Forms:
+    # Stemmers need the accents, so those go afterwards.
+    stems = (_FOREIGN + _fold(each) for each in other_stems(word, languages))
+    return tuple(dict.fromkeys(each[:MAX_TERM] for each in stems))
 
 
 def _pairs(run: str) -> list[str]:
@@ -121,10 +194,3 @@ def _pairs(run: str) -> list[str]:
     if len(letters) == 1:
         return letters
     return [a + b for a, b in pairwise(letters)] + _SYLLABLE.findall(run)
-
-
-def _stem(word: str) -> str:
-    if word.isascii() and word.isalpha():
-        # A stemmer must not be shared between threads, and costs less to make than to lock.
-        word = Stemmer("english", 0).stemWord(word)
-    return word[:MAX_TERM]

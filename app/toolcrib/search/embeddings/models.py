@@ -2,12 +2,15 @@
 
 import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
 from tokenizers import Tokenizer, Truncation
 
 from toolcrib.search.embeddings import ModelError, Prepared
+from toolcrib.search.index import Floats
+from toolcrib.search.passages import split
 
-Floats = NDArray[np.float32]
+WHOLE_BYTES, PART_BYTES = 800, 400
+"""A text of more UTF-8 bytes than the first is embedded in parts of at most the second."""
+MOST_PARTS = 100
 
 UNRELATED = (
     "The invoice is due at the end of the month.",
@@ -17,10 +20,6 @@ UNRELATED = (
     "Volcanoes form where plates meet.",
     "We lost the match in extra time.",
 )
-
-
-def unpack(data: bytes) -> Floats:
-    return np.frombuffer(data, "<f2").astype(np.float32)
 
 
 class _Model:
@@ -67,8 +66,16 @@ class Encoder(_Model):
         self._floor = float((samples @ samples.T)[np.triu_indices(len(samples), 1)].mean())
 
     def stored(self, text: str) -> bytes:
-        """A passage's vector as it is kept. Half precision is finer than an int8 model's noise."""
-        return self._passage(text).astype("<f2").tobytes()
+        """A text's vector as it is kept, followed by its parts' if it is long.
+
+        One sentence is lost in a page's vector, or lies past what the model reads.
+        """
+        is_long = len(text.encode(errors="replace")) > WHOLE_BYTES
+        parts = split(text, PART_BYTES)[:MOST_PARTS] if is_long else []
+        rows = np.stack([self._passage(part) for part in parts or [text]])
+        if len(rows) > 1:
+            rows = np.vstack([(mean := rows.mean(axis=0)) / np.linalg.norm(mean), rows])
+        return rows.astype("<f2").tobytes()  # finer than an int8 model's noise
 
     def query(self, text: str) -> Floats:
         return self._embed(self.prepared.query_prefix + text)
