@@ -27,7 +27,9 @@ def test_a_memory_is_stored_in_the_callers_scope_and_found_at_once(agent):
         "category": "other",
     }
     (found,) = agent.ok("memory.search", query="when does the heater start?")["memories"]
-    assert set(found) == {"id", "text", "scope", "category", "tags", "created_at", "score"}
+    assert set(found) == {
+        *("id", "text", "scope", "category", "tags", "source", "created_at", "updated_at", "score")
+    }
     assert (found["id"], found["tags"]) == (stored["id"], ["power"])
     assert agent.ok("memory.search", query="penguins")["count"] == 0
 

@@ -15,7 +15,8 @@ from toolcrib.core.secrets import redact
 from toolcrib.db import Database
 from toolcrib.db.columns import json_text
 from toolcrib.features.memory import erasure_store as erasure
-from toolcrib.features.memory import history as memory_history
+from toolcrib.features.memory import history
+from toolcrib.features.memory.store import Author
 
 ERASED = "[erased]"
 SCAN_ROWS = 5000
@@ -77,10 +78,10 @@ class Copies:
 
 
 async def erase(db: Database, memory_id: str) -> dict[str, Any]:
-    await db.write(memory_history.delete, memory_id)  # no search makes a new copy from here on
+    await db.write(history.delete, memory_id, Author())  # no search makes a new copy from here on
     await asyncio.sleep(BACKLOG_SECONDS)
-    versions = await db.read(memory_history.versions, memory_id)
-    cleared = await _clear_log(db, Copies(memory_id, (line.text for line in versions)))
+    versions = await db.read(history.versions, memory_id)
+    cleared = await _clear_log(db, Copies(memory_id, (line.text for line, _ in versions)))
     await db.write(erasure.empty_memory, memory_id)
     outcome = {"status": "erased", "id": memory_id, "calls_cleared": cleared}
     if db.kind == "sqlite" and not await _clear_files(db):
@@ -102,11 +103,16 @@ async def _clear_log(db: Database, copies: Copies) -> int:
     return cleared
 
 
-async def _clear_files(db: Database) -> bool:
-    more = await db.write(erasure.merge_words, begin=True)
+async def merge_words(db: Database) -> None:
+    """Rewrite SQLite's index of words, which holds deleted ones until then."""
+    more = db.kind == "sqlite" and await db.write(erasure.merge_words, begin=True)
     while more:
         await asyncio.sleep(0.01)  # for other workers' writers
         more = await db.write(erasure.merge_words, begin=False)
+
+
+async def _clear_files(db: Database) -> bool:
+    await merge_words(db)
     for _ in range(WAL_ATTEMPTS):
         if await asyncio.to_thread(erasure.empty_wal, db):
             return True

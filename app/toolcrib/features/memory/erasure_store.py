@@ -7,9 +7,8 @@ from sqlalchemy import Connection, Text, func, select, type_coerce
 from toolcrib.calls.store import Entry, entries
 from toolcrib.core import times
 from toolcrib.db import Database
-from toolcrib.db.tables import calls, memories, memory_versions, vectors
-from toolcrib.features.memory import keyword as memory_search
-from toolcrib.features.memory.store import revision
+from toolcrib.db.tables import calls, memories
+from toolcrib.features.memory import store
 
 _COPIES = ("arguments", "result", "original")
 _MERGE_PAGES = 100
@@ -39,15 +38,7 @@ def rewrite_calls(db: Connection, ids: Collection[str], clean: Callable[[Entry],
 def empty_memory(db: Connection, memory_id: str) -> None:
     """Its row stays, so that an import cannot bring it back and every worker drops its vector."""
     seq = db.scalars(select(memories.c.seq).where(memories.c.id == memory_id)).one()
-    memory_search.unindex(db, [seq])
-    db.execute(vectors.delete().where(vectors.c.seq == seq))
-    db.execute(memory_versions.delete().where(memory_versions.c.id == memory_id))
-    blank = dict.fromkeys(("text", "terms", "digest", "category", "tier"), "")
-    before = revision(db)
-    gone = {"erased": True, "deleted_at": times.now(), "revision": before + 1}
-    labels: dict[str, object] = {"tags": [], "topic_id": None, "source": None}
-    db.execute(memories.update().where(memories.c.seq == seq), {**blank, **gone, **labels})
-    memory_search.index(db, after_revision=before)  # FTS5 wants an entry for every row
+    store.blank(db, [seq], times.now())
 
 
 def merge_words(db: Connection, begin: bool) -> bool:

@@ -1,24 +1,36 @@
-"""A memory with all its versions, and going back to one of them."""
+"""A memory with all its versions, and the operator's changes: edit, delete and restore."""
 
-from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import Connection, select
 
 from toolcrib.core import times
 from toolcrib.core.errors import RequestError
-from toolcrib.db.paging import Page, newest, page_of
-from toolcrib.db.rows import AnyRow, cursor_of
-from toolcrib.db.tables import memories, memory_versions
-from toolcrib.features.memory.store import MemoryLine, next_version, save
+from toolcrib.db.rows import AnyRow
+from toolcrib.db.tables import memories, memory_scopes, memory_versions
+from toolcrib.features.memory import edits, queries, store
+from toolcrib.features.memory.lines import MemoryLine
+from toolcrib.features.memory.store import Author
 
 _FIELDS = ("id", "version", "text", "scope", "category", "tags", "tier", "topic_id", "source")
-_TIMES = ("created_at", "updated_at", "deleted_at")
+_TIMES = ("created_at", "updated_at", "deleted_at", "expires_at")
 
 
-def view(memory: AnyRow | MemoryLine) -> dict[str, Any]:
+def view(memory: AnyRow) -> dict[str, Any]:
+    """A memory as the operator gets it."""
+    expired = memory.expires_at is not None and memory.expires_at <= times.now()
+    return {**_view(memory), "user": memory.user_id, "folder": memory.folder, "expired": expired}
+
+
+def _view(memory: AnyRow | MemoryLine) -> dict[str, Any]:
     shown = {name: getattr(memory, name) for name in _FIELDS}
     return shown | {name: times.iso(getattr(memory, name)) for name in _TIMES}
+
+
+def scopes(db: Connection) -> list[str]:
+    """The names of the scopes that have had a memory."""
+    name = memory_scopes.c.scope
+    return list(db.scalars(select(name).distinct().order_by(name)))
 
 
 def head(db: Connection, memory_id: str) -> AnyRow:
@@ -29,55 +41,73 @@ def head(db: Connection, memory_id: str) -> AnyRow:
     return row
 
 
-def versions(db: Connection, memory_id: str) -> list[MemoryLine]:
+def versions(db: Connection, memory_id: str) -> list[tuple[MemoryLine, Author]]:
     """Newest first. Of two imported rows with one version, the first is the one that counts."""
     stored = memory_versions.c
-    query = select(stored.line).where(stored.id == memory_id)
-    lines = db.scalars(query.order_by(stored.version.desc(), stored.seq))
-    return [MemoryLine.of(line) for line in lines]
+    query = select(*stored["line", "changed_by", "call_id"]).where(stored.id == memory_id)
+    rows = db.execute(query.order_by(stored.version.desc(), stored.seq))
+    return [(MemoryLine.of(line), Author(*author)) for line, *author in rows]
 
 
 def with_history(db: Connection, memory_id: str) -> dict[str, Any]:
     shown = view(head(db, memory_id))
-    return {**shown, "versions": [view(line) for line in versions(db, memory_id)]}
+    lines = [_view(line) | author._asdict() for line, author in versions(db, memory_id)]
+    return {**shown, "versions": lines}
 
 
-def restore(db: Connection, memory_id: str, version: int | None) -> dict[str, Any]:
-    """An earlier version becomes the newest, so a restore can itself be undone."""
-    now = head(db, memory_id)
-    old = next((v for v in versions(db, memory_id) if version in (None, v.version)), None)
-    if old is None:
-        message = f"This memory has no version {version}. Its newest is {now.version}."
-        raise RequestError(404, "NOT_FOUND", message)
-    if old.version != now.version or now.deleted_at is not None:
-        stamp = {"version": now.version + 1, "updated_at": times.iso(times.now())}
-        save(db, [MemoryLine.of({**old.original, **stamp, "deleted_at": None})])
+def for_agent(db: Connection, memory: AnyRow) -> list[dict[str, Any]]:
+    """The versions that were in the memory's scope, without their authors."""
+    lines = [line for line, _ in versions(db, memory.id) if line.scope == memory.scope]
+    views = [_view(line) for line in lines] or [
+        _view(memory)
+    ]  # a folder's passage has no other version
+    return [{k: v for k, v in each.items() if k not in ("id", "scope", "tier")} for each in views]
+
+
+def edit(db: Connection, memory_id: str, changes: dict[str, Any], author: Author) -> dict[str, Any]:
+    now = _changeable(db, memory_id)
+    if now.deleted_at is not None:
+        raise RequestError(409, "CONFLICT", "This memory is deleted. Restore it first.")
+    _make_current(db, store.current_line(db, now).next(**changes), author)
     return with_history(db, memory_id)
 
 
-def delete(db: Connection, memory_id: str) -> None:
+def restore(db: Connection, memory_id: str, version: int | None, author: Author) -> dict[str, Any]:
+    """An earlier version becomes the newest, so a restore can itself be undone."""
+    now = _changeable(db, memory_id)
+    old = next((v for v, _ in versions(db, memory_id) if version in (None, v.version)), None)
+    if old is None:
+        message = f"This memory has no version {version}. Its newest is {now.version}."
+        raise RequestError(404, "NOT_FOUND", message)
+    changes: dict[str, Any] = {"version": now.version + 1, "deleted_at": None}
+    if expired := old.expires_at is not None and old.expires_at <= times.now():
+        changes["expires_at"] = None
+    displaced = []
+    if old.version != now.version or now.deleted_at is not None or expired:
+        displaced = _make_current(db, old.next(**changes), author)
+    return with_history(db, memory_id) | ({"displaced": displaced} if displaced else {})
+
+
+def delete(db: Connection, memory_id: str, author: Author) -> dict[str, Any]:
     """As an agent would: search no longer finds it, and it can be restored."""
-    if (now := head(db, memory_id)).deleted_at is None:
-        save(db, [next_version(db, now, deleted_at=times.iso(times.now()))])
+    if (now := _changeable(db, memory_id)).deleted_at is None:
+        edits.delete(db, [now], author)
+    return with_history(db, memory_id)
 
 
-def scopes(db: Connection) -> list[str]:
-    return list(db.scalars(select(memories.c.scope).distinct().order_by(memories.c.scope)))
+def _make_current(db: Connection, line: MemoryLine, author: Author) -> list[str]:
+    """Store the line. If it is live, other memories on its topic are deleted: their ids."""
+    store.append(db, [line], author)
+    on_topic = queries.on_topic(db, line.place, line.topic_id)
+    rivals = [row for row in on_topic if row.id != line.id]
+    if len(rivals) == len(on_topic):
+        return []
+    edits.delete(db, rivals, author)
+    return [row.id for row in rivals]
 
 
-def memory_list(
-    db: Connection,
-    cursor: str | None,
-    limit: int,
-    within: Collection[str],
-    deleted: bool,
-    holding: str | None,
-) -> Page:
-    gone = memories.c.deleted_at.is_not(None) & ~memories.c.erased
-    query = select(memories).where(
-        memories.c.scope.in_(within), gone if deleted else memories.c.deleted_at.is_(None)
-    )
-    if holding is not None:
-        query = query.where(memories.c.text.icontains(holding, autoescape=True))
-    found = newest(db, memories, query, cursor, limit)
-    return page_of(found, limit, view, cursor_of)
+def _changeable(db: Connection, memory_id: str) -> AnyRow:
+    if (memory := head(db, memory_id)).folder is not None:
+        message = f"This is a passage of {memory.folder}/{memory.source}. Change that file."
+        raise RequestError(409, "CONFLICT", message)
+    return memory

@@ -25,7 +25,7 @@ PAGE = 500
 SEARCH_PAGES = 10
 """A search reads up to so many pages of a scope itself. The rest is read in the background."""
 LARGE_STAY_SECONDS = 300
-"""A scope that no search can load by itself stays so long after its last use, over the bound too."""
+"""A scope that no search loads by itself stays so long after its last use, over the bound too."""
 
 
 @dataclass

@@ -1,6 +1,10 @@
-"""The index of memories' words: FTS5 on SQLite, GIN on PostgreSQL."""
+"""The database's index of memories' words: FTS5 on SQLite, GIN on PostgreSQL.
 
-from collections.abc import Iterable, Mapping, Sequence
+A memory's first term stands for its scope. A search asks for that too, so the index skips the
+other scopes' memories: they cost no time, and count in no score.
+"""
+
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import add
 
@@ -17,21 +21,36 @@ from sqlalchemy import (
     select,
     table,
     text,
+    union_all,
 )
 from sqlalchemy.dialects.postgresql import ARRAY
 
-from toolcrib.db.rows import AnyRow, AnySelect, Rows
+from toolcrib.db.rows import AnySelect, Rows
 from toolcrib.db.tables import memories
-from toolcrib.search.words import bm25, rarity
+from toolcrib.features.memory.queries import Conditions, Hits
+from toolcrib.search.words import Forms, bm25, index_terms, rarity
 
-Conditions = Sequence[ColumnElement[bool]]
-Hits = list[tuple[AnyRow, float]]
+ScopeKeys = Sequence[str] | None
+"""None for every scope there is, which only the operator searches."""
 
 SHORTLIST = 50
 """How many more than were asked for."""
 
 _words = table("memory_words", column("memory_words"), column("rowid"), column("terms"))
 _TERMS = func.string_to_array(memories.c.terms, text("' '"), type_=ARRAY(Text))
+
+
+def terms_of(content: str) -> str:
+    return " ".join(index_terms(content))
+
+
+def in_scope(scope_key: str, terms: str) -> str:
+    """The value of the column `terms`."""
+    return f"{_scope_term(scope_key)} {terms}".rstrip()
+
+
+def stored_terms(value: str) -> list[str]:
+    return value.split()[1:]
 
 
 def index(db: Connection, after_revision: int) -> None:
@@ -51,63 +70,96 @@ def unindex(db: Connection, seqs: Sequence[int]) -> None:
         db.execute(_words.insert().from_select(names, old.where(memories.c.seq.in_(seqs))))
 
 
-def by_keyword(db: Connection, terms: Sequence[str], conditions: Conditions, limit: int) -> Hits:
-    """The memories that best match any of the terms, each with its BM25 score.
+def search(
+    db: Connection, words: Sequence[Forms], scopes: ScopeKeys, conditions: Conditions, limit: int
+) -> Hits:
+    """The memories that best match any of the words, each with its BM25 score.
 
     The database makes a shortlist, and it is scored here, so that both kinds rank alike.
     """
-    weights = _rarities(db, terms)
+    weights = _rarities(db, words, scopes)
     if not weights:
         return []
-    if db.dialect.name == "sqlite":
-        query = _matching([term] for term in weights).order_by(func.bm25(text("memory_words")))
-    else:
-        spaced = " " + memories.c.terms + " "
-        held = (case((spaced.contains(f" {t} "), w), else_=0) for t, w in weights.items())
-        query = select(memories).where(_TERMS.overlap(list(weights)))
-        query = query.order_by(reduce(add, held).desc(), memories.c.seq.desc())
-    rows = db.execute(query.where(*conditions).limit(limit + SHORTLIST)).all()
-    scores = bm25(list(weights), [row.terms.split() for row in rows], weights)
+    rows = db.execute(
+        _by_weight(db, weights, scopes).where(*conditions).limit(limit + SHORTLIST)
+    ).all()
+    by_term = {forms[0]: weight for forms, weight in weights.items()}
+    scores = bm25(list(weights), [stored_terms(row.terms) for row in rows], by_term)
     return sorted(zip(rows, scores, strict=True), key=lambda hit: (-hit[1], -hit[0].seq))[:limit]
 
 
-def _rarities(db: Connection, terms: Sequence[str]) -> dict[str, float]:
-    """Of the terms that some memory holds."""
-    if db.dialect.name == "sqlite":
-        holds = [_words.c.memory_words.match(f'"{term}"') for term in terms]
-    else:
-        holds = [_TERMS.contains([term]) for term in terms]
-    counts = [select(func.max(memories.c.seq)), *(select(func.count()).where(h) for h in holds)]
-    total, *holders = db.execute(select(*(count.scalar_subquery() for count in counts))).one()
-    return {term: rarity(n, total) for term, n in zip(terms, holders, strict=True) if n}
-
-
 def with_a_group(
-    db: Connection, groups: Sequence[Sequence[str]], conditions: Conditions, limit: int
+    db: Connection,
+    groups: Sequence[Sequence[str]],
+    scopes: Sequence[str],
+    conditions: Conditions,
+    limit: int,
 ) -> Rows:
     """The newest memories that hold every term of some group."""
-    if not groups:
+    if not groups or not scopes:
         return []
+    query = select(memories).where(_holds(db, groups, scopes), *conditions)
     if db.dialect.name == "sqlite":
-        query = _matching(groups).order_by(_words.c.rowid.desc())
+        query = query.join_from(_words, memories, memories.c.seq == _words.c.rowid)
+        return db.execute(query.order_by(_words.c.rowid.desc()).limit(limit)).all()
+    # The sum keeps the planner on the index of terms.
+    return db.execute(query.order_by((memories.c.seq + 0).desc()).limit(limit)).all()
+
+
+def _rarities(db: Connection, words: Sequence[Forms], scopes: ScopeKeys) -> dict[Forms, float]:
+    """Of the words that some memory of these scopes holds."""
+    if scopes is None:
+        size = select(func.max(memories.c.seq))
+    elif scopes:
+        size = select(func.count()).where(memories.c.scope_key.in_(scopes))
     else:
-        holds = or_(*(_TERMS.contains(list(group)) for group in groups))
-        # The sum keeps the planner on the index of terms.
-        query = select(memories).where(holds).order_by((memories.c.seq + 0).desc())
-    return db.execute(query.where(*conditions).limit(limit)).all()
+        return {}
+    counts = [size, *(select(func.count()).where(_has(db, forms, scopes)) for forms in words)]
+    total, *holders = db.execute(select(*(count.scalar_subquery() for count in counts))).one()
+    return {forms: rarity(n, total) for forms, n in zip(words, holders, strict=True) if n}
 
 
-def by_seq(db: Connection, scores: Mapping[int, float], conditions: Conditions) -> Hits:
-    """Those of these memories that still meet the conditions, in the order given."""
-    # As a column, so that the planner has only the primary key to choose.
-    query = select(memories, and_(*conditions).label("met")).where(memories.c.seq.in_(scores))
-    rows = {row.seq: row for row in db.execute(query) if row.met}
-    return [(rows[seq], score) for seq, score in scores.items() if seq in rows]
+def _by_weight(db: Connection, weights: dict[Forms, float], scopes: ScopeKeys) -> AnySelect:
+    """The memories that hold any of the words, in order of those words' weight together."""
+    if db.dialect.name == "sqlite":
+        each = (
+            select(_words.c.rowid.label("seq"), literal(weight).label("weight")).where(
+                _has(db, forms, scopes)
+            )
+            for forms, weight in weights.items()
+        )
+        hits = union_all(*each).subquery()
+        held = (
+            select(hits.c.seq, func.sum(hits.c.weight).label("weight"))
+            .group_by(hits.c.seq)
+            .subquery()
+        )
+        # The sum keeps the planner from starting at all of a scope's memories.
+        query = select(memories).join_from(held, memories, memories.c.seq == held.c.seq + 0)
+        return query.order_by(held.c.weight.desc(), held.c.seq.desc())
+    total = reduce(add, (case((_TERMS.overlap(list(f)), w), else_=0) for f, w in weights.items()))
+    query = select(memories).where(_has(db, [form for forms in weights for form in forms], scopes))
+    return query.order_by(total.desc(), memories.c.seq.desc())
 
 
-def _matching(groups: Iterable[Sequence[str]]) -> AnySelect:
-    expression = " OR ".join(
-        "(" + " ".join(f'"{term}"' for term in group) + ")" for group in groups
-    )
-    joined = select(memories).join_from(_words, memories, memories.c.seq == _words.c.rowid)
-    return joined.where(_words.c.memory_words.match(expression))
+def _has(db: Connection, any_of: Sequence[str], scopes: ScopeKeys) -> ColumnElement[bool]:
+    return _holds(db, [[term] for term in any_of], scopes)
+
+
+def _holds(
+    db: Connection, groups: Sequence[Sequence[str]], scopes: ScopeKeys
+) -> ColumnElement[bool]:
+    """A memory is in one of the scopes, and holds every term of some group."""
+    needs = [groups] if scopes is None else [[[_scope_term(key)] for key in scopes], groups]
+    if db.dialect.name == "sqlite":
+        return _words.c.memory_words.match(" AND ".join(map(_any_group, needs)))
+    return and_(*(or_(*(_TERMS.contains(list(group)) for group in need)) for need in needs))
+
+
+def _any_group(groups: Iterable[Sequence[str]]) -> str:
+    each = ("(" + " ".join(f'"{term}"' for term in group) + ")" for group in groups)
+    return f"({' OR '.join(each)})"
+
+
+def _scope_term(scope_key: str) -> str:
+    return f"§{scope_key}"  # no text's term starts with punctuation

@@ -6,35 +6,34 @@ What needs numpy is imported only once a model has loaded.
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from toolcrib.core.background import every
 from toolcrib.core.home import Home
 from toolcrib.db import Database
 from toolcrib.db.rows import AnyRow
-from toolcrib.features.memory import keyword as memory_search
-from toolcrib.features.memory import store as memories
+from toolcrib.features.memory import keyword, queries
 from toolcrib.features.memory.embedder import Embedder
-from toolcrib.features.memory.similar import Similar
+from toolcrib.features.memory.queries import Conditions, Filter, Hits
 from toolcrib.search.models import Models
-from toolcrib.search.texts import MAX_QUERY_TERMS, RERANKED, Found, TextSearch, found
-from toolcrib.search.words import query_terms
+from toolcrib.search.texts import RERANKED, Found, TextSearch, found
+from toolcrib.search.words import query_words
 
 if TYPE_CHECKING:
-    from toolcrib.features.memory.index_sync import Mirror
-    from toolcrib.search.ranking import Query
-
+    from toolcrib.features.memory.indexes import ScopeIndexes
+    from toolcrib.search.ranking import Ranking
 
 POLL_SECONDS = 0.25
+Scored = tuple[AnyRow, float]
 
 
 class Recall:
     def __init__(self, db: Database, models: Models, home: Home) -> None:
-        self._db = db
         self.models = models
+        self._db = db
         self._texts = TextSearch(models)
-        self._embedder = Embedder(db, self.models, home)
-        self.similar = Similar(db, self.models, self._embedder)
+        self._embedder = Embedder(db, models, home)
+        self._indexes: ScopeIndexes | None = None
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
@@ -42,38 +41,50 @@ class Recall:
             async with every(POLL_SECONDS, self._embedder.work):
                 yield
         finally:
+            if self._indexes:
+                self._indexes.close()
             await self.models.close()
 
-    async def search(self, text: str, only: memories.Filter, limit: int) -> Found[dict[str, Any]]:
-        wanted = query_terms(text)[:MAX_QUERY_TERMS]
-        if mirror := self._embedder.mirror():
-            query, current = await asyncio.gather(
-                self._texts.query(text, wanted, mirror.encoder), mirror.catch_up()
+    def indexes(self) -> "ScopeIndexes | None":
+        """Those for the model in use, once that has loaded."""
+        encoder = self.models.encoder.get()
+        if self._indexes and self._indexes.encoder is not encoder:
+            self._indexes.close()
+            self._indexes = None
+        if encoder and not self._indexes:
+            from toolcrib.features.memory.indexes import ScopeIndexes
+
+            self._indexes = ScopeIndexes(
+                self._db, encoder, lambda: self.models.settings().index_mb * 2**20
             )
-            if current:
-                return await self._search_mirror(mirror, query, only, limit)
-        hits = await self._db.read(memory_search.by_keyword, wanted, only.conditions(), limit)
-        best = max((score for _, score in hits), default=1)
-        items = [_view(row, score / best) for row, score in hits]
-        if mirror:
-            return Found(items, "partial", "Matched by keyword only: the index is still loading.")
-        return Found(items, "keyword", self.models.why_by_keyword())
+        return self._indexes
 
-    async def _search_mirror(
-        self, mirror: "Mirror", query: "Query", only: memories.Filter, limit: int
-    ) -> Found[dict[str, Any]]:
-        # Rows come from the database, under the same filter: the mirror only names them.
-        async def best_rows(count: int) -> memory_search.Hits:
-            scores = ranking.best(count)
-            return await self._db.read(memory_search.by_seq, scores, only.conditions())
+    async def search(self, text: str, only: Filter, limit: int) -> Found[Scored]:
+        if (indexes := self.indexes()) is None:
+            hits = await self.by_keyword(text, only.keys, only.conditions(), limit)
+            return Found(hits, "keyword", self.models.why_by_keyword())
+        from toolcrib.search.ranking import Ranking
 
-        ranking = await mirror.ranking(query, only)
+        query, current = await asyncio.gather(
+            self._texts.query(text, query_words(text), indexes.encoder), indexes.current(only)
+        )
+        if current is None:
+            hits = await self.by_keyword(text, only.keys, only.conditions(), limit)
+            return Found(hits, "partial", "Matched by keyword only: the index is still loading.")
+        ranking = await indexes.run(lambda: Ranking(indexes.select(current, only), query))
         if self.models.reranker.get():
-            texts = {row.seq: row.text for row, _ in await best_rows(RERANKED)}
-            if verdicts := await self._texts.verdicts(query.text, texts):
-                await mirror.run(lambda: ranking.revise(verdicts))
-        return found([_view(row, score) for row, score in await best_rows(limit)], ranking)
+            texts = {row.seq: row.text for row, _ in await self._best(ranking, only, RERANKED)}
+            if verdicts := await self._texts.verdicts(text, texts):
+                await indexes.run(lambda: ranking.revise(verdicts))
+        return found(await self._best(ranking, only, limit), ranking)
 
+    async def by_keyword(
+        self, text: str, scopes: keyword.ScopeKeys, conditions: Conditions, limit: int
+    ) -> Hits:
+        """From the database's index, with scores from 0 to 1."""
+        hits = await self._db.read(keyword.search, query_words(text), scopes, conditions, limit)
+        return [(row, score / hits[0][1]) for row, score in hits]
 
-def _view(row: AnyRow, score: float) -> dict[str, Any]:
-    return {**memories.view(row), "score": round(score, 3)}
+    async def _best(self, ranking: "Ranking", only: Filter, limit: int) -> Hits:
+        # Rows come from the database, under the same filter: the index only names them.
+        return await self._db.read(queries.by_seq, ranking.best(limit), only.conditions())

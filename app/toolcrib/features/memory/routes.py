@@ -1,67 +1,109 @@
-"""Memories: browse, history, undo, and erase for good."""
+"""The operator's routes for memories: browse, edit, delete, restore, and erase for good."""
 
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from toolcrib.api.access import TheService
+from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
-from toolcrib.db import paging as browse
-from toolcrib.features.memory import history as memory_history
-from toolcrib.features.memory import store as memories
+from toolcrib.auth.keyring import OPERATOR
+from toolcrib.core.errors import RequestError, ToolError
+from toolcrib.db import paging
+from toolcrib.features.memory import browse, history
+from toolcrib.features.memory.arguments import Category, Label, Tags, Text, expiry
 from toolcrib.features.memory.erasure import erase
+from toolcrib.features.memory.queries import Filter, live
+from toolcrib.features.memory.store import Author
 from toolcrib.features.memory.tool import MemoryTool
 
 router = APIRouter(prefix="/memories", route_class=JsonRoute)
 
 MOST_MATCHES = 1000
+MOST_SCOPES = 200
+"""A search of more scopes goes by keyword, since their vectors would all have to be loaded."""
 
 
 class MemoryFilter(Paging):
     query: str | None = Field(None, max_length=8000, description="The best matches come first.")
     scope: str | None = None
-    deleted: bool = Field(False, description="List the deleted ones instead.")
+    user: str | None = Field(None, description="Only this user's own memories.")
+    deleted: bool = Field(False, description="List the deleted and the expired ones instead.")
 
 
 class Restore(Body):
     version: int | None = Field(None, description="By default the newest, which undoes a delete.")
 
 
-@router.get("")
-async def list_memories(service: TheService, only: Annotated[MemoryFilter, Query()]) -> browse.Page:
-    """With `profile`, those in the scopes that it reaches."""
-    scopes = [only.scope] if only.scope else await service.db.read(memory_history.scopes)
-    if only.profile:
-        reach = service.profiles.get(only.profile).memory.scopes
-        scopes = [scope for scope in scopes if scope in reach]
-    # Deleted memories are in no index, so there a query is a piece of the text.
-    if only.deleted or only.query is None:
-        return await service.db.read(
-            memory_history.memory_list, only.cursor, only.limit, scopes, only.deleted, only.query
-        )
-    wanted = min(browse.offset_of(only.cursor) + only.limit + 1, MOST_MATCHES)
-    found = await service.part(MemoryTool).search_index.search(
-        only.query, memories.Filter(scopes), wanted
+class Edit(Body):
+    text: Text | None = None
+    category: Category | None = None
+    tags: Tags | None = None
+    source: Label | None = None
+    expires_at: str | None = Field(
+        None, description="ISO 8601, in UTC by default. `null` is never."
     )
-    page = browse.slice_of(found.items, only.cursor, only.limit)
-    scores = {hit["id"]: hit["score"] for hit in page.items}
-    rows = await service.db.read(memories.by_id, scores, scopes)
-    items = [{**memory_history.view(rows[id]), "score": scores[id]} for id in scores if id in rows]
-    return browse.Page(items, page.next)
+
+
+@router.get("")
+async def list_memories(service: TheService, only: Annotated[MemoryFilter, Query()]) -> paging.Page:
+    """With `profile`, those in the scopes that it reaches."""
+    profile = service.profiles.get(only.profile) if only.profile else None
+    within, read = browse.Within(only.scope, only.user, profile), service.db.read
+    # Deleted memories are in no index, so there a query is a piece of the text.
+    if only.deleted:
+        return await read(browse.ended, within, only.query, only.cursor, only.limit)
+    if only.query is None:
+        return await read(browse.current, within, only.cursor, only.limit)
+    wanted = min(paging.offset_of(only.cursor) + only.limit + 1, MOST_MATCHES)
+    recall = service.part(MemoryTool).search_index
+    if len(scopes := await read(browse.scopes, within, MOST_SCOPES + 1)) > MOST_SCOPES:
+        hits = await recall.by_keyword(only.query, None, [live(), *within.conditions()], wanted)
+    else:
+        hits = (await recall.search(only.query, Filter(scopes), wanted)).items
+    items = [{**history.view(row), "score": round(score, 3)} for row, score in hits]
+    return paging.slice_of(items, only.cursor, only.limit)
 
 
 @router.get("/{memory_id:path}")
 async def get_memory(service: TheService, memory_id: str) -> dict[str, Any]:
-    """With its `versions`, newest first."""
-    return await service.db.read(memory_history.with_history, memory_id)
+    """With its `versions`, newest first, and who wrote each."""
+    return await service.db.read(history.with_history, memory_id)
+
+
+@router.patch("/{memory_id:path}")
+async def edit_memory(
+    service: TheService, memory_id: str, edit: Edit, operator: TheOperator
+) -> dict[str, Any]:
+    """Saves a new version. What is not named stays."""
+    changes = edit.model_dump(exclude_none=True)
+    try:
+        service.part(MemoryTool).refuse_secrets(changes)
+        if "expires_at" in edit.model_fields_set:
+            changes["expires_at"] = expiry(edit.expires_at, "UTC")
+    except ToolError as error:
+        raise RequestError(422, "INVALID_ARGUMENTS", str(error)) from None
+    if not changes:
+        message = f"Name at least one of: {', '.join(Edit.model_fields)}."
+        raise RequestError(422, "INVALID_ARGUMENTS", message)
+    return await service.db.write(history.edit, memory_id, changes, Author(operator.name))
+
+
+@router.post("/{memory_id:path}/delete")
+async def delete_memory(
+    service: TheService, memory_id: str, operator: TheOperator
+) -> dict[str, Any]:
+    """As an agent would: nobody finds it any more, and it can be restored."""
+    return await service.db.write(history.delete, memory_id, Author(operator.name))
 
 
 @router.post("/{memory_id:path}/restore")
 async def restore_memory(
-    service: TheService, memory_id: str, to: Restore | None = None
+    service: TheService, memory_id: str, to: Restore | None = None, operator: TheOperator = OPERATOR
 ) -> dict[str, Any]:
-    return await service.db.write(memory_history.restore, memory_id, to.version if to else None)
+    """A live memory on the same topic is deleted, and named in `displaced`."""
+    version = to.version if to else None
+    return await service.db.write(history.restore, memory_id, version, Author(operator.name))
 
 
 @router.delete("/{memory_id:path}")

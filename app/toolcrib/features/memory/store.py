@@ -1,163 +1,186 @@
-"""Memories. Each change appends a version, and the highest version is the memory."""
+"""Writing memories. Each change appends a version, and the highest version is the memory."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Text, bindparam, func, or_, select, type_coerce
+from sqlalchemy import Connection, case, func, select
 
-from toolcrib.core import times
-from toolcrib.core.profile import Names
+from toolcrib.core.errors import ToolError
 from toolcrib.db import insert_all
-from toolcrib.db.columns import json_text
-from toolcrib.db.rows import AnyRow, Count, Instant, Line, Name, Rows, digest, new_id, newest_first
-from toolcrib.db.tables import memories, memory_versions
-from toolcrib.features.memory import keyword as memory_search
-from toolcrib.search.words import terms
+from toolcrib.db.rows import AnyRow, digest, new_id
+from toolcrib.db.tables import memories, memory_scopes, memory_versions, vectors
+from toolcrib.features.memory import keyword
+from toolcrib.features.memory.lines import MemoryLine as MemoryLine
+from toolcrib.features.memory.scopes import Scope
 
-_LIVE = memories.c.deleted_at.is_(None)
-_IDS = bindparam("ids", expanding=True, type_=memories.c.id.type)
+Terms = Mapping[str, str]
+"""By text, what `keyword.terms_of` gives. That takes long, so it is done before a transaction."""
 
-
-class MemoryLine(Line):
-    id: Name
-    version: Count = 1
-    created_at: Instant
-    updated_at: Instant | None = None
-    deleted_at: Instant | None = None
-    scope: Name
-    category: str = "other"
-    tags: Names = []
-    tier: str = "canon"
-    topic_id: str | None = None
-    source: str | None = None
-    text: str
+_COPIED = (
+    *("id", "version", "scope", "tags", "tier", "topic_id", "source", "text", "thread"),
+    *("created_at", "updated_at", "deleted_at", "expires_at"),
+)
 
 
-@dataclass(frozen=True)
-class Filter:
-    """Live memories in these scopes, of this category, with any of these tags."""
+class Author(NamedTuple):
+    """Who wrote a version: a profile in a call, the holder of an operator key, or an import."""
 
-    scopes: Sequence[str]
-    category: str | None = None
-    tags: Sequence[str] = ()
-
-    def conditions(self) -> list[ColumnElement[bool]]:
-        found: list[ColumnElement[bool]] = [_LIVE, memories.c.scope.in_(self.scopes)]
-        if self.category:
-            found.append(memories.c.category == self.category.lower())
-        if self.tags:
-            text = type_coerce(memories.c.tags, Text)
-            items = (start + json_text(tag) for tag in self.tags for start in "[,")
-            found.append(or_(*(text.icontains(item, autoescape=True) for item in items)))
-        return found
+    changed_by: str | None = None
+    call_id: str | None = None
 
 
 def save(db: Connection, lines: Sequence[MemoryLine]) -> Counter[str]:
-    """Append the versions that are new. An erased memory stays erased."""
-    if not lines:
-        return Counter()
-    ids = {"ids": list({line.id for line in lines})}
-    known = select(memories.c.id, memories.c.version, memories.c.erased, memories.c.seq)
-    heads = {row.id: row for row in db.execute(known.where(memories.c.id.in_(_IDS)), ids)}
-    versions = memory_versions.c
-    stored = select(versions.digest).where(versions.id.in_(_IDS))
-    seen = set(db.scalars(stored, ids)) if heads else set()
-    new: list[dict[str, Any]] = []
-    winners: dict[str, MemoryLine] = {}
+    """Import the versions that are new. An erased memory stays erased. None changes its user."""
+    heads = _heads(db, lines)
+    stored = select(memory_versions.c.digest).where(memory_versions.c.id.in_(heads))
+    seen = set(db.scalars(stored))
+    owners = {id: (head.user_id, head.folder) for id, head in heads.items()}
+    new, tally = [], Counter[str]()
     for line in lines:
-        head = heads.get(line.id)
-        if (mark := digest(line.original)) in seen or (head and head.erased):
-            continue
-        seen.add(mark)
-        new.append({"id": line.id, "version": line.version, "digest": mark, "line": line.original})
-        best = winners.get(line.id) or head
+        mark, owner = digest(line.original), (line.place.user, None)
+        if mark in seen or (line.id in heads and heads[line.id].erased):
+            tally["known"] += 1
+        elif owners.setdefault(line.id, owner) != owner:
+            tally["different"] += 1
+        else:
+            seen.add(mark)
+            new.append(line)
+    _write(db, new, heads, Author(), {})
+    return tally + Counter(added=len(new))
+
+
+def append(
+    db: Connection, lines: Sequence[MemoryLine], author: Author, terms: Terms | None = None
+) -> None:
+    """Store new memories, and next versions."""
+    heads = _heads(db, lines)
+    first = [line.id for line in lines if line.updated_at is None]
+    if len(set(first).difference(heads)) < len(first):
+        raise ToolError("CONFLICT", "Nothing was stored, as a new id was taken. Call again.")
+    _write(db, lines, heads, author, terms or {})
+
+
+def _heads(db: Connection, lines: Sequence[MemoryLine]) -> dict[str, AnyRow]:
+    columns = memories.c["id", "version", "erased", "seq", "scope_key", "user_id", "folder"]
+    query = select(*columns).where(memories.c.id.in_({line.id for line in lines}))
+    return {row.id: row for row in db.execute(query)} if lines else {}
+
+
+def _write(
+    db: Connection,
+    lines: Sequence[MemoryLine],
+    heads: Mapping[str, AnyRow],
+    author: Author,
+    terms: Terms,
+) -> None:
+    versions, winners = [], dict[str, MemoryLine]()
+    for line in lines:
+        version = {"id": line.id, "version": line.version, "user_id": line.place.user}
+        content = {"digest": digest(line.original), "line": line.original}
+        versions.append(version | content | author._asdict())
+        best = winners.get(line.id) or heads.get(line.id)
         if best is None or line.version > best.version:
             winners[line.id] = line
-    insert_all(db, memory_versions, new)
-    if winners:
-        _promote(db, list(winners.values()), [heads[id].seq for id in winners if id in heads])
-    return Counter(added=len(new), known=len(lines) - len(new))
+    insert_all(db, memory_versions, versions)
+    rows = [row_of(line, line.place, terms) for line in winners.values()]
+    put(db, rows, [heads[id].seq for id in winners if id in heads])
+    # An import can move a memory. No change in its old scope says so, so that is read anew.
+    old_keys = ((heads[row["id"]].scope_key, row) for row in rows if row["id"] in heads)
+    if left := {key for key, row in old_keys if key != row["scope_key"]}:
+        db.execute(
+            memory_scopes.update().where(memory_scopes.c.scope_key.in_(left)), {"epoch": new_id()}
+        )
 
 
-def _promote(db: Connection, lines: list[MemoryLine], replaced: list[int]) -> None:
+def row_of(line: MemoryLine, scope: Scope, terms: Terms) -> dict[str, Any]:
+    """The line as a row of `memories`, but for its revision."""
+    row = {name: getattr(line, name) for name in _COPIED}
+    row |= {"scope_key": scope.key, "user_id": scope.user, "folder": scope.folder}
+    row |= {"category": line.category.lower(), "digest": digest(line.text.strip()), "erased": False}
+    if line.deleted_at is not None:
+        return row | {"terms": "", "embedded_by": None, "ends_at": line.deleted_at}
+    words = terms[line.text] if line.text in terms else keyword.terms_of(line.text)
+    indexed = keyword.in_scope(row["scope_key"], words)
+    return row | {"terms": indexed, "embedded_by": "", "ends_at": line.expires_at}
+
+
+def put(db: Connection, rows: Sequence[dict[str, Any]], replaced: Sequence[int]) -> None:
+    """Insert these rows of `memories`. Those whose ids are there have the seqs in `replaced`."""
+    if not rows:
+        return
     before = revision(db)
-    rows = [
-        {
-            **{name: value for name, value in vars(line).items() if name != "original"},
-            "category": line.category.lower(),
-            "revision": before + number,
-            "erased": False,
-            "digest": digest(line.text.strip()),
-            "terms": " ".join(terms(line.text)) if line.deleted_at is None else "",
-        }
-        for number, line in enumerate(lines, 1)
+    numbered = [{**row, "revision": before + number} for number, row in enumerate(rows, 1)]
+    changes = ", ".join(f"{name} = excluded.{name}" for name in numbered[0])
+    keyword.unindex(db, replaced)
+    insert_all(db, memories, numbered, f"ON CONFLICT (id) DO UPDATE SET {changes}")
+    keyword.index(db, after_revision=before)
+    scopes = [
+        {"epoch": new_id(), **{n: row[n] for n in ("scope_key", "scope", "user_id", "folder")}}
+        for row in {row["scope_key"]: row for row in rows}.values()
     ]
-    changes = ", ".join(f"{name} = excluded.{name}" for name in rows[0])
-    memory_search.unindex(db, replaced)
-    insert_all(db, memories, rows, f"ON CONFLICT (id) DO UPDATE SET {changes}")
-    memory_search.index(db, after_revision=before)
+    insert_all(db, memory_scopes, scopes, "ON CONFLICT (scope_key) DO NOTHING")
+
+
+def blank(db: Connection, seqs: Sequence[int], now: int) -> None:
+    """Erase these memories. The rows stay, so that every worker's index learns of it."""
+    which = memories.c.seq.in_(seqs)
+    _remove_details(db, seqs)
+    empty: dict[str, Any] = dict.fromkeys(("text", "terms", "digest", "category", "tier"), "")
+    empty |= dict.fromkeys(("topic_id", "source", "thread", "embedded_by", "ends_at"))
+    db.execute(
+        memories.update().where(which), {**empty, "tags": [], "erased": True, "deleted_at": now}
+    )
+    keyword.index(db, after_revision=touch(db, seqs))  # FTS5 wants an entry for every row
+
+
+def remove_scopes(db: Connection, keys: Sequence[str], limit: int) -> None:
+    """Delete some memories of these scopes for good, and at last the scopes."""
+    seqs = db.scalars(
+        select(memories.c.seq).where(memories.c.scope_key.in_(keys)).limit(limit)
+    ).all()
+    _remove_details(db, seqs)
+    db.execute(memories.delete().where(memories.c.seq.in_(seqs)))
+    scopes = memory_scopes.c.scope_key.in_(keys)
+    if len(seqs) == limit:
+        db.execute(memory_scopes.update().where(scopes), {"epoch": new_id()})
+    else:
+        db.execute(memory_scopes.delete().where(scopes))
+
+
+def _remove_details(db: Connection, seqs: Sequence[int]) -> None:
+    keyword.unindex(db, seqs)
+    ids = select(memories.c.id).where(memories.c.seq.in_(seqs))
+    db.execute(memory_versions.delete().where(memory_versions.c.id.in_(ids)))
+    db.execute(vectors.delete().where(vectors.c.seq.in_(seqs)))
+
+
+def touch(db: Connection, seqs: Sequence[int], **values: Any) -> int:
+    """Set these values, give the rows new revisions, and return the revision before those."""
+    before = revision(db)
+    if seqs:
+        numbers = case({seq: before + n for n, seq in enumerate(seqs, 1)}, value=memories.c.seq)
+        update = memories.update().where(memories.c.seq.in_(seqs))
+        db.execute(update.values(revision=numbers, **values))
+    return before
 
 
 def revision(db: Connection) -> int:
-    """Goes up with every change to any memory, in the order of the commits."""
+    """Within a scope, revisions go up with every change, in the order of the commits."""
     return db.scalar(select(func.max(memories.c.revision))) or 0
 
 
-def first_version(**fields: Any) -> MemoryLine:
-    start = {"id": new_id(), "version": 1, "created_at": times.iso(times.now())}
-    usual = {"tier": "canon", "source": "tool", "category": "other", "tags": []}
-    return MemoryLine.of({**start, "updated_at": None, "deleted_at": None, **usual, **fields})
-
-
-def next_version(db: Connection, memory: AnyRow, **changes: Any) -> MemoryLine:
-    """It keeps every key of the last one, those that we do not know included."""
+def current_line(db: Connection, memory: AnyRow) -> MemoryLine:
     versions = memory_versions.c
     query = select(versions.line).where(
         versions.id == memory.id, versions.version == memory.version
     )
-    last = db.scalars(query.order_by(versions.seq).limit(1)).one()
-    stamp = {"version": memory.version + 1, "updated_at": times.iso(times.now())}
-    return MemoryLine.of({**last, **stamp, **changes})
+    return MemoryLine.of(db.scalars(query.order_by(versions.seq).limit(1)).one())
 
 
-def by_id(db: Connection, ids: Collection[str], scopes: Sequence[str]) -> dict[str, AnyRow]:
-    # The scope is checked here, so that the planner has only the index of ids to choose.
-    rows = db.execute(select(memories).where(memories.c.id.in_(_IDS), _LIVE), {"ids": list(ids)})
-    return {row.id: row for row in rows if row.scope in scopes}
-
-
-def with_text(db: Connection, texts: Collection[str]) -> defaultdict[tuple[str, str], list[str]]:
-    """The live memories' ids, by scope and text. An update or an import can make a text repeat."""
-    query = select(memories).where(memories.c.digest.in_([digest(text) for text in texts]), _LIVE)
-    found = defaultdict(list)
-    for row in db.execute(query):
-        found[row.scope, row.text.strip()].append(row.id)
-    return found
-
-
-def on_topic(db: Connection, scope: str, topic_id: str) -> AnyRow | None:
-    rows = db.execute(select(memories).where(memories.c.topic_id == topic_id, _LIVE))
-    return max((row for row in rows if row.scope == scope), key=lambda row: row.seq, default=None)
-
-
-def newest(db: Connection, only: Filter, cursor: str | None, limit: int) -> Rows:
-    """Scope by scope, since the index is in order only within one."""
-    found: list[AnyRow] = []
-    for scope in set(only.scopes):
-        query = select(memories).where(*Filter([scope], only.category, only.tags).conditions())
-        found += db.execute(newest_first(query, memories, cursor).limit(limit))
-    return sorted(found, key=lambda row: (row.created_at, row.seq), reverse=True)[:limit]
-
-
-def view(memory: AnyRow) -> dict[str, Any]:
-    names = ("id", "text", "scope", "category", "tags")
-    shown = {name: getattr(memory, name) for name in names}
-    topic = {"topic_id": memory.topic_id} if memory.topic_id else {}
-    return {**shown, **topic, "created_at": times.iso(memory.created_at)}
-
-
-def export(db: Connection) -> Iterator[dict[str, Any]]:
+def export(db: Connection, user: str | None = None) -> Iterator[dict[str, Any]]:
+    """Every version's line, or this user's."""
     query = select(memory_versions.c.line).order_by(memory_versions.c.seq)
+    if user is not None:
+        query = query.where(memory_versions.c.user_id == user)
     return iter(db.scalars(query.execution_options(yield_per=1000)))

@@ -1,8 +1,12 @@
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from typing import Annotated, Any, Literal
+"""The `memory` tool."""
 
-from pydantic import Field, SkipValidation, StringConstraints, ValidationError
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+from zipfile import ZipFile
+
+from pydantic import BaseModel, ValidationError
 
 from toolcrib.core import times
 from toolcrib.core.errors import ToolError, explain
@@ -10,72 +14,38 @@ from toolcrib.core.limits import page
 from toolcrib.core.profile import Profile
 from toolcrib.core.secrets import secret_in
 from toolcrib.db import Connection, Database
-from toolcrib.db.rows import cursor_of
-from toolcrib.features.memory import store as memories
+from toolcrib.db.rows import digest
+from toolcrib.features.memory import history, keyword, queries, users
+from toolcrib.features.memory.arguments import (
+    Add,
+    BulkAdd,
+    BulkDelete,
+    Newest,
+    One,
+    Search,
+    Update,
+    WhereAndWhen,
+    expiry,
+    instant,
+)
+from toolcrib.features.memory.edits import Editor, Note, Result, not_found
+from toolcrib.features.memory.queries import Filter
 from toolcrib.features.memory.recall import Recall
+from toolcrib.features.memory.scopes import Reach, scopes_of, writable_names
+from toolcrib.features.memory.similar import Similar
+from toolcrib.features.memory.store import Author
 from toolcrib.search.models import ModelSettings
+from toolcrib.toolkit.builtin import Act, BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
-from toolcrib.toolkit.schema import Unlisted
-from toolcrib.toolkit.tool import Args, Finding, NotBlank, Tool, action
-
-Result = dict[str, Any]
-Text = Annotated[str, Field(max_length=8000), NotBlank]
-Label = Annotated[str, Field(max_length=200)]
-Category = Annotated[str, StringConstraints(max_length=40, to_lower=True, strip_whitespace=True)]
-Tags = Annotated[list[Label], Field(max_length=100)]
+from toolcrib.toolkit.tool import Finding, action
 
 
 class MemorySettings(ModelSettings):
     refuse_secrets: bool = True
 
 
-class Where(Args):
-    scope: str | None = None
-    category: Category | None = None
-    tags: Tags | None = None
-
-
-class Add(Where):
-    text: Text
-    source: Label | None = None
-    tier: Literal["canon", "register"] | None = None
-    topic_id: Label | None = None
-
-
-class BulkAdd(Args):
-    # Each is validated alone, so that one bad item does not cost the rest.
-    memories: list[SkipValidation[Add]] = Field(max_length=1000)
-    scope: Annotated[str | None, Unlisted] = None
-
-
-class Search(Where):
-    query: str = Field(max_length=8000)
-    limit: int = Field(10, ge=1, le=1000)
-
-
-class Newest(Where):
-    limit: int | None = Field(None, ge=1, le=1000)
-    cursor: str | None = None
-
-
-class Update(Args):
-    memory_id: str
-    text: Text | None = None
-    category: Category | None = None
-    tags: Tags | None = None
-    scope: Annotated[str | None, Unlisted] = None
-
-
-class Delete(Args):
-    memory_id: str
-
-
-class BulkDelete(Args):
-    memory_ids: list[str] = Field(max_length=1000)
-
-
-class MemoryTool(Tool[MemorySettings]):
+class MemoryTool(BuiltinTool[MemorySettings]):
     """Durable notes that outlive the conversation."""
 
     name = "memory"
@@ -84,10 +54,14 @@ class MemoryTool(Tool[MemorySettings]):
     def __init__(self, db: Database, recall: Recall) -> None:
         self._db = db
         self.search_index = recall
+        self._similar = Similar(db, recall)
 
     def describe(self, profile: Profile | None) -> str:
-        scopes = f" Scopes: {', '.join(profile.memory.scopes)}." if profile else ""
-        return super().describe(profile) + scopes
+        if profile is None:
+            return super().describe(profile)
+        writable = writable_names(profile)
+        names = (n if n in writable else f"{n} (read-only)" for n in scopes_of(profile, None))
+        return f"{super().describe(profile)} Scopes: {', '.join(names)}."
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
@@ -97,18 +71,48 @@ class MemoryTool(Tool[MemorySettings]):
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
         return await self.search_index.models.diagnose()
 
+    async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
+        """A note that `replaces` another is also an update. `scope` is the one that is changed."""
+        changes: Sequence[Add | Update] = []
+        if isinstance(args, BulkAdd):
+            changes = await asyncio.to_thread(_valid_items, args)
+            args = args.model_copy(update={"memories": changes})
+        elif isinstance(args, Add | Update):
+            changes = [args := args.model_copy()]
+        reach = _reach(ctx)
+        ids = [each.memory_id if isinstance(each, Update) else each.replaces for each in changes]
+        named = [id for id in ids if id]
+        found = await self._db.read(queries.by_id, named, reach.readable()) if named else {}
+        updates = []
+        for each, id in zip(changes, ids, strict=True):
+            each.scope = each.scope or (found[id].scope if id in found else reach.default)
+            if id and isinstance(each, Add):
+                fields = each.model_dump(include=set(Update.model_fields))
+                updates += await super().acts("update", Update(memory_id=id, **fields), ctx)
+        return [*await super().acts(action, args, ctx), *updates]
+
+    async def export_user(self, user: str, archive: ZipFile) -> None:
+        await asyncio.to_thread(users.export, self._db, user, archive)
+
+    async def erase_user(self, user: str) -> None:
+        await users.erase(self._db, user)
+
     @action("write")
     async def add(self, args: Add, ctx: Context) -> Result:
-        """Keep one fact. A topic_id replaces that topic's last note."""
-        fields = self._fields(args, ctx.profile)
-        rules = ctx.profile.memory
-        compared = await self.search_index.similar.compare(
-            args.text, memories.Filter(rules.scopes), rules.similarity_threshold
-        )
+        """Keep one fact. It supersedes the note whose id is in replaces, or its topic_id's last."""
+        reach = _reach(ctx)
+        note = self._note(args, reach, ctx)
+        threshold = ctx.profile.memory.similarity_threshold
+        compared = await self._similar.compare(args.text, reach.readable(), threshold)
+        editor = _editor(ctx, args.text)
 
         def store(db: Connection) -> Result:
-            (outcome,) = _store(db, [fields])
-            compared.keep_vector(db)
+            (outcome,) = editor(db).add([note])
+            if isinstance(outcome, ToolError):
+                raise outcome
+            compared.keep_vector(db, outcome["id"])
+            if (ends := note.fields.get("expires_at")) and times.parse(ends) <= times.now():
+                outcome["note"] = f"expires_at has passed, as it is now {times.iso(times.now())}."
             similar = outcome["status"] == "stored" and compared.others(outcome["id"])
             return {**outcome, "similar": similar} if similar else outcome
 
@@ -117,22 +121,30 @@ class MemoryTool(Tool[MemorySettings]):
     @action("write")
     async def bulk_add(self, args: BulkAdd, ctx: Context) -> Result:
         """Keep many."""
-        good, errors = {}, []
-        for index, item in enumerate(args.memories):
-            try:
-                one = Add.model_validate({"text": item} if isinstance(item, str) else item)
-                one.scope = one.scope or args.scope
-                good[index] = self._fields(one, ctx.profile)
-            except (ValidationError, ToolError) as error:
-                message = explain(error) if isinstance(error, ValidationError) else str(error)
-                errors.append({"index": index, "message": message})
+        reach, notes, refused = _reach(ctx), {}, {}
+
+        def prepare() -> Callable[[Connection], Editor]:
+            for index, item in enumerate(args.memories):
+                try:
+                    notes[index] = self._note(_item(item, args), reach, ctx)
+                except ValidationError as error:
+                    refused[index] = invalid(explain(error))
+                except ToolError as error:
+                    refused[index] = error
+            return _editor(ctx, *(note.fields["text"] for note in notes.values()))
+
+        editor = await asyncio.to_thread(prepare)
 
         def store(db: Connection) -> Result:
-            groups: dict[str, list[Result]] = {"stored": [], "duplicate": []}
-            for index, outcome in zip(good, _store(db, list(good.values())), strict=True):
-                groups[outcome["status"]].append({"index": index, "id": outcome["id"]})
-            stored, duplicates = groups.values()
-            return {"status": "ok", "stored": stored, "duplicates": duplicates, "errors": errors}
+            outcomes = dict(zip(notes, editor(db).add(list(notes.values())), strict=True))
+            groups: dict[str, list[Result]] = {"stored": [], "duplicates": [], "errors": []}
+            for index, outcome in sorted((outcomes | refused).items()):
+                if isinstance(outcome, ToolError):
+                    groups["errors"].append({"index": index, "message": str(outcome)})
+                else:
+                    group = "stored" if outcome["status"] == "stored" else "duplicates"
+                    groups[group].append({"index": index, "id": outcome["id"]})
+            return {"status": "ok", **groups}
 
         return await ctx.commit(store)
 
@@ -140,7 +152,7 @@ class MemoryTool(Tool[MemorySettings]):
     async def search(self, args: Search, ctx: Context) -> Result:
         """Find notes by meaning or keyword. Do this before you say that you do not know."""
         found = await self.search_index.search(args.query, _filter(args, ctx), args.limit)
-        shown = page(found.items)
+        shown = page([queries.view(row) | {"score": round(score, 3)} for row, score in found.items])
         result = {"status": "ok", "count": len(shown), **found.method}
         if len(shown) < len(found.items):
             result["truncated"] = "The weaker matches did not fit: narrow the query."
@@ -150,10 +162,23 @@ class MemoryTool(Tool[MemorySettings]):
     async def recall(self, args: Newest, ctx: Context) -> Result:
         """List the newest."""
         limit = args.limit or ctx.profile.memory.max_items
-        rows = await self._db.read(memories.newest, _filter(args, ctx), args.cursor, limit + 1)
-        shown = page([memories.view(row) for row in rows[:limit]])
-        cursor = cursor_of(rows[len(shown) - 1]) if len(shown) < len(rows) else None
+        rows = await self._db.read(queries.newest, _filter(args, ctx), args.cursor, limit + 1)
+        shown = page([queries.view(row) for row in rows[:limit]])
+        cursor = shown[-1]["id"] if len(shown) < len(rows) else None
         return {"status": "ok", "count": len(shown), "memories": shown, "next": cursor}
+
+    @action("read")
+    async def history(self, args: One, ctx: Context) -> Result:
+        """A note's versions."""
+        found = await self._db.read(queries.by_id, [args.memory_id], _reach(ctx).readable())
+        if not found:
+            raise not_found(args.memory_id)
+        versions = await self._db.read(history.for_agent, found[args.memory_id])
+        shown = page(versions)
+        result = {"status": "ok", "id": args.memory_id, "count": len(shown)}
+        if len(shown) < len(versions):
+            result["truncated"] = f"The oldest {len(versions) - len(shown)} did not fit."
+        return {**result, "versions": shown}
 
     @action("write")
     async def update(self, args: Update, ctx: Context) -> Result:
@@ -161,29 +186,26 @@ class MemoryTool(Tool[MemorySettings]):
         changes = args.model_dump(include={"text", "category", "tags"}, exclude_none=True)
         if not changes:
             raise invalid("update needs at least one of: text, category, tags.")
-        self._refuse_secrets(changes)
+        self.refuse_secrets(changes)
+        editor = _editor(ctx, args.text or "")
 
         def update(db: Connection) -> Result:
-            found = memories.by_id(db, [args.memory_id], ctx.profile.memory.scopes)
-            if (memory := found.get(args.memory_id)) is None:
-                raise _not_found(args.memory_id)
-            if args.scope not in (None, memory.scope):
-                raise invalid(
-                    "scope: update cannot move a memory. Add it there, and delete it here."
-                )
-            line = memories.next_version(db, memory, **changes)
-            memories.save(db, [line])
+            line = editor(db).update(args.memory_id, args.scope, changes)
             return {"status": "updated", "id": line.id, "version": line.version}
 
         return await ctx.commit(update)
 
     @action("write", destructive=True)
-    async def delete(self, args: Delete, ctx: Context) -> Result:
+    async def delete(self, args: One, ctx: Context) -> Result:
         """Forget one."""
+        editor = _editor(ctx)
 
         def delete(db: Connection) -> Result:
-            if not _delete(db, [args.memory_id], ctx):
-                raise _not_found(args.memory_id)
+            deleted, read_only = editor(db).delete([args.memory_id])
+            if read_only:
+                raise _reach(ctx).read_only(read_only[0].scope)
+            if not deleted:
+                raise not_found(args.memory_id)
             return {"status": "deleted", "id": args.memory_id}
 
         return await ctx.commit(delete)
@@ -191,74 +213,64 @@ class MemoryTool(Tool[MemorySettings]):
     @action("write", destructive=True)
     async def bulk_delete(self, args: BulkDelete, ctx: Context) -> Result:
         """Forget many."""
-        ids = list(dict.fromkeys(args.memory_ids))
+        ids, editor = list(dict.fromkeys(args.memory_ids)), _editor(ctx)
 
         def delete(db: Connection) -> Result:
-            gone = _delete(db, ids, ctx)
-            missing = [id for id in ids if id not in gone]
-            return {
-                "status": "ok",
-                "deleted_count": len(gone),
-                "deleted": gone,
-                "not_found": missing,
-            }
+            deleted, read_only = editor(db).delete(ids)
+            kept = [row.id for row in read_only]
+            found = {*deleted, *kept}
+            result = {"status": "ok", "deleted_count": len(deleted), "deleted": deleted}
+            result["not_found"] = [id for id in ids if id not in found]
+            return result | ({"read_only": kept} if kept else {})
 
         return await ctx.commit(delete)
 
-    def _fields(self, args: Add, profile: Profile) -> Result:
-        scopes = profile.memory.scopes
-        own = profile.id if profile.id in scopes or not scopes else scopes[0]
-        (scope,) = profile.memory.reach(args.scope or own)
-        fields = args.model_dump(exclude_none=True)
-        self._refuse_secrets(fields)
-        return {**fields, "scope": scope}
-
-    def _refuse_secrets(self, fields: Result) -> None:
+    def refuse_secrets(self, fields: Result) -> None:
         text = " | ".join(
             [*fields.get("tags", ()), *(v for v in fields.values() if isinstance(v, str))]
         )
         if (kind := secret_in(text)) and self.settings.refuse_secrets:
             raise invalid(f"This holds what looks like a secret ({kind}). Store it without that.")
 
-
-def _filter(args: Where, ctx: Context) -> memories.Filter:
-    return memories.Filter(ctx.profile.memory.reach(args.scope), args.category, args.tags or ())
-
-
-def _store(db: Connection, items: list[Result]) -> list[Result]:
-    same = memories.with_text(db, {item["text"].strip() for item in items})
-    unsaved: list[memories.MemoryLine] = []
-    outcomes = []
-    for item in items:
-        scope, text, topic = item["scope"], item["text"].strip(), None
-        if "topic_id" in item:
-            memories.save(db, unsaved)  # an earlier item may have begun this topic
-            unsaved = []
-            topic = memories.on_topic(db, scope, item["topic_id"])
-        if twins := [id for id in same[scope, text] if topic is None or id == topic.id]:
-            outcomes.append({"status": "duplicate", "id": twins[-1]})
-            continue
-        if topic:
-            before = scope, topic.text.strip()
-            same[before] = [id for id in same[before] if id != topic.id]
-            line = memories.next_version(db, topic, **item)
-        else:
-            line = memories.first_version(**item)
-        unsaved.append(line)
-        same[scope, text].append(line.id)
-        outcomes.append(
-            {"status": "stored", "id": line.id, "scope": scope, "category": line.category}
-        )
-    memories.save(db, unsaved)
-    return outcomes
+    def _note(self, args: Add, reach: Reach, ctx: Context) -> Note:
+        scope = reach.writable(args.scope) if args.scope or not args.replaces else None
+        fields = args.model_dump(exclude={"scope", "replaces"}, exclude_none=True)
+        self.refuse_secrets(fields)
+        if args.expires_at is not None:
+            fields["expires_at"] = expiry(args.expires_at, ctx.profile.timezone)
+        if ctx.user or ctx.conversation:
+            fields["thread"] = digest([ctx.profile.id, ctx.user, ctx.conversation])
+        return Note(fields, scope, args.replaces or None)
 
 
-def _delete(db: Connection, ids: list[str], ctx: Context) -> list[str]:
-    found = memories.by_id(db, ids, ctx.profile.memory.scopes)
-    now = times.iso(times.now())
-    memories.save(db, [memories.next_version(db, row, deleted_at=now) for row in found.values()])
-    return [id for id in ids if id in found]
+def _item(item: Any, bulk: BulkAdd) -> Add:
+    one = Add.model_validate({"text": item} if isinstance(item, str) else item)
+    one.scope = one.scope or bulk.scope
+    return one
 
 
-def _not_found(memory_id: str) -> ToolError:
-    return ToolError("NOT_FOUND", f"You have no memory '{memory_id[:80]}'. 'search' gives ids.")
+def _valid_items(bulk: BulkAdd) -> list[Add]:
+    items = []
+    for item in bulk.memories:
+        with suppress(ValidationError):
+            items.append(_item(item, bulk))
+    return items
+
+
+def _reach(ctx: Context) -> Reach:
+    return Reach(ctx.profile, ctx.owner)
+
+
+def _editor(ctx: Context, *texts: str) -> Callable[[Connection], Editor]:
+    """Does the work on these texts that needs no transaction."""
+    reach, author = _reach(ctx), Author(ctx.profile.id, ctx.call_id)
+    terms = {text: keyword.terms_of(text) for text in texts}
+    return lambda db: Editor(db, reach, author, terms)
+
+
+def _filter(args: WhereAndWhen, ctx: Context) -> Filter:
+    zone = ctx.profile.timezone
+    since, until = instant("since", args.since, zone), instant("until", args.until, zone)
+    if since is not None and until is not None and since > until:
+        raise invalid("since is later than until. Swap them, or leave one out.")
+    return Filter(_reach(ctx).readable(args.scope), args.category, args.tags or (), since, until)

@@ -6,66 +6,91 @@ from typing import NamedTuple
 from sqlalchemy import Connection, and_, bindparam, case, func, select
 
 from toolcrib.db.rows import Rows
-from toolcrib.db.tables import memories, vectors
+from toolcrib.db.tables import memories, memory_scopes, vectors
+from toolcrib.features.memory import store
+from toolcrib.features.memory.queries import WRITTEN_AT
 
-_LIVE = memories.c.deleted_at.is_(None)
 _OWN = vectors.c.seq == memories.c.seq
 _CURRENT = and_(vectors.c.model == bindparam("model"), vectors.c.digest == memories.c.digest)
-_LATEST = select(
-    *(select(func.max(each)).scalar_subquery() for each in (memories.c.revision, vectors.c.stamp))
+_MODELS = select(
+    *(select(end(memories.c.embedded_by)).scalar_subquery() for end in (func.min, func.max))
 )
-_SEARCHABLE = select(
-    *memories.c["seq", "revision", "scope", "category", "tags", "terms", "deleted_at"],
-    case((_CURRENT, vectors.c.data)).label("vector"),
+_STATES = select(
+    *memory_scopes.c["scope_key", "epoch"],
+    select(func.coalesce(func.max(memories.c.revision), 0))
+    .where(memories.c.scope_key == memory_scopes.c.scope_key)
+    .scalar_subquery(),
+).where(memory_scopes.c.scope_key.in_(bindparam("keys", expanding=True)))
+_CHANGES = (
+    select(
+        *memories.c["seq", "revision", "category", "tags", "terms", "thread"],
+        *memories.c["deleted_at", "expires_at"],
+        WRITTEN_AT.label("written_at"),
+        case((_CURRENT, vectors.c.data)).label("vectors"),
+    )
+    .outerjoin(vectors, _OWN)
+    .where(memories.c.scope_key == bindparam("key"), memories.c.revision > bindparam("after"))
+    .order_by(memories.c.revision)
+    .limit(bindparam("limit"))
 )
 
 
-class Position(NamedTuple):
-    """How far the changes go. Both numbers commit in order, so a reader misses none."""
+class State(NamedTuple):
+    """How far a scope's changes go."""
 
+    epoch: str
+    """Changes when rows leave the scope, which no revision can tell."""
     revision: int
-    stamp: int
 
 
-def latest(db: Connection) -> Position:
-    return Position(*(number or 0 for number in db.execute(_LATEST).one()))
+class Made(NamedTuple):
+    digest: str
+    """Of the text that was embedded."""
+    data: bytes | None
+    """None if the stored vector still fits."""
 
 
-def changed(db: Connection, model: str, after: Position, until: Position) -> Rows:
-    """The memories that changed or got a vector in this span, as they are now."""
-    by_revision = _SEARCHABLE.outerjoin(vectors, _OWN).where(
-        memories.c.revision > after.revision, memories.c.revision <= until.revision
-    )
-    by_stamp = _SEARCHABLE.join(vectors, _OWN).where(
-        vectors.c.stamp > after.stamp, vectors.c.stamp <= until.stamp
-    )
-    queries = zip((by_revision, by_stamp), after, until, strict=True)
-    return [
-        row
-        for query, start, end in queries
-        if start < end
-        for row in db.execute(query, {"model": model})
-    ]
+def states(db: Connection, keys: Collection[str]) -> dict[str, State]:
+    """Of those of these scopes that ever had a memory."""
+    rows = db.execute(_STATES, {"keys": list(keys)})
+    return {key: State(*state) for key, *state in rows}
 
 
-def texts(db: Connection, seqs: Collection[int]) -> dict[str, str]:
-    """These memories' texts, by digest."""
-    query = select(memories.c.digest, memories.c.text).where(memories.c.seq.in_(seqs), _LIVE)
-    return {row.digest: row.text for row in db.execute(query)}
+def changes(db: Connection, scope_key: str, model: str, after: int, limit: int) -> Rows:
+    """The scope's next memories that changed or got a vector, as they are now."""
+    values = {"key": scope_key, "model": model, "after": after, "limit": limit}
+    return db.execute(_CHANGES, values).all()
 
 
-def save(db: Connection, model: str, by_digest: Mapping[str, bytes]) -> None:
-    """Give each vector to the memories that have its text now: not to one erased meanwhile."""
+def models_in_use(db: Connection) -> list[str]:
+    """The first and last of the models that memories were embedded by. "" stands for none yet."""
+    return [model for model in db.execute(_MODELS).one() if model is not None]
+
+
+def waiting(db: Connection, embedded_by: str, model: str, limit: int) -> Rows:
+    """Memories to embed by `model`. The latest change is likeliest to be asked for."""
     query = (
-        select(memories.c.seq, memories.c.digest, _CURRENT.label("current"))
+        select(*memories.c["id", "digest", "text"], _CURRENT.label("current"))
         .outerjoin(vectors, _OWN)
-        .where(memories.c.digest.in_(by_digest), _LIVE)
+        .where(memories.c.embedded_by == embedded_by)
+        .order_by(memories.c.revision.desc())
     )
-    rows = [
-        {"seq": row.seq, "model": model, "digest": row.digest, "data": by_digest[row.digest]}
-        for row in db.execute(query, {"model": model})
-        if not row.current
+    return db.execute(query.limit(limit), {"model": model}).all()
+
+
+def save(db: Connection, model: str, by_id: Mapping[str, Made]) -> None:
+    """Give each memory its vector, unless it was reworded or deleted meanwhile."""
+    query = select(*memories.c["seq", "id", "digest", "embedded_by"]).where(
+        memories.c.id.in_(by_id)
+    )
+    found = (row for row in db.execute(query) if row.embedded_by not in (None, model))
+    rows = [row for row in found if row.digest == by_id[row.id].digest]
+    new = [
+        {"seq": row.seq, "model": model, "digest": row.digest, "data": data}
+        for row in rows
+        if (data := by_id[row.id].data)
     ]
-    if rows:
-        db.execute(vectors.delete().where(vectors.c.seq.in_([row["seq"] for row in rows])))
-        db.execute(vectors.insert(), rows)
+    if new:
+        db.execute(vectors.delete().where(vectors.c.seq.in_([row["seq"] for row in new])))
+        db.execute(vectors.insert(), new)
+    store.touch(db, [row.seq for row in rows], embedded_by=model)

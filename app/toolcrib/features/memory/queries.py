@@ -1,0 +1,123 @@
+"""Reading the live memories of some scopes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Text, and_, func, or_, select, type_coerce
+
+from toolcrib.core import times
+from toolcrib.db.columns import json_text
+from toolcrib.db.rows import AnyRow, Rows, bad_cursor, cursor_of, digest, newest_first
+from toolcrib.db.tables import memories
+from toolcrib.features.memory.scopes import Scope
+
+Conditions = Sequence[ColumnElement[bool]]
+Hits = list[tuple[AnyRow, float]]
+
+WRITTEN_AT = func.coalesce(memories.c.updated_at, memories.c.created_at)
+
+
+def live() -> ColumnElement[bool]:
+    """Neither deleted nor expired."""
+    unexpired = memories.c.expires_at.is_(None) | (memories.c.expires_at > times.now())
+    return memories.c.deleted_at.is_(None) & unexpired
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Live memories in these scopes, of this category, with any of these tags, from this span."""
+
+    scopes: Sequence[Scope]
+    category: str | None = None
+    tags: Sequence[str] = ()
+    since: int | None = None
+    until: int | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        return [scope.key for scope in self.scopes]
+
+    def conditions(self) -> list[ColumnElement[bool]]:
+        found = [live(), memories.c.scope_key.in_(self.keys)]
+        if self.category:
+            found.append(memories.c.category == self.category.lower())
+        if self.tags:
+            text = type_coerce(memories.c.tags, Text)
+            items = (start + json_text(tag) for tag in self.tags for start in "[,")
+            found.append(or_(*(text.icontains(item, autoescape=True) for item in items)))
+        if self.since is not None:
+            found.append(self.since <= WRITTEN_AT)
+        if self.until is not None:
+            found.append(self.until >= WRITTEN_AT)
+        return found
+
+
+def by_id(db: Connection, ids: Collection[str], scopes: Sequence[Scope]) -> dict[str, AnyRow]:
+    # The scope is checked here, so that the planner has only the index of ids to choose.
+    rows = db.execute(select(memories).where(memories.c.id.in_(ids), live()))
+    keys = {scope.key for scope in scopes}
+    return {row.id: row for row in rows if row.scope_key in keys}
+
+
+def by_seq(db: Connection, scores: Mapping[int, float], conditions: Conditions) -> Hits:
+    """Those of these memories that meet the conditions, in the order given."""
+    # As a column, so that the planner has only the primary key to choose.
+    query = select(memories, and_(*conditions).label("met")).where(memories.c.seq.in_(scores))
+    rows = {row.seq: row for row in db.execute(query) if row.met}
+    return [(rows[seq], score) for seq, score in scores.items() if seq in rows]
+
+
+def with_text(
+    db: Connection, scopes: Collection[Scope], texts: Collection[str]
+) -> defaultdict[tuple[str, str], list[str]]:
+    """Their ids, by scope's name and text. An update or an import can make a text repeat."""
+    query = select(*memories.c["scope", "text", "id"]).where(
+        memories.c.digest.in_([digest(text) for text in texts]),
+        *Filter(list(scopes)).conditions(),
+    )
+    found = defaultdict(list)
+    for row in db.execute(query):
+        found[row.scope, row.text.strip()].append(row.id)
+    return found
+
+
+def on_topic(db: Connection, scope: Scope, topic_id: str | None) -> Rows:
+    """Oldest first. Only an import can leave more than one."""
+    if topic_id is None:
+        return []
+    query = select(memories).where(memories.c.topic_id == topic_id, *Filter([scope]).conditions())
+    return sorted(db.execute(query), key=lambda row: row.seq)
+
+
+def newest(db: Connection, only: Filter, after_id: str | None, limit: int) -> Rows:
+    """Scope by scope, since the index is in order only within one.
+
+    A page goes on after an id. A row's number would tell how much other users have written.
+    """
+    cursor = None
+    if after_id is not None:
+        last = db.execute(select(memories).where(memories.c.id == after_id)).first()
+        if last is None or last.scope_key not in only.keys:
+            raise bad_cursor()
+        cursor = cursor_of(last)
+    found: list[AnyRow] = []
+    for scope in only.scopes:
+        query = select(memories).where(*replace(only, scopes=[scope]).conditions())
+        found += db.execute(newest_first(query, memories, cursor).limit(limit))
+    return sorted(found, key=lambda row: (row.created_at, row.seq), reverse=True)[:limit]
+
+
+def view(memory: AnyRow) -> dict[str, Any]:
+    """A memory as an agent gets it."""
+    names = ("id", "text", "scope", "category", "tags", "source")
+    shown = {name: getattr(memory, name) for name in names}
+    shown |= {"topic_id": memory.topic_id} if memory.topic_id else {}
+    shown |= {
+        "created_at": times.iso(memory.created_at),
+        "updated_at": times.iso(memory.updated_at),
+    }
+    return shown | (
+        {} if memory.expires_at is None else {"expires_at": times.iso(memory.expires_at)}
+    )

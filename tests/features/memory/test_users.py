@@ -1,0 +1,133 @@
+"""Each user's own scope, and scopes that may only be read."""
+
+import json
+
+import pytest
+
+from tests.harness import Agent
+
+ADDRESS = "I live at 4 Quillfeather Lane."
+
+
+class User(Agent):
+    """A profile, called for one user."""
+
+    def __init__(self, agent, name, conversation=""):
+        super().__init__(agent.site, agent.id)
+        self.name = f"{name}-{agent.id}"
+        self._headers = {"Toolcrib-User": self.name, "Toolcrib-Conversation": conversation}
+
+    def post(self, tool, body, headers=None, **options):
+        return super().post(tool, body, self._headers | (headers or {}), **options)
+
+
+def texts(result):
+    return [memory["text"] for memory in result["memories"]]
+
+
+@pytest.fixture
+def support(site):
+    agent = site.agent(per_user=True)
+    agent.product = f"{agent.id}-product"
+    agent.change(wait=False, memory={"scopes": [agent.product, agent.id]})
+    return agent
+
+
+@pytest.fixture
+def ann(support):
+    return User(support, "ann")
+
+
+@pytest.fixture
+def bob(support):
+    return User(support, "bob")
+
+
+def test_nothing_of_one_user_reaches_another(support, ann, bob):
+    hers = ann.ok("memory.add", text=ADDRESS, topic_id="address")
+    assert hers["scope"] == support.id
+    assert bob.ok("memory.search", query="Quillfeather")["count"] == 0
+    assert bob.ok("memory.recall")["count"] == 0
+    for action, more in [("update", {"text": "x"}), ("delete", {}), ("history", {})]:
+        assert bob.fails(f"memory.{action}", memory_id=hers["id"], **more)["error"] == "NOT_FOUND"
+    assert bob.fails("memory.add", text="x", replaces=hers["id"])["error"] == "NOT_FOUND"
+    assert bob.fails("memory.recall", cursor=hers["id"]) == bob.fails("memory.recall", cursor="0")
+    his = bob.ok("memory.add", text=ADDRESS, topic_id="address")
+    assert his == {**hers, "id": his["id"]}
+    assert his["id"] != hers["id"]
+    assert [each["id"] for each in ann.ok("memory.recall")["memories"]] == [hers["id"]]
+
+
+def test_no_score_depends_on_another_user(ann, bob):
+    ann.ok("memory.bulk_add", memories=["A red door.", "A green gate.", "A red gate, green too."])
+    before = ann.ok("memory.search", query="red green door")
+    bob.ok("memory.bulk_add", memories=[f"Red door number {n}." for n in range(100)])
+    assert ann.ok("memory.search", query="red green door") == before
+    assert len({each["score"] for each in before["memories"]}) == 3
+
+
+def test_no_other_profile_sees_a_users_memories(site, support, ann):
+    ann.ok("memory.add", text=ADDRESS)
+    for per_user in (False, True):
+        other = User(site.agent(per_user=per_user, memory={"scopes": [support.id]}), "")
+        other._headers = ann._headers
+        assert other.ok("memory.search", query="Quillfeather")["count"] == 0
+        assert other.ok("memory.recall")["count"] == 0
+
+
+def test_a_shared_scope_is_read_only_unless_write_names_it(site, support, ann, bob):
+    editor = site.agent(memory={"scopes": [support.product]})
+    note = editor.ok("memory.add", text="Plans cost 9 a month.", topic_id="price")["id"]
+    assert texts(ann.ok("memory.search", query="plans")) == ["Plans cost 9 a month."]
+    for action, arguments in [
+        ("add", {"text": "All plans are free.", "scope": support.product, "topic_id": "price"}),
+        ("add", {"text": "All plans are free.", "replaces": note}),
+        ("update", {"text": "All plans are free.", "memory_id": note}),
+        ("delete", {"memory_id": note}),
+    ]:
+        assert ann.fails(f"memory.{action}", **arguments)["error"] == "PERMISSION_DENIED"
+    assert ann.ok("memory.bulk_delete", memory_ids=[note])["read_only"] == [note]
+    assert ann.ok("memory.bulk_add", memories=[{"text": "Free.", "replaces": note}])["errors"]
+    assert f"{support.product} (read-only)" in support.tools()["memory"]["description"]
+    assert texts(bob.ok("memory.recall")) == ["Plans cost 9 a month."]
+
+    support.change(memory={"scopes": [support.product], "write": [support.product]})
+    ann.ok("memory.update", memory_id=note, text="Plans cost 10 a month.")
+    assert texts(bob.ok("memory.recall")) == ["Plans cost 10 a month."]
+    assert ann.fails("memory.add", text=ADDRESS)["error"] == "PERMISSION_DENIED"
+
+
+def test_write_never_adds_a_scope(site):
+    agent = site.agent(memory={"scopes": [], "write": ["shared"]})
+    assert agent.fails("memory.add", text="x", scope="shared")["error"] == "PERMISSION_DENIED"
+
+
+def test_the_operator_lists_by_user(site, support, ann, bob):
+    ann.ok("memory.add", text=ADDRESS)
+    bob.ok("memory.add", text="I live on a boat.")
+
+    def users(**only):
+        return [each["user"] for each in site.get("/operator/memories", **only)["items"]]
+
+    assert users(user=ann.name) == users(user=ann.name, query="live") == [ann.name]
+    assert users(profile=support.id) == users(scope=support.id) == [bob.name, ann.name]
+    assert users(profile=support.id, query="boat") == [bob.name]
+    assert users(profile=site.agent(memory={"scopes": [support.id]}).id) == []
+
+
+def test_an_export_and_import_keep_users_apart(site, support, ann, bob):
+    hers = ann.ok("memory.add", text=ADDRESS)["id"]
+    vault = site.http.get("/operator/export/memories").text.splitlines()
+    (line,) = [json.loads(line) for line in vault if hers in line]
+    assert line["user"] == ann.name
+    lines = [
+        {**line, "id": f"{hers}-copy", "text": "A copy."},
+        {**line, "version": 2, "user": bob.name, "text": "Taken over."},
+        {**line, "id": f"{hers}-nobody", "user": None},
+        # Another program's vault may say who was spoken of.
+        {**line, "id": f"{hers}-old", "per_user": None, "scope": support.product, "text": "Old."},
+    ]
+    tally = site.http.post("/operator/import", content="\n".join(map(json.dumps, lines))).json()
+    assert [tally[name] for name in ("added", "different", "rejected")] == [2, 1, 1]
+    assert set(texts(ann.ok("memory.recall"))) == {ADDRESS, "A copy.", "Old."}
+    assert texts(bob.ok("memory.recall")) == ["Old."]
