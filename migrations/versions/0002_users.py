@@ -209,7 +209,84 @@ def events() -> None:
 
 
 def memories() -> None:
-    """Users' memories."""
+    """Users' memories, expiry, authors, and folders."""
+    add_columns("memory_versions", sa.Text, "user_id", "changed_by", "call_id")
+    op.add_column("memories", sa.Column("scope_key", sa.Text, nullable=False, server_default=""))
+    add_columns("memories", sa.Text, "user_id", "folder", "thread")
+    add_columns("memories", sa.BigInteger, "expires_at", "ends_at")
+    add_columns("memories", sa.Text, "embedded_by")
+    op.create_table(
+        "memory_scopes",
+        sa.Column("scope_key", sa.Text, primary_key=True),
+        sa.Column("scope", sa.Text, nullable=False),
+        sa.Column("user_id", sa.Text),
+        sa.Column("folder", sa.Text),
+        sa.Column("epoch", sa.Text, nullable=False),
+        sa.Index("memory_scopes_name", "scope"),
+        sa.Index("memory_scopes_user", "user_id", **only("user_id IS NOT NULL")),
+    )
+    op.create_table(
+        "memory_files",
+        sa.Column("scope_key", sa.Text, primary_key=True),
+        sa.Column("path", sa.Text, primary_key=True),
+        sa.Column("stamp", sa.Text),
+        sa.Column("passages", sa.Integer, nullable=False),
+        sa.Column("error", sa.Text),
+    )
+    for name in ("deleted", "digest", "topic"):
+        op.drop_index(f"memories_{name}", "memories")
+    index_memories_anew()
+    op.create_index(
+        "memory_versions_user", "memory_versions", ["user_id"], **only("user_id IS NOT NULL")
+    )
+    for name, columns, condition in [
+        ("changes", "scope_key revision", None),
+        ("in_scope", "scope_key created_at seq", None),
+        ("written", "created_at seq", "folder IS NULL"),
+        ("user", "user_id created_at seq", "user_id IS NOT NULL"),
+        ("ended", "ends_at seq", "ends_at IS NOT NULL"),
+        ("embedded", "embedded_by revision", None),
+        ("digest", "digest scope_key", None),
+        ("topic", "topic_id scope_key", "topic_id IS NOT NULL"),
+    ]:
+        partial = only(condition) if condition else {}
+        op.create_index(f"memories_{name}", "memories", columns.split(), **partial)
+
+
+def index_memories_anew() -> None:
+    """Keys and terms must be those that the running code makes, so they come from it."""
+    from toolcrib.db.columns import AnyText
+    from toolcrib.features.memory import keyword
+    from toolcrib.features.memory.scopes import Scope
+
+    db, last = op.get_bind(), -1
+    page = sa.text(
+        "SELECT seq, scope, text, deleted_at FROM memories"
+        " WHERE seq > :last ORDER BY seq LIMIT 1000"
+    ).columns(scope=AnyText, text=AnyText)
+    update = sa.text("UPDATE memories SET scope_key = :key, terms = :terms WHERE seq = :seq")
+    while rows := db.execute(page, {"last": last}).all():
+        values = []
+        for last, scope, text, deleted_at in rows:
+            key = Scope(scope).key
+            terms = keyword.in_scope(key, keyword.terms_of(text)) if deleted_at is None else ""
+            values.append({"seq": last, "key": key, "terms": terms})
+        db.execute(update, values)
+    if db.dialect.name == "sqlite":
+        op.execute("INSERT INTO memory_words (memory_words) VALUES ('rebuild')")
+    op.execute(
+        "INSERT INTO memory_scopes (scope_key, scope, epoch)"
+        " SELECT DISTINCT scope_key, scope, '' FROM memories"
+    )
+    # A long text now has a vector for each part.
+    op.execute(
+        "DELETE FROM vectors WHERE seq IN (SELECT seq FROM memories WHERE length(text) > 800)"
+    )
+    op.execute(
+        """UPDATE memories SET ends_at = deleted_at, embedded_by = CASE WHEN deleted_at IS NULL THEN
+        coalesce((SELECT model FROM vectors v WHERE v.seq = memories.seq
+                  AND v.digest = memories.digest), '') END"""
+    )
 
 
 def gateway() -> None:

@@ -366,7 +366,11 @@ memory_versions = Table(
     Column("version", Integer, nullable=False),
     Column("digest", Text, nullable=False),
     Column("line", Json, nullable=False),
+    Column("user_id", AnyText),
+    Column("changed_by", AnyText),
+    Column("call_id", Text),
     Index("memory_versions_id", "id", "version", "digest", unique=True),
+    Index("memory_versions_user", "user_id", **_only("user_id IS NOT NULL")),
 )
 
 # The winning version of each. The first migration also indexes `terms`, with FTS5 or GIN.
@@ -390,12 +394,48 @@ memories = Table(
     Column("digest", Text, nullable=False),
     Column("text", AnyText, nullable=False),
     Column("terms", Text, nullable=False),
+    Column("scope_key", Text, nullable=False, server_default=""),
+    Column("user_id", AnyText),
+    Column("folder", AnyText),
+    Column("thread", AnyText),
+    Column("expires_at", Instant),
+    Column("ends_at", Instant),  # when it was deleted, or else when it expires
+    Column("embedded_by", Text),  # a model; "" while it waits for one; null once it is deleted
     Index("memories_id", "id", unique=True),
     Index("memories_revision", "revision", unique=True),
+    Index("memories_changes", "scope_key", "revision"),
+    Index("memories_in_scope", "scope_key", "created_at", "seq"),
     Index("memories_newest", "scope", "created_at", "seq"),
-    Index("memories_deleted", "scope", "created_at", "seq", **_only("deleted_at IS NOT NULL")),
-    Index("memories_digest", "digest"),
-    Index("memories_topic", "topic_id", **_only("topic_id IS NOT NULL")),
+    Index("memories_written", "created_at", "seq", **_only("folder IS NULL")),
+    Index("memories_user", "user_id", "created_at", "seq", **_only("user_id IS NOT NULL")),
+    Index("memories_ended", "ends_at", "seq", **_only("ends_at IS NOT NULL")),
+    Index("memories_embedded", "embedded_by", "revision"),
+    Index("memories_digest", "digest", "scope_key"),
+    Index("memories_topic", "topic_id", "scope_key", **_only("topic_id IS NOT NULL")),
+)
+
+# Each scope that has had a memory. Its key is the digest of its name, user and folder.
+memory_scopes = Table(
+    "memory_scopes",
+    metadata,
+    Column("scope_key", Text, primary_key=True),
+    Column("scope", AnyText, nullable=False),
+    Column("user_id", AnyText),
+    Column("folder", AnyText),
+    Column("epoch", Text, nullable=False),
+    Index("memory_scopes_name", "scope"),
+    Index("memory_scopes_user", "user_id", **_only("user_id IS NOT NULL")),
+)
+
+# The files of `memory.folders`. `stamp` is that of the file as it was read, or null until then.
+memory_files = Table(
+    "memory_files",
+    metadata,
+    Column("scope_key", Text, primary_key=True),
+    Column("path", AnyText, primary_key=True),
+    Column("stamp", Text),
+    Column("passages", Integer, nullable=False),
+    Column("error", AnyText),
 )
 
 # `stamp` is never reused, so each worker can ask for the vectors that are new to it.
