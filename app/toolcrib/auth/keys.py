@@ -22,7 +22,7 @@ _HOLDER = ("id", "kind", "name", "user_id", "profiles", "expires_at", "parent")
 
 
 def generate() -> str:
-    return f"tc_{secrets.token_hex(7)}_{secrets.token_urlsafe(32)}"
+    return f"tc_{secrets.token_hex(4)}_{secrets.token_urlsafe(32)}"
 
 
 def hashed(key: str) -> str:
@@ -35,6 +35,8 @@ def create(
 ) -> dict[str, Any]:
     """Store a new key. The result is the only place where the key itself is seen."""
     key, now = generate(), times.now()
+    while db.scalar(select(keys.c.id).where(keys.c.id == key.split("_")[1])):
+        key = generate()  # among 100,000 keys, two are likely to draw the same id
     values = {"id": key.split("_")[1], "kind": kind, "name": name, "digest": hashed(key)}
     expires_at = None if expires_in is None else now + int(expires_in * times.SECOND)
     new = {**values, **columns, "created_at": now, "expires_at": expires_at}
