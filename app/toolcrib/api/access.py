@@ -11,6 +11,7 @@ from fastapi import Depends, Request, Security
 from fastapi.security import HTTPBearer
 from starlette.types import Scope
 
+from toolcrib.api.oauth import resources
 from toolcrib.auth.identity import Identity, Unauthorized
 from toolcrib.core.caller import NAME_CHARS, Caller, is_unfilled
 from toolcrib.core.errors import RequestError
@@ -42,9 +43,15 @@ async def identity_of(request: Request) -> Identity:
     found = state.authenticate and state.authenticate(request)
     if caller := await found if inspect.isawaitable(found) else found:
         return _vouched_for(caller)
-    identity: Identity = await state.service.keyring.identify(
-        header(request.scope, b"authorization")
-    )
+    try:
+        identity: Identity = await state.service.keyring.identify(
+            header(request.scope, b"authorization")
+        )
+        if identity.kind == "oauth" and resources.mcp_profile(request) != identity.name:
+            raise Unauthorized(f"This token is only for /profiles/{identity.name}/mcp.")
+    except Unauthorized as error:
+        error.headers = resources.challenge(request, state.service.settings)
+        raise
     return identity
 
 
@@ -107,7 +114,7 @@ def with_meta(caller: Caller, meta: Mapping[str, Any] | None) -> Caller:
 
 
 def _other_user() -> RequestError:
-    return RequestError(403, "FORBIDDEN", "This key is one user's, and can name no other.")
+    return RequestError(403, "FORBIDDEN", "This key or token can name no user but its own.")
 
 
 def checked_name(text: str, where: str) -> str | None:

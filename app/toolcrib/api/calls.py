@@ -19,6 +19,7 @@ from toolcrib.api.access import (
     header,
     service_of,
 )
+from toolcrib.api.dialects.media import for_open_webui
 from toolcrib.api.replies import FAILURES, CallReply, CallState, Json
 from toolcrib.calls.call import Call
 from toolcrib.core.caller import Caller, Owner
@@ -66,7 +67,8 @@ def call_from(
     if key and len(key) > 255:
         raise RequestError(400, "BAD_REQUEST", "Idempotency-Key may have 255 characters.")
     gone = partial(hung_up, request.receive)
-    return Call(caller, profile, name, arguments, key, burst_tick(scope), gone, _wait(request))
+    tick, wait = burst_tick(scope), _wait(request)
+    return Call(caller, profile, name, arguments, key, tick, gone, wait, headers=request.headers)
 
 
 def _wait(request: Request) -> float | None:
@@ -102,7 +104,10 @@ async def call_tool(request: Request, profile_id: str, name: str) -> Response:
     pipeline, caller = (await service_of(request)).pipeline, await caller_of(request, profile_id)
     profile = await pipeline.profile_for(caller, name)
     call = call_from(request, caller, profile, name, await request.body())
-    return Json((await pipeline.call(call)).body())
+    reply = await pipeline.call(call)
+    if reply.files and header(request.scope, b"toolcrib-files") == "for-model":
+        return Json(for_open_webui(reply, profile.vision))
+    return Json(reply.body())
 
 
 router.add_api_route(

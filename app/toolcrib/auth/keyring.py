@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -135,6 +136,9 @@ class Keyring:
             raise Unauthorized(f"This key is unknown, or was revoked. {_ADVICE}")
         if identity.expires_at is not None and identity.expires_at <= times.now():
             raise Unauthorized(f"This key expired at {times.iso(identity.expires_at)}. {_ADVICE}")
+        if identity.parent is not None:
+            # An OAuth token lasts only while its key does, and is logged as that key.
+            return replace(identity, id=(await self._valid(identity.parent)).id)
         if identity.id and identity is not OPERATOR:
             self._used.add(identity.id)
         return identity

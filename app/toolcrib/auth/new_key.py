@@ -49,7 +49,7 @@ class NewKey(BaseModel):
     def check(self, known: Profiles) -> None:
         """Raises if a profile that it names is missing or broken."""
         for profile in [self.profile] if self.profile else self.profiles or []:
-            known.get(profile)
+            known.get(profile, suggest=True)
 
     def create(self, db: Connection) -> dict[str, Any]:
         both: dict[str, Any] = {"expires_in": self.expires_in, "label": self.label or None}

@@ -1,11 +1,16 @@
-"""The settings under `auth`. They grant rights, so an unknown key is a fault."""
+"""The settings `auth` and `public_url`. They grant rights, so an unknown key is a fault."""
 
+import re
 from itertools import combinations
 from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from toolcrib.core.settings import SettingsFile
+
 Text = Annotated[str, Field(min_length=1)]
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def _as_list(value: Any) -> Any:
@@ -48,3 +53,26 @@ class Auth(BaseModel):
                     'such as "staff:" and "customer:". Else one could name the other\'s users'
                 )
         return self
+
+
+def _public_url(value: Any) -> str | None:
+    if value in (None, {}, ""):  # a section that is absent comes as {}
+        return None
+    url = urlsplit(str(value).strip())
+    is_plain = not (url.query or url.fragment or url.username)
+    if url.scheme not in ("http", "https") or not url.hostname or not is_plain:
+        raise ValueError("Give the address that clients use, such as https://tools.example.com")
+    if not re.fullmatch(r"[\w.:\[\]/~%-]+", url.netloc + url.path, re.ASCII):
+        raise ValueError("Percent-encode the characters that a URL cannot hold")
+    # In the form that clients give it, for they compare it as text.
+    host = url.netloc.lower().removesuffix(":443" if url.scheme == "https" else ":80")
+    return f"{url.scheme}://{host}{url.path.rstrip('/')}"
+
+
+PublicUrl: Any = Annotated[str | None, BeforeValidator(_public_url)]
+
+
+def public_url(settings: SettingsFile) -> str | None:
+    """With no slash at its end. Raises ConfigError."""
+    url: str | None = settings.section(PublicUrl, "public_url")
+    return url

@@ -1,15 +1,119 @@
-"""A call's place in its caller's trace."""
+"""One OpenTelemetry span for each call, by the GenAI and MCP semantic conventions."""
 
-from collections.abc import Awaitable
+import os
+from collections.abc import Awaitable, Mapping
+from typing import Any
 
-from opentelemetry import trace
+from opentelemetry import context, trace
+from opentelemetry.trace import Link, Span, SpanContext, SpanKind, StatusCode, TraceFlags
 
 from toolcrib.calls.call import Call, Reply
-from toolcrib.calls.store import Entry
+from toolcrib.calls.store import Entry, for_log
+from toolcrib.core.errors import RequestError
+from toolcrib.core.jsontext import as_text
+
+_tracer = trace.get_tracer("toolcrib")
+_FIELDS = ("traceparent", "tracestate", "baggage")
 
 
 async def traced(call: Call, entry: Entry, answer: Awaitable[Reply]) -> Reply:
-    """Await a call's answer, or an approved call's run, with the trace noted on its row."""
-    if (context := trace.get_current_span().get_span_context()).is_valid:
-        entry.trace_id, entry.span_id = f"{context.trace_id:032x}", f"{context.span_id:016x}"
-    return await answer
+    """Await a call's answer, or an approved call's run, in a span that its row names.
+
+    With no SDK nothing is recorded, but the caller's trace is still noted and passed on.
+    """
+    parents = _parents(call)
+    if not parents and not has_provider():
+        return await answer
+    parent, *others = parents or [context.get_current()]
+    over_mcp = "mcp.method.name" in call.span_attributes
+    span = _tracer.start_span(
+        as_text(f"{call.span_attributes.get('mcp.method.name', 'execute_tool')} {entry.tool}"),
+        parent,
+        SpanKind.SERVER if over_mcp else SpanKind.INTERNAL,
+        _attributes(call, entry),
+        _links(parent, others, entry),
+    )
+    current = trace.set_span_in_context(span, parent) if span.get_span_context().is_valid else parent
+    if (ids := _ids(current)).is_valid and entry.span_id is None:
+        entry.trace_id, entry.span_id = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
+    token = context.attach(current)
+    try:
+        reply = await answer
+        if span.is_recording():
+            _record(span, entry, reply, over_mcp)
+        return reply
+    except Exception as error:
+        _fail(span, error.code if isinstance(error, RequestError) else type(error).__name__)
+        raise
+    finally:
+        context.detach(token)
+        span.end()
+
+
+def has_provider() -> bool:
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+
+
+def _parents(call: Call) -> list[context.Context]:
+    """The traces that the call is part of: MCP's `_meta`, a host's own span, then the header."""
+    found = [_extract(call.meta), context.get_current(), _extract(call.headers)]
+    return [each for each in found if each and _ids(each).is_valid]
+
+
+def _extract(carrier: Mapping[str, Any] | None) -> context.Context | None:
+    if not carrier or "traceparent" not in carrier:
+        return None
+    from opentelemetry import propagate  # it scans every installed package for propagators
+
+    fields = {name: carrier[name] for name in _FIELDS if isinstance(carrier.get(name), str)}
+    return propagate.extract(fields)
+
+
+def _ids(of: context.Context) -> SpanContext:
+    return trace.get_current_span(of).get_span_context()
+
+
+def _links(
+    parent: context.Context, others: list[context.Context], entry: Entry
+) -> list[Link]:
+    linked = [ids for ids in map(_ids, others) if ids.trace_id != _ids(parent).trace_id]
+    if entry.trace_id and entry.span_id:  # approved: the span in which it was held
+        trace_id, span_id = int(entry.trace_id, 16), int(entry.span_id, 16)
+        linked.append(SpanContext(trace_id, span_id, True, TraceFlags(TraceFlags.SAMPLED)))
+    return [Link(ids) for ids in linked]
+
+
+def _attributes(call: Call, entry: Entry) -> dict[str, str]:
+    known = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": entry.tool,
+        "gen_ai.tool.type": "function",
+        "gen_ai.agent.name": entry.profile,
+        "gen_ai.conversation.id": entry.conversation,
+        "toolcrib.action": entry.action,
+        **call.span_attributes,
+    }
+    return {name: as_text(value[:200]) for name, value in known.items() if value}
+
+
+def _record(span: Span, entry: Entry, reply: Reply, over_mcp: bool) -> None:
+    span.set_attribute("toolcrib.call_id", reply.call_id)
+    result = reply.result if isinstance(reply.result, dict) else {}
+    if not reply.ok:
+        code = as_text(str(result.get("error", "tool_error"))[:100])
+        span.set_attribute("toolcrib.error", code)
+        _fail(span, "tool_error" if over_mcp else code)
+    elif (result.get("status"), result.get("call_id")) == ("pending_approval", reply.call_id):
+        span.set_attribute("toolcrib.held", True)
+    capture = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "")
+    if capture.lower() in ("true", "span_only", "span_and_event"):
+        span.set_attribute("gen_ai.tool.call.arguments", as_text(for_log(entry.arguments)))
+        span.set_attribute("gen_ai.tool.call.result", as_text(for_log(reply.result)))
+        if entry.user_id:
+            span.set_attribute("user.id", as_text(entry.user_id))
+
+
+def _fail(span: Span, kind: str) -> None:
+    """With no message, since one may quote the arguments."""
+    span.set_attribute("error.type", kind)
+    span.set_status(StatusCode.ERROR)

@@ -1,0 +1,1 @@
+"""Toolcrib as the OAuth 2.1 server of its own MCP routes."""

@@ -1,0 +1,1 @@
+"""Listing, exporting and erasing users."""

@@ -1,0 +1,52 @@
+"""A user's rows, found by the column `user_id`, so that no new table can be forgotten."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import Connection, select, tuple_
+
+from toolcrib.auth import keys
+from toolcrib.auth.erasures import BLANK_CALL
+from toolcrib.calls import store as call_store
+from toolcrib.db import tables
+from toolcrib.db.rows import AnyRow
+from toolcrib.db.tables import call_files, calls
+
+TABLES = {name: table for name, table in tables.metadata.tables.items() if "user_id" in table.c}
+
+
+def rows(db: Connection, table: str, user: str) -> Iterator[dict[str, Any]]:
+    """Calls and keys come as the operator's lists show them, which is without secrets."""
+    found = TABLES[table]
+    query = select(found).where(found.c.user_id == user).order_by(*found.primary_key)
+    for row in db.execute(query.execution_options(yield_per=500)):
+        if found is calls:
+            yield call_store.entries([row])[0].view()
+        else:
+            yield keys.view(row) if found is tables.keys else row._asdict()
+
+
+def files_of_calls(db: Connection, user: str) -> Iterator[AnyRow]:
+    theirs = select(calls.c.id).where(calls.c.user_id == user)
+    query = select(call_files).where(call_files.c.call_id.in_(theirs))
+    yield from db.execute(query.execution_options(yield_per=1))
+
+
+def erase(db: Connection, table: str, user: str, limit: int) -> int:
+    """Erase up to `limit` of the user's rows in one table, and return how many."""
+    found = TABLES[table]
+    some = select(*found.primary_key).where(found.c.user_id == user).limit(limit).correlate(None)
+    if found is calls:
+        return _blank_calls(db, list(db.scalars(some)))
+    if found is tables.keys:
+        return keys.revoke_where(db, found.c.id.in_(some))
+    return db.execute(found.delete().where(tuple_(*found.primary_key).in_(some))).rowcount
+
+
+def _blank_calls(db: Connection, ids: list[str]) -> int:
+    """The rows stay, so that the log's counts hold. A held call can no longer be approved."""
+    these = calls.update().where(calls.c.id.in_(ids))
+    for was, becomes in ((call_store.HELD, "rejected"), (call_store.RUNNING, "unknown")):
+        db.execute(these.where(calls.c.state == was), {"state": becomes, "ok": False})
+    db.execute(call_files.delete().where(call_files.c.call_id.in_(ids)))
+    return db.execute(these, BLANK_CALL).rowcount
