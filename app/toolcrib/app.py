@@ -13,6 +13,7 @@ from toolcrib.api import calls, events, health, mcp, tools, turns
 from toolcrib.api.access import Authenticate
 from toolcrib.api.docs import add_docs
 from toolcrib.api.gate import Gate
+from toolcrib.api.oauth import routes as oauth_routes
 from toolcrib.api.operator import operator_router
 from toolcrib.api.replies import Json, answer_failures
 from toolcrib.calls.source import ToolSource
@@ -40,6 +41,7 @@ from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.toolset import workspace_tools
 from toolcrib.ops.legacy import routes as legacy_routes
 from toolcrib.ops.metrics import routes as metrics_routes
+from toolcrib.ops.users import routes as user_routes
 from toolcrib.search.models import Models
 from toolcrib.search.texts import TextSearch
 from toolcrib.service import Service
@@ -52,6 +54,7 @@ AGENT_ROUTES = [
     turns.router,
     events.router,
     mcp.router,
+    oauth_routes.router,
     tools.router,
     health.router,
     metrics_routes.router,
@@ -62,6 +65,7 @@ OPERATOR_ROUTES = [
     memory_routes.router,
     email_routes.router,
     legacy_routes.router,
+    user_routes.router,
 ]
 PAGES = [
     inbox_pages.router,

@@ -6,13 +6,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
 from toolcrib.auth.keyring import Keyring
-from toolcrib.auth.settings import Auth
+from toolcrib.auth.settings import Auth, PublicUrl
 from toolcrib.calls.events import store as events
 from toolcrib.calls.events.feed import Feed
 from toolcrib.calls.events.notifier import Notifier
 from toolcrib.calls.events.webhook import Notify
 from toolcrib.calls.registry import ToolRegistry
 from toolcrib.calls.retention import Pruner
+from toolcrib.calls.tracing_export import exporting_spans
 from toolcrib.core.background import every
 from toolcrib.core.errors import Unavailable
 from toolcrib.core.home import Home
@@ -24,7 +25,13 @@ from toolcrib.db.migrate import migrate
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-SECTIONS: dict[str, Any] = {"retention": Retention, "cors": Cors, "notify": Notify, "auth": Auth}
+SECTIONS: dict[str, Any] = {
+    "retention": Retention,
+    "cors": Cors,
+    "notify": Notify,
+    "auth": Auth,
+    "public_url": PublicUrl,
+}
 
 
 class Service:
@@ -66,6 +73,7 @@ class Service:
             stack.enter_context(self.home.occupied())
             stack.push_async_callback(self.db.close)
             migrate(self.db)
+            await stack.enter_async_context(exporting_spans())
             await stack.enter_async_context(self.keyring.running())
             for source in self.registry.sources:
                 await stack.enter_async_context(source.running())

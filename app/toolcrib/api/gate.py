@@ -50,7 +50,7 @@ class Gate:
                     scope["path"] = self._root + scope["path"]
             origins = self._origins() if header(scope, b"origin") else []
             if origins:
-                exposed = ["ETag", "Retry-After"]
+                exposed = ["ETag", "Retry-After", "WWW-Authenticate"]
                 app = CORSMiddleware(app, origins, ["*"], ["*"], expose_headers=exposed)
             if self._service.no_auth and not _is_local(scope, origins):
                 message = "With --no-auth, only this machine's own pages may call. Use a key."

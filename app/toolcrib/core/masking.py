@@ -16,7 +16,8 @@ _URL = re.compile(
 
 
 def mask(value: Any, key: str = "", secret: bool = False) -> Any:
-    secret = secret or key in _SECRET_BLOCKS or is_secret_name(key, or_key=True)
+    if not (key == "auth" and isinstance(value, dict) and "issuers" in value):
+        secret = secret or key in _SECRET_BLOCKS or is_secret_name(key, or_key=True)
     if isinstance(value, dict):
         return {name: mask(item, name, secret) for name, item in value.items()}
     if isinstance(value, list):
