@@ -94,7 +94,9 @@ def test_mounted_tools_pass_the_same_pipeline(mounted):
 
     held = agent.ok("all__get-tiny-image")["call_id"]
     assert mounted.http.post(f"/operator/approvals/{held}/approve").status_code == 200
-    assert "[image/png content, left out" in agent.state(held, wait=30)["result"]
+    ended = agent.state(held, wait=30)
+    assert [file["name"] for file in ended["files"]] == ["image-1.png"]
+    assert "image-1.png" in ended["result"]
 
 
 def test_a_servers_hints_are_passed_on(mounted):

@@ -13,27 +13,35 @@ from toolcrib.calls.call import Call
 from toolcrib.cli.options import HomeOption
 from toolcrib.core import logs
 from toolcrib.core.caller import Caller
+from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
 
 
 def mcp(
     profile: Annotated[str, typer.Argument(help="The profile whose tools are served.")],
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Whom the calls are for.")] = None,
     folder: HomeOption = None,
 ) -> None:
     """Serve one profile as MCP over stdio, for a desktop client. Needs no server and no key."""
+    from toolcrib.api.access import checked_name
+
+    if user is not None and checked_name(user, "--user") is None:
+        raise ToolcribError("--user is empty. Give the user's id, or leave the option out.")
     home = Home.find(folder)
     home.start()
     Profiles(home.profiles).get(profile)
     logging.config.dictConfig(logs.configuration())
     # The SDK reads stdin on a thread that Python would wait for, and so ignore Ctrl-C.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    asyncio.run(_serve(home, profile))
+    asyncio.run(_serve(home, Caller(profile, user)))
 
 
-async def _serve(home: Home, profile: str) -> None:
+async def _serve(home: Home, caller: Caller) -> None:
     from mcp import stdio_server
 
+    from toolcrib.api.mcp.channel import Channel
+    from toolcrib.api.mcp.notes import Notes
     from toolcrib.api.mcp.server import mcp_server
     from toolcrib.app import create_service
 
@@ -41,8 +49,7 @@ async def _serve(home: Home, profile: str) -> None:
         # The user's tools load in here, where what they print cannot reach the client.
         with redirect_stdout(sys.stderr):
             service = create_service(home)
-            server = mcp_server(
-                service, lambda _: Call(Caller(profile), service.profiles.get(profile), "", None)
-            )
+            channel = Channel(lambda: Call(caller, service.profiles.get(caller.profile), "", None))
+            server = mcp_server(service, Notes(service.db), lambda _: channel)
             async with service.running():
                 await server.run(reader, writer, server.create_initialization_options())

@@ -1,4 +1,4 @@
-"""MCP over Streamable HTTP. It keeps no sessions, so any worker can answer any request."""
+"""A profile as an MCP server. This module is the route; the others load the SDK, which is slow."""
 
 import asyncio
 import re
@@ -39,7 +39,7 @@ class Lazy:
         try:
             module = await asyncio.to_thread(import_module, "toolcrib.api.mcp.http")
             transport = module.Transport(self._service)
-            async with transport.sdk.run():
+            async with transport.running():
                 self._made.set_result(transport)
                 await never()
         except Exception as error:

@@ -1,23 +1,103 @@
-"""The SDK's Streamable HTTP transport, with no sessions."""
+"""The SDK's Streamable HTTP transport. Any worker can answer any request."""
 
-from typing import cast
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from fastapi import Request
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.types import Send
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from pydantic_core import from_json
+from sse_starlette.sse import AppStatus
+from starlette.types import Message, Send
 
+from toolcrib.api.access import header
+from toolcrib.api.mcp.channel import Channel, Session
+from toolcrib.api.mcp.notes import Notes
 from toolcrib.api.mcp.server import mcp_server
 from toolcrib.calls.call import Call
+from toolcrib.core.errors import Unavailable
 from toolcrib.core.limits import REQUEST_BYTES
 from toolcrib.service import Service
+
+_CHANNEL = "toolcrib.channel"
 
 
 class Transport:
     def __init__(self, service: Service) -> None:
-        server = mcp_server(service, lambda ctx: cast(Request, ctx.request).scope["call"])
-        self.sdk = StreamableHTTPSessionManager(
-            server, json_response=True, stateless=True, max_request_body_size=REQUEST_BYTES
+        self._notes = Notes(service.db)
+        server = mcp_server(service, self._notes, _channel_of)
+        self._json, self._events = (
+            StreamableHTTPSessionManager(
+                server, json_response=as_json, stateless=True, max_request_body_size=REQUEST_BYTES
+            )
+            for as_json in (True, False)
         )
 
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        # Else a stop signal cuts each stream at once, and a call in its grace loses its reply.
+        AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
+        async with self._json.run(), self._events.run():
+            yield
+
     async def serve(self, request: Request, call: Call, send: Send) -> None:
-        await self.sdk.handle_request({**request.scope, "call": call}, request.receive, send)
+        """The reply is plain JSON, unless the client asked for progress or for the log."""
+        scope, body = request.scope, await request.body()
+        channel = Channel(lambda: call)
+        if header(scope, b"mcp-protocol-version") in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
+            label = header(scope, b"mcp-session-id") or ""
+            channel.session = Session(self._notes, call.caller, label)
+            send = await self._follow_session(channel, channel.session, body, send)
+        wanted = channel.log_level or b'"progressToken"' in body or b'logLevel"' in body
+        channel.streams = bool(wanted) and "text/event-stream" in (header(scope, b"accept") or "")
+        ended = asyncio.Event()
+        if channel.streams:
+            call.gone = ended.wait  # the SDK itself listens for the hang-up then
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive() -> Message:
+            return unread.pop() if unread else await request.receive()
+
+        try:
+            sdk = self._events if channel.streams else self._json
+            await sdk.handle_request({**scope, _CHANNEL: channel}, receive, send)
+        finally:
+            ended.set()
+
+    async def _follow_session(
+        self, channel: Channel, session: Session, body: bytes, send: Send
+    ) -> Send:
+        """The little of a session that clients up to 2025-11-25 need, and that the SDK omits."""
+        match _small_message(body):
+            case {"method": "initialize"}:
+                return _with_session_id(send)
+            case {"method": "notifications/cancelled", "params": {"requestId": request_id}}:
+                await session.cancel(request_id)
+            case {"method": "tools/call"} if session.id:
+                with suppress(Unavailable):
+                    channel.log_level = await session.log_level()
+        return send
+
+
+def _channel_of(request: Any) -> Channel:
+    channel: Channel = request.request.scope[_CHANNEL]
+    return channel
+
+
+def _small_message(body: bytes) -> Any:
+    with suppress(ValueError):
+        return from_json(body) if len(body) < 100_000 else None
+    return None
+
+
+def _with_session_id(send: Send) -> Send:
+    async def labelled(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            label = (b"mcp-session-id", secrets.token_hex(16).encode())
+            message = {**message, "headers": [*message["headers"], label]}
+        await send(message)
+
+    return labelled

@@ -1,102 +1,179 @@
-"""A profile's tools as an MCP server, for either transport. Slow to import: it loads the SDK."""
+"""The SDK's server for either transport: each of MCP's methods, for the caller's profile."""
 
-import asyncio
 import json
 from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
-from mcp import MCPError, types
-from mcp.server import Server, ServerRequestContext
-from mcp.server.context import CallNext, HandlerResult
+from mcp import types
+from mcp.server import CallNext, HandlerResult, Server
 
+from toolcrib.api.mcp import tools
+from toolcrib.api.mcp.catalog import UNCACHED, Catalog
+from toolcrib.api.mcp.changes import Watch
+from toolcrib.api.mcp.channel import Channel, Request, is_modern
+from toolcrib.api.mcp.client import Client
+from toolcrib.api.mcp.notes import Notes
+from toolcrib.api.mcp.questions import Questions, as_mcp_error
+from toolcrib.api.mcp.tasks import Tasks
 from toolcrib.calls.call import Call
 from toolcrib.core.errors import RequestError
-from toolcrib.core.jsontext import as_text
 from toolcrib.service import Service
-from toolcrib.toolkit.context import never
-from toolcrib.toolkit.tool import Tool
+from toolcrib.sources.mcp.exchange import Message
+from toolcrib.sources.mcp.mending import mend
+from toolcrib.sources.mcp.mounts import Mounts
+from toolcrib.sources.mcp.tool import MountedTool
 
-_SENT = "as sent"
-
-Asking = Callable[[ServerRequestContext[Any]], Call]
-"""Who is asking, as a call that lacks only its tool and arguments."""
+_AS_SENT = "as sent"
 
 
-def mcp_server(service: Service, caller: Asking) -> Server[Any]:
-    async def list_tools(ctx: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
-        try:
-            call = caller(ctx)
-        except RequestError as error:
-            raise MCPError(types.INTERNAL_ERROR, str(error)) from None
-        listed = await service.registry.listing(call.profile, call.in_burst)
-        return types.ListToolsResult(tools=[_listed(*each) for each in listed])
-
-    async def call_tool(ctx: ServerRequestContext[Any], params: types.CallToolRequestParams) -> Any:
-        cancelled = asyncio.Event()
-        try:
-            call = caller(ctx)
-            if call.gone is never:
-                call.gone = cancelled.wait
-            return await answer(service, call, params.name, (params.arguments or {})[_SENT])
-        except RequestError as error:
-            return _refusal(error)
-        finally:
-            cancelled.set()
-
-    server = Server(
-        "toolcrib",
-        version=version("toolcrib"),
-        on_list_tools=list_tools,
-        on_call_tool=call_tool,
-        # No argument travels in a header. Not told so, the SDK lists the tools for each call.
-        get_tool_input_schema=lambda name: None,
-    )
-    server.middleware = [_wrap_arguments]  # in place of its tracing: the pipeline makes the span
+def mcp_server(
+    service: Service, notes: Notes, channel_of: Callable[[Request], Channel]
+) -> Server[Any]:
+    # No argument travels in a header. Not told so, the SDK lists the tools for each call.
+    server = Server("toolcrib", version=version("toolcrib"), get_tool_input_schema=lambda _: None)
+    _Methods(service, notes, channel_of).add_to(server)
     return server
 
 
-async def _wrap_arguments(ctx: ServerRequestContext[Any], call_next: CallNext) -> HandlerResult:
-    """Carry a call's arguments past the SDK, which refuses the JSON string that we can repair."""
-    if ctx.method == "tools/call" and ctx.params:
-        arguments = {_SENT: ctx.params.get("arguments")}
-        ctx = replace(ctx, params={**ctx.params, "arguments": arguments})
-    return await call_next(ctx)
+class _Methods:
+    def __init__(
+        self, service: Service, notes: Notes, channel_of: Callable[[Request], Channel]
+    ) -> None:
+        self._service = service
+        self._channel_of = channel_of
+        self._catalog = Catalog(service.part(Mounts), service.pipeline)
+        self._questions = Questions(notes, service.pipeline.deadlines)
+        self._tasks = Tasks(service.pipeline, self._call_for)
 
+    def add_to(self, server: Server[Any]) -> None:
+        server.middleware = [self._around]  # in place of its tracing: the pipeline makes the span
+        handlers: list[tuple[str, Any, Any]] = [
+            ("tools/list", types.PaginatedRequestParams, self._list_tools),
+            ("tools/call", types.CallToolRequestParams, self._call_tool),
+            ("prompts/list", types.PaginatedRequestParams, self._list),
+            ("prompts/get", types.GetPromptRequestParams, self._get_prompt),
+            ("resources/list", types.PaginatedRequestParams, self._list),
+            ("resources/templates/list", types.PaginatedRequestParams, self._list),
+            ("resources/read", types.ReadResourceRequestParams, self._read_resource),
+            ("completion/complete", types.CompleteRequestParams, self._complete),
+            ("subscriptions/listen", types.SubscriptionsListenRequestParams, self._listen),
+            ("logging/setLevel", types.SetLevelRequestParams, self._set_log_level),
+        ]
+        for handler in handlers:
+            server.add_request_handler(*handler)
+        server.add_notification_handler(
+            "notifications/initialized", types.NotificationParams, self._initialized
+        )
+        self._tasks.add_to(server)
 
-async def answer(service: Service, call: Call, tool: str, arguments: Any) -> dict[str, Any]:
-    """The result of `tools/call`."""
-    # As text, the arguments meet the same limits as on every other route.
-    call.tool, call.arguments = tool, json.dumps(arguments)
-    try:
-        reply = await service.pipeline.call(call)
-    except RequestError as error:
-        return _refusal(error)
-    repairs = {"toolcrib/repairs": reply.repairs} if reply.repairs else {}
-    return _result(reply.ok, reply.result, {"toolcrib/call_id": reply.call_id, **repairs})
+    async def _around(self, ctx: Request, call_next: CallNext) -> HandlerResult:
+        if ctx.method == "tools/call" and ctx.params:
+            # Wrapped, since the SDK would refuse arguments in a JSON string, which we can repair.
+            arguments = {_AS_SENT: ctx.params.get("arguments")}
+            ctx = replace(ctx, params={**ctx.params, "arguments": arguments})
+        try:
+            result = await call_next(ctx)
+            if ctx.method in ("initialize", "server/discover") and isinstance(result, dict):
+                await self._introduce(ctx, result)
+            return result
+        except RequestError as error:
+            raise as_mcp_error(error) from None
 
+    async def _introduce(self, request: Request, result: Message) -> None:
+        can = result["capabilities"]
+        for kind in ("tools", "prompts", "resources"):
+            can[kind] = {"listChanged": self._channel_of(request).session is None}
+        if instructions := await self._instructions(self._call_for(request)):
+            result["instructions"] = instructions
 
-def _refusal(error: RequestError) -> dict[str, Any]:
-    """Not a protocol error: on those most clients end the agent's run, where waiting would do."""
-    wait = {"retry_after": error.retry_after} if error.retry_after else {}
-    return _result(False, {"error": error.code, "message": str(error), **wait}, {})
+    async def _instructions(self, call: Call) -> str:
+        """Those of each mounted server from which the profile gets anything."""
+        profile, registry = call.profile, self._service.registry
+        await self._service.part(Mounts).before_listing(profile)
+        servers = {
+            tool.server for tool in registry.offered(profile) if isinstance(tool, MountedTool)
+        }
+        servers.update(*(self._catalog.servers(profile, kind) for kind in ("prompts", "resources")))
+        parts = []
+        for server in sorted(servers, key=lambda each: each.name):
+            if said := [
+                text for text in (server.settings.description, server.instructions) if text
+            ]:
+                names = f" (its names start with {server.prefix})" if server.prefix else ""
+                parts += [f"# {server.name}{names}", *said]
+        return "\n\n".join(parts)
 
+    def _call_for(self, request: Request) -> Call:
+        return self._channel_of(request).call_for(request)
 
-def _result(ok: bool, result: Any, meta: dict[str, Any]) -> dict[str, Any]:
-    """Text alone: it is the one form that every client shows to its model."""
-    content = [{"type": "text", "text": as_text(result)}]
-    return {"content": content, "isError": not ok, "resultType": "complete", "_meta": meta}
+    def _client_of(self, request: Request, call: Call) -> Client:
+        return Client(request, self._channel_of(request), call, self._questions)
 
+    async def _list_tools(self, request: Request, _: object) -> Message:
+        call = self._call_for(request)
+        listing = await self._service.registry.listing(call.profile, call.in_burst)
+        shown = [tools.definition(each, call.profile) for each in listing]
+        result = {"tools": shown, **UNCACHED}
+        # A mounted server may speak a newer revision than this client, with freer schemas.
+        return mend(request.method, request.protocol_version, result, lambda name: None)
 
-def _listed(tool: Tool[Any], names: list[str], definition: dict[str, Any]) -> types.Tool:
-    actions = [tool.actions[name] for name in names]
-    return types.Tool(
-        name=definition["name"],
-        description=definition["description"],
-        input_schema=definition["parameters"],
-        annotations=types.ToolAnnotations(
-            read_only_hint=all(action.effect == "read" or action.read_only for action in actions),
-            destructive_hint=any(action.destructive for action in actions),
-        ),
-    )
+    async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Message:
+        async def work() -> Message:
+            try:
+                reply = await self._service.pipeline.call(call)
+            except RequestError as error:
+                return tools.refusal(error)
+            task = await self._tasks.task_for(request, reply)
+            return task or tools.result(reply, is_modern(request))
+
+        try:
+            call = self._call_for(request)
+        except RequestError as error:
+            return tools.refusal(error)
+        # As text, the arguments meet the same limits as on every other route.
+        call.tool, call.arguments = params.name, json.dumps((params.arguments or {})[_AS_SENT])
+        return await self._client_of(request, call).answer(work)
+
+    async def _list(self, request: Request, _: object) -> Message:
+        return await self._catalog.listing(self._call_for(request), request.method)
+
+    async def _get_prompt(self, request: Request, params: types.GetPromptRequestParams) -> Message:
+        call = self._call_for(request)
+        client = self._client_of(request, call)
+        return await client.answer(
+            lambda: self._catalog.prompt(call, params.name, params.arguments)
+        )
+
+    async def _read_resource(
+        self, request: Request, params: types.ReadResourceRequestParams
+    ) -> Message:
+        call = self._call_for(request)
+        client = self._client_of(request, call)
+        return await client.answer(lambda: self._catalog.read(call, params.uri))
+
+    async def _complete(self, request: Request, params: types.CompleteRequestParams) -> Message:
+        asked = params.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"})
+        return await self._catalog.complete(self._call_for(request), asked)
+
+    async def _listen(
+        self, request: Request, params: types.SubscriptionsListenRequestParams
+    ) -> types.SubscriptionsListenResult:
+        return await self._watch(request).listen(request, params)
+
+    async def _initialized(self, request: Request, _: object) -> None:
+        if self._channel_of(request).session is None:
+            await self._watch(request).notify(request)
+
+    def _watch(self, request: Request) -> Watch:
+        return Watch(self._service, self._catalog, self._call_for(request).caller.profile)
+
+    async def _set_log_level(
+        self, request: Request, params: types.SetLevelRequestParams
+    ) -> Message:
+        channel = self._channel_of(request)
+        channel.log_level = params.level
+        if channel.session:
+            await channel.session.set_log_level(params.level)
+        return {}

@@ -1,152 +1,209 @@
-"""The SDK's client, on either transport, and its results as text. Slow to import."""
+"""One connection to a mounted server, and what the server says on it unasked. Slow to import."""
 
+import asyncio
 import logging
-import os
-import shutil
-import threading
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
-from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any
 
 import httpx2
-from mcp import Client, StdioServerParameters, stdio_client, types
-from mcp.client.sse import sse_client
-from mcp.client.streamable_http import streamable_http_client
+from mcp import Client, MCPError, types
+from mcp.client import MCPMessage, SendNext
+from mcp.client.oauth import OAuthError
+from mcp.client.subscriptions import SubscriptionLost
+from mcp.shared.dispatcher import ProgressFnT
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from opentelemetry import propagate
+from pydantic import TypeAdapter
 
-from toolcrib.core.errors import ToolcribError
-from toolcrib.core.jsontext import dumps
-from toolcrib.sources.mcp.settings import MOUNTED_BY, ServerSettings
+from toolcrib.calls.placeholders import fill_headers
+from toolcrib.core.errors import ToolError
+from toolcrib.sources.mcp import transport
+from toolcrib.sources.mcp.exchange import Exchange, Message, current
+from toolcrib.sources.mcp.login import login_of
+from toolcrib.sources.mcp.mending import mend
 
-STDERR_BYTES = 64_000
+if TYPE_CHECKING:
+    from toolcrib.sources.mcp.server import Server, Way
+
+MAX_PAGES = 1000
 
 # These log URLs, and what a server prints. The mount reports each failure, less its secrets.
 for name in ("mcp.client", "client", "httpx2"):
     logging.getLogger(name).setLevel(logging.CRITICAL)
 
+_MESSAGE: TypeAdapter[Any] = TypeAdapter(Message)
+_ASKED_NOBODY = "The user cannot be asked: this call has no client that shows questions."
 
-@asynccontextmanager
-async def connect(
-    settings: ServerSettings, home: Path, mode: str, stderr: bytearray, changed: Callable[[], None]
-) -> AsyncIterator[Client]:
-    """`changed` is called when the server may have ended, or have other tools."""
 
-    async def notice(message: object) -> None:
-        if isinstance(message, types.ToolListChangedNotification):
-            changed()
+class Connection:
+    client: Client
 
-    async with AsyncExitStack() as stack:
-        transport: Any
+    def __init__(self, server: "Server") -> None:
+        self._server = server
+        self.exchanges: list[Exchange] = []
+        self.stderr = bytearray()
+        self.status: int | None = None
+        """The HTTP status of the last request that the mount made for itself."""
+        self.left_out: set[str] = set()
+        self._logged_in = False
+
+    @asynccontextmanager
+    async def open(self, way: "Way") -> AsyncIterator[None]:
+        server, settings = self._server, self._server.settings
         if settings.command:
-            transport = stdio_client(_command(settings, home), stack.enter_context(_tail(stderr)))
-        elif settings.type == "sse":
-            transport = sse_client(settings.url, settings.headers)
+            streams = transport.over_stdio(settings, server.home, self.stderr)
         else:
-            hooks = {"response": [_explain_refusal]}
-            http = httpx2.AsyncClient(headers=settings.headers, timeout=None, event_hooks=hooks)
-            await stack.enter_async_context(http)
-            transport = streamable_http_client(
-                settings.url, http_client=http, max_sse_event_size=32 * 2**20
-            )
-        client = Client(
-            _watched(transport, changed),
-            mode=mode,
+            over = transport.over_sse if way.sse else transport.over_http
+            streams = over(settings.url, await self._http_client())
+        self.client = Client(
+            transport.watched(streams, server.doubt),
+            mode=way.mode,
             cache=None,
             validate_tool_results=False,
-            message_handler=notice,
+            message_handler=self._notice,
+            elicitation_callback=self._elicit,
+            middleware=[self._adapt],
             client_info=types.Implementation(name="toolcrib", version=version("toolcrib")),
         )
-        yield await stack.enter_async_context(client)
+        async with self.client:
+            listening = asyncio.create_task(self._listen())
+            try:
+                yield
+            finally:
+                listening.cancel()
 
+    @property
+    def is_modern(self) -> bool:
+        return self.client.protocol_version in MODERN_PROTOCOL_VERSIONS
 
-def _command(settings: ServerSettings, home: Path) -> StdioServerParameters:
-    cwd = home / Path(settings.cwd).expanduser()
-    if not cwd.is_dir():
-        raise ToolcribError(f'Its "cwd", {cwd}, is not a folder')
-    name = settings.command
-    name = str(cwd / Path(name).expanduser()) if "/" in name else name
-    if not shutil.which(name, path=settings.env.get("PATH")):
-        # The first word alone: a whole command line, pasted here, may hold a secret.
-        word, more, _ = settings.command.partition(" ")
-        fix = 'Put its arguments in "args"' if more else "Install it, or give its full path"
-        raise ToolcribError(f"There is no program '{word}{' ...' if more else ''}'. {fix}")
-    env = {**settings.env, MOUNTED_BY: str(home)}
-    return StdioServerParameters(command=name, args=settings.args, env=env, cwd=cwd)
+    @property
+    def must_poll(self) -> bool:
+        """Whether it has no way to tell of a change in its tools."""
+        tools = self.client.server_capabilities.tools
+        return self.is_modern and not (tools and tools.list_changed)
 
+    async def send(
+        self, method: str, params: Message, progress: ProgressFnT | None = None
+    ) -> Message:
+        request = types.Request[Message, str](method=method, params=params)
+        result: Message = await self.client.session.send_request(
+            request, _MESSAGE, progress_callback=progress
+        )
+        return result
 
-@asynccontextmanager
-async def _watched(transport: Any, ended: Callable[[], None]) -> AsyncIterator[Any]:
-    """The SDK tells of a server's end only to the next request."""
-    async with transport as (reader, writer):
-        yield _Reader(reader, ended), writer
+    async def list_tools(self) -> list[Message]:
+        """By the SDK's own method, from which it learns the arguments that travel in headers."""
+        tools: list[types.Tool] = []
+        cursor = None
+        self.left_out.clear()
+        for _ in range(MAX_PAGES):
+            try:
+                page = await self.client.list_tools(cursor=cursor)
+            except MCPError as error:
+                if (
+                    error.code == types.METHOD_NOT_FOUND
+                    and not self.client.server_capabilities.tools
+                ):
+                    break  # it has only resources or prompts
+                raise
+            tools += page.tools
+            if page.next_cursor in (None, "", cursor):
+                break
+            cursor = page.next_cursor
+        return [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in tools]
 
+    async def _http_client(self) -> httpx2.AsyncClient:
+        settings = self._server.settings
+        login = login_of(settings, self._server.db)
+        if "authorization" not in map(str.lower, settings.headers):
+            with suppress(OAuthError):  # with no database, as for `doctor`, there is no login
+                self._logged_in = await login.get_tokens() is not None
+        return httpx2.AsyncClient(
+            headers=fill_headers(settings.headers, None),
+            auth=login if self._logged_in else None,
+            timeout=None,
+            event_hooks={"request": [self._before_request], "response": [self._after_response]},
+        )
 
-class _Reader:
-    """The SDK leaves this stream's block when the stream ends."""
+    async def _before_request(self, request: httpx2.Request) -> None:
+        if exchange := current.get():
+            request.headers.update(exchange.headers)
+            propagate.inject(request.headers)
+        if self._logged_in:
+            self._server.hide(request.headers.get("authorization", "").removeprefix("Bearer "))
 
-    def __init__(self, stream: Any, ended: Callable[[], None]) -> None:
-        self._stream = stream
-        self._ended = ended
+    async def _after_response(self, response: httpx2.Response) -> None:
+        if exchange := current.get():
+            # Later requests in its context are answers to the server, or follow a refresh.
+            if exchange.status in (None, 401):
+                exchange.status = response.status_code
+        elif response.request.method == "POST" or self.status is None:
+            self.status = response.status_code
+            if self.status == 401 and not self._logged_in:
+                raise self._server.unauthorized()  # the SDK would say only that there was an error
 
-    def __aiter__(self) -> Any:
-        return aiter(self._stream)
+    async def _adapt(self, message: MCPMessage[Any], call_next: SendNext) -> Message:
+        """Claim only what this request's own client can do, and mend the reply."""
+        if types.CLIENT_CAPABILITIES_META_KEY in message.meta and (exchange := current.get()):
+            requester = exchange.requester
+            # Never roots: they would let a client choose the folders that the server reaches.
+            can = {k: v for k, v in requester.capabilities.items() if k != "roots"}
+            claims = {types.CLIENT_CAPABILITIES_META_KEY: can}
+            message = message.with_meta({**claims, types.LOG_LEVEL_META_KEY: requester.log_level})
+        result = await call_next(message)
+        if message.is_notification or (spoken := message.context.protocol_version) is None:
+            return result
+        left_out = self.left_out if message.method == "tools/list" else set()
+        return mend(message.method, spoken, result, left_out.add)
 
-    async def __aenter__(self) -> None:
-        pass
+    def _addressee(self) -> Exchange | None:
+        """The call that a server's message is about. Pipes do not say, so there it must be sure."""
+        if exchange := current.get():
+            return exchange if exchange.is_open else None
+        if any(each.caller != self.exchanges[0].caller for each in self.exchanges):
+            return None
+        return min(reversed(self.exchanges), key=lambda each: each.asking, default=None)
 
-    async def __aexit__(self, *_: object) -> None:
-        self._ended()
-        await self._stream.aclose()
+    async def _elicit(
+        self, context: object, params: types.ElicitRequestParams
+    ) -> types.ElicitResult | types.ErrorData:
+        if (exchange := self._addressee()) is None:
+            return types.ErrorData(code=types.INVALID_REQUEST, message=_ASKED_NOBODY)
+        given = params.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"})
+        question = {"method": "elicitation/create", "params": self._server.blank(given)}
+        try:
+            answers = await exchange.ask({"answer": question})
+        except ToolError as error:
+            return types.ErrorData(code=types.INVALID_REQUEST, message=str(error))
+        return types.ElicitResult.model_validate(answers.get("answer") or {"action": "cancel"})
 
+    async def _notice(self, message: object) -> None:
+        match message:
+            case types.ToolListChangedNotification():
+                self._server.doubt()
+            case types.PromptListChangedNotification():
+                self._server.changes["prompts"] += 1
+            case types.ResourceListChangedNotification():
+                self._server.changes["resources"] += 1
+            case types.LoggingMessageNotification(params=entry) if exchange := self._addressee():
+                said = entry.model_dump(mode="json", include={"level", "logger", "data"})
+                exchange.requester.log(self._server.blank(said))
 
-async def _explain_refusal(response: httpx2.Response) -> None:
-    """The SDK would say only that there was an error."""
-    if response.status_code == 401 and response.request.method == "POST":
-        raise ToolcribError('It answered 401. Give its key in "headers"')
-
-
-@contextmanager
-def _tail(kept: bytearray) -> Iterator[TextIO]:
-    """A pipe, of which only the end is kept."""
-    reader, writer = os.pipe()
-
-    def read() -> None:
-        with os.fdopen(reader, "rb", buffering=0) as pipe:
-            while data := pipe.read(STDERR_BYTES):
-                kept[:] = (kept + data)[-STDERR_BYTES:]
-
-    # On a thread, since Windows' event loop cannot watch a pipe.
-    thread = threading.Thread(target=read, daemon=True)
-    thread.start()
-    try:
-        with os.fdopen(writer, "w") as file:
-            yield file
-    finally:
-        thread.join(0.05)  # for its last words
-
-
-async def list_tools(client: Client) -> list[types.Tool]:
-    page = await client.list_tools()
-    tools = page.tools
-    while page.next_cursor:
-        page = await client.list_tools(cursor=page.next_cursor)
-        tools += page.tools
-    return tools
-
-
-def text_of(result: types.CallToolResult) -> str:
-    texts = [_text_of(block) for block in result.content]
-    has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
-    if result.structured_content is not None and not has_text:
-        texts.append(dumps(result.structured_content))
-    return "\n".join(filter(None, texts))
-
-
-def _text_of(block: types.ContentBlock) -> str:
-    part = block.resource if isinstance(block, types.EmbeddedResource) else block
-    if isinstance(part, types.TextContent | types.TextResourceContents):
-        return part.text
-    if isinstance(part, types.ResourceLink):
-        return f"[{part.name}]({part.uri})"
-    return f"[{part.mime_type or 'binary'} content, left out: only text is passed on]"
+    async def _listen(self) -> None:
+        """Since 2026-07-28 a server tells of changes only on request. `_notice` gets them."""
+        can = self.client.server_capabilities
+        tools, prompts, resources = (
+            bool(each and each.list_changed) for each in (can.tools, can.prompts, can.resources)
+        )
+        while self.is_modern and (tools or prompts or resources):
+            with suppress(MCPError, SubscriptionLost):
+                async with self.client.listen(
+                    tools_list_changed=tools,
+                    prompts_list_changed=prompts,
+                    resources_list_changed=resources,
+                ) as events:
+                    async for _ in events:
+                        pass
+            await asyncio.sleep(5)

@@ -4,19 +4,24 @@ import asyncio
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlsplit
 
 import anyio
 
 from toolcrib.core.errors import ToolcribError, ToolError
+from toolcrib.db import Database
+from toolcrib.sources.mcp.exchange import Message
 from toolcrib.sources.mcp.settings import ServerSettings
+from toolcrib.sources.mounts import Secrets, prefix_of
 
 if TYPE_CHECKING:
-    from mcp import Client, types
+    from toolcrib.sources.mcp.client import Connection
 
 log = logging.getLogger(__name__)
 
@@ -24,24 +29,57 @@ START_SECONDS = 120  # npx and uvx may have to download it
 WAIT_SECONDS = 15
 """How long a call waits for a server that is starting, or being checked."""
 CHECK_SECONDS = 30
+POLL_SECONDS = 10
+"""Between the checks of a server that cannot say when its tools change."""
 HUNG_SECONDS = 3
 """How long a server that let a call time out has to show that it still answers."""
 STEADY_SECONDS = 5
 """A server that fails sooner than this after its start is not started again at once."""
+NO_SESSION = (400, 404)
+"""The protocol has 404 for a session that expired. Many servers answer 400."""
+
+
+class Way(NamedTuple):
+    """A transport and an opening to try."""
+
+    sse: bool
+    mode: str
+    seconds: float = START_SECONDS
+
+
+class _End(NamedTuple):
+    connection: "Connection"
+    cause: BaseException | None
+    """None if it did not answer in time."""
+    lasted: float
+    """How long it was up. Negative if it never was."""
 
 
 class Server:
     def __init__(
-        self, name: str, settings: ServerSettings, home: Path, listed: Callable[["Server"], None]
+        self,
+        name: str,
+        settings: ServerSettings,
+        home: Path,
+        db: Database,
+        listed: Callable[["Server"], None],
     ) -> None:
         self.name = name
         self.settings = settings
-        self.tools: list[types.Tool] = []
+        self.prefix = prefix_of(name, settings)
+        self.home = home
+        self.db = db
+        self.tools: list[Message] | None = None
         """As last listed. They stay while the server is down, so that prompt caches hold."""
-        self.client: Client | None = None
+        self.instructions = ""
+        self.changes: Counter[str] = Counter()
+        """How often its "prompts" and its "resources" may have changed."""
+        self.connection: Connection | None = None
         self.fault: str | None = None
-        self._home = home
+        self.needs_login = False
+        self._tokens: list[str] = []
         self._listed = listed
+        self._ways = _ways(settings)
         self._known = asyncio.Event()
         """Set while we are sure whether it is up or down."""
         self._doubted = asyncio.Event()
@@ -57,103 +95,124 @@ class Server:
 
     async def settle(self, seconds: float = WAIT_SECONDS) -> None:
         """Wait until it is known to be up or down. If it is down, it is tried again first."""
-        if self.client is None:
-            self._doubt()
+        if self.connection is None:
+            self.doubt()
         await _wait(self._known, self._doubted_at + seconds - time.monotonic())
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
-        from mcp import MCPError, types
-        from mcp.shared.exceptions import ConnectionClosedError
-
-        from toolcrib.sources.mcp.client import text_of
-
-        if (client := self.client) is None:
-            raise down(self.name)
-        try:
-            result = await client.call_tool(tool, arguments)
-        except asyncio.CancelledError:
-            self._timed_out = True
-            self._doubt()
-            raise
-        except Exception as error:
-            message = self.settings.without_values(str(error))
-            if isinstance(error, MCPError) and error.code == types.INVALID_PARAMS:
-                raise ToolError("INVALID_ARGUMENTS", message) from None
-            # A tool's failure and a proxy's look alike. A check tells them apart.
-            self._doubt()
-            if not isinstance(error, ConnectionClosedError):
-                await self.settle()
-                if self.client is client:
-                    raise ToolError("TOOL_FAILED", message) from None
-            message = f"The MCP server '{self.name}' went down in this call. It may be partly done."
-            raise ToolError("UNAVAILABLE", message) from None
-        text: str = self.settings.without_secrets(text_of(result))
-        if result.is_error:
-            raise ToolError("TOOL_FAILED", text)
-        return text
-
-    def _doubt(self) -> None:
+    def doubt(self, *, timed_out: bool = False) -> None:
+        """Have it checked, and its tools listed again."""
+        self._timed_out |= timed_out
         if self._known.is_set():
             self._known.clear()
             self._doubted_at = time.monotonic()
         self._doubted.set()
 
+    def hide(self, token: str) -> None:
+        """Count a login's access token among its secrets."""
+        if token not in self._tokens:
+            self._tokens = [*self._tokens[-3:], token]
+
+    def blank(self, value: Any) -> Any:
+        value = self.settings.without_secrets(value)
+        return Secrets(self._tokens).blank(value) if self._tokens else value
+
+    def explain(self, error: BaseException) -> str:
+        return self.settings.without_values(self.blank(str(error)))
+
+    def unauthorized(self) -> ToolcribError:
+        self.needs_login = True
+        return ToolcribError(
+            f"It answered 401. Run 'toolcrib login {self.name}', or give its key in \"headers\""
+        )
+
     async def _run(self) -> None:
         with self._life:
-            await asyncio.to_thread(import_module, "toolcrib.sources.mcp.client")
+            await asyncio.to_thread(import_module, "toolcrib.sources.mcp.relay")
             failures = 0
             while True:
-                # Some servers crash on the newer opening, and some may know no other.
-                lasted = await self._session("auto" if failures % 2 else "legacy")
-                failures = 0 if lasted > STEADY_SECONDS else failures + 1
+                end = await self._first_that_works()
+                if end.lasted >= 0 and end.connection.status in NO_SESSION:
+                    await asyncio.sleep(max(0.25 - end.lasted, 0))
+                    continue
+                self._down(end)
+                failures = 0 if end.lasted > STEADY_SECONDS else failures + 1
                 self._doubted.clear()
                 if failures:
                     self._known.set()
                     await asyncio.sleep(0.25)
                     await _wait(self._doubted, min(2 ** min(failures, 10) / 4, CHECK_SECONDS))
 
-    async def _session(self, mode: str) -> float:
-        """Connect, and watch the server until it fails. Returns how long it was up."""
-        from toolcrib.sources.mcp.client import connect, list_tools
+    async def _first_that_works(self) -> _End:
+        """Returns when the connection ends. If there was none, the first attempt tells why."""
+        ends: list[_End] = []
+        for way in self._ways:
+            if way.sse and ends and ends[-1].connection.status not in (*NO_SESSION, 405):
+                continue
+            ends.append(end := await self._session(way))
+            if end.lasted >= 0:
+                self._ways.sort(key=lambda each: each != way)
+                return end
+            if isinstance(end.cause, ToolcribError) or not (end.cause or way.sse):
+                return end
+        return ends[0]
 
-        stderr, up_at, cause = bytearray(), math.inf, "It did not answer in time"
+    async def _session(self, way: Way) -> _End:
+        """Connect, and watch the server until it fails."""
+        from toolcrib.sources.mcp.client import Connection
+
+        connection, up_at, cause = Connection(self), math.inf, None
         # Left through a cancelled scope, the SDK bounds its goodbye to a server that hangs.
-        scope = anyio.move_on_after(START_SECONDS)
+        scope = anyio.move_on_after(way.seconds)
         try:
             with scope:
-                async with connect(self.settings, self._home, mode, stderr, self._doubt) as client:
+                async with connection.open(way):
                     try:
+                        pause = POLL_SECONDS if connection.must_poll else CHECK_SECONDS
                         while True:
                             self._doubted.clear()
-                            self._up(client, await list_tools(client))
+                            self._up(connection, await connection.list_tools())
                             up_at, scope.deadline = min(up_at, time.monotonic()), math.inf
-                            await _wait(self._doubted, CHECK_SECONDS)
+                            await _wait(self._doubted, pause)
                             # It may be busy with a call, and then has as long as the call.
                             patience = 0 if self._timed_out else self.settings.timeout_seconds
                             scope.deadline = anyio.current_time() + patience + HUNG_SECONDS
                     except Exception as error:
-                        cause = _cause(error)
+                        cause = self._cause(error)
                         scope.cancel()
                     finally:
-                        self.client = None
+                        self.connection = None
         except Exception as error:
-            cause = _cause(error)
-        self._down(cause, stderr.decode(errors="replace"))
-        return time.monotonic() - up_at
+            cause = self._cause(error)
+        return _End(connection, cause, time.monotonic() - up_at)
 
-    def _up(self, client: "Client", tools: "list[types.Tool]") -> None:
+    def _cause(self, error: BaseException) -> BaseException:
+        from mcp.client.oauth import AuthorizationRequiredError
+
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        refused = isinstance(error.__cause__ or error, AuthorizationRequiredError)
+        return self.unauthorized() if refused else error
+
+    def _up(self, connection: "Connection", tools: list[Message]) -> None:
+        if self.connection is None:
+            log.info("The MCP server '%s' is up, with %d tools.", self.name, len(tools))
+            self.instructions = self.blank(connection.client.instructions or "")
+            self.changes.update(["prompts", "resources"])
+        self.connection, self.fault = connection, None
         if tools != self.tools:
             self.tools = tools
             self._listed(self)
-        if self.client is None:
-            log.info("The MCP server '%s' is up, with %d tools.", self.name, len(tools))
-        self.client, self.fault, self._timed_out = client, None, False
+        self._timed_out = self.needs_login = False
         self._known.set()
 
-    def _down(self, cause: str, stderr: str) -> None:
+    def _down(self, end: _End) -> None:
         was_down = self.fault is not None
+        cause = "It did not answer in time" if end.cause is None else str(end.cause)
+        if not isinstance(end.cause, ToolcribError | None):
+            cause = f"{type(end.cause).__name__}: {cause}"
         cause, printed = (
-            " ".join(self.settings.without_values(t).split()) for t in (cause, stderr)
+            " ".join(self.settings.without_values(self.blank(text)).split())
+            for text in (cause, end.connection.stderr.decode(errors="replace"))
         )
         keys = '"command", "args" and "env"' if self.settings.command else '"url" and "headers"'
         self.fault = f"{cause[:300].rstrip('.')}. If this lasts, check its {keys} in the settings."
@@ -167,10 +226,15 @@ def down(name: str) -> ToolError:
     return ToolError("UNAVAILABLE", message)
 
 
-def _cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return str(error) if isinstance(error, ToolcribError) else f"{type(error).__name__}: {error}"
+def _ways(settings: ServerSettings) -> list[Way]:
+    """The newest opening falls back by itself, but some older servers crash on it."""
+    plain = [Way(False, mode) for mode in dict.fromkeys([settings.protocol, "legacy"])]
+    sse = Way(True, "legacy")
+    if settings.command or settings.type:
+        return [sse] if settings.url and settings.type.lower() == "sse" else plain
+    if urlsplit(settings.url).path.rstrip("/").endswith("/sse"):
+        return [sse._replace(seconds=10), *plain]
+    return [*plain, sse]
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:

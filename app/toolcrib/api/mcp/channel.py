@@ -1,0 +1,76 @@
+"""What the handlers need to know of the transport that a request came by."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from mcp.server import ServerRequestContext
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from toolcrib.api.access import with_meta
+from toolcrib.api.mcp.notes import Notes, note_key
+from toolcrib.calls.call import Call
+from toolcrib.core import times
+from toolcrib.core.caller import Caller
+from toolcrib.db.watcher import POLL_SECONDS
+
+Request = ServerRequestContext[Any]
+
+LOG_LEVEL_SECONDS = 86_400
+
+
+def is_modern(request: Request) -> bool:
+    """Whether it is of 2026-07-28 or later, which has no handshake."""
+    return request.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
+@dataclass(slots=True)
+class Channel:
+    new_call: Callable[[], Call]
+    """Who is asking, as a call that lacks only its tool and arguments."""
+    session: "Session | None" = None
+    """For a client that shook hands over HTTP."""
+    streams: bool = True
+    """Whether notifications can go to the client ahead of the reply."""
+    log_level: str | None = None
+
+    def call_for(self, request: Request) -> Call:
+        """Raises RequestError if the request's `_meta` names someone whom it may not."""
+        call = self.new_call()
+        call.caller, call.meta = with_meta(call.caller, request.meta), request.meta or {}
+        call.span_attributes = {
+            "mcp.method.name": request.method,
+            "mcp.protocol.version": request.protocol_version,
+            "jsonrpc.request.id": str(request.request_id),
+            "network.transport": "pipe" if request.request is None else "tcp",
+        }
+        return call
+
+
+@dataclass(slots=True)
+class Session:
+    """A label that tells one client's request ids from another's. It is stored nowhere."""
+
+    notes: Notes
+    caller: Caller
+    id: str
+
+    async def cancel(self, request_id: object) -> None:
+        await self.notes.put(self._key("cancel", request_id), str(times.now()), 60)
+        await asyncio.sleep(2 * POLL_SECONDS)  # so that it has stopped when the client is told
+
+    async def cancelled(self, request_id: object, since: int) -> None:
+        """Returns once the client cancels this request, by a notification to any worker."""
+        # A client with no session may use an id again, so an older note is not about this one.
+        while int(await self.notes.receive(self._key("cancel", request_id))) < since:
+            pass
+
+    async def set_log_level(self, level: str) -> None:
+        await self.notes.put(self._key("log"), level, LOG_LEVEL_SECONDS)
+
+    async def log_level(self) -> str | None:
+        return await self.notes.get(self._key("log"))
+
+    def _key(self, kind: str, *about: object) -> str:
+        return note_key(kind, self.caller, self.id, *map(str, about))

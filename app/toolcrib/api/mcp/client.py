@@ -1,0 +1,176 @@
+"""The MCP client of one call: its progress, log, questions and cancellation."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any, get_args
+
+from mcp import MCPError, types
+from pydantic import TypeAdapter
+
+from toolcrib.api.mcp.channel import Channel, Request, is_modern
+from toolcrib.api.mcp.questions import Questions, Rounds
+from toolcrib.calls.call import Call
+from toolcrib.core import times
+from toolcrib.core.errors import ToolError
+from toolcrib.sources.mcp.exchange import ASK_SECONDS, Message, Requester, cannot_ask
+from toolcrib.toolkit.context import never
+
+BEAT_SECONDS = 1
+BACKLOG = 1000
+
+_LEVELS = get_args(types.LoggingLevel)
+_QUESTION: TypeAdapter[types.InputRequest] = TypeAdapter(types.InputRequest)
+_NEEDS = {
+    "elicitation/create": "elicitation",
+    "sampling/createMessage": "sampling",
+    "roots/list": "roots",
+}
+_running: set[asyncio.Task[Any]] = set()
+
+
+class Client(Requester):
+    def __init__(
+        self, request: Request, channel: Channel, call: Call, questions: Questions
+    ) -> None:
+        super().__init__()
+        self._request = request
+        self._channel = channel
+        self._call = call
+        self._questions = questions
+        self._hung_up = call.gone
+        self._since = times.now()
+        self._left = asyncio.Event()
+        self._outbox: asyncio.Queue[Callable[[], Awaitable[object]] | None] = asyncio.Queue()
+        self._rounds: Rounds | None = None
+        self._one_question = asyncio.Lock()
+        self._beats = 0
+        self._relays_progress = False
+        meta: Any = request.meta or {}
+        self._wants_progress = channel.streams and meta.get("progress_token") is not None
+        if declared := request.session.client_capabilities:
+            names = set(_NEEDS.values())
+            self.capabilities = declared.model_dump(mode="json", include=names, exclude_none=True)
+        if channel.streams:
+            self.log_level = meta.get(types.LOG_LEVEL_META_KEY) or channel.log_level
+        call.client, call.gone = self, self.gone
+
+    async def answer(self, work: Callable[[], Coroutine[Any, Any, Message]]) -> Message:
+        """The reply to this request: the call's result, or a question that comes up in it."""
+        params = self._request.params or {}
+        answers = params.get("inputResponses") or {}
+        if (state := params.get("requestState")) is not None:
+            resumed = self._questions.resume(self._request, self._call.caller, state, answers)
+            return await self._report_on(resumed)
+        # Unasked, only a form's answer is passed on.
+        self.answers = {key: each for key, each in answers.items() if "action" in each}
+        if self.capabilities and is_modern(self._request):
+            self._rounds = self._questions.start(self._request, self._call.caller)
+            _keep(self._rounds.finish(work()))
+            return await self._report_on(self._rounds.first_reply())
+        return await (self._report_on(work()) if self._channel.streams else work())
+
+    async def _report_on(self, work: Coroutine[Any, Any, Message]) -> Message:
+        """Send notifications until the work ends. It outlives a request that the SDK cancels."""
+        task: asyncio.Task[Message] = _keep(work)
+        task.add_done_callback(lambda _: self._outbox.put_nowait(None))
+        try:
+            while send := await self._next_notification():
+                await send()
+            return task.result()
+        finally:
+            self._wants_progress, self.log_level = False, None
+            self._left.set()
+
+    async def _next_notification(self) -> Callable[[], Awaitable[object]] | None:
+        while True:
+            try:
+                async with asyncio.timeout(BEAT_SECONDS if self._wants_progress else None):
+                    return await self._outbox.get()
+            except TimeoutError:
+                if not self._relays_progress:
+                    self._beats += 1
+                    note = f"Running, or waiting for approval, for {self._beats * BEAT_SECONDS} s"
+                    return partial(self._request.session.report_progress, self._beats, None, note)
+
+    def expect_progress(self) -> bool:
+        self._relays_progress = True
+        return self._wants_progress
+
+    def progress(self, progress: float, total: float | None, message: str | None) -> None:
+        # Progress must rise, so the server's counts on from ours.
+        start = self._beats and self._beats + 1
+        whole = None if total is None else start + total
+        if self._wants_progress:
+            self._send(self._request.session.report_progress, start + progress, whole, message)
+
+    def log(self, entry: Message) -> None:
+        if self.log_level and _LEVELS.index(entry["level"]) >= _LEVELS.index(self.log_level):
+            params = types.LoggingMessageNotificationParams.model_validate(entry)
+            message = types.LoggingMessageNotification(params=params)
+            self._send(self._request.session.send_notification, message, self._request.request_id)
+
+    def _send(self, send: Callable[..., Awaitable[object]], *args: object) -> None:
+        if self._outbox.qsize() < BACKLOG:
+            self._outbox.put_nowait(partial(send, *args))
+
+    async def ask(self, questions: Message) -> Message:
+        if not all(map(self._can_show, questions.values())):
+            raise cannot_ask(questions)
+        async with self._one_question:
+            if self._rounds:
+                return await self._rounds.ask(questions)
+            return {key: await self._ask_directly(each) for key, each in questions.items()}
+
+    def _can_show(self, question: Message) -> bool:
+        modes = self.capabilities.get(_NEEDS.get(question["method"], ""))
+        if modes is None or question["method"] != "elicitation/create":
+            return modes is not None
+        return question["params"].get("mode", "form") in (modes or ["form"])
+
+    async def _ask_directly(self, question: Message) -> Message:
+        """Up to 2025-11-25 the server sends a request, which needs a connection such as stdio."""
+        request, reply = _QUESTION.validate_python(question), _AnyAnswer
+        try:
+            answer = await self._request.session.send_request(request, reply, ASK_SECONDS)
+        except MCPError as error:
+            raise ToolError("TOOL_FAILED", f"The client did not answer: {error}") from None
+        return answer.model_dump(mode="json", exclude={"meta"})
+
+    async def gone(self) -> None:
+        """Returns once nobody waits for the result."""
+        signs = [self._hung_up, self._left.wait]
+        if session := self._channel.session:
+            signs.append(partial(session.cancelled, self._request.request_id, self._since))
+        await _first_of(signs)
+        if self._rounds and self._rounds.has_asked:
+            await never()  # the request ended with a question, and another brings the answer
+
+    async def cancelled(self) -> None:
+        if self._call.key is not None:
+            await never()  # it may be back for the result
+        elif session := self._channel.session:  # for which hanging up is no cancellation
+            await asyncio.sleep(0.1)  # most calls are over by then, with no look at the database
+            await session.cancelled(self._request.request_id, self._since)
+        else:
+            await self.gone()
+
+
+class _AnyAnswer(types.Result):
+    model_config = {"extra": "allow"}
+
+
+def _keep(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    """The event loop holds its tasks only weakly."""
+    _running.add(task := asyncio.create_task(work))
+    task.add_done_callback(_running.discard)
+    return task
+
+
+async def _first_of(waits: list[Callable[[], Awaitable[object]]]) -> None:
+    tasks = [asyncio.ensure_future(wait()) for wait in waits]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()

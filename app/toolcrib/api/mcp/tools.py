@@ -1,0 +1,107 @@
+"""Tools' definitions and results, in MCP's form."""
+
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+from mcp import MCPError
+
+from toolcrib.calls.call import Reply
+from toolcrib.calls.registry import Listed
+from toolcrib.core.errors import RequestError
+from toolcrib.core.jsontext import as_text
+from toolcrib.core.profile import Profile, names_call
+from toolcrib.sources.mcp.content import with_files
+from toolcrib.sources.mcp.exchange import Message
+from toolcrib.sources.mcp.relay import FOR_THE_CLIENT
+from toolcrib.sources.mcp.tool import MountedTool
+from toolcrib.toolkit.builtin import BuiltinTool
+from toolcrib.toolkit.result import File
+from toolcrib.toolkit.schema_tool import names_of
+
+_OPEN_WORLD = ("web_search", "email", "bash", "bash_job")
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def definition(listed: Listed, profile: Profile) -> Message:
+    tool, shown = listed.tool, listed.definition
+    actions = [tool.actions[name] for name in listed.actions]
+    hints = {
+        "readOnlyHint": all(action.effect == "read" or action.read_only for action in actions),
+        "destructiveHint": any(action.destructive for action in actions),
+    }
+    more: Message = {"title": shown["name"].replace("__", ": ").replace("_", " ").capitalize()}
+    if isinstance(tool, MountedTool):
+        hints |= {k: v for k, v in tool.listed.get("annotations", {}).items() if k not in hints}
+        # Clients refuse a result without the declared data, as that of a held call would be.
+        keys = [
+            "title",
+            "icons",
+            "_meta",
+            *([] if _may_be_held(profile, tool) else ["outputSchema"]),
+        ]
+        more = {key: tool.listed[key] for key in keys if key in tool.listed}
+    else:
+        hints["idempotentHint"] = hints["readOnlyHint"]
+        hints["openWorldHint"] = not isinstance(tool, BuiltinTool) or tool.name in _OPEN_WORLD
+    return {
+        "name": shown["name"],
+        "description": shown["description"],
+        "inputSchema": shown["parameters"],
+        "annotations": hints,
+        **more,
+    }
+
+
+def result(reply: Reply, modern: bool) -> Message:
+    """The text is always complete: it is the one form that every client shows to its model."""
+    if not reply.ok:
+        raise_for_client(reply.result)
+    kept = reply.structured or {}
+    if "content" in kept and len(reply.files) == kept.get("files", 0):
+        content = with_files(kept["content"], reply.files)
+    else:
+        content = [_text(reply.result), *_blocks(reply.files, reply.call_id)]
+    meta = {**kept.get("_meta", {}), "toolcrib/call_id": reply.call_id}
+    meta |= {"toolcrib/repairs": reply.repairs} if reply.repairs else {}
+    answer = {"content": content, "isError": not reply.ok, "resultType": "complete", "_meta": meta}
+    data = kept.get("structuredContent")
+    if data is not None and (modern or isinstance(data, dict)):
+        answer["structuredContent"] = data
+    return answer
+
+
+def refusal(error: RequestError) -> Message:
+    """Not a protocol error: on those most clients end the agent's run, where waiting would do."""
+    wait = {"retry_after": error.retry_after} if error.retry_after else {}
+    content = [_text({"error": error.code, "message": str(error), **wait})]
+    return {"content": content, "isError": True, "resultType": "complete"}
+
+
+def raise_for_client(failure: Any) -> None:
+    """Pass on a mounted server's protocol error, if the client is to act on it."""
+    match failure:
+        case {"error": "TOOL_FAILED", "code": code, "message": message} if code in FOR_THE_CLIENT:
+            raise MCPError(code, message, failure.get("data"))
+
+
+def _may_be_held(profile: Profile, tool: MountedTool) -> bool:
+    rules = profile.all_rules.values()
+    return any(rule.then == "ask" and names_call(rule.tools, names_of(tool)) for rule in rules)
+
+
+def _text(value: Any) -> Message:
+    return {"type": "text", "text": as_text(value)}
+
+
+def _blocks(files: Sequence[File], call_id: str) -> list[Message]:
+    blocks: list[Message] = []
+    for file in files:
+        data, kind = file.as_json()["data"], file.media_type
+        if kind in _IMAGES or kind.startswith("audio/"):
+            blocks.append({"type": kind.partition("/")[0], "data": data, "mimeType": kind})
+        else:
+            uri = f"toolcrib://calls/{call_id}/{quote(file.name, safe='')}"
+            resource = {"uri": uri, "mimeType": kind, "blob": data}
+            blocks.append({"type": "resource", "resource": resource})
+    return blocks

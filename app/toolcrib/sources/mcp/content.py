@@ -1,0 +1,114 @@
+"""A mounted server's content blocks, as a result with files and back again."""
+
+import binascii
+import mimetypes
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+from toolcrib.core.jsontext import dumps, loads
+from toolcrib.core.limits import RESULT_CHARS
+from toolcrib.sources.mcp.exchange import Message
+from toolcrib.toolkit.result import File, Result
+
+Blank = Callable[[Any], Any]
+
+
+def result_of(given: Message, blank: Blank) -> Result:
+    """Text and files, for any caller. Where those lose something, `structured` keeps the rest."""
+    files: list[File] = []
+    blocks = [blanked(_lift_file(block, files), blank) for block in given["content"]]
+    texts = [_text_of(block, files) for block in blocks]
+    structured: Message = {}
+    if (data := blank(given.get("structuredContent"))) is not None:
+        structured["structuredContent"] = data
+        if not _is_repeated(data, texts, given["content"]):
+            said = {*texts, *(b64encode(file.data).decode() for file in files)}
+            texts.append(dumps(_without(data, {text for text in said if len(text) > 40})))
+            blocks.append({"type": "text", "text": texts[-1]})
+    text = "\n".join(filter(None, texts))
+    # A text that is too long is cut later, and its blocks must not bring it back whole.
+    if any(block.keys() != {"type", "text"} for block in blocks) and len(text) <= RESULT_CHARS:
+        structured |= {"content": blocks, "files": len(files)}
+    meta = given.get("_meta") or {}
+    if own := {k: v for k, v in meta.items() if not k.startswith("io.modelcontextprotocol/")}:
+        structured["_meta"] = blank(own)
+    return Result(text, files, structured or None)
+
+
+def with_files(blocks: list[Message], files: Sequence[File]) -> list[Message]:
+    """The blocks of `result_of`, with their bytes again."""
+
+    def restored(part: Message) -> Message:
+        if "resource" in part:
+            return {**part, "resource": restored(part["resource"])}
+        key = _binary_key(part)
+        return {**part, key: b64encode(files[part[key]].data).decode()} if key else part
+
+    return [restored(block) for block in blocks]
+
+
+def blanked(value: Any, blank: Blank) -> Any:
+    """Content without secrets. A short one could turn up in base64, or in the protocol's words."""
+    if isinstance(value, list):
+        return [blanked(item, blank) for item in value]
+    if not isinstance(value, dict):
+        return blank(value)
+    kept = ("type", "role", _binary_key(value))
+    return {key: item if key in kept else blanked(item, blank) for key, item in value.items()}
+
+
+def text_of(contents: list[Message]) -> str:
+    """Content blocks or a resource's contents, for the log."""
+    parts = (each.get("resource", each) for each in contents)
+    return "\n".join(part.get("text", f"[{part.get('mimeType', 'binary')}]") for part in parts)
+
+
+def _binary_key(part: Message) -> str | None:
+    return "data" if part.get("type") in ("image", "audio") else "blob" if "blob" in part else None
+
+
+def _lift_file(block: Message, files: list[File]) -> Message:
+    """The block with the position of its file in place of its bytes."""
+    part = block.get("resource", block) if block["type"] == "resource" else block
+    if not (key := _binary_key(part)):
+        return {name: value for name, value in block.items() if value is not None}
+    media_type = part.get("mimeType") or "application/octet-stream"
+    try:
+        data = b64decode(part[key].rpartition(",")[2] + "==")  # some send a data: URL
+    except (binascii.Error, ValueError):
+        return {"type": "text", "text": f"[{media_type} content, left out: it is not base64]"}
+    numbered = f"{block['type']}-{len(files) + 1}{mimetypes.guess_extension(media_type) or ''}"
+    name = unquote(part.get("uri", "").partition("?")[0]).rpartition("/")[2][-100:]
+    files.append(File(data, media_type, name or numbered))
+    lifted = {**part, key: len(files) - 1}
+    return lifted if part is block else {**block, "resource": lifted}
+
+
+def _text_of(block: Message, files: list[File]) -> str:
+    part = block["resource"] if block["type"] == "resource" else block
+    if key := _binary_key(part):
+        return dumps(files[part[key]].reference())
+    text: str = part["text"] if "text" in part else f"[{part['name']}]({part['uri']})"
+    return text
+
+
+def _is_repeated(data: Any, texts: list[str], blocks: list[Message]) -> bool:
+    """Whether the blocks already hold the structured data, as the protocol asks of servers."""
+    values: list[Any] = list(texts)
+    for at, text in enumerate(texts):
+        with suppress(ValueError):
+            values[at] = loads(text)
+    # SDKs wrap a value that is no object, and write a list as one block for each item.
+    forms = [data, *data.values()] if isinstance(data, dict) and len(data) == 1 else [data]
+    return any(form in (*values, *texts, values, texts, blocks) for form in forms)
+
+
+def _without(data: Any, said: set[str]) -> Any:
+    if isinstance(data, dict):
+        return {key: _without(item, said) for key, item in data.items()}
+    if isinstance(data, list):
+        return [_without(item, said) for item in data]
+    return "[as above]" if isinstance(data, str) and data in said else data

@@ -1,0 +1,60 @@
+"""A server's odd replies, mended so that one odd item costs only itself. Slow to import."""
+
+from collections.abc import Callable
+
+from mcp_types.methods import validate_server_result
+from pydantic import ValidationError
+
+from toolcrib.core.jsontext import dumps
+from toolcrib.sources.mcp.exchange import Message
+
+LISTS = {
+    "tools/list": "tools",
+    "prompts/list": "prompts",
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+}
+_ESSENTIAL = ("name", "description", "inputSchema")
+
+
+def mend(method: str, version: str, result: Message, left_out: Callable[[str], None]) -> Message:
+    """The result as the SDK will accept it, which would otherwise refuse the whole."""
+    key = "content" if method == "tools/call" else LISTS.get(method)
+
+    def fits(items: object) -> bool:
+        try:
+            validate_server_result(method, version, {**result, str(key): items})
+        except ValidationError:
+            return False
+        return True
+
+    if key is None or "requestState" in result or "inputRequests" in result:
+        return result
+    items = result.get(key) or []
+    if fits(items) or not (isinstance(items, list) and fits([])):
+        return {**result, key: items}
+    kept = []
+    for item in items:
+        forms = [item, *_other_forms(key, item)] if isinstance(item, dict) else []
+        if found := next((form for form in forms if fits([form])), None):
+            kept.append(found)
+        else:
+            left_out(str(item.get("name") if isinstance(item, dict) else item)[:80])
+    return {**result, key: kept}
+
+
+def _other_forms(key: str, item: Message) -> list[Message]:
+    if key == "content":
+        described = {name: value for name, value in item.items() if name not in ("data", "blob")}
+        return [{"type": "text", "text": dumps(described)}]
+    if key != "tools":
+        return []
+    given = item.get("inputSchema")
+    schema = {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else {}
+    if not isinstance(schema.get("required"), list):
+        schema.pop("required", None)
+    if not isinstance(schema.get("properties"), dict):  # PHP writes an empty object as []
+        schema.pop("properties", None)
+    whole = {**item, "inputSchema": {**schema, "type": "object"}}
+    no_output = {name: value for name, value in whole.items() if name != "outputSchema"}
+    return [whole, no_output, {name: whole[name] for name in _ESSENTIAL if name in whole}]

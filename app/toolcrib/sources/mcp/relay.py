@@ -1,0 +1,135 @@
+"""A caller's request to a mounted server, with its progress and questions. Slow to import."""
+
+import asyncio
+import math
+
+from mcp import MCPError, types
+from mcp.shared.exceptions import ConnectionClosedError
+
+from toolcrib.calls.placeholders import fill_headers
+from toolcrib.core.caller import Caller
+from toolcrib.core.errors import ToolError
+from toolcrib.sources.mcp.client import MAX_PAGES, Connection
+from toolcrib.sources.mcp.exchange import Exchange, Message, Requester, current
+from toolcrib.sources.mcp.mending import LISTS
+from toolcrib.sources.mcp.server import NO_SESSION, Server, down
+from toolcrib.toolkit.context import comes_first
+
+MAX_ROUNDS = 20
+_RESOURCE_NOT_FOUND = -32002  # up to 2025-11-25
+_CODES = {
+    types.INVALID_PARAMS: "INVALID_ARGUMENTS",
+    _RESOURCE_NOT_FOUND: "NOT_FOUND",
+}
+FOR_THE_CLIENT = (types.MISSING_REQUIRED_CLIENT_CAPABILITY, types.URL_ELICITATION_REQUIRED)
+"""Errors on which an MCP client acts by itself."""
+
+
+async def request(
+    server: Server, method: str, params: Message, caller: Caller, client: object = None
+) -> Message:
+    """The server's final result. Raises ToolError or TimeoutError."""
+    requester = client if isinstance(client, Requester) else Requester()
+    headers = fill_headers(server.settings.headers, caller)
+    work = asyncio.create_task(_rounds(server, method, params, caller, requester, headers))
+    if not await comes_first(work, requester.cancelled, math.inf):
+        raise ToolError("CANCELLED", "The client cancelled this call. It may be partly done.")
+    return work.result()
+
+
+async def list_all(server: Server, method: str, caller: Caller) -> list[Message]:
+    """Every page of a list of resources or prompts, as this caller sees it."""
+    headers = fill_headers(server.settings.headers, None)
+    for name, value in server.settings.headers.items():
+        try:
+            headers |= fill_headers({name: value}, caller)
+        except ToolError:
+            continue  # listing needs no user
+    items: list[Message] = []
+    params: Message = {}
+    for _ in range(MAX_PAGES):
+        page = await _rounds(server, method, params, caller, Requester(), headers)
+        items += page[LISTS[method]]
+        if page.get("nextCursor") in (None, "", params.get("cursor")):
+            break
+        params = {"cursor": page["nextCursor"]}
+    listed: list[Message] = server.blank(items)
+    return listed
+
+
+async def _rounds(
+    server: Server,
+    method: str,
+    params: Message,
+    caller: Caller,
+    requester: Requester,
+    headers: dict[str, str],
+) -> Message:
+    """Send the request again with the answers, for as long as the server has questions."""
+    exchange = Exchange(
+        caller, requester, headers, asyncio.timeout(server.settings.timeout_seconds)
+    )
+    more: Message = {"inputResponses": requester.answers} if requester.answers else {}
+    outer = current.set(exchange)
+    try:
+        async with exchange.clock:
+            for _ in range(MAX_ROUNDS):
+                result = await _send(server, method, params | more, exchange)
+                if result.get("resultType") != "input_required":
+                    return result
+                more = {key: result[key] for key in ["requestState"] if key in result}
+                if questions := result.get("inputRequests"):
+                    more["inputResponses"] = await exchange.ask(server.blank(questions))
+                else:
+                    await asyncio.sleep(0.25)  # it is busy, and wants to be asked again
+    except TimeoutError:
+        server.doubt(timed_out=True)
+        raise
+    finally:
+        exchange.is_open = False
+        current.reset(outer)
+    raise ToolError("TOOL_FAILED", f"The server still had questions after {MAX_ROUNDS} rounds.")
+
+
+async def _send(
+    server: Server, method: str, params: Message, exchange: Exchange, *, again: bool = True
+) -> Message:
+    if (connection := server.connection) is None:
+        raise down(server.name)
+    try:
+        return await _send_on(connection, server, method, params, exchange)
+    except Exception as error:
+        if isinstance(error, MCPError) and error.code in FOR_THE_CLIENT:
+            details = {"code": error.code, "data": server.blank(error.data)}
+            raise ToolError("TOOL_FAILED", server.explain(error), **details) from None
+        refused = exchange.status in NO_SESSION and not connection.is_modern
+        if isinstance(error, MCPError) and error.code in _CODES and not refused:
+            raise ToolError(_CODES[error.code], server.explain(error)) from None
+        # A tool's failure and a proxy's look alike. A check tells them apart.
+        server.doubt()
+        if refused or not isinstance(error, ConnectionClosedError):
+            await server.settle()
+            if server.connection is connection:
+                raise ToolError("TOOL_FAILED", server.explain(error)) from None
+        if exchange.status == 401 or (refused and not again):
+            raise down(server.name) from None
+        if not refused:
+            message = f"The MCP server '{server.name}' went down in this call."
+            raise ToolError("UNAVAILABLE", f"{message} It may be partly done.") from None
+    # Its session had expired, so it never ran.
+    return await _send(server, method, params, exchange, again=False)
+
+
+async def _send_on(
+    connection: Connection, server: Server, method: str, params: Message, exchange: Exchange
+) -> Message:
+    async def report(progress: float, total: float | None, message: str | None) -> None:
+        exchange.requester.progress(progress, total, server.blank(message))
+
+    exchange.status = None
+    connection.exchanges.append(exchange)
+    try:
+        wanted = exchange.requester.expect_progress()
+        return await connection.send(method, params, report if wanted else None)
+    finally:
+        connection.exchanges.remove(exchange)
