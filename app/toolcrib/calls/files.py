@@ -1,11 +1,34 @@
 """The files of calls' results. They are kept apart from the log's rows, and go with them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, exists, select
 
-from toolcrib.db.tables import call_files
-from toolcrib.toolkit.result import File
+from toolcrib.calls.store import id_at
+from toolcrib.db.tables import call_files, calls
+from toolcrib.toolkit.result import File, Result
+
+MAX_FILES = 50
+MAX_BYTES = 20 * 1024 * 1024
+
+
+def within_limits(result: Result) -> Result:
+    """Leave out the files past the limits, and say so. The call has run, so it does not fail."""
+    room, kept = MAX_BYTES, []
+    for file in result.files[:MAX_FILES]:
+        if (room := room - len(file.data)) < 0:
+            break
+        kept.append(file)
+    if not (left := result.files[len(kept) :]):
+        return result
+    note = (
+        f"[Left out: {len(left)} of the files, from {left[0].name[:200]} on. "
+        f"A result may have {MAX_FILES} files, of {MAX_BYTES >> 20} MB in all.]"
+    )
+    value = f"{result.value}\n{note}" if isinstance(result.value, str) else [note, result.value]
+    # MCP's form refers to every file, so it goes too.
+    return replace(result, value=value, files=kept, structured=None)
 
 
 def save(db: Connection, call_id: str, files: Sequence[File]) -> None:
@@ -16,3 +39,11 @@ def save(db: Connection, call_id: str, files: Sequence[File]) -> None:
 def load(db: Connection, call_id: str) -> list[File]:
     query = select(call_files).where(call_files.c.call_id == call_id).order_by("position")
     return [File(row.data, row.media_type, row.name) for row in db.execute(query)]
+
+
+def prune_orphans(db: Connection, before: int, limit: int) -> int:
+    """Delete old files whose call never reached the log, as after a crash."""
+    owner = call_files.c.call_id
+    orphans = select(owner).where(owner < id_at(before), ~exists().where(calls.c.id == owner))
+    ids = db.scalars(orphans.limit(limit)).all()
+    return db.execute(call_files.delete().where(owner.in_(ids))).rowcount if ids else 0

@@ -1,5 +1,6 @@
 """Running one action: its deadline, its commit, and what its failure becomes."""
 
+import json
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -8,12 +9,13 @@ from typing import Any, TypeVar
 
 from pydantic_core import to_jsonable_python
 
-from toolcrib.calls import files
-from toolcrib.calls import store as calls
+from toolcrib.calls import files, store
 from toolcrib.calls.deadlines import GRACE_SECONDS, Deadlines
 from toolcrib.calls.prepare import Ready
 from toolcrib.calls.store import Entry
-from toolcrib.core.errors import ToolError, Unavailable
+from toolcrib.core.background import in_thread
+from toolcrib.core.errors import RequestError, ToolError, Unavailable
+from toolcrib.core.jsontext import as_text
 from toolcrib.core.limits import RESULT_CHARS, fit
 from toolcrib.core.logs import current_call
 from toolcrib.core.secrets import redact
@@ -24,14 +26,29 @@ from toolcrib.toolkit.result import File, Result
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
+KeepWhole = Callable[[Context, str], str | None]
+"""Saves a result that is too long, and returns the path for read_file. None if it cannot."""
+
+# A file takes as long as its client's line needs. A body that stalls is cut off elsewhere.
+TRANSFER_SECONDS = 6 * 3600
+_NOT_KEPT = "The rest was not kept."
+
 
 class Run(Context):
     """The context that an action gets from the pipeline."""
 
     def __init__(
-        self, ready: Ready, entry: Entry, db: Database, deadlines: Deadlines, claimed: bool
+        self,
+        ready: Ready,
+        entry: Entry,
+        db: Database,
+        deadlines: Deadlines,
+        claimed: bool,
+        keep_whole: KeepWhole | None = None,
     ) -> None:
-        call, deadline = ready.call, time.monotonic() + ready.action.timeout
+        call = ready.call
+        self._seconds = TRANSFER_SECONDS if call.instead else ready.action.timeout
+        deadline = time.monotonic() + self._seconds
         approved = entry.decided_by is not None
         super().__init__(
             call.profile,
@@ -47,6 +64,7 @@ class Run(Context):
         self._entry = entry
         self._db = db
         self._deadlines = deadlines
+        self._keep_whole = keep_whole
         self._claimed = claimed
         """Whether the call's row was stored before it ran."""
         self.committed: Entry | None = None
@@ -55,7 +73,7 @@ class Run(Context):
     async def to_end(self) -> Entry:
         action, outer = self._ready.action, current_call.set(self.call_id)
         try:
-            with self._deadlines.after(action.timeout, GRACE_SECONDS) as self._limit:
+            with self._deadlines.after(self._seconds, GRACE_SECONDS) as self._limit:
                 run = self._ready.call.instead or action.run
                 result = Result.of(await run(self._ready.args, self))
             return self.committed or await self._succeeded(result)
@@ -67,50 +85,78 @@ class Run(Context):
             current_call.reset(outer)
 
     async def commit(self, change: Callable[[Any], T]) -> T:
-        def change_and_record(db: Connection) -> tuple[T, Entry | None]:
-            if (result := change(db)) is None:
-                return result, None
-            ended = self._ended(True, result)
+        def change_and_record(db: Connection) -> tuple[T, Entry | None, Sequence[File]]:
+            if (returned := change(db)) is None:
+                return returned, None, ()
+            result = files.within_limits(Result.of(returned))
+            ended = _with_parts(self._ended(True, result.value), result)
+            if result.files:
+                files.save(db, ended.id, result.files)
             if self._claimed:
-                calls.finish(db, ended)
+                store.finish(db, ended)
             else:
-                calls.add(db, ended)
-            return result, ended
+                store.add(db, ended)
+            return returned, ended, result.files
 
         if self.committed:
             raise RuntimeError("An action commits once, as its last step.")
         # A commit cannot be called back, so no deadline may claim that it failed.
         self._limit.lift()
-        result, self.committed = await self._db.write(change_and_record)
-        return result
+        returned, self.committed, self.files = await self._db.write(change_and_record)
+        return returned
 
     async def wait(self, event: Awaitable[object], seconds: float) -> bool:
         return await self._deadlines.wait(event, self.gone, seconds)
 
     async def _succeeded(self, result: Result) -> Entry:
-        ended = self._ended(True, result.value)
-        ended.structured = result.structured
+        result = files.within_limits(result)
+        value = _plain(result.value)
+        if len(as_text(value)) > RESULT_CHARS:
+            value = await in_thread(lambda: self._cut(value))
+        ended = _with_parts(self._entry.ended(True, value), result)
         if result.files:
-            self.files, ended.files = result.files, [file.reference() for file in result.files]
+            self.files = result.files
             with suppress(Unavailable):  # the call has run, so its caller is answered in any case
                 await self._db.write(files.save, ended.id, result.files)
         return ended
 
-    def _ended(self, ok: bool, result: Any) -> Entry:
-        plain = (
-            result if isinstance(result, str) else to_jsonable_python(result, inf_nan_mode="null")
+    def _cut(self, value: Any) -> Any:
+        """Cut a long result, with advice that leads to the rest where there is any."""
+        if self._keep_whole:
+            # With a line for each value, read_file can page through it and a search can find one.
+            is_text = isinstance(value, str)
+            text = value if is_text else json.dumps(value, ensure_ascii=False, indent=1)
+            if path := self._keep_whole(self, text):
+                return fit(value, RESULT_CHARS, f"read_file has all of it in {path}")
+        action = self._ready.action
+        is_narrowable = action.schema.get("properties") and (
+            action.effect == "read" or action.read_only
         )
-        return self._entry.ended(ok, fit(plain, RESULT_CHARS, "Ask for less, or for a later part."))
+        advice = " Ask for less, if the arguments allow it." if is_narrowable else ""
+        return fit(value, RESULT_CHARS, _NOT_KEPT + advice)
+
+    def _ended(self, ok: bool, value: Any) -> Entry:
+        return self._entry.ended(ok, fit(_plain(value), RESULT_CHARS, _NOT_KEPT))
 
     def _explain(self, error: BaseException) -> ToolError:
         if isinstance(error, ToolError):
             return error
-        if isinstance(error, Unavailable):
-            return ToolError("UNAVAILABLE", str(error))
+        if isinstance(error, RequestError):
+            return ToolError(error.code, str(error))
         if isinstance(error, TimeoutError):
             why = "the service is stopping" if self._deadlines.stopping else "it took too long"
             return ToolError("TIMEOUT", f"This call was ended, as {why}. It may be partly done.")
         return internal_error(self._entry.tool, error)
+
+
+def _plain(value: Any) -> Any:
+    return value if isinstance(value, str) else to_jsonable_python(value, inf_nan_mode="null")
+
+
+def _with_parts(ended: Entry, result: Result) -> Entry:
+    ended.structured = result.structured
+    ended.files = [file.reference() for file in result.files] or None
+    return ended
 
 
 def internal_error(tool: str, error: BaseException) -> ToolError:

@@ -8,11 +8,17 @@ from typing import Any
 
 @dataclass(frozen=True)
 class File:
-    """Return one from a tool, alone or in a list with other values."""
+    """Return one from a tool: alone, or in a list or a dict with other values."""
 
     data: bytes = field(repr=False)
     media_type: str = "application/octet-stream"
     name: str = "file"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, bytes | bytearray):
+            raise TypeError(f"A File's data must be bytes, not {type(self.data).__name__}.")
+        if not isinstance(self.name, str):
+            raise TypeError(f"A File's name must be text, not {type(self.name).__name__}.")
 
     def reference(self) -> dict[str, Any]:
         """What stands for the file in a result and in the log."""
@@ -28,16 +34,22 @@ class Result:
     value: Any
     files: Sequence[File] = ()
     structured: Any = None
-    """What an MCP client gets as `structuredContent`."""
+    """A mounted server's result in MCP's own form, less its files' bytes."""
 
     @classmethod
     def of(cls, returned: Any) -> "Result":
         """Take the files out of what an action returned, and leave a reference to each."""
         if isinstance(returned, Result):
             return returned
-        if isinstance(returned, File):
-            return cls(returned.reference(), [returned])
-        if isinstance(returned, list | tuple):
-            value = [item.reference() if isinstance(item, File) else item for item in returned]
-            return cls(value, [item for item in returned if isinstance(item, File)])
-        return cls(returned)
+        files: list[File] = []
+
+        def without_files(value: Any) -> Any:
+            if isinstance(value, File):
+                files.append(value)
+                return value.reference()
+            if isinstance(value, dict):
+                return {key: without_files(item) for key, item in value.items()}
+            return list(map(without_files, value)) if isinstance(value, list | tuple) else value
+
+        value = without_files(returned)
+        return cls(value if files else returned, files)
