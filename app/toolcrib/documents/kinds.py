@@ -1,6 +1,8 @@
 """Tell documents and images from text by their first bytes, since names and labels mislead."""
 
+import mimetypes
 import re
+from pathlib import PurePath
 from typing import Literal
 
 Kind = Literal["pdf", "office", "image"]
@@ -8,6 +10,15 @@ Kind = Literal["pdf", "office", "image"]
 HEAD_BYTES = 1024
 DOCUMENT_SUFFIXES = (".pdf", ".docx", ".docm", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".pptx")
 
+# Python knows these only from the system's own list, which a container may lack.
+_OFFICE = "application/vnd.openxmlformats-officedocument"
+_MEDIA_TYPES = {
+    ".docx": f"{_OFFICE}.wordprocessingml.document",
+    ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
+    ".pptx": f"{_OFFICE}.presentationml.presentation",
+    ".webp": "image/webp",
+    ".md": "text/markdown",
+}
 _SIGNATURES: dict[Kind, re.Pattern[bytes]] = {
     "pdf": re.compile(rb"[\xef\xbb\xbf\s]*%PDF-"),
     "office": re.compile(rb"PK\x03\x04|\xd0\xcf\x11\xe0"),
@@ -21,6 +32,13 @@ _SIGNATURES: dict[Kind, re.Pattern[bytes]] = {
 def kind_of(head: bytes) -> Kind | None:
     """None for text, and for binary data that has no reader. `office` is any ZIP or OLE file."""
     return next((kind for kind, start in _SIGNATURES.items() if start.match(head)), None)
+
+
+def media_type_of(name: str) -> str:
+    """The media type that a file's name claims."""
+    suffix = PurePath(name).suffix.lower()
+    guess = _MEDIA_TYPES.get(suffix) or mimetypes.guess_type(f"file{suffix}")[0]
+    return guess or "application/octet-stream"
 
 
 def page_in(fragment: str) -> int | None:

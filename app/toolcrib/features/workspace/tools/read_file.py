@@ -1,7 +1,7 @@
 """The `read_file` tool."""
 
 from io import StringIO
-from typing import BinaryIO, TextIO
+from typing import TextIO
 
 from pydantic import Field
 
@@ -9,11 +9,10 @@ from toolcrib.core.errors import ToolError
 from toolcrib.documents.document import Document
 from toolcrib.documents.kinds import DOCUMENT_SUFFIXES, HEAD_BYTES, kind_of
 from toolcrib.documents.reader import Reader
-from toolcrib.features.workspace.files.entry import reach
-from toolcrib.features.workspace.files.grants import Access
 from toolcrib.features.workspace.files.text import open_text, read_page
 from toolcrib.features.workspace.policy import PathText, Workspaces, explained
 from toolcrib.features.workspace.tools.base import FileTool
+from toolcrib.features.workspace.transfer import Transfer
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.result import File
@@ -39,9 +38,10 @@ class ReadFileTool(FileTool):
     name = "read_file"
     example = {"path": "~/.gitconfig"}
 
-    def __init__(self, workspaces: Workspaces, reader: Reader | None = None) -> None:
+    def __init__(self, workspaces: Workspaces, reader: Reader) -> None:
         super().__init__(workspaces)
-        self._reader = reader or Reader()
+        self._reader = reader
+        self.transfer = Transfer(workspaces)
 
     @action("read")
     async def read(self, args: Read, ctx: Context) -> str | File:
@@ -59,15 +59,9 @@ class ReadFileTool(FileTool):
         whole = note + document.text if document.blank_pages else document.text
         return str(await self.invoke(lambda: _part(StringIO(whole), args)))
 
-    def open(self, path: str, ctx: Context) -> BinaryIO:
-        """Open a file under the path policy. This blocks, so call it off the event loop."""
-        real = self._workspaces.of(ctx).resolve(path, Access.READ)
-        with explained(path), reach(real) as entry:
-            return entry.open()
-
     def _read_text(self, args: Read, ctx: Context) -> str | None:
         """None for a document or an image."""
-        with self.open(args.path, ctx) as file, explained(args.path):
+        with self.transfer.open(ctx, args.path) as file, explained(args.path):
             if kind_of(file.read(HEAD_BYTES)):
                 return None
             if args.page and args.page > 1:
@@ -76,7 +70,7 @@ class ReadFileTool(FileTool):
 
     async def _read_document(self, args: Read, ctx: Context) -> Document:
         try:
-            with await self.invoke(self.open, args.path, ctx) as file:
+            with await self.invoke(self.transfer.open, ctx, args.path) as file:
                 return await self._reader.read_file(
                     file, args.path, owner=ctx.owner, page=args.page or None
                 )

@@ -1,0 +1,175 @@
+"""Download, upload and delete a workspace's files, as calls of read_file and write_file."""
+
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
+from http import HTTPStatus
+from pathlib import PurePath
+from typing import Any, BinaryIO
+from urllib.parse import quote
+
+from anyio.to_thread import run_sync
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.requests import ClientDisconnect
+
+from toolcrib.api.access import BEARER, TheCaller, TheService
+from toolcrib.api.calls import call_from
+from toolcrib.api.gate import allow_any_size
+from toolcrib.api.replies import FAILURES, Json, as_request_error
+from toolcrib.calls.call import Reply
+from toolcrib.calls.policy import DENIED
+from toolcrib.core.caller import Caller
+from toolcrib.core.errors import RequestError, ToolError
+from toolcrib.documents.kinds import media_type_of
+from toolcrib.features.workspace.policy import explained
+from toolcrib.features.workspace.settings import MB
+from toolcrib.features.workspace.tools.read_file import ReadFileTool
+from toolcrib.features.workspace.transfer import Transfer
+from toolcrib.service import Service
+from toolcrib.toolkit.context import Context
+
+router = APIRouter(
+    prefix="/profiles/{profile_id}/files", tags=["Files"], responses=FAILURES, dependencies=[BEARER]
+)
+
+# Other uploads use up the same disk, so a long one looks again at these steps.
+_ROOM_STEP = 16 * MB
+_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+_STATUSES = {
+    **dict.fromkeys([DENIED, "PERMISSION_DENIED", "STASIS"], 403),
+    "NOT_FOUND": 404,
+    "TIMEOUT": 408,
+    "TOO_LARGE": 413,
+    "INTERNAL": 500,
+    "UNAVAILABLE": 503,
+}
+# An agent wrote these bytes, and the console lives at the same origin.
+_NEVER_A_PAGE = {
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "sandbox; default-src 'none'",
+    "Cache-Control": "no-store",
+}
+_ACTIVE_TYPES = ("html", "xml", "script")
+
+
+@router.get("/{path:path}", response_class=Response, responses={200: {"content": _BYTES}})
+async def download_file(
+    request: Request, service: TheService, caller: TheCaller, path: str
+) -> Response:
+    """A file's bytes. It counts as a call of `read_file`."""
+    opened: list[BinaryIO] = []
+
+    async def open_file(ctx: Context, path: str) -> dict[str, Any]:
+        opened.append(await run_sync(_transfer(service).open, ctx, path))
+        size = os.fstat(opened[0].fileno()).st_size
+        _transfer(service).check_size(size)
+        return {"status": "downloaded", "path": path, "bytes": size}
+
+    reply = await _call(request, service, caller, "read_file", path, open_file)
+    if not reply.ok:
+        for file in opened:
+            file.close()
+        return _answer(reply)
+    name, size = PurePath(path).name, reply.result["bytes"]
+    media_type = media_type_of(name)
+    is_active = media_type.endswith(_ACTIVE_TYPES) or media_type == "text/css"
+    headers = {
+        **_NEVER_A_PAGE,
+        "Content-Type": "application/octet-stream" if is_active else media_type,
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
+        "Content-Length": str(size),
+    }
+    return StreamingResponse(_chunks(opened[0], size), headers=headers)
+
+
+@router.put("/{path:path}", openapi_extra={"requestBody": {"content": _BYTES}})
+async def upload_file(
+    request: Request, service: TheService, caller: TheCaller, path: str
+) -> Response:
+    """Creates or replaces the file with the body's bytes. It counts as a call of `write_file`."""
+    transfer = _transfer(service)
+    if request.headers.get("content-type", "").startswith("multipart/form-data"):
+        message = "Send the file's bytes as the body, and not as a form: curl -T FILE URL."
+        raise RequestError(415, "BAD_REQUEST", message)
+    if "content-range" in request.headers or "content-encoding" in request.headers:
+        message = "Send the whole file as it is, with no Content-Range or Content-Encoding."
+        raise RequestError(400, "BAD_REQUEST", message)
+
+    async def receive_file(ctx: Context, path: str) -> dict[str, Any]:
+        transfer.check_size(declared := int(request.headers.get("content-length", 0)))
+        await run_sync(transfer.check_room, ctx, declared)
+        allow_any_size(request)
+        spool, size = await run_sync(transfer.new_spool, ctx, path), 0
+        try:
+            async for chunk in request.stream():
+                transfer.check_size(size := size + len(chunk))
+                if size % _ROOM_STEP < len(chunk):
+                    await run_sync(transfer.check_room, ctx, size)
+                with explained(path):
+                    await run_sync(spool.write, chunk)
+            await run_sync(transfer.store, ctx, path, spool)
+        except (RequestError, ClientDisconnect) as error:
+            cause = as_request_error(error)
+            raise ToolError(cause.code, f"{cause} The file is as it was.") from None
+        finally:
+            await run_sync(spool.close)
+        return {"status": "uploaded", "path": path, "bytes": size}
+
+    return _answer(await _call(request, service, caller, "write_file", path, receive_file))
+
+
+@router.delete("/{path:path}")
+async def delete_file(
+    request: Request, service: TheService, caller: TheCaller, path: str
+) -> Response:
+    """It counts as a call of `write_file`."""
+
+    async def delete(ctx: Context, path: str) -> dict[str, Any]:
+        await run_sync(_transfer(service).delete, ctx, path)
+        return {"status": "deleted", "path": path}
+
+    return _answer(await _call(request, service, caller, "write_file", path, delete))
+
+
+async def _call(
+    request: Request,
+    service: Service,
+    caller: Caller,
+    tool: str,
+    path: str,
+    work: Callable[[Context, str], Awaitable[dict[str, Any]]],
+) -> Reply:
+    """Send a call of the tool through the pipeline, where `work` runs in the tool's place."""
+    placeholders = {"content": ""} if tool == "write_file" else {}
+    arguments = {"path": path, **placeholders}
+
+    async def instead(args: Any, ctx: Context) -> dict[str, Any]:
+        if args.model_dump(exclude_defaults=True, exclude={"path"}) != placeholders:
+            message = f"This profile fixes arguments of {tool} that a transfer cannot keep to."
+            raise ToolError("PERMISSION_DENIED", message)
+        return await work(ctx, args.path)
+
+    profile = await service.pipeline.profile_for(caller, tool)
+    call = call_from(request, caller, profile, tool, arguments)
+    # These methods are idempotent as they are, and a repeat could not compare the bytes.
+    call = replace(call, key=None, wait=0, instead=instead, unknown=tuple(placeholders))
+    return await service.pipeline.call(call)
+
+
+def _answer(reply: Reply) -> Response:
+    status = HTTPStatus.OK if reply.ok else _STATUSES.get(reply.result["error"], 400)
+    message = {} if reply.ok else {"message": "This profile may not call the tool."}
+    return Json({**message, **reply.result, "call_id": reply.call_id}, status)
+
+
+async def _chunks(file: BinaryIO, left: int) -> AsyncIterator[bytes]:
+    """No more than the length that was announced, though the file may have grown."""
+    with file:
+        while left and (chunk := await run_sync(file.read, min(left, MB))):
+            left -= len(chunk)
+            yield chunk
+
+
+def _transfer(service: Service) -> Transfer:
+    return service.part(ReadFileTool).transfer
