@@ -7,6 +7,7 @@ with SmtpServer(tmp_path) as smtp:
 """
 
 import asyncio
+import base64
 import email
 import email.policy
 import ssl
@@ -122,6 +123,14 @@ class SmtpServer:
         self.logins.append((given.login.decode(), given.password.decode()))
         right = given.password.decode() == self.password
         return AuthResult(success=right, handled=False, message=self.replies.get("AUTH"))
+
+    async def auth_XOAUTH2(self, server, args):
+        """The password stands for the one access token that it takes."""
+        user, bearer, *_ = base64.b64decode(args[1]).decode().split("\1")
+        self.logins.append((user.removeprefix("user="), bearer.removeprefix("auth=Bearer ")))
+        message = f"535 5.7.3 Refused: {args[1]}"
+        right = self.logins[-1][1] == self.password
+        return AuthResult(success=right, handled=False, message=None if right else message)
 
     async def _reply(self, server, key, usual="250 OK"):
         reply = self.replies.get(key, usual)

@@ -62,9 +62,12 @@ class WebServer(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
+    def do_POST(self):
+        self.do_GET(self.rfile.read(int(self.headers["Content-Length"])).decode())
+
+    def do_GET(self, form=""):
         url = urlsplit(self.path)
-        self.params = dict(parse_qsl(url.query))
+        self.params = dict(parse_qsl(url.query or form))
         self.server.requests.append(self)
         status, headers, body = self.server.routes.get(url.path, (404, {}, b""))
         body = body.encode() if isinstance(body, str) else body

@@ -1,13 +1,17 @@
 import asyncio
+import hashlib
 import json
 
 import pytest
 
 from tests.smtp import SmtpServer
-from toolcrib import Context
+from toolcrib import Caller, Context
+from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
 from toolcrib.core.settings import SettingsFile
-from toolcrib.features.email.tool import EmailTool
+from toolcrib.features.email.tool import EmailTool, Send
+from toolcrib.features.workspace.policy import Workspaces
+from toolcrib.features.workspace.transfer import Transfer
 
 ANN, BOB = "ann@example.com", "bob@example.com"
 USER = {"id": "me", "email": "Pat <pat@home.example>", "is_user_email": True}
@@ -19,7 +23,9 @@ class Agent:
     def __init__(self, folder):
         self.path = folder / "config/settings.json"
         self.path.parent.mkdir()
-        self.tool = EmailTool()
+        self.tool = EmailTool(Transfer(Workspaces(Home(folder))))
+        self.root = folder / "workspaces/scribe"
+        self.root.mkdir(parents=True)
         self.profile = Profile(id="scribe", allowed_tools=["email"])
 
     def configure(self, *accounts, **settings):
@@ -27,8 +33,9 @@ class Agent:
         self.path.write_text(json.dumps({"tool_config": {"email": email}}, indent=1))
         self.tool.settings_file = SettingsFile(self.path)
 
-    def call(self, action, approved=False, **arguments):
-        ctx = Context(self.profile, approved=approved)
+    def call(self, action, approved=False, previewed=None, **arguments):
+        caller = Caller("scribe", "ann")
+        ctx = Context(self.profile, approved=approved, previewed=previewed, caller=caller)
         return json.loads(asyncio.run(self.tool.execute({"action": action, **arguments}, ctx)))
 
     def send(self, **changes):
@@ -225,3 +232,122 @@ def test_a_broken_account_is_reported_with_its_line(agent, server):
     message = agent.send()["message"]
     assert message.startswith(f"config/settings.json:{line}: tool_config.email.accounts.0.security")
     assert "'tls', 'starttls' or 'none'" in message
+
+
+@pytest.mark.parametrize(
+    "key", ["agent_defualt", "agentDefault", "Agent-Default", "default_agent", "allowed_recipients"]
+)
+def test_a_misspelled_or_misplaced_restriction_opens_no_account(agent, server, key):
+    agent.configure(server.account(**{key: "other"}))
+    assert f"'{key}' would restrict nothing" in agent.send()["message"]
+    assert server.mails == []
+
+
+def test_other_programs_keys_in_an_account_are_left_alone(agent, server):
+    agent.configure(server.account(colour="red", default=True, imap_server="a.example"))
+    assert agent.send()["status"] == "sent"
+
+
+@pytest.mark.parametrize(
+    ("allowed", "given"), [("kate", "\u212aate"), ("åsa", "\u212bsa"), ("ωmega", "\u2126mega")]
+)
+def test_a_look_alike_is_not_the_allowed_address(agent, server, allowed, given):
+    agent.configure(server.account(), {**USER, "email": f"{allowed}@example.com"})
+    for pattern in ("user", f"{allowed}@example.com"):
+        agent.allow([pattern])
+        assert agent.send(recipients=f"{given}@example.com")["error"] == "PERMISSION_DENIED"
+    assert agent.send(recipients=f"{allowed.upper()}@example.com")["status"] == "sent"
+
+
+def test_with_many_users_the_operators_address_is_neither_offered_nor_reached(agent, server):
+    agent.profile = Profile(id="scribe", allowed_tools=["email"], per_user=True)
+    assert agent.send(cc=["User"])["error"] == "PERMISSION_DENIED"
+    assert "pat@" not in json.dumps(agent.call("accounts"))
+    assert '"user' not in json.dumps(agent.tool.definition(profile=agent.profile))
+    assert server.mails == []
+
+
+def test_attachments_are_offered_only_with_read_file(agent):
+    assert "attachments" not in json.dumps(agent.tool.definition(profile=agent.profile))
+    reads = Profile(id="scribe", allowed_tools=["email", "read_file"])
+    assert json.dumps(agent.tool.definition(profile=reads)).count("attachments") == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "arrives_as", "media_type"),
+    [
+        ("chart.png", "chart.png", "image/png"),
+        ('a "b"; c.csv', 'a "b"; c.csv', "text/csv"),
+        ("Grüße 東京.txt", "Grüße 東京.txt", "text/plain"),
+        ("a\nBcc: b=?c\u202e.eml", "a_Bcc: b=_c_.eml", "application/octet-stream"),
+    ],
+)
+def test_an_attachment_arrives_byte_for_byte(agent, server, name, arrives_as, media_type):
+    (agent.root / name).write_bytes(data := bytes(range(256)) + b"\n.\n")
+    assert agent.send(attachments=[name])["status"] == "sent"
+    [mail] = server.mails
+    [part] = mail.message.iter_attachments()
+    assert (part.get_filename(), part.get_content_type()) == (arrives_as, media_type)
+    assert part.get_payload(decode=True) == data
+    assert mail.message.get_body().get_content().strip() == "Hello"
+    assert mail.raw.isascii()
+
+
+def test_an_attachment_that_may_not_or_cannot_go_stops_the_mail(agent, server):
+    (agent.root / "link").symlink_to(agent.path)
+    (agent.root / "half").write_bytes(bytes(10 * 2**20 + 1))
+    cases = [["link"], [str(agent.path)], ["absent"], ["half", "half"]]
+    errors = [agent.send(attachments=paths)["error"] for paths in cases]
+    assert errors == ["PERMISSION_DENIED", "PERMISSION_DENIED", "NOT_FOUND", "TOO_LARGE"]
+    assert server.mails == []
+
+
+def test_rules_see_bare_addresses_and_a_read_of_each_attachment(agent):
+    args = Send(subject="", body="", recipients=["Boss <CEO@Example.com>", "user"])
+    args.attachments = [f"{agent.root}/x/../a.txt"]
+    own, read = asyncio.run(agent.tool.acts("send", args, Context(agent.profile)))
+    assert own.args == {
+        "subject": "",
+        "body": "",
+        "recipients": ["ceo@example.com", "pat@home.example"],
+        "cc": [],
+        "attachments": ["a.txt"],
+        "account_id": "main",
+        "confirmation": None,
+    }
+    assert read == ("read_file", "", {"path": "a.txt"})
+
+
+def test_only_the_bytes_that_the_approver_was_shown_are_sent(agent, server):
+    (agent.root / "a.txt").write_text("one")
+    args = Send(subject="Hi", body="Hello", recipients=[ANN], attachments=["a.txt"])
+    shown = asyncio.run(agent.tool.preview(args, Context(agent.profile)))
+    digest = hashlib.sha256(b"one").hexdigest()
+    assert shown == {
+        "from": "agent@example.com",
+        "to": [ANN],
+        "cc": [],
+        "subject": "Hi",
+        "body": "Hello",
+        "attachments": [
+            {"name": "a.txt", "media_type": "text/plain", "bytes": 3, "sha256": digest}
+        ],
+    }
+    assert agent.send(attachments=["a.txt"], previewed=shown)["status"] == "sent"
+    (agent.root / "a.txt").write_text("two")
+    assert agent.send(attachments=["a.txt"], previewed=shown)["error"] == "CONFLICT"
+    assert len(server.mails) == 1
+
+
+@pytest.mark.parametrize(
+    ("step", "reply", "retryable"),
+    [
+        ("MAIL", SmtpServer.HANG_UP, True),
+        (ANN, "550 No such user", True),
+        ("DATA", "451 Try later", True),
+        ("DATA", SmtpServer.HANG_UP, None),
+    ],
+)
+def test_only_a_mail_that_surely_did_not_leave_is_retryable(agent, server, step, reply, retryable):
+    server.replies[step] = reply
+    assert agent.send().get("retryable") is retryable

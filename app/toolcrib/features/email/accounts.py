@@ -6,6 +6,7 @@ from toolcrib.core.settings_editor import Data, SettingsEditor, invalid, merge, 
 from toolcrib.features.email.settings import Account, EmailSettings
 
 _EMAIL = ("tool_config", "email")
+_SECRET = ("password", "oauth")
 
 
 class AccountEditor(SettingsEditor):
@@ -17,7 +18,7 @@ class AccountEditor(SettingsEditor):
         return [mask(a.model_dump()) for a in accounts if profile is None or a.is_open_to(profile)]
 
     async def put_account(self, account_id: str, given: Data) -> None:
-        """It keeps its password unless one is given, and any keys that we do not know."""
+        """It keeps its password and oauth unless they are given, and keys that we do not know."""
         fields = Account.model_fields
         if unknown := next((key for key in given if key not in (*fields, "has_password")), None):
             raise invalid(f"An account has no '{unknown[:80]}'.{did_you_mean(unknown, fields)}")
@@ -28,7 +29,7 @@ class AccountEditor(SettingsEditor):
             accounts = _accounts(data)
             if (stored := _find(accounts, account_id)) is None:
                 accounts.append(stored := {})
-            kept = {k: v for k, v in stored.items() if k not in fields or k == "password"}
+            kept = {k: v for k, v in stored.items() if k not in fields or k in _SECRET}
             new = {k: v for k, v in unmask(given, stored).items() if k in fields}
             stored.clear()
             whole = {"id": account_id, **new, **{k: v for k, v in kept.items() if k not in new}}

@@ -23,6 +23,11 @@ def one_line(text: str) -> str:
     return text
 
 
+def lower(text: str) -> str:
+    """Lower case that merges no look-alikes, as `str.lower` does with the Kelvin sign and K."""
+    return "".join(c.lower() if c.lower().upper() == c else c for c in text)
+
+
 @dataclass(frozen=True)
 class Mailbox:
     address: str
@@ -51,9 +56,9 @@ class Mailbox:
 
     def matches(self, pattern: str) -> bool:
         """Whether a pattern such as `*@example.com` covers the whole address, in any case."""
-        local, at, domain = pattern.lower().rpartition("@")
+        local, at, domain = lower(pattern).rpartition("@")
         domain = ".".join(_ascii_domain(label) or label for label in domain.split("."))
-        return fnmatchcase(self.address.lower(), local + at + domain)
+        return fnmatchcase(lower(self.address), local + at + domain)
 
     def __str__(self) -> str:
         quoted = re.sub(r'["\\]', r"\\\g<0>", self.name)

@@ -9,6 +9,8 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Block
 from toolcrib.core.settings import NAME
 from toolcrib.features.email.address import Mailbox
+from toolcrib.features.email.oauth import OAuth
+from toolcrib.toolkit.slips import refuse_slips
 
 WHERE = f"{NAME} -> tool_config.email"
 MAX_TIMEOUT = 300
@@ -30,6 +32,8 @@ class Account(Block):
     username: str = ""
     password: SecretStr = Field(SecretStr(""), exclude=True)
     password_env: str = ""
+    oauth: OAuth | None = None
+    """Shown only through `masking.mask`, which hides its secrets."""
     signature: str = ""
     is_default: bool = False
     is_user_email: bool = False
@@ -40,6 +44,12 @@ class Account(Block):
     def _empty_is_absent(cls, data: Any) -> Any:
         """Forms, and older settings files, leave an empty string in a field that is not used."""
         return {k: v for k, v in data.items() if v != ""} if isinstance(data, dict) else data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_slip(cls, data: Any) -> Any:
+        refuse_slips(data, cls.model_fields, ["agent_default", "ca_file", "allowed_recipients"])
+        return data
 
     @field_validator("email")
     @classmethod
@@ -79,14 +89,19 @@ class Account(Block):
     def mailbox(self) -> Mailbox:
         return Mailbox.parse(self.email)
 
+    @property
+    def login_name(self) -> str:
+        return self.username or self.mailbox.address
+
     def credentials(self) -> tuple[str, str] | None:
         """The name and password to log in with, or None for no login."""
         password = self.password.get_secret_value()
         if self.password_env and not (password := os.environ.get(self.password_env, "")):
             # Its name stays out of the message: people put the password itself there.
             problem = f"The variable that password_env names for account '{self.id}' is not set"
-            raise ToolError("UNAVAILABLE", f"{problem}. Set it for the service, and restart that.")
-        return (self.username or self.mailbox.address, password) if password else None
+            fix = "Set it for the service, and restart that."
+            raise ToolError("UNAVAILABLE", f"{problem}. {fix}", retryable=True)
+        return (self.login_name, password) if password else None
 
     def is_open_to(self, profile: str) -> bool:
         return self.is_default or self.agent_default in ("", profile)
@@ -102,6 +117,12 @@ class EmailSettings(Block):
     timeout: float = Field(30, gt=0, le=MAX_TIMEOUT)
     require_confirmation: bool = True
     accounts: list[Account] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_slip(cls, data: Any) -> Any:
+        refuse_slips(data, cls.model_fields, ["allowed_recipients", "require_approval"])
+        return data
 
     @field_validator("accounts")
     @classmethod

@@ -1,4 +1,4 @@
-"""The talk with a mail server. Nothing is tried twice, and each failure says if the mail left."""
+"""The SMTP client. Nothing is tried twice, and each failure says if the mail left."""
 
 import asyncio
 import ssl
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.secrets import BLANK
+from toolcrib.features.email import oauth
 from toolcrib.features.email.message import Mail
 from toolcrib.features.email.settings import WHERE, Account
 
@@ -33,7 +34,9 @@ async def check(account: Account, timeout: float) -> Check:
             await client.noop()
     except ToolError as error:
         return Check(account.id, False, str(error))
-    login = "logged in" if account.has_password else "no login, as it has no password"
+    login = (
+        "logged in" if account.has_password or account.oauth else "no login, as it has no password"
+    )
     return Check(
         account.id, True, f"Connected to {_server(account)} ({account.security}); {login}."
     )
@@ -80,7 +83,9 @@ async def _envelope(client: "SMTP", account: Account, mail: Mail) -> dict[str, s
             refused[address] = _reason(error)
     if len(refused) == len(mail.recipients):
         message = f"{_server(account)} refused every recipient. Nothing was sent."
-        raise ToolError("MAIL_REFUSED", message, refused=list(refused), reasons=refused)
+        raise ToolError(
+            "MAIL_REFUSED", message, refused=list(refused), reasons=refused, retryable=True
+        )
     return refused
 
 
@@ -92,7 +97,9 @@ async def _session(account: Account, timeout: float) -> AsyncIterator["SMTP"]:
         raise ToolError(
             "UNAVAILABLE", f"Account '{account.id}' has no smtp_server: it only receives."
         )
-    credentials = account.credentials()
+    if account.oauth:
+        token = await oauth.access_token(account.oauth, timeout)
+    credentials = (account.login_name, token) if account.oauth else account.credentials()
     client = SMTP(
         hostname=account.smtp_server,
         port=account.smtp_port,
@@ -115,17 +122,21 @@ async def _session(account: Account, timeout: float) -> AsyncIterator["SMTP"]:
             await client.helo()
         if credentials:
             step = "login"
-            await client.login(*credentials)
+            await (client.auth_xoauth2 if account.oauth else client.login)(*credentials)
         step = "talk"
         yield client
         # The mail has left, so nothing may fail the call now.
         with suppress(SMTPException, OSError):
             await client.quit(timeout=QUIT_SECONDS)
     except (SMTPException, OSError, UnicodeError) as error:
+        if step == "login" and account.oauth:
+            oauth.forget(account.oauth)
         reason = _reason(error, credentials if step == "login" else None)
         problem = f"Account '{account.id}', at {_server(account)}, failed: {reason}."
         fix = f"{_advice(account, step, error)} ({WHERE}.accounts)"
-        raise ToolError("UNAVAILABLE", f"{problem} Nothing was sent. {fix}.") from None
+        raise ToolError(
+            "UNAVAILABLE", f"{problem} Nothing was sent. {fix}.", retryable=True
+        ) from None
     finally:
         client.close()
 
@@ -135,7 +146,8 @@ def _trust(account: Account) -> ssl.SSLContext | None:
         return ssl.create_default_context(cafile=account.ca_file) if account.ca_file else None
     except (OSError, ValueError) as error:
         problem = f"The ca_file of account '{account.id}' cannot be read: {_reason(error)}"
-        raise ToolError("UNAVAILABLE", f"{problem}. Give the full path of a PEM file.") from None
+        fix = "Give the full path of a PEM file."
+        raise ToolError("UNAVAILABLE", f"{problem}. {fix}", retryable=True) from None
 
 
 def _advice(account: Account, step: str, error: Exception) -> str:
@@ -151,6 +163,8 @@ def _advice(account: Account, step: str, error: Exception) -> str:
         return (
             'It gave no greeting, so it may expect TLS: set security to "tls", or change smtp_port'
         )
+    if isinstance(error, SMTPAuthenticationError) and account.oauth:
+        return "Check username and oauth.scope, and that the mailbox may use SMTP with OAuth"
     if isinstance(error, SMTPAuthenticationError):
         return "Check username and password; many providers want an app password"
     if isinstance(error, OSError) or step == "talk":
@@ -163,7 +177,7 @@ def _advice(account: Account, step: str, error: Exception) -> str:
 
 def _refusal(account: Account, what: str, fix: str = "") -> ToolError:
     problem = f"Account '{account.id}', at {_server(account)}, refused {what}."
-    return ToolError("MAIL_REFUSED", f"{problem} Nothing was sent. {fix}".strip())
+    return ToolError("MAIL_REFUSED", f"{problem} Nothing was sent. {fix}".strip(), retryable=True)
 
 
 def _server(account: Account) -> str:
@@ -179,7 +193,8 @@ def _reason(error: Exception, credentials: tuple[str, str] | None = None) -> str
         said = f"{error.code} {error.message}"
     if credentials:
         # Some servers quote the line that they refuse.
-        for secret in ("\0".join(["", *credentials]), credentials[1]):
+        xoauth2 = "user={}\1auth=Bearer {}\1\1".format(*credentials)
+        for secret in (xoauth2, "\0".join(["", *credentials]), credentials[1]):
             encoded = b64encode(secret.encode(errors="replace")).decode()
             said = said.replace(encoded, BLANK).replace(secret, BLANK)
     return " ".join(said.encode(errors="replace").decode().split())[:300].rstrip(".")

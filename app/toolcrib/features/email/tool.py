@@ -1,19 +1,23 @@
+"""The `email` tool."""
+
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from typing import Annotated, Any
 from uuid import uuid4
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from toolcrib.core.errors import ToolError
-from toolcrib.core.profile import Profile
+from toolcrib.core.profile import Profile, names_call
 from toolcrib.features.email import smtp
-from toolcrib.features.email.address import Mailbox, one_line
+from toolcrib.features.email.address import Mailbox, lower, one_line
+from toolcrib.features.email.attachments import MAX_FILES, Files, describe, read_all
 from toolcrib.features.email.message import Mail
-from toolcrib.features.email.settings import MAX_TIMEOUT, WHERE, EmailSettings
+from toolcrib.features.email.settings import MAX_TIMEOUT, WHERE, Account, EmailSettings
+from toolcrib.toolkit.builtin import Act, BuiltinTool
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.tool import Args, Finding, Tool, action
+from toolcrib.toolkit.tool import Args, Finding, action
 
 USER = "user"
 # Longer than the longest wait for the server, whose error says whether the mail left.
@@ -24,7 +28,14 @@ def _recipient(text: str) -> str:
     return USER if text.strip().lower() == USER else str(Mailbox.parse(text))
 
 
+def _path(text: str) -> str:
+    if not 0 < len(text) <= 4096 or "\0" in text:
+        raise ValueError("A path has 1 to 4,096 characters, and no NUL")
+    return text
+
+
 Recipient = Annotated[str, AfterValidator(_recipient)]
+Path = Annotated[str, AfterValidator(_path)]
 
 
 class Status(Args):
@@ -38,31 +49,74 @@ class Send(Args):
     recipients: list[Recipient] = Field(min_length=1, max_length=100)
     """Addresses, or "user" for your user."""
     cc: list[Recipient] = Field(default_factory=list, max_length=100)
+    attachments: list[Path] = Field(default_factory=list, max_length=MAX_FILES)
+    """Paths of your files."""
     account_id: str | None = None
     confirmation: str | None = None
     """Set to "confirmed" after you check a preview."""
 
 
-class EmailTool(Tool[EmailSettings]):
+class EmailTool(BuiltinTool[EmailSettings]):
     """Sends email. It cannot read any."""
 
     name = "email"
     example = {"action": "accounts"}
 
+    def __init__(self, files: Files) -> None:
+        self._files = files
+
+    def definition(
+        self, actions: Collection[str] | None = None, profile: Profile | None = None
+    ) -> dict[str, Any]:
+        """It offers nothing that this profile would be refused."""
+        shown = super().definition(actions, profile)
+        fields = dict(shown["parameters"]["properties"])
+        if profile and profile.per_user and "recipients" in fields:
+            fields["recipients"] = {**fields["recipients"], "description": "Addresses."}
+        if profile and not names_call(profile.allowed_tools, "read_file"):
+            fields.pop("attachments", None)
+            shown["description"] = shown["description"].replace(", attachments?", "")
+        return {**shown, "parameters": {**shown["parameters"], "properties": fields}}
+
     def screen(self, args: Any, profile: Profile) -> None:
-        if isinstance(args, Send) and profile.email.allowed_recipients is not None:
+        is_restricted = profile.per_user or profile.email.allowed_recipients is not None
+        if isinstance(args, Send) and is_restricted:
             _resolve(args.recipients + args.cc, self.settings, profile)
+
+    async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
+        """Recipients are bare addresses in lower case, and each attachment is also a read_file."""
+        if not isinstance(args, Send):
+            return await super().acts(action, args, ctx)
+        settings, fields = self.settings, args.model_dump(mode="json")
+        user = _user(settings, ctx.profile)
+        for line in ("recipients", "cc"):
+            boxes = (user if name == USER else Mailbox.parse(name) for name in fields[line])
+            fields[line] = [lower(box.address) if box else USER for box in boxes]
+        default = next((each.id for each in settings.senders(ctx.profile.id)), None)
+        fields["account_id"] = args.account_id or default
+        paths = [await self.invoke(self._files.for_rules, ctx, path) for path in args.attachments]
+        reads = [Act("read_file", "", {"path": path}) for path in paths]
+        return [Act(self.name, action, fields | {"attachments": paths}), *reads]
+
+    async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
+        if not isinstance(args, Send):
+            return None
+        mail = await self._compose(self.settings.sender(ctx.profile.id, args.account_id), args, ctx)
+        return await asyncio.to_thread(_shown, mail)
 
     @action("external", timeout=TIMEOUT)
     async def send(self, args: Send, ctx: Context) -> dict[str, Any]:
         """Send a mail. It cannot be taken back."""
         settings = self.settings
         account = settings.sender(ctx.profile.id, args.account_id)
-        to, cc = (_resolve(names, settings, ctx.profile) for names in (args.recipients, args.cc))
-        mail = Mail(account.mailbox, to, cc, args.subject, account.sign(args.body))
+        mail = await self._compose(account, args, ctx)
         confirmed = ctx.approved or (args.confirmation or "").strip().lower() == "confirmed"
         if settings.require_confirmation and not confirmed:
-            return _ask_to_confirm(mail)
+            return await asyncio.to_thread(_ask_to_confirm, mail)
+        # A running job could have swapped a file in the moment since the approval was checked.
+        if ctx.previewed and ctx.previewed != await asyncio.to_thread(_shown, mail):
+            message = "The mail has changed since it was approved. Nothing was sent."
+            raise ToolError("CONFLICT", message, retryable=True)
         message_id = f"<{ctx.call_id or uuid4().hex}@{mail.sender.domain}>"
         refused = await smtp.send(account, mail, message_id, settings.timeout)
         return {
@@ -87,7 +141,8 @@ class EmailTool(Tool[EmailSettings]):
         """List your accounts, the default first."""
         settings = self.settings
         senders = settings.senders(ctx.profile.id)
-        users = [each for each in settings.accounts if each.is_user_email and not each.smtp_server]
+        known = [] if ctx.profile.per_user else settings.accounts
+        users = [each for each in known if each.is_user_email and not each.smtp_server]
         shown = {"id", "label", "email", "is_default", "is_user_email", "agent_default"}
         accounts = [
             {**each.model_dump(include=shown), "can_send": each in senders}
@@ -110,16 +165,32 @@ class EmailTool(Tool[EmailSettings]):
             )
         return findings
 
+    async def _compose(self, account: Account, args: Send, ctx: Context) -> Mail:
+        settings = self.settings
+        to, cc = (_resolve(names, settings, ctx.profile) for names in (args.recipients, args.cc))
+        files = await self.invoke(read_all, self._files, ctx, args.attachments)
+        return Mail(account.mailbox, to, cc, args.subject, account.sign(args.body), files)
+
+
+def _user(settings: EmailSettings, profile: Profile) -> Mailbox | None:
+    """The operator's own address, which is no user's where the profile has many."""
+    return None if profile.per_user else settings.user
+
 
 def _resolve(names: list[str], settings: EmailSettings, profile: Profile) -> list[Mailbox]:
     """The recipients' mailboxes, if this profile may write to them all."""
-    user, allowed = settings.user, profile.email.allowed_recipients
+    user, allowed = _user(settings, profile), profile.email.allowed_recipients
+    if allowed and profile.per_user:
+        allowed = [pattern for pattern in allowed if pattern != USER]
     boxes = []
     for name in names:
+        if name == USER and profile.per_user:
+            message = f"Nothing was sent: '{USER}' is no recipient here. Give the address itself."
+            raise ToolError("PERMISSION_DENIED", message)
         if (box := user if name == USER else Mailbox.parse(name)) is None:
             fix = f"Give an address, or have an account marked is_user_email in {WHERE}.accounts."
             raise ToolError("NOT_FOUND", f"The address of '{USER}' is not known. {fix}")
-        is_user = user is not None and box.address.lower() == user.address.lower()
+        is_user = user is not None and lower(box.address) == lower(user.address)
         if allowed is not None and not any(
             is_user if pattern == USER else box.matches(pattern) for pattern in allowed
         ):
@@ -133,15 +204,23 @@ def _resolve(names: list[str], settings: EmailSettings, profile: Profile) -> lis
     return boxes
 
 
+def _shown(mail: Mail) -> dict[str, Any]:
+    return {
+        "from": str(mail.sender),
+        "to": [str(box) for box in mail.to],
+        "cc": [str(box) for box in mail.cc],
+        "subject": mail.subject,
+        "body": mail.body,
+        "attachments": [describe(file) for file in mail.attachments],
+    }
+
+
 def _ask_to_confirm(mail: Mail) -> dict[str, Any]:
+    preview = _shown(mail)
+    if not mail.attachments:
+        del preview["attachments"]
     return {
         "status": "awaiting_confirmation",
         "message": 'Not sent yet. To send it, repeat the call with confirmation: "confirmed".',
-        "preview": {
-            "from": str(mail.sender),
-            "to": [str(box) for box in mail.to],
-            "cc": [str(box) for box in mail.cc],
-            "subject": mail.subject,
-            "body": mail.body,
-        },
+        "preview": preview,
     }
