@@ -159,3 +159,84 @@ PIECES = [f"<{slash}{tag}>" for tag in TAGS.split("|") for slash in ("", "/")]
 @given(st.lists(st.sampled_from([*PIECES, " ", "`", "#", "[", "word", "\0", "<frameset>"])))
 def test_any_soup_of_tags_is_read(pieces):
     assert "<" not in text("".join(pieces))
+
+
+PROSE = "<p>" + "This sentence is here so that the page has a main text. " * 10 + "</p>"
+QUARTERS = "<mfrac><mn>3</mn><mn>4</mn></mfrac>"
+TABLE = "<table><tr><th>Free<th>Pro<tr><td>{}<td>{}</table>"
+READ_TRULY = {
+    "a hidden formula beside its image": (
+        '<p>It is <span class="mwe-math-element"><span style="display: none"><math '
+        r'alttext="\pi r^{2}"><mi>π</mi></math></span><img aria-hidden=true alt=pi></span>.',
+        r"It is \pi r^{2}.",
+    ),
+    "KaTeX": (
+        f"<p>Add <span class=katex><span class=katex-mathml><math><semantics>{QUARTERS}"
+        r'<annotation encoding="application/x-tex">\tfrac34</annotation></semantics></math></span>'
+        "<span class=katex-html aria-hidden=true>43</span></span> cup",
+        r"Add \tfrac34 cup",
+    ),
+    "MathJax 3": (
+        "<p>Add <mjx-container><svg></svg><mjx-assistive-mml aria-hidden=true>"
+        f"<math>{QUARTERS}</math></mjx-assistive-mml></mjx-container> cup",
+        r"Add \frac{3}{4} cup",
+    ),
+    "MathJax 2": ('<p>So <script type="math/tex; mode=display">a<b</script> holds', "So a<b holds"),
+    "a formula as an image": ('<p>So <img class="latex" alt="e^x"> grows', "So e^x grows"),
+    "a fraction that a style sheet draws": (
+        "<p>Add 1<span class=sr-only>+</span><span>3</span><span class=sr-only>/</span>"
+        "<span>4</span> cups",
+        "Add 1+3/4 cups",
+    ),
+    "a price with a twin for screen readers": (
+        "<p>Now <span><span class=visually-hidden>$19.99</span><span aria-hidden=true>$1999",
+        "Now $19.99",
+    ),
+    "cells for screen readers": (
+        TABLE.format("<svg></svg><span class=sr-only>No</span>", "<b class=sr-only>Yes</b>"),
+        "| No | Yes |",
+    ),
+    "cells with labelled icons": (
+        TABLE.format("<img alt=No>", "<i class=tick aria-label=Yes></i>"),
+        "| No | Yes |",
+    ),
+    "cells with titled icons": (
+        TABLE.format("<svg><title>No</title></svg>", "<span aria-hidden=true>✓</span>"),
+        "| No | ✓ |",
+    ),
+    "cells with boxes": (
+        TABLE.format("<input type=checkbox>", "<input type=checkbox checked>"),
+        "| [ ] | [x] |",
+    ),
+    "an item that its icon denies": (
+        "<ul><li><svg></svg><span class=sr-only>Not included:</span>Support"
+        "<li><svg role=img aria-label=Included></svg>Mail</ul>",
+        "- Not included: Support\n- Included Mail",
+    ),
+    "lines that a style sheet breaks": (
+        "<pre><span class=line>a</span><span class=line></span><span class=line>b</span></pre>",
+        "```\na\n\nb\n```",
+    ),
+    "lines that are broken already": (
+        "<pre><span class=line>a</span>\n<span class=line><b>b\n</b></span>"
+        "<span class=line>c</pre>",
+        "```\na\nb\nc\n```",
+    ),
+    "line numbers that cannot be selected": (
+        "<pre><span style='user-select: none'>1</span>a = 1\n<span class=select-none>2 </span>b"
+        "\n<span style='user-select: none'>-</span>c</pre>",
+        "```\na = 1\nb\n-c\n```",
+    ),
+    "lines and numbers by the page's own styles": (
+        "<style>pre .r{display:block}.x,.n{-webkit-user-select:none}</style>"
+        "<pre><span class=r><span class=n>1</span>a</span>"
+        "<span class=r><span class=n>2</span>b</pre>",
+        "```\na\nb\n```",
+    ),
+}
+
+
+@pytest.mark.parametrize(("html", "text"), READ_TRULY.values(), ids=READ_TRULY)
+def test_what_a_page_shows_by_other_means_than_text_is_read(html, text):
+    page = read_html(f"<main>{PROSE}{html}", "https://a.example/")
+    assert page.text.endswith(text)

@@ -2,7 +2,7 @@ import pytest
 from selectolax.lexbor import LexborHTMLParser
 
 from toolcrib.documents.html.markdown import Writer
-from toolcrib.documents.html.tree import build
+from toolcrib.documents.html.page import tree_of
 
 CASES = {
     "headings": ("<h1>A</h1><p>b\n c</p><h3>D <a href='#d'>¶</a></h3>", "# A\n\nb c\n\n### D"),
@@ -52,6 +52,21 @@ CASES = {
         "<p>10<sup>2</sup> <math alttext='x^2'><mi>x</mi></math></p>",
         "10^2 x^2",
     ),
+    "indices": (
+        "<p>101<sub>2</sub> 2<sup>n+1</sup> x<sub>i</sub><sup>2</sup> 10<sup>2</sup>5"
+        " 1<sup>st</sup> a<sup>[3]</sup> 2<span style='vertical-align: super'>8</span>"
+        " <code>2<sup>31</sup></code>",
+        "101_2 2^{n+1} x_i^2 10^2 5 1st a[3] 2^8 `2^31`",
+    ),
+    "MathML with no source": (
+        "<math><mn>2</mn><mfrac><mn>3</mn><mn>4</mn></mfrac><mo>=</mo><msqrt><msup><mi>x</mi>"
+        "<mn>2</mn></msup></msqrt><mtable><mtr><mtd><mn>1</mn></mtd><mtd><mn>2</mn></mtd></mtr>",
+        r"2\frac{3}{4}=\sqrt{x^{2}}\begin{matrix}1 & 2\end{matrix}",
+    ),
+    "numbers of list items": (
+        "<ol reversed><li>a<li>b</ol><ol><li value=7>c<li>d</ol>",
+        "2. a\n1. b\n\n7. c\n8. d",
+    ),
     "struck text": ("<p><del>$9</del> $5</p>", "~~$9~~ $5"),
     "labels side by side": ("<p><span>Acme</span><span>Pan</span></p>", "Acme Pan"),
     "what cannot be read": ("<p>a<script>b</script><!--c--><svg><text>d</text></svg></p>", "a"),
@@ -60,5 +75,5 @@ CASES = {
 
 @pytest.mark.parametrize(("html", "markdown"), CASES.values(), ids=CASES)
 def test_structure_is_kept(html, markdown):
-    tree = build(LexborHTMLParser(html).body)
+    tree = tree_of(LexborHTMLParser(html))
     assert Writer("https://a.example/docs/page").write(tree) == markdown

@@ -21,3 +21,5 @@ class Document:
     """Where in the text the URL's fragment points."""
     redirect: str | None = None
     """Where the page's `<meta http-equiv="refresh">` leads."""
+    link: str = ""
+    """The Link header of a download that is no HTML page."""

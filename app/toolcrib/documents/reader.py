@@ -96,6 +96,11 @@ class Reader:
             self._recent.keep(key, document)
         return document
 
+    def warm_up(self, count: int) -> None:
+        """Start processes ahead of their work, so that they load while the caller waits anyway."""
+        for _ in range(min(count, self._places.value) - len(self._idle)):
+            self._rest(_Process())
+
     def close(self) -> None:
         for process in list(self._idle):
             self._retire(process)

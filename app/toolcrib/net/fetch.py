@@ -1,22 +1,31 @@
 """Download a URL that an agent chose: from public addresses only, and only so much."""
 
 import asyncio
+import re
 import socket
 import ssl
 import zlib
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 
 import httpx
 
 from toolcrib.core.errors import ToolError
+from toolcrib.core.text import decode
 from toolcrib.net.addresses import Rules
 
 MAX_BYTES = 20 * 1024 * 1024
 MAX_REDIRECTS = 10
 # For one address, while the host has others to try.
 CONNECT_SECONDS = 3
+ERROR_BODY_BYTES = 1000
+ERROR_BODY_SECONDS = 2
 
+_HEADER_CHARS = 1000
+# The start of an error page for people is markup, and says no more than its status.
+_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 _HEADERS = {
     "User-Agent": "Mozilla/5.0 (compatible; Toolcrib)",
     "Accept": "text/html,application/xhtml+xml,*/*;q=0.8",
@@ -30,6 +39,9 @@ class Download:
     """Where the redirects ended."""
     content_type: str
     body: bytes
+    link: str = ""
+    """The Link header, by which an API names its next page."""
+    refresh: str = ""
 
 
 async def fetch(url: str, rules: Rules, tls: ssl.SSLContext) -> Download:
@@ -53,11 +65,11 @@ async def _follow(client: httpx.AsyncClient, request: httpx.Request) -> Download
         response = await client.send(request, stream=True)
         try:
             if response.next_request is None:
-                _raise_for_status(response)
-                url = str(request.url.copy_with(userinfo=b""))
-                return Download(
-                    url, response.headers.get("content-type", ""), await _body(response)
-                )
+                if not response.is_success:
+                    raise await _failure(response)
+                url, header = str(request.url.copy_with(userinfo=b"")), response.headers.get
+                link, body = header("link", "")[:_HEADER_CHARS], await _body(response)
+                return Download(url, header("content-type", ""), body, link, header("refresh", ""))
             request = response.next_request
         finally:
             await response.aclose()
@@ -119,31 +131,54 @@ def _checked(url: httpx.URL) -> httpx.URL:
     return url
 
 
-def _raise_for_status(response: httpx.Response) -> None:
-    if not response.is_success:
-        status = response.status_code
-        code = "NOT_FOUND" if status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE) else "UNAVAILABLE"
-        phrase = f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
-        raise ToolError(code, f"{response.url.host} answered HTTP {phrase}.")
+async def _failure(response: httpx.Response) -> ToolError:
+    """With what an API says of it: the start of the body, and the headers that say what to do."""
+    status = response.status_code
+    code = "NOT_FOUND" if status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE) else "UNAVAILABLE"
+    phrase = f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
+    start = b""
+    with suppress(TimeoutError, ToolError, httpx.HTTPError, zlib.error):
+        async with asyncio.timeout(ERROR_BODY_SECONDS), aclosing(_chunks(response)) as chunks:
+            async for chunk in chunks:
+                if len(start := start + chunk) >= ERROR_BODY_BYTES:
+                    break
+    details = {
+        "body": "" if _PAGE.match(start) else decode(start[:ERROR_BODY_BYTES]).strip(),
+        "retry_after": response.headers.get("retry-after", "")[:_HEADER_CHARS],
+        "link": response.headers.get("link", "")[:_HEADER_CHARS],
+    }
+    given = {name: value for name, value in details.items() if value}
+    return ToolError(code, f"{response.url.host} answered HTTP {phrase}.", **given)
 
 
 async def _body(response: httpx.Response) -> bytes:
-    too_large = ToolError("TOO_LARGE", f"The page is over the limit of {MAX_BYTES >> 20} MB.")
     if int(response.headers.get("content-length", 0)) > MAX_BYTES:
-        raise too_large
+        raise _too_large()
+    body = bytearray()
+    async for chunk in _chunks(response):
+        body += chunk
+    return bytes(body)
+
+
+async def _chunks(response: httpx.Response) -> AsyncGenerator[bytes]:
     encoding = response.headers.get("content-encoding", "").lower()
     if encoding in ("br", "zstd") or "," in encoding:
         raise ToolError("UNREADABLE", f"The page came as {encoding[:40]}, which was not asked for.")
     # httpx would inflate each chunk whole, to a thousand times its size.
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
     is_packed = encoding in ("gzip", "x-gzip", "deflate")
-    body = bytearray()
-    async for chunk in response.aiter_raw():
-        body += inflater.decompress(chunk, MAX_BYTES + 1 - len(body)) if is_packed else chunk
-        if max(len(body), response.num_bytes_downloaded) > MAX_BYTES:
-            raise too_large
+    size = 0
+    async for raw in response.aiter_raw():
+        chunk = inflater.decompress(raw, MAX_BYTES + 1 - size) if is_packed else raw
+        size += len(chunk)
+        if max(size, response.num_bytes_downloaded) > MAX_BYTES:
+            raise _too_large()
+        yield chunk
         await asyncio.sleep(0)  # Thousands of tiny chunks may be waiting in one buffer.
-    return bytes(body)
+
+
+def _too_large() -> ToolError:
+    return ToolError("TOO_LARGE", f"The page is over the limit of {MAX_BYTES >> 20} MB.")
 
 
 def _denied(message: str) -> ToolError:

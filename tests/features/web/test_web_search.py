@@ -191,10 +191,36 @@ def test_a_searxng_that_is_set_up_wrongly_names_the_setting(agent, searxng, stat
     assert finding.level == "failure" and advice in finding.detail
 
 
-def test_doctor_is_content_with_a_refusal_in_json(agent, searxng):
+def test_a_search_that_searxng_refuses_says_why(agent, searxng):
     searxng.serve("/search", '{"error": "No query"}', "application/json", 400)
-    assert asyncio.run(agent.tool.diagnose([]))[0].level == "ok"
     assert agent.search()["message"] == "SearXNG refused the search: No query."
+
+
+@pytest.mark.parametrize(
+    ("urls", "failed", "level"),
+    [
+        (["https://a.example/"], [], "ok"),
+        (["https://a.example/"], [["google", "CAPTCHA"]], "warning"),
+        ([], [], "warning"),
+        ([], [["google", "CAPTCHA"]], "failure"),
+    ],
+)
+def test_doctor_runs_a_real_search(agent, searxng, urls, failed, level):
+    searxng.finds(*urls, unresponsive_engines=failed)
+    (finding,) = asyncio.run(agent.tool.diagnose([]))
+    assert (finding.level, searxng.requests[0].params["q"]) == (level, "weather")
+    assert ("google: CAPTCHA" in finding.detail) == bool(failed)
+
+
+def test_the_hosts_that_are_really_ignored_can_be_shown():
+    entries = "reddit.com/r/x, https://www.Example.com/, *.bücher.example:8080, reddit.com"
+    hosts = WebSearchSettings(ignored_sites=entries).ignored_hosts
+    assert hosts == ["reddit.com", "www.example.com", "xn--bcher-kva.example"]
+
+
+def test_a_misspelled_list_of_ignored_sites_opens_none_of_them(agent, site):
+    agent.configure(ignore_sites=["127.0.0.1"])
+    assert "Did you mean 'ignored_sites'?" in agent.scrape(site.serve("/", "a"))["message"]
 
 
 def test_a_searxng_that_is_down_is_named_without_its_password(agent):
@@ -286,3 +312,104 @@ def test_a_fault_in_the_settings_names_its_place(agent):
 
 def test_the_definition_is_short():
     assert len(json.dumps(WebSearchTool().definition(), separators=(",", ":"))) < 1100
+
+
+def manual():
+    filler = "<p>" + "Nothing of note is said in this sentence. " * 15
+    calls = "".join(
+        f"<h3>fs.call{n}(path)<a href=#c{n} id=c{n}>#</a></h3>{filler * 3}"
+        f"<pre># no heading\nrun()</pre><h4>Options</h4><p>maxRetries is {n}00 here."
+        for n in range(60)
+    )
+    table = "<table><tr><th>a<th>b<tr id=row><td>EBUSY<td>16</table>"
+    return f"<h1>Files</h1>{calls}<a name=größe></a><h2>Codes</h2>{table}<p>東京都の天気"
+
+
+def test_find_gives_the_best_passages_with_their_offsets(agent, site):
+    url = site.serve("/", manual())
+    found = agent.scrape(url, find="fs.call4 MAXRETRIES")
+    assert len(json.dumps(found)) < 5000 < 100_000 < found["total_chars"]
+    assert "maxRetries is 400" in json.dumps(found["passages"][:2])
+    for passage in found["passages"]:
+        assert agent.scrape(url, offset=passage["offset"])["content"].startswith(passage["text"])
+    assert agent.scrape(url, find="京都")["count"] == 1
+    assert agent.scrape(url, find="is 1700 here")["passages"][0]["text"].endswith("1700 here.")
+    assert agent.scrape(url, find="(absent")["passages"] == []
+    later = agent.scrape(url, find="note", offset=50_000)
+    assert min(passage["offset"] for passage in later["passages"]) >= 50_000
+    assert "More passages match" in later["warnings"][0]
+
+
+def test_a_fragment_gives_its_section_and_a_way_on(agent, site):
+    url = site.serve("/", manual())
+    section = agent.scrape(f"{url}#c41")
+    assert section["content"].startswith("### fs.call41(path)\n")
+    assert section["content"].rstrip().endswith("maxRetries is 4100 here.")
+    assert agent.scrape(url, offset=section["next_offset"])["content"].startswith("### fs.call42")
+    assert agent.scrape(f"{url}#größe")["content"].startswith("## Codes")
+    assert agent.scrape(f"{url}#row")["content"].startswith("| EBUSY | 16 |")
+    absent = agent.scrape(f"{url}#absent")
+    assert absent["content"].startswith("# Files") and "no such #fragment" in absent["warnings"][0]
+
+
+def test_a_scan_says_how_to_see_its_pages(agent, site):
+    url = site.serve("/a.pdf", pdf("One", "", "Three"), "application/pdf")
+    assert "#page=2" in agent.scrape(url)["warnings"][0]
+    assert agent.scrape(f"{url}#page=2")["image"]["file"] == "a-page-2.png"
+    assert agent.scrape(f"{url}#page=3")["content"] == "[Page 3]\nThree"
+
+
+@pytest.mark.parametrize(
+    ("body", "headers"),
+    [
+        ('<meta http-equiv="refresh" content="0; url=/new">', {}),
+        ("<meta http-equiv=REFRESH content=\"5;URL='new'\"><p>We have moved.", {}),
+        ('<noscript><meta http-equiv=refresh content="0,/new"></noscript>', {}),
+        ("<script>window.location.replace('/new' + location.hash);</script>", {}),
+        ("", {"Refresh": "0; url=/new"}),
+    ],
+)
+def test_a_redirect_that_is_no_3xx_is_followed(agent, site, body, headers):
+    new = site.serve("/new", "<h2>A</h2><h2 id=b>B</h2>")
+    page = agent.scrape(site.serve("/old", body, **headers) + "#b")
+    assert (page["url"], page["content"]) == (f"{new}#b", "## B")
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "<meta http-equiv=refresh content=0>",
+        "<meta http-equiv=refresh content='0; url=/'>",
+        "<meta http-equiv=refresh content='900; url=/logout'>",
+        "<script>if (!user) location.href = '/login'</script>",
+    ],
+)
+def test_a_page_that_only_reloads_or_times_out_is_read(agent, site, head):
+    assert agent.scrape(site.serve("/", f"{head}<p>Scores"))["content"] == "Scores"
+
+
+def test_a_refresh_passes_the_address_guard_and_ends(agent, site):
+    def refresh(path, target):
+        return site.serve(path, f'<meta http-equiv=refresh content="0; url={target}">')
+
+    with WebServer() as unlisted:
+        assert agent.scrape(refresh("/", unlisted.url))["error"] == "PERMISSION_DENIED"
+        assert unlisted.connections == 0
+    refresh("/b", "/a")
+    assert "redirects more than" in agent.scrape(refresh("/a", "/b"))["message"]
+
+
+def test_an_api_keeps_its_error_body_and_the_headers_that_say_what_to_do(agent, site):
+    body, link = '{"message": "Slow down"}', '<https://a.example/?page=2>; rel="next"'
+    url = site.serve(
+        "/", body + " " * 5000 + "x", "application/json", 429, Retry_After=7, Link=link
+    )
+    assert agent.scrape(url) == {
+        "error": "UNAVAILABLE",
+        "message": "127.0.0.1 answered HTTP 429 Too Many Requests.",
+        "body": body,
+        "retry_after": "7",
+        "link": link,
+    }
+    assert agent.scrape(site.serve("/", "[]", "application/json", Link=link))["link"] == link
+    assert len(agent.scrape(site.serve("/", site.endless, status=500))["body"]) == 1000

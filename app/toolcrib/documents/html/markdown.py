@@ -7,12 +7,19 @@ from urllib.parse import urljoin
 from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element
 from toolcrib.documents.tables import markdown_table
 
+TARGET = "data-toolcrib-target"
+MARK = "\0"
+"""Written where the element with the attribute TARGET begins. No parsed page holds it."""
+
 _LANGUAGE = re.compile(r"(?:\blang(?:uage)?-|\bhighlight-(?:source-)?|\bbrush: *)([\w+#]+)")
 _LINE_NUMBERS = re.compile(r"line-?nos?\b|linenodiv|\bgutter\b|\bline-?number\b|\blnt?\b")
 _TARGET_ESCAPES = str.maketrans({" ": "%20", "(": "%28", ")": "%29", "|": "%7C"})
 _SPACE = re.compile(r"\s+")
 _LABELS = {"a", "span", "time"}
 _MAX_SPAN = 50
+_INDEX_SIGNS = {"sup": "^", "sub": "_"}
+# Ordinals, marks and references in brackets cannot be misread, and so need no sign.
+_NO_INDEX = re.compile(r"st|nd|rd|th|er?|re|ème|TM|\[.*|[^\w+−-]*")
 
 
 class Writer:
@@ -33,12 +40,13 @@ class Writer:
 
         for before, child in pairwise(["", *element.children]):
             if isinstance(child, str):
-                line.append(" " if child.isspace() else self._inline(child))
+                line.append(" " if child.isspace() else _gap(before, child) + self._inline(child))
             elif not child.is_block:
                 line.append(_gap(before, child) + self._inline(child))
             else:
                 end_paragraph()
-                blocks += filter(None, self._block(child))
+                if inner := list(filter(None, self._block(child))):
+                    blocks += [_marked(child, inner[0]), *inner[1:]]
         end_paragraph()
         return blocks
 
@@ -66,8 +74,8 @@ class Writer:
         return blocks
 
     def _list(self, element: Element) -> str:
-        start = element.get("start")
-        number = int(start) if re.fullmatch("[0-9]{1,9}", start) else 1
+        step = -1 if "reversed" in element.attributes else 1
+        number = _number(element, "start", len(element.elements()) if step < 0 else 1)
         items: list[str] = []
         indent = ""
         for child in element.children:
@@ -76,8 +84,9 @@ class Writer:
             if items and isinstance(child, Element) and child.tag in ("ul", "ol"):
                 marker = indent  # A sublist that was written beside its item, not in it.
             else:
+                number = number if isinstance(child, str) else _number(child, "value", number)
                 marker = f"{number}. " if element.tag == "ol" else "- "
-                number += 1
+                number += step
             indent = " " * len(marker)
             items.append(marker + re.sub(r"\n(?=.)", f"\n{indent}", text))
         return "\n".join(items)
@@ -92,7 +101,7 @@ class Writer:
                 columns = range(x, x + _span(cell, "colspan"))
                 for covered in grid[y : y + _span(cell, "rowspan")]:
                     covered.update(dict.fromkeys(columns, ""))
-                grid[y][x] = self._line(cell)
+                grid[y][x] = _marked(cell, self._line(cell))
         used = sorted({x for cells in grid for x, text in cells.items() if text})
         return markdown_table([cells.get(x, "") for x in used] for cells in grid)
 
@@ -112,8 +121,8 @@ class Writer:
             return self._link(node, text)
         if node.tag in ("del", "s", "strike") and text.strip():
             return _padded(text, f"~~{text.strip()}~~")  # An old price is not the price.
-        if node.tag == "sup" and text.lstrip("-−").isdecimal():
-            return f"^{text}"  # Or 10² would read as 102.
+        if node.tag in _INDEX_SIGNS:
+            return _index(node.tag, text)
         return f" {text} " if node.tag in BLOCKS else text
 
     def _link(self, element: Element, text: str) -> str:
@@ -133,13 +142,36 @@ class Writer:
 
 
 def _gap(before: Element | str, after: Element | str) -> str:
-    """A space between labels that only a style sheet keeps apart."""
-    if isinstance(before, str) or isinstance(after, str) or {before.tag, after.tag} - _LABELS:
+    """A space between what only a style keeps apart: two labels, or an index and a number."""
+    if isinstance(before, str):
+        return ""
+    if before.tag in _INDEX_SIGNS:
+        is_index = not isinstance(after, str) and after.tag in _INDEX_SIGNS
+        following = after if isinstance(after, str) else after.text()
+        return " " if following[:1].isdigit() and not is_index else ""
+    if isinstance(after, str) or {before.tag, after.tag} - _LABELS:
         return ""
     left, right = before.text(), after.text()
     # One letter is a drop cap, and lower case may go on with a word.
     is_new = right[:1].isupper() or right[:1].isdigit() or after.tag == "a"
     return " " if is_new and len(left) > 1 and left[-1].isalnum() else ""
+
+
+def _index(tag: str, text: str) -> str:
+    """A superscript or subscript as in TeX, or 10² would read as 102."""
+    if _NO_INDEX.fullmatch(index := text.strip()):
+        return text
+    is_simple = len(index) == 1 or index.lstrip("-−").isdecimal()
+    return _padded(text, _INDEX_SIGNS[tag] + (index if is_simple else f"{{{index}}}"))
+
+
+def _marked(element: Element, text: str) -> str:
+    return MARK + text if text and TARGET in element.attributes else text
+
+
+def _number(element: Element, name: str, default: int) -> int:
+    value = element.get(name)
+    return int(value) if re.fullmatch("-?[0-9]{1,9}", value) else default
 
 
 def _data_rows(table: Element) -> list[list[Element]]:
@@ -179,6 +211,8 @@ def _verbatim(node: Element | str) -> str:
     if node.tag == "button" or (node.tag == "span" and _LINE_NUMBERS.search(node.get("class"))):
         return ""
     text = "".join([_verbatim(child) for child in node.children])
+    if node.tag in _INDEX_SIGNS:
+        return _index(node.tag, text)
     return f"{text}\n" if node.tag in BLOCKS and not text.endswith("\n") else text
 
 

@@ -2,38 +2,86 @@
 
 import re
 from contextlib import suppress
-from urllib.parse import urljoin
+from urllib.parse import unquote, urldefrag, urljoin
 
-from selectolax.lexbor import LexborHTMLParser
+from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from toolcrib.documents.document import Document
+from toolcrib.documents.html import code, formulas, labels
 from toolcrib.documents.html.extract import main_content
-from toolcrib.documents.html.markdown import Writer
+from toolcrib.documents.html.markdown import MARK, TARGET, Writer
+from toolcrib.documents.html.refresh import parse_refresh, script_target
 from toolcrib.documents.html.signals import LANDMARKS
-from toolcrib.documents.html.tree import build
+from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element, build
 
 _DISCUSSION_NAME = re.compile(
     r"\b(forums?|(show|view)?(thread|topic)s?|discuss(ions?)?|questions|comments|issues|pull)\b",
     re.IGNORECASE,
 )
+# A page with less text than this only says that it has moved.
+_NOTICE_CHARS = 500
 
 
 def read_html(html: str, url: str) -> Document:
     page = LexborHTMLParser(html)
     heading = page.css_first("title:not(svg *)") or page.css_first("h1")
     title = heading.text() if heading else ""
-    if not page.body:
-        return Document("", title)
     is_article = _is_article(page, html, url)
+    base, fragment = urldefrag(url)
     with suppress(ValueError):
-        url = urljoin(url, _attribute(page, "base[href]", "href"))
-    writer = Writer(url)
+        base = urljoin(base, _attribute(page, "base[href]", "href"))
+    writer = Writer(base)
     _remove_landmarks(page)
-    if text := writer.write(main_content(build(page.body), is_article=is_article)):
-        return Document(text, title)
-    # Nothing looked like content, so all of it is.
-    text = writer.write(build(LexborHTMLParser(html).body or page.body))
-    return Document(text or _attribute(page, "meta[name=description]", "content"), title)
+    text = writer.write(main_content(tree_of(page, fragment), is_article=is_article))
+    if not text:  # Nothing looked like content, so all of it is.
+        text = writer.write(tree_of(LexborHTMLParser(html), fragment))
+    before, mark, after = text.partition(MARK)
+    text = before + after.replace(MARK, "")
+    return Document(
+        text or _attribute(page, "meta[name=description]", "content"),
+        title,
+        target=before.rfind("\n") + 1 if mark else None,
+        redirect=_redirect(page, base, is_notice=len(text) < _NOTICE_CHARS),
+    )
+
+
+def tree_of(page: LexborHTMLParser, fragment: str = "") -> Element:
+    """The page's body, with all that it shows by other means than text written into the text."""
+    if not page.body:
+        return Element("body", [])
+    for module in (formulas, labels, code):
+        module.spell_out(page)
+    if fragment and (target := _target(page, fragment)):
+        target.attrs[TARGET] = ""
+    return build(page.body)
+
+
+def _target(page: LexborHTMLParser, fragment: str) -> LexborNode | None:
+    """The heading, cell or other block at which the fragment's text begins."""
+    # GitHub puts this before the ids in what users wrote.
+    names = {fragment, unquote(fragment), f"user-content-{unquote(fragment)}"}
+    anchors = page.css("body :is([id], a[name])")
+    node = next((a for a in anchors if names & {a.id, a.attributes.get("name")}), None)
+    # An empty anchor stands before what it names, or in its heading.
+    while node and not node.text(strip=True) and node.parent and node.parent.tag not in HEADINGS:
+        while node.parent and not node.next:
+            node = node.parent
+        node = node.next
+    while node and node.tag not in BLOCKS:
+        node = node.parent
+    return node.css_first("td, th") if node and node.tag == "tr" else node
+
+
+def _redirect(page: LexborHTMLParser, base: str, *, is_notice: bool) -> str | None:
+    meta = 'meta[http-equiv="refresh" i]' + ("" if is_notice else ":not(noscript *)")
+    delay, target = parse_refresh(_attribute(page, meta, "content"))
+    if is_notice and not target:
+        targets = (script_target(script.text()) for script in page.css("script"))
+        target = next(filter(None, targets), "")
+    with suppress(ValueError):
+        if target and (is_notice or delay == 0):
+            return urljoin(base, target)
+    return None
 
 
 def _remove_landmarks(page: LexborHTMLParser) -> None:

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from itertools import islice
 
+from toolcrib.documents.html.labels import FOR_SCREEN_READERS
 from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element, names
 
 _ROLES = "navigation contentinfo dialog alertdialog search menu menubar toolbar tooltip"
@@ -24,7 +25,7 @@ _FOLDED = names("tab tabs tabbed tabpanel pane panel accordion collapse collapsi
 _NEAR = 100
 
 _INVISIBLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden")
-_FOR_SCREEN_READERS = re.compile(r"sr-only|visually-?hidden|screen-?reader", re.IGNORECASE)
+_FOR_SCREEN_READERS = re.compile("|".join(FOR_SCREEN_READERS), re.IGNORECASE)
 _MORE = re.compile(
     r"related|you (may|might) (also )?(like|be)|recommended for|more from|recently viewed"
     r"|(similar|popular|recent|latest) (posts|articles|stories|products|items|threads)|read next",

@@ -1,5 +1,6 @@
 """What a visitor can read of a page, as a light tree that knows how much text each part holds."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -17,10 +18,15 @@ BLOCKS = HEADINGS | names(
     table tbody td tfoot th thead tr ul"""
 )
 _UNREADABLE = names(
-    """-comment annotation audio canvas datalist embed iframe img input link meta noembed noframes
+    """-comment audio canvas datalist embed iframe img input link meta noembed noframes
     object picture rp rt script select source style svg template textarea title video"""
 )
 _KEPT_IF_EMPTY = names("br hr p tr td th")
+# A span with one of these styles is read as the element that the group is named for.
+_STYLE = re.compile(
+    r"vertical-align\s*:\s*(?:(?P<sup>super)|(?P<sub>sub))|(?P<del>line-through)"
+    r"|(?P<div>display\s*:\s*block)"
+)
 # Far past any real layout, and well within Python's limit on recursion.
 _MAX_DEPTH = 150
 # A run of text shorter than this is a label, not a sentence.
@@ -88,9 +94,9 @@ def build(body: LexborNode) -> Element:
 
 def _fill(element: Element, node: LexborNode, depth: int, *, in_link: bool) -> int:
     """Returns the size of the unlinked text that belongs to a block further out."""
-    if depth == _MAX_DEPTH or (element.tag == "math" and element.get("alttext")):
+    if depth == _MAX_DEPTH:
         node.strip_tags(["script", "style"])
-        text = element.get("alttext") or node.text(separator=" ")
+        text = node.text(separator=" ")
         element.children, element.size = [text], len(text)
         return len(text)
     loose = 0
@@ -104,7 +110,10 @@ def _fill(element: Element, node: LexborNode, depth: int, *, in_link: bool) -> i
                 element.linked += size if in_link else 0
                 loose += 0 if in_link else size
         elif tag not in _UNREADABLE:
-            inner = Element(tag, [], child.attributes, element, is_block=tag in BLOCKS)
+            attributes = child.attributes
+            if tag == "span" and (style := _STYLE.search(attributes.get("style") or "")):
+                tag = style.lastgroup or tag
+            inner = Element(tag, [], attributes, element, is_block=tag in BLOCKS)
             is_link = in_link or (tag == "a" and "href" in inner.attributes)
             loose += _fill(inner, child, depth + 1, in_link=is_link)
             if inner.size or tag in _KEPT_IF_EMPTY:

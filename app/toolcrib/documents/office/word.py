@@ -14,7 +14,7 @@ from lxml import etree
 from selectolax.lexbor import LexborHTMLParser
 
 from toolcrib.documents.html.markdown import Writer
-from toolcrib.documents.html.tree import build
+from toolcrib.documents.html.page import tree_of
 from toolcrib.documents.office.equations import tex
 from toolcrib.documents.office.numbering import Numbering
 
@@ -38,8 +38,7 @@ def read(archive: ZipFile) -> str:
         image.replace_with(f"[Image: {image.attributes['alt']}]")
     for link in page.css('a[href^="#"][href*="-ref-"]'):  # from a note back to its place
         link.decompose()
-    assert page.body
-    return "\n\n".join(filter(None, [Writer("").write(build(page.body)), *_margins(archive)]))
+    return "\n\n".join(filter(None, [Writer("").write(tree_of(page)), *_margins(archive)]))
 
 
 def _prepared(archive: ZipFile) -> BytesIO:

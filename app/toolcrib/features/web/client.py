@@ -1,19 +1,27 @@
 """The web as agents reach it: SearXNG, and pages fetched and read under a deadline."""
 
 import asyncio
+import os
 import ssl
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
+from urllib.parse import urldefrag, urljoin
 
 from toolcrib.core.errors import ToolError
 from toolcrib.documents.document import Document
+from toolcrib.documents.html.refresh import parse_refresh
+from toolcrib.documents.kinds import page_in
 from toolcrib.documents.reader import Reader
 from toolcrib.documents.recent import Recent
 from toolcrib.net.addresses import Rules
 
 if TYPE_CHECKING:
     from toolcrib.features.web.searxng import Searxng
+    from toolcrib.net.fetch import Download
 
+MAX_REFRESHES = 5
 NO_TEXT = "The page has no text. It may need JavaScript, or be a scan."
 
 
@@ -27,6 +35,9 @@ class Web:
 
         return Searxng(url, self._tls)
 
+    def warm_up(self, pages: int) -> None:
+        self._reader.warm_up(min(pages, os.cpu_count() or 1))
+
     async def read(
         self, url: str, rules: Rules, seconds: float, *, again: bool = False
     ) -> Document:
@@ -35,16 +46,20 @@ class Web:
 
         if again and (kept := self._recent.get((url, rules))):
             return kept
-        stage = "arrive"
+        stage, target = "arrive", url
         try:
             async with asyncio.timeout(seconds):
-                download = await fetch(url, rules, self._tls)
-                stage = "yield its text"
-                page = await self._reader.read(download.url, download.content_type, download.body)
+                for _ in range(MAX_REFRESHES + 1):
+                    stage = "arrive"
+                    download = await fetch(target, rules, self._tls)
+                    stage = "yield its text"
+                    page = await self._read(download)
+                    if not (target := _next_url(download, page)):
+                        self._recent.keep((url, rules), page)
+                        return page
         except TimeoutError:
             raise ToolError("TIMEOUT", f"The page did not {stage} within {seconds:g} s.") from None
-        self._recent.keep((url, rules), page)
-        return page
+        raise ToolError("UNAVAILABLE", f"The page redirects more than {MAX_REFRESHES} times.")
 
     async def read_first(
         self, urls: list[str], count: int, rules: Rules, seconds: float
@@ -76,8 +91,28 @@ class Web:
     def close(self) -> None:
         self._reader.close()
 
+    async def _read(self, download: "Download") -> Document:
+        source = download.url, download.content_type, download.body
+        page = await self._reader.read(*source)
+        if (number := page_in(urldefrag(download.url).fragment)) in page.blank_pages:
+            return await self._reader.read(*source, page=number)
+        # A page's Link header names its fonts and scripts.
+        return page if "html" in download.content_type else replace(page, link=download.link)
+
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         import httpx
 
         return httpx.create_ssl_context()
+
+
+def _next_url(download: "Download", page: Document) -> str:
+    """Where a page that was answered 200 sends its reader on to, if anywhere."""
+    here, fragment = urldefrag(download.url)
+    with suppress(ValueError):
+        delay, by_header = parse_refresh(download.refresh)
+        wanted = by_header if delay == 0 or not page.text else ""
+        there, own = urldefrag(urljoin(here, wanted or page.redirect or ""))
+        if there != here:
+            return f"{there}#{own or fragment}".removesuffix("#")
+    return ""

@@ -1,4 +1,4 @@
-"""A client of SearXNG's JSON API, whose errors say what to mend."""
+"""A client of SearXNG's JSON API, whose errors say what to fix."""
 
 import asyncio
 import html
@@ -77,13 +77,6 @@ class Searxng:
                 "Try again later, or enable other engines in its settings.yml."
             )
         return reply
-
-    async def check(self) -> None:
-        """Send an empty query: SearXNG turns it down in JSON, and troubles no engine."""
-        response = await self._get(q="")
-        is_json = "json" in response.headers.get("content-type", "")
-        if not (is_json and response.status_code in (httpx.codes.OK, httpx.codes.BAD_REQUEST)):
-            raise self._unexpected(response)
 
     async def _get(self, **params: str) -> httpx.Response:
         # The operator chose this address, so it needs no guard, and a sidecar needs no proxy.

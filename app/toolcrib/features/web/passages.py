@@ -1,0 +1,102 @@
+"""The parts of a long page that an agent asks for: by some words, or by the URL's fragment."""
+
+import math
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from itertools import pairwise
+from typing import Any
+
+from toolcrib.core.limits import page
+
+ANSWER_CHARS = 4000
+PASSAGE_CHARS = 900
+MAX_WORDS = 12
+
+# A code block is matched whole, so that the comments in it are not taken for headings.
+_HEADING = re.compile(r"^(?:(`{3,}).*?(?:\n\1$|\Z)|(#{1,6} [^\n]*|\[Page \d+[^\n]*))", re.M | re.S)
+_WORD = re.compile(r"\w++(?:[.,/-]\w++)*+")
+
+
+def section_end(text: str, start: int) -> int:
+    """Where the next heading of the same or a higher level begins."""
+    own = None
+    for at, heading in _headings(text, start):
+        level = _level(heading)
+        if at == start:
+            own = level
+        elif own is None or level <= own:
+            return at
+    return len(text)
+
+
+def find(text: str, query: str, start: int = 0) -> tuple[list[dict[str, Any]], int]:
+    """The best passages from `start` on that fit in an answer, and how many match.
+
+    A passage scores for each word that it or its headings have, and more for a rare word. The whole
+    query counts as a word too.
+    """
+    starts, headings = _split(text, start)
+    ends = [*starts[1:], len(text)]
+    scores: dict[int, float] = defaultdict(float)
+    for pattern in _patterns(query):
+        hits, at = set(), start
+        while found := pattern.search(text, at):
+            hits.add(index := bisect_right(starts, found.start()) - 1)
+            at = max(ends[index], found.end())
+            ends[index] = min(at, ends[index] + PASSAGE_CHARS)  # A match is not cut in two.
+        named = {heading for heading in set(headings) if pattern.search(heading)}
+        under = {index for index, heading in enumerate(headings) if heading in named}
+        rarity = math.log(1 + len(starts) / max(len(hits | under), 1))
+        for index in hits | under:
+            scores[index] += rarity * ((index in hits) + (index in under))
+    enough = max(scores.values(), default=0) / 2
+    best = sorted((i for i in scores if scores[i] > enough), key=lambda i: (-scores[i], i))
+    passages = [
+        {"offset": starts[i], "heading": headings[i], "text": text[starts[i] : ends[i]].rstrip()}
+        for i in best[:50]
+    ]
+    return page(passages, ANSWER_CHARS), len(best)
+
+
+def _patterns(query: str) -> list[re.Pattern[str]]:
+    """The query as it stands, and each word: whole, and as the start of a longer one."""
+    words = list(dict.fromkeys(_WORD.findall(query)))[:MAX_WORDS]
+    sources = [r"\s+".join(map(re.escape, query.split()))] if words != [query.strip()] else []
+    for word in words:
+        # Chinese and Thai put no spaces between words.
+        opening = r"(?<![^\W_])" if word[0] < "\u0e00" else ""
+        sources += [opening + re.escape(word), opening + re.escape(word) + r"\b"]
+    return [re.compile(source, re.IGNORECASE) for source in sources]
+
+
+def _split(text: str, start: int) -> tuple[list[int], list[str]]:
+    """Where each passage starts, and the headings that it stands under."""
+    sections = [(0, ""), *_headings(text, 0), (len(text), "")]
+    starts, paths = [], []
+    above: list[str] = []
+    for (at, heading), (end, _) in pairwise(sections):
+        above = [*(each for each in above if 0 < _level(each) < _level(heading)), heading]
+        path, at = " > ".join(each.lstrip("# ")[:100] for each in above), max(at, start)
+        while at < end:
+            starts.append(at)
+            paths.append(path)
+            at = _passage_end(text, at, end)
+    return starts, paths
+
+
+def _level(heading: str) -> int:
+    return len(heading) - len(heading.lstrip("#"))
+
+
+def _passage_end(text: str, start: int, end: int) -> int:
+    if end - start <= PASSAGE_CHARS:
+        return end
+    for gap in ("\n\n", "\n", " "):
+        if (at := text.rfind(gap, start + PASSAGE_CHARS // 3, start + PASSAGE_CHARS)) > 0:
+            return at + len(gap)
+    return start + PASSAGE_CHARS
+
+
+def _headings(text: str, start: int) -> list[tuple[int, str]]:
+    return [(found.start(), found[2]) for found in _HEADING.finditer(text, start) if found[2]]
