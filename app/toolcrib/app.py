@@ -37,8 +37,10 @@ from toolcrib.features.runtime_info.tool import RuntimeInfoTool
 from toolcrib.features.tasks import routes as task_routes
 from toolcrib.features.tasks.tool import TaskInboxTool
 from toolcrib.features.web.tool import WebSearchTool
+from toolcrib.features.workspace import transfer_routes
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.toolset import workspace_tools
+from toolcrib.features.workspace.transfer import Transfer
 from toolcrib.ops.legacy import routes as legacy_routes
 from toolcrib.ops.metrics import routes as metrics_routes
 from toolcrib.ops.users import routes as user_routes
@@ -56,6 +58,7 @@ AGENT_ROUTES = [
     mcp.router,
     oauth_routes.router,
     tools.router,
+    transfer_routes.router,
     health.router,
     metrics_routes.router,
 ]
@@ -106,7 +109,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
         RuntimeInfoTool(db, sandbox=bash.sandbox_name),
         CreatorInboxTool(db),
         web,
-        EmailTool(),
+        EmailTool(Transfer(workspaces)),
         bash,
         *file_tools,
     ]

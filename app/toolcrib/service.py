@@ -11,6 +11,7 @@ from toolcrib.calls.events import store as events
 from toolcrib.calls.events.feed import Feed
 from toolcrib.calls.events.notifier import Notifier
 from toolcrib.calls.events.webhook import Notify
+from toolcrib.calls.files import prune_orphans
 from toolcrib.calls.registry import ToolRegistry
 from toolcrib.calls.retention import Pruner
 from toolcrib.calls.tracing_export import exporting_spans
@@ -80,7 +81,7 @@ class Service:
             for seconds, work in [
                 (0.05, calls.flush),
                 (1, calls.sweep),
-                (5, Pruner(self.db, self.settings, [events.prune]).prune),
+                (5, Pruner(self.db, self.settings, [events.prune, prune_orphans]).prune),
                 (1, self._read_files),
                 (0.5, Notifier(self.db, self.settings).deliver),
             ]:

@@ -9,9 +9,10 @@ ToolcribError         a command prints it and exits
 
 import difflib
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
+if TYPE_CHECKING:  # the reader processes need no pydantic
+    from pydantic import ValidationError
 
 
 class ToolcribError(Exception):
@@ -56,7 +57,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean '{match}'?" if match else ""
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: "ValidationError") -> str:
     """The first few faults, each with its field. Values are left out: one may be a secret."""
     faults = [
         (".".join(map(str, fault["loc"]))[:80], fault["msg"].removeprefix("Value error, "))

@@ -45,6 +45,8 @@ class Context:
     caller: Caller = field(default_factory=lambda: Caller(""))
     client: object = None
     """The MCP client that made the call, if one did."""
+    previewed: dict[str, Any] | None = None
+    """What a built-in tool's `preview` showed to whoever approved this call."""
 
     def __post_init__(self) -> None:
         if not self.caller.profile:
