@@ -81,7 +81,9 @@ def refusal(error: RequestError) -> Message:
 def raise_for_client(failure: Any) -> None:
     """Pass on a mounted server's protocol error, if the client is to act on it."""
     match failure:
-        case {"error": "TOOL_FAILED", "code": code, "message": message} if code in FOR_THE_CLIENT:
+        case {"error": "TOOL_FAILED", "mcp_code": code, "message": message} if (
+            code in FOR_THE_CLIENT
+        ):
             raise MCPError(code, message, failure.get("data"))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from mcp_types.methods import validate_server_result
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from toolcrib.core.jsontext import dumps
@@ -14,11 +15,13 @@ LISTS = {
     "resources/list": "resources",
     "resources/templates/list": "resourceTemplates",
 }
+_DEFAULTS = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 _ESSENTIAL = ("name", "description", "inputSchema")
 
 
 def mend(method: str, version: str, result: Message, left_out: Callable[[str], None]) -> Message:
     """The result as the SDK will accept it, which would otherwise refuse the whole."""
+    result = {**_DEFAULTS, **result} if version in MODERN_PROTOCOL_VERSIONS else result
     key = "content" if method == "tools/call" else LISTS.get(method)
 
     def fits(items: object) -> bool:

@@ -5,10 +5,11 @@ import math
 
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError
+from pydantic import ValidationError
 
 from toolcrib.calls.placeholders import fill_headers
 from toolcrib.core.caller import Caller
-from toolcrib.core.errors import ToolError
+from toolcrib.core.errors import ToolError, explain
 from toolcrib.sources.mcp.client import MAX_PAGES, Connection
 from toolcrib.sources.mcp.exchange import Exchange, Message, Requester, current
 from toolcrib.sources.mcp.mending import LISTS
@@ -98,9 +99,13 @@ async def _send(
         raise down(server.name)
     try:
         return await _send_on(connection, server, method, params, exchange)
+    except ValidationError as error:
+        raise ToolError(
+            "TOOL_FAILED", f"The server's reply is not valid. {explain(error)}"
+        ) from None
     except Exception as error:
         if isinstance(error, MCPError) and error.code in FOR_THE_CLIENT:
-            details = {"code": error.code, "data": server.blank(error.data)}
+            details = {"mcp_code": error.code, "data": server.blank(error.data)}
             raise ToolError("TOOL_FAILED", server.explain(error), **details) from None
         refused = exchange.status in NO_SESSION and not connection.is_modern
         if isinstance(error, MCPError) and error.code in _CODES and not refused:
