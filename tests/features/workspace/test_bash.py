@@ -1,15 +1,21 @@
 import asyncio
+import re
 import shlex
+import shutil
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
-from tests.features.workspace.conftest import put, running
+from tests.features.workspace.conftest import need_sandbox, put, running
 from tests.harness import eventually
+from toolcrib.core.caller import Caller
 from toolcrib.features.workspace.files import entry, grants
 from toolcrib.features.workspace.sandbox import choice, keeper, launcher, spawn
+from toolcrib.features.workspace.sandbox.base import PATH
 from toolcrib.toolkit.context import Context
 
 
@@ -212,3 +218,69 @@ def test_parallel_calls_keep_their_output_apart_and_leak_no_descriptor(agent, sa
     results = agent.portal.call(many)
     assert results == [f'{{"stdout":"{n}","stderr":"","exit_code":0}}' for n in range(20)]
     assert len(set(Path("/proc/self/fd").iterdir())) <= len(before)
+
+
+def test_cwd_is_where_a_command_starts(agent, sandbox):
+    put(agent.root / "a b" / "f", "x")
+    assert agent.bash(command="cat f; cd /; cd - >/dev/null; ls", cwd="a b")["stdout"] == "xf\n"
+    assert agent.bash(command="ls", cwd="absent")["error"] == "NOT_FOUND"
+    assert agent.bash(command="ls", cwd="../coder-2")["error"] == "PERMISSION_DENIED"
+
+
+@pytest.mark.parametrize("lines", [12_300, 90_000])
+def test_cut_output_is_kept_whole_where_the_caller_alone_can_read_it(agent, sandbox, lines):
+    path = re.search(r"The whole is in (\S+)]", agent.bash(command=f"seq {lines}")["stdout"])[1]
+    assert agent.read_file(path=path, offset=lines // 2, limit=1) == f"{lines // 2}\n"
+    assert agent.bash(command=f"seq {lines} | cmp - {path}")["exit_code"] == 0
+    agent.caller = Caller("coder", "one of many")
+    assert "$TMPDIR" not in agent.bash(command=f"seq {lines}")["stdout"]
+
+
+def test_under_bubblewrap_tmp_is_the_owners_own(agent):
+    need_sandbox("bubblewrap")
+    agent.configure(sandbox="bubblewrap")
+    name = f"toolcrib-{time.monotonic_ns()}"
+    agent.write_file(path=f"/tmp/{name}", content="a")
+    command = f"cat /tmp/{name} $TMPDIR/{name}; printf b >>/var/tmp/{name}; ln -s /tmp/{name} link"
+    assert agent.bash(command=command)["stdout"] == "aa"
+    assert agent.read_file(path="link") == "ab"
+    assert name in agent.list_files(path="/tmp") and not Path("/tmp", name).exists()
+    agent.grant("coder-2")
+    assert agent.bash(command=f"cat /tmp/{name}")["exit_code"] == 1
+    assert agent.read_file(path=f"/tmp/{name}")["error"] == "NOT_FOUND"
+
+
+def test_java_has_a_place_for_temporary_files_and_a_home(agent, sandbox):
+    if not shutil.which("javac", path=PATH):
+        pytest.skip("It needs a JDK.")
+    home = 'new java.io.File(System.getProperty("user.home"), "made").createNewFile();'
+    body = f'java.io.File.createTempFile("abc", null); {home}'
+    put(
+        agent.root / "A.java",
+        f"class A {{ public static void main(String[] a) throws Exception {{ {body} }} }}",
+    )
+    assert agent.bash(command="java A.java >&2 && ls ~ $TMPDIR/abc* | wc -l")["exit_code"] == 0
+    assert "made" in agent.list_files(path="~")
+
+
+def test_doctor_names_the_git_folder_that_a_worktree_needs(agent, sandbox):
+    (code := agent.outer / "code").mkdir()
+    agent.grant(root=code)
+    agent.bash(
+        command="git init -q a; cd a; git commit -q --allow-empty -m 1; git worktree add ../b"
+    )
+    agent.grant(root=code / "b")
+    assert f'write: ["{code}/a/.git"]' in agent.diagnose("bash")[-1].detail
+    agent.grant(root=code / "b", write=[code / "a" / ".git"])
+    assert agent.bash(command="git commit --allow-empty -m 2")["exit_code"] == 0
+    assert not any("git needs" in finding.detail for finding in agent.diagnose("bash"))
+
+
+def test_doctors_lines_for_a_toolchain_make_it_run(agent, sandbox, monkeypatch):
+    put(agent.outer / "node-22" / "lib" / "version", "22")
+    program = put(agent.outer / "node-22/bin/node", "#!/bin/sh\ncat ${0%/*}/../lib/version")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{program.parent}:{PATH}")
+    [hint] = [each.detail for each in agent.diagnose("bash") if "Your node" in each.detail]
+    agent.grant(**yaml.safe_load(f"{{{hint.partition('workspace: ')[2]}}}"))
+    assert agent.bash(command="node")["stdout"] == "22"

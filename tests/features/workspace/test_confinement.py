@@ -179,3 +179,20 @@ def test_where_landlock_is_too_old_to_govern_truncation_seccomp_does(agent, monk
     for call in ("os.truncate('f', 0)", "os.open('f', os.O_RDONLY | os.O_TRUNC)"):
         assert "PermissionError" in python(agent, f"import os; {call}")["stderr"]
     assert agent.bash(command="echo y >f; cat f")["stdout"] == "y\n"
+
+
+def test_another_process_keeps_its_priority_and_its_cores(agent, sandbox):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
+        for change in ("renice 19 -p", "taskset -p 1", "ionice -c 3 -p", "chrt --idle -p 0"):
+            assert agent.bash(command=f"{change} {other.pid}")["exit_code"] == 1
+    assert agent.bash(command="nice -n 5 ionice -c 3 true")["stderr"] == ""
+
+
+def test_a_user_cannot_watch_the_names_in_anothers_folder(agent, sandbox):
+    agent.grant(user="ann")
+    theirs = agent.workspaces.of(agent.ctx).root
+    agent.grant(user="bob")
+    watch = f"c.inotify_add_watch(c.inotify_init(), b'{theirs}', 256)"
+    assert (
+        python(agent, f"import ctypes; c = ctypes.CDLL(None); print({watch})")["stdout"] == "-1\n"
+    )

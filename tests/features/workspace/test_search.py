@@ -1,9 +1,18 @@
+import io
 import random
 import subprocess
+import time
+from contextlib import suppress
 
+import docx
 import pytest
+import regex
 
-from tests.features.workspace.conftest import put
+from tests.features.workspace.conftest import SECRET, need_sandbox, put
+from tests.harness import need
+from toolcrib.core.text import decode
+from toolcrib.features.workspace.search import ripgrep, tree
+from toolcrib.features.workspace.tools import search_files
 
 
 def paths(agent, **arguments):
@@ -75,3 +84,92 @@ def test_a_pathological_pattern_stops_at_the_deadline(agent):
     put(agent.root / "a", "aa")
     result = agent.search_files(pattern="^(a|aa)+$")
     assert (len(result["matches"]), result["truncated"], result["timed_out"]) == (1, True, True)
+
+
+def test_a_search_that_stops_names_where_the_time_went(agent):
+    agent.tools["search_files"]._seconds = 0.5
+    for name in range(300):
+        put(agent.root / "vendor" / "lib" / str(name), "a" * 26 + "!")
+    put(agent.root / "src" / "a", "b")
+    message = agent.search_files(pattern="^(a|aa)+$")["message"]
+    assert "The time went to vendor/lib" in message
+
+
+def test_context_is_the_lines_around_each_match(agent):
+    put(agent.root / "f", "x1\n2\nx3\r\n4\n5\n6\n7\nx8".encode("utf-16"))
+    found = agent.search_files(pattern="x", context=2)["matches"]
+    assert [(match["before"], match["text"], match["after"]) for match in found] == [
+        ([], "x1", ["2", "x3"]),
+        (["x1", "2"], "x3", ["4", "5"]),
+        (["6", "7"], "x8", []),
+    ]
+
+
+def test_documents_are_searched_or_named(agent):
+    (plan := docx.Document()).add_paragraph("The budget is final.")
+    plan.save(agent.root / "plan.docx")
+    put(agent.root / "cut.pdf", b"%PDF-1.7\n\0")
+    agent.tools["search_files"]._seconds = 60
+    result = agent.search_files(pattern="budget")
+    assert result["matches"] == [{"path": "plan.docx", "line": 1, "text": "The budget is final."}]
+    assert [each["path"] for each in result["not_searched"]] == ["cut.pdf"]
+    assert agent.search_files(pattern="budget", path="plan.docx")["matches"] == result["matches"]
+
+
+PARTS = [*"abks é€東.", "abk", "ask", r"\w", r"\W", r"\s", r"\d", r"\.", "[^a]", "[a-zé]", "(a|b)"]
+PARTS += ["^", "$", r"\b", r"\B", "|", "(?!a)", "(?<=b)", "*", "+", "?", "{2}", "*?", "{", r"\Z"]
+
+
+@pytest.mark.parametrize("with_ripgrep", [False, True])
+def test_a_pattern_means_the_same_as_on_each_line_alone(agent, monkeypatch, with_ripgrep):
+    narrowed = []
+    if with_ripgrep:
+        need(ripgrep.find_ripgrep(), "ripgrep")
+        need_sandbox("auto")
+        narrow = ripgrep.Ripgrep.narrow
+
+        async def noting(self, top, names, deadline):
+            kept = await narrow(self, top, names, deadline)
+            narrowed.append(len(kept) < len(names))
+            return kept
+
+        monkeypatch.setattr(ripgrep.Ripgrep, "narrow", noting)
+        monkeypatch.setattr(tree, "FEW_FILES", 1)
+    else:
+        monkeypatch.setattr(search_files, "find_ripgrep", lambda: None)
+    chance, texts = random.Random(2), {}
+    pieces = [*"abAB kKsS\u212a\u017fé€É東1.{", "abk", "ASK", "\n", "\r\n"]
+    for number in range(60):
+        encoding = chance.choice(["utf-8", "utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
+        data = "".join(chance.choices(pieces, k=chance.randint(1, 9))).encode(encoding, "ignore")
+        texts[put(agent.root / f"-{number:02}", data).name] = decode(data)
+    for _ in range(200):
+        source = chance.choice(["", "(?i)"]) + "".join(
+            chance.choices(PARTS, k=chance.randint(1, 4))
+        )
+        with suppress(regex.error):
+            search = regex.compile(source).search
+            expected = [
+                (name, number)
+                for name, text in texts.items()
+                for number, line in enumerate(io.StringIO(text, newline="\n"), 1)
+                if search(line.rstrip("\r\n"))
+            ]
+            found = agent.search_files(pattern=source, limit=999)["matches"]
+            assert [(match["path"], match["line"]) for match in found] == expected, source
+    assert not with_ripgrep or sum(narrowed) > 50
+
+
+def test_ripgrep_reads_only_what_the_agent_may(agent, sandbox):
+    program = ripgrep.find_ripgrep()
+    need(program, "ripgrep")
+    put(agent.root / "own", "nothing")
+    (agent.root / "link").symlink_to(agent.home.operator_key)
+    commands, grants = agent.tools["bash"]._commands, agent.workspaces.of(agent.ctx).grants
+
+    def narrowed(text, names):
+        narrow = ripgrep.Ripgrep(program, commands, grants, text).narrow
+        return agent.portal.call(narrow, str(agent.root), names, time.monotonic() + 30)
+
+    assert narrowed(SECRET, ["own"]) == []
+    assert narrowed(SECRET, ["link"]) == narrowed("a-wrong-guess", ["link"])

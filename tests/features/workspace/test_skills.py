@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -86,3 +87,51 @@ def test_a_skill_may_be_a_link_to_a_folder_elsewhere(agent, sandbox):
     agent.home.skills.mkdir()
     (agent.home.skills / "pdf").symlink_to(real)
     assert agent.bash(command=f"cat {agent.read_skills(name='pdf')['path']}/*")["stdout"] == PLAIN
+
+
+@pytest.mark.parametrize(
+    "description", ["Tag it #garden, or #shed", "#garden notes", "!important first", "[beta] Notes"]
+)
+def test_a_description_is_whole_whatever_yaml_makes_of_it(agent, description):
+    add(agent, PLAIN.replace("Fill forms.", description))
+    assert agent.read_skills() == [{"name": "pdf", "description": description}]
+
+
+def test_skills_are_found_at_any_depth_and_a_twin_by_its_path(agent):
+    add(agent)
+    add(agent, PLAIN.replace("pdf", "posters"), "design/.curated/posters")
+    add(agent, PLAIN.replace("Fill", "Other"), "office/pdf")
+    (agent.home.skills / "office" / "pdf" / "loop").symlink_to(agent.home.skills / "office" / "pdf")
+    assert [skill["name"] for skill in agent.read_skills()] == ["office/pdf/", "pdf", "posters"]
+    assert agent.read_skills(name="office/pdf/")["description"] == "Other forms."
+
+
+def test_each_of_many_skills_is_reached_by_paging_and_by_search(agent):
+    names = [f"skill-{number:03}" for number in range(250)]
+    for name in names:
+        add(agent, f"---\nname: {name}\ndescription: {'Does things. ' * 40}\n---\n", name)
+    add(agent)
+    listed, offset = [], 0
+    while isinstance((page := agent.read_skills(offset=offset))[-1], str):
+        listed, offset = listed + page[:-1], re.search(r"offset=(\d+)", page[-1])[1]
+    assert [skill["name"] for skill in listed + page] == ["pdf", *names]
+    assert agent.read_skills(query="filling in a form")[0]["name"] == "pdf"
+    assert agent.read_skills(query="skill-249")[0]["name"] == "skill-249"
+
+
+def test_following_the_advice_reads_a_long_skill_whole(agent):
+    steps = "".join(f'{number}. Run "the\tstep".\n' for number in range(6000)) + "Done."
+    folder = add(agent, f"---\ndescription: Long.\n---\n{steps}")
+    for number in range(205):
+        put(folder / f"{number:03}", "")
+    read, offset = "", 0
+    while True:
+        skill = agent.read_skills(name="pdf", offset=offset)
+        text, _, advice = skill["instructions"].partition("[truncated")
+        read += text
+        if not advice:
+            break
+        offset = re.search(r"offset=(\d+)", advice)[1]
+    assert read == steps
+    assert skill["files"][-1] == '[truncated: call again with file="." and offset=200]'
+    assert agent.read_skills(name="pdf", file=".", offset=200) == '["200","201","202","203","204"]'

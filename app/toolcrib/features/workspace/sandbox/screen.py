@@ -26,6 +26,8 @@ class Screen:
         self._rows = [""]
         self._row = self._column = 0
         self._saved = (0, 0)
+        self._top, self._bottom = 0, ROWS - 1
+        """The rows that scroll."""
         self.held = ""
         """The start of a control sequence whose end has not come."""
 
@@ -73,9 +75,18 @@ class Screen:
             self.flush()
 
     def _next_row(self) -> None:
-        if self._row == ROWS - 1:
-            self._write(self._rows.pop(0) + "\n")
-        self._move(self._row + 1, 0)
+        if self._row == self._bottom:
+            if self._top == 0 and self._bottom == ROWS - 1:
+                self._write(self._rows[0] + "\n")
+            self._scroll(self._top, 1)
+        self._move(self._row + (self._row != self._bottom), 0)
+
+    def _scroll(self, top: int, count: int) -> None:
+        """Move the rows from `top` to the bottom of the region up, or down if negative."""
+        rows, end = self._rows, self._bottom + 1
+        rows += [""] * (end - len(rows))
+        blank, part = [""] * abs(count), rows[top:end]
+        rows[top:end] = (part[count:] + blank if count > 0 else blank + part)[: len(part)]
 
     def _move(self, row: int, column: int) -> None:
         self._row, self._column = min(max(row, 0), ROWS - 1), max(column, 0)
@@ -126,13 +137,17 @@ class Screen:
             case "@" | "X":
                 kept = line[column + count * (control[2] == "X") :]
                 rows[row] = line[:column] + (" " * count + kept if kept else "")
-            case "L":
-                rows[:] = [*rows[:row], *[""] * count, *rows[row:]][:ROWS]
-            case "M":
-                rows[row:] = rows[row + count :] or [""]
+            case "L" | "M":
+                self._scroll(row, count if control[2] == "M" else -count)
+            case "S" | "T":
+                self._scroll(self._top, count if control[2] == "S" else -count)
+            case "r":
+                self._bottom = min([*given, 0][1] or ROWS, ROWS) - 1
+                self._top = min(count - 1, self._bottom)
 
     def _switch_screen(self, *, entering: bool) -> None:
         """A full-screen program draws on a screen of its own, which goes when it ends."""
         if entering:
+            self._put("\n" * bool(self._rows[self._row]))
             self.flush()
         self._rows, self._row, self._column = [""], 0, 0

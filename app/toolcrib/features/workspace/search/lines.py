@@ -34,7 +34,7 @@ class LineFinder:
             piece += "" if is_last else text.readline(PIECE_CHARS)
             counted = after = 0
             for found in self._candidates(piece):
-                if after <= found < len(piece):
+                if after < len(piece) and after <= found < len(piece) + (piece[-1] != "\n"):
                     start, after = piece.rfind("\n", 0, found) + 1, _next_line(piece, found)
                     line = piece[start:after].rstrip("\r\n")
                     if (column := self._pattern.find(line)) is not None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.jsontext import dumps
-from toolcrib.core.limits import PAGE_CHARS
+from toolcrib.core.limits import PAGE_CHARS, head
 from toolcrib.features.workspace.files.patterns import Pattern
 from toolcrib.features.workspace.jobs import STOP_SECONDS, Jobs
 from toolcrib.features.workspace.sandbox.jobfolder import JobFolder
@@ -185,6 +185,13 @@ class _Page(NamedTuple):
 def _page(job: JobFolder, offset: int, running: bool, room: int) -> _Page:
     start, data = job.read(offset, READ_BYTES + 1)
     size = min(len(data), READ_BYTES)
+    if (
+        job.has_terminal
+        and size
+        and (screen := _full_screen(job, start + size))
+        and len(data) == size
+    ):
+        return _Page(start, head(screen, room), start + size, False)
     while True:
         has_more = len(data) > size
         text, used = codecs.utf_8_decode(data[:size], "replace", not (running or has_more))
@@ -192,6 +199,15 @@ def _page(job: JobFolder, offset: int, running: bool, room: int) -> _Page:
         if (length := len(dumps(shown))) <= room:
             return _Page(start, shown, start + used - held * has_more, has_more)
         size = size * room // length * 19 // 20
+
+
+def _full_screen(job: JobFolder, end: int) -> str | None:
+    """The whole screen, while a program such as an editor has it. Its changes alone say little."""
+    start = max(end - READ_BYTES, 0)
+    _, entered, drawn = job.read(start, end - start)[1].rpartition(b"\x1b[?1049h")
+    if not entered or b"\x1b[?1049l" in drawn:
+        return None
+    return re.sub(r"(?m)(?<=\S) +$", "", _shown(job, drawn.decode(errors="replace"))[0])
 
 
 def _shown(job: JobFolder, text: str) -> tuple[str, int]:

@@ -1,0 +1,82 @@
+"""What one owner may take of the disk and the processor, and stasis."""
+
+import asyncio
+import json
+import shutil
+
+from tests.features.workspace.conftest import put, running
+from tests.harness import eventually
+from toolcrib.features.workspace import storage
+from toolcrib.features.workspace.commands import FAVOURED
+
+MB = 1024 * 1024
+ENDLESS = "for n in {1..900}; do head -c 200K /dev/zero >$TMPDIR/$n; sleep .01; done"
+
+
+def test_an_owner_past_its_limit_can_only_make_room(agent, sandbox):
+    agent.configure(max_stored_mb=2)
+    agent.grant(user="ann")
+    result = agent.bash(command=ENDLESS)
+    assert result["exit_code"] == 137 and "max_stored_mb" in result["note"]
+    assert agent.write_file(path="f", content="x")["error"] == "TOO_LARGE"
+    assert "You may store 2 MB" in agent.bash(command="echo x >f")["note"]
+    agent.grant(user="bob")
+    assert agent.write_file(path="f", content="x") == {"success": True}
+    agent.grant(user="ann")
+    assert agent.bash(command="sleep .6; rm $TMPDIR/[0-9]*")["exit_code"] == 0
+    assert agent.write_file(path="f", content="x") == {"success": True}
+
+
+def test_only_per_user_has_a_limit_until_one_is_set(agent, monkeypatch):
+    monkeypatch.setattr(storage, "USER_MB", 1)
+    assert agent.write_file(path="f", content="x" * 2 * MB) == {"success": True}
+    agent.grant(profile="shop", user="ann")
+    assert agent.write_file(path="f", content="x" * 2 * MB)["error"] == "TOO_LARGE"
+
+
+def test_a_disk_that_fills_stops_the_writer_and_no_other(agent, sandbox, monkeypatch, nap):
+    def usage(_):
+        used = sum(path.stat().st_size for path in agent.home.workspaces.rglob("[0-9]*"))
+        return shutil._ntuple_diskusage(10 * MB, 0, 3 * MB - used)
+
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    agent.grant(user="bob")
+    agent.bash(command=f"sleep {nap}", background=True)
+    agent.grant(user="ann")
+    assert "The disk is nearly full" in agent.bash(command=ENDLESS)["note"]
+    assert running(nap)
+    assert agent.bash(command="rm $TMPDIR/[0-9]*")["exit_code"] == 0
+
+
+def test_the_ballast_is_given_up_to_a_full_disk(agent, monkeypatch):
+    ballast = agent.home.data / ".ballast"
+    eventually(ballast.exists)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(10**9, 10**9, 0))
+    eventually(lambda: not ballast.exists())
+
+
+def test_an_owners_many_commands_all_run_but_behind_other_owners(agent, sandbox):
+    count = FAVOURED + 4
+    command = "touch up.$(nice).$RANDOM$RANDOM; until [ -e go ]; do sleep .05; done"
+
+    async def many(ctx):
+        run = agent.tools["bash"].execute
+        return await asyncio.gather(*(run({"command": command}, ctx) for _ in range(count)))
+
+    calls = agent.portal.start_task_soon(many, agent.ctx)
+    eventually(lambda: len(list(agent.root.glob("up.*"))) == count)
+    assert len(list(agent.root.glob("up.19.*"))) >= 4
+    agent.grant("coder-2")
+    assert agent.bash(command="echo mine")["stdout"] == "mine\n"
+    put(agent.root / "go", "")
+    assert [json.loads(text)["exit_code"] for text in calls.result()] == [0] * count
+
+
+def test_stasis_stops_a_running_job(agent, sandbox, nap):
+    job = agent.bash(command=f"sleep {nap}", background=True)["job_id"]
+    eventually(lambda: running(nap))
+    agent.grant()
+    agent.profile.policy.stasis_mode = True
+    reply = agent.bash_job(action="output", job_id=job, until="exit", wait_seconds=30)
+    assert (reply["exit_code"], running(nap)) == (137, [])
+    assert "stasis" in reply["note"]
