@@ -48,6 +48,9 @@ async def run_tool_calls(
         raise not_a_turn(f"it must be JSON ({error})") from None
     asked = calls_in(turn, format)
     batch = [call_from(request, caller, profile, call.name, call.arguments) for call in asked]
+    for call, each in zip(batch, asked, strict=True):
+        if each.id and isinstance(each.id, str):
+            call.span_attributes = {"gen_ai.tool.call.id": each.id[:200]}
     replies = await service.pipeline.call_all(batch)
 
     def respond() -> Response:

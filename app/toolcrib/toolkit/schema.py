@@ -125,7 +125,7 @@ class _Walker:
         return node
 
     def _follow(self, ref: str, path: tuple[str, ...]) -> Schema:
-        target = _resolve(self._root, ref)
+        target = found if isinstance(found := follow_pointer(self._root, ref), dict) else {}
         too_much = len(path) > self._depth or (self.nodes > MAX_NODES and self._depth > 1)
         if ref not in path and not too_much:
             return self.walk(target, (*path, ref))
@@ -155,13 +155,14 @@ def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
     return change(node)
 
 
-def _resolve(root: Schema, ref: str) -> Schema:
-    node: Any = root if ref == "#" or ref.startswith("#/") else None
+def follow_pointer(root: Any, ref: str) -> Any:
+    """What a `$ref` inside this document points at, or None."""
+    node = root if ref == "#" or ref.startswith("#/") else None
     for step in unquote(ref).split("/")[1:]:
         members = {str(n): item for n, item in enumerate(node)} if isinstance(node, list) else node
         key = step.replace("~1", "/").replace("~0", "~")
         node = members.get(key) if isinstance(members, dict) else None
-    return node if isinstance(node, dict) else {}
+    return node
 
 
 def _members(node: Schema, key: str) -> list[Any]:

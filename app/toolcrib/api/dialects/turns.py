@@ -32,6 +32,8 @@ class Asked:
     arguments: Any
     answer: Callable[[bool, str, list[Part]], Item]
     """Makes the provider's result from whether the call went well, its text and its files."""
+    id: Any = None
+    """The model's own id for the call."""
 
 
 class _Turn(NamedTuple):
@@ -117,7 +119,7 @@ def _chat(item: Item) -> Asked:
         return {"role": "tool", "tool_call_id": item.get("id") or "", "content": text}
 
     function = _object(item.get("function"))
-    return Asked(_name(function), function.get("arguments"), answer)
+    return Asked(_name(function), function.get("arguments"), answer, item.get("id"))
 
 
 def _responses(item: Item) -> Asked | None:
@@ -126,7 +128,9 @@ def _responses(item: Item) -> Asked | None:
         return {"type": "function_call_output", "call_id": item.get("call_id"), "output": output}
 
     is_call = item.get("type") == "function_call" and not _is_step(item)
-    return Asked(_name(item), item.get("arguments"), answer) if is_call else None
+    return (
+        Asked(_name(item), item.get("arguments"), answer, item.get("call_id")) if is_call else None
+    )
 
 
 def _anthropic(block: Item) -> Asked | None:
@@ -135,7 +139,7 @@ def _anthropic(block: Item) -> Asked | None:
         return {**result, "content": _content(text, parts), "is_error": not ok}
 
     is_call = block.get("type") == "tool_use"
-    return Asked(_name(block), block.get("input"), answer) if is_call else None
+    return Asked(_name(block), block.get("input"), answer, block.get("id")) if is_call else None
 
 
 def _gemini(part: Item) -> Asked | None:
@@ -152,7 +156,8 @@ def _gemini(part: Item) -> Asked | None:
             result["parts"] = [{spell("inline_data"): blob} for blob in blobs]
         return {spell("function_response"): result}
 
-    return Asked(_name(call), call.get("args"), answer) if call and "role" not in part else None
+    is_call = call and "role" not in part
+    return Asked(_name(call), call.get("args"), answer, call.get("id")) if is_call else None
 
 
 def _interactions(step: Item) -> Asked | None:
@@ -161,7 +166,7 @@ def _interactions(step: Item) -> Asked | None:
         return {**result, "result": _content(text, parts), "is_error": not ok}
 
     is_call = step.get("type") == "function_call" and "call_id" not in step
-    return Asked(_name(step), step.get("arguments"), answer) if is_call else None
+    return Asked(_name(step), step.get("arguments"), answer, step.get("id")) if is_call else None
 
 
 def _is_step(call: Item) -> bool:

@@ -1,0 +1,191 @@
+"""A profile's `deferred_tools` leave its list, and the tool `tools` finds and calls them."""
+
+import asyncio
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from toolcrib.calls.call import Call
+from toolcrib.calls.registry import SEARCH_TOOL, ToolRegistry, define
+from toolcrib.calls.source import Offered, ToolSource
+from toolcrib.core.errors import ToolError
+from toolcrib.core.limits import page
+from toolcrib.core.profile import Profile, names_call
+from toolcrib.search.texts import TextSearch
+from toolcrib.toolkit.builtin import BuiltinTool
+from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.repair import as_object, invalid, repair_name
+from toolcrib.toolkit.schema_tool import names_of
+from toolcrib.toolkit.tool import Args, NotBlank, Tool, action
+
+SEARCHED_CHARS = 1000
+"""Of a description. What follows is mostly about parameters and permissions."""
+SUMMARY_CHARS = 150
+KEPT_CATALOGUES = 100
+INLINE_BYTES = 50_000
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """One profile's deferred tools, ready to search."""
+
+    profile: Profile
+    made_from: object
+    """The registry's tools, which are replaced as a whole when any changes."""
+    actions: Offered
+    tools: list[Tool[Any]]
+    texts: tuple[str, ...]
+    by_name: dict[str, list[Tool[Any]]]
+
+    def named_in(self, query: str) -> list[Tool[Any]]:
+        """The tools whose name is the query, or stands in it as an identifier."""
+        names = [query.strip(" \n`'\""), *re.findall(r"[\w-]*_[\w-]*", query)]
+        found = [tool for name in names for tool in self.by_name.get(name.lower(), ())]
+        return sorted(found, key=lambda tool: tool.name not in names)
+
+
+class Search(Args):
+    query: Annotated[str, NotBlank] = Field(max_length=8000)
+    limit: int = Field(5, ge=1, le=50)
+
+
+class Forward(Args):
+    name: str
+    arguments: dict[str, Any] = {}
+
+
+class ToolsTool(BuiltinTool):
+    """More tools than are listed. Search here before you say that you cannot do something."""
+
+    name = SEARCH_TOOL
+    example = {"action": "search", "query": "list open invoices"}
+
+    def __init__(self, registry: ToolRegistry, texts: TextSearch) -> None:
+        self._registry = registry
+        self._texts = texts
+        self._catalogues: dict[tuple[str, bool], Catalogue] = {}
+
+    def describe(self, profile: Profile | None) -> str:
+        deferred = _deferred(profile, self._registry.offered(profile)) if profile else {}
+        groups = Counter(names_of(tool)[-1].partition("__")[0] for tool in deferred)
+        summary = ", ".join(f"{name} ({n})" if n > 1 else name for name, n in groups.most_common())
+        if len(summary) > SUMMARY_CHARS:
+            summary = f"{summary[:SUMMARY_CHARS].rpartition(', ')[0]} and more"
+        return super().describe(profile) + (f" They cover: {summary}." if summary else "")
+
+    def screen(self, args: Any, profile: Profile) -> None:
+        if profile.policy.stasis_mode:
+            raise ToolError("STASIS", "You are in stasis: only runtime_info works.")
+        if isinstance(args, Forward):  # any other call was redirected before this
+            raise invalid(f"'{self.name}' cannot call itself. Give a name that search found.")
+
+    @action("read")
+    async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
+        """Find tools by name, or by what you want to do."""
+        await self._registry.before_listing(ctx.profile)
+        catalogue = await self._catalogue(ctx.profile, ctx.burst_tick is not None)
+        found = await self._texts.rank(args.query, catalogue.texts, args.limit)
+        best = [*catalogue.named_in(args.query), *(catalogue.tools[at] for at in found.items)]
+        offered = {tool: catalogue.actions[tool] for tool in [*dict.fromkeys(best)][: args.limit]}
+        result = {"tools": page([each.definition for each in define(offered, ctx.profile)])}
+        return {**result, "note": found.note} if found.retrieval == "partial" else result
+
+    @action("external", destructive=True)
+    async def call(self, args: Forward) -> None:
+        """Run one, with arguments that fit its parameters."""
+        raise AssertionError("screen() refuses a call that was not redirected")
+
+    def forwarded(self, arguments: Any, repairs: list[str]) -> Forward | None:
+        """The call inside a `call`. With any fault there is none, and the pipeline reports it."""
+        with suppress(ToolError):
+            given = as_object(arguments, repairs)
+            if (chosen := self.choose(given, repairs)).name == "call":
+                inner: Forward = self.validate(chosen, self.repair(chosen, given, repairs))
+                return inner if repair_name(inner.name, []) != self.name else None
+        return None
+
+    async def _catalogue(self, profile: Profile, in_burst: bool) -> Catalogue:
+        kept, tools = self._catalogues.pop((profile.id, in_burst), None), self._registry.tools
+        if kept is None or kept.profile is not profile or kept.made_from is not tools:
+            deferred = _deferred(profile, self._registry.offered(profile, in_burst))
+            kept = await asyncio.to_thread(_catalogue_of, profile, tools, deferred)
+        self._catalogues[profile.id, in_burst] = kept
+        if len(self._catalogues) > KEPT_CATALOGUES:
+            del self._catalogues[next(iter(self._catalogues))]
+        return kept
+
+
+class Deferred(ToolSource):
+    """`tools` is in no source's `tools`, so that `*` does not give it to every profile."""
+
+    def __init__(self, registry: ToolRegistry, texts: TextSearch) -> None:
+        super().__init__()
+        self._tool = ToolsTool(registry, texts)
+
+    def may_name(self, pattern: str) -> bool:
+        """Not `tools.call`: such a call is judged as the tool that it names."""
+        return names_call([pattern], SEARCH_TOOL, "search")
+
+    def listed(self, profile: Profile, offered: Offered) -> Offered:
+        if not (deferred := _deferred(profile, offered)):
+            return offered
+        rest = {
+            tool: left
+            for tool, actions in offered.items()
+            if (left := [name for name in actions if name not in deferred.get(tool, ())])
+            and tool.name != SEARCH_TOOL
+        }
+        return {**rest, self._tool: list(self._tool.actions)} if _has_search(profile) else rest
+
+    async def redirect(self, call: Call) -> None:
+        if not _has_search(call.profile) or repair_name(call.tool, []) != SEARCH_TOOL:
+            return
+        repairs: list[str] = []
+        if isinstance(call.arguments, str | bytes) and len(call.arguments) < INLINE_BYTES:
+            inner = self._tool.forwarded(call.arguments, repairs)
+        else:
+            inner = await asyncio.to_thread(self._tool.forwarded, call.arguments, repairs)
+        if inner:
+            call.tool, call.arguments, call.repairs = inner.name, inner.arguments, repairs
+        else:
+            call.route_tool = self._tool
+
+
+def _has_search(profile: Profile) -> bool:
+    """`tools` needs no entry in the allowlist, but an exclusion there holds."""
+    if not profile.deferred_tools:
+        return False
+    exclusions = [pattern for pattern in profile.allowed_tools if pattern.startswith("!")]
+    return names_call([SEARCH_TOOL, *exclusions], SEARCH_TOOL, "search")
+
+
+def _deferred(profile: Profile, offered: Offered) -> Offered:
+    patterns = [] if profile.policy.stasis_mode else profile.deferred_tools
+    return {
+        tool: chosen
+        for tool, actions in (offered.items() if patterns else ())
+        if (chosen := [name for name in actions if names_call(patterns, names_of(tool), name)])
+        and tool.name != SEARCH_TOOL
+    }
+
+
+def _catalogue_of(profile: Profile, made_from: object, deferred: Offered) -> Catalogue:
+    listed = define(deferred, profile)
+    by_name: dict[str, list[Tool[Any]]] = {}
+    for tool, _, _ in listed:
+        for name in {*names_of(tool), names_of(tool)[-1].partition("__")[2]} - {""}:
+            by_name.setdefault(name.lower(), []).append(tool)
+    texts = tuple(
+        f"{_words(names_of(tool)[-1])}: {definition['description'][:SEARCHED_CHARS]}"
+        for tool, _, definition in listed
+    )
+    return Catalogue(profile, made_from, deferred, [each.tool for each in listed], texts, by_name)
+
+
+def _words(name: str) -> str:
+    """`billing__getPDFInvoice` as `billing get PDF Invoice`."""
+    return re.sub(r"[_-]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)

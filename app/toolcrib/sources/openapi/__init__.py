@@ -1,0 +1,1 @@
+"""REST APIs, mounted from their OpenAPI documents."""

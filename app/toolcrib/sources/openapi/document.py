@@ -1,0 +1,159 @@
+"""Parses an OpenAPI document, and follows the references in it."""
+
+import json
+import re
+from typing import Any
+
+import yaml
+
+from toolcrib.core.errors import ToolcribError
+from toolcrib.core.text import decode
+from toolcrib.toolkit.schema import Schema, follow_pointer, rewrite
+
+MAX_DEPTH = 100
+MAX_NODES = 5_000_000
+
+_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_FastLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class DocumentError(ToolcribError):
+    """The document, or one operation in it, cannot be used."""
+
+
+class _Loader(_FastLoader):  # type: ignore[misc]
+    """OpenAPI is YAML 1.2, where `no`, `on`, `=` and `2024-01-01` are text."""
+
+    yaml_implicit_resolvers: dict[str, Any] = {}
+
+
+for _tag, _pattern, _first in [
+    ("bool", "true|True|TRUE|false|False|FALSE", "tTfF"),
+    ("null", "~|null|Null|NULL|", ["~", "n", "N", ""]),
+    ("int", r"-?(?:0|[1-9]\d{0,30})", "-0123456789"),
+    ("float", r"-?(?:0|[1-9]\d{0,30})(?:\.\d+)?(?:[eE][-+]?\d{1,2})?", "-0123456789"),
+    ("merge", "<<", "<"),
+]:
+    _Loader.add_implicit_resolver(
+        f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), _first
+    )
+
+
+class Document:
+    def __init__(self, data: bytes) -> None:
+        self.root = _parse(decode(data))
+        self._schemas: dict[str, tuple[Schema, set[str]]] = {}
+        self._names: dict[str, str] = {}
+
+    def resolve(self, node: Any) -> dict[str, Any]:
+        """An object, or the one that it refers to."""
+        for _ in range(MAX_DEPTH):
+            if not isinstance(node, dict):
+                raise DocumentError("A part of it should be a mapping, and is not")
+            if "$ref" not in node:
+                return node
+            beside = {key: value for key, value in node.items() if key != "$ref"}
+            target = self._target(node["$ref"])
+            node = {**target, **beside} if isinstance(target, dict) else target
+        raise DocumentError("Its references run in a circle")
+
+    def standalone(self, schema: Schema) -> Schema:
+        """A request's schema as JSON Schema, with all that it refers to under `$defs`."""
+        root, waiting = self._convert(schema)
+        shared: dict[str, Schema] = {}
+        while waiting:
+            ref = waiting.pop()
+            if ref not in self._schemas:
+                self._schemas[ref] = self._convert(self._target(ref))
+            shared[ref], more = self._schemas[ref]
+            waiting |= more - shared.keys()
+        return {**root, "$defs": {self._names[ref]: each for ref, each in shared.items()}}
+
+    def _target(self, ref: Any) -> Any:
+        if not isinstance(ref, str) or (target := follow_pointer(self.root, ref)) is None:
+            fix = "" if str(ref).startswith("#") else ". Bundle the document into one file"
+            raise DocumentError(f"The reference '{str(ref)[:100]}' is not in the document{fix}")
+        return target
+
+    def _convert(self, schema: Any) -> tuple[Schema, set[str]]:
+        refs: set[str] = set()
+
+        def change(node: Schema) -> Schema:
+            if isinstance(ref := node.get("$ref"), str):
+                refs.add(ref)
+                if isinstance(target := self._target(ref), dict) and target.get("readOnly"):
+                    node["readOnly"] = True
+                node["$ref"] = f"#/$defs/{self._names.setdefault(ref, str(len(self._names)))}"
+            return _loosened(_without_read_only(node))
+
+        return rewrite(schema, change), refs
+
+
+def _without_read_only(node: Schema) -> Schema:
+    """Less the fields that only responses have."""
+    if isinstance(fields := node.get("properties"), dict):
+        unsent = [
+            k for k, field in fields.items() if isinstance(field, dict) and field.get("readOnly")
+        ]
+        node["properties"] = {str(k): field for k, field in fields.items() if k not in unsent}
+        if isinstance(node.get("required"), list):
+            node["required"] = [str(name) for name in node["required"] if name not in unsent]
+    return node
+
+
+def _loosened(node: Schema) -> Schema:
+    """Loosen what real documents get wrong. The API itself judges the rest."""
+    for key in ("$id", "$schema"):
+        node.pop(key, None)
+    if node.get("default", ...) is None:
+        del node["default"]  # to an API, null and no field at all are two things
+    if isinstance(node.get("type"), str) and node["type"] not in _TYPES:
+        del node["type"]
+    if not isinstance(node.get("required", []), list):
+        del node["required"]
+    if "oneOf" in node and "anyOf" not in node:
+        node["anyOf"] = node.pop("oneOf")  # the options often overlap
+    if node.get("nullable") is True and node.keys() & {"$ref", "allOf", "anyOf"}:
+        notes: Schema = {key: node.pop(key) for key in ("description", "readOnly") if key in node}
+        return {"anyOf": [node, {"type": "null"}], **notes}
+    return node
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        root = _load(text)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise DocumentError(f"Line {line} is not valid JSON or YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise DocumentError("It is not valid JSON or YAML") from None
+    if isinstance(root, dict) and "swagger" in root:
+        raise DocumentError("It is Swagger 2.0. Convert it to OpenAPI 3")
+    if not isinstance(root, dict) or not str(root.get("openapi")).startswith("3"):
+        raise DocumentError('It is not an OpenAPI 3 document, which has "openapi": "3.x"')
+    if not isinstance(root.get("paths"), dict):
+        raise DocumentError('It has no "paths"')
+    return root
+
+
+def _load(text: str) -> Any:
+    try:
+        return json.loads(text, strict=False, parse_constant=str)
+    except ValueError:
+        _check_size(text)
+        return yaml.load(text, _Loader)
+
+
+def _check_size(text: str) -> None:
+    """Deep nesting overflows libyaml's stack, and aliases can multiply a few lines endlessly."""
+    nodes, sizes, open_nodes = 0, {}, list[tuple[str | None, int]]()
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, nodes))
+            sizes[event.anchor] = MAX_NODES  # until it ends, an alias of it is a loop
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_nodes.pop()
+            sizes[anchor] = nodes - start
+        nodes += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if nodes > MAX_NODES or len(open_nodes) > MAX_DEPTH:
+            raise DocumentError("It is nested too deep, or its aliases make it too large")

@@ -1,0 +1,75 @@
+"""Turns an API's response into a result, a file or an error, without the API's secrets."""
+
+import mimetypes
+from email.message import EmailMessage
+from pathlib import PureWindowsPath
+from typing import Any
+
+import httpx
+
+from toolcrib.core import jsontext
+from toolcrib.core.errors import ToolError
+from toolcrib.core.limits import fit
+from toolcrib.core.text import decode
+from toolcrib.sources.openapi.operations import is_json
+from toolcrib.sources.openapi.settings import ApiSettings
+from toolcrib.toolkit.result import File
+
+ERROR_CHARS = 4000
+
+_CODES = {
+    **dict.fromkeys((400, 413, 415, 422), "INVALID_ARGUMENTS"),
+    **dict.fromkeys((401, 403), "PERMISSION_DENIED"),
+    **dict.fromkeys((404, 410), "NOT_FOUND"),
+    **dict.fromkeys((409, 412), "CONFLICT"),
+}
+_TEXT_ENDINGS = ("/xml", "+xml", "yaml", "ndjson", "/javascript", "x-www-form-urlencoded")
+
+
+async def read_body(response: httpx.Response, most_bytes: int) -> bytes:
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > most_bytes:
+            message = f"The API's answer is over {most_bytes >> 20} MB. Ask for less."
+            raise ToolError("TOO_LARGE", message, status=response.status_code)
+    return bytes(body)
+
+
+def result_of(response: httpx.Response, body: bytes, settings: ApiSettings) -> Any:
+    status = response.status_code
+    value = _value(response, body, settings) if body else None
+    if response.is_success:
+        return value if body else {"status": status}
+    details = {
+        "body": value.reference() if isinstance(value, File) else fit(value, ERROR_CHARS, ""),
+        "retry_after": settings.without_secrets(response.headers.get("retry-after")),
+        "location": settings.without_secrets(response.headers.get("location")),
+    }
+    message = f"The API answered HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
+    more = " Redirects are not followed." if response.has_redirect_location else ""
+    given = {key: detail for key, detail in details.items() if detail is not None}
+    raise ToolError(_CODES.get(status, "UNAVAILABLE"), f"{message}.{more}", status=status, **given)
+
+
+def _value(response: httpx.Response, body: bytes, settings: ApiSettings) -> Any:
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    is_text = media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)
+    if not (is_text or is_json(media_type) or (not media_type and b"\0" not in body)):
+        data = settings.without_secrets(body.decode("latin-1")).encode("latin-1")
+        name = settings.without_secrets(_file_name(response, media_type))
+        return File(data, media_type or "application/octet-stream", name)
+    charset = response.charset_encoding and response.encoding
+    text = settings.without_secrets(body.decode(charset, "replace") if charset else decode(body))
+    try:
+        # Blanked again, as JSON has more than one way to spell a character.
+        return text if is_text else settings.without_secrets(jsontext.loads(text))
+    except ValueError:
+        return text
+
+
+def _file_name(response: httpx.Response, media_type: str) -> str:
+    header = EmailMessage()
+    header["Content-Disposition"] = response.headers.get("content-disposition", "")[:1000]
+    name = PureWindowsPath(header.get_filename() or "").name[:100]
+    return name or f"reply{mimetypes.guess_extension(media_type) or ''}"

@@ -1,0 +1,83 @@
+"""How many operations of real OpenAPI documents mount, and reach a server on loopback.
+
+    python -m benchmarks.openapi DOCUMENT... [--peer PYTHON_WITH_FASTMCP]
+
+docs/benchmarks/gateway.md names the documents, and has the method.
+"""
+
+import argparse
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.scratch import scratch_site
+from tests.api.dialects.providers import FORMATS, check
+from tests.sources.openapi.server import Recorder
+from toolcrib.sources.openapi.document import Document
+from toolcrib.sources.openapi.operations import METHODS
+
+PEER = """
+import asyncio, json, sys, yaml, httpx2, fastmcp
+text = open(sys.argv[1], encoding="utf-8").read()
+spec = json.loads(text) if text.startswith("{") else yaml.load(text, yaml.CSafeLoader)
+server = fastmcp.FastMCP.from_openapi(spec, httpx2.AsyncClient(base_url=sys.argv[2]))
+print(len(asyncio.run(server.list_tools())))
+"""
+
+
+def by_peer(python, path, url):
+    env = {"FASTMCP_CHECK_FOR_UPDATES": "off", "OTEL_SDK_DISABLED": "true"}
+    done = subprocess.run([python, "-c", PEER, path, url], env=env, capture_output=True, text=True)
+    if done.returncode:
+        print(path.name, done.stderr[-500:], file=sys.stderr)
+    return done.stdout.strip() or "fails"
+
+
+def accepted(site, agent):
+    """The tools whose definition passes the providers' checks in every format."""
+    lists = [site.get(f"/profiles/{agent.id}/tools", format=format) for format in FORMATS]
+    count = 0
+    for definitions in zip(*lists, strict=True):
+        try:
+            for format, definition in zip(FORMATS, definitions, strict=True):
+                is_loose = definition.get("function", {}).get("strict") is False
+                check(definition, "openai" if is_loose else format)
+            count += 1
+        except Exception as error:
+            print(definitions[0]["function"]["name"], format, repr(error)[:200], file=sys.stderr)
+    return count
+
+
+def reached(site, agent, server):
+    """The tools whose example, the least that its schema takes, arrives at the server."""
+    before = len(server.seen)
+    for path, item in site.get(f"/profiles/{agent.id}/openapi.json")["paths"].items():
+        example = item["post"]["requestBody"]["content"]["application/json"]["example"]
+        if not (reply := agent.post(path.removeprefix("/tools/"), example).json())["ok"]:
+            print(path, reply["result"]["message"][:200], file=sys.stderr)
+    return len(server.seen) - before
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("documents", nargs="+", type=Path)
+    parser.add_argument("--peer", help="a Python that has fastmcp and pyyaml")
+    args = parser.parse_args()
+    print("| Document | Operations | FastMCP | Mounted | Accepted | Example arrives | Seconds |")
+    with Recorder() as server, scratch_site(postgres=False) as site:
+        agent = site.start().agent(allowed_tools=["api__*"])
+        for path in args.documents:
+            items = Document(path.read_bytes()).root["paths"].values()
+            total = sum(method in item for item in items for method in METHODS)
+            site.write(path.name, path.read_bytes())
+            start = time.perf_counter()
+            site.write_settings({"apis": {"api": {"openapi": path.name, "base_url": server.url}}})
+            mounted, seconds = len(agent.tools()), time.perf_counter() - start
+            peer = by_peer(args.peer, path, server.url) if args.peer else ""
+            counts = mounted, accepted(site, agent), reached(site, agent, server)
+            print("", path.name, total, peer, *counts, f"{seconds:.1f} |", sep=" | ", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""An HTTP server on loopback that records each request, and OpenAPI documents in few words."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+
+class Seen(NamedTuple):
+    method: str
+    target: str
+    headers: dict
+    body: bytes
+
+
+class Recorder(ThreadingHTTPServer):
+    """`replies` maps a path to (status, headers, body), or to a function that gives that."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.seen = []
+        self.replies = {}
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def answer(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        self.server.seen.append(seen := Seen(self.command, self.path, headers, body))
+        reply = self.server.replies.get(self.path.partition("?")[0], (200, {}, {"fine": True}))
+        if (reply := reply(seen) if callable(reply) else reply) is None:
+            return  # hang up
+        status, headers, body = reply
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {"Content-Type": "application/json", **headers}.items():
+            self.send_header(name, value)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body if self.command != "HEAD" else b"")
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_OPTIONS = answer
+
+    def log_message(self, *_):
+        pass
+
+
+TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+
+
+def document(paths, version="3.1.0", **more):
+    return {"openapi": version, "info": {"title": "Shop", "version": "1"}, "paths": paths, **more}
+
+
+def operation(id, *parameters, body=None, media="application/json", **more):
+    sent = {"requestBody": {"required": True, "content": {media: {"schema": body}}}} if body else {}
+    return {"operationId": id, "parameters": list(parameters), **sent, **more}
+
+
+def parameter(name, place="query", schema=TEXT, **more):
+    return {"name": name, "in": place, "schema": schema, **more}
+
+
+def fields(*required, **properties):
+    return {"type": "object", "properties": properties, "required": list(required)}

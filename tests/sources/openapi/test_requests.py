@@ -1,0 +1,248 @@
+"""From a document and a call's arguments to the request."""
+
+import json
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.sources.openapi.server import NUMBER, TEXT, document, fields, operation, parameter
+from toolcrib import ToolError
+from toolcrib.sources.openapi.document import Document, DocumentError
+from toolcrib.sources.openapi.operations import FORM, MULTIPART, read_operations
+from toolcrib.sources.openapi.request import build_request
+from toolcrib.sources.openapi.settings import ApiSettings
+from toolcrib.sources.openapi.tool import OperationTool
+
+BASE = "https://shop.example/v1"
+
+
+def read(content, **settings):
+    settings = ApiSettings(**{"openapi": "shop.json", "base_url": BASE, **settings})
+    data = content if isinstance(content, bytes) else json.dumps(content).encode()
+    operations, left_out = read_operations(Document(data), settings)
+    tools = [OperationTool((o.id, o.id), o, operations, settings, None) for o in operations]
+    return operations, tools, left_out
+
+
+def request(path, described, arguments, method="post", settings=(), **more):
+    """As the service makes it: after repair and validation."""
+    content = document({path: {method: described}}, **more)
+    [made], [tool], _ = read(content, **dict(settings))
+    action = tool.actions[""]
+    sent = build_request(made, tool.validate(action, tool.repair(action, arguments, [])), {})
+    sent.read()
+    return sent
+
+
+LIST, COLOUR = ["a,b", "c"], {"R": 1, "G": 2}
+
+
+@pytest.mark.parametrize(
+    ("how", "value", "target"),
+    [
+        ({}, "a&b=c #é", "/x?v=a%26b%3Dc%20%23%C3%A9"),
+        ({}, True, "/x?v=true"),
+        ({}, LIST, "/x?v=a%2Cb&v=c"),
+        ({"explode": False}, LIST, "/x?v=a%2Cb,c"),
+        ({"style": "spaceDelimited"}, LIST, "/x?v=a%2Cb%20c"),
+        ({"style": "pipeDelimited"}, LIST, "/x?v=a%2Cb|c"),
+        ({}, COLOUR, "/x?R=1&G=2"),
+        ({"explode": False}, COLOUR, "/x?v=R,1,G,2"),
+        ({"style": "deepObject"}, COLOUR, "/x?v%5BR%5D=1&v%5BG%5D=2"),
+        ({"content": {"application/json": {}}}, {"R": 1}, "/x?v=%7B%22R%22%3A1%7D"),
+        ({"in": "path"}, "a/b?c#d@e%2e", "/x/a%2Fb%3Fc%23d%40e%252e"),
+        ({"in": "path"}, LIST, "/x/a%2Cb,c"),
+        ({"in": "path", "explode": True}, COLOUR, "/x/R=1,G=2"),
+        ({"in": "path", "style": "label", "explode": True}, LIST, "/x/.a%2Cb.c"),
+        ({"in": "path", "style": "matrix", "explode": True}, LIST, "/x/;v=a%2Cb;v=c"),
+        ({"in": "path", "style": "matrix", "explode": True}, COLOUR, "/x/;R=1;G=2"),
+    ],
+)
+def test_a_parameter_is_sent_in_its_style(how, value, target):
+    described = operation("o", {**parameter("v", schema={"title": "Any"}), **how})
+    sent = request("/x/{v}" if how.get("in") else "/x", described, {"v": value})
+    assert str(sent.url) == BASE + target
+
+
+@given(st.text() | st.text("./\\%2e@:?#;"), st.sampled_from(["simple", "label"]))
+def test_no_text_leaves_its_place_in_the_path(text, style):
+    described = operation("o", parameter("id", "path", style=style))
+    try:
+        url = request("/{id}/end", described, {"id": text}).url
+    except ToolError as error:
+        assert error.code == "INVALID_ARGUMENTS"
+    else:
+        _, first, middle, last = url.raw_path.decode().split("/")
+        assert (url.host, first, last, url.query) == ("shop.example", "v1", "end", b"")
+        assert middle and not {".", ".."} & set(url.path.split("/"))
+
+
+@pytest.mark.parametrize(
+    ("path", "id"), [("/items/all", "all"), ("/items/{id}/pin", "5/pin"), ("/items/{id}:x", "5:x")]
+)
+def test_an_argument_cannot_reach_another_operation(path, id):
+    paths = {"/items/{id}": {"delete": operation("one")}, path: {"delete": operation("other")}}
+    _, [one, _], _ = read(document(paths))
+    assert one.validate(one.actions[""], {"id": "group/5"})
+    with pytest.raises(ToolError, match="another operation"):
+        one.validate(one.actions[""], {"id": id})
+
+
+def test_what_the_operator_sets_is_no_argument():
+    headers = ["Host", "authorization", "X-Tenant", "X-Key", "X-HTTP-Method-Override", "X-Note"]
+    declared = [parameter(name, "header") for name in headers]
+    declared += [parameter("token"), parameter("filter", schema={"type": "object"})]
+    schemes = {"securitySchemes": {"key": {"type": "apiKey", "in": "header", "name": "x-key"}}}
+    settings = {"headers": {"x-tenant": "a"}, "base_url": f"{BASE}?token=t"}
+
+    def send(**arguments):
+        return request(
+            "/x", operation("o", *declared), arguments, "get", settings, components=schemes
+        )
+
+    sent = send(**{"X-Note": "hi", "filter": {"a": 1}})
+    assert (sent.headers["X-Note"], sent.url.query) == ("hi", b"token=t&a=1")
+    refused = [{name: "x"} for name in [*headers[:-1], "token"]]
+    for arguments in [*refused, {"X-Note": "a\r\nHost: b"}, {"filter": {"token": "mine"}}]:
+        with pytest.raises(ToolError):
+            send(**arguments)
+
+
+SHARED = {
+    "Id": {**NUMBER, "readOnly": True},
+    "Named": fields("id", "name", id={"$ref": "#/components/schemas/Id"}, name=TEXT),
+    "Node": fields(
+        label={"$ref": "#/components/schemas/Label", "nullable": True},
+        next={"$ref": "#/components/schemas/Node"},
+    ),
+    "Label": {**TEXT, "maxLength": 3},
+}
+NAMED, NODE = ({"$ref": f"#/components/schemas/{name}"} for name in ("Named", "Node"))
+
+
+@pytest.mark.parametrize(
+    ("schema", "arguments", "body", "bad"),
+    [
+        (NAMED, {"name": "a"}, ..., {"name": "a", "id": 1}),
+        ({"allOf": [NAMED, fields("n", n=NUMBER)]}, {"name": "a", "n": 1}, ..., {"n": 1}),
+        ({"oneOf": [NAMED, fields("n", n=NUMBER)]}, {"n": 1}, ..., {"n": "x"}),
+        (NODE, {"next": {"next": {"label": None}}}, ..., {"next": {"next": {"label": "long"}}}),
+        (fields(due={**TEXT, "nullable": True, "default": None}), {"due": None}, ..., {"due": []}),
+        (fields(of=NAMED), {"of": {"name": "a"}}, ..., {"of": {}}),
+        ({**fields(a=TEXT), "additionalProperties": NUMBER}, {"b": 1}, ..., {"b": "x"}),
+        ({"type": "array", "items": NUMBER}, {"body": [1]}, [1], {"body": ["x"]}),
+        ({"type": "object"}, {"body": {"a": None}}, {"a": None}, {}),
+        (fields(a=TEXT), {}, {}, {"b": 1}),
+    ],
+)
+def test_a_bodys_fields_are_the_arguments(schema, arguments, body, bad):
+    def send(arguments):
+        described = operation("o", body=schema)
+        return request("/x", described, arguments, version="3.0.3", components={"schemas": SHARED})
+
+    sent = send(arguments)
+    assert json.loads(sent.content) == (arguments if body is ... else body)
+    assert sent.headers["Content-Type"] == "application/json"
+    with pytest.raises(ToolError):
+        send(bad)
+
+
+def test_an_optional_body_is_whole_or_absent():
+    described = operation("o", body=fields("a", a=TEXT, b=TEXT))
+    described["requestBody"]["required"] = False
+    assert request("/x", described, {}).content == b""
+    with pytest.raises(ToolError, match="'a' is required"):
+        request("/x", described, {"b": "x"})
+
+
+def test_one_name_in_three_places_is_three_arguments():
+    described = operation("o", parameter("id"), parameter("id", "path"), body=fields(id=TEXT))
+    sent = request("/x/{id}", described, {"id": "1", "query_id": "2", "body_id": "3"})
+    assert (sent.url.raw_path, sent.content) == (b"/v1/x/1?id=2", b'{"id":"3"}')
+
+
+def test_forms_and_uploads():
+    form = fields(a=TEXT, tags={"type": "array"}, meta={"type": "object"})
+    arguments = {"a": "x&y", "tags": [1, 2], "meta": {"k": [True]}}
+    sent = request("/x", operation("o", body=form, media=FORM), arguments)
+    assert sent.content == b"a=x%26y&tags=1&tags=2&meta%5Bk%5D%5B0%5D=true"
+    upload = fields(note=TEXT, file={**TEXT, "format": "binary"})
+    sent = request("/x", operation("o", body=upload, media=MULTIPART), {"note": "n", "file": "é"})
+    assert sent.headers["Content-Type"].startswith(f"{MULTIPART}; boundary=")
+    assert b'name="file"; filename=' in sent.content and "\r\n\r\né\r\n".encode() in sent.content
+    sent = request("/x", operation("o", body=TEXT, media="text/csv"), {"body": "a,b"})
+    assert (sent.headers["Content-Type"], sent.content) == ("text/csv", b"a,b")
+
+
+@pytest.mark.parametrize(
+    ("path", "odd"),
+    [
+        ("/odd", operation("odd", body={"$ref": "#/missing"})),
+        ("/odd", operation("odd", body=fields(a={"$ref": "other.yaml#/A"}))),
+        ("/odd", operation("odd", {"$ref": "#/paths/~1odd/post/parameters/0"})),
+        ("/odd", operation("odd", {"in": "query"})),
+        ("/odd", operation("odd", parameter("a", "body"))),
+        ("/odd", {"parameters": 5}),
+        ("/odd", "text"),
+        ("@other.example/", operation("odd")),
+    ],
+)
+def test_an_odd_operation_costs_only_itself(path, odd):
+    operations, _, [why] = read(document({path: {"post": odd}, "/x": {"get": operation("good")}}))
+    assert [each.id for each in operations] == ["good"]
+    assert why.startswith(f"POST {path}: ")
+
+
+def test_each_operation_gets_a_name_of_its_own():
+    paths = {"/a/{id}": {"get": {}, "put": operation("o")}, "/b": {"get": operation("o")}}
+    assert [each.id for each in read(document(paths))[0]] == ["get_a_id", "o", "o_get_b"]
+
+
+@pytest.mark.parametrize(
+    ("servers", "base"),
+    [
+        (None, "https://docs.example/"),
+        ([{"url": "/v2"}], "https://docs.example/v2"),
+        (
+            [{"url": "https://{r}.example", "variables": {"r": {"default": "eu"}}}],
+            "https://eu.example",
+        ),
+    ],
+)
+def test_without_base_url_the_document_names_the_server(servers, base):
+    content = document({"/x": {"get": operation("o")}}, servers=servers)
+    [made], _, _ = read(content, base_url="", openapi="https://docs.example/api/spec.json")
+    assert str(made.base) == base
+
+
+def test_yaml_is_read_as_openapi_means_it():
+    words = ["no", "on", "=", "2024-01-01", "007", "1:30"]
+    content = document({"/x": {"get": operation("o", parameter("a", schema={"enum": words}))}})
+    text = yaml.safe_dump(content).replace("'", "")
+    [made], _, _ = read(text.encode("utf-16"))
+    assert made.schema["properties"]["a"]["enum"] == words
+
+
+ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("", "not an OpenAPI 3"),
+        ("<!doctype html><title>Log in</title>", "not an OpenAPI 3"),
+        ('{"swagger": "2.0"}', "Swagger 2.0"),
+        ('{"openapi": "3.0.0"}', "paths"),
+        ('{"openapi": "3.0.0",\n"paths": {', "Line 3"),
+        ("a: " + "[" * 100_000, "too deep|nesting depth"),
+        ("[" * 100_000, "not valid"),
+        (ALIASES, "aliases"),
+        ("a: &a [*a]", "aliases"),
+    ],
+    ids=range(9),
+)
+def test_what_is_no_document_is_refused_with_the_cause(text, says):
+    with pytest.raises(DocumentError, match=says):
+        Document(text.encode())
