@@ -47,7 +47,9 @@ from toolcrib.ops.users import routes as user_routes
 from toolcrib.search.models import Models
 from toolcrib.search.texts import TextSearch
 from toolcrib.service import Service
+from toolcrib.sources.deferred import Deferred
 from toolcrib.sources.mcp.mounts import Mounts
+from toolcrib.sources.openapi.apis import Apis
 from toolcrib.sources.python import OwnTools
 from toolcrib.toolkit.tool import Tool
 
@@ -116,6 +118,8 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     service.registry.register(ToolSource(builtin))
     service.registry.register(OwnTools(home.tools, settings))
     service.registry.register(Mounts(home.root, settings, profiles, db, service.registry))
+    service.registry.register(Apis(home, settings, profiles, service.registry))
+    service.registry.register(Deferred(service.registry, texts))
     return service
 
 
