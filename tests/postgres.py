@@ -6,10 +6,11 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from tests.harness import need
+from tests.harness import eventually, need
 
 
 def free_port():
@@ -54,3 +55,27 @@ class Cluster:
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
+
+    @contextmanager
+    def pooled(self, url):
+        """The URL of this database behind a PgBouncer in transaction mode."""
+        program = need(
+            shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer"), "PgBouncer"
+        )
+        port, config = free_port(), self.folder / "pgbouncer.ini"
+        config.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port} user=test\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\n"
+        )
+
+        def listens():
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                return True
+
+        with subprocess.Popen([program, "-q", config], user=self.user) as process:
+            try:
+                eventually(listens)
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                process.kill()

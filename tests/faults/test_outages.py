@@ -147,3 +147,20 @@ def test_postgresql_crashes_under_load(new_site, postgres, smtp):
     site.stop()
     load.check()
     assert "Traceback" not in site.log()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_shortage_of_descriptors_gives_no_500_and_passes_by_itself(new_site):
+    site = new_site().start()
+    agent, pid = site.agent(), site.process.pid
+    assert site.http.head("/healthz").status_code == 200
+    agent.ok("echo", message="This connection stays open")
+    limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (0, limits[1]))
+    site.write_settings({"cors": {"origins": ["http://app.test"]}})
+    assert agent.ok("echo", message="What needs no file goes on")
+    paths = ["/operator/settings", "/operator/export/tasks", "/metrics", "/console/login", "/docs"]
+    for path in (*paths, f"/profiles/{agent.id}/tools", "/console/static/console.css"):
+        assert site.http.get(path).status_code in (200, 503), path
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+    eventually(lambda: "app.test" in site.http.get("/operator/settings").text)

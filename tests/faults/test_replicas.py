@@ -1,5 +1,6 @@
 """Two servers on one PostgreSQL and one home act as one service."""
 
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -138,3 +139,15 @@ def test_search_by_meaning_goes_on_when_a_replica_is_killed(own_pair):
     survivor.ok("memory.add", text=CAR)
     assert texts(survivor, "which vehicle is hers")[0] == CAR
     assert texts(survivor, "what pet do they have")[0] == DOG
+
+
+def test_a_replica_with_another_home_is_reported_until_it_is_the_same(pair, new_site, tmp_path):
+    copy = shutil.copytree(pair[0].home.root, tmp_path / "copy")
+    third = new_site(pair[0].database_url, copy).start()
+    agent = pair[0].agent(policy={"stasis_mode": True})
+    for site in (third, pair[0]):
+        eventually(lambda: "has another profiles/ than this home" in site.log())  # noqa: B023
+    assert "toolcrib_configurations 2.0" in third.http.get("/metrics").text
+    assert "failure  replicas" in third.run("doctor", check=False).stdout
+    third.agent(agent.id, **agent.profile)
+    eventually(lambda: "toolcrib_configurations 1.0" in third.http.get("/metrics").text)

@@ -59,10 +59,16 @@ def test_a_document_keeps_the_encoding_that_an_editor_gave_it(agent, encoding):
     assert after == "## A\ncafé\n\n## B\n4 °C\n".encode(encoding)
 
 
+@pytest.mark.parametrize(("content", "encoding"), [("thé", "cp1252"), ("茶", "utf-8")])
+def test_a_windows_1252_document_never_gets_two_encodings(agent, content, encoding):
+    after = replaced(agent, "## Café\nold\n\n## B\n4 °C\n".encode("cp1252"), "Café", content)
+    assert after == f"## Café\n{content}\n\n## B\n4 °C\n".encode(encoding)
+
+
 def test_bytes_that_are_not_utf_8_stay_and_spoil_nothing_else(agent):
     before = "## B\n東京 caf".encode() + b"\xe9\n"
     assert replaced(agent, before, "A", "→") == before + "\n## A\n→\n".encode()
-    assert "東京 caf\ufffd" in agent.ok("continuation_update.read")["content"]
+    assert "東京 café" in agent.ok("continuation_update.read")["content"]
 
 
 def test_content_cannot_break_out_of_its_section(agent):

@@ -3,7 +3,9 @@ import json
 import os
 import random
 import shutil
+import signal
 import subprocess
+import sys
 import threading
 import zipfile
 from contextlib import closing
@@ -19,6 +21,7 @@ from toolcrib.db import migrate
 from toolcrib.db.tables import metadata, vectors
 from toolcrib.ops.backup import restore as restoring
 from toolcrib.ops.backup.archive import MANIFEST
+from toolcrib.ops.backup.save import save
 
 ODD = "nul \0, \uffff, \u2028 and 東京\r\n"
 
@@ -297,3 +300,112 @@ def test_a_later_release_restores_this_backup_through_its_migrations(
     with site.database() as db:
         assert migrate.revision(db) == "9000"
         assert db.exec_driver_sql("SELECT count(*) FROM jobs WHERE author = 'ann'").scalar() == 1
+
+
+def test_a_linked_skills_folder_is_not_rolled_back(lived_in, home, tmp_path):
+    (outside := tmp_path / "checkout/greet").mkdir(parents=True)
+    (outside / "SKILL.md").write_text("newer")
+    home.skills.symlink_to(outside.parent)
+    too_long = {f"home/tools/{'x' * 300}.py": b""}
+    with pytest.raises(OSError, match="too long"):
+        restoring.restore(home, rewritten(lived_in.backup, lambda _, m: m.update(too_long)))
+    assert home.skills.readlink() == outside.parent
+    with lived_in.backup.open("rb") as file:
+        restoring.restore(home, file)
+    assert files(outside) == {"SKILL.md": b"newer"}
+    assert files(home.skills) == files(lived_in.home.skills)
+
+
+def test_a_link_out_of_a_skill_never_becomes_a_copy(home, tmp_path):
+    home.database.unlink()
+    (private := tmp_path / "private").mkdir()
+    (private / "key").write_text("hunter2")
+    (skill := tmp_path / "repository/greet").mkdir(parents=True)
+    (skill.parent / ".env").write_text("hunter2")
+    (skill / "SKILL.md").write_text("steps")
+    links = {"key": private / "key", "folder": private, "env": "../.env", "same": "SKILL.md"}
+    for name, target in links.items():
+        (skill / name).symlink_to(target)
+    home.skills.mkdir()
+    (home.skills / "all").symlink_to(skill.parent)
+    (home.skills / "swapped").symlink_to(private)
+
+    save(home, backup := BytesIO())
+    with zipfile.ZipFile(backup) as archive:
+        assert not any(b"hunter2" in archive.read(name) for name in archive.namelist())
+    restoring.restore(copy := Home(tmp_path / "copy"), backup)
+    found = {path.name: path.is_symlink() for path in (copy.skills / "all/greet").iterdir()}
+    assert found == {"SKILL.md": False, "same": False, "key": True, "folder": True, "env": True}
+    assert (copy.skills / "swapped").readlink() == private
+    restoring.restore(home, backup)
+    assert (home.skills / "all").is_symlink()
+
+
+@pytest.mark.parametrize("links", [{"data": "/"}, {"config/x": "/"}, {"skills/greet": "/"}])
+def test_a_link_through_which_a_restore_would_write_is_refused(lived_in, home, links):
+    with pytest.raises(ToolcribError, match="unsafe path"):
+        restoring.restore(home, rewritten(lived_in.backup, lambda m, _: m.update(links=links)))
+
+
+def test_a_restore_by_root_leaves_the_home_to_its_owner(lived_in, home):
+    if os.geteuid() != 0:
+        pytest.skip("needs root")
+    for path in (home.root, *home.root.rglob("*")):
+        os.chown(path, 4321, 4321)
+    with lived_in.backup.open("rb") as file:
+        kept = restoring.restore(home, file).kept_folder
+    ours = (path for path in home.root.rglob("*") if not path.is_relative_to(kept))
+    assert [path for path in ours if path.stat().st_uid != 4321] == []
+
+
+def test_a_database_that_was_cut_to_nothing_can_be_restored(lived_in, home):
+    home.database.write_bytes(b"")
+    with lived_in.backup.open("rb") as file:
+        restoring.restore(home, file)
+    assert tables(Site(home.root)) == tables(lived_in)
+
+
+def signalled(site, function, number, *args):
+    """Run a command that gets a signal as it first calls this function."""
+    module, _, name = function.rpartition(".")
+    script = (
+        f"import os, {module} as module, toolcrib.cli as cli; real = module.{name}\n"
+        f"module.{name} = lambda *args: (real(*args), os.kill(os.getpid(), {number:d}))[0]\n"
+        "cli.main()"
+    )
+    command = [sys.executable, "-c", script, *args, "--home", site.home.root]
+    return subprocess.run(command, env=site.env, capture_output=True, text=True)
+
+
+def test_a_stopped_backup_leaves_no_file(lived_in, tmp_path):
+    done = signalled(lived_in, "toolcrib.db.dump.lines", signal.SIGTERM, "backup", tmp_path / "b")
+    assert (done.returncode, "SIGTERM" in done.stderr) == (1, True)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_stopped_restore_is_all_or_nothing_and_a_killed_one_is_not_served(lived_in, home):
+    site, before, restore = Site(home.root), files(home.root), ("restore", lived_in.backup)
+    assert signalled(site, "toolcrib.db.dump.load", signal.SIGTERM, *restore).returncode == 1
+    assert files(home.root) == before
+    signalled(site, "shutil.move", signal.SIGKILL, *restore)
+    for command in (("serve", "--port", 0), ("backup", "-")):
+        assert "restore' again" in site.run(*command, check=False).stderr
+    assert signalled(site, "shutil.move", signal.SIGTERM, *restore).returncode == 0
+    assert tables(site) == tables(lived_in)
+    assert files(home.skills) == files(lived_in.home.skills)
+    home.require_whole()
+
+
+def test_a_backup_without_the_databases_url_is_refused(lived_in, new_site, postgres, tmp_path):
+    site = new_site(postgres.new_database())
+    shutil.copytree(lived_in.home.data, site.home.data)  # with a SQLite file from before the move
+    site.run("restore", lived_in.backup)
+    good = shutil.copy(lived_in.backup, tmp_path / "nightly.zip")
+    cron = new_site(root=site.home.root)
+    assert "TOOLCRIB_DATABASE_URL" in cron.run("backup", good, check=False).stderr
+    # As a home that an older release served has it: no note, and no file.
+    site.home.database_note.unlink()
+    site.home.database.unlink()
+    assert "TOOLCRIB_DATABASE_URL" in cron.run("backup", good, check=False).stderr
+    assert good.read_bytes() == lived_in.backup.read_bytes()
+    assert not site.home.database.exists()

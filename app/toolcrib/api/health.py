@@ -10,11 +10,13 @@ from toolcrib.core.errors import Unavailable
 router = APIRouter(tags=["Health"], responses=FAILURES)
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz")
 async def alive() -> dict[str, str]:
     return {"status": "ok"}
 
 
+@router.head("/readyz", include_in_schema=False)
 @router.get("/readyz")
 async def ready(service: TheService) -> dict[str, str]:
     """Whether the database answers."""

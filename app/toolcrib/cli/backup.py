@@ -11,10 +11,10 @@ from typing import IO, Annotated
 import typer
 
 from toolcrib.cli.options import HomeOption
+from toolcrib.cli.signals import unwinding_on_signal
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import replacing
 from toolcrib.core.home import Home
-from toolcrib.db import Database
 
 PIPE = Path("-")
 
@@ -24,19 +24,11 @@ def backup(
     folder: HomeOption = None,
 ) -> None:
     """Save the database and the home's files, all but workspaces. It works while serving."""
-    from toolcrib.ops.backup.contents import home_files
     from toolcrib.ops.backup.save import save
 
     home = Home.find(folder)
-    if home.lacks_database and not home.profiles.is_dir():
-        raise ToolcribError(f"{home.root} holds nothing to save. Name a home with --home.")
-    database = Database(home.database_url)
-    try:
-        names = list(home_files(home, database))
-        with _writing(target) as file:
-            manifest = save(home, names, database, file)
-    finally:
-        database.engine.dispose()
+    with unwinding_on_signal(), _writing(target) as (file, replaces_rows):
+        manifest = save(home, file, expects_rows=replaces_rows)
     where = "stdout" if target == PIPE else f"{target} (mode 0600)"
     print(
         f"Saved {manifest.summary()} to {where}.\n"
@@ -53,8 +45,8 @@ def restore(
     from toolcrib.ops.backup.restore import restore
 
     home = Home.find(folder)
-    with _reading(source) as file:
-        done = restore(home, file)
+    with unwinding_on_signal() as ignore_signals, _reading(source) as file:
+        done = restore(home, file, before_replacing=ignore_signals)
     print(f"Restored {done.manifest.summary()} of {done.manifest.created_at[:19]}Z to {home.root}.")
     if done.kept_folder:
         print(f"What it replaced is in {done.kept_folder}.")
@@ -63,20 +55,21 @@ def restore(
 
 
 @contextmanager
-def _writing(target: Path) -> Iterator[IO[bytes]]:
-    from toolcrib.ops.backup.archive import is_backup
+def _writing(target: Path) -> Iterator[tuple[IO[bytes], bool]]:
+    """The file to write, and whether it will replace a backup that has tables."""
+    from toolcrib.ops.backup.archive import has_tables, is_backup
 
     if target == PIPE:
         if sys.stdout.isatty():
             raise ToolcribError("A backup is not text. Name a file, or redirect stdout.")
-        yield sys.stdout.buffer
+        yield sys.stdout.buffer, False
         return
     if target.exists():
         if not target.is_file() or (target.stat().st_size and not is_backup(target)):
             raise ToolcribError(f"{target} exists, and is not a backup. Name a new file.")
         target.chmod(0o600)  # which the new one inherits
     with replacing(target, mode=0o600) as file:
-        yield file
+        yield file, has_tables(target)
 
 
 @contextmanager

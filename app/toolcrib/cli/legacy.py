@@ -11,6 +11,7 @@ import typer
 
 from toolcrib.cli.options import HomeOption, opened
 from toolcrib.cli.progress import reading
+from toolcrib.cli.signals import unwinding_on_signal
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
 from toolcrib.db import Database
@@ -35,6 +36,7 @@ def import_(
 ) -> None:
     """Bring in an older home, its data/, or one JSONL file. Running it again adds nothing."""
     home = Home.find(folder)
+    home.require_database()
     paths = importer.jsonl_files(source)
     copied = list(importer.copy_files(home, source, dry_run))
     if not paths and not copied:
@@ -68,9 +70,7 @@ def _import_file(
         print(f"{name}:{row.number}: {row.problem}", file=sys.stderr)
         if not dry_run:
             rejects.parent.mkdir(exist_ok=True, parents=True)
-            saved = saved or stack.enter_context(
-                rejects.open("w", encoding="utf-8", errors="surrogateescape")
-            )
+            saved = saved or stack.enter_context(rejects.open("w", encoding="utf-8"))
             saved.write(row.text + "\n")
 
     with ExitStack() as stack:
@@ -94,8 +94,9 @@ def export(
 ) -> None:
     """Write DIR/data/ in the older formats, from one snapshot."""
     home = Home.find(folder)
+    home.require_database()
     if home.lacks_database:
         raise ToolcribError(f"{home.root} has no database. Name the right folder with --home.")
-    with opened(home.database_url) as database:
+    with unwinding_on_signal(), opened(home.database_url) as database:
         for path, held in export_home(home, database, target, force):
             print(f"{path}: {held}")

@@ -1,11 +1,13 @@
 """Files that people edit while the service runs."""
 
+import errno
 import os
 import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar
 
@@ -15,10 +17,22 @@ T = TypeVar("T")
 
 RECHECK_SECONDS = 0.5
 
+_read_failed = ContextVar("read_failed", default=False)
+
+
+def is_shortage(error: BaseException) -> bool:
+    """Whether the process ran out of descriptors or memory, which passes by itself."""
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
 
 def read_text(path: Path) -> str:
     """The text as an editor would show it. Line ends are left as they are."""
-    return decode(path.read_bytes())
+    try:
+        return decode(path.read_bytes())
+    except OSError as error:
+        if not isinstance(error, FileNotFoundError):
+            _read_failed.set(True)
+        raise
 
 
 @contextmanager
@@ -55,12 +69,22 @@ class Watched(Generic[T]):
 
     def get(self, *, now: bool = False) -> T:
         if now or time.monotonic() > self._fresh_until:
-            stamps = {path: stamp for path in sorted(self._find()) if (stamp := _stamp(path))}
+            stamps = {path: stamp for path in self._paths() if (stamp := _stamp(path))}
             if stamps != self._stamps:
+                _read_failed.set(False)
                 self._value = self._load(list(stamps))
-                self._stamps = stamps
+                # The cause of a failed read may pass with the file unchanged, so try again.
+                self._stamps = None if _read_failed.get() else stamps
             self._fresh_until = time.monotonic() + RECHECK_SECONDS
         return self._value
+
+    def _paths(self) -> list[Path]:
+        try:
+            return sorted(self._find())
+        except OSError as error:
+            if self._stamps is None or not is_shortage(error):
+                raise
+            return list(self._stamps)  # listing a folder takes a descriptor, and stat does not
 
     def forget(self) -> None:
         self._stamps, self._fresh_until = None, 0.0

@@ -1,16 +1,19 @@
 """The home folder, and what lies where in it."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from filelock import ReadWriteLock, Timeout
 
 from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import write_atomically
+
+log = logging.getLogger(__name__)
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the migrations and starter files inside the package; a checkout, beside it.
@@ -40,6 +43,9 @@ class Home:
         self.data = self.root / "data"
         self.database = self.data / "toolcrib.db"
         self.operator_key = self.data / "operator.key"
+        self.database_note = self.data / ".database-elsewhere"
+        """Exists once the home has been used with a database other than its own file."""
+        self.restore_note = self.data / ".restore-unfinished"
         self.workspaces = self.root / "workspaces"
 
     @classmethod
@@ -70,7 +76,32 @@ class Home:
             except Timeout:
                 advice = "A server is running on it: stop that" if alone else "Let the restore end"
                 raise ToolcribError(f"{self.root} is in use. {advice} first.") from None
+            if not alone:
+                self.require_whole()
+                self.note_database()
             yield
+
+    def require_whole(self) -> None:
+        if self.restore_note.exists():
+            problem = f"A restore of {self.root} was cut off, so only part of it is there."
+            raise ToolcribError(f"{problem} Run 'toolcrib restore' again.")
+
+    def note_database(self) -> None:
+        """Remember that the database is elsewhere, for a command that runs without the variable."""
+        url = os.environ.get("TOOLCRIB_DATABASE_URL", "")
+        if url and unquote(url) != f"sqlite:///{self.database}":
+            self.database_note.touch()
+        elif not url and self.database_note.exists():
+            problem = "TOOLCRIB_DATABASE_URL is not set, though this home was used with it"
+            log.warning("%s. If that is meant, delete %s.", problem, self.database_note)
+
+    def require_database(self) -> None:
+        """Refuse to take the home's own file, which is stale or missing, for the database."""
+        if self.database_note.exists() and not os.environ.get("TOOLCRIB_DATABASE_URL"):
+            raise ToolcribError(
+                "This home's database is the one in TOOLCRIB_DATABASE_URL, which is not set here. "
+                f"Set it. If the home uses its own SQLite file again, delete {self.database_note}."
+            )
 
     def lacks(self, source: Path, patterns: list[str]) -> list[Path]:
         """The files under `source` that match a pattern and are not here, as relative paths."""
@@ -97,5 +128,6 @@ class Home:
 
     def start(self) -> None:
         """A home that has no profiles yet gets the starter files."""
+        self.require_whole()
         if not self.profiles.exists():
             self.write_starters()

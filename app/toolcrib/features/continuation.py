@@ -18,7 +18,7 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.files import write_atomically
 from toolcrib.core.home import Home
 from toolcrib.core.limits import head
-from toolcrib.core.text import encoding_of, lossless
+from toolcrib.core.text import ERRORS, encoding_of, is_windows_1252, lossless, readable
 from toolcrib.documents import headings as markdown
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
@@ -78,7 +78,7 @@ class ContinuationUpdateTool(BuiltinTool):
         """Do this when you start."""
         ctx.profile.require_self(args.profile)
         _, encoding, data = self._open(ctx)
-        rest = data.decode(encoding, "replace")[args.offset :]
+        rest = data.decode(encoding, ERRORS)[args.offset :]
         content = head(rest)
         if content == rest:
             return {"status": "ok", "content": content}
@@ -117,11 +117,22 @@ class ContinuationUpdateTool(BuiltinTool):
         try:
             with FileLock(path.with_name(".continuation.lock"), timeout=30):
                 mark, encoding, data = self._open(ctx)
-                edited = change(data.decode(*lossless(encoding)))
-                write_atomically(path, mark + edited.encode(*lossless(encoding)))
+                write_atomically(path, mark + _edited(data, encoding, change))
         except OSError as error:
             message = f"Your document was not changed: {error.strerror or 'it is locked'}."
             raise ToolError("UNAVAILABLE", message) from error
+
+
+def _edited(data: bytes, encoding: str, change: Callable[[str], str]) -> bytes:
+    """In the document's own encoding. One in Windows-1252 becomes UTF-8 if it has to."""
+    text = data.decode(*lossless(encoding))
+    if encoding != "utf-8" or not is_windows_1252(text):
+        return change(text).encode(*lossless(encoding))
+    edited = change(readable(text))
+    try:
+        return edited.encode("cp1252")
+    except UnicodeEncodeError:
+        return edited.encode()
 
 
 def _newline(text: str) -> str:
@@ -148,7 +159,7 @@ def _with_new(text: str, title: str, content: str) -> str:
 def _with_section(text: str, title: str, content: str) -> str:
     matches = [
         heading
-        for heading in markdown.headings(text, levels=(1, 2))
+        for heading in markdown.headings(readable(text), levels=(1, 2))
         if heading.level == 2 and heading.title.casefold() == title.casefold()
     ]
     if not matches:

@@ -140,3 +140,18 @@ def test_a_task_that_the_older_runtime_went_on_to_hand_out_is_not_pending(new_si
     site = new_site()
     assert "1 added, 1 no longer pending" in site.run("import", tmp_path / "t.jsonl").stdout
     assert exported(site, tmp_path / "out")[TASKS] == [done]
+
+
+def test_a_status_or_profile_in_another_case_is_handed_out_and_keeps_its_spelling(
+    new_site, tmp_path
+):
+    base = {"created_at": "2026-02-01T09:00:00Z", "task": "x", "due_at": "Friday", "user": {"a": 1}}
+    lines = [
+        {**base, "id": "a", "profile": "Scout", "status": "Pending "},
+        {**base, "id": "b", "profile": "scout", "status": "todo"},
+    ]
+    write_rows(tmp_path / "t.jsonl", lines)
+    site = new_site()
+    assert "2 added, 1 never to be handed out" in site.run("import", tmp_path / "t.jsonl").stdout
+    assert exported(site, tmp_path / "out")[TASKS] == lines
+    assert site.start().agent("scout").ok("task_inbox.next")["task"]["id"] == "a"

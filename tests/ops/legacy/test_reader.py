@@ -35,12 +35,11 @@ def test_a_file_reads_like_a_clean_one_however_it_was_saved(text, encoding):
     [
         (b'{"text": "half', "not valid JSON"),
         (b"42", "not a JSON object"),
-        (b'{"text": "4 \xb0C"}', "not UTF-8"),
         (b"\0\0\0", "not valid JSON"),
         (b'{"a": ' + b"[" * 5000, "64 levels"),
         (b"x" * 21 * 2**20, "10 MB"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_a_broken_line_is_named_and_costs_no_other(line, problem):
     first, broken, last = read(b'{"n": 1}\n\n' + line + b'\n{"n": 2}')
@@ -53,6 +52,7 @@ def test_a_file_that_a_crash_cut_short_gives_what_it_has(data):
     assert [row.value for row in read(data)] == [{"n": 1}, None]
 
 
-def test_a_stray_byte_in_an_array_costs_only_its_item():
-    rows = read(b'[{"n": 1}, {"n": "caf\xe9"}, {"n": 3}]')
-    assert [row.value for row in rows] == [{"n": 1}, None, {"n": 3}]
+@pytest.mark.parametrize("form", [b"%b\n%b", b"[%b, %b]"])
+def test_windows_1252_reads_right_also_beside_utf_8(form):
+    data = form % ('{"n": "café €"}'.encode("cp1252"), '{"n": "café 温"}'.encode())
+    assert [row.value for row in read(data)] == [{"n": "café €"}, {"n": "café 温"}]

@@ -53,6 +53,8 @@ class Manifest(Header):
     """Even if empty: a home without that folder would get the starter agents."""
     tables: dict[str, Table] = {}
     files: dict[str, File] = {}
+    links: dict[str, str] = {}
+    """The links that lead out of a skill, with their targets as they were written."""
 
     def summary(self) -> str:
         rows = sum(table.rows for table in self.tables.values())
@@ -71,6 +73,12 @@ def damaged(cause: object) -> ToolcribError:
 def is_backup(path: Path) -> bool:
     with suppress(*_NONSENSE), zipfile.ZipFile(path) as archive:
         return MANIFEST in archive.namelist()
+    return False
+
+
+def has_tables(path: Path) -> bool:
+    with suppress(*_NONSENSE), zipfile.ZipFile(path) as archive:
+        return any(name.startswith("tables/") for name in archive.namelist())
     return False
 
 

@@ -1,16 +1,17 @@
 """Which of a home's files a backup holds."""
 
 import re
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from toolcrib.core.home import Home
-from toolcrib.db import Database
+from toolcrib.db.engines import sqlite_file
 from toolcrib.ops.backup.archive import is_backup
 
 FOLDERS = ("profiles", "directives", "skills", "tools", "config", "data")
 REPLACED = "data/replaced"
+_SKILL_FILE = "[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"
 _MADE_AGAIN = {"__pycache__", ".git", ".venv", "node_modules"}
 _LEFT_OUT = (REPLACED, "data/toolcrib.db*", "data/.*", "data/*.lock*", "config/*.lock")
 
@@ -25,29 +26,50 @@ def belongs(name: str) -> bool:
     return not any(fnmatchcase(f"{name}/", f"{pattern}/*") for pattern in _LEFT_OUT)
 
 
-def database_files(database: Database) -> list[Path]:
+class Contents(NamedTuple):
+    files: list[str]
+    links: dict[str, str]
+
+
+def database_files(home: Home) -> list[Path]:
     """SQLite's file, and those that it keeps beside it."""
-    if database.kind != "sqlite":
+    if (path := sqlite_file(home.database_url)) is None:
         return []
-    path = Path(str(database.engine.url.database)).resolve()
     return [path.with_name(path.name + end) for end in ("", "-wal", "-shm", "-journal")]
 
 
-def home_files(home: Home, database: Database) -> Iterator[str]:
-    """Links are followed: what they lead to may be gone by the time of a restore."""
-    apart = {*database_files(database), home.workspaces.resolve()}
+def home_files(home: Home) -> Contents:
+    """Links are followed, as what they lead to may be gone by the time of a restore.
 
-    def walk(folder: Path, above: set[Path]) -> Iterator[str]:
+    But every agent can read a skill. So a link that leads out of one stays a link: a copy of a
+    secret would be readable where the link was not.
+    """
+    found, skills = Contents([], {}), home.skills.resolve()
+    apart = {*database_files(home), home.workspaces.resolve()}
+
+    def walk(folder: Path, above: set[Path], skill: Path | None) -> None:
+        in_skills = folder.is_relative_to(home.skills)
+        if in_skills and skill is None and folder != home.skills and any(folder.glob(_SKILL_FILE)):
+            skill = folder.resolve()
         for path in sorted(folder.iterdir()):
             name = path.relative_to(home.root).as_posix()
             if not (belongs(name) and path.exists()) or (real := path.resolve()) in above | apart:
                 continue
-            if path.is_dir():
-                yield from walk(path, above | {real})
+            is_inside = real.is_relative_to(skills) or real.is_relative_to(skill or skills)
+            if in_skills and not is_inside and (skill or not _holds_skills(real)):
+                if path.is_symlink():
+                    found.links[name] = str(path.readlink())
+            elif path.is_dir():
+                walk(path, above | {real}, skill)
             # Else each backup that is kept in data/ would hold all those before it.
             elif path.is_file() and not is_backup(path):
-                yield name
+                found.files.append(name)
 
     for name in FOLDERS:
         if (folder := home.root / name).is_dir():
-            yield from walk(folder, {home.root, folder.resolve()})
+            walk(folder, {home.root, folder.resolve()}, None)
+    return found
+
+
+def _holds_skills(folder: Path) -> bool:
+    return any(any(folder.glob("*/" * depth + _SKILL_FILE)) for depth in range(4))

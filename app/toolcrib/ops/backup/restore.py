@@ -7,7 +7,7 @@ import os
 import shutil
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +15,13 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import IO
 from urllib.parse import quote
 
-from toolcrib.core.files import replacing
+from toolcrib.core.files import replacing, write_atomically
 from toolcrib.core.home import Home
 from toolcrib.db import Conflict, Connection, Database, dump
 from toolcrib.db.migrate import upgrade
 from toolcrib.ops.backup.archive import Manifest, checked, damaged, refusal, sha256
 from toolcrib.ops.backup.contents import REPLACED, belongs, database_files, home_files
+from toolcrib.ops.backup.owners import keeping_owners
 
 
 @dataclass(frozen=True)
@@ -30,19 +31,34 @@ class Restored:
     kept_schema: str | None
 
 
-def restore(home: Home, source: IO[bytes]) -> Restored:
+def restore(
+    home: Home, source: IO[bytes], before_replacing: Callable[[], None] = lambda: None
+) -> Restored:
+    """`before_replacing` is called when all is loaded, and the first file is about to change."""
     with checked(source) as (archive, manifest):
         _check_names(manifest)
-        with home.occupied(alone=True), _new_folder(home) as kept, ExitStack() as undo:
-            job = _Restore(home, archive, manifest, kept, undo)
-            schema = job.run()
+        with (
+            keeping_owners(home, [*manifest.files, *manifest.links]),
+            home.occupied(alone=True),
+            _new_folder(home) as kept,
+            ExitStack() as undo,
+        ):
+            schema = _Restore(home, archive, manifest, kept, undo, before_replacing).run()
             undo.pop_all()
+            home.database_note.unlink(missing_ok=True)
+            home.note_database()
+            home.restore_note.unlink()
     return Restored(manifest, kept if kept.exists() else None, schema)
 
 
 def _check_names(manifest: Manifest) -> None:
-    for name in manifest.files:
-        if not belongs(name):
+    for name in (*manifest.files, *manifest.links):
+        is_stray_link = name in manifest.links and not name.startswith("skills/")
+        if (
+            not belongs(name)
+            or is_stray_link
+            or manifest.links.keys() & map(Path.as_posix, Path(name).parents)
+        ):
             raise refusal(f"This backup holds the unsafe path {name[:200]!r}. Use another copy.")
     layout = dump.layout(manifest.revision) if manifest.revision else {}
     if {name: table.columns for name, table in manifest.tables.items()} != layout:
@@ -70,32 +86,42 @@ class _Restore:
     manifest: Manifest
     kept: Path
     undo: ExitStack
+    before_replacing: Callable[[], None]
 
     def run(self) -> str | None:
         """Returns the schema that has PostgreSQL's old tables, if it had any."""
-        is_new = self.home.lacks_database
-        database = Database(self.home.database_url)
-        if files := database_files(database):
-            if is_new:
-                files[0].unlink()  # the empty one that was made just now
+        if files := database_files(self.home):
             self._replace_sqlite(files)
-            self._replace_files(database)
+            self._replace_files()
             return None
         schema = f"replaced_{self.kept.name}"
-        with _changing(database) as db:
+        with _changing(Database(self.home.database_url)) as db:
             if dump.has_other_clients(db):
-                raise refusal("A Toolcrib server is running on this database. Stop it first.")
+                advice = "Stop it first. Behind PgBouncer, restart that too."
+                raise refusal(f"A Toolcrib server is running on this database. {advice}")
             had_tables = dump.set_aside(db, schema)
             self._load(db)
-            self._replace_files(database)
+            self._begin_replacing()
+            self._replace_files()
         return schema if had_tables else None
+
+    def _begin_replacing(self) -> None:
+        """If the process is killed from here on, a note keeps servers off the half-made home."""
+        self.before_replacing()
+        if not self.home.restore_note.exists():
+            write_atomically(self.home.restore_note, b"")
+            self.undo.callback(self.home.restore_note.unlink)
 
     def _replace_sqlite(self, files: list[Path]) -> None:
         """The old file is never opened: its damage may be the reason for the restore."""
+        files[0].parent.mkdir(parents=True, exist_ok=True)
+        for abandoned in files[0].parent.glob(".restoring-*"):
+            shutil.rmtree(abandoned)
         with TemporaryDirectory(prefix=".restoring-", dir=files[0].parent) as folder:
             draft = Path(folder, self.home.database.name)
             with _changing(Database(f"sqlite:///{quote(str(draft))}")) as db:
                 self._load(db)
+            self._begin_replacing()
             for path in files:
                 ending = path.name.removeprefix(files[0].name)
                 self._keep(path, f"data/{draft.name}{ending}")
@@ -115,17 +141,29 @@ class _Restore:
         dump.rebuild_text_indexes(db)
         upgrade(db)
 
-    def _replace_files(self, database: Database) -> None:
+    def _replace_files(self) -> None:
         """A file that is the same in the backup is left alone, with its owner and its links."""
-        root, wanted = self.home.root, self.manifest.files
-        for name in sorted({*home_files(self.home, database), *wanted}):
-            if name not in wanted or _checksum(root / name) != wanted[name].sha256:
+        root, wanted, links = self.home.root, self.manifest.files, self.manifest.links
+        present = home_files(self.home)
+        for name in sorted({*present.files, *present.links, *wanted, *links}):
+            if name in wanted:
+                is_same = (
+                    name not in present.links and _checksum(root / name) == wanted[name].sha256
+                )
+            else:
+                is_same = name in links and links[name] == _target(root / name)
+            if not is_same:
                 leaving = _outermost_link(root, name) or name
                 self._keep(root / leaving, leaving)
         for name, entry in wanted.items():
             if not (path := root / name).exists():
                 with self.archive.open(f"home/{name}") as old, replacing(path, entry.mode) as new:
                     shutil.copyfileobj(old, new)
+                self.undo.callback(path.unlink)
+        for name, target in links.items():
+            if not os.path.lexists(path := root / name):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.symlink_to(target)
                 self.undo.callback(path.unlink)
         if self.manifest.has_profiles:
             self.home.profiles.mkdir(exist_ok=True)
@@ -153,6 +191,8 @@ def _changing(database: Database) -> Iterator[Connection]:
 
 def _move(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_symlink() and target.is_dir():  # undoing: a folder was made in the link's place
+        shutil.rmtree(target)
     shutil.move(source, target)  # the home's folders may each be a mount of their own
 
 
@@ -163,7 +203,14 @@ def _checksum(path: Path) -> str | None:
         return sha256(file)
 
 
+def _target(path: Path) -> str | None:
+    return str(path.readlink()) if path.is_symlink() else None
+
+
 def _outermost_link(root: Path, name: str) -> str | None:
-    """That link is moved in the file's place, so that nothing outside the home changes."""
-    inner = reversed(list(Path(name).parents)[:-2])
-    return next((str(folder) for folder in inner if (root / folder).is_symlink()), None)
+    """That link is moved in the file's place, so that nothing outside the home changes.
+
+    Only `data` is the service's own, wherever it leads.
+    """
+    folders = (folder for folder in reversed(Path(name).parents[:-1]) if folder != Path("data"))
+    return next((str(folder) for folder in folders if (root / folder).is_symlink()), None)

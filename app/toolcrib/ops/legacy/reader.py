@@ -1,6 +1,5 @@
 """The rows of a JSONL file, one at a time, however it was saved."""
 
-import codecs
 import io
 import json
 import re
@@ -12,17 +11,7 @@ import ijson
 
 from toolcrib.core import jsontext
 from toolcrib.core.limits import REQUEST_BYTES
-
-_NOT_UTF_8 = "some bytes are not UTF-8: save the file as UTF-8"
-_UNDECODED = re.compile("[\udc80-\udcff]")
-
-
-def _keep_bytes(error: Any) -> tuple[str, int]:
-    """Like surrogateescape, which gives up on UTF-16 that a crash cut in half."""
-    return "".join(chr(0xDC80 | byte) for byte in error.object[error.start : error.end]), error.end
-
-
-codecs.register_error("toolcrib.keep", _keep_bytes)
+from toolcrib.core.text import ERRORS
 
 
 @dataclass(slots=True)
@@ -38,7 +27,7 @@ def read_rows(file: BinaryIO) -> Generator[Row, None, None]:
     head = file.read(4096)
     file.seek(0)
     encoding = json.detect_encoding(head)
-    text = io.TextIOWrapper(file, encoding, "toolcrib.keep")
+    text = io.TextIOWrapper(file, encoding, ERRORS)
     try:
         is_array = re.match(r"\s*\[\s*[{\]]", head.decode(encoding, "ignore"))
         yield from _items(text) if is_array else _lines(text)
@@ -64,12 +53,7 @@ def _items(file: io.TextIOBase) -> Iterator[Row]:
         # The C backends lose large integers and odd escapes.
         items = ijson.get_backend("python").items(_Utf8(file), "item", use_float=True)
         for number, item in enumerate(items, 1):
-            spoilt = _UNDECODED.search(json.dumps(item, ensure_ascii=False))
-            yield (
-                Row(number, json.dumps(item), problem=_NOT_UTF_8)
-                if spoilt
-                else _parse(number, json.dumps(item))
-            )
+            yield _parse(number, json.dumps(item))
     except (ijson.JSONError, ValueError, RecursionError) as error:
         yield Row(
             number + 1, "", problem=f"the array breaks off here, and the rest was not read: {error}"
@@ -81,13 +65,10 @@ class _Utf8:
     file: io.TextIOBase
 
     def read(self, size: int) -> bytes:
-        # A stray byte goes on as a JSON escape, and so spoils only its own item.
-        return self.file.read(size).encode(errors="backslashreplace")
+        return self.file.read(size).encode()
 
 
 def _parse(number: int, text: str) -> Row:
-    if not text.isascii() and _UNDECODED.search(text):
-        return Row(number, text, problem=_NOT_UTF_8)
     try:
         value = jsontext.loads_exactly(text)
     except ValueError as error:

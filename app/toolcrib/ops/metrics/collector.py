@@ -40,6 +40,7 @@ class Metrics:
             yield Gauge("toolcrib_unread_messages", "In the inbox.", found.unread_messages)
             yield Gauge("toolcrib_webhook_backlog", "Notices yet to send.", found.waiting_notices)
             yield Gauge("toolcrib_database_size_bytes", "Its size on disk.", found.database_bytes)
+            yield Gauge("toolcrib_configurations", "Among the replicas.", found.configurations)
 
     def _open(self, what: str, label: str, states: tuple[str, ...], rows: Rows) -> Iterator[Metric]:
         """With a zero for each profile that has none, so that graphs and alerts have no gaps."""

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, func, select
 
 from toolcrib.calls.store import OPEN
-from toolcrib.db.rows import Rows
+from toolcrib.db.rows import Rows, digest
 from toolcrib.db.tables import call_counts, calls, messages, notices, tasks
+from toolcrib.ops import replicas
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Figures:
     unread_messages: int
     waiting_notices: int
     database_bytes: int
+    configurations: int
+    """How many different ones the running replicas have."""
 
 
 def read(db: Connection, profiles: list[str]) -> Figures:
@@ -43,6 +46,7 @@ def read(db: Connection, profiles: list[str]) -> Figures:
         db.scalars(select(func.count()).where(messages.c.status == "unread")).one(),
         db.scalars(select(func.count()).select_from(notices)).one(),
         size(db),
+        len({digest(each) for each in replicas.running(db).values() if each}) or 1,
     )
 
 
