@@ -112,14 +112,15 @@ def test_posts_are_chosen_signed_and_linked_and_name_no_user(new_site, hook):
     key = b"a signing key of 24 bytes"
     secret = "whsec_" + base64.b64encode(key).decode()
     notify = {"webhook_url": hook.url, "secret": secret, "headers": {"X-Team": "blue"}}
-    site = new_site(settings={"notify": notify}).start()
+    site = new_site(settings={"notify": notify, "public_url": "https://crib.test/"}).start()
     boss = site.agent("boss").as_user("ann@example.org", "chat-1")
     worker = site.agent("worker")
     asked = boss.ok(
         "creator_inbox.send", subject="May I?", body="Do.", priority="low", needs_approval=True
     )
     (post,) = eventually(lambda: hook.posts)
-    assert (post["kind"], post["url"]) == ("inbox_message", f"/console/inbox/{asked['id']}")
+    link = f"https://crib.test/console/inbox/{asked['id']}"
+    assert (post["kind"], post["url"]) == ("inbox_message", link)
     ((headers, body),) = hook.raw
     signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
     signature = base64.b64encode(hmac.digest(key, signed, "sha256")).decode()

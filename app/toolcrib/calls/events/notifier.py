@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable
 from functools import partial
 
+from toolcrib.auth.settings import public_url
 from toolcrib.calls.events import notices, webhook
 from toolcrib.calls.events.wording import notice_of
 from toolcrib.core.settings import SettingsFile
@@ -30,11 +31,12 @@ class Notifier:
             if notify.webhook_url is None:
                 await self._db.write(notices.skip_all)
                 return
+            base = public_url(self._settings)
             wanted = partial(notice_of, kinds=notify.events)
             is_behind = await self._db.write(notices.read_feed, wanted)
             if claimed := await self._db.write(notices.claim, AT_ONCE, CLAIM_SECONDS):
                 async with webhook.connection() as client:
-                    post = partial(webhook.post, client, notify, public_url=None)
+                    post = partial(webhook.post, client, notify, public_url=base)
                     await asyncio.gather(*(self._settle(n, post(n.body)) for n in claimed))
             elif not is_behind:
                 return

@@ -38,7 +38,8 @@ async def list_tasks(service: TheService, only: Annotated[TaskFilter, Query()]) 
 @router.post("")
 async def add_task(service: TheService, new: NewTask) -> dict[str, Any]:
     """Times and cron are read in the receiver's `timezone`, unless the body names one."""
-    profile, user = service.profiles.get(new.profile), checked_name(new.user or "", "user")
+    profile = service.profiles.get(new.profile, suggest=True)
+    user = checked_name(new.user or "", "user")
     if profile.per_user and user is None:
         message = f"'{profile.id}' is per_user. Name the task's user in \"user\"."
         raise RequestError(400, "BAD_REQUEST", message)

@@ -1,0 +1,101 @@
+"""Durable writes a second with one, two and four replicas, on a PostgreSQL that is 1 ms away.
+
+python -m benchmarks.replicas [--seconds 10] [--clients 128]
+"""
+
+import argparse
+import asyncio
+import multiprocessing
+import time
+from contextlib import ExitStack
+from statistics import median
+
+import psycopg
+import uvloop
+from sqlalchemy import make_url
+
+from benchmarks import load
+from benchmarks.scratch import scratch_site
+from tests.harness import Site
+from tests.postgres import free_port
+
+DELAY_SECONDS = 0.001
+
+
+def delay_replies(port, target):
+    """A TCP proxy on loopback that holds back what the server sends."""
+
+    async def copy(reader, writer, delay):
+        later = asyncio.get_running_loop().call_later
+        while data := await reader.read(1 << 16):
+            later(delay, writer.write, data)
+        later(delay, writer.close)
+
+    async def relay(from_client, to_client):
+        from_server, to_server = await asyncio.open_connection("127.0.0.1", target)
+        both = copy(from_client, to_server, 0), copy(from_server, to_client, DELAY_SECONDS)
+        await asyncio.gather(*both, return_exceptions=True)
+
+    async def serve():
+        await (await asyncio.start_server(relay, "127.0.0.1", port)).serve_forever()
+
+    asyncio.run(serve())
+
+
+def round_trip_ms(url):
+    with psycopg.connect(url, autocommit=True) as connection:
+        began = time.perf_counter()
+        for _ in range(200):
+            connection.execute("SELECT 1")
+        return (time.perf_counter() - began) * 1000 / 200
+
+
+def adds_a_second(sites, clients, seconds):
+    """The clients are spread evenly, and each waits for its reply."""
+    body, key = {"action": "add", "task": "Work"}, {"Authorization": f"Bearer {sites[0].key}"}
+    request = load.request("/profiles/busy/tools/task_inbox", body, key)
+
+    async def main():
+        loop, began = asyncio.get_running_loop(), time.monotonic()
+
+        def client():
+            return load.Connection(load.repeating(request, b'"added"'), began + seconds)
+
+        ports = (sites[n % len(sites)].http.base_url.port for n in range(clients))
+        made = [await loop.create_connection(client, "127.0.0.1", port) for port in ports]
+        calls = sum(await asyncio.gather(*(connection.done for _, connection in made)))
+        return calls / (time.monotonic() - began)
+
+    return uvloop.run(main())
+
+
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--clients", type=int, default=128)
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        home = stack.enter_context(scratch_site(postgres=True))
+        direct, port = make_url(home.database_url), free_port()
+        proxy = multiprocessing.Process(target=delay_replies, args=(port, direct.port))
+        proxy.start()
+        stack.callback(proxy.kill)
+        url = str(direct.set(port=port))
+        home.agent("busy")
+        sites = [Site(home.home.root, url) for _ in range(4)]
+        for site in sites:
+            stack.callback(site.start().stop)
+        print(f"A round trip: {round_trip_ms(url):.1f} ms, {round_trip_ms(str(direct)):.1f} direct")
+        adds_a_second(sites, options.clients, 1)
+        for clients in (options.clients // 4, options.clients):
+            rounds = [
+                [adds_a_second(sites[:n], clients, options.seconds / 3) for n in (1, 2, 4)]
+                for _ in range(3)
+            ]
+            rates = [median(each) for each in zip(*rounds, strict=True)]
+            shown = (f"{rate:,.0f} ({rate / rates[0]:.2f})" for rate in rates)
+            print(f"{clients} clients on 1, 2 and 4 replicas, adds a second:", ", ".join(shown))
+
+
+if __name__ == "__main__":
+    main()
