@@ -43,6 +43,7 @@ from toolcrib.features.workspace.toolset import workspace_tools
 from toolcrib.features.workspace.transfer import Transfer
 from toolcrib.ops.legacy import routes as legacy_routes
 from toolcrib.ops.metrics import routes as metrics_routes
+from toolcrib.ops.replicas import comparing_homes
 from toolcrib.ops.users import routes as user_routes
 from toolcrib.search.models import Models
 from toolcrib.search.texts import TextSearch
@@ -128,7 +129,7 @@ def app_for(
 ) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with service.running():
+        async with service.running(), comparing_homes(service.home, service.db):
             yield
 
     app = FastAPI(

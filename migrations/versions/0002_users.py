@@ -186,7 +186,13 @@ def inbox() -> None:
 
 
 def events() -> None:
-    """The feed, and the webhook's place in it."""
+    """The feed, the webhook's place in it, and the replicas that run."""
+    op.create_table(
+        "replicas",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("digests", sa.Text, nullable=False),
+        sa.Column("seen_at", sa.BigInteger, nullable=False),
+    )
     op.create_table(
         "events",
         sa.Column("seq", SERIAL, primary_key=True, autoincrement=False),

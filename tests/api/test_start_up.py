@@ -6,7 +6,7 @@ SLOW = {
     "httpx",
     "jinja2",
     "jsonschema",
-    "markdown_it",
+    "cmarkgfm",
     "mcp",
     "mcp_types",
     "numpy",

@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from toolcrib.core.errors import ConfigError, RequestError, ToolError, Unavailable
+from toolcrib.core.files import is_shortage
 from toolcrib.core.jsontext import dumps
 
 
@@ -88,6 +89,12 @@ def as_request_error(error: BaseException) -> RequestError:
 
 
 def answer_failures(app: FastAPI) -> None:
+    @app.exception_handler(OSError)
+    async def answer_shortage(request: Request, error: OSError) -> Response:
+        if not is_shortage(error):
+            raise error
+        return failure(Unavailable(f"The service is short of resources: {error.strerror}."))
+
     async def answer(request: Request, error: Exception) -> Response:
         return failure(as_request_error(error), getattr(error, "headers", None))
 

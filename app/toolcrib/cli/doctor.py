@@ -63,6 +63,7 @@ async def _examine(home: Home, test_webhook: bool) -> list[Finding]:
         found += _collect("database", lambda: [checkup.database(service.db)])
         if found[-1].level == "ok":
             found += _collect("older files", partial(_older_files, service))
+            found += _collect("replicas", partial(checkup.other_homes, home, service.db))
         sound = [entry.profile for entry in service.profiles.entries().values() if entry.profile]
         checks = [
             _check(tool.name, partial(tool.diagnose, users))

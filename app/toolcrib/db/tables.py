@@ -346,6 +346,15 @@ webhook_cursor = Table(
     "webhook_cursor", metadata, Column("after", BigInteger, primary_key=True, autoincrement=False)
 )
 
+# The servers that run on PostgreSQL, by host and home, with digests of their configuration.
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("name", AnyText, primary_key=True),
+    Column("digests", Json, nullable=False),
+    Column("seen_at", Instant, nullable=False),
+)
+
 # The webhook's outbox. A row goes once it is delivered, or given up.
 notices = Table(
     "notices",

@@ -14,6 +14,7 @@ from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import NAME, SettingsFile
 from toolcrib.db import Database, dump
 from toolcrib.db.migrate import migrate, revision, revisions
+from toolcrib.ops import replicas
 from toolcrib.ops.metrics import store as figures
 from toolcrib.service import SECTIONS
 from toolcrib.toolkit.tool import Finding, Tool
@@ -93,6 +94,13 @@ def database(database: Database) -> Finding:
     with database.transaction() as db:
         megabytes = figures.size(db) / 1e6
     return Finding("database", "ok", f"{database.kind}, {megabytes:,.1f} MB.")
+
+
+def other_homes(home: Home, database: Database) -> Iterator[Finding]:
+    with database.snapshot() as db:
+        running = replicas.running(db)
+    if running and (problem := replicas.difference(replicas.digests_of(home), running)):
+        yield Finding("replicas", "failure", problem)
 
 
 async def notify(file: SettingsFile, send: bool) -> list[Finding]:
