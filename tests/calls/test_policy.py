@@ -52,7 +52,8 @@ def test_an_allowlist_by_action_holds_for_calls_and_definitions(plain_site):
     assert agent.fails("memory.forget")["message"] == "'action' must be one of: search."
     memory = agent.tools()["memory"]
     fields = memory["parameters"]["properties"]
-    assert set(fields) == {"action", "query", "scope", "category", "tags", "limit"}
+    filters = {"scope", "category", "tags", "since", "until"}
+    assert set(fields) == {"action", "query", "limit", *filters}
     assert (fields["action"]["enum"], "delete" in memory["description"]) == (["search"], False)
     assert agent.tools()["continuation_update"]["parameters"]["required"] == ["mode"]
 

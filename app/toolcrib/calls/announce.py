@@ -3,7 +3,6 @@
 import logging
 
 from toolcrib.calls.store import Entry
-from toolcrib.core.secrets import redact
 
 log = logging.getLogger("toolcrib.calls")
 
@@ -13,15 +12,14 @@ def announce(entry: Entry) -> Entry:
     level = logging.DEBUG if entry.ok and entry.decided_by is None else logging.INFO
     if not log.isEnabledFor(level):
         return entry
-    failed = entry.ok is False and isinstance(entry.result, dict)
     fields = {
         "call_id": entry.id,
         "profile": entry.profile,
-        "tool": redact(entry.tool) if entry.denied else entry.tool,
+        "tool": entry.tool,
         "action": entry.action or None,
         "state": entry.state,
         "ok": entry.ok,
-        "error": entry.result.get("error") if failed else None,
+        "error": entry.error,
         "duration_ms": entry.duration_ms,
         "decided_by": entry.decided_by,
     }

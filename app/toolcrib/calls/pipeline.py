@@ -1,30 +1,36 @@
-"""The one way to a tool: rate limit, prepare, idempotency, approval, run, record."""
+"""The one way to a tool: rate limit, prepare, idempotency, decide, hold or run, record."""
 
 import asyncio
 import math
+import time
 from collections.abc import Coroutine, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from toolcrib.calls import approvals, files, rates
-from toolcrib.calls import store as calls
+from toolcrib.calls import approvals, files, policy, rates, review, store
 from toolcrib.calls.announce import announce
 from toolcrib.calls.call import Call, Reply
+from toolcrib.calls.conversations.tracker import Conversations, History
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.log import LEASE_SECONDS, CallLog
-from toolcrib.calls.policy import DENIED
+from toolcrib.calls.names import MountedNames
+from toolcrib.calls.policy import DENIED, Decision, Refused
 from toolcrib.calls.prepare import Ready, prepare
-from toolcrib.calls.run import Run, internal_error
+from toolcrib.calls.run import KeepWhole, Run, internal_error
+from toolcrib.calls.sizes import off_loop_if_large
+from toolcrib.calls.slots import Slots
 from toolcrib.calls.store import OPEN, RUNNING, Entry
 from toolcrib.calls.tracing import traced
+from toolcrib.calls.turn import Turn, may_overlap
 from toolcrib.core import times
 from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import RequestError, ToolError, Unavailable
 from toolcrib.core.limits import BATCH_CALLS
 from toolcrib.core.profile import Profile
 from toolcrib.core.profiles import Profiles
+from toolcrib.core.secrets import redact
 from toolcrib.db import Conflict, Database, Lookup, Watcher
 from toolcrib.db.rows import digest
 from toolcrib.toolkit.context import Gone, never
@@ -34,18 +40,24 @@ if TYPE_CHECKING:
     from toolcrib.calls.registry import ToolRegistry
 
 T = TypeVar("T")
-Checked = tuple[Entry, Ready | ToolError]
+Prepared = tuple[Entry, Ready | ToolError]
+Outcome = Reply | Entry
+"""The reply, or the record of the held call that stands for this one."""
 
 
 class Pipeline:
     def __init__(self, registry: "ToolRegistry", profiles: Profiles, db: Database) -> None:
         self.log = CallLog(db)
         self.deadlines = Deadlines()
+        self.conversations = Conversations(db, registry.find)
+        self.keep_whole: KeepWhole | None = None
         self._registry = registry
         self._profiles = profiles
         self._db = db
-        self._ends = Watcher(db, calls.ended_among)
-        self._by_key = Lookup(db, calls.with_keys)
+        self._ends = Watcher(db, store.ended_among)
+        self._by_key = Lookup(db, store.with_keys)
+        self._mounted = MountedNames()
+        self._slots = Slots(self.deadlines)
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def profile_for(self, caller: Caller, tool: str) -> Profile:
@@ -53,36 +65,40 @@ class Pipeline:
         try:
             return self._profiles.get(caller.profile)
         except Unavailable as error:
-            await self.log.refused(_entry(caller, tool), error)
+            await self.log.refused(_unrun(caller, tool), error)
             raise
 
     async def call(self, call: Call) -> Reply:
         """Raises RequestError only. Whatever the model should hear is a reply."""
         await self._admit([call])
-        entry, ready = self._check(call, 0, 1)
-        return await traced(call, entry, self._answer(entry, ready))
+        entry, ready = await self._prepare(call)
+        return await traced(call, entry, self._answer(call, entry, ready, Turn(call)))
 
     async def call_all(self, batch: Sequence[Call]) -> list[Reply]:
         """One turn of one profile. Neighbouring reads overlap; all else keeps its order."""
         if len(batch) > BATCH_CALLS:
             raise RequestError(413, "TOO_LARGE", f"Send at most {BATCH_CALLS} calls at a time.")
-        if batch:
-            await self._admit(batch)
-        checked = [(call, *self._check(call, at, len(batch))) for at, call in enumerate(batch)]
+        if not batch:
+            return []
+        await self._admit(batch)
+        calls = [
+            (each, *await self._prepare(each, at, len(batch))) for at, each in enumerate(batch)
+        ]
         with suppress(Unavailable):  # now, so that a 409 comes before anything has run
-            await asyncio.gather(*(self._find_by_key(each) for _, each, _ in checked if each.key))
+            await asyncio.gather(*(self._find_by_key(each) for _, each, _ in calls if each.key))
         replies: list[Reply] = []
-        changed = False
+        turn, changed = Turn(batch[0]), False
 
         async def answer(call: Call, entry: Entry, ready: Ready | ToolError) -> Reply:
             try:
-                return await traced(call, entry, self._answer(entry, ready))
+                return await traced(call, entry, self._answer(call, entry, ready, turn))
             except Unavailable as error:
                 if not changed:
                     raise  # the whole turn can safely be sent again
-                return await self._answer(entry, ToolError("UNAVAILABLE", str(error)))
+                turn.left_undone()  # it may be one that needed approval
+                return await self._refuse(call, entry, Refused("UNAVAILABLE", str(error)))
 
-        for overlap, group in groupby(checked, key=lambda each: _only_reads(each[2])):
+        for overlap, group in groupby(calls, key=lambda each: may_overlap(each[2])):
             if overlap:
                 replies += await asyncio.gather(*(answer(*each) for each in group))
                 continue
@@ -91,46 +107,41 @@ class Pipeline:
                 changed = True
         return replies
 
+    async def judge(self, call: Call) -> tuple[Ready | None, Decision]:
+        """What would be decided about this call now. Nothing runs, and nothing is stored."""
+        await self._registry.before_calls([call])
+        _, ready = await self._prepare(call)
+        if isinstance(ready, ToolError):
+            return None, Decision("deny", ready)
+        return ready, await self._decide(ready, self.conversations.of(call.caller))
+
     async def find(self, call_id: str, wait: float = 0, gone: Gone = never) -> Entry | None:
         """A call's record, after up to `wait` seconds for its end."""
-        entry = await self._db.read(calls.get, call_id)
+        entry = await self._db.read(store.get, call_id)
         if entry is None:
             # A read's row may still be in some worker's backlog.
-            age = times.now() - (calls.time_of(call_id) or 0)
+            age = times.now() - (store.time_of(call_id) or 0)
             wait = 1 if abs(age) < 2 * times.MINUTE else 0
-        if wait and (entry is None or entry.state in OPEN):
+        if wait > 0 and (entry is None or entry.state in OPEN):
             await self.deadlines.wait(self._ends.until(call_id), gone, wait)
-            return await self._db.read(calls.get, call_id)
+            return await self._db.read(store.get, call_id)
         return entry
-
-    async def approve(self, call_id: str, by: str, wait: float = 20) -> Entry:
-        """Run a held call, once. Returns its record when it has ended, or after `wait` seconds."""
-        held = await self._db.read(approvals.waiting, call_id)
-        profile = self._profiles.get(held.profile)
-        call = Call(held.caller, profile, held.tool, held.arguments, burst_tick=held.burst_tick)
-        await self._registry.before_calls([call])
-
-        async def run() -> None:
-            # The profile, or the tool, may have changed while the call waited.
-            _, ready = self._check(call, 0, 1)
-            entry = await self._db.write(approvals.approve, call_id, by)
-            if isinstance(ready, Ready):
-                await traced(call, entry, self._run(ready, entry, claimed=True))
-            else:
-                ended = replace(entry, denied=ready.code == DENIED).ended(False, ready.result)
-                await self.log.finish(announce(ended))
-
-        task = self._detach(run())
-        await asyncio.wait([task], timeout=wait)
-        if task.done():
-            task.result()
-        return await self.find(call_id) or held
 
     async def files_of(self, entry: Entry) -> list[File]:
         return await self._db.read(files.load, entry.id) if entry.files else []
 
     async def reject(self, call_id: str, by: str, reason: str | None) -> Entry:
         return announce(await self._db.write(approvals.reject, call_id, by, reason))
+
+    async def run_approved(self, ready: Ready, entry: Entry) -> None:
+        await traced(ready.call, entry, self._run(ready, entry, claimed=True))
+
+    def detach(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """In a task of its own, a change outlives a client that hangs up."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
 
     async def close(self) -> None:
         self.deadlines.stop()
@@ -146,7 +157,7 @@ class Pipeline:
                 await self._limit_rate(owner, len(batch), limit)
         except RequestError as error:
             for call in batch:
-                await self.log.refused(_entry(call.caller, call.tool), error)
+                await self.log.refused(_unrun(call.caller, call.tool), error)
             raise
         await self._registry.before_calls(batch)
 
@@ -159,51 +170,70 @@ class Pipeline:
             if wait := await self._db.write(rates.admit, owner, count, limit):
                 raise RequestError(429, "RATE_LIMITED", message, retry_after=math.ceil(wait))
 
-    def _check(self, call: Call, index: int, count: int) -> Checked:
-        entry = _entry(call.caller, call.tool)
+    async def _prepare(self, call: Call, index: int = 0, count: int = 1) -> Prepared:
+        entry = _entry(call.caller, "")
         entry.burst_tick = call.burst_tick
         entry.owner = Owner.of_calls(call.profile, call.caller).user or ""
+
+        def checked() -> Ready | ToolError:
+            try:
+                ready = prepare(self._registry.find, call, entry)
+                self._mounted.check(call.profile, ready.tool, self._registry.tools)
+            except ToolError as error:
+                return error
+            except (Exception, SystemExit) as error:
+                return internal_error(entry.tool, error)
+            if call.key is not None:
+                entry.key, entry.key_index, entry.key_count = call.key, index, count
+            if call.key is not None or call.profile.all_rules:
+                user = [entry.user_id] if entry.user_id else []
+                entry.fingerprint = digest([entry.profile, entry.tool, ready.arguments, *user])
+            return ready
+
+        return entry, await off_loop_if_large(call.arguments, checked)
+
+    async def _decide(self, ready: Ready, history: History) -> Decision:
         try:
-            ready = prepare(self._registry.find, call, entry)
-        except ToolError as error:
-            entry.denied = error.code == DENIED
-            return entry, error
+            return await policy.decide(ready, self._registry.find, history)
+        except RequestError:
+            raise
         except (Exception, SystemExit) as error:
-            return entry, internal_error(entry.tool, error)
-        if call.key is not None:
-            entry.key, entry.key_index, entry.key_count = call.key, index, count
-        if call.key is not None or ready.needs_approval:
-            user = [entry.user_id] if entry.user_id else []
-            entry.fingerprint = digest([entry.profile, entry.tool, ready.arguments, *user])
-        return entry, ready
+            return Decision("deny", internal_error(ready.tool.name, error))
 
-    async def _answer(self, entry: Entry, ready: Ready | ToolError) -> Reply:
+    async def _answer(
+        self, call: Call, entry: Entry, ready: Ready | ToolError, turn: Turn
+    ) -> Reply:
         if isinstance(ready, ToolError):
-            await self.log.soon(announce(replace(entry, key=None).ended(False, ready.result)))
-            return Reply(False, entry.id, ready.result, entry.repairs)
-        if entry.key is None and _only_reads(ready):
-            return await self._run(ready, entry, claimed=False)
-        return await asyncio.shield(self._detach(self._run_idempotent(ready, entry)))
+            return await self._refuse(call, entry, ready)
+        if entry.key is None and ready.action.effect == "read":
+            outcome = await self._attempt(ready, entry, turn)
+        else:
+            outcome = await asyncio.shield(self.detach(self._run_idempotent(ready, entry, turn)))
+        return outcome if isinstance(outcome, Reply) else await self._await(ready, outcome, turn)
 
-    def _detach(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """In a task of its own, a change outlives a client that hangs up."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+    async def _refuse(self, call: Call, entry: Entry, error: ToolError) -> Reply:
+        """Answer a call that does not run. Its tool's own checks may have worded the error."""
+        entry.denied = error.code == DENIED
+        if call.profile.tracked:
+            trusted = isinstance(error, Refused) or self.conversations.trusts(call.profile, entry)
+            entry.exposes = not trusted
+            if entry.exposes:
+                await self.conversations.of(call.caller).note(exposes=True)
+        await self.log.soon(announce(replace(entry, key=None).ended(False, error.result)))
+        return Reply(False, entry.id, error.result, entry.repairs)
 
-    async def _run_idempotent(self, ready: Ready, entry: Entry) -> Reply:
+    async def _run_idempotent(self, ready: Ready, entry: Entry, turn: Turn) -> Outcome:
         try:
-            return await self._replay(ready, entry) or await self._run_or_hold(ready, entry)
+            return await self._replay(ready, entry) or await self._attempt(ready, entry, turn)
         except Conflict:
             # A concurrent request with this idempotency key committed first.
-            if reply := await self._replay(ready, entry):
-                return reply
+            if outcome := await self._replay(ready, entry):
+                return outcome
             raise
         except Unavailable:
-            if not _only_reads(ready):
+            if ready.action.effect != "read":
                 raise
-            return await self._answer(replace(entry, key=None), ready)
+            return await self._attempt(ready, replace(entry, key=None), turn)
 
     async def _find_by_key(self, entry: Entry) -> Entry | None:
         """The call that this one repeats, by its idempotency key."""
@@ -214,41 +244,101 @@ class Pipeline:
             raise RequestError(409, "CONFLICT", message)
         return first
 
-    async def _replay(self, ready: Ready, entry: Entry) -> Reply | None:
+    async def _replay(self, ready: Ready, entry: Entry) -> Outcome | None:
         if not (first := await self._find_by_key(entry)):
             return None
         if first.repeats:
-            first = await self._db.read(calls.get, first.repeats) or first
-        if first.state == RUNNING and first.held_until is None:
-            wait = ready.action.timeout + 2 * LEASE_SECONDS
-            first = await self.find(first.id, wait, ready.call.gone) or first
+            first = await self._db.read(store.get, first.repeats) or first
+        if first.held_until is not None:
+            return first
+        if first.state == RUNNING:
+            first = await self._run_out(ready, first)
             if first.state == RUNNING:
                 raise Unavailable("The first call with this key is still running. Try again.")
-        return _reply(first, await self.files_of(first))
+        return await self._stored_reply(ready.call, first)
 
-    async def _run_or_hold(self, ready: Ready, entry: Entry) -> Reply:
-        if ready.needs_approval:
-            entry.arguments, entry.claims = ready.arguments, dict(ready.call.caller.claims) or None
-            seconds = ready.call.profile.policy.approval_ttl_seconds
-            return _reply(announce(await self._db.write(approvals.hold, entry, seconds)))
+    async def _attempt(self, ready: Ready, entry: Entry, turn: Turn) -> Outcome:
+        call, limit = ready.call, ready.call.profile.calls_at_once
+        slot = self._slots.taken(Owner.of_data(call.profile, call.caller), limit) if limit else None
+        try:
+            turn.check(ready)
+            async with slot or nullcontext():
+                return await self._run_or_hold(ready, entry, turn)
+        except Refused as error:
+            return await self._refuse(call, entry, error)
+
+    async def _run_or_hold(self, ready: Ready, entry: Entry, turn: Turn) -> Outcome:
+        call, profile = ready.call, ready.call.profile
+        history = self.conversations.of(call.caller)
+        decision = await self._decide(ready, history)
+        entry.ruling = decision.ruling
+        if decision.error:
+            return await self._refuse(call, entry, decision.error)
+        if decision.verdict == "ask":
+            return await self._hold(ready, entry, decision, turn)
+        if profile.tracked:
+            # Before the run, so that neither a crash nor a full disk lets a result out unnoted.
+            entry.exposes = not self.conversations.trusts(profile, entry)
+            await history.note(entry.exposes)
         # A write is recorded by its own commit. Nothing else can be rolled back, so its
         # row goes first: a crash then leaves a trace, and a twin finds the key taken.
-        if claimed := ready.action.effect != "write":
-            await self._db.write(calls.add, replace(entry, due_at=times.after(LEASE_SECONDS)))
+        claimed = ready.action.effect == "external" or (
+            ready.action.effect == "read" and entry.key is not None
+        )
+        if claimed:
+            await self._db.write(store.add, replace(entry, due_at=times.after(LEASE_SECONDS)))
         return await self._run(ready, entry, claimed)
 
+    async def _hold(self, ready: Ready, entry: Entry, decision: Decision, turn: Turn) -> Outcome:
+        profile = ready.call.profile
+        entry.exposes = False if profile.tracked else None
+        try:
+            held = await review.as_shown(entry, ready, decision)
+            return announce(await self._db.write(approvals.hold, held, profile))
+        except (RequestError, Conflict):
+            raise
+        except Exception as error:
+            turn.left_undone()
+            failure = error if isinstance(error, ToolError) else internal_error(entry.tool, error)
+            return await self._refuse(ready.call, entry, failure)
+
+    async def _await(self, ready: Ready, held: Entry, turn: Turn) -> Reply:
+        """Wait for a held call's decision, with no thread, transaction or slot."""
+        if turn.resumes and held.state in OPEN:
+            began = time.monotonic()
+            with suppress(Unavailable):  # it is held all the same
+                held = await self.find(held.id, turn.wait_left, ready.call.gone) or held
+                turn.wait_left -= time.monotonic() - began
+                if held.state == RUNNING:
+                    held = await self._run_out(ready, held)
+        if held.state != "done" or not held.ok:
+            turn.left_undone()
+        if held.state == "unknown" or (turn.resumes and held.state not in OPEN):
+            return await self._stored_reply(ready.call, held)
+        return Reply(True, held.id, approvals.pending(held), held.repairs)
+
+    async def _run_out(self, ready: Ready, running: Entry) -> Entry:
+        wait = ready.action.timeout + 2 * LEASE_SECONDS
+        return await self.find(running.id, wait, ready.call.gone) or running
+
+    async def _stored_reply(self, call: Call, entry: Entry) -> Reply:
+        await self.conversations.expose(call.profile, call.caller, entry)
+        return _reply(entry, await self.files_of(entry))
+
     async def _run(self, ready: Ready, entry: Entry, claimed: bool) -> Reply:
-        run = Run(ready, entry, self._db, self.deadlines, claimed)
+        run = Run(ready, entry, self._db, self.deadlines, claimed, self.keep_whole)
         if claimed:
             self.log.running.add(entry.id)
         try:
             ended = await run.to_end()
+            if ready.call.profile.tracked:
+                await self.conversations.learn(ready.call.profile, ready.tool, ended)
             if run.committed:
                 pass
             elif claimed:
                 await self.log.finish(ended)
             elif entry.key is not None:
-                await self._db.write(calls.add, ended)
+                await self._db.write(store.add, ended)
             else:
                 await self.log.soon(ended)
             return _reply(announce(ended), run.files)
@@ -256,16 +346,10 @@ class Pipeline:
             self.log.running.discard(entry.id)
 
 
-def _only_reads(ready: Ready | ToolError) -> bool:
-    if isinstance(ready, ToolError):
-        return True
-    return ready.action.effect == "read" and not ready.needs_approval
-
-
 def _entry(caller: Caller, tool: str) -> Entry:
     return Entry(
         caller.profile,
-        tool[:200],
+        tool,
         None,
         user_id=caller.user,
         conversation=caller.conversation,
@@ -273,7 +357,10 @@ def _entry(caller: Caller, tool: str) -> Entry:
     )
 
 
+def _unrun(caller: Caller, tool: str) -> Entry:
+    """The record of a call that is refused before its tool is even looked up."""
+    return replace(_entry(caller, redact(tool[:200])), exposes=False)
+
+
 def _reply(entry: Entry, files: Sequence[File] = ()) -> Reply:
-    if entry.held_until is not None and entry.state != "unknown":
-        return Reply(True, entry.id, approvals.pending(entry), entry.repairs)
     return Reply(bool(entry.ok), entry.id, entry.result, entry.repairs, files, entry.structured)

@@ -1,88 +1,126 @@
-"""What a profile may call. Listing and calling ask the same function: `decide`."""
+"""What a profile may call. Listing, calling, approving and file transfer all ask `decide`."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from toolcrib.calls.call import Call
-from toolcrib.core.config import Source
-from toolcrib.core.errors import ConfigError, ToolError, did_you_mean
+from toolcrib.calls import names
+from toolcrib.calls.conversations.tracker import History
+from toolcrib.calls.placeholders import fill
+from toolcrib.calls.rules import Applies, Subject, applying, rules_for
+from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile, names_call
+from toolcrib.toolkit.builtin import Act, BuiltinTool
+from toolcrib.toolkit.schema_tool import names_of
 from toolcrib.toolkit.tool import Tool
 
+if TYPE_CHECKING:
+    from toolcrib.calls.prepare import Ready
+
 DENIED = "TOOL_NOT_ALLOWED"
+check_names = names.check_profile
 
 
-def denial(profile: Profile, name: str) -> ToolError:
-    return ToolError(
-        DENIED, tool=name, how_to_enable=f"profiles/{profile.id}.yaml -> allowed_tools"
-    )
+class Refused(ToolError):
+    """The profile's own answer to a call, which holds nothing from a tool."""
+
+
+def denial(profile: Profile, name: str) -> Refused:
+    return Refused(DENIED, tool=name, how_to_enable=f"profiles/{profile.id}.yaml -> allowed_tools")
 
 
 class Decision(NamedTuple):
     verdict: Literal["allow", "ask", "deny"]
     error: ToolError | None = None
     """What a denied call answers."""
+    ruling: dict[str, Any] | None = None
+    """The rule that asks or denies, for the call's record."""
+    acts: Sequence[Act] = ()
 
 
-def decide(call: Call, tool: Tool[Any], action: str, args: Any) -> Decision:
-    """Whether a call with these validated arguments runs, waits for approval, or is denied."""
-    profile = call.profile
-    if not call.route_tool and (error := refusal(profile, tool.name, action, call.in_burst)):
-        return Decision("deny", error)
+async def decide(
+    ready: "Ready", find: Callable[[str], Tool[Any] | None], history: History
+) -> Decision:
+    """Whether a prepared call runs, waits for approval, or is denied. The strictest rule wins."""
+    call, tool, action = ready.call, ready.tool, ready.action.name
+    acts: Sequence[Act] = ()
     try:
-        tool.screen(args, profile)
+        tool.screen(ready.args, call.profile)
+        if isinstance(tool, BuiltinTool):
+            acts = await tool.acts(action, ready.args, ready.context())
+        args = acts[0].args if acts else ready.args
+        subjects = [Subject(tool, names_of(tool), action, args, call.unknown)]
+        subjects += [_other_name(ready, act, find(act.tool)) for act in acts[1:]]
     except ToolError as error:
         return Decision("deny", error)
-    return Decision("ask" if names_call(profile.require_approval, tool.name, action) else "allow")
+    if not call.profile.all_rules:
+        return Decision("allow", acts=acts)
+
+    found = [each for subject in subjects for each in await applying(call, subject, history)]
+    if denying := [each for each in found if each.rule.then == "deny"]:
+        ruling = _ruling(denying)
+        why = ruling["reason"] or "A rule of this profile forbids this call."
+        return Decision("deny", Refused("PERMISSION_DENIED", why, reason=why), ruling)
+    if found and call.instead:
+        ruling = _ruling(found)
+        why = f"{ruling['reason'] or ''} This needs approval, which only a tool call can wait for."
+        return Decision("deny", Refused("PERMISSION_DENIED", why.strip()), ruling)
+    return Decision("ask", None, _ruling(found), acts) if found else Decision("allow", acts=acts)
 
 
-def refusal(profile: Profile, tool: str, action: str, in_burst: bool) -> ToolError | None:
-    """The part of `decide` that needs no arguments, and so also says what is listed."""
-    stasis = profile.policy.stasis_mode
+def _other_name(ready: "Ready", act: Act, tool: Tool[Any] | None) -> Subject:
+    """Raises ToolError if the profile could not make the call under this name."""
+    call = ready.call
+    if error := refusal(call.profile, act.tool, act.action, call.in_burst):
+        raise error
+    action = tool.actions.get(act.action) if tool else None
+    required = action.schema.get("required", ()) if action else ()
+    for name, fixed in call.profile.fixed_arguments(act.tool, act.action).items():
+        if name in required and act.args.get(name) != fill(fixed, call.caller):
+            raise Refused("PERMISSION_DENIED", f"This profile fixes the {name} of {act.tool}.")
+    return Subject(tool, (act.tool,), act.action, act.args)
+
+
+def _ruling(found: list[Applies]) -> dict[str, Any]:
+    """Names one rule, a sound one with a reason if there is one, and gives all their reasons."""
+    first = min(found, key=lambda each: (each.fault is not None, each.rule.reason is None))
+    reasons = dict.fromkeys(each.rule.reason for each in found if each.rule.reason)
+    rule = {"rule": first.place, "when": first.rule.when, "fault": first.fault}
+    return {**rule, "reason": " ".join(reasons) or None}
+
+
+def refusal(
+    profile: Profile, names: str | tuple[str, ...], action: str, in_burst: bool
+) -> Refused | None:
+    """The part of the decision that needs no arguments, and so also says what is listed."""
+    tool, stasis = names if isinstance(names, str) else names[0], profile.policy.stasis_mode
     if stasis and tool == "runtime_info":
         return None
     narrowed = profile.burst.allowed_tools if in_burst else None
-    if not names_call(profile.allowed_tools, tool, action) or (
-        narrowed is not None and not names_call(narrowed, tool, action)
+    if not names_call(profile.allowed_tools, names, action) or (
+        narrowed is not None and not names_call(narrowed, names, action)
     ):
         return denial(profile, f"{tool}.{action}" if action else tool)
     if stasis:
         message = "You are in stasis: only runtime_info works until policy.stasis_mode is off."
-        return ToolError("STASIS", message)
+        return Refused("STASIS", message)
     block = getattr(profile, tool) if tool in ("memory", "directives") else None
     if block and not block.enabled:
-        return ToolError("PERMISSION_DENIED", f"This profile sets {tool}.enabled to false.")
+        return Refused("PERMISSION_DENIED", f"This profile sets {tool}.enabled to false.")
     return None
 
 
 def offered(profile: Profile, tool: Tool, in_burst: bool) -> list[str]:
     """The actions that this profile may call."""
-    return [name for name in tool.actions if not refusal(profile, tool.name, name, in_burst)]
+    return [name for name in tool.actions if not refusal(profile, names_of(tool), name, in_burst)]
 
 
 def why_none(profile: Profile, tool: Tool, in_burst: bool) -> ToolError:
     """The answer of a tool with no action on offer. Unlisted, it is that of an unknown tool."""
-    errors = (refusal(profile, tool.name, name, in_burst) for name in tool.actions)
+    errors = (refusal(profile, names_of(tool), name, in_burst) for name in tool.actions)
     return next((e for e in errors if e and e.code != DENIED), denial(profile, tool.name))
 
 
-def check_names(
-    profile: Profile, source: Source, tools: Mapping[str, Tool], mounted: Callable[[str], bool]
-) -> list[ConfigError]:
-    """Raise for a restriction that would restrict nothing. Return the other slips as warnings."""
-    pairs = [(tool.name, action) for tool in tools.values() for action in tool.actions]
-    known = {*tools, *(f"{tool}.{action}" for tool, action in pairs if action)}
-    warnings = []
-    for key in ("require_approval", "allowed_tools"):
-        for index, pattern in enumerate(getattr(profile, key)):
-            excludes = key == "allowed_tools" and pattern.startswith("!")
-            name = pattern[1:].strip() if excludes else pattern
-            if not any(names_call([name], *pair) for pair in pairs) and not mounted(name):
-                hint = (
-                    did_you_mean(name, known) or " Correct it, or restart if it is new in tools/."
-                )
-                fault = source.fault([key, index], f"{key}: no tool is called '{name}'.{hint}")
-                if excludes or key == "require_approval":
-                    raise fault
-                warnings.append(fault)
-    return warnings
+def may_ask(profile: Profile, tool: Tool[Any]) -> bool:
+    """Whether a call of this tool could be held by a rule that names it."""
+    rules = (rules_for(profile, names_of(tool), action).values() for action in tool.actions)
+    return any(rule.then == "ask" for each in rules for rule in each)

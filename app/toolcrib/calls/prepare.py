@@ -1,17 +1,21 @@
-"""The steps before anything is stored: allowlist and stasis, repair, validation."""
+"""From a call as it came to one that can be judged: allowlist, repair, fixed values, validation."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from toolcrib.calls import policy
 from toolcrib.calls.call import Call
+from toolcrib.calls.placeholders import fill
 from toolcrib.calls.store import Entry
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import RESULT_CHARS
-from toolcrib.core.secrets import redact_fields
+from toolcrib.core.secrets import redact, redact_fields
 from toolcrib.core.text import decode
-from toolcrib.toolkit.repair import as_object, invalid
+from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.repair import as_object, invalid, repair_name, repair_value
+from toolcrib.toolkit.schema_tool import names_of
 from toolcrib.toolkit.tool import Action, Tool
 
 LISTED_REPAIRS = 20
@@ -19,7 +23,7 @@ LISTED_REPAIRS = 20
 
 @dataclass(slots=True)
 class Ready:
-    """A call that may run."""
+    """A call with valid arguments, of a tool that its profile has."""
 
     call: Call
     tool: Tool[Any]
@@ -27,15 +31,21 @@ class Ready:
     args: Any
     arguments: dict[str, Any]
     """As repaired: what an approval shows and stores, and what a repeat is compared with."""
-    needs_approval: bool
+    preview: dict[str, Any] | None = None
+    """For an approved call, the whole of the preview that was approved."""
+
+    def context(self) -> Context:
+        """For the tool to look at the call, before it runs."""
+        call = self.call
+        return Context(call.profile, burst_tick=call.burst_tick, caller=call.caller)
 
 
 def prepare(find: Callable[[str], Tool[Any] | None], call: Call, entry: Entry) -> Ready:
     """Raises ToolError. Either way, `entry` is filled in with what was learned."""
-    repairs = entry.repairs = []
-    if entry.tool.startswith("functions."):
-        entry.tool = entry.tool.removeprefix("functions.")
-        repairs.append(f"name: read as '{entry.tool}'")
+    repairs = entry.repairs = list(call.repairs)
+    name = repair_name(call.tool[:200], repairs)
+    tool = call.route_tool or find(name)
+    entry.tool = tool.name if tool else redact(name)
     unreadable = None
     try:
         entry.arguments = given = as_object(call.arguments, repairs)
@@ -46,9 +56,8 @@ def prepare(find: Callable[[str], Tool[Any] | None], call: Call, entry: Entry) -
         entry.arguments = redact_fields(raw[:RESULT_CHARS]) if isinstance(raw, str) else raw
 
     profile, in_burst = call.profile, call.in_burst
-    tool = call.route_tool or find(entry.tool)
     if tool is None:
-        raise policy.denial(profile, entry.tool)
+        raise policy.denial(profile, name)
     offered = list(tool.actions) if call.route_tool else policy.offered(profile, tool, in_burst)
     if not offered:
         raise policy.why_none(profile, tool, in_burst)
@@ -59,16 +68,39 @@ def prepare(find: Callable[[str], Tool[Any] | None], call: Call, entry: Entry) -
     if action.name not in offered:
         raise policy.denial(profile, f"{tool.name}.{action.name}")
 
+    fixed = profile.fixed_arguments(names_of(tool), action.name) if profile.arguments else {}
     try:
-        own = tool.repair(action, given, repairs)
+        own = tool.repair(action, _without(given, fixed), repairs)
     finally:
         if len(repairs) > LISTED_REPAIRS:
             repairs[LISTED_REPAIRS:] = [f"and {len(repairs) - LISTED_REPAIRS} more"]
+    if fixed:
+        # Once more, since repair maps other spellings of a field's name back to it.
+        values = _fixed_values(call, action, fixed)
+        overruled = (key for key in fixed if key in given and given[key] != values.get(key))
+        repairs += [f"{key}: ignored, as the profile sets it" for key in overruled]
+        own, entry.arguments = _without(own, fixed) | values, _without(given, fixed) | values
     arguments = {tool.selector: action.name, **own} if action.name else own
-    args = tool.validate(action, own)
-    decision = policy.decide(call, tool, action.name, args)
-    if decision.error:
-        raise decision.error
-    if decision.verdict == "ask" and call.instead:
-        raise ToolError("PERMISSION_DENIED", f"This needs approval. Call {tool.name} instead.")
-    return Ready(call, tool, action, args, arguments, decision.verdict == "ask")
+    return Ready(call, tool, action, tool.validate(action, own), arguments)
+
+
+def _without(arguments: dict[str, Any], fixed: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in arguments.items() if k not in fixed} if fixed else arguments
+
+
+def _fixed_values(call: Call, action: Action, fixed: dict[str, Any]) -> dict[str, Any]:
+    """Filled after repair, which could split a user's id at a comma, or read it as JSON."""
+    fields = action.schema.get("properties", {})
+    values = {}
+    for name in fixed.keys() & fields.keys():
+        try:
+            value = fill(repair_value(fixed[name], fields[name], name, []), call.caller)
+        except ToolError as error:
+            raise policy.Refused(error.code, str(error)) from None
+        if fields[name].get("type") in ("integer", "number") and isinstance(value, str):
+            # Only the one spelling: the users "7" and "007" must not be one customer.
+            if not re.fullmatch("0|[1-9][0-9]{0,17}", value):
+                raise policy.Refused("PERMISSION_DENIED", f"The fixed {name} is no whole number.")
+            value = int(value)
+        values[name] = value
+    return dict(sorted(values.items()))

@@ -15,6 +15,9 @@ from toolcrib.core.jsontext import dumps
 from toolcrib.core.rules import Condition, condition
 
 YEAR_SECONDS = 365 * 86_400
+# For each user of a per_user profile. Other profiles have no limit until they set one.
+CALLS_AT_ONCE = 32
+MAX_HELD_CALLS = 100
 PLACEHOLDER = re.compile(r"\{(user|conversation)\}")
 
 
@@ -217,6 +220,14 @@ class Profile(Block):
         """Which of `exposed`, `vouched` and `seen` its rules use. Only those are recorded."""
         used = (name for rule in self.rules if rule.condition for name in rule.condition.names)
         return {"exposed", "vouched", "seen"}.intersection(used)
+
+    @property
+    def calls_at_once(self) -> int | None:
+        return self.policy.calls_at_once or (CALLS_AT_ONCE if self.per_user else None)
+
+    @property
+    def max_held_calls(self) -> int | None:
+        return self.policy.max_held_calls or (MAX_HELD_CALLS if self.per_user else None)
 
     def fixed_arguments(self, tool: str | tuple[str, ...], action: str = "") -> dict[str, Any]:
         """What `arguments` fixes for this action, unfilled. The most exact pattern wins."""

@@ -174,6 +174,7 @@ def _restricting_key(name: str, value: Any, block: Block | None) -> str | None:
     """The path of the restricting key that this one is a slip for, if any."""
     if name.startswith(("policy.", "memory.")):  # the path itself, as one key
         block, name = Memory(), name.partition(".")[2]
+    name = re.sub("^writ(e?able|e_scopes)$", "write", name)
     meant = nearest(name, [*RESTRICTING, *_BY_NAME], cutoff=0.8) or ""
     if not (later := _BY_NAME.get(meant)):
         return RESTRICTING.get(meant)

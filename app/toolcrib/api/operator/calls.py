@@ -1,62 +1,146 @@
-"""The call log, and the calls that wait for approval."""
+"""The call log, the calls that wait for approval, and trying a call against a profile's rules."""
 
-from typing import Annotated, Any
+import asyncio
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
-from toolcrib.api.access import TheOperator, TheService
+from toolcrib.api.access import TheApprover, TheService, checked_name
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
-from toolcrib.calls import store as calls
+from toolcrib.auth.identity import Identity
+from toolcrib.calls import approvals, list_store, store
+from toolcrib.calls.approving import Approval
+from toolcrib.calls.call import Call
+from toolcrib.calls.sizes import off_loop_if_large
+from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError
-from toolcrib.db.paging import Page, page_of
+from toolcrib.db.paging import Page
+from toolcrib.db.rows import Instant
 from toolcrib.service import Service
 
 router = APIRouter(route_class=JsonRoute)
 
+Time = Annotated[Instant, WithJsonSchema({"type": "string", "format": "date-time"})]
 
-class LogFilter(Paging):
+
+class HeldFilter(Paging):
+    user: str | None = None
+    conversation: str | None = None
     tool: str | None = None
+    since: Time | None = Field(None, description="From this time on, in ISO 8601.")
+    until: Time | None = Field(None, description="Before this time.")
+    query: str | None = Field(None, max_length=200, description="Text that the call holds.")
+    order: Literal["newest", "oldest"] = "newest"
+
+
+class LogFilter(HeldFilter):
     ok: bool | None = None
+    state: (
+        Literal["pending_approval", "running", "done", "rejected", "expired", "unknown"] | None
+    ) = None
+
+
+class Edit(Body):
+    arguments: dict[str, Any] | None = Field(None, description="To run in place of the agent's.")
 
 
 class Rejection(Body):
     reason: str | None = Field(None, max_length=8000)
 
 
-async def _page(service: Service, only: Paging, held: bool) -> Page:
-    query: dict[str, Any] = only.model_dump() | {"limit": only.limit + 1}
-    found = await service.db.read(calls.newest, held=held, **query)
-    return page_of(found, only.limit, calls.Entry.view, lambda entry: entry.id)
+class Trial(Body):
+    tool: str = Field(max_length=200)
+    arguments: dict[str, Any] = {}
+    user: str | None = None
+    conversation: str | None = None
 
 
 @router.get("/calls")
 async def list_calls(service: TheService, only: Annotated[LogFilter, Query()]) -> Page:
     await service.pipeline.log.caught_up()
-    return await _page(service, only, held=False)
+    return await _page(service, list_store.Filter(**dict(only)))
 
 
 @router.get("/calls/{call_id}")
 async def get_logged_call(service: TheService, call_id: str) -> dict[str, Any]:
     if entry := await service.pipeline.find(call_id):
-        return entry.view()
+        return await _view(entry)
     raise RequestError(404, "NOT_FOUND", f"The log has no call '{call_id[:80]}'.")
 
 
 @router.get("/approvals")
-async def list_approvals(service: TheService, only: Annotated[Paging, Query()]) -> Page:
-    return await _page(service, only, held=True)
+async def list_approvals(
+    service: TheService, approver: TheApprover, only: Annotated[HeldFilter, Query()]
+) -> Page:
+    return await _page(
+        service, list_store.Filter(**dict(only), held=True, profiles=approver.profiles)
+    )
+
+
+@router.get("/approvals/{call_id}")
+async def get_approval(service: TheService, approver: TheApprover, call_id: str) -> dict[str, Any]:
+    """A call that is or was held, with the whole of its arguments while it waits."""
+    return await _view(await _held(service, approver, call_id))
 
 
 @router.post("/approvals/{call_id}/approve")
-async def approve(service: TheService, operator: TheOperator, call_id: str) -> dict[str, Any]:
-    """Runs the call, once. The reply is its record: `running`, if it takes over 20 seconds."""
-    return (await service.pipeline.approve(call_id, operator.name)).view()
+async def approve(
+    service: TheService,
+    approver: TheApprover,
+    call_id: str,
+    body: Edit | None = None,
+    shown: Annotated[str | None, Query(description="The record's `shown`, as you saw it.")] = None,
+) -> dict[str, Any]:
+    """Runs the call, once. The reply is its record.
+
+    That is `running` if it takes over 20 seconds, and `pending_approval` if the call would now
+    do something other than what was shown.
+    """
+    held = approvals.check_waiting(await _held(service, approver, call_id), shown)
+    approval = Approval(service.pipeline, service.db, service.profiles.get(held.profile), held)
+    return await _view(await approval.give(approver.name, body.arguments if body else None))
 
 
 @router.post("/approvals/{call_id}/reject")
 async def reject(
-    service: TheService, operator: TheOperator, call_id: str, body: Rejection | None = None
+    service: TheService, approver: TheApprover, call_id: str, body: Rejection | None = None
 ) -> dict[str, Any]:
+    await _held(service, approver, call_id)
     reason = body.reason if body else None
-    return (await service.pipeline.reject(call_id, operator.name, reason)).view()
+    return await _view(await service.pipeline.reject(call_id, approver.name, reason))
+
+
+@router.post("/profiles/{profile_id}/check")
+async def check_call(service: TheService, profile_id: str, body: Trial) -> dict[str, Any]:
+    """What the profile would decide about this call now. Nothing runs, and nothing is logged."""
+    profile = service.profiles.get(profile_id, suggest=True)
+    user = checked_name(body.user or "", "user")
+    if profile.per_user and user is None:
+        raise RequestError(400, "BAD_REQUEST", f"'{profile.id}' is per_user, so give a user.")
+    caller = Caller(
+        profile.id, user, conversation=checked_name(body.conversation or "", "conversation")
+    )
+    await service.pipeline.log.caught_up()
+    _, decision = await service.pipeline.judge(Call(caller, profile, body.tool, body.arguments))
+    ruling = dict.fromkeys(("reason", "rule", "when", "fault")) | (decision.ruling or {})
+    if error := decision.error:
+        how = error.result.get("how_to_enable")
+        ruling["reason"] = error.result.get("message") or f"This is not allowed. See {how}."
+    return {"decision": decision.verdict, **ruling, "error": error.code if error else None}
+
+
+async def _held(service: Service, approver: Identity, call_id: str) -> store.Entry:
+    entry = await service.db.read(store.get, call_id)
+    if entry is None or entry.held_until is None or not approver.oversees(entry.profile):
+        raise approvals.not_held(call_id)
+    return entry
+
+
+async def _view(entry: store.Entry) -> dict[str, Any]:
+    return await off_loop_if_large(entry.arguments, entry.view)
+
+
+async def _page(service: Service, only: list_store.Filter) -> Page:
+    found, after = await service.db.read(list_store.page, only)
+    return Page(await asyncio.to_thread(lambda: [each.view(listed=True) for each in found]), after)

@@ -1,0 +1,125 @@
+"""Keeping conversations up to date as calls run, and answering what rules ask of them."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any
+
+from toolcrib.calls.conversations import store
+from toolcrib.calls.conversations.store import Conversation, Origin, State
+from toolcrib.calls.conversations.values import new_values, values_in
+from toolcrib.calls.sizes import off_loop_if_large
+from toolcrib.calls.store import Entry
+from toolcrib.core import times
+from toolcrib.core.caller import Caller
+from toolcrib.core.errors import Unavailable
+from toolcrib.core.profile import Profile, names_call
+from toolcrib.db import Database, Lookup
+from toolcrib.toolkit.builtin import BuiltinTool
+from toolcrib.toolkit.schema_tool import names_of
+from toolcrib.toolkit.tool import Tool
+
+PHRASES = {Origin.SAID: 5000, Origin.TRUSTED: 2000, Origin.OUTSIDE: 500}
+"""How many plain words and phrases are taken from one text or result."""
+SMALL_CHARS = 1000
+
+
+class Conversations:
+    def __init__(self, db: Database, find: Callable[[str], Tool[Any] | None]) -> None:
+        self.db = db
+        self.states = Lookup(db, store.states)
+        self.known = Lookup(db, store.known)
+        self._find = find
+
+    def of(self, caller: Caller) -> "History":
+        return History(self, Conversation.of(caller))
+
+    async def said(self, profile: Profile, caller: Caller, text: str) -> None:
+        """Vouch for the values in what the user said."""
+        conversation = Conversation.of(caller)
+        if conversation and profile.tracked - {"exposed"}:
+            phrases = PHRASES[Origin.SAID]
+            await self._learn(conversation, Origin.SAID, text, lambda: values_in([text], phrases))
+
+    async def expose(self, profile: Profile, caller: Caller, entry: Entry) -> None:
+        """Await this before a stored call's result is sent into the caller's conversation."""
+        if profile.tracked and entry.has_run and not self.trusts(profile, entry):
+            await self.of(caller).note(exposes=True)
+
+    def trusts(self, profile: Profile, entry: Entry) -> bool:
+        tool = self._find(entry.tool)
+        # The search among deferred tools shows only what the list of tools would.
+        if entry.tool == "tools" and (tool is None or isinstance(tool, BuiltinTool)):
+            return True
+        return names_call(
+            profile.trusted_tools, names_of(tool) if tool else entry.tool, entry.action
+        )
+
+    async def learn(self, profile: Profile, tool: Tool[Any], ended: Entry) -> None:
+        """Take the values of a result that is trusted, or else that came from outside."""
+        if not (ended.ok and (conversation := Conversation.of(ended.caller))):
+            return
+        if names_call(profile.trusted_tools, names_of(tool), ended.action):
+            origin, users = Origin.TRUSTED, {"vouched", "seen"}
+        else:
+            origin, users = Origin.OUTSIDE, {"seen"} if _is_outside(tool) else set()
+        if ended.tool == "tools" or not users & profile.tracked:
+            return
+        result = ended.result if ended.structured is None else [ended.result, ended.structured]
+        arguments = {**ended.arguments, "": ended.asked} if ended.asked else ended.arguments
+        # The call has run, so its caller is answered in any case. What is not stored is unknown.
+        with suppress(Unavailable):
+            await self._learn(
+                conversation,
+                origin,
+                [result, arguments],
+                lambda: new_values(result, arguments, PHRASES[origin]),
+            )
+
+    async def _learn(
+        self, conversation: Conversation, origin: Origin, size: Any, find: Callable[[], list[str]]
+    ) -> None:
+        def digests() -> list[int]:
+            return list(dict.fromkeys(conversation.digest(origin, value) for value in find()))
+
+        if ids := await off_loop_if_large(size, digests, SMALL_CHARS):
+            await self.db.write(store.learn, conversation, origin, ids)
+
+
+class History:
+    """One call's view of its conversation. With none, it is exposed and knows no value."""
+
+    def __init__(self, tracker: Conversations, conversation: Conversation | None) -> None:
+        self._tracker = tracker
+        self._conversation = conversation
+        self._state = None if conversation else State(exposed=True)
+
+    async def state(self) -> State:
+        if self._state is None:
+            assert self._conversation
+            self._state = await self._tracker.states.get(self._conversation)
+        assert self._state
+        return self._state
+
+    async def origins(self, values: Collection[str]) -> dict[str, set[Origin]]:
+        """Where each of these values has stood."""
+        seq, conversation = (await self.state()).seq, self._conversation
+        if seq is None or conversation is None:
+            return {value: set() for value in values}
+        ids = {
+            value: {conversation.digest(each, value): each for each in Origin} for value in values
+        }
+        question = seq, frozenset(id for each in ids.values() for id in each)
+        found = await self._tracker.known.get(question) or set()
+        return {value: {each[id] for id in found & each.keys()} for value, each in ids.items()}
+
+    async def note(self, exposes: bool) -> None:
+        """Store that the conversation goes on. Raises Unavailable, so call it before the tool."""
+        if self._conversation:
+            state = await self.state()
+            if (exposes and not state.exposed) or times.now() - state.used_at > times.MINUTE:
+                await self._tracker.db.write(store.use, self._conversation, exposes)
+
+
+def _is_outside(tool: Tool[Any]) -> bool:
+    """The other built-in tools give back what the agent could have written itself."""
+    return tool.name == "web_search" or not isinstance(tool, BuiltinTool)
