@@ -1,5 +1,6 @@
 """One home's kernel: its files, database, keys and tools, and their background work."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 
 from toolcrib.auth.keyring import Keyring
 from toolcrib.auth.settings import Auth, PublicUrl
+from toolcrib.calls.conversations import store as conversations
 from toolcrib.calls.events import store as events
 from toolcrib.calls.events.feed import Feed
 from toolcrib.calls.events.notifier import Notifier
@@ -70,6 +72,7 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         calls = self.pipeline.log
+        pruner = Pruner(self.db, self.settings, [events.prune, prune_orphans, conversations.prune])
         async with AsyncExitStack() as stack:
             stack.enter_context(self.home.occupied())
             stack.push_async_callback(self.db.close)
@@ -81,7 +84,7 @@ class Service:
             for seconds, work in [
                 (0.05, calls.flush),
                 (1, calls.sweep),
-                (5, Pruner(self.db, self.settings, [events.prune, prune_orphans]).prune),
+                (5, pruner.prune),
                 (1, self._read_files),
                 (0.5, Notifier(self.db, self.settings).deliver),
             ]:
@@ -92,7 +95,7 @@ class Service:
 
     async def _read_files(self) -> None:
         """Log a fault when its file is saved, and not only when an agent trips on it."""
-        self.profiles.entries()
+        await asyncio.to_thread(self.profiles.scan)
         for tool in self.registry.tools.values():
             _ = tool.settings
 

@@ -115,6 +115,9 @@ def approvals() -> None:
     add_columns("calls", sa.Text, "ruling")
     add_columns("calls", sa.Boolean, "exposes")
     add_columns("calls", sa.Text, "approval")
+    held = ["profile", "user_id", "state", "fingerprint", "due_at"]
+    is_held = only("held_until IS NOT NULL AND due_at IS NOT NULL")
+    op.create_index("calls_held", "calls", held, **is_held)
     op.create_table(
         "conversations",
         sa.Column("seq", SERIAL, primary_key=True),

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, func, select
 
 from toolcrib.calls import rates
-from toolcrib.calls.store import ENDED, due, for_log, id_at, time_of
+from toolcrib.calls.store import ENDED, due, id_at, rewrite, time_of
 from toolcrib.core import times
 from toolcrib.core.settings import Retention, SettingsFile
 from toolcrib.db import Database
@@ -72,9 +73,7 @@ def _release(db: Connection, limit: int) -> int:
     """Free the keys, and cut the results, that no repeat can need any more."""
     old = due(db, ENDED, limit)
     if old:
-        update = calls.update().where(calls.c.id == bindparam("call_id"))
-        rows = [{"call_id": entry.id, "result": for_log(entry.result)} for entry in old]
-        db.execute(update.values(key=None, due_at=None, structured=None), rows)
+        rewrite(db, [replace(entry, key=None, due_at=None) for entry in old])
     return len(old)
 
 

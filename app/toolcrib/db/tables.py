@@ -164,6 +164,11 @@ calls = Table(
     ),
     Index("calls_user", "user_id", "id", **_only("user_id IS NOT NULL")),
     Index("calls_conversation", "conversation", "id", **_only("conversation IS NOT NULL")),
+    Index(
+        "calls_held",
+        *("profile", "user_id", "state", "fingerprint", "due_at"),
+        **_only("held_until IS NOT NULL AND due_at IS NOT NULL"),
+    ),
     Index("calls_due", "state", "due_at", **_only("due_at IS NOT NULL")),
     # Each holds the other filters too, so that a rare combination is found with no row read.
     Index("calls_profile", "profile", "id", "tool", "ok"),

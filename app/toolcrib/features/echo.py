@@ -1,11 +1,12 @@
-from toolcrib.toolkit.tool import Args, Tool, action
+from toolcrib.toolkit.builtin import BuiltinTool
+from toolcrib.toolkit.tool import Args, action
 
 
 class Echo(Args):
     message: str
 
 
-class EchoTool(Tool):
+class EchoTool(BuiltinTool):
     """Returns the message unchanged. Use it only to test that tools work."""
 
     name = "echo"
