@@ -33,7 +33,9 @@ async def traced(call: Call, entry: Entry, answer: Awaitable[Reply]) -> Reply:
         _attributes(call, entry),
         _links(parent, others, entry),
     )
-    current = trace.set_span_in_context(span, parent) if span.get_span_context().is_valid else parent
+    current = (
+        trace.set_span_in_context(span, parent) if span.get_span_context().is_valid else parent
+    )
     if (ids := _ids(current)).is_valid and entry.span_id is None:
         entry.trace_id, entry.span_id = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
     token = context.attach(current)
@@ -73,9 +75,7 @@ def _ids(of: context.Context) -> SpanContext:
     return trace.get_current_span(of).get_span_context()
 
 
-def _links(
-    parent: context.Context, others: list[context.Context], entry: Entry
-) -> list[Link]:
+def _links(parent: context.Context, others: list[context.Context], entry: Entry) -> list[Link]:
     linked = [ids for ids in map(_ids, others) if ids.trace_id != _ids(parent).trace_id]
     if entry.trace_id and entry.span_id:  # approved: the span in which it was held
         trace_id, span_id = int(entry.trace_id, 16), int(entry.span_id, 16)

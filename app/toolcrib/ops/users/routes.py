@@ -1,12 +1,12 @@
 """The users: list, export and erase."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from tempfile import TemporaryFile
 from typing import IO, Annotated, Any
 
-from fastapi import APIRouter, Depends, FastAPI, Query
+from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.responses import StreamingResponse
 
 from toolcrib.api.access import TheService
@@ -14,6 +14,7 @@ from toolcrib.api.operator.requests import JsonRoute
 from toolcrib.auth import erasures, users
 from toolcrib.core.background import every
 from toolcrib.core.caller import NAME_CHARS, user_folder
+from toolcrib.core.errors import RequestError, Unavailable
 from toolcrib.db.paging import Page
 from toolcrib.ops.users import erase, export
 
@@ -28,10 +29,22 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
 
 
+def _takes_only(*names: str) -> Any:
+    """An ignored `profile=` or `dry_run=` would erase more than its sender meant."""
+
+    async def check(request: Request) -> None:
+        given = request.query_params
+        if not set(given) <= set(names) or len(given.multi_items()) > len(given):
+            message = f"This route takes only {', '.join(names)}, and each only once."
+            raise RequestError(422, "INVALID_ARGUMENTS", message)
+
+    return Depends(check)
+
+
 router = APIRouter(prefix="/users", route_class=JsonRoute, lifespan=_lifespan)
 
 
-@router.get("")
+@router.get("", dependencies=[_takes_only("prefix", "limit", "cursor")])
 async def list_users(
     service: TheService,
     prefix: Annotated[str | None, Query(max_length=NAME_CHARS)] = None,
@@ -43,19 +56,23 @@ async def list_users(
     return await service.db.read(users.page, cursor, limit, prefix)
 
 
-def _scratch_file(service: TheService) -> Iterator[IO[bytes]]:
-    """It has no name, so no crash leaves a copy of the user's data behind."""
-    with TemporaryFile(dir=service.home.data) as file:
-        yield file
+async def scratch_file(service: TheService) -> AsyncIterator[IO[bytes]]:
+    """Beside the database, as /tmp may be memory. It has no name, so no crash leaves it behind."""
+    try:
+        with TemporaryFile(dir=service.home.data) as file:
+            yield file
+    except OSError as error:
+        raise Unavailable(f"data/ cannot hold a temporary copy: {error.strerror}.") from None
 
 
 @router.get(
     "/export",
+    dependencies=[_takes_only("user")],
     response_class=StreamingResponse,
     responses={200: {"content": {"application/zip": {}}}},
 )
 async def export_user(
-    service: TheService, user: User, file: Annotated[IO[bytes], Depends(_scratch_file)]
+    service: TheService, user: User, file: Annotated[IO[bytes], Depends(scratch_file)]
 ) -> StreamingResponse:
     """A zip of the user's rows and files, from every profile."""
     await export.export_user(service, user, file)
@@ -68,7 +85,7 @@ async def export_user(
     return StreamingResponse(chunks, media_type="application/zip", headers=headers)
 
 
-@router.delete("")
+@router.delete("", dependencies=[_takes_only("user")])
 async def erase_user(service: TheService, user: User) -> dict[str, Any]:
     """Erases the user's data, keys and files for good. Log rows stay, with no text and no id."""
     return {"status": "erased", "rows": await erase.erase_user(service, user)}

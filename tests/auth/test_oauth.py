@@ -1,0 +1,265 @@
+"""The OAuth server, request by request. test_oauth_clients.py has whole flows by real clients."""
+
+import base64
+import hashlib
+import json
+import ssl
+
+import httpx
+import pytest
+import trustme
+
+from tests.harness import Site, eventually, in_parallel
+from tests.mcp.peers import post
+from tests.web import WebServer
+
+BACK = "https://app.example.com/back"
+VERIFIER = "v" * 50
+CHALLENGE = base64.urlsafe_b64encode(hashlib.sha256(VERIFIER.encode()).digest()).decode()[:43]
+ECHO = {"name": "echo", "arguments": {"message": "hello"}}
+
+
+@pytest.fixture(scope="module")
+def documents(tmp_path_factory):
+    """Two HTTPS servers of client metadata. The address guard allows only the first."""
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    path = tmp_path_factory.mktemp("ca") / "ca.pem"
+    authority.cert_pem.write_to_path(path)
+    with WebServer(tls) as allowed, WebServer(tls) as private:
+        yield allowed, private, str(path)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, new_database, documents):
+    allowed, _, authority = documents
+    site = Site(tmp_path_factory.mktemp("home"), new_database(), env={"SSL_CERT_FILE": authority})
+    site.start("--workers", 2)
+    issuer = {"issuer": "https://login.example.com", "audience": "a", "profiles": ["staff"]}
+    guard = {"web_search": {"allow_private_hosts": [allowed.host]}}
+    settings = {"public_url": f"{site.url}/", "auth": {"issuers": [issuer]}, "tool_config": guard}
+    site.write_settings(settings)
+    with httpx.Client(base_url=site.url, trust_env=False, timeout=120) as site.anyone:
+        yield site
+    site.stop()
+
+
+class Flow:
+    """A client of one profile."""
+
+    def __init__(self, site, client_id=None, **profile):
+        self.http, self.agent = site.anyone, site.agent(**profile)
+        self.resource = f"{site.url}/profiles/{self.agent.id}/mcp"
+        self.key = self.new_key()
+        self.client_id = client_id or register(site).json()["client_id"]
+
+    def new_key(self, **body):
+        body = {"profile": self.agent.id, **body}
+        return self.agent.site.http.post("/operator/keys", json=body).json()
+
+    def consent(self, form=None, **changes):
+        asked = {"client_id": self.client_id, "redirect_uri": BACK, "resource": self.resource}
+        asked |= {"response_type": "code", "state": "a b&c", "scope": "anything"}
+        asked |= {"code_challenge": CHALLENGE, "code_challenge_method": "S256", **changes}
+        params = {name: value for name, value in asked.items() if value is not None}
+        return self.http.post("/oauth/authorize", params=params, data=form or self.key)
+
+    def code(self, **changes):
+        return httpx.URL(self.consent(**changes).headers["location"]).params["code"]
+
+    def exchange(self, code=None, **changes):
+        form = {"grant_type": "authorization_code", "code": code or self.code()}
+        form |= {"code_verifier": VERIFIER, "redirect_uri": BACK, "resource": self.resource}
+        return self.http.post("/oauth/token", data={"client_id": self.client_id, **form, **changes})
+
+    def refresh(self, tokens, **changes):
+        form = {"grant_type": "refresh_token", "refresh_token": tokens["refresh_token"]}
+        return self.http.post("/oauth/token", data={"client_id": self.client_id, **form, **changes})
+
+    def call(self, tokens, agent=None, headers=None, **params):
+        headers = bearer(tokens) | (headers or {})
+        return post(agent or self.agent, "tools/call", ECHO | params, headers)
+
+    def has_ended(self, tokens):
+        eventually(lambda: self.call(tokens).status_code == 401, 10)
+        return self.refresh(tokens).json()["error"] == "invalid_grant"
+
+
+def register(site, **changes):
+    metadata = {"redirect_uris": [BACK], "token_endpoint_auth_method": "none", **changes}
+    return site.anyone.post("/oauth/register", json=metadata)
+
+
+def bearer(tokens):
+    return {"Authorization": f"Bearer {tokens['access_token']}"}
+
+
+def test_a_401_leads_to_the_metadata(site):
+    challenge = site.anyone.post("/profiles/staff/mcp/").headers["WWW-Authenticate"]
+    url = f"{site.url}/.well-known/oauth-protected-resource/profiles/staff/mcp"
+    assert challenge == f'Bearer resource_metadata="{url}"'
+    resource = site.anyone.get(url).json()
+    assert resource["resource"] == f"{site.url}/profiles/staff/mcp"
+    assert resource["authorization_servers"] == [site.url, "https://login.example.com"]
+    other = site.anyone.get(url.replace("staff", "other")).json()
+    assert other["authorization_servers"] == [site.url]
+    server = site.anyone.get("/.well-known/oauth-authorization-server").json()
+    assert (server["issuer"], server["code_challenge_methods_supported"]) == (site.url, ["S256"])
+
+
+def test_with_no_public_url_there_is_no_oauth(plain_site):
+    with httpx.Client(base_url=plain_site.url, trust_env=False) as anyone:
+        assert anyone.post("/profiles/a/mcp").headers["WWW-Authenticate"] == "Bearer"
+        assert anyone.get("/.well-known/oauth-authorization-server").status_code == 404
+        assert anyone.get("/.well-known/oauth-protected-resource/profiles/a/mcp").status_code == 404
+        assert "public_url" in anyone.post("/oauth/register", json={}).text
+
+
+def test_a_token_reaches_one_mcp_route_and_names_no_user(site):
+    flow = Flow(site)
+    back = httpx.URL(flow.consent({"key": site.key}).headers["location"]).params
+    assert (back["state"], back["iss"]) == ("a b&c", site.url)
+    tokens = flow.exchange(back["code"]).json()
+    assert flow.call(tokens).json()["result"]["content"][0]["text"] == "hello"
+    assert flow.call(tokens, site.agent()).status_code == 401
+    assert flow.call(tokens, headers={"Toolcrib-User": "bob"}).status_code == 403
+    assert "hello" not in flow.call(tokens, _meta={"toolcrib/user": "bob"}).text
+    mine = f"/profiles/{flow.agent.id}"
+    for path in ("/operator/calls", "/profiles", f"{mine}/tools", f"{mine}/tools/mcp", "/metrics"):
+        assert site.http.get(path, headers=bearer(tokens)).status_code == 401
+    assert flow.consent({"key": tokens["access_token"]}).status_code == 401
+    assert "oauth" not in {key["kind"] for key in site.get("/operator/keys")["items"]}
+
+
+def test_a_per_user_profile_needs_a_users_key_and_erasure_ends_the_grant(site):
+    flow = Flow(site, per_user=True)
+    for wider in (flow.key, {"key": site.key}):
+        assert flow.consent(wider).status_code == 403
+    flow.key = flow.new_key(user=flow.agent.id)
+    tokens = flow.exchange().json()
+    call_id = flow.call(tokens).json()["result"]["_meta"]["toolcrib/call_id"]
+    record = site.get(f"/operator/calls/{call_id}")
+    assert (record["user"], record["key"]) == (flow.agent.id, flow.key["id"])
+    site.http.delete("/operator/users", params={"user": flow.agent.id})
+    assert flow.has_ended(tokens)
+
+
+def test_only_a_key_of_the_profile_consents(site):
+    flow = Flow(site)
+    site.anyone.post("/console/login", data={"key": site.key})
+    assert site.anyone.cookies and flow.consent({"key": ""}).status_code == 401
+    site.anyone.cookies.clear()
+    for body in ({"profile": site.agent().id}, {"profile": None, "approver": "Kim"}):
+        assert flow.consent(flow.new_key(**body)).status_code == 403
+    denied = httpx.URL(flow.consent({"deny": "1", **flow.key}).headers["location"]).params
+    assert (denied["error"], "code" in denied) == ("access_denied", False)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"redirect_uri": f"{BACK}/more"},
+        {"redirect_uri": f"{BACK}#more"},
+        {"redirect_uri": "https://app.example.com:8443/back"},
+        {"client_id": "unknown"},
+        {"code_challenge": None},
+        {"code_challenge": ""},
+        {"code_challenge_method": "plain"},
+        {"response_type": "token"},
+        {"resource": "https://other.example.com/profiles/a/mcp"},
+    ],
+)
+def test_a_faulty_request_is_never_redirected(site, changes):
+    response = Flow(site).consent(**changes)
+    assert (response.status_code, "<form" in response.text) == (400, False)
+
+
+def test_with_no_resource_the_key_names_the_profile(site):
+    flow = Flow(site)
+    assert flow.call(flow.exchange(flow.code(resource=None), resource="").json()).is_success
+    assert flow.consent({"key": site.key}, resource=None).status_code == 403
+
+
+def test_a_code_is_for_one_client_verifier_redirect_and_resource_and_one_use(site):
+    flow = Flow(site)
+    code = flow.code()
+    for changes in (
+        {"code_verifier": "w" * 50},
+        {"client_id": register(site).json()["client_id"]},
+        {"redirect_uri": f"{BACK}/more"},
+        {"resource": f"{site.url}/profiles/other/mcp"},
+    ):
+        assert flow.exchange(code, **changes).status_code == 400
+    tokens = flow.exchange(code).json()
+    assert flow.call(tokens).is_success
+    assert flow.exchange(code).json()["error"] == "invalid_grant"
+    assert flow.has_ended(tokens)
+
+
+def test_refresh_tokens_rotate_and_a_reuse_ends_the_grant(site):
+    flow = Flow(site)
+    first = flow.exchange().json()
+    assert flow.refresh({"refresh_token": first["access_token"]}).status_code == 400
+    assert flow.call({"access_token": first["refresh_token"]}).status_code == 401
+    second = flow.refresh(first).json()
+    assert flow.call(second).is_success
+    replies = in_parallel(lambda _: flow.refresh(second), 4)
+    (third,) = [reply.json() for reply in replies if reply.is_success]
+    assert flow.has_ended(third)
+
+
+def test_tokens_end_with_their_key_or_when_the_client_revokes_one(site):
+    flow = Flow(site)
+    for kind in ("access_token", "refresh_token"):
+        tokens = flow.exchange().json()
+        site.anyone.post("/oauth/revoke", data={"client_id": flow.client_id, "token": tokens[kind]})
+        assert flow.has_ended(tokens)
+    tokens, unused = flow.exchange().json(), flow.code()
+    assert flow.call(tokens).is_success
+    site.http.delete(f"/operator/keys/{flow.key['id']}")
+    assert flow.has_ended(tokens) and flow.exchange(unused).status_code == 400
+
+
+def test_a_client_with_a_secret_must_show_it(site):
+    client = register(site, token_endpoint_auth_method="client_secret_post").json()
+    flow = Flow(site, client["client_id"])
+    assert flow.exchange().status_code == 401
+    assert flow.exchange(client_secret=client["client_secret"]).is_success
+
+
+@pytest.mark.parametrize("uri", ["http://app.example.com/", "javascript:alert(1)", f"{BACK}#x"])
+def test_an_unsafe_redirect_cannot_be_registered(site, uri):
+    assert register(site, redirect_uris=[BACK, uri]).json()["error"] == "invalid_redirect_uri"
+
+
+def publish(server, path, **changes):
+    url = f"https://{server.host}{path}"
+    document = {"client_id": url, "redirect_uris": [BACK, "http://localhost/back"], **changes}
+    server.serve(path, json.dumps(document), "application/json")
+    return url
+
+
+def test_a_client_may_be_named_by_its_metadata_document(site, documents):
+    flow = Flow(site, publish(documents[0], "/client.json"))
+    assert flow.call(flow.refresh(flow.exchange().json()).json()).is_success
+    assert flow.consent(redirect_uri="http://localhost:5123/back").status_code == 303
+    assert flow.consent(redirect_uri="http://localhost:5123/other").status_code == 400
+
+
+def test_a_document_must_be_public_and_its_own(site, documents):
+    allowed, private, _ = documents
+    moved = f"https://{allowed.host}/moved"
+    allowed.serve("/moved", status=302, Location=publish(allowed, "/there", client_id=moved))
+    allowed.serve("/list", "[]")
+    for url, cause in [
+        (publish(private, "/client.json"), "not a public address"),
+        (publish(allowed, "/another", client_id="https://app.example.com/c"), "its own URL"),
+        (publish(allowed, "/signed", token_endpoint_auth_method="private_key_jwt"), "none"),
+        (publish(allowed, "/long", client_name="x" * 70_000), "64 KB"),
+        (moved, "that very URL"),
+        (f"https://{allowed.host}/list", "dictionary"),
+        (f"https://{allowed.host}/absent", "404"),
+    ]:
+        response = Flow(site, url).consent()
+        assert (response.status_code, cause in response.text) == (400, True), response.text
+    assert private.connections == 0
