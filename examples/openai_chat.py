@@ -17,10 +17,9 @@ messages = [{"role": "user", "content": sys.argv[1]}]
 
 for _ in range(20):
     reply = client.chat.completions.create(model=MODEL, messages=messages, tools=tools)
-    turn = reply.choices[0].message.model_dump(exclude_none=True)
-    results = crib.post("/tool_calls", json=turn).raise_for_status().json()
+    results = crib.post("/tool_calls", json=reply.model_dump(mode="json")).raise_for_status().json()
     if not results:
         break
-    messages += [turn, *results]
+    messages += [reply.choices[0].message.model_dump(exclude_none=True), *results]
 
 print(reply.choices[0].message.content)

@@ -1,4 +1,4 @@
-"""The model's side of four providers' APIs, on loopback. It follows a script."""
+"""The model's side of five providers' APIs, on loopback. It follows a script."""
 
 import json
 import threading
@@ -34,8 +34,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
-        api = next(api for api in (Chat, Responses, Anthropic, Gemini) if api.path in self.path)
-        results = api.results(request)
+        apis = Chat, Responses, Anthropic, Gemini, Interactions
+        api = next(api for api in apis if api.path in self.path)
+        results = api.results(self.server.requests if api is Interactions else request)
         # Providers refuse a request that leaves a call unanswered.
         assert list(results) == [f"call_{n}" for n in range(len(results))]
         step = next(self.server.steps)(list(results.values()))
@@ -148,3 +149,20 @@ class Gemini:
         ]
         content = {"role": "model", "parts": parts or [{"text": text}]}
         return {"candidates": [{"content": content, "finishReason": "STOP"}]}
+
+
+class Interactions:
+    path = "/interactions"
+
+    def results(requests):
+        """This API keeps the conversation, so each request has only the newest results."""
+        assert all(request["previous_interaction_id"] == "i" for request in requests[1:])
+        steps = (step for request in requests[1:] for step in request["input"])
+        return {step["call_id"]: step["result"] for step in steps}
+
+    def reply(text, calls):
+        steps = [
+            {"type": "function_call", "id": id, "name": name, "arguments": args}
+            for id, name, args in calls
+        ] or [{"type": "model_output", "content": [{"type": "text", "text": text}]}]
+        return {"id": "i", "status": "requires_action" if calls else "completed", "steps": steps}

@@ -17,6 +17,7 @@ LIBRARIES = {
     "openai_responses.py": "openai",
     "anthropic_messages.py": "anthropic",
     "gemini.py": "google.genai",
+    "gemini_interactions.py": "google.genai",
     "openai_agents.py": "agents",
     "langchain_agent.py": "langchain",
     "pydantic_ai_agent.py": "pydantic_ai",
@@ -114,4 +115,5 @@ def test_curl(run):
 
 def test_no_example_goes_untested():
     names = {path.name for path in (ROOT / "examples").glob("*.[ps][yh]")}
-    assert names == {*LIBRARIES, "handover.py", "curl.sh"}
+    # The last two have test files of their own.
+    assert names == {*LIBRARIES, "handover.py", "curl.sh", "always_on.py", "host_app.py"}

@@ -8,12 +8,14 @@ from fastapi import APIRouter, Request, Response
 from toolcrib.api.access import BEARER, TheCaller, TheService
 from toolcrib.api.calls import HEADERS, call_from
 from toolcrib.api.dialects.definitions import Format
-from toolcrib.api.dialects.turns import calls_in, not_a_turn, results_of
+from toolcrib.api.dialects.turns import Asked, calls_in, not_a_turn, results_of
 from toolcrib.api.replies import FAILURES, Json
 from toolcrib.core import jsontext
 from toolcrib.core.text import decode
 
 router = APIRouter(prefix="/profiles/{profile_id}", tags=["Agents"], responses=FAILURES)
+
+INLINE_BYTES = 50_000
 
 _ECHO = {"name": "echo", "arguments": '{"message": "hello"}'}
 _TURN = {
@@ -42,11 +44,9 @@ async def run_tool_calls(
     They come in the order of the calls. A turn with no calls gets an empty list.
     """
     profile = await service.pipeline.profile_for(caller, "tool_calls")
-    try:
-        turn = jsontext.loads(decode(await request.body()))
-    except ValueError as error:
-        raise not_a_turn(f"it must be JSON ({error})") from None
-    asked = calls_in(turn, format)
+    body = await request.body()
+    is_small = len(body) < INLINE_BYTES
+    asked = _asked(body, format) if is_small else await asyncio.to_thread(_asked, body, format)
     batch = [call_from(request, caller, profile, call.name, call.arguments) for call in asked]
     for call, each in zip(batch, asked, strict=True):
         if each.id and isinstance(each.id, str):
@@ -57,3 +57,11 @@ async def run_tool_calls(
         return Json(results_of(asked, replies, format, profile.vision))
 
     return await asyncio.to_thread(respond) if any(each.files for each in replies) else respond()
+
+
+def _asked(body: bytes, format: Format) -> list[Asked]:
+    try:
+        turn = jsontext.loads(decode(body))
+    except ValueError as error:
+        raise not_a_turn(f"it must be JSON ({error})") from None
+    return calls_in(turn, format)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from toolcrib.core import jsontext
@@ -14,6 +13,7 @@ from toolcrib.toolkit.filler import IsFiller
 from toolcrib.toolkit.schema import NULL, Schema, options_of, portable_names, union
 
 MAX_REPAIRS = 20_000
+MAX_SPLIT_CHARS = 40_000
 
 _FENCE = re.compile(r"```[a-zA-Z]*+(.*)```", re.DOTALL)
 # A comma inside quotes or brackets, as in "Roe, Ann" <a@example.com>, separates nothing.
@@ -235,7 +235,6 @@ def _split(text: str, path: str, items: Schema) -> list[str]:
         separated = bool(is_ids or (_LIST_OF_NAMES.search(path) and not _THOUSANDS.search(text)))
     if not separated:
         return [text]
-    parts = [found[0].strip() for found in islice(_LIST_ITEM.finditer(text), MAX_REPAIRS + 1)]
-    if len(parts) > MAX_REPAIRS:
-        raise invalid(f"{path[:80]}: this has too many items. Send fewer, as a JSON array.")
-    return [part for part in parts if part]
+    if len(text) > MAX_SPLIT_CHARS:
+        raise invalid(f"{path[:80]}: this is too long to read as a list. Send a JSON array.")
+    return [part.strip() for part in _LIST_ITEM.findall(text) if part.strip()]

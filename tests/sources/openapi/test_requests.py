@@ -246,3 +246,9 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
 def test_what_is_no_document_is_refused_with_the_cause(text, says):
     with pytest.raises(DocumentError, match=says):
         Document(text.encode())
+
+
+def test_a_parameter_stays_although_responses_share_its_read_only_schema():
+    described = operation("o", parameter("id", "path", {"$ref": "#/components/schemas/Id"}))
+    sent = request("/x/{id}", described, {"id": 5}, components={"schemas": SHARED})
+    assert sent.url.path == "/v1/x/5"

@@ -56,7 +56,9 @@ def _examples(tool: Tool[Any], actions: list[str], profile: Profile) -> list[Any
     )
     examples = []
     for each in allowed:
-        value = {**({tool.selector: each.name} if each.name else {}), **_least(each.schema)}
+        least = _least(each.schema)
+        value = {tool.selector: each.name} if each.name else {}
+        value |= least if isinstance(least, dict) else {}
         value = own if own is not None and each.name in ("", own_action) else value
         fixed = profile.fixed_arguments(names_of(tool), each.name)
         examples.append({name: item for name, item in value.items() if name not in fixed})

@@ -12,9 +12,13 @@ from toolcrib.api.dialects.unparsed import missed_call
 from toolcrib.calls.call import Reply
 from toolcrib.core.errors import RequestError
 from toolcrib.core.jsontext import as_text
+from toolcrib.core.limits import BATCH_CALLS
 from toolcrib.toolkit.repair import CutOff
 
 Item = dict[str, Any]
+
+MAX_ITEMS = 10_000
+"""Of a turn: its calls, and the blocks between them."""
 
 _STOP_KEYS = ("finish_reason", "finishReason", "stop_reason", "status")
 _CUT_OFF = (
@@ -98,6 +102,8 @@ def _read(body: Any, dialect: str) -> _Turn:
 
 
 def _calls(items: list[Item], read: Callable[[Item], Asked | None], stop: str) -> list[Asked]:
+    if len(items) > MAX_ITEMS:
+        raise RequestError(413, "TOO_LARGE", f"Send one turn, of at most {BATCH_CALLS} calls.")
     # A stored Gemini interaction holds its earlier calls too, each with its result.
     answered = {str(item.get("call_id")) for item in items if item.get("type") == "function_result"}
     calls = []

@@ -57,9 +57,9 @@ class Document:
             node = {**target, **beside} if isinstance(target, dict) else target
         raise DocumentError("Its references run in a circle")
 
-    def standalone(self, schema: Schema) -> Schema:
-        """A request's schema as JSON Schema, with all that it refers to under `$defs`."""
-        root, waiting = self._convert(schema)
+    def standalone(self, schemas: list[Any]) -> tuple[list[Any], dict[str, Schema]]:
+        """A request's schemas as JSON Schema, and all that they refer to, for `$defs`."""
+        converted, waiting = self._convert(schemas)
         shared: dict[str, Schema] = {}
         while waiting:
             ref = waiting.pop()
@@ -67,7 +67,7 @@ class Document:
                 self._schemas[ref] = self._convert(self._target(ref))
             shared[ref], more = self._schemas[ref]
             waiting |= more - shared.keys()
-        return {**root, "$defs": {self._names[ref]: each for ref, each in shared.items()}}
+        return converted, {self._names[ref]: each for ref, each in shared.items()}
 
     def _target(self, ref: Any) -> Any:
         if not isinstance(ref, str) or (target := follow_pointer(self.root, ref)) is None:
@@ -75,7 +75,7 @@ class Document:
             raise DocumentError(f"The reference '{str(ref)[:100]}' is not in the document{fix}")
         return target
 
-    def _convert(self, schema: Any) -> tuple[Schema, set[str]]:
+    def _convert(self, schema: Any) -> tuple[Any, set[str]]:
         refs: set[str] = set()
 
         def change(node: Schema) -> Schema:

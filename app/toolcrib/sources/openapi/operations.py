@@ -98,15 +98,16 @@ def _operation(
             name = f"{place.part}_{name}"
         places[name] = place
     needs_body = body.get("required") is True
+    (others, *schemas), defs = document.standalone([others, *(at.schema for at in places.values())])
     schema = {
         "type": "object",
-        "properties": {name: place.schema for name, place in places.items()},
+        "properties": dict(zip(places, schemas, strict=True)),
         "required": [
             k for k, v in places.items() if v.required and (v.part != "body" or needs_body)
         ],
         "additionalProperties": others,
+        "$defs": defs,
     }
-    schema = document.standalone(schema)
     description = _description(given) or f"{method.upper()} {path}"
     return Operation(
         id, method.upper(), base, path, description, places, schema, media_type, needs_body
