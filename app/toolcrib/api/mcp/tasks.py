@@ -54,6 +54,8 @@ class Tasks:
         entry = await self._held_call(request, params)
         task = _task(entry)
         if task["status"] == "completed":
+            call = self._call_for(request)
+            await self._pipeline.conversations.expose(call.profile, call.caller, entry)
             files = await self._pipeline.files_of(entry)
             reply = Reply(bool(entry.ok), entry.id, entry.result, None, files, entry.structured)
             task["result"] = tools.result(reply, modern=True)

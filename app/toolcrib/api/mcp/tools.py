@@ -7,17 +7,17 @@ from urllib.parse import quote
 from mcp import MCPError
 
 from toolcrib.calls.call import Reply
+from toolcrib.calls.policy import may_ask
 from toolcrib.calls.registry import Listed
 from toolcrib.core.errors import RequestError
 from toolcrib.core.jsontext import as_text
-from toolcrib.core.profile import Profile, names_call
-from toolcrib.sources.mcp.content import with_files
+from toolcrib.core.profile import Profile
+from toolcrib.sources.mcp.content import blocks_of
 from toolcrib.sources.mcp.exchange import Message
 from toolcrib.sources.mcp.relay import FOR_THE_CLIENT
 from toolcrib.sources.mcp.tool import MountedTool
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.result import File
-from toolcrib.toolkit.schema_tool import names_of
 
 _OPEN_WORLD = ("web_search", "email", "bash", "bash_job")
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -38,7 +38,7 @@ def definition(listed: Listed, profile: Profile) -> Message:
             "title",
             "icons",
             "_meta",
-            *([] if _may_be_held(profile, tool) else ["outputSchema"]),
+            *([] if may_ask(profile, tool) else ["outputSchema"]),
         ]
         more = {key: tool.listed[key] for key in keys if key in tool.listed}
     else:
@@ -58,10 +58,8 @@ def result(reply: Reply, modern: bool) -> Message:
     if not reply.ok:
         raise_for_client(reply.result)
     kept = reply.structured or {}
-    if "content" in kept and len(reply.files) == kept.get("files", 0):
-        content = with_files(kept["content"], reply.files)
-    else:
-        content = [_text(reply.result), *_blocks(reply.files, reply.call_id)]
+    content = blocks_of(reply.result, reply.files, kept)
+    content = content or [_text(reply.result), *_blocks(reply.files, reply.call_id)]
     meta = {**kept.get("_meta", {}), "toolcrib/call_id": reply.call_id}
     meta |= {"toolcrib/repairs": reply.repairs} if reply.repairs else {}
     answer = {"content": content, "isError": not reply.ok, "resultType": "complete", "_meta": meta}
@@ -85,11 +83,6 @@ def raise_for_client(failure: Any) -> None:
             code in FOR_THE_CLIENT
         ):
             raise MCPError(code, message, failure.get("data"))
-
-
-def _may_be_held(profile: Profile, tool: MountedTool) -> bool:
-    rules = profile.all_rules.values()
-    return any(rule.then == "ask" and names_call(rule.tools, names_of(tool)) for rule in rules)
 
 
 def _text(value: Any) -> Message:

@@ -2,13 +2,14 @@
 
 import binascii
 import mimetypes
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
-from toolcrib.core.jsontext import dumps, loads
+from toolcrib.core.jsontext import as_text, dumps, loads
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.sources.mcp.exchange import Message
 from toolcrib.toolkit.result import File, Result
@@ -29,17 +30,18 @@ def result_of(given: Message, blank: Blank) -> Result:
             texts.append(dumps(_without(data, {text for text in said if len(text) > 40})))
             blocks.append({"type": "text", "text": texts[-1]})
     text = "\n".join(filter(None, texts))
-    # A text that is too long is cut later, and its blocks must not bring it back whole.
     if any(block.keys() != {"type", "text"} for block in blocks) and len(text) <= RESULT_CHARS:
-        structured |= {"content": blocks, "files": len(files)}
+        structured |= {"content": blocks, "sizes": [len(text), len(files)]}
     meta = given.get("_meta") or {}
     if own := {k: v for k, v in meta.items() if not k.startswith("io.modelcontextprotocol/")}:
         structured["_meta"] = blank(own)
     return Result(text, files, structured or None)
 
 
-def with_files(blocks: list[Message], files: Sequence[File]) -> list[Message]:
-    """The blocks of `result_of`, with their bytes again."""
+def blocks_of(text: Any, files: Sequence[File], structured: Message) -> list[Message] | None:
+    """The server's own blocks again. None if the result was cut or added to since `result_of`."""
+    if structured.get("sizes") != [len(as_text(text)), len(files)]:
+        return None
 
     def restored(part: Message) -> Message:
         if "resource" in part:
@@ -47,7 +49,7 @@ def with_files(blocks: list[Message], files: Sequence[File]) -> list[Message]:
         key = _binary_key(part)
         return {**part, key: b64encode(files[part[key]].data).decode()} if key else part
 
-    return [restored(block) for block in blocks]
+    return [restored(block) for block in structured["content"]]
 
 
 def blanked(value: Any, blank: Blank) -> Any:
@@ -80,7 +82,8 @@ def _lift_file(block: Message, files: list[File]) -> Message:
         data = b64decode(part[key].rpartition(",")[2] + "==")  # some send a data: URL
     except (binascii.Error, ValueError):
         return {"type": "text", "text": f"[{media_type} content, left out: it is not base64]"}
-    numbered = f"{block['type']}-{len(files) + 1}{mimetypes.guess_extension(media_type) or ''}"
+    ending = mimetypes.guess_extension(media_type) or "." + re.split(r"\W", media_type)[-1]
+    numbered = f"{block['type']}-{len(files) + 1}{ending}"
     name = unquote(part.get("uri", "").partition("?")[0]).rpartition("/")[2][-100:]
     files.append(File(data, media_type, name or numbered))
     lifted = {**part, key: len(files) - 1}
@@ -91,7 +94,7 @@ def _text_of(block: Message, files: list[File]) -> str:
     part = block["resource"] if block["type"] == "resource" else block
     if key := _binary_key(part):
         return dumps(files[part[key]].reference())
-    text: str = part["text"] if "text" in part else f"[{part['name']}]({part['uri']})"
+    text: str = part["text"] if "text" in part else f"[{part.get('name')}]({part.get('uri')})"
     return text
 
 
@@ -103,7 +106,8 @@ def _is_repeated(data: Any, texts: list[str], blocks: list[Message]) -> bool:
             values[at] = loads(text)
     # SDKs wrap a value that is no object, and write a list as one block for each item.
     forms = [data, *data.values()] if isinstance(data, dict) and len(data) == 1 else [data]
-    return any(form in (*values, *texts, values, texts, blocks) for form in forms)
+    held = (*values, *texts, values, texts, blocks)
+    return any(form == each and type(form) is type(each) for form in forms for each in held)
 
 
 def _without(data: Any, said: set[str]) -> Any:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from mcp import types
 from mcp_types.methods import validate_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from toolcrib.core.jsontext import dumps
 from toolcrib.sources.mcp.exchange import Message
@@ -15,6 +16,7 @@ LISTS = {
     "resources/list": "resources",
     "resources/templates/list": "resourceTemplates",
 }
+_BLOCKS = TypeAdapter(list[types.ContentBlock])
 _DEFAULTS = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 _ESSENTIAL = ("name", "description", "inputSchema")
 
@@ -26,7 +28,10 @@ def mend(method: str, version: str, result: Message, left_out: Callable[[str], N
 
     def fits(items: object) -> bool:
         try:
-            validate_server_result(method, version, {**result, str(key): items})
+            if key == "content":
+                _BLOCKS.validate_python(items, by_name=False)
+            else:
+                validate_server_result(method, version, {**result, str(key): items})
         except ValidationError:
             return False
         return True

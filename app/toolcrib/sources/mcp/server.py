@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -19,6 +19,7 @@ from toolcrib.db import Database
 from toolcrib.sources.mcp.exchange import Message
 from toolcrib.sources.mcp.settings import ServerSettings
 from toolcrib.sources.mounts import Secrets, prefix_of
+from toolcrib.toolkit.schema_tool import SchemaTool
 
 if TYPE_CHECKING:
     from toolcrib.sources.mcp.client import Connection
@@ -62,14 +63,15 @@ class Server:
         settings: ServerSettings,
         home: Path,
         db: Database,
-        listed: Callable[["Server"], None],
+        changed: Callable[["Server"], None],
     ) -> None:
         self.name = name
         self.settings = settings
         self.prefix = prefix_of(name, settings)
         self.home = home
         self.db = db
-        self.tools: list[Message] | None = None
+        self.listed: list[Message] = []
+        self.tools: Sequence[SchemaTool] = []
         """As last listed. They stay while the server is down, so that prompt caches hold."""
         self.instructions = ""
         self.changes: Counter[str] = Counter()
@@ -78,7 +80,7 @@ class Server:
         self.fault: str | None = None
         self.needs_login = False
         self._tokens: list[str] = []
-        self._listed = listed
+        self._changed = changed
         self._ways = _ways(settings)
         self._known = asyncio.Event()
         """Set while we are sure whether it is up or down."""
@@ -87,6 +89,11 @@ class Server:
         self._timed_out = False
         self._life = anyio.CancelScope()
         self._task = asyncio.create_task(self._run())
+
+    @property
+    def left_out(self) -> list[str]:
+        names = sorted(self.connection.left_out) if self.connection else []
+        return [f"'{name}', which is not a valid tool." for name in names]
 
     async def stop(self) -> None:
         # Task.cancel() would break off the SDK's clean-up too, and leave the process behind.
@@ -199,9 +206,9 @@ class Server:
             self.instructions = self.blank(connection.client.instructions or "")
             self.changes.update(["prompts", "resources"])
         self.connection, self.fault = connection, None
-        if tools != self.tools:
-            self.tools = tools
-            self._listed(self)
+        if tools != self.listed:
+            self.listed = tools
+            self._changed(self)
         self._timed_out = self.needs_login = False
         self._known.set()
 

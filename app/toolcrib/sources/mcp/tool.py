@@ -11,7 +11,7 @@ from toolcrib.sources.mounts import tool_names
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.result import Result
 from toolcrib.toolkit.schema_tool import SchemaTool
-from toolcrib.toolkit.tool import Action, Tool
+from toolcrib.toolkit.tool import Action
 
 
 class MountedTool(SchemaTool):
@@ -51,18 +51,6 @@ class MountedTool(SchemaTool):
 
 
 def tools_of(server: Server) -> list[MountedTool]:
-    listed = {tool["name"]: tool for tool in server.tools or ()}
+    listed = {tool["name"]: tool for tool in server.listed}
     shown, full = (tool_names(prefix, listed) for prefix in (server.prefix, f"{server.name}__"))
     return [MountedTool(shown[name], full[name], server, tool) for name, tool in listed.items()]
-
-
-class Down(Tool):
-    """Answers for any name under a server whose tools are not known."""
-
-    def __init__(self, name: str, server: str) -> None:
-        self.name = name
-
-        def refuse(*_: object) -> Any:
-            raise down(server)
-
-        self.actions = {"": Action("", "", {}, refuse, refuse)}

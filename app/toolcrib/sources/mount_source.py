@@ -1,0 +1,221 @@
+"""A source whose tools come from entries in the settings: MCP servers, or REST APIs."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
+
+from toolcrib.calls.registry import ToolRegistry
+from toolcrib.calls.source import ToolSource
+from toolcrib.core.background import every
+from toolcrib.core.errors import ConfigError, ToolError, did_you_mean, nearest
+from toolcrib.core.files import RECHECK_SECONDS
+from toolcrib.core.profile import Profile, names_call
+from toolcrib.core.profiles import Profiles
+from toolcrib.core.settings import Document, SettingsFile
+from toolcrib.sources.mounts import MountSettings, prefix_of, reaches
+from toolcrib.toolkit.schema_tool import SchemaTool, names_of
+from toolcrib.toolkit.tool import Action, Finding, Tool
+
+log = logging.getLogger(__name__)
+
+LIST_WAIT_SECONDS = 25  # most clients give a list 30
+
+
+class MountState(NamedTuple):
+    name: str
+    state: Literal["up", "starting", "down", "disabled", "faulty"]
+    fault: str | None
+    tools: list[str]
+
+
+class Mount(Protocol):
+    """One entry at work."""
+
+    @property
+    def settings(self) -> MountSettings: ...
+    @property
+    def fault(self) -> str | None: ...
+    @property
+    def tools(self) -> Sequence[SchemaTool]: ...
+    @property
+    def left_out(self) -> Sequence[str]: ...
+    async def stop(self) -> None: ...
+
+
+S = TypeVar("S", bound=MountSettings)
+M = TypeVar("M", bound=Mount)
+
+
+class MountSource(ToolSource, ABC, Generic[S, M]):
+    """Keeps one mount for each entry, in step with the settings."""
+
+    replaces = False
+    kind: ClassVar[str]
+
+    def __init__(self, settings: SettingsFile, profiles: Profiles, registry: ToolRegistry) -> None:
+        super().__init__()
+        self.mounts: dict[str, M] = {}
+        self._settings = settings
+        self._profiles = profiles
+        self._registry = registry
+        self._document: Document | None = None
+        self._entries: dict[str, S | ConfigError] = {}
+        self._stopping: set[asyncio.Task[None]] = set()
+        self._running = False
+
+    @abstractmethod
+    def read_entries(self, document: Document) -> dict[str, S | ConfigError]: ...
+
+    @abstractmethod
+    def start(self, name: str, entry: S) -> M | None:
+        """A mount, which calls `publish(name)` whenever its tools have changed."""
+
+    @abstractmethod
+    def unavailable(self, name: str) -> ToolError:
+        """The answer to a call under this name while its mount is not up."""
+
+    @abstractmethod
+    async def first_tries(self) -> None:
+        """Wait until each mount is known to be up or down."""
+
+    def is_up(self, mount: M) -> bool:
+        return bool(mount.tools)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self._running = True
+        try:
+            await self.follow_settings()
+            async with every(RECHECK_SECONDS, self.follow_settings):
+                yield
+        finally:
+            self._running = False
+            await asyncio.gather(*self._stopping, *(each.stop() for each in self.mounts.values()))
+            self.mounts.clear()
+
+    def entries(self) -> dict[str, S | ConfigError]:
+        """While the file is broken, they stay as they were."""
+        with suppress(ConfigError):
+            if (document := self._settings.document()) is not self._document:
+                self._document, before = document, self._prefixes()
+                self._entries = self.read_entries(document)
+                if self._prefixes() != before:
+                    self._profiles.forget()
+        return self._entries
+
+    async def follow_settings(self) -> None:
+        wanted = self.entries() if self._running else {}
+        for name, mount in list(self.mounts.items()):
+            if mount.settings != wanted.get(name):
+                self._stopping.add(task := asyncio.create_task(self.mounts.pop(name).stop()))
+                task.add_done_callback(self._stopping.discard)
+                self.publish(name)
+        for name, entry in wanted.items():
+            if isinstance(entry, ConfigError) or entry.disabled or name in self.mounts:
+                continue
+            if started := self.start(name, entry):
+                self.mounts[name] = started
+
+    def publish(self, name: str) -> None:
+        """List the tools in one order on every worker. The registry settles clashes of names."""
+        mounts = (self.mounts[each] for each in sorted(self.mounts))
+        self.tools = {tool.full_name: tool for mount in mounts for tool in mount.tools}
+        self.changed()
+        if "" in self._prefixes().values():
+            self._profiles.forget()  # which names are no tool's can only be told now
+        for warning in self._warnings(name) if name in self.mounts else ():
+            log.warning("%s %s: %s", self.kind, name, warning)
+
+    def states(self) -> list[MountState]:
+        """Each entry, as this worker last found it."""
+        return [self._state(name, entry) for name, entry in sorted(self.entries().items())]
+
+    def may_name(self, pattern: str) -> bool:
+        """Whether a name in a profile could be a mounted tool's, whatever is up at the moment."""
+        for name, entry in self.entries().items():
+            prefix, is_listed = (
+                prefix_of(name, entry),
+                name in self.mounts and self.mounts[name].tools,
+            )
+            if reaches([pattern], f"{name}__"):
+                return True
+            # A short prefix must not hide a slip in another tool's name.
+            if reaches([pattern], prefix) and (prefix or not is_listed):
+                others = self._registry.tools.keys() - {tool.name for tool in self.tools.values()}
+                if not nearest(pattern.partition(".")[0], others, 0.75):
+                    return True
+        return False
+
+    def stand_in(self, name: str) -> Tool[Any] | None:
+        for key, entry in self.entries().items():
+            if not (key in self.mounts and self.is_up(self.mounts[key])):
+                for prefix in filter(name.startswith, (f"{key}__", prefix_of(key, entry))):
+                    full_name = f"{key}__{name.removeprefix(prefix)}"
+                    return _StandIn(name, full_name, self.unavailable(key))
+        return None
+
+    async def diagnose(self) -> list[Finding]:
+        if not self._running:
+            async with self.running():
+                return await self.diagnose()
+        await self.first_tries()
+        findings = []
+        for name, state, fault, tools in self.states():
+            subject = f"{self.kind} {name}"
+            if state == "up":
+                findings.append(Finding(subject, "ok", f"Gives {len(tools)} tools."))
+                findings += [Finding(subject, "warning", each) for each in self._warnings(name)]
+            if fault or state == "starting":
+                silent = "It has not answered yet. If this lasts, check its entry in the settings."
+                findings.append(Finding(subject, "failure", fault or silent))
+        return findings
+
+    def working_profiles(self) -> list[Profile]:
+        entries = self._profiles.entries().values()
+        return [entry.profile for entry in entries if isinstance(entry.profile, Profile)]
+
+    def _state(self, name: str, entry: S | ConfigError) -> MountState:
+        if isinstance(entry, ConfigError):
+            return MountState(name, "faulty", str(entry), [])
+        if entry.disabled or not (mount := self.mounts.get(name)):
+            return MountState(name, "disabled" if entry.disabled else "starting", None, [])
+        state: Any = "up" if self.is_up(mount) else "down" if mount.fault else "starting"
+        return MountState(name, state, mount.fault, [tool.name for tool in mount.tools])
+
+    def _warnings(self, name: str) -> Iterator[str]:
+        """Tools that are left out, and names under this mount that match none of its tools."""
+        mount = self.mounts[name]
+        yield from (f"Left out {why}" for why in mount.left_out[:20])
+        starts = (f"{name}__", prefix_of(name, mount.settings) or f"{name}__")
+        for profile in self.working_profiles():
+            lists = {key: rule.tools for key, rule in profile.all_rules.items()}
+            lists |= {"allowed_tools": profile.allowed_tools, "arguments": [*profile.arguments]}
+            for key, patterns in lists.items():
+                for pattern in (each.removeprefix("!").strip() for each in patterns):
+                    every_name = map(names_of, self._registry.tools.values())
+                    if pattern.startswith(starts) and not any(
+                        names_call([pattern], each) for each in every_name
+                    ):
+                        hint = did_you_mean(pattern, (tool.name for tool in mount.tools))
+                        problem = f"no tool is '{pattern}'.{hint or ' Correct it, or remove it.'}"
+                        yield f"Profile {profile.id}, {key}: {problem}"
+
+    def _prefixes(self) -> dict[str, str]:
+        return {name: prefix_of(name, entry) for name, entry in self._entries.items()}
+
+
+class _StandIn(SchemaTool):
+    """Answers for any name under a mount whose tools are not known."""
+
+    def __init__(self, name: str, full_name: str, answer: ToolError) -> None:
+        super().__init__(name, "", {}, self._refuse, full_name)
+        self._answer = answer
+
+    def validate(self, chosen: Action, arguments: dict[str, Any]) -> Any:
+        self._refuse()
+
+    def _refuse(self, *_: object) -> Any:
+        raise self._answer
