@@ -139,6 +139,7 @@ async def get_call(
     if wait:
         gone = partial(hung_up, request.receive)
         entry = await service.pipeline.find(call_id, wait, gone) or entry
+    await service.pipeline.conversations.expose(profile, caller, entry)
     state = {"state": entry.state, "ok": entry.ok, "result": entry.result}
     files = [file.as_json() for file in await service.pipeline.files_of(entry)]
     return Json({**state, "files": files} if files else state)

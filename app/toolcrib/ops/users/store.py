@@ -8,6 +8,7 @@ from sqlalchemy import Connection, select, tuple_
 from toolcrib.auth import keys
 from toolcrib.auth.erasures import BLANK_CALL
 from toolcrib.calls import store as call_store
+from toolcrib.calls.conversations import store as conversations
 from toolcrib.db import tables
 from toolcrib.db.rows import AnyRow
 from toolcrib.db.tables import call_files, calls
@@ -40,6 +41,8 @@ def erase(db: Connection, table: str, user: str, limit: int) -> int:
         return _blank_calls(db, list(db.scalars(some)))
     if found is tables.keys:
         return keys.revoke_where(db, found.c.id.in_(some))
+    if found is tables.conversations:
+        conversations.erase_user(db, user)
     return db.execute(found.delete().where(tuple_(*found.primary_key).in_(some))).rowcount
 
 
