@@ -19,7 +19,8 @@ EXCERPT_CHARS = 16_000
 async def as_shown(entry: Entry, ready: Ready, decision: Decision) -> Entry:
     """The entry with its whole arguments, its preview, and a digest of what it would do now."""
     ready.preview = await _preview(ready)
-    effect = [ready.arguments, list(decision.acts), ready.preview]
+    # Its own act has the paths and addresses as they resolve now.
+    effect = [ready.arguments, decision.acts[:1], ready.preview]
 
     def approval() -> dict[str, Any]:
         preview = redacted_cut(ready.preview, RESULT_CHARS, "The arguments have the rest.")
