@@ -91,11 +91,12 @@ def closed_port():
         yield held.getsockname()[1]
 
 
-def pdf(*pages, title="A report"):
-    """A PDF with one line of text on each page."""
+def pdf(*pages, title="A report", annotations=(), trailer=""):
+    """A PDF with one line of text on each page. The annotations go on the first."""
     kids = " ".join(f"{5 + 2 * n} 0 R" for n in range(len(pages)))
+    links = " ".join(f"{5 + 2 * len(pages) + n} 0 R" for n in range(len(annotations)))
     objects = [
-        "<</Type/Catalog/Pages 2 0 R>>",
+        f"<</Type/Catalog/Pages 2 0 R/AcroForm<</Fields[{links}]>>>>",
         f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>",
         "<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>",
         f"<</Title({title})>>",
@@ -104,13 +105,14 @@ def pdf(*pages, title="A report"):
         stream = f"BT /F 12 Tf 20 700 Td ({text}) Tj ET"
         objects += [
             "<</Type/Page/Parent 2 0 R/MediaBox[0 0 612 792]/Resources<</Font<</F 3 0 R>>>>"
-            f"/Contents {len(objects) + 2} 0 R>>",
+            f"/Annots[{links if len(objects) == 4 else ''}]/Contents {len(objects) + 2} 0 R>>",
             f"<</Length {len(stream)}>>\nstream\n{stream}\nendstream",
         ]
+    objects += [f"<</Type/Annot/Rect[20 600 200 620]{each}>>" for each in annotations]
     body, table = "%PDF-1.4\n", "0000000000 65535 f \n"
     for number, content in enumerate(objects, 1):
         table += f"{len(body):010} 00000 n \n"
         body += f"{number} 0 obj\n{content}\nendobj\n"
     size = len(objects) + 1
-    trailer = f"trailer\n<</Size {size}/Root 1 0 R/Info 4 0 R>>\nstartxref\n{len(body)}\n%%EOF"
-    return f"{body}xref\n0 {size}\n{table}{trailer}".encode()
+    end = f"trailer\n<</Size {size}/Root 1 0 R/Info 4 0 R{trailer}>>\nstartxref\n{len(body)}\n%%EOF"
+    return f"{body}xref\n0 {size}\n{table}{end}".encode()

@@ -123,8 +123,6 @@ def test_the_headline_comes_along():
 def test_comments_go_under_an_article_and_stay_in_a_discussion():
     page = f"<article>{prose('tides', 15)}</article><div id=comments>{prose('REPLY', 15)}</div>"
     assert "REPLY" not in text(page)
-    assert "REPLY" not in text(page, "https://a.example/ten-questions-on-tides/")
-    assert "REPLY" in text(page, "https://a.example/forum/7")
     assert "REPLY" in text(f"<div itemtype=https://schema.org/QAPage>{page}</div>")
 
 
@@ -240,3 +238,12 @@ READ_TRULY = {
 def test_what_a_page_shows_by_other_means_than_text_is_read(html, text):
     page = read_html(f"<main>{PROSE}{html}", "https://a.example/")
     assert page.text.endswith(text)
+
+
+# Each of these took minutes, when every item looked at all of its siblings.
+@pytest.mark.parametrize(
+    ("opening", "item"),
+    [("<span>", "<img><math></math>"), ("<table><tr><td>", "<span class=sr-only>a</span>")],
+)
+def test_a_long_row_of_formulas_or_labels_is_read(opening, item):
+    assert read_html(f"{opening}{item * 30_000}end", "https://a.example/").text.endswith("end")

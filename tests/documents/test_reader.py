@@ -2,6 +2,7 @@ import asyncio
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -84,3 +85,34 @@ def test_a_crash_fails_one_page_only(read, children):
         assert await read(b"<p>b") == "b"
 
     asyncio.run(scenario())
+
+
+def test_one_owners_slow_files_leave_processes_for_the_others(tmp_path, children, monkeypatch):
+    (tmp_path / "slow.html").write_bytes(ENDLESS)
+    (tmp_path / "quick.txt").write_text("a")
+    reader = Reader()
+
+    async def read(name, owner):
+        with (tmp_path / name).open("rb") as file:
+            return (await reader.read_file(file, name, owner=owner)).text
+
+    async def scenario():
+        stuck = [asyncio.create_task(read("slow.html", "ann")) for _ in range(10)]
+        await until(lambda: children)
+        assert await read("quick.txt", "bob") == "a"
+        assert len(children) == module.PROCESSES_PER_OWNER + 1
+        for task in stuck:
+            task.cancel()
+        monkeypatch.setattr(module, "FILE_SECONDS", 0.2)
+        with pytest.raises(ToolError, match="too complex to read within"):
+            await read("slow.html", "bob")
+        reader.close()
+
+    asyncio.run(scenario())
+
+
+def test_a_reader_process_loads_no_framework():
+    script = "import sys, toolcrib.documents.worker; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "selectolax" in loaded
+    assert not {"pydantic", "sqlalchemy", "httpx", "PIL", "pypdfium2"} & set(loaded)

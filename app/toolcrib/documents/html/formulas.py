@@ -1,6 +1,7 @@
 """Write a page's formulas into its text as TeX, in place of their markup and their pictures."""
 
 import re
+from itertools import islice
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
@@ -16,6 +17,7 @@ _SILENT = ("annotation", "annotation-xml", "mphantom", "-comment", "script", "st
 _PICTURES = "img[alt]:is([class*=math], [class*=latex], [class*=equation], .tex, .math > *)"
 _WRAPPERS = ("span", "div", "mjx-container", "mjx-assistive-mml")
 _INVISIBLE_OPERATORS = re.compile("[\u2061-\u2064]")
+_MOST_IN_A_WRAPPER = 9
 _MAX_DEPTH = 50
 
 
@@ -41,8 +43,9 @@ def _with_its_pictures(math: LexborNode) -> LexborNode:
     for _ in range(3):
         if not (parent := node.parent) or parent.tag not in _WRAPPERS:
             break
-        others = (n for n in parent.iter(include_text=True) if n.mem_id != node.mem_id)
-        if not all(map(_is_picture, others)):
+        inside = list(islice(parent.iter(include_text=True), _MOST_IN_A_WRAPPER + 1))
+        others = (each for each in inside if each.mem_id != node.mem_id)
+        if len(inside) > _MOST_IN_A_WRAPPER or not all(map(_is_picture, others)):
             break
         node = parent
     return node

@@ -47,11 +47,14 @@ def _is_beside_an_icon(node: LexborNode) -> bool:
 
 
 def _is_all_of_a_cell(node: LexborNode, text: str) -> bool:
-    outer = node.parent
     for _ in range(4):
-        if outer is None or outer.tag in ("td", "th", "dd"):
-            return outer is not None and outer.text(strip=True) == text
-        outer = outer.parent
+        outer = node.parent
+        # A cell with many children has more to say, and reading it for each would be quadratic.
+        if outer is None or next(islice(outer.iter(include_text=True), 9, None), None):
+            return False
+        if outer.tag in ("td", "th", "dd"):
+            return outer.text(strip=True) == text
+        node = outer
     return False
 
 

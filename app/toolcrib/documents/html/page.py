@@ -1,6 +1,5 @@
 """An HTML page's title, and its main text as Markdown."""
 
-import re
 from contextlib import suppress
 from urllib.parse import unquote, urldefrag, urljoin
 
@@ -14,10 +13,6 @@ from toolcrib.documents.html.refresh import parse_refresh, script_target
 from toolcrib.documents.html.signals import LANDMARKS
 from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element, build
 
-_DISCUSSION_NAME = re.compile(
-    r"\b(forums?|(show|view)?(thread|topic)s?|discuss(ions?)?|questions|comments|issues|pull)\b",
-    re.IGNORECASE,
-)
 # A page with less text than this only says that it has moved.
 _NOTICE_CHARS = 500
 
@@ -26,7 +21,7 @@ def read_html(html: str, url: str) -> Document:
     page = LexborHTMLParser(html)
     heading = page.css_first("title:not(svg *)") or page.css_first("h1")
     title = heading.text() if heading else ""
-    is_article = _is_article(page, html, url)
+    is_article = _is_article(page, html)
     base, fragment = urldefrag(url)
     with suppress(ValueError):
         base = urljoin(base, _attribute(page, "base[href]", "href"))
@@ -92,15 +87,10 @@ def _remove_landmarks(page: LexborHTMLParser) -> None:
             node.decompose(recursive=False)
 
 
-def _is_article(page: LexborHTMLParser, html: str, url: str) -> bool:
+def _is_article(page: LexborHTMLParser, html: str) -> bool:
     """Whether comments are an appendix here, and not the content."""
     # schema.org's types, as JSON-LD or as microdata.
     if "DiscussionForumPosting" in html or "QAPage" in html:
-        return False
-    canonical = _attribute(page, "link[rel=canonical]", "href")
-    # The last part of an address is a headline, which may hold any word.
-    places = " ".join(re.sub(r"/[^/]*-[^/]*/?$", "", address) for address in (url, canonical))
-    if _DISCUSSION_NAME.search(places):
         return False
     return bool(page.css_first('meta[property="og:type"][content=article], article, .hentry'))
 
