@@ -150,13 +150,14 @@ def test_nesting_of_any_depth_is_read(opening):
 
 
 TAGS = "a href=/x|a href=#|ul|ol|li|table|tr|td|td rowspan=3|th colspan=0|pre|code|h1|p|br|main|nav"
+TAGS += "|math|mfrac|sup|sub|span class=sr-only|span class=line|svg|dd|a id=x|ol reversed"
 PIECES = [f"<{slash}{tag}>" for tag in TAGS.split("|") for slash in ("", "/")]
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(st.lists(st.sampled_from([*PIECES, " ", "`", "#", "[", "word", "\0", "<frameset>"])))
 def test_any_soup_of_tags_is_read(pieces):
-    assert "<" not in text("".join(pieces))
+    assert "<" not in text("".join(pieces), "https://a.example/#x")
 
 
 PROSE = "<p>" + "This sentence is here so that the page has a main text. " * 10 + "</p>"

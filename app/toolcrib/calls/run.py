@@ -60,6 +60,7 @@ class Run(Context):
             call.caller,
             call.client,
         )
+        self.previewed = ready.preview
         self._ready = ready
         self._entry = entry
         self._db = db

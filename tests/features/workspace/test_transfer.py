@@ -118,3 +118,21 @@ def test_no_model_is_offered_the_routes(site):
     paths = site.get(f"/profiles/{site.agent().id}/openapi.json")["paths"]
     assert "/tools/read_file" in paths
     assert not any("files/" in path for path in paths)
+
+
+@pytest.mark.parametrize(
+    ("when", "statuses"),
+    [
+        ("args.path.startsWith('locked/')", [403, 403, 200]),
+        ("args.content.contains('secret')", [403, 403, 403]),
+    ],
+)
+def test_rules_hold_and_one_that_reads_the_content_applies(site, when, statuses):
+    agent = site.agent(rules=[{"tools": ["write_file"], "when": when, "then": "deny"}])
+    requests = [("PUT", "x/../locked/a"), ("DELETE", "locked/a"), ("PUT", "free")]
+    assert [send(agent, *each).status_code for each in requests] == statuses
+
+
+def test_a_fixed_argument_is_not_passed_by(site):
+    agent = site.agent(arguments={"write_file": {"append": True}})
+    assert send(agent, "PUT", "log", b"all new").status_code == 403
