@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,7 @@ from toolcrib.features.tasks import routes as task_routes
 from toolcrib.features.tasks.tool import TaskInboxTool
 from toolcrib.features.web.tool import WebSearchTool
 from toolcrib.features.workspace import transfer_routes
+from toolcrib.features.workspace.cuts import keep_whole
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.toolset import workspace_tools
 from toolcrib.features.workspace.transfer import Transfer
@@ -99,6 +101,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     models = Models(home, settings)
     texts = TextSearch(models)
     workspaces = Workspaces(home)
+    service.pipeline.keep_whole = partial(keep_whole, workspaces)
     reader = Reader()
     web = WebSearchTool(reader)
     bash, *file_tools = workspace_tools(
