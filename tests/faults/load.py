@@ -7,11 +7,14 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import httpx
 from sqlalchemy import func, select
 
 from tests.harness import eventually
+from toolcrib.core import times
+from toolcrib.core.caller import user_folder
 from toolcrib.db import dump, tables
 
 LONG = os.environ.get("TOOLCRIB_FAULTS") == "long"
@@ -32,7 +35,9 @@ class Load:
         self.site, self.smtp = sites[0], smtp
         self.site.agent("busy")
         self.site.agent("held", require_approval=["email"])
-        self.told = {name: [] for name in ("added", "taken", "versions", "sent")}
+        self.site.agent("each", per_user=True)
+        kinds = ("added", "taken", "versions", "sent", "repeating", "uploaded")
+        self.told = {name: [] for name in kinds}
         self.outcomes = {}
         """Of what no transaction covers, by its mark: `done`, or `unknown` after a crash."""
         self.answered = self.retried = 0
@@ -47,6 +52,7 @@ class Load:
         self._memory = self._call("memory", action="add", text="First")["result"]["id"]
         work = 2 * [self._add, self._take, self._update, self._mail]
         work += [self._send, self._append, self._approve]
+        work += [self._delay, self._schedule, self._upload]
         self._pool = ThreadPoolExecutor(len(work))
         self._clients = [self._pool.submit(self._repeat, each) for each in work]
         return self
@@ -67,11 +73,14 @@ class Load:
     def check(self):
         """Nothing that was acknowledged is lost, and nothing is doubled."""
         told, tasks = self.told, tables.tasks.c
-        assert all(told.values())
+        assert all(told.values()), told
         with self.site.database() as db:
             assert dump.damage(db) is None
-            assert sorted(db.execute(select(tasks.id, tasks.task))) == sorted(told["added"])
-            taken = select(tasks.id, tasks.status, tasks.attempt).where(tasks.status != "pending")
+            added = select(tasks.id, tasks.task).where(tasks.schedule_id.is_(None))
+            assert sorted(db.execute(added)) == sorted(told["added"] + told["repeating"])
+            self._check_firings_and_events(db)
+            waits = tasks.status.in_(["pending", "scheduled"])
+            taken = select(tasks.id, tasks.status, tasks.attempt).where(~waits)
             assert sorted(db.execute(taken)) == [
                 (id, "acknowledged", 1) for id in sorted(told["taken"])
             ]
@@ -82,7 +91,13 @@ class Load:
                 check = "(memory_words, rank) VALUES ('integrity-check', 1)"
                 db.exec_driver_sql(f"INSERT INTO memory_words {check}")
             counted = db.scalar(select(func.sum(tables.call_counts.c.calls)))
-            assert counted == db.scalar(select(func.count()).select_from(tables.calls))
+            # An upload has no key, so nobody waits for one that a kill cut off to be given up.
+            cut_off = (tables.calls.c.tool == "write_file") & (tables.calls.c.state == "running")
+            assert counted == db.scalar(select(func.count()).where(~cut_off))
+        uploads = {path.name: path for path in self.site.home.workspaces.rglob("mark-*")}
+        for user, mark in told["uploaded"]:
+            assert uploads[mark].read_text() == mark * 5000
+            assert user_folder(user) in uploads[mark].parts
         document = self.site.home.continuation("busy")
         lines = document.read_text().splitlines() if document.exists() else []
         seen = Counter(self.smtp.subjects + [line for line in lines if line.startswith("mark")])
@@ -90,6 +105,17 @@ class Load:
         assert {mark for mark, state in self.outcomes.items() if state == "done"} <= set(seen)
         ends = Counter(self.outcomes.values())
         print(f"{self.answered} answers, {self.retried} retries; mails and appends: {dict(ends)}")
+
+    def _check_firings_and_events(self, db):
+        rows, events = db.execute(select(tables.tasks)).all(), tables.events.c
+        fired = [row.id for row in rows if row.repeat and row.due_at > row.created_at + times.HOUR]
+        assert sorted(row.schedule_id for row in rows if row.schedule_id) == sorted(fired)
+        for kind, ids in [
+            ("task_ready", [row.id for row in rows if row.status != "scheduled"]),
+            ("task_ended", self.told["taken"]),
+            ("inbox_message", self.told["sent"]),
+        ]:
+            assert sorted(db.scalars(select(events.id).where(events.kind == kind))) == sorted(ids)
 
     def _repeat(self, work):
         try:
@@ -115,8 +141,8 @@ class Load:
             time.sleep(0.1)
         raise GaveUp
 
-    def _call(self, tool, profile="busy", **arguments):
-        headers = {"Idempotency-Key": f"key-{next(self._numbers)}"}
+    def _call(self, tool, profile="busy", user="", **arguments):
+        headers = {"Idempotency-Key": f"key-{next(self._numbers)}", "Toolcrib-User": user}
         path = f"/profiles/{profile}/tools/{tool}"
         response = self._request("POST", path, json=arguments, headers=headers)
         assert response.status_code == 200, response.text
@@ -130,6 +156,28 @@ class Load:
         if task := self._call("task_inbox", action="next")["result"].get("task"):
             self.told["taken"].append(task["id"])
             assert self._call("task_inbox", action="ack", task_id=task["id"])["ok"]
+
+    def _delay(self, mark):
+        """A user adds a task for later, and takes one that is due."""
+        inbox = partial(self._call, "task_inbox", "each", user := user_of(mark))
+        added = inbox(action="add", task=mark, in_seconds=0.2)["result"]
+        self.told["added"].append((added["id"], mark))
+        if task := inbox(action="next")["result"].get("task"):
+            assert user_of(task["task"]) == task["user"] == user
+            self.told["taken"].append(task["id"])
+            assert inbox(action="ack", task_id=task["id"])["ok"]
+
+    def _schedule(self, mark):
+        """It fires once, soon, and then not before a leap day."""
+        timing = {"in_seconds": 0.2, "repeat": "0 0 29 2 *"}
+        reply = self._call("task_inbox", "each", user_of(mark), action="add", task=mark, **timing)
+        self.told["repeating"].append((reply["result"]["id"], mark))
+
+    def _upload(self, mark):
+        path, headers = f"/profiles/each/files/{mark}", {"Toolcrib-User": user_of(mark)}
+        response = self._request("PUT", path, content=mark * 5000, headers=headers)
+        assert response.is_success, response.text
+        self.told["uploaded"].append((user_of(mark), mark))
 
     def _update(self, mark):
         reply = self._call("memory", action="update", memory_id=self._memory, text=mark)
@@ -157,6 +205,10 @@ class Load:
     def _note(self, mark, reply):
         assert reply["ok"] or reply["result"]["error"] == "OUTCOME_UNKNOWN", reply
         self.outcomes[mark] = "done" if reply["ok"] else "unknown"
+
+
+def user_of(mark):
+    return f"user-{mark[-1]}"
 
 
 def letter(mark):

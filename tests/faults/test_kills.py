@@ -1,13 +1,16 @@
+import os
 import random
 import time
 
 from tests.faults.load import LONG, Load, mail_settings
 
+KILLS = int(os.environ.get("KILLS", 1000 if LONG else 3))
+
 
 def test_kill_9_under_load_loses_nothing_and_doubles_nothing(new_site, new_database, smtp):
     site, dice = new_site(new_database(), settings=mail_settings(smtp)).start(), random.Random(9)
     with Load([site], smtp) as load:
-        for _ in range(100 if LONG else 3):
+        for _ in range(KILLS):
             load.wait_for(20)
             time.sleep(dice.uniform(0, 0.3))
             site.kill()

@@ -5,6 +5,7 @@ PostgreSQL, so it may read and then write, and sequence numbers commit in order.
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from toolcrib.db.engines import LOCK_WAIT_SECONDS, connect
 P = ParamSpec("P")
 T = TypeVar("T")
 Job = Callable[[Connection], Any]
+Queued = tuple[Job, asyncio.Future[Any]]
 
 _BATCH = 256
 _BEGIN_WRITE = {
@@ -47,7 +49,7 @@ class Database:
         self.engine, self._readers = connect(url)
         self.kind = self.engine.dialect.name
         self._thread = ThreadPoolExecutor(1, "toolcrib-writer")
-        self._waiting: list[tuple[Job, asyncio.Future[Any]]] = []
+        self._waiting: deque[Queued] = deque()
         self._writer: asyncio.Task[None] | None = None
 
     async def read(
@@ -112,10 +114,9 @@ class Database:
         loop = asyncio.get_running_loop()
         while self._waiting:
             await self._gather()
-            batch = self._waiting[:_BATCH]
-            del self._waiting[:_BATCH]
-            jobs = [job for job, _ in batch]
-            outcomes = await loop.run_in_executor(self._thread, self._commit, jobs)
+            batch: list[Queued] = []
+            self._fill(batch)
+            outcomes = await loop.run_in_executor(self._thread, self._commit, batch, True)
             for (_, done), outcome in zip(batch, outcomes, strict=True):
                 settle = done.set_exception if isinstance(outcome, Exception) else done.set_result
                 if not done.cancelled():
@@ -129,12 +130,18 @@ class Database:
             await asyncio.sleep(0)
             quiet_turns = quiet_turns + 1 if len(self._waiting) == count else 0
 
-    def _commit(self, jobs: list[Job]) -> list[Any]:
+    def _fill(self, batch: list[Queued]) -> None:
+        while self._waiting and len(batch) < _BATCH:
+            batch.append(self._waiting.popleft())
+
+    def _commit(self, jobs: list[Queued], admit_more: bool = False) -> list[Any]:
         # No savepoints: on a full disk, SQLite can undo earlier jobs with a failed one and
         # still report a commit. A failure rolls all back, and halving finds whose it was.
         try:
             with self.transaction() as db:
-                return [job(db) for job in jobs]
+                if admit_more:
+                    self._fill(jobs)  # those that came while another process had the lock
+                return [job(db) for job, _ in jobs]
         except Exception as error:
             if isinstance(error, ToolError | _DryRun):
                 error.__traceback__ = None  # it would keep every job's arguments alive
