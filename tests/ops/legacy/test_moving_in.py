@@ -155,3 +155,22 @@ def test_a_status_or_profile_in_another_case_is_handed_out_and_keeps_its_spellin
     assert "2 added, 1 never to be handed out" in site.run("import", tmp_path / "t.jsonl").stdout
     assert exported(site, tmp_path / "out")[TASKS] == lines
     assert site.start().agent("scout").ok("task_inbox.next")["task"]["id"] == "a"
+
+
+def test_users_are_listed_after_a_move_and_an_erased_one_leaves_the_export(new_site, tmp_path):
+    site = new_site().start()
+    agent = site.agent(per_user=True, allowed_tools=["memory", "task_inbox"])
+    agent.as_user("ann").fails("echo", message="private")
+    agent.as_user("bob").ok("memory.add", text="private")
+    agent.as_user("cyd").ok("task_inbox.add", task="private", repeat="@daily")
+    site.stop()
+    site.run("export", tmp_path / "out")
+    other = new_site()
+    other.run("import", tmp_path / "out")
+    users = [each["user"] for each in other.start().get("/operator/users")["items"]]
+    assert users == ["ann", "bob", "cyd"]
+    for user in users:
+        other.http.delete("/operator/users", params={"user": user}).raise_for_status()
+    left = exported(other, tmp_path / "again")
+    assert len(left[DENIALS]) == 1
+    assert "private" not in str(left)

@@ -235,6 +235,13 @@ def advance(db: Connection, tell: TellOperator) -> None:
             _announce(db, "task_ready", task.profile, row)
 
 
+def stop_timers(db: Connection, user: str) -> None:
+    """Before a user's rows are erased, so that no firing or lease adds an event meanwhile."""
+    is_timed = tasks.c.status.in_(["scheduled", "leased"])
+    update = tasks.update().where(tasks.c.user_id == user, is_timed)
+    db.execute(update.values(due_at=None, lease_expires_at=None))
+
+
 def involving(db: Connection, reader: Reader, status: str | None, limit: int) -> Rows:
     """The newest tasks sent by or to a reader. Each index is read only as far as `limit`."""
     sides = (tasks.c.profile == reader.profile, tasks.c.sender == sender_name(reader.profile))

@@ -91,7 +91,7 @@ class Fail(OfLease):
 
 class List(Args):
     status: (
-        Literal["scheduled", "pending", "leased", "done", "acknowledged", "failed", "cancelled"]
+        Literal["pending", "leased", "done", "acknowledged", "failed", "scheduled", "cancelled"]
         | None
     ) = None
     task_id: str | None = None
@@ -120,6 +120,9 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
         """Asks before it writes, so that an idle service leaves the writer alone."""
         while await self._db.read(store.any_due):
             await self._db.write(store.advance, self._tell)
+
+    async def erase_user(self, user: str) -> None:
+        await self._db.write(store.stop_timers, user)
 
     def adding(self, draft: store.Draft, schedule: Schedule | None) -> Callable[[Connection], str]:
         """The write that adds a task, and returns its id."""

@@ -4,14 +4,14 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 from sqlalchemy import Connection, select
 
 from toolcrib.calls import store as calls
 from toolcrib.core import times
-from toolcrib.db.rows import Instant, Line, digest
+from toolcrib.db.rows import IfValid, Instant, Line, Name, digest
 from toolcrib.db.tables import calls as table
 
 
@@ -22,6 +22,7 @@ class DenialLine(Line):
     tool_args: Any = None
     denial_payload: Any = None
     call_id: str = ""
+    user_id: Annotated[Name | None, IfValid] = Field(None, alias="user")
 
 
 def with_ids(lines: Iterable[DenialLine]) -> Iterator[DenialLine]:
@@ -59,17 +60,19 @@ def _entry(line: DenialLine) -> calls.Entry:
         result=line.denial_payload,
         started_at=line.timestamp,
         original=line.original,
+        user_id=line.user_id,
     )
 
 
 def export(db: Connection) -> Iterator[dict[str, Any]]:
     query = select(table).where(calls.FAILED, table.c.denied).order_by(table.c.id)
     for call in db.execute(query.execution_options(yield_per=1000)):
+        # An erased user's call has no result.
         yield call.original or {
             "type": "boundary_request",
             "profile": call.profile,
             "tick_index": call.burst_tick,
-            "requested_capability": call.result["tool"],
+            "requested_capability": (call.result or {}).get("tool", call.tool),
             "reason": "Not on the allowlist.",
             "risk_level": "med",
             "proposed_limits": {},
@@ -77,4 +80,5 @@ def export(db: Connection) -> Iterator[dict[str, Any]]:
             "tool_args": call.arguments,
             "denial_payload": call.result,
             "call_id": call.id,
+            **({"user": call.user_id} if call.user_id else {}),
         }

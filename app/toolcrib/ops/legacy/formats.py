@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from toolcrib.db import Connection
@@ -23,6 +24,7 @@ class Format:
     save: Callable[[Connection, Sequence[Any]], Counter[str]]
     export: Callable[[Connection], Iterator[dict[str, Any]]]
     identify: Callable[[Iterable[Any]], Iterator[Any]] = iter
+    user_of: Callable[[Any], str | None] = attrgetter("user_id")
 
 
 FORMATS = [
@@ -49,6 +51,7 @@ FORMATS = [
         memories.MemoryLine,
         memories.save,
         memories.export,
+        user_of=lambda line: line.place.user,
     ),
     Format(
         "boundary_events",

@@ -64,7 +64,7 @@ def import_rows(
     def save(batch: list[Line]) -> None:
         with database.transaction() as db:
             tally.update(kind.save(db, batch))
-            users.note(db, filter(None, (getattr(line, "user_id", None) for line in batch)))
+            users.note(db, filter(None, map(kind.user_of, batch)))
             if dry_run:
                 db.rollback()
 
