@@ -107,6 +107,11 @@ def test_a_401_leads_to_the_metadata(site):
     assert (server["issuer"], server["code_challenge_methods_supported"]) == (site.url, ["S256"])
 
 
+@pytest.mark.parametrize("url", ["tools.example.com", "https://a.example.com/?x", 'https://a"b', 7])
+def test_a_public_url_that_is_no_address_is_not_saved(plain_site, url):
+    assert plain_site.http.patch("/operator/settings", json={"public_url": url}).status_code == 422
+
+
 def test_with_no_public_url_there_is_no_oauth(plain_site):
     with httpx.Client(base_url=plain_site.url, trust_env=False) as anyone:
         assert anyone.post("/profiles/a/mcp").headers["WWW-Authenticate"] == "Bearer"

@@ -2,7 +2,9 @@
 
 import asyncio
 import shutil
+import socket
 import subprocess
+import sys
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
@@ -19,15 +21,30 @@ from tests.mcp.peers import MODULES
 from tests.web import WebServer
 
 MARKUP = "<img src=x class=planted>"
+HOST = """
+import socket, sys, fastapi, toolcrib, uvicorn
+tools = toolcrib.create_app(sys.argv[1])
+host = fastapi.FastAPI(lifespan=lambda _: tools.router.lifespan_context(tools))
+host.mount("/tools", tools)
+uvicorn.Server(uvicorn.Config(host)).run([socket.socket(fileno=int(sys.argv[2]))])
+"""
 
 
 @pytest.fixture(scope="module")
 def agent(tmp_path_factory):
-    """Under a sub-path, where discovery is hardest."""
-    site = Site(tmp_path_factory.mktemp("home")).start("--root-path", "/tools")
-    site.write_settings({"public_url": f"{site.url}/tools"})
-    agent = site.agent(per_user=True)
-    agent.mcp_url = f"{site.url}/tools/profiles/{agent.id}/mcp"
+    """Mounted under a sub-path, where discovery is hardest: the host's root answers 404."""
+    site = Site(tmp_path_factory.mktemp("home"), env={"TOOLCRIB_OPERATOR_KEY": "operator"})
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}/tools", listener.fileno()
+        site.write_settings({"public_url": url})
+        agent = site.agent(per_user=True)
+        agent.mcp_url = f"{url}/profiles/{agent.id}/mcp"
+        command = [sys.executable, "-c", HOST, str(site.home.root), str(fd)]
+        site.process = subprocess.Popen(
+            command, env=site.env, pass_fds=[fd], start_new_session=True
+        )
+    key = {"Authorization": "Bearer operator"}
+    site.http = httpx2.Client(base_url=url, headers=key, timeout=120, trust_env=False)
     yield agent
     site.stop()
 

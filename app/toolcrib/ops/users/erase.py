@@ -1,5 +1,6 @@
 """Erasing a user: keys, log text, files and rows. `auth.erasures` guards calls under way."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 
@@ -9,6 +10,8 @@ from toolcrib.db.wal import empty_wal
 from toolcrib.ops.users import store
 from toolcrib.service import Service
 from toolcrib.toolkit.builtin import BuiltinTool
+
+log = logging.getLogger(__name__)
 
 _BATCH = 200
 
@@ -41,7 +44,8 @@ async def _erase(service: Service, user: str, turn: int) -> dict[str, int]:
     while found := await _erase_rows(service, user, store.TABLES):
         erased += found
     await service.db.write(erasures.end, user, turn)
-    await empty_wal(service.db)
+    if not await empty_wal(service.db):
+        log.warning("A reader kept an erased user's pages in SQLite's WAL. Erase the user again.")
     return dict(erased)
 
 
