@@ -42,7 +42,7 @@ class Ranking:
     """One query's scores, from 0 to 1, for the selected texts."""
 
     def __init__(self, texts: Selection, query: Query) -> None:
-        self._texts = texts
+        self._texts, self._query = texts, query
         keyword, whole, self._literal = _keyword(texts, query)
         self.complete = bool(texts.embedded.all())
         self.revised = False
@@ -63,6 +63,14 @@ class Ranking:
         places = places[_best(self._scores[places], limit)]
         keys = self._texts.keys[places].tolist()
         return dict(zip(keys, self._scores[places].tolist(), strict=True))
+
+    def compare(self, key: int, other: int) -> tuple[float, float]:
+        """Two texts' similarity, and by how much their similarities to the query differ."""
+        places = np.flatnonzero((self._texts.keys == key) | (self._texts.keys == other))
+        one, two = vectors = self._texts.vectors(places)
+        similarity = self._query.encoder.similarity
+        gap = np.ptp(similarity(np.vecdot(vectors, self._query.vector)))
+        return float(similarity(np.vecdot(one, two))), float(gap)
 
     def revise(self, verdicts: Mapping[int, float]) -> None:
         """Reorder the best texts among themselves, by a reranker's scores for their keys."""

@@ -12,9 +12,10 @@ from toolcrib.core.background import every
 from toolcrib.core.home import Home
 from toolcrib.db import Database
 from toolcrib.db.rows import AnyRow
-from toolcrib.features.memory import keyword, queries
+from toolcrib.features.memory import keyword, queries, recency
 from toolcrib.features.memory.embedder import Embedder
 from toolcrib.features.memory.queries import Conditions, Filter, Hits
+from toolcrib.features.memory.statements import with_changes
 from toolcrib.search.models import Models
 from toolcrib.search.texts import RERANKED, Found, TextSearch, found
 from toolcrib.search.words import query_words
@@ -66,7 +67,7 @@ class Recall:
         from toolcrib.search.ranking import Ranking
 
         query, current = await asyncio.gather(
-            self._texts.query(text, query_words(text), indexes.encoder), indexes.current(only)
+            self._texts.query(text, with_changes(query_words(text)), indexes.encoder), indexes.current(only)
         )
         if current is None:
             hits = await self.by_keyword(text, only.keys, only.conditions(), limit)
@@ -76,14 +77,17 @@ class Recall:
             texts = {row.seq: row.text for row, _ in await self._best(ranking, only, RERANKED)}
             if verdicts := await self._texts.verdicts(text, texts):
                 await indexes.run(lambda: ranking.revise(verdicts))
-        return found(await self._best(ranking, only, limit), ranking)
+        hits = await self._best(ranking, only, max(limit, recency.CANDIDATES))
+        hits = await indexes.run(lambda: recency.reorder(text, hits, ranking.compare))
+        return found(hits[:limit], ranking)
 
     async def by_keyword(
         self, text: str, scopes: keyword.ScopeKeys, conditions: Conditions, limit: int
     ) -> Hits:
         """From the database's index, with scores from 0 to 1."""
-        hits = await self._db.read(keyword.search, query_words(text), scopes, conditions, limit)
-        return [(row, score / hits[0][1]) for row, score in hits]
+        words, count = with_changes(query_words(text)), max(limit, recency.CANDIDATES)
+        hits = await self._db.read(keyword.search, words, scopes, conditions, count)
+        return [(row, score / hits[0][1]) for row, score in recency.reorder(text, hits)[:limit]]
 
     async def _best(self, ranking: "Ranking", only: Filter, limit: int) -> Hits:
         # Rows come from the database, under the same filter: the index only names them.

@@ -1,4 +1,4 @@
-"""Which memories say nearly what a new one says."""
+"""Which memories say nearly what a new one says, or are outdated by it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,9 +11,13 @@ from toolcrib.features.memory.embedder import BATCH
 from toolcrib.features.memory.queries import Filter, Hits
 from toolcrib.features.memory.recall import Recall
 from toolcrib.features.memory.scopes import Scope
+from toolcrib.features.memory.statements import CLOSE, Statement
 from toolcrib.search.words import query_terms
 
 NAMED = 3
+CANDIDATES = 20
+RELATED = 0.3
+"""A note that is less similar than this is seldom outdated by the new one."""
 QUICK_TEXT = 1000
 """Up to so many characters, a loaded model takes a few hundredths of a second at most."""
 
@@ -21,12 +25,14 @@ QUICK_TEXT = 1000
 @dataclass
 class Comparison:
     hits: Hits = field(default_factory=list)
+    outdated: set[str] = field(default_factory=set)
     model: str = ""
     vector: vectors.Made | None = None
 
     def others(self, own_id: str) -> list[dict[str, Any]]:
         return [
             {"id": row.id, "text": row.text[:300], "similarity": round(score, 2)}
+            | ({"may_be_outdated": True} if row.id in self.outdated else {})
             for row, score in self.hits
             if row.id != own_id
         ][:NAMED]
@@ -47,18 +53,22 @@ class Similar:
     async def compare(self, text: str, scopes: Sequence[Scope], threshold: float) -> Comparison:
         """By meaning where that keeps no add waiting for its like, and else by shared words."""
         only = Filter([scope for scope in scopes if scope.folder is None])
-        found, complete = Comparison(), False
+        found, complete, new = Comparison(), False, Statement(text)
         if len(text) <= QUICK_TEXT and (keys := tuple(only.keys)) not in self._busy:
             self._busy.add(keys)
             try:
-                found, complete = await self._by_meaning(text, only, threshold)
+                found, complete = await self._by_meaning(text, only, min(threshold, RELATED))
             finally:
                 self._busy.remove(keys)
-        if not complete:
-            named = {row.id for row, _ in found.hits}
-            hits = await self._db.read(_by_words, text, only, threshold)
-            found.hits += [hit for hit in hits if hit[0].id not in named]
-        found.hits.sort(key=lambda hit: -hit[1])
+        by_meaning = {row.id: score for row, score in found.hits}
+        if groups := [*new.lookups(), *([] if complete else _groups(text, threshold))]:
+            hits = await self._db.read(_by_words, text, groups, only)
+            found.hits += [hit for hit in hits if hit[0].id not in by_meaning]
+        for row, _ in found.hits:
+            if new.outdates(Statement(row.text), close=by_meaning.get(row.id, 0) >= CLOSE):
+                found.outdated.add(row.id)
+        kept = (hit for hit in found.hits if hit[1] >= threshold or hit[0].id in found.outdated)
+        found.hits = sorted(kept, key=lambda hit: -hit[1])
         return found
 
     async def _by_meaning(
@@ -74,21 +84,24 @@ class Similar:
         if (waiting := len(texts) - int(texts.embedded.sum())) >= BATCH:
             return Comparison(), False
         data = await self._recall.models.run(encoder.stored, text)
-        scores = await indexes.run(lambda: nearest(texts, data, encoder, NAMED + 1))
+        scores = await indexes.run(lambda: nearest(texts, data, encoder, CANDIDATES))
         close = {seq: score for seq, score in scores.items() if score >= threshold}
         hits = await self._db.read(queries.by_seq, close, only.conditions()) if close else []
         made = vectors.Made(digest(text.strip()), data)
         return Comparison(hits, encoder.prepared.identity, made), not waiting
 
 
-def _by_words(db: Connection, text: str, only: Filter, threshold: float) -> Hits:
-    """Similarity is the share of the two texts' words that both have."""
+def _groups(text: str, threshold: float) -> list[list[str]]:
+    """Pigeonhole filter: a similar text lacks at most k words, so it has one of k+1 groups whole."""
     own = query_terms(text)
-    # Pigeonhole filter: a similar text lacks at most k words, so it holds one of k+1 groups whole.
     count = min(int(len(own) * (1 - threshold / (2 - threshold))) + 1, len(own))
-    groups = [own[start::count] for start in range(min(count, 16))]
-    scored = []
-    for row in keyword.with_a_group(db, groups, only.keys, only.conditions(), limit=20):
+    return [own[start::count] for start in range(min(count, 16))]
+
+
+def _by_words(db: Connection, text: str, groups: list[list[str]], only: Filter) -> Hits:
+    """Similarity is the share of the two texts' words that both have."""
+    own, scored = set(query_terms(text)), []
+    for row in keyword.with_a_group(db, groups, only.keys, only.conditions(), CANDIDATES):
         other = set(query_terms(row.text))
-        scored.append((row, 2 * len(other.intersection(own)) / (len(other) + len(own))))
-    return [hit for hit in scored if hit[1] >= threshold]
+        scored.append((row, 2 * len(other & own) / (len(other) + len(own))))
+    return scored
