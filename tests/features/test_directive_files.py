@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import shutil
 
 import pytest
@@ -119,3 +120,25 @@ def test_following_the_advice_reads_a_long_manifest_whole(plain_site):
     first = agent.ok("directives.manifest")
     rest = agent.ok("directives.manifest", offset=first["truncated"].strip(".").partition("=")[2])
     assert len({each["id"] for each in first["directives"] + rest["directives"]}) == 200
+
+
+def test_a_stray_byte_garbles_nothing_else(tmp_path):
+    data = "## Café\nGrüße aus Köln ".encode() + b"\x92" + " à bientôt.".encode()
+    assert sections(tmp_path, data) == [("shared.caf", "Café", "Grüße aus Köln ’ à bientôt.")]
+
+
+def test_a_heading_without_its_space_is_reported(new_site):
+    site = new_site()
+    site.agent(allowed_tools=["directives"])
+    quoted = "<!--\n##Retired\n-->\n```\n##code\n```\n"
+    site.write("directives/shared.md", f"## Fine\n{quoted}##Rule\nBe kind.\n##\xa0Other\n###Deep\n")
+    report = site.run("doctor", check=False).stdout
+    assert re.findall(r"directives/shared.md:(\d+)", report) == ["8", "10"]
+    assert "'##Rule' starts no rule" in " ".join(report.split())
+
+
+@pytest.mark.parametrize("rule", ["## 規則\nBe kind. <!-- why -->\n", "## A\n`<!--` <!-- x -->B\n"])
+def test_thousands_of_rules_with_comments_are_all_read(tmp_path, rule):
+    found = sections(tmp_path, (rule * 30_000).encode())
+    assert len({id for id, _, _ in found}) == 30_000
+    assert not any("-->" in body for _, _, body in found)

@@ -1,14 +1,21 @@
+"""The `directives` tool."""
+
+import asyncio
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from toolcrib.core.errors import ToolError, did_you_mean
+from toolcrib.core.errors import ConfigError, ToolError, did_you_mean
 from toolcrib.core.limits import page
-from toolcrib.features.directives.sections import Directives, Section
+from toolcrib.core.profile import Profile
+from toolcrib.features.directives.parsing import Section
+from toolcrib.features.directives.sections import WARNED, Directives
 from toolcrib.search.texts import TextSearch
+from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.schema import Unlisted
-from toolcrib.toolkit.tool import Args, Tool, action
+from toolcrib.toolkit.tool import Args, Finding, action
 
 
 class InScope(Args):
@@ -28,7 +35,7 @@ class Manifest(Args):
     offset: Annotated[int, Field(ge=0), Unlisted] = 0
 
 
-class DirectivesTool(Tool):
+class DirectivesTool(BuiltinTool):
     """Your operator's standing rules. Read-only."""
 
     name = "directives"
@@ -38,25 +45,32 @@ class DirectivesTool(Tool):
         self._directives = directives
         self._texts = texts
 
+    async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
+        try:
+            warnings = self._directives.warnings()
+        except ConfigError as error:
+            return [Finding("directives", "failure", str(error))]
+        return [Finding("directives", "warning", warning) for warning in warnings[:WARNED]]
+
     @action("read")
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
         """Find the rules that apply, before you act."""
-        sections = self._in_reach(args, ctx)
-        texts = [f"{section.heading}\n{section.body}" for section in sections]
+        sections = await asyncio.to_thread(self._in_reach, args, ctx)
+        texts = [section.text for section in sections]
         limit = args.limit or ctx.profile.directives.max_sections
         found = await self._texts.rank(args.query, texts, limit)
         shown = page([_view(sections[place]) for place in found.items])
         return {"status": "ok", "count": len(shown), **found.method, "sections": shown}
 
     @action("read")
-    async def list_(self, args: InScope, ctx: Context) -> dict[str, Any]:
+    def list_(self, args: InScope, ctx: Context) -> dict[str, Any]:
         """See all headings."""
         sections = self._in_reach(args, ctx)
         headings = [{"heading": s.heading, "scope": s.scope, "source": s.path} for s in sections]
         return {"status": "ok", "count": len(headings), "headings": headings}
 
     @action("read")
-    async def get(self, args: Get, ctx: Context) -> dict[str, Any]:
+    def get(self, args: Get, ctx: Context) -> dict[str, Any]:
         """Read one rule."""
         sections = self._in_reach(args, ctx)
         wanted = args.heading.strip().removeprefix("## ").casefold()
@@ -68,7 +82,7 @@ class DirectivesTool(Tool):
         raise ToolError("NOT_FOUND", f"No directive has the heading '{args.heading[:200]}'.{hint}")
 
     @action("read")
-    async def manifest(self, args: Manifest, ctx: Context) -> dict[str, Any]:
+    def manifest(self, args: Manifest, ctx: Context) -> dict[str, Any]:
         """Each rule's id, hash and risk."""
         manifest = self._directives.manifest(ctx.profile.directives.scopes)
         shown = page(manifest["directives"][args.offset :])
@@ -81,7 +95,7 @@ class DirectivesTool(Tool):
         return {**result, "directives": shown}
 
     @action("read")
-    async def changes(self, ctx: Context) -> dict[str, Any]:
+    def changes(self, ctx: Context) -> dict[str, Any]:
         """What was edited since the manifest was saved."""
         return {"status": "ok", **self._directives.changes(ctx.profile.directives.scopes)}
 
