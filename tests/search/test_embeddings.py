@@ -10,14 +10,16 @@ import pytest
 
 from tests.models import E5, MINILM_ONNX, RERANKER, prepared
 from toolcrib.search.embeddings import ModelError, NotFetched, fetch
-from toolcrib.search.embeddings.models import Encoder, Reranker, unpack
+from toolcrib.search.embeddings.models import Encoder, Reranker
+from toolcrib.search.embeddings.prepare import REVISIONS
+from toolcrib.search.index import unpack
 
 QUERY = "What pet does Ann have?"
 TEXTS = ["Ann's dog is named Rex.", "Ann is allergic to peanuts.", "Deploys happen on Tuesdays."]
 
 
 def cosines(encoder):
-    return [unpack(encoder.stored(text)) @ encoder.query(QUERY) for text in TEXTS]
+    return [unpack(encoder.stored(text), encoder.size)[0] @ encoder.query(QUERY) for text in TEXTS]
 
 
 # The expected numbers come from transformers 5.27 on PyTorch, in float32.
@@ -40,7 +42,9 @@ def test_similarity_has_one_scale_for_every_model(model):
     encoder = Encoder(prepared(model))
 
     def similarity(a, b):
-        return encoder.similarity(unpack(encoder.stored(a)) @ unpack(encoder.stored(b)))
+        return encoder.similarity(
+            unpack(encoder.stored(a), encoder.size)[0] @ unpack(encoder.stored(b), encoder.size)[0]
+        )
 
     assert similarity("Ann lives in Berlin.", "Ann's home is in Berlin.") > 0.85
     assert similarity("Ann lives in Berlin.", "Ann works in Paris.") < 0.85
@@ -99,3 +103,16 @@ def test_failures_name_the_model(tmp_path, monkeypatch):
         asyncio.run(fetch(E5))
     with pytest.raises(ModelError, match=r"no tokenizer\.json"):
         asyncio.run(fetch(str(tmp_path)))
+
+
+@pytest.mark.slow
+def test_a_damaged_cache_is_made_again_at_the_pinned_revision(tmp_path, monkeypatch):
+    wanted = cosines(Encoder(prepared(E5)))
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    first = asyncio.run(fetch(E5))
+    assert REVISIONS[E5] in first.tokenizer.parts
+    with first.graph.open("r+b") as graph:
+        graph.seek(20_000_000)
+        graph.write(bytes(100_000))
+    first.tokenizer.resolve().write_bytes(b"{")
+    assert cosines(Encoder(asyncio.run(fetch(E5)))) == wanted

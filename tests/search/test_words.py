@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolcrib.search.words import MAX_TERM, bm25, query_terms, terms
+from toolcrib.search.words import MAX_TERM, bm25, index_terms, query_terms, query_words, terms
 
 
 def best(query, *texts):
-    scores = bm25(query_terms(query), [terms(text) for text in texts])
+    scores = bm25(query_words(query), [index_terms(text) for text in texts])
     return texts[scores.index(max(scores))] if any(scores) else None
 
 
@@ -45,6 +45,48 @@ def test_a_word_is_found_however_it_is_written(query, text):
     assert best(query, "Unrelated filler", text) == text
 
 
+@pytest.mark.parametrize(
+    ("query", "text"),
+    [
+        ("среда", "Тренировки по средам"),
+        ("новый", "Купил новую машину"),
+        ("γάτα", "Έχει δύο γάτες"),
+        ("كتاب", "قرأت الكتاب"),
+        ("Haus", "Sie hat zwei Häuser in der Stadt"),
+        ("Hunde", "Der Hund heißt Rex"),
+        ("reunión", "Las reuniones son los martes"),
+        ("cheval", "Il aime les chevaux"),
+        ("talo", "Asumme isossa talossa"),
+        ("kitap", "Kitapları çok seviyor"),
+        ("hund", "Hon gillar hundarna"),
+    ],
+)
+def test_a_word_is_found_in_another_form(query, text):
+    assert best(query, "Unrelated filler", text) == text
+
+
+def test_english_gets_no_other_languages_stems_and_the_very_word_comes_first():
+    assert best("car", "She takes care of it") is None
+    assert best("Ann", "Anna", "Ann") == "Ann"
+
+
+SPELLINGS = ["12500", "12,500", "12 500", "12\u202f500", "12'500", "12.500", "$12,500.00", "١٢٥٠٠"]
+
+
+@pytest.mark.parametrize("written", [*SPELLINGS, "12.500,00"])
+def test_a_number_is_found_in_any_spelling(written):
+    rivals = ["It cost 1250", "It cost 500", "It cost 125.00"]
+    for query in SPELLINGS:
+        if query not in ("12 500", "12.500") or written == query:  # these may be two numbers
+            assert best(query, *rivals, f"It cost {written}") == f"It cost {written}", query
+
+
+def test_a_decimal_is_not_the_number_without_its_point():
+    assert best("1250", "It cost 12.50") is None
+    assert best("12,5", "12 and 5", "It cost 12.50") == "It cost 12.50"
+    assert best("125000", "It cost 1,25,000") == "It cost 1,25,000"
+
+
 def test_vowel_signs_tell_indic_words_apart():
     assert best("काम", "कम", "किम") is None
 
@@ -68,10 +110,10 @@ def test_rare_terms_weigh_more_and_misses_score_nothing():
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.text(st.characters(codec=None)) | st.text(string.printable, max_size=200))
 def test_terms_are_safe_for_any_index_and_cover_their_own_query(text):
-    found = terms(text)
+    found = index_terms(text)
     for term in found:
         assert 0 < len(term) <= MAX_TERM
         assert term.split() == [term]
         assert not set(term) & set(string.punctuation + "\0")
         assert term.encode()
-    assert set(query_terms(text)) <= set(found)
+    assert set(query_terms(text)) <= set(terms(text))

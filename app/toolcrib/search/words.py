@@ -162,8 +162,9 @@ def _split(chunk: str) -> Iterator[str]:
         elif token["whole"]:
             # 12.50 and 12,5 are one number, and neither is 1250.
             yield token["whole"]
-            if fraction := token["fraction"].rstrip("0"):
-                yield from (token["fraction"], f"{token['whole']}·{fraction}")
+            if short := token["fraction"].rstrip("0"):
+                fractions = dict.fromkeys([short, token["fraction"]])  # but 3.10 may be a version
+                yield from (f"{token['whole']}·{fraction}" for fraction in fractions)
         else:
             parts = token.captures("word") or [token[0]]
             yield from parts

@@ -36,6 +36,8 @@ class Prepared(BaseModel):
     pooling: Literal["mean", "first"]
     query_prefix: str
     passage_prefix: str
+    checksum: str | None = None
+    """Of the graph and the tokenizer, as they were prepared."""
 
 
 async def fetch(source: str, *, download: bool = True) -> Prepared:

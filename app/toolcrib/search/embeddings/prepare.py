@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,31 +20,57 @@ FORMAT = "1"
 SMALL_FILES = ["config*.json", "sentence_bert_config.json", "tokenizer.json", "1_Pooling/*", "*.md"]
 GRAPHS = ["onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx"]
 MAX_TOKENS = 512
+REVISIONS = {"intfloat/e5-small-v2": "ffb93f3bd4047442299a41ebb6fa998a38507c52"}
+"""The default is pinned: new weights under its name would not fit the stored vectors."""
 
 
 def prepare(source: str, *, download: bool = True) -> Prepared:
-    """What was prepared once is used from then on, with no request to the hub."""
-
-    def files(patterns: list[str]) -> Path:
-        if Path(source).is_absolute():
-            return Path(source)
-        if not download:
-            raise NotFetched(source)
-        return Path(snapshot_download(source, allow_patterns=patterns))
-
+    """What was prepared once is used while it is whole, with no request to the hub."""
     try:
         cache = cached_assets_path("toolcrib", namespace=FORMAT, subfolder=_identity(source))
         if known := _recorded(cache):
             return known
         with FileLock(cache / "lock"):
-            made = _recorded(cache) or _make(source, files, cache)
+            made = _recorded(cache) or _make_or_repair(source, cache, download)
+            made.checksum = _checksum(made)
             write_atomically(cache / "prepared.json", made.model_dump_json().encode())
             return made
     except ModelError:
         raise
-    except Exception as error:  # the hub, the network, the disk and each file format have their own
-        reason = str(error).strip().partition("\n")[0][:200]
-        raise ModelError(f"Cannot fetch {source}: {type(error).__name__}: {reason}") from error
+    except Exception as error:  # the disk and each file format have their own
+        raise _failure(source, error) from error
+
+
+def _make_or_repair(source: str, cache: Path, download: bool) -> Prepared:
+    if Path(source).is_absolute():
+        return _make(source, lambda _: Path(source), cache)
+    if not download:
+        raise NotFetched(source)
+    try:
+        return _loadable(_make(source, partial(_download, source, again=False), cache))
+    except ModelError:
+        raise
+    except Exception:  # a file in the hub's cache is damaged
+        return _loadable(_make(source, partial(_download, source, again=True), cache))
+
+
+def _download(source: str, patterns: list[str], again: bool) -> Path:
+    try:
+        return Path(
+            snapshot_download(
+                source,
+                revision=REVISIONS.get(source),
+                allow_patterns=patterns,
+                force_download=again,
+            )
+        )
+    except Exception as error:  # the hub and the network have their own
+        raise _failure(source, error) from error
+
+
+def _failure(source: str, error: Exception) -> ModelError:
+    reason = str(error).strip().partition("\n")[0][:200]
+    return ModelError(f"Cannot fetch {source}: {type(error).__name__}: {reason}")
 
 
 def _identity(source: str) -> str:
@@ -56,11 +83,31 @@ def _identity(source: str) -> str:
 
 
 def _recorded(cache: Path) -> Prepared | None:
-    with suppress(OSError, ValueError):
+    with suppress(Exception):  # however it is damaged, it is made again
         known = Prepared.model_validate_json((cache / "prepared.json").read_bytes())
-        if known.graph.is_file() and known.tokenizer.is_file():
+        if known.checksum is None:  # an earlier release prepared it
+            return _loadable(known)
+        if known.checksum == _checksum(known):
             return known
     return None
+
+
+def _checksum(model: Prepared) -> str:
+    sums = []
+    for path in (model.graph, model.tokenizer):
+        with path.open("rb") as file:
+            sums.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return " ".join(sums)
+
+
+def _loadable(model: Prepared) -> Prepared:
+    """Raises if one of its files cannot be parsed."""
+    import onnx
+
+    if not onnx.load(model.graph, load_external_data=False).graph.node:
+        raise ValueError(f"{model.graph} is empty")
+    json.loads(model.tokenizer.read_bytes())
+    return model
 
 
 def _make(source: str, files: Callable[[list[str]], Path], cache: Path) -> Prepared:
