@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from toolcrib.calls.store import Entry, for_log
 from toolcrib.db.tables import memories, vectors
-from toolcrib.features.memory.erasure import ERASED, Copies
+from toolcrib.features.memory.copies import ERASED, Copies
 
 OLD = 'Quillfeather said "grüß dich" to the zorblat'
 NEW = "Quillfeather lives at the xylomarsh. " + "So it goes. " * 600 + "Ask for the vexwort."
@@ -82,3 +82,33 @@ def test_what_only_resembles_the_memory_stays():
     for entry in (Entry("p", "echo", {"message": "yes"}), Entry("p", "memory", alike)):
         assert copies.clean(entry) == entry
     assert copies.clean(Entry("p", "memory", {"text": "yes "})).arguments == {"text": ERASED}
+
+
+def test_a_cut_off_add_goes_and_nothing_else_changes_in_silence(site):
+    agent, held = site.agent(), site.agent(require_approval=["memory.add"])
+    text = f"Zorblat {agent.id} of Quillfeather Lane owes the ferryman a coin"
+    whole = json.dumps({"action": "add", "text": text})
+    cut_off = [agent.post("memory", whole[:end]).json()["call_id"] for end in (38, -12)]
+    items = [{"text": text, "tags": ["grimtag"]}, {"text": "The ferryman sails at noon"}]
+    id = agent.ok("memory.bulk_add", memories=items)["stored"][0]["id"]
+    agent.ok("memory.history", memory_id=id)
+    unrelated = agent.call("memory.search", query="when is the ferryman here?")
+    assert unrelated["result"]["count"] == 2
+    waiting = held.ok("memory.add", text=text)["call_id"]
+
+    def arguments(call_id):
+        return site.get(f"/operator/calls/{call_id}")["arguments"]
+
+    erased = site.http.delete(f"/operator/memories/{id}").json()
+
+    assert [arguments(each) for each in cut_off] == ['{"action": "add", "text": "[erased]'] * 2
+    assert arguments(unrelated["call_id"])["query"] == "when is the ferryman here?"
+    log = site.http.get("/operator/calls", params={"profile": agent.id}).content
+    assert (found_in(log), log.count(b"The ferryman sails at noon")) == ([], 2)
+    assert arguments(waiting)["text"] == text
+    assert erased["remaining"] == [
+        {"call_id": waiting, "profile": held.id, "tool": "memory", "state": "pending_approval"}
+    ]
+    done = site.http.post("/operator/memories/erase_calls", json={"call_ids": [waiting]}).json()
+    assert done == {"erased": [waiting], "remaining": []}
+    assert (arguments(waiting), held.state(waiting)["state"]) == (ERASED, "rejected")

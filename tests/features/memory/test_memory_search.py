@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import func, select
 
+from tests.features.memory.test_users import User
 from tests.harness import Site, eventually, in_parallel, need
 from tests.models import E5, MINILM_ONNX, MULTILINGUAL, RERANKER, prepared, using
 from toolcrib.db.tables import vectors
@@ -129,6 +130,51 @@ def test_a_paraphrase_is_stored_and_its_twin_named(new_site):
     assert "similar" not in agent.ok("memory.add", text="Ann works in Paris.")
     agent.change(memory={"similarity_threshold": 0.99})
     assert "similar" not in agent.ok("memory.add", text="Ann resides in Berlin.")
+
+
+def test_meaning_past_the_models_window_is_found(hybrid):
+    items = (f"Item {n}: the committee approved the budget for room {n}." for n in range(65))
+    minutes = " ".join(items) + " Finally, Dana cannot eat shellfish."
+    rivals = ["Bob has hay fever.", "Lunch is at the harbour.", "The doctor calls on Monday."]
+    assert texts(stocked(hybrid, [minutes, *rivals, *NOTES]), "seafood allergy")[0] == minutes
+
+
+def test_a_changed_fact_comes_first_by_meaning_too(hybrid):
+    old = ["I live in Oslo.", "Ann prefers tea in the morning.", "My brother lives in Tromsø."]
+    new = ["I moved from Oslo to Bergen.", "Ann switched to coffee."]
+    agent = stocked(hybrid, [*old, *NOTES[:4], *new])
+    assert texts(agent, "Where do I live?")[:2] == [new[0], old[0]]
+    assert texts(agent, "What does Ann drink?", limit=1) == [new[1]]
+    assert texts(agent, "Where did I live before?")[0] == old[0]
+
+
+def test_spans_and_expiry_apply_before_ranking(hybrid):
+    agent = stocked(hybrid, [{"text": DOG, "expires_at": "2020-01-01"}, "The cat is named Tom."])
+    since = agent.ok("memory.recall")["memories"][0]["created_at"]
+    assert texts(agent, "dog", limit=1) == ["The cat is named Tom."]
+    agent.ok("memory.add", text=CAR)
+    assert texts(agent, "Volvo", until=since, limit=1) == ["The cat is named Tom."]
+
+
+def test_no_score_or_similar_note_depends_on_another_user(hybrid):
+    support = hybrid.agent(per_user=True)
+    ann, bob = User(support, "ann"), User(support, "bob")
+    ann.ok("memory.bulk_add", memories=NOTES)
+    before = search(ann, "blue dog")
+    assert "similar" not in bob.ok("memory.add", text=DOG)
+    bob.ok("memory.bulk_add", memories=[f"Blue dog number {n}." for n in range(10)])
+    search(bob, "dog")
+    assert search(ann, "blue dog") == before
+
+
+def test_an_erased_user_starts_anew_in_every_worker(hybrid):
+    ann = User(hybrid.agent(per_user=True), "ann")
+    ann.ok("memory.bulk_add", memories=NOTES)
+    in_parallel(lambda _: search(ann, "pet"), 8)
+    hybrid.http.delete("/operator/users", params={"user": ann.name}).raise_for_status()
+    ann.ok("memory.add", text="The boiler was serviced.")
+    found = in_parallel(lambda _: texts(ann, "dog", limit=1), 8)
+    assert found == [["The boiler was serviced."]] * 8
 
 
 def test_directives_are_found_by_meaning(hybrid):

@@ -1,6 +1,8 @@
 """Each user's own scope, and scopes that may only be read."""
 
 import json
+from io import BytesIO
+from zipfile import ZipFile
 
 import pytest
 
@@ -131,3 +133,19 @@ def test_an_export_and_import_keep_users_apart(site, support, ann, bob):
     assert [tally[name] for name in ("added", "different", "rejected")] == [2, 1, 1]
     assert set(texts(ann.ok("memory.recall"))) == {ADDRESS, "A copy.", "Old."}
     assert texts(bob.ok("memory.recall")) == ["Old."]
+
+
+def test_a_user_is_exported_and_erased_alone(site, ann, bob):
+    hers = ann.ok("memory.add", text=ADDRESS)["id"]
+    bob.ok("memory.add", text="I live on a boat.")
+    exported = site.http.get("/operator/users/export", params={"user": ann.name}).content
+    vault = ZipFile(BytesIO(exported)).read("memory/vault.jsonl").splitlines()
+    assert [json.loads(line)["text"] for line in vault] == [ADDRESS]
+    site.http.delete("/operator/users", params={"user": ann.name}).raise_for_status()
+    assert hers not in site.http.get("/operator/export/memories").text
+    assert ann.ok("memory.search", query="live")["count"] == 0
+    assert texts(bob.ok("memory.search", query="live")) == ["I live on a boat."]
+    with site.database() as db:
+        if db.dialect.name == "sqlite":
+            check = "INSERT INTO memory_words (memory_words, rank) VALUES ('integrity-check', 1)"
+            db.exec_driver_sql(check)

@@ -67,7 +67,8 @@ class Recall:
         from toolcrib.search.ranking import Ranking
 
         query, current = await asyncio.gather(
-            self._texts.query(text, with_changes(query_words(text)), indexes.encoder), indexes.current(only)
+            self._texts.query(text, with_changes(query_words(text)), indexes.encoder),
+            indexes.current(only),
         )
         if current is None:
             hits = await self.by_keyword(text, only.keys, only.conditions(), limit)

@@ -1,4 +1,4 @@
-"""Where two results speak of the same thing, the later comes first, unless the past is asked for."""
+"""Of two results about one thing, the later comes first, unless the past is asked for."""
 
 import re
 from collections.abc import Callable

@@ -1,5 +1,6 @@
 """The operator's routes for memories: browse, edit, delete, restore, and erase for good."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -10,9 +11,11 @@ from toolcrib.api.operator.requests import Body, JsonRoute, Paging
 from toolcrib.auth.keyring import OPERATOR
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.db import paging
+from toolcrib.db.wal import empty_wal
 from toolcrib.features.memory import browse, history
 from toolcrib.features.memory.arguments import Category, Label, Tags, Text, expiry
 from toolcrib.features.memory.erasure import erase
+from toolcrib.features.memory.erasure_store import blank_calls
 from toolcrib.features.memory.queries import Filter, live
 from toolcrib.features.memory.store import Author
 from toolcrib.features.memory.tool import MemoryTool
@@ -35,6 +38,10 @@ class Restore(Body):
     version: int | None = Field(None, description="By default the newest, which undoes a delete.")
 
 
+class Calls(Body):
+    call_ids: list[Annotated[str, Field(pattern="^[0-9a-f]{1,40}$")]] = Field(max_length=100)
+
+
 class Edit(Body):
     text: Text | None = None
     category: Category | None = None
@@ -48,7 +55,7 @@ class Edit(Body):
 @router.get("")
 async def list_memories(service: TheService, only: Annotated[MemoryFilter, Query()]) -> paging.Page:
     """With `profile`, those in the scopes that it reaches."""
-    profile = service.profiles.get(only.profile) if only.profile else None
+    profile = service.profiles.get(only.profile, suggest=True) if only.profile else None
     within, read = browse.Within(only.scope, only.user, profile), service.db.read
     # Deleted memories are in no index, so there a query is a piece of the text.
     if only.deleted:
@@ -107,6 +114,22 @@ async def restore_memory(
 
 
 @router.delete("/{memory_id:path}")
-async def erase_memory(service: TheService, memory_id: str) -> dict[str, Any]:
-    """For good: every version, its vector, its words in the index, and its copies in the log."""
-    return await erase(service.db, memory_id)
+async def erase_memory(
+    service: TheService, memory_id: str, operator: TheOperator = OPERATOR
+) -> dict[str, Any]:
+    """For good: every version, its vector, its words in the index, and its copies in the log.
+
+    Calls that were left as they are, such as held ones, are named in `remaining`.
+    """
+    return await erase(service.db, memory_id, Author(operator.name))
+
+
+@router.post("/erase_calls")
+async def erase_calls(service: TheService, which: Calls, operator: TheOperator) -> dict[str, Any]:
+    """Takes all text out of calls that an erasure left. A held one is rejected first."""
+    for call_id in which.call_ids:
+        with suppress(RequestError):  # it is not held
+            await service.pipeline.reject(call_id, operator.name, "Its text was erased.")
+    erased = await service.db.write(blank_calls, which.call_ids)
+    await empty_wal(service.db)
+    return {"erased": erased, "remaining": [id for id in which.call_ids if id not in erased]}

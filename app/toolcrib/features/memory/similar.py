@@ -88,11 +88,11 @@ class Similar:
         close = {seq: score for seq, score in scores.items() if score >= threshold}
         hits = await self._db.read(queries.by_seq, close, only.conditions()) if close else []
         made = vectors.Made(digest(text.strip()), data)
-        return Comparison(hits, encoder.prepared.identity, made), not waiting
+        return Comparison(hits, model=encoder.prepared.identity, vector=made), not waiting
 
 
 def _groups(text: str, threshold: float) -> list[list[str]]:
-    """Pigeonhole filter: a similar text lacks at most k words, so it has one of k+1 groups whole."""
+    """Pigeonhole filter: a similar text lacks at most k words, so one of k+1 groups is whole."""
     own = query_terms(text)
     count = min(int(len(own) * (1 - threshold / (2 - threshold))) + 1, len(own))
     return [own[start::count] for start in range(min(count, 16))]

@@ -36,8 +36,9 @@ _REPLACING = (
 )
 _REPLACES = re.compile(rf"\b({_REPLACING})\b", re.I)
 _CHANGES = re.compile(
-    rf"\b({_REPLACING}|new \w+ (is|are)|moved|relocated|rescheduled|postponed|pushed|extended|cancell?ed|sold"
-    r"|quit|stopped|(gave|given) up|(went|gone) (up|down)|raised|lowered|increased|reduced|updated)\b",
+    rf"\b({_REPLACING}|new \w+ (is|are)|moved|relocated|rescheduled|postponed|pushed|extended"
+    r"|cancell?ed|sold|quit|stopped|(gave|given) up|(went|gone) (up|down)"
+    r"|raised|lowered|increased|reduced|updated)\b",
     re.I,
 )
 _COPULA = re.compile(r"\b(is|are)\b", re.I)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Any
 from zipfile import ZipFile
 
@@ -29,6 +30,7 @@ from toolcrib.features.memory.arguments import (
     instant,
 )
 from toolcrib.features.memory.edits import Editor, Note, Result, not_found
+from toolcrib.features.memory.folders import Folders
 from toolcrib.features.memory.queries import Filter
 from toolcrib.features.memory.recall import Recall
 from toolcrib.features.memory.scopes import Reach, scopes_of, writable_names
@@ -51,7 +53,8 @@ class MemoryTool(BuiltinTool[MemorySettings]):
     name = "memory"
     example = {"action": "recall"}
 
-    def __init__(self, db: Database, recall: Recall) -> None:
+    def __init__(self, db: Database, recall: Recall, folders: Folders) -> None:
+        self.folders = folders
         self._db = db
         self.search_index = recall
         self._similar = Similar(db, recall)
@@ -65,11 +68,13 @@ class MemoryTool(BuiltinTool[MemorySettings]):
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        async with self.search_index.lifespan():
+        async with self.search_index.lifespan(), self.folders.lifespan():
             yield
 
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
-        return await self.search_index.models.diagnose()
+        models = self.search_index.models
+        folders = await self.folders.diagnose(embeds=bool(models.encoder.wanted()))
+        return [*await models.diagnose(), *folders]
 
     async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
         """A note that `replaces` another is also an update. `scope` is the one that is changed."""
@@ -162,7 +167,10 @@ class MemoryTool(BuiltinTool[MemorySettings]):
     async def recall(self, args: Newest, ctx: Context) -> Result:
         """List the newest."""
         limit = args.limit or ctx.profile.memory.max_items
-        rows = await self._db.read(queries.newest, _filter(args, ctx), args.cursor, limit + 1)
+        only = _filter(args, ctx)
+        if args.scope is None:  # a folder's passages would crowd out the notes
+            only = replace(only, scopes=[scope for scope in only.scopes if scope.folder is None])
+        rows = await self._db.read(queries.newest, only, args.cursor, limit + 1)
         shown = page([queries.view(row) for row in rows[:limit]])
         cursor = shown[-1]["id"] if len(shown) < len(rows) else None
         return {"status": "ok", "count": len(shown), "memories": shown, "next": cursor}
