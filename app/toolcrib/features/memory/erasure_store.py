@@ -36,12 +36,12 @@ def rewrite_calls(
 ) -> tuple[int, list[dict[str, Any]]]:
     """How many were changed, and those that may still hold the text.
 
-    A call that has not ended is left alone: it would run with what was written over it.
+    A call that may still run is left alone: it would run with what was written over it.
     """
     changed, left = 0, []
     for entry in entries(db.execute(select(calls).where(calls.c.id.in_(ids)))):
         cleaned = copies.clean(entry)
-        may_run = entry.state in OPEN
+        may_run = entry.state in OPEN or entry.retryable
         if cleaned != entry and not may_run:
             values = {name: getattr(cleaned, name) for name in FIELDS}
             changed += db.execute(calls.update().where(calls.c.id == entry.id), values).rowcount
