@@ -32,6 +32,7 @@ from toolcrib.features.inbox import routes as inbox_routes
 from toolcrib.features.inbox import store as inbox
 from toolcrib.features.inbox.tool import CreatorInboxTool
 from toolcrib.features.memory import routes as memory_routes
+from toolcrib.features.memory.folders import Folders
 from toolcrib.features.memory.recall import Recall
 from toolcrib.features.memory.tool import MemoryTool
 from toolcrib.features.runtime_info.tool import RuntimeInfoTool
@@ -111,7 +112,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
         EchoTool(),
         TaskInboxTool(db, profiles, tell_operator=inbox.send),
         ContinuationUpdateTool(home),
-        MemoryTool(db, Recall(db, models, home)),
+        MemoryTool(db, Recall(db, models, home), Folders(db, home, profiles, reader)),
         DirectivesTool(Directives(home), texts),
         RuntimeInfoTool(db, sandbox=bash.sandbox_name),
         CreatorInboxTool(db),
