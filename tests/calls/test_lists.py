@@ -62,6 +62,7 @@ def test_a_list_shows_an_excerpt_of_long_arguments_and_the_whole_runs(site):
         (row,) = site.get(path, profile=agent.id)["items"]
         assert (row["truncated"], row["arguments"]["path"]) == (True, "big.txt")
         assert len(json.dumps(row)) < 120_000 and KEY not in json.dumps(row)
+    assert site.get("/operator/approvals", profile=agent.id, query=KEY[:12])["items"] == []
     whole = site.get(f"/operator/approvals/{call_id}")["arguments"]["content"]
     assert whole == content.replace(KEY, "[redacted]")
     assert decide(site, call_id).json()["ok"] is True

@@ -1,9 +1,16 @@
 import json
+import re
 
 import pytest
+import yaml
 
 from tests.calls.steps import decide, over_mcp, rule, turn, verdict
+from tests.harness import ROOT
+from toolcrib.calls.names import MountedNames
+from toolcrib.core.errors import ToolError
+from toolcrib.core.profile import Profile
 from toolcrib.core.rules import Condition
+from toolcrib.toolkit.schema_tool import SchemaTool
 
 
 def check(agent, tool, user=None, **arguments):
@@ -205,3 +212,31 @@ def test_a_tool_that_cannot_describe_itself_costs_no_list(shop):
     assert [tool["name"] for tool in over_mcp(agent, "tools/list")["tools"]] == ["echo"]
     assert list(agent.request("GET", "openapi.json").json()["paths"]) == ["/tools/echo"]
     assert "no description" in shop.log()
+
+
+def test_under_an_empty_prefix_a_slip_also_stops_the_tool_that_it_resembles():
+    names = {"bash": None, "echo": None, "refund": "billing__refund"}
+    tools = {name: SchemaTool(name, "", {}, None, full) for name, full in names.items()}
+    profile = Profile(id="a", allowed_tools=["*", "!bsah"])
+    for name in ("bash", "refund"):
+        with pytest.raises(ToolError, match="no tool is called 'bsah'"):
+            MountedNames().check(profile, tools[name], tools)
+    assert MountedNames().check(profile, tools["echo"], tools) is None
+
+
+def test_the_manuals_rules_work_as_they_stand(shop):
+    page = (ROOT / "docs/rules.md").read_text("utf-8")
+    agent = shop.agent(
+        **yaml.safe_load(re.search(r"to copy\s+```yaml(.*?)```", page, re.DOTALL)[1])
+    )
+    mail = {"action": "send", "subject": "s", "body": "b", "recipients": ["a@example.org"]}
+    for tool, arguments, place in [
+        ("email", mail, "rules.0"),
+        ("read_file", {"path": "app/.env"}, "rules.1"),
+        ("email", {**mail, "recipients": ["a@example.com"]}, "rules.3"),
+        ("web_search", {"action": "scrape", "url": shop.web.url}, "rules.4"),
+        ("memory", {"action": "add", "text": "x"}, "rules.5"),
+        ("read_file", {"path": "a.envelope"}, None),
+    ]:
+        answer = check(agent, tool, **arguments)
+        assert (answer["rule"], answer["fault"]) == (place, None)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from toolcrib.core.config import Source, Where
-from toolcrib.core.errors import ConfigError, ToolError, did_you_mean
+from toolcrib.core.errors import ConfigError, ToolError, did_you_mean, nearest
 from toolcrib.core.profile import Profile, Rule, names_call
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.schema import Schema
@@ -38,27 +38,34 @@ def check_profile(
 
 
 class MountedNames:
-    """Refuses the calls of a mounted server or API that a profile restricts under a wrong name."""
+    """The check of the names that could be mounted tools', made again whenever those change."""
 
     def __init__(self) -> None:
         self._found: dict[str, tuple[Profile, Tools, list[Slip]]] = {}
 
     def check(self, profile: Profile, tool: Tool[Any], tools: Tools) -> None:
-        full_name = names_of(tool)[-1]
-        if "__" not in full_name or tool.name not in tools:
-            return
+        """Raise ToolError if the profile may have meant to restrict this tool, and does not."""
         found = self._found.get(profile.id)
         if found is None or found[0] is not profile or found[1] is not tools:
             found = self._found[profile.id] = profile, tools, restricting_slips(profile, tools)
         for slip in found[2]:
-            if any(_reaches(pattern, full_name, tools) for pattern in slip.patterns):
+            if tool.name in tools and _concerns(slip, names_of(tool)[-1], tools):
                 raise ToolError("UNAVAILABLE", f"profiles/{profile.id}.yaml: {slip.problem}")
 
 
 def restricting_slips(profile: Profile, tools: Tools) -> list[Slip]:
-    """For a mounted server, a slip in `require_approval` has always been only a warning."""
-    slips = _slips(profile, tools)
-    return [slip for slip in slips if slip.restricts and slip.where[0] != "require_approval"]
+    return [slip for slip in _slips(profile, tools) if slip.restricts]
+
+
+def _concerns(slip: Slip, full_name: str, tools: Tools) -> bool:
+    if "__" not in full_name[1:]:
+        # With an empty `prefix` any name could be a mounted tool's, "bsah" too.
+        unknown = (each for each in slip.patterns if not any(_matching([each], tools)))
+        names = (each.partition(".")[0] for each in unknown if "__" not in each)
+        return any(nearest(name, [full_name], cutoff=0.75) for name in names)
+    # A slip in `require_approval` under a mounted server has always been only a warning.
+    is_binding = slip.where[0] != "require_approval"
+    return is_binding and any(_reaches(each, full_name, tools) for each in slip.patterns)
 
 
 def _reaches(pattern: str, full_name: str, tools: Tools) -> bool:

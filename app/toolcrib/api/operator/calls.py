@@ -15,6 +15,8 @@ from toolcrib.calls.call import Call
 from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError
+from toolcrib.core.jsontext import dumps
+from toolcrib.core.secrets import BLANK
 from toolcrib.db.paging import Page
 from toolcrib.db.rows import Instant
 from toolcrib.service import Service
@@ -143,4 +145,13 @@ async def _view(entry: store.Entry) -> dict[str, Any]:
 
 async def _page(service: Service, only: list_store.Filter) -> Page:
     found, after = await service.db.read(list_store.page, only)
-    return Page(await asyncio.to_thread(lambda: [each.view(listed=True) for each in found]), after)
+    return Page(await asyncio.to_thread(_listed, found, only.query), after)
+
+
+def _listed(found: list[store.Entry], query: str | None) -> list[dict[str, Any]]:
+    """A search that matched only a hidden secret finds nothing, or it could spell that out."""
+    views = [each.view(listed=True) for each in found]
+    if not query:
+        return views
+    words, texts = dumps(query)[1:-1].lower(), (dumps(view).lower() for view in views)
+    return [v for v, text in zip(views, texts, strict=True) if BLANK not in text or words in text]

@@ -1,7 +1,7 @@
 """Keeping conversations up to date as calls run, and answering what rules ask of them."""
 
+import logging
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from typing import Any
 
 from toolcrib.calls.conversations import store
@@ -11,12 +11,13 @@ from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.calls.store import Entry
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
-from toolcrib.core.errors import Unavailable
 from toolcrib.core.profile import Profile, names_call
 from toolcrib.db import Database, Lookup
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.schema_tool import names_of
 from toolcrib.toolkit.tool import Tool
+
+log = logging.getLogger(__name__)
 
 PHRASES = {Origin.SAID: 5000, Origin.TRUSTED: 2000, Origin.OUTSIDE: 500}
 """How many plain words and phrases are taken from one text or result."""
@@ -67,13 +68,15 @@ class Conversations:
         result = ended.result if ended.structured is None else [ended.result, ended.structured]
         arguments = {**ended.arguments, "": ended.asked} if ended.asked else ended.arguments
         # The call has run, so its caller is answered in any case. What is not stored is unknown.
-        with suppress(Unavailable):
+        try:
             await self._learn(
                 conversation,
                 origin,
                 [result, arguments],
                 lambda: new_values(result, arguments, PHRASES[origin]),
             )
+        except Exception as error:
+            log.warning("A result of %s vouches for nothing: %s", ended.tool, type(error).__name__)
 
     async def _learn(
         self, conversation: Conversation, origin: Origin, size: Any, find: Callable[[], list[str]]
