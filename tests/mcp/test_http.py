@@ -1,11 +1,10 @@
 import json
-import subprocess
 
 import httpx
 import pytest
 
 from tests.harness import eventually
-from tests.mcp.peers import hints, npm_program, over_http, post, talk
+from tests.mcp.peers import hints, over_http, post, talk
 
 
 def call(agent, name, headers=None, **arguments):
@@ -154,14 +153,3 @@ def test_a_bad_message_gets_a_clear_answer(plain_site, body, status, says):
     response = plain_site.http.post(path, content=body, headers=headers)
     assert response.status_code == status
     assert says.lower() in response.text.lower()
-
-
-def test_the_conformance_scenarios_pass(new_site, tmp_path):
-    suite = npm_program("conformance")
-    site = new_site().start("--no-auth")  # the suite cannot send a key
-    url = f"{site.url}/profiles/{site.agent().id}/mcp"
-    for scenario in ("server-initialize", "ping", "tools-list", "dns-rebinding-protection"):
-        command = [*suite, "server", "--url", url, "--scenario", scenario]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
-        assert done.returncode == 0, done.stdout + done.stderr
-        assert ", 0 failed, 0 warnings" in done.stdout

@@ -13,9 +13,10 @@ from pathlib import Path
 import pytest
 
 from tests.harness import TOOLCRIB, Site, eventually
-from tests.mcp.peers import hints, npm_program
+from tests.mcp.peers import RAW, hints, is_open, npm_program, shop_on
 from tests.postgres import free_port
 from toolcrib.app import create_service
+from toolcrib.sources.mcp.mounts import Mounts
 
 SECRET = 'hunter2 "and" more'
 AWKWARD = {
@@ -180,6 +181,7 @@ def test_the_published_server_over_http(new_site):
     servers = {
         "web": {"url": f"http://127.0.0.1:{port}/mcp?api_key=hunter2", "timeout_seconds": 4},
         "old": {"url": f"http://127.0.0.1:{old_port}/sse", "type": "sse"},
+        "guessed": {"serverUrl": f"http://127.0.0.1:{old_port}/sse"},
     }
     site = new_site(settings={"mcp_servers": servers}).start()
     agent = site.agent()
@@ -195,8 +197,35 @@ def test_the_published_server_over_http(new_site):
     assert echo()["error"] == "UNAVAILABLE"
     assert "web__echo" in agent.tools()
     with everything_on(port), everything_on(old_port, "sse"):
-        eventually(lambda: echo() == echo("old") == "Echo: hi", 60)
+        eventually(lambda: echo() == echo("old") == echo("guessed") == "Echo: hi", 60)
     assert "hunter2" not in site.log() + str(site.get("/operator/calls"))
+
+
+def test_a_call_on_an_expired_session_is_sent_again(new_site):
+    """The SDK's server answers 404 to a session that it does not know, and npm's 400."""
+    port, npm_port = free_port(), free_port()
+    servers = {
+        "shop": {"url": f"http://127.0.0.1:{port}/mcp", "protocol": "legacy"},
+        "all": {"url": f"http://127.0.0.1:{npm_port}/mcp"},
+    }
+    site = new_site(settings={"mcp_servers": servers})
+    with shop_on(port), everything_on(npm_port):
+        eventually(lambda: is_open(npm_port))
+        agent = listing(site.start(), "all__echo")
+        agent.ok("shop__echo")
+        site.process.send_signal(signal.SIGSTOP)  # so that no check falls between the two lives
+    with shop_on(port), everything_on(npm_port):
+        eventually(lambda: is_open(npm_port))
+        site.process.send_signal(signal.SIGCONT)
+        assert agent.ok("shop__echo") == "the shop's own"
+        assert agent.ok("all__echo", message="hi") == "Echo: hi"
+        assert "is down" not in site.log()
+
+
+def test_a_client_that_lists_once_gets_a_slow_servers_tools(new_site):
+    slow = {"command": "sh", "args": ["-c", 'sleep 7; exec "$0" "$1" new', sys.executable, RAW]}
+    site = new_site(settings={"mcp_servers": {"slow": slow}}).start()
+    assert "slow__good" in hints(site.agent())
 
 
 def test_settings_take_effect_without_a_restart(new_site, plain_site):
@@ -239,14 +268,23 @@ def test_each_servers_state_is_a_finding(new_site):
         "leaky": leaky,
         "line": {"command": "npx tool --token hunter2"},
         "faulty": {"url": "ftp://hunter2@localhost"},
+        "unset": {"command": "x", "env": {"REGION": "${NO_SUCH_VARIABLE}"}},
+        "off": {"command": "x", "enabled": False, "envFile": "${workspaceFolder}/.env"},
     }
-    site = new_site(settings={"mcp_servers": servers})
-    site.agent("slip", require_approval=["odd__crahs"])
-    findings = asyncio.run(create_service(site.home).registry.diagnose())
+    pasted = {"mcp": {"servers": {"other": {"command": "x"}}}}
+    site = new_site(settings={"mcp_servers": servers, **pasted})
+    site.agent("slip", require_approval=["odd__crahs"], mcp={"prompts": ["od"]})
+    service = create_service(site.home)
+    findings = asyncio.run(service.registry.diagnose())
     details = {(each.subject.split()[-1], each.level): each.detail for each in findings}
     assert details["odd", "ok"] == "Gives 9 tools."
     assert "Did you mean 'odd__crash'?" in details["odd", "warning"]
     assert details["leaky", "failure"].endswith("bad login [redacted]")
     assert details["line", "failure"].startswith("There is no program 'npx ...'. Put its arg")
     assert "config/settings.json:" in details["faulty", "failure"]
+    assert "NO_SUCH_VARIABLE is not set" in details["unset", "failure"]
+    assert details["off", "warning"].startswith('"envFile" is not read')
+    assert 'under "mcp" are not mounted' in details["servers", "warning"]
+    assert "Did you mean 'odd'?" in details["slip", "warning"]
+    assert ("off", "disabled", None, []) in service.part(Mounts).states()
     assert "hunter2" not in str(findings)

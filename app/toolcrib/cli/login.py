@@ -68,8 +68,9 @@ async def _run(settings: "ServerSettings", db: Database, paste: bool, forget: bo
         return "logged in."
     except oauth.PreRegistrationRequiredError as error:
         raise ToolcribError(
-            f"{error.issuer} does not let clients register themselves. Register one there, and "
-            'give its "client_id", "issuer" and "redirect_uri" under "oauth" in the entry.'
+            f"{error.issuer} does not let clients register. Register one there, and give its "
+            '"client_id", "issuer" and "redirect_uri" under "oauth" in the entry. If the server '
+            'has no OAuth, give its key in "headers".'
         ) from None
     except (oauth.OAuthError, ValueError) as error:
         raise ToolcribError(f"The login failed. {settings.without_secrets(str(error))}") from None

@@ -10,7 +10,6 @@ from fastapi import Request
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic_core import from_json
-from sse_starlette.sse import AppStatus
 from starlette.types import Message, Send
 
 from toolcrib.api.access import header
@@ -38,8 +37,6 @@ class Transport:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        # Else a stop signal cuts each stream at once, and a call in its grace loses its reply.
-        AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
         async with self._json.run(), self._events.run():
             yield
 

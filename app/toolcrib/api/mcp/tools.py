@@ -30,7 +30,7 @@ def definition(listed: Listed, profile: Profile) -> Message:
         "readOnlyHint": all(action.effect == "read" or action.read_only for action in actions),
         "destructiveHint": any(action.destructive for action in actions),
     }
-    more: Message = {"title": shown["name"].replace("__", ": ").replace("_", " ").capitalize()}
+    more: Message = {}
     if isinstance(tool, MountedTool):
         hints |= {k: v for k, v in tool.listed.get("annotations", {}).items() if k not in hints}
         # Clients refuse a result without the declared data, as that of a held call would be.
@@ -44,6 +44,8 @@ def definition(listed: Listed, profile: Profile) -> Message:
     else:
         hints["idempotentHint"] = hints["readOnlyHint"]
         hints["openWorldHint"] = not isinstance(tool, BuiltinTool) or tool.name in _OPEN_WORLD
+        words = tool.name.replace("__", ": ").replace("_", " ")
+        more = {"title": words[:1].upper() + words[1:]}
     return {
         "name": shown["name"],
         "description": shown["description"],
