@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from types import FrameType
 
 from fastapi import FastAPI
+from sse_starlette.sse import AppStatus
 
 from toolcrib.app import app_for, create_service
 from toolcrib.core.background import every
@@ -19,6 +20,8 @@ def worker_app(home: Home, no_auth: bool, root_path: str) -> FastAPI:
     service = create_service(home, no_auth=no_auth)
     app = app_for(service, root_path=root_path)
     running = app.router.lifespan_context
+    # Else a stop signal cuts MCP's streams at once, and a call in its grace loses its reply.
+    AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
