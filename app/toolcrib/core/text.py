@@ -13,7 +13,8 @@ ERRORS = "toolcrib.cp1252"
 """The `errors` argument that reads stray bytes so."""
 
 # UTF-32's little-endian mark starts with UTF-16's.
-_MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+_MARKS = {"\ufeff".encode(encoding): encoding for encoding in _ENCODINGS} | {b"": "utf-8"}
 _STRAY = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
 
 
@@ -32,10 +33,9 @@ def encoding_of(file: BinaryIO) -> tuple[bytes, str]:
     """The byte order mark, and the encoding that it names, else UTF-8. Reads on from after it."""
     file.seek(0)
     start = file.read(4)
-    marks = (("\ufeff".encode(encoding), encoding) for encoding in _MARKED)
-    mark, encoding = next((each for each in marks if start.startswith(each[0])), (b"", "utf-8"))
+    mark = next(filter(start.startswith, _MARKS))
     file.seek(len(mark))
-    return mark, encoding
+    return mark, _MARKS[mark]
 
 
 def lossless(encoding: str) -> tuple[str, str]:

@@ -10,7 +10,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import BinaryIO
 
 if sys.platform == "win32":
@@ -106,7 +105,7 @@ def reach(real: str, *, create: bool = False) -> Iterator[Entry]:
             os.makedirs(os.path.dirname(real), exist_ok=True)
         yield Entry(None, real)
         return
-    *folders, name = PurePath(real).parts[1:] or ["."]
+    *folders, name = [step for step in real.split("/") if step] or ["."]
     held = os.open("/", _PASS)
     try:
         for step in folders:

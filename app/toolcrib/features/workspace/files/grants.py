@@ -44,7 +44,9 @@ def lineage(path: str) -> Iterator[str]:
 
 
 def within(path: str, folder: str) -> bool:
-    return _folded(path + os.sep).startswith(_folded(folder.rstrip(os.sep) + os.sep))
+    if sys.platform != "linux":
+        path, folder = _folded(path), _folded(folder)
+    return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
 
 
 def read_link(path: str) -> str | None:

@@ -1,12 +1,13 @@
 """Going through a tree as git sees it, within the grants."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import PurePath
 
 from toolcrib.features.workspace.files.entry import reach
-from toolcrib.features.workspace.files.grants import Grants, lineage
+from toolcrib.features.workspace.files.grants import Access, Grants, lineage
 from toolcrib.features.workspace.files.ignore import Ignore, is_ignored, parse_rules
 from toolcrib.features.workspace.files.text import open_text
 
@@ -64,7 +65,10 @@ def _folders(
 
 
 def is_open(path: str, grants: Grants) -> bool:
-    """Whether a path met on a walk may be read. Windows needs the check for links made here."""
+    """Whether a name in a folder that may be read may be read too."""
+    if sys.platform == "linux":
+        return grants.get(path) != Access.NONE
+    # Elsewhere a name has several spellings, and Windows needs the check for links made here.
     path = os.path.normpath(path)
     return bool(grants.at(path)) and (os.name != "nt" or os.path.realpath(path) == path)
 
@@ -87,7 +91,7 @@ def _rules_in(folder: str, grants: Grants, deadline: float) -> list[Ignore]:
     rules = []
     for name in (".git/info/exclude", ".gitignore"):
         path = os.path.join(folder, name)
-        if os.path.isfile(path) and is_open(path, grants):
+        if os.path.isfile(path) and grants.at(path) and is_open(path, grants):
             try:
                 with reach(path) as entry, entry.open() as file, open_text(file) as text:
                     lines = text.read(256 * 1024).split("\n")[:_MAX_RULES]

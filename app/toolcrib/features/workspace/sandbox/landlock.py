@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from toolcrib.features.workspace.files.grants import Access, Grants, within
+from toolcrib.features.workspace.files.grants import Access, Grants, lineage
 from toolcrib.features.workspace.sandbox import kernel
 from toolcrib.features.workspace.sandbox.base import Cell, Sandbox, find_bash, with_system
 from toolcrib.features.workspace.sandbox.launch import Confinement, Ruleset
@@ -82,12 +82,12 @@ def _can_supervise() -> bool:
     return False
 
 
-def _around(path: str, holes: list[str]) -> Iterator[str]:
+def _around(top: str, holes: list[str]) -> Iterator[str]:
     """A system folder as the largest parts that hold none of the holes."""
-    if not any(within(hole, path) for hole in holes):
-        yield path
-    elif path not in holes:
-        with suppress(OSError), os.scandir(path) as children:
-            for child in children:
-                if not child.is_symlink():
-                    yield from _around(child.path, holes)
+    split, ahead = {above for hole in holes for above in lineage(hole)}, [top]
+    while ahead:
+        if (path := ahead.pop()) not in split:
+            yield path
+        elif path not in holes:
+            with suppress(OSError), os.scandir(path) as children:
+                ahead += [child.path for child in children if not child.is_symlink()]

@@ -12,7 +12,8 @@ from toolcrib.features.workspace.search.prefilter import ODD_CASES, prefilter
 
 SHOWN_CHARS = 400
 # A longer line is searched in pieces.
-PIECE_CHARS = 500_000
+PIECE_CHARS = 1_000_000
+_READ_CHARS = 60_000
 _MAX_PREFILTERED = 500
 
 
@@ -29,8 +30,8 @@ class LineFinder:
     def matches(self, text: TextIO) -> Iterator[dict[str, Any]]:
         """Each with its `line`, and the `text` around the match."""
         number, reported = 1, 0
-        while piece := text.read(PIECE_CHARS):
-            is_last = len(piece) < PIECE_CHARS
+        while piece := text.read(_READ_CHARS):
+            is_last = len(piece) < _READ_CHARS
             piece += "" if is_last else text.readline(PIECE_CHARS)
             counted = after = 0
             for found in self._candidates(piece):

@@ -9,13 +9,13 @@ from toolcrib.features.workspace.doctor import check_workspace
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.toolkit.builtin import Act, BuiltinTool
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.tool import Finding
+from toolcrib.toolkit.tool import Finding, Settings
 
 # The first of these that a profile has speaks for its workspace in `doctor`.
 _TOOLS = ("bash", "write_file", "edit_file", "list_files", "search_files", "read_file")
 
 
-class FileTool(BuiltinTool):
+class FileTool(BuiltinTool[Settings]):
     def __init__(self, workspaces: Workspaces) -> None:
         self._workspaces = workspaces
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from io import StringIO
 from typing import Any, BinaryIO
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import PAGE_CHARS, page
@@ -42,7 +42,11 @@ class Search(Args):
     """Lines to show before and after each match."""
 
 
-class SearchFilesTool(FileTool):
+class SearchSettings(BaseModel):
+    ripgrep: bool = True
+
+
+class SearchFilesTool(FileTool[SearchSettings]):
     """Find lines in text, PDF and Office files, by default all of your workspace. Skips binaries
     and ignored files."""
 
@@ -106,10 +110,17 @@ class SearchFilesTool(FileTool):
             TreeSearch(args.pattern, limit, min(args.context, MAX_CONTEXT), deadline),
         )
 
+    def _may_use_ripgrep(self) -> bool:
+        with suppress(ToolError):  # Broken settings need not stop a search.
+            return self.settings.ripgrep
+        return False
+
     def _narrowing(
         self, search: TreeSearch, workspace: Workspace, top: str, deadline: float
     ) -> Narrow | None:
-        if not (search.finder.prefilter and (program := find_ripgrep())):
+        if not (
+            search.finder.prefilter and self._may_use_ripgrep() and (program := find_ripgrep())
+        ):
             return None
         ripgrep = Ripgrep(
             program, self._commands, workspace.grants, search.finder.prefilter.on_bytes
