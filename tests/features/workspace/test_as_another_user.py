@@ -15,7 +15,10 @@ NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--inh-
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="This run is not as root.")
-@pytest.mark.parametrize("module", ["bash", "confinement", "file_tools", "jobs", "path_policy"])
+@pytest.mark.parametrize(
+    "module",
+    ["bash", "confinement", "file_tools", "jobs", "network", "path_policy", "terminal", "users"],
+)
 def test_as_another_user(module):
     need_sandbox("bubblewrap")
     tests = [sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider"]

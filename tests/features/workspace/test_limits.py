@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shutil
+from types import SimpleNamespace
 
 from tests.features.workspace.conftest import put, running
 from tests.harness import eventually
@@ -37,7 +38,7 @@ def test_only_per_user_has_a_limit_until_one_is_set(agent, monkeypatch):
 def test_a_disk_that_fills_stops_the_writer_and_no_other(agent, sandbox, monkeypatch, nap):
     def usage(_):
         used = sum(path.stat().st_size for path in agent.home.workspaces.rglob("[0-9]*"))
-        return shutil._ntuple_diskusage(10 * MB, 0, 3 * MB - used)
+        return SimpleNamespace(total=1000 * MB, free=102 * MB - used)
 
     monkeypatch.setattr(shutil, "disk_usage", usage)
     agent.grant(user="bob")
@@ -48,16 +49,21 @@ def test_a_disk_that_fills_stops_the_writer_and_no_other(agent, sandbox, monkeyp
     assert agent.bash(command="rm $TMPDIR/[0-9]*")["exit_code"] == 0
 
 
-def test_the_ballast_is_given_up_to_a_full_disk(agent, monkeypatch):
+def test_a_full_disk_gets_the_ballast_once_no_command_could_take_it(
+    agent, sandbox, monkeypatch, nap
+):
+    agent.bash(command=f"sleep {nap}", background=True)
     ballast = agent.home.data / ".ballast"
     eventually(ballast.exists)
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(10**9, 10**9, 0))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**9, free=0))
     eventually(lambda: not ballast.exists())
+    eventually(lambda: not running(nap))
 
 
 def test_an_owners_many_commands_all_run_but_behind_other_owners(agent, sandbox):
     count = FAVOURED + 4
-    command = "touch up.$(nice).$RANDOM$RANDOM; until [ -e go ]; do sleep .05; done"
+    command = "until [ $(nice) -ge 10 ]; do sleep .05; done; touch up.$(nice).$RANDOM$RANDOM"
+    command += "; until [ -e go ]; do sleep .05; done"
 
     async def many(ctx):
         run = agent.tools["bash"].execute

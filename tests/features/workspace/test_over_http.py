@@ -1,12 +1,15 @@
 """The workspace tools behind a real server, as an agent uses them."""
 
+import json
 import re
 import shutil
 import subprocess
+from zipfile import ZipFile
 
 import pytest
 
 from tests.features.workspace.conftest import need_sandbox, put, running
+from tests.features.workspace.test_network import serving
 from tests.harness import eventually, in_parallel, need
 from toolcrib.features.workspace.sandbox.base import PATH
 
@@ -73,3 +76,41 @@ def test_a_profile_that_may_write_tmp_uses_it_with_the_file_tools(plain_site, tm
     assert coder.ok("list_files", path=str(tmp_path)) == ["output.txt"]
     key = str(plain_site.home.operator_key)
     assert coder.fails("read_file", path=key)["error"] == "PERMISSION_DENIED"
+
+
+def test_an_agent_installs_a_package_and_finds_a_bug_with_pdb(own_site, tmp_path):
+    python = shutil.which("python3", path=PATH)
+    has_pip = python and subprocess.run([python, "-c", "import pip"]).returncode == 0
+    need(has_pip, "the system's python3, with pip")
+    wheel = put(tmp_path / "index" / "rates" / "rates-1.0-py3-none-any.whl", "")
+    with ZipFile(wheel, "w") as archive:
+        archive.writestr("rates.py", "VAT = 0.25\n")
+        about = {"METADATA": "Name: rates\nVersion: 1.0\n", "WHEEL": "Wheel-Version: 1.0\n"}
+        for name, text in {**about, "RECORD": ""}.items():
+            archive.writestr(f"rates-1.0.dist-info/{name}", text)
+    repo = put(tmp_path / "shop" / "cart.py", "import rates\ntotal = 8 * rates.VAT\nprint(total)\n")
+
+    with serving(tmp_path / "index") as index:
+        settings = json.loads(own_site.home.settings.read_text())
+        settings["tool_config"]["web_search"] = {"allow_private_hosts": [index.host]}
+        own_site.write_settings(settings, wait=False)
+        coder = own_site.agent(workspace={"root": str(repo.parent), "network": [index.host]})
+        own_site.start("--workers", 2)
+        pip = "PIP_CONFIG_FILE=/dev/null python3 -m pip --disable-pip-version-check"
+        installed = coder.ok("bash", command=f"{pip} install -t . -i http://{index.host} rates")
+    assert installed["exit_code"] == 0, installed
+
+    job = coder.ok("bash", command="python3 -m pdb cart.py", tty=True)["job_id"]
+    keys = "b 3\nc\np 'total is', total\n"
+    seen = coder.ok("bash_job.input", job_id=job, text=keys, until=r"is', \d", wait_seconds=60)
+    assert "('total is', 2.0)" in seen["output"]
+    edits = [
+        {"old_text": "* rates", "new_text": "* (1 + rates"},
+        {"old_text": "VAT", "new_text": "VAT)"},
+    ]
+    coder.ok("edit_file", path="cart.py", edits=edits)
+    assert coder.ok("bash", command="python3 cart.py")["stdout"] == "10.0\n"
+
+    assert running("pdb\0cart.py")
+    coder.change(policy={"stasis_mode": True})
+    eventually(lambda: not running("pdb\0cart.py"))

@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 # For each owner and worker: the commands that start at once, and that run at the usual priority.
 STARTING, FAVOURED = 2, 4
 MAX_REFUSED = 10
+WATCH_SECONDS = 1
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Command:
     network: Network
     room: int
     """The bytes that its owner could still store when it started."""
+    why_overfull: Callable[[], str | None]
     notes: dict[str, Any] = field(default_factory=dict)
     """More fields for its result."""
 
@@ -89,7 +91,7 @@ class Commands:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
-            async with every(1, partial(asyncio.to_thread, self.workspaces.storage.tend_ballast)):
+            async with every(1, self._tend_disk):
                 yield
         finally:
             for task in self._background:
@@ -168,7 +170,8 @@ class Commands:
         )
         streams = (Excerpt(spill=cuts.spill(ctx, space, room // 2)) for _ in range(2))
         launch = Launch(text, folder, sandbox.confine(cell), limits, next(streams), next(streams))
-        return Command(ctx, space, settings, launch._replace(tty=tty), network, room)
+        check = self.workspaces.storage.watch(space, settings, room)
+        return Command(ctx, space, settings, launch._replace(tty=tty), network, room, check)
 
     async def _run(self, command: Command, on_start: Callable[[], object]) -> Outcome:
         profile, owner = command.ctx.profile, command.ctx.owner
@@ -183,28 +186,35 @@ class Commands:
             stack.callback(stop.cancel)
             outcome = await self._launcher.run(launch, on_start, stop, channel)
             was_stopped = stop.done()
+        if self.workspaces.storage.is_disk_full():
+            await self._tend_disk()  # So that this call's end can be recorded.
         if outcome.exit_code and not was_stopped:
             await in_thread(partial(self._explain_failure, command))
         return outcome
 
     async def _watch(self, command: Command) -> None:
         """Returns when the command must stop."""
-        is_overfull = self.workspaces.storage.watch(
-            command.workspace, command.settings, command.room
-        )
         while True:
-            await asyncio.sleep(0.25 if command.room < 4096 * MB else 1)
+            await asyncio.sleep(WATCH_SECONDS / (4 if command.room < 4096 * MB else 1))
             with suppress(ToolcribError):  # A slip in the profile's file ends no build.
                 if self._profile(command.ctx.profile.id).policy.stasis_mode:
                     return command.note("It was stopped: you are in stasis.")
             if not os.path.isdir(command.workspace.root):
                 return command.note("It was stopped: its workspace was removed.")
-            if why := await in_thread(is_overfull):
+            if why := await in_thread(command.why_overfull):
                 return command.note(f"It was stopped. {why}")
+
+    async def _tend_disk(self) -> None:
+        storage = self.workspaces.storage
+        if storage.is_disk_full():
+            # By then every worker has stopped its commands, which would take this room too.
+            await asyncio.sleep(1.5 * WATCH_SECONDS)
+            storage.drop_ballast()
+        else:
+            await asyncio.to_thread(storage.hold_ballast)
 
     def _explain_failure(self, command: Command) -> None:
         storage, where = self.workspaces.storage, (command.workspace, command.settings)
-        storage.tend_ballast()
         if storage.room(*where, wanted=MB) < MB:
             command.note(storage.why_full(*where))
 

@@ -170,7 +170,7 @@ class Workspaces:
         """Why this grant would put a file that the service trusts in the agent's hands."""
         if access == Access.WRITE and (folder := self._files.holder_of(real, trusted)):
             return f"lies in {folder}, which holds the service's code or skills"
-        if link := exposed_link(real, access, trusted.links, covers):
+        if link := exposed_link(real, access, trusted, covers):
             return f"holds what the service loads as {link.path}. Move that out, or copy it"
         return None
 

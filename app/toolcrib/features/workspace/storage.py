@@ -15,7 +15,7 @@ from toolcrib.features.workspace.settings import MB, BashSettings
 from toolcrib.features.workspace.workspace import Workspace
 
 USER_MB = 10 * 1024
-RESERVE_BYTES = 512 * MB
+RESERVE_BYTES = 200 * MB
 BALLAST_BYTES = 16 * MB
 _SMALLEST_FILE = 4096
 
@@ -52,21 +52,24 @@ class Storage:
     ) -> Callable[[], str | None]:
         """For a command that started with this room: a check that says why it must stop.
 
-        That is when its owner's files grow past the limit, or on a disk that is nearly full.
+        That is when its owner's files grow while past the limit or on a disk that is nearly full.
+        On a full disk none can grow, so every command that could write must stop.
         """
-        limit, ceiling = _limit(workspace, settings), None
+        limit = _limit(workspace, settings)
+        ceiling = self.used(workspace) + MB if limit else None
 
         def check() -> str | None:
             nonlocal ceiling
+            if room > 0 and self.is_disk_full():
+                return "The disk is full."
             is_low = _spare(workspace.root) < 0
-            if not is_low and (not limit or self.used(workspace) <= limit):
+            if not (is_low or limit):
                 ceiling = None
                 return None
             used = self.used(workspace)
-            # One that started with no room may be making some, and others may have filled the disk.
-            if ceiling is None and (is_low or room <= 0):
+            if ceiling is None or not (is_low or used > limit > 0):
                 ceiling = used + MB
-            return self.why_full(workspace, settings) if used > (ceiling or limit) else None
+            return self.why_full(workspace, settings) if used > ceiling else None
 
         return check
 
@@ -77,19 +80,26 @@ class Storage:
             return f"You may store {limit // MB:,} MB (tool_config.bash.max_stored_mb). {fix}."
         return f"The disk is nearly full. {fix}."
 
-    def tend_ballast(self) -> None:
-        """Hold some of the disk in a file, and free it once the disk is full.
+    def is_disk_full(self) -> bool:
+        """That of the home, which has the database."""
+        with suppress(OSError):
+            return shutil.disk_usage(self._ballast.parent).free < MB
+        return False
+
+    def hold_ballast(self) -> None:
+        """Take some of the disk, to give back when it is full.
 
         A call is recorded before it runs, so without that room not even `rm` could.
         """
         with suppress(OSError):
             disk = shutil.disk_usage(self._ballast.parent)
             size = min(BALLAST_BYTES, disk.total // 16)
-            if disk.free < size // 4:
-                self._ballast.unlink(missing_ok=True)
-            elif disk.free > 3 * size and sys.platform == "linux" and not self._ballast.exists():
+            if disk.free > 3 * size and sys.platform == "linux" and not self._ballast.exists():
                 with self._ballast.open("xb") as file:
                     os.posix_fallocate(file.fileno(), 0, size)
+
+    def drop_ballast(self) -> None:
+        self._ballast.unlink(missing_ok=True)
 
 
 def _limit(workspace: Workspace, settings: BashSettings) -> int:

@@ -26,7 +26,6 @@ class Link(NamedTuple):
     real: str
     passed: list[str]
     """The symlinks on its way."""
-    is_secret: bool
 
 
 class Trusted(NamedTuple):
@@ -35,6 +34,8 @@ class Trusted(NamedTuple):
     code: list[str]
     """An agent that could change these would be running as the service, or for every profile."""
     links: list[Link]
+    secret_files: list[Link]
+    """Not under a read grant either: one that an editor replaces is bare to running commands."""
     skills: list[str]
     """The skills folder, and the links in it that every profile may read."""
 
@@ -45,7 +46,7 @@ class ServiceFiles:
         self._scan = Measured(self._find)
         self._spaces = os.path.realpath(home.workspaces)
         code = [sys.prefix, sys.base_prefix, *sys.path, str(PACKAGE), f"{BUNDLED}/migrations"]
-        imported = [_link(path, False) for path in dict.fromkeys(code) if os.path.isabs(path)]
+        imported = [_link(path) for path in dict.fromkeys(code) if os.path.isabs(path)]
         self._code = [each.real for each in imported if os.path.exists(each.real)]
         # What is absent cannot be made read-only, and an agent could create it.
         self._code_links = [each for each in imported if each.passed or each.real not in self._code]
@@ -82,38 +83,36 @@ class ServiceFiles:
         ]
         private += [link for folder in secret for link in _links_in(folder)]
         in_skills = list(_links_in(skills))
-        found = [_link(path, True) for path in private]
+        found = [_link(path) for path in private]
         sealed = ["/proc", *(each.real for each in found)]
-        found += [_link(path, False) for path in [skills, *in_skills, *_links_in(tools)]]
+        files = [each for each in found if each.passed and not os.path.isdir(each.real)]
+        found += [_link(path) for path in [skills, *in_skills, *_links_in(tools)]]
         return Trusted(
             sealed,
             [*self._code, os.path.realpath(skills)],
             [*self._code_links, *(each for each in found if each.passed)],
+            files,
             [skills, *(p for p in in_skills if os.path.dirname(p) == skills or is_skill(p))],
         )
 
 
-def exposed_link(real: str, access: Access, links: list[Link], hidden: list[str]) -> Link | None:
+def exposed_link(real: str, access: Access, trusted: Trusted, hidden: list[str]) -> Link | None:
     """A trusted link that leads into this grant, outside the hidden folders in it."""
     covers = [folder for folder in hidden if within(folder, real)]
-    for link in links:
-        if access == Access.WRITE:
-            places = [link.real, *link.passed]
-        else:
-            # A hidden file that an editor replaces is bare to the commands that already run.
-            places = [link.real] if link.is_secret and not os.path.isdir(link.real) else []
-        for place in places:
+    may_write = access == Access.WRITE
+    for link in trusted.links if may_write else trusted.secret_files:
+        for place in [link.real, *link.passed] if may_write else [link.real]:
             above = os.path.dirname(place)
             if within(place, real) and not any(within(above, cover) for cover in covers):
                 return link
     return None
 
 
-def _link(path: str, is_secret: bool) -> Link:
+def _link(path: str) -> Link:
     try:
-        return Link(path, *trace(path), is_secret)
+        return Link(path, *trace(path))
     except OSError:  # A loop, which leads nowhere.
-        return Link(path, path, [], is_secret)
+        return Link(path, path, [])
 
 
 def _links_in(top: str, *, deep: bool = True) -> Iterator[str]:

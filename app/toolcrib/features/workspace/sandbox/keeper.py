@@ -21,6 +21,7 @@ from toolcrib.features.workspace.sandbox.spawn import in_thread, spawn
 TIMED_OUT = 124
 # A command that runs longer gives way to the service. A short one is not kept waiting.
 BRIEF_SECONDS = 0.25
+SET_UP_SECONDS = 0.05
 
 
 def keep(
@@ -31,31 +32,33 @@ def keep(
 ) -> Outcome:
     """Run the command until it exits, its time is up or it is not wanted. Raises OSError."""
     job = JobFolder(Path(launch.job)) if launch.job else None
-    if gave_way := launch.lowest_priority and sys.platform != "win32":
-        os.nice(19)
     try:
         process, terminal = spawn(launch, channel)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         if job:
             job.take([f"The command could not start: {error}\n".encode()])
             job.finish(126)
-        raise OSError(str(error)) from None
-    finally:
         on_start()
+        raise OSError(str(error)) from None
     pipes = [(process.stdout, job or launch.stdout), (process.stderr, launch.stderr)]
     readers = [in_thread(sink.take, _chunks(pipe.fileno())) for pipe, sink in pipes if pipe]
     if job and terminal is not None:
         readers.append(in_thread(job.take, _chunks(terminal)))
         in_thread(_type, job, terminal)
     waiter = in_thread(_wait, process)
-    started, timed_out = time.monotonic(), False
+    started, timed_out, gave_way = time.monotonic(), False, False
+    if launch.lowest_priority:
+        # Not from the start: a sandbox is built under kernel locks that all others need too.
+        waiter.join(SET_UP_SECONDS)
+        _give_way(19)
+    on_start()
     while waiter.is_alive() and is_wanted() and (job is None or job.beat()):
         age = time.monotonic() - started
         if timed_out := age > launch.timeout:
             break
         if age > BRIEF_SECONDS and not gave_way:
             gave_way = True
-            _give_way()
+            _give_way(19 if launch.lowest_priority else 10)
         waiter.join(0.05)
     _end(process, waiter)
     for reader in readers:
@@ -81,14 +84,14 @@ def _type(job: JobFolder, terminal: int) -> None:
             time.sleep(0.025)
 
 
-def _give_way() -> None:
+def _give_way(niceness: int) -> None:
     """Lower the priority of every thread from here down. Those that they start inherit it."""
     ahead = [str(os.getpid())] if sys.platform == "linux" else []
     while ahead:
         with suppress(OSError):
             for thread in Path(f"/proc/{ahead.pop()}/task").iterdir():
                 with suppress(OSError):
-                    os.setpriority(os.PRIO_PROCESS, int(thread.name), 10)
+                    os.setpriority(os.PRIO_PROCESS, int(thread.name), niceness)
                     ahead += (thread / "children").read_text().split()
 
 
