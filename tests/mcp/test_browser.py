@@ -36,7 +36,7 @@ def test_a_screenshot_reaches_the_model_as_an_image(new_site):
         assert "Lawn" in agent.ok("browser_navigate", url=url)
     use = {"type": "tool_use", "id": "toolu_1", "name": "browser_take_screenshot", "input": {}}
     answer = agent.request("POST", "tool_calls?format=anthropic", json=[use])
-    [result] = answer.json()[0]["content"]
+    [result] = answer.json()
     [for_model] = [part["source"] for part in result["content"] if part["type"] == "image"]
     blocks = post(agent, "tools/call", {"name": use["name"]}).json()["result"]["content"]
     [for_client] = [block for block in blocks if block["type"] == "image"]

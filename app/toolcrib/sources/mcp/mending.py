@@ -39,6 +39,8 @@ def mend(method: str, version: str, result: Message, left_out: Callable[[str], N
     if key is None or "requestState" in result or "inputRequests" in result:
         return result
     items = result.get(key) or []
+    if key == "tools" and isinstance(items, list):
+        items = [_with_object_schema(item) if isinstance(item, dict) else item for item in items]
     if fits(items) or not (isinstance(items, list) and fits([])):
         return {**result, key: items}
     kept = []
@@ -57,12 +59,14 @@ def _other_forms(key: str, item: Message) -> list[Message]:
         return [{"type": "text", "text": dumps(described)}]
     if key != "tools":
         return []
-    given = item.get("inputSchema")
-    schema = {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else {}
-    if not isinstance(schema.get("required"), list):
-        schema.pop("required", None)
-    if not isinstance(schema.get("properties"), dict):  # PHP writes an empty object as []
-        schema.pop("properties", None)
-    whole = {**item, "inputSchema": {**schema, "type": "object"}}
-    no_output = {name: value for name, value in whole.items() if name != "outputSchema"}
-    return [whole, no_output, {name: whole[name] for name in _ESSENTIAL if name in whole}]
+    no_output = {name: value for name, value in item.items() if name != "outputSchema"}
+    return [no_output, {name: item[name] for name in _ESSENTIAL if name in item}]
+
+
+def _with_object_schema(tool: Message) -> Message:
+    given = tool.get("inputSchema")
+    schema = {**given, "type": "object"} if isinstance(given, dict) else {"type": "object"}
+    for key, kind in (("required", list), ("properties", dict)):  # PHP writes an empty one as []
+        if not isinstance(schema.get(key), kind):
+            schema.pop(key, None)
+    return {**tool, "inputSchema": schema}
