@@ -168,3 +168,10 @@ def test_an_archive_that_unpacks_past_the_limit_is_not_unpacked(monkeypatch):
     monkeypatch.setattr(container, "MAX_UNPACKED_BYTES", 2**20)
     with pytest.raises(ToolError, match="unpacks to 3 MB"):
         text_of(rezipped(xlsx(S=[[1]]), SHEET, lambda xml: xml + b" " * 3 * 2**20))
+
+
+def test_a_sheet_that_spans_billions_of_cells_is_too_large_and_not_damaged():
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1048576"] = 1
+    with pytest.raises(MemoryError):
+        text_of(saved(book))

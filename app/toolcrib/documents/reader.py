@@ -76,11 +76,12 @@ class Reader:
             sizes = f"{found.st_size >> 20:,} MB, and the limit is {MAX_FILE_BYTES >> 20} MB"
             raise ToolError("TOO_LARGE", f"This file is too large to read: it has {sizes}.")
         url = quote(os.fsencode(f"/{PurePath(name).name}"))
-        key = url, page, found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns
+        changed = max(found.st_ctime_ns, found.st_mtime_ns)
+        key = url, page, found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns, changed
         if document := self._recent.get(key):
             return document
         # A file's clock is coarse: one that has only just changed may change again unseen.
-        is_settled = time.time() - found.st_ctime > 2
+        is_settled = time.time() - changed / 1e9 > 2
         content_type = "text/html" if name.lower().endswith((".html", ".htm")) else "text/plain"
         file.seek(0)
         try:

@@ -9,6 +9,7 @@ from toolcrib.core.errors import ToolError
 MAX_UNPACKED_BYTES = 250 * 1024 * 1024
 
 LOCKED = "This file is locked with a password. Ask for a copy without one."
+_XML_ERR_NO_MEMORY = 2
 _TYPES = "[Content_Types].xml"
 _MAIN_TYPE = re.compile(rb"application/vnd[\w.-]{1,100}\.main\b")
 _OTHER = "This is {}, which cannot be read. Only PDF, DOCX, XLSX, XLS, ODS, PPTX and images can."
@@ -20,9 +21,16 @@ def read(body: bytes) -> str:
     except (ToolError, MemoryError):
         raise
     except Exception as error:  # Each library fails on a broken file in many ways of its own.
+        if _is_out_of_memory(error):
+            raise MemoryError from None
         cause = f"{type(error).__name__}: {error}"[:200]
         message = f"This file is damaged or cut off ({cause}). Get a whole copy."
         raise ToolError("UNREADABLE", message) from None
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """libxml2 reports that as a fault of syntax, and calamine refuses too many cells at once."""
+    return getattr(error, "code", None) == _XML_ERR_NO_MEMORY or "Cell limit" in str(error)
 
 
 def _read_zip(body: bytes) -> str:

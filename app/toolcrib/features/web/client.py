@@ -1,7 +1,6 @@
 """The web as agents reach it: SearXNG, and pages fetched and read under a deadline."""
 
 import asyncio
-import os
 import ssl
 from contextlib import suppress
 from dataclasses import replace
@@ -34,9 +33,6 @@ class Web:
         from toolcrib.features.web.searxng import Searxng
 
         return Searxng(url, self._tls)
-
-    def warm_up(self, pages: int) -> None:
-        self._reader.warm_up(min(pages, os.cpu_count() or 1))
 
     async def read(
         self, url: str, rules: Rules, seconds: float, *, again: bool = False
@@ -87,9 +83,6 @@ class Web:
                 task.cancel()
             await asyncio.gather(*tasks.values(), return_exceptions=True)
         return pages, failures
-
-    def close(self) -> None:
-        self._reader.close()
 
     async def _read(self, download: "Download") -> Document:
         source = download.url, download.content_type, download.body

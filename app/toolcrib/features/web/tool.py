@@ -134,7 +134,8 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
     example = {"action": "search", "query": "latest Python release", "reason": "It changes often."}
 
     def __init__(self, reader: Reader | None = None) -> None:
-        self._web = Web(reader or Reader())
+        self._reader = reader or Reader()
+        self._web = Web(self._reader)
 
     @action("read")
     async def search(self, args: Search) -> dict[str, Any]:
@@ -143,7 +144,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         if settings.require_justification:
             knowledge_gate.check(args.reason, args.knowledge_check)
         mode = settings.modes[args.mode]
-        self._web.warm_up(mode.pages)
+        self._reader.warm_up(mode.pages)
         reply = await self._web.searxng(self._searxng_url).search(
             args.query, time_range=args.time_range, language=args.language
         )
@@ -178,7 +179,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
     async def scrape(self, args: Scrape) -> dict[str, Any]:
         """Read a page (or its #fragment), document or image."""
         settings, url = self.settings, _with_scheme(args.url.strip())
-        self._web.warm_up(1)
+        self._reader.warm_up(1)
         page = await self._web.read(url, settings.rules, settings.timeout, again=args.offset > 0)
         result: dict[str, Any] = {"title": page.title, "url": page.url[:MAX_URL_CHARS]}
         if page.image:
@@ -205,7 +206,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         try:
             yield
         finally:
-            self._web.close()
+            self._reader.close()
 
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
         """A real search, since SearXNG stays healthy while its engines break."""

@@ -102,7 +102,7 @@ async def upload_file(
         allow_any_size(request)
         spool, size = await run_sync(transfer.new_spool, ctx, path), 0
         try:
-            async for chunk in request.stream():
+            async for chunk in _blocks(request):
                 transfer.check_size(size := size + len(chunk))
                 if size % _ROOM_STEP < len(chunk):
                     await run_sync(transfer.check_room, ctx, size)
@@ -161,6 +161,17 @@ def _answer(reply: Reply) -> Response:
     status = HTTPStatus.OK if reply.ok else _STATUSES.get(reply.result["error"], 400)
     message = {} if reply.ok else {"message": "This profile may not call the tool."}
     return Json({**message, **reply.result, "call_id": reply.call_id}, status)
+
+
+async def _blocks(request: Request) -> AsyncIterator[bytearray]:
+    """The body a megabyte at a time, since each write costs a trip to a thread."""
+    block = bytearray()
+    async for chunk in request.stream():
+        block += chunk
+        if len(block) >= MB:
+            yield block
+            block = bytearray()
+    yield block
 
 
 async def _chunks(file: BinaryIO, left: int) -> AsyncIterator[bytes]:
