@@ -25,7 +25,6 @@ LINK_TARGET = re.compile(r"\]\((?:[^()\n]|\([^()\n]*\))*\)")
 
 class Score(NamedTuple):
     kind: str
-    half: int
     f1: float
     precision: float
     recall: float
@@ -64,21 +63,18 @@ def compare(output: str, truth: str) -> tuple[float, float, float]:
 
 def measure(path: str) -> dict[str, list[Score]]:
     scores = defaultdict(list)
-    seen: Counter[str] = Counter()
     for extract in EXTRACTORS.values():
         extract("<html><body><p>Imports and caches are not part of a page's cost.</p>")
     gc.freeze()
     with gzip.open(path, "rt", encoding="utf-8") as lines:
         for page in map(json.loads, lines):
-            half = seen[page["type"]] % 2
-            seen[page["type"]] += 1
             for name, extract in EXTRACTORS.items():
                 start = time.process_time()
                 output = extract(page["html"])
                 gc.collect()  # Each pays for its own garbage.
                 cpu_ms = (time.process_time() - start) * 1000
                 accuracy = compare(output, page["text"])
-                scores[name].append(Score(page["type"], half, *accuracy, cpu_ms))
+                scores[name].append(Score(page["type"], *accuracy, cpu_ms))
     return scores
 
 
@@ -88,8 +84,6 @@ def summarize(scores: list[Score]) -> dict[str, float]:
         "F1": mean(s.f1 for s in scores),
         "Precision": mean(s.precision for s in scores),
         "Recall": mean(s.recall for s in scores),
-        "F1, odd pages": mean(s.f1 for s in scores if s.half == 0),
-        "F1, even pages": mean(s.f1 for s in scores if s.half == 1),
         **{f"F1, {kind}": mean(s.f1 for s in scores if s.kind == kind) for kind in kinds},
         "CPU ms a page": mean(s.cpu_ms for s in scores),
     }
