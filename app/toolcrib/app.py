@@ -18,26 +18,30 @@ from toolcrib.api.oauth import routes as oauth_routes
 from toolcrib.api.operator import operator_router
 from toolcrib.api.replies import Json, answer_failures
 from toolcrib.calls.source import ToolSource
-from toolcrib.console import console_router
+from toolcrib.console.routes import add_console
 from toolcrib.core.home import Home
 from toolcrib.documents.reader import Reader
 from toolcrib.features.continuation import ContinuationUpdateTool
 from toolcrib.features.directives.sections import Directives
 from toolcrib.features.directives.tool import DirectivesTool
 from toolcrib.features.echo import EchoTool
+from toolcrib.features.email import pages as email_pages
 from toolcrib.features.email import routes as email_routes
 from toolcrib.features.email.tool import EmailTool
 from toolcrib.features.inbox import pages as inbox_pages
 from toolcrib.features.inbox import routes as inbox_routes
 from toolcrib.features.inbox import store as inbox
 from toolcrib.features.inbox.tool import CreatorInboxTool
+from toolcrib.features.memory import pages as memory_pages
 from toolcrib.features.memory import routes as memory_routes
 from toolcrib.features.memory.folders import Folders
 from toolcrib.features.memory.recall import Recall
 from toolcrib.features.memory.tool import MemoryTool
 from toolcrib.features.runtime_info.tool import RuntimeInfoTool
+from toolcrib.features.tasks import pages as task_pages
 from toolcrib.features.tasks import routes as task_routes
 from toolcrib.features.tasks.tool import TaskInboxTool
+from toolcrib.features.web import pages as web_pages
 from toolcrib.features.web.tool import WebSearchTool
 from toolcrib.features.workspace import transfer_routes
 from toolcrib.features.workspace.cuts import keep_whole
@@ -47,6 +51,7 @@ from toolcrib.features.workspace.transfer import Transfer
 from toolcrib.ops.legacy import routes as legacy_routes
 from toolcrib.ops.metrics import routes as metrics_routes
 from toolcrib.ops.replicas import comparing_homes
+from toolcrib.ops.users import pages as user_pages
 from toolcrib.ops.users import routes as user_routes
 from toolcrib.search.models import Models
 from toolcrib.search.texts import TextSearch
@@ -78,7 +83,12 @@ OPERATOR_ROUTES = [
     user_routes.router,
 ]
 PAGES = [
-    inbox_pages.router,
+    inbox_pages.pages,
+    task_pages.pages,
+    memory_pages.pages,
+    user_pages.pages,
+    email_pages.pages,
+    web_pages.pages,
 ]
 
 
@@ -152,7 +162,8 @@ def app_for(
     app.state.authenticate = authenticate
     app.add_middleware(Gate, service, root_path)
     answer_failures(app)
-    for router in (*AGENT_ROUTES, operator_router(OPERATOR_ROUTES), console_router(PAGES)):
+    for router in (*AGENT_ROUTES, operator_router(OPERATOR_ROUTES)):
         app.include_router(router)
+    add_console(app, PAGES)
     add_docs(app)
     return app

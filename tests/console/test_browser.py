@@ -2,91 +2,36 @@
 
 import json
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.harness import Site, eventually, need
-from tests.smtp import SmtpServer
+from tests.console.steps import hold_mail, press, says
+from tests.harness import eventually
 
-PATIENCE_MS = 90_000
 MARKUP = "\"'></textarea></title><img src=x class=planted onerror=alert(1)>{{7*7}}"
-expect.set_options(timeout=PATIENCE_MS)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = need(shutil.which("chromium"), "Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture(scope="module")
-def smtp(tmp_path_factory):
-    with SmtpServer(tmp_path_factory.mktemp("smtp"), password="open sesame") as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory, smtp):
-    accounts = [smtp.account(signature="Your agent", is_default=True)]
-    accounts.append({"id": "me", "email": "owner@example.com", "is_user_email": True})
-    settings = {"tool_config": {"email": {"accounts": accounts}}}
-    site = Site(tmp_path_factory.mktemp("home"), settings=settings).start("--workers", 2)
-    yield site
-    site.stop()
 
 
 @pytest.fixture
-def visit(browser):
-    """Opens a page of the console, by way of the login. No script or policy may complain."""
-    contexts, faults = [], []
-
-    def open_page(site, path, key=True, **options):
-        contexts.append(browser.new_context(**options))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-        page.on("dialog", lambda box: box.accept() if box.type == "confirm" else faults.append(box))
-        page.goto(site.url + path)
-        if key:
-            page.get_by_label("Operator key").fill(site.key)
-            page.keyboard.press("Enter")
-        page.wait_for_url(site.url + path)
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert faults == []
-
-
-def press(within, name):
-    within.get_by_role("button", name=name, exact=True).click()
-
-
-def says(page, text):
-    expect(page.locator(".notice")).to_contain_text(text)
-
-
-def hold_mail(agent, subject):
-    held = agent.ok("email.send", subject=subject, body="Hello", recipients=["user"])
-    return held["call_id"]
+def site(busy_site):
+    return busy_site
 
 
 @pytest.mark.parametrize("scripts", [True, False])
 def test_a_double_click_sends_one_mail_once(visit, site, smtp, scripts):
     agent = site.agent(require_approval=["email.send"])
     first, second = (hold_mail(agent, f"{agent.id} {n}") for n in (1, 2))
-    page = visit(site, "/console/approvals", java_script_enabled=scripts)
+    page = visit(site, f"/console/approvals?profile={agent.id}", java_script_enabled=scripts)
     card = page.locator(f"#call-{first}")
     for part in ("agent@example.com", "owner@example.com", f"{agent.id} 1", "Your agent"):
         expect(card).to_contain_text(part)
-    card.get_by_role("button", name="Approve and send").dblclick()
+    button = card.get_by_role("button", name="Approve and send")
+    button.scroll_into_view_if_needed()
+    place = button.bounding_box()
+    page.mouse.dblclick(place["x"] + 9, place["y"] + 9)
+    expect(page.locator(f"#call-{first}:not([inert])")).to_have_count(0)
+    page.mouse.click(place["x"] + 9, place["y"] + 9)
     assert agent.state(first, wait=60)["result"]["status"] == "sent"
-    expect(card).to_have_count(0)
     assert [subject for subject in smtp.subjects if agent.id in subject] == [f"{agent.id} 1"]
     assert site.http.post(f"/operator/approvals/{second}/reject").status_code == 200
 

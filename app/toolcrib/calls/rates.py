@@ -7,8 +7,11 @@ from toolcrib.core.caller import Owner, user_folder
 from toolcrib.db.tables import rate_hits as hits
 
 
-def admit(db: Connection, owner: Owner, count: int, limit: int) -> float:
-    """Count these calls and return 0, or else return the seconds until they would fit."""
+def admit(db: Connection, owner: Owner, count: int, limit: int, trial: bool = False) -> float:
+    """Count these calls and return 0, or else return the seconds until they would fit.
+
+    With `trial`, nothing is counted.
+    """
     name = f"{owner.profile}/{user_folder(owner.user)}" if owner.user else owner.profile
     mine, now = hits.c.owner == name, times.now()
     last = db.scalar(select(func.max(hits.c.number)).where(mine)) or 0
@@ -21,7 +24,8 @@ def admit(db: Connection, owner: Owner, count: int, limit: int) -> float:
     if at is not None and at + times.MINUTE > now:
         return float(at + times.MINUTE - now) / times.SECOND
     new = [{"owner": name, "number": last + n + 1, "at": now} for n in range(count)]
-    db.execute(hits.insert(), new)
+    if not trial:
+        db.execute(hits.insert(), new)
     return 0
 
 

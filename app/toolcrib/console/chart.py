@@ -10,7 +10,8 @@ from typing import Literal
 from toolcrib.core import times
 
 Period = Literal["day", "week", "month"]
-OUTCOMES = ("failed", "denied", "ok")  # from the axis up, where small numbers are easiest to see
+# From the axis up, where small numbers are easiest to see.
+OUTCOMES = ("failed", "denied", "rejected", "ok")
 # The span of a bar, the number of bars, and how many bars apart the labels are.
 _SHAPES = {
     "day": (times.HOUR, 24, 4),

@@ -9,8 +9,11 @@ from urllib.parse import urlencode
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
+from markupsafe import Markup, escape
 
+from toolcrib.console.outcomes import outcome
 from toolcrib.core import times
+from toolcrib.core.home import PACKAGE
 from toolcrib.core.jsontext import as_text
 
 if TYPE_CHECKING:
@@ -31,35 +34,47 @@ _UNSEEN = re.compile(
 )
 
 
+PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
 def base_of(request: Request) -> str:
     return f"{request.scope.get('root_path', '')}/console"
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
-    def link(path: str, **query: Any) -> str:
+    return HTMLResponse(markup(request, template, **values), status, HEADERS)
+
+
+def markup(request: Request, template: str, /, **values: Any) -> Markup:
+    """A template from the console's own folder, or from a feature's `templates/`."""
+
+    def link(path: str, /, **query: Any) -> str:
         given = {name: value for name, value in query.items() if value not in (None, "")}
         tail = f"?{urlencode(given, errors='replace')}" if given else ""
         return base_of(request) + path + tail
 
     page = _templates().get_template(f"{template}.html")
-    return HTMLResponse(page.render(link=link, **values), status, HEADERS)
+    return Markup(page.render(link=link, **values))
 
 
 @cache
 def _templates() -> "Environment":
-    from jinja2 import Environment, PackageLoader
+    from jinja2 import Environment, FileSystemLoader
 
     templates = Environment(
-        loader=PackageLoader("toolcrib.console"),
+        loader=FileSystemLoader(sorted(PACKAGE.glob("**/templates"))),
         autoescape=True,
         finalize=_visible,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals["version"] = version("toolcrib")
+    templates.globals |= {"version": version("toolcrib"), "pictures": PICTURES}
     templates.filters |= {
         "ago": ago,
+        "editable": _editable,
         "gist": gist,
+        "typed_json": _typed_json,
+        "outcome": outcome,
         "pretty": _pretty,
         "number": "{:,}".format,
         "options": lambda names: [(name, name) for name in names],
@@ -72,6 +87,17 @@ def _visible(value: Any) -> Any:
     if type(value) is str:
         return _UNSEEN.sub(lambda char: f"⟨U+{ord(char[0]):04X}⟩", value)
     return "" if value is None else value
+
+
+def _editable(text: str) -> Markup:
+    """Text for a form's field, with invisible characters left in: it is sent back and saved."""
+    return escape(as_text(text))
+
+
+def _typed_json(value: Any) -> str:
+    """JSON to edit. Invisible characters are escapes, so they show and are still sent back."""
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    return _UNSEEN.sub(lambda char: json.dumps(char[0])[1:-1], text)
 
 
 def _pretty(value: Any) -> str:

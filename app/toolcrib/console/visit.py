@@ -1,8 +1,10 @@
 """One request for a page: who asks, whether its form is really theirs, and the answer."""
 
+import asyncio
 import hashlib
 import hmac
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, unquote, urlencode
@@ -11,6 +13,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
+from markupsafe import Markup
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
@@ -19,15 +22,33 @@ from toolcrib.api.operator.requests import Handler, Paging
 from toolcrib.api.replies import as_request_error
 from toolcrib.auth import sessions
 from toolcrib.auth.keyring import OPERATOR, Identity
-from toolcrib.console import store as overview
-from toolcrib.console.render import base_of, render
+from toolcrib.console.render import base_of, markup, render
 from toolcrib.core.errors import RequestError, ToolError, explain
+from toolcrib.core.limits import REQUEST_BYTES
 from toolcrib.service import Service
 
 Filter = TypeVar("Filter", bound=Paging)
 
 SESSION = "toolcrib_session"
+MAY_LOG_IN = ("operator", "approver")
 NOTICE = "toolcrib_notice"
+
+
+Panel = Callable[["Visit"], Awaitable[Markup]]
+
+
+@dataclass
+class Pages:
+    """One part of the console: its routes, and what it adds to pages that are shared."""
+
+    router: APIRouter = field(default_factory=lambda: APIRouter(route_class=_PageRoute))
+    panels: dict[str, Panel] = field(default_factory=dict)
+    """By the place that shows each: `tiles`, `waiting` or `settings`."""
+    counts: dict[str, Callable[["Visit"], Awaitable[int]]] = field(default_factory=dict)
+    """What waits, by the name of the page. Approvers see these pages, and no others."""
+
+    def panel(self, place: str) -> Callable[[Panel], Panel]:
+        return lambda panel: self.panels.setdefault(place, panel)
 
 
 @dataclass
@@ -35,27 +56,52 @@ class Visit:
     request: Request
     service: Service
     operator: Identity
+    """An approver, on the pages that admit one."""
     token: str
     """What a form must carry. Another site cannot read the cookie that it is made from."""
     here: str
     """The page that is shown, or that the form was on."""
     form: dict[str, str]
+    chosen: list[str]
+    """The ids that were ticked, for an action on a selection."""
+
+    @property
+    def is_operator(self) -> bool:
+        return self.operator.kind == "operator"
+
+    @property
+    def path(self) -> str:
+        """Of this page, inside the console."""
+        return str(self.request.scope["path"]).removeprefix(base_of(self.request))
+
+    @property
+    def query(self) -> dict[str, str]:
+        return {name: value for name, value in self.request.query_params.items() if value}
 
     async def show(self, template: str, /, **values: Any) -> Response:
-        tone, _, notice = unquote(self.request.cookies.get(NOTICE, "")).partition(":")
-        response = render(
-            self.request,
-            template,
-            visit=self,
-            query=dict(self.request.query_params),
-            profiles=self.service.profiles.entries(),
-            pulse=await self.service.db.read(overview.pulse),
-            notice=notice and {"text": notice, "good": tone == "good"},
-            **values,
-        )
+        tone, _, text = unquote(self.request.cookies.get(NOTICE, "")).partition(":")
+        notice = text and {"text": text, "good": tone == "good"}
+        values = {**self._shared(), "counts": await self.counts(), "notice": notice, **values}
+        response = render(self.request, template, **values)
         if notice:
             set_cookie(self.request, response, NOTICE, "", 0)
         return response
+
+    def part(self, template: str, /, **values: Any) -> Markup:
+        return markup(self.request, template, **self._shared(), **values)
+
+    async def panels(self, place: str) -> list[Markup]:
+        every: list[Pages] = self.request.app.state.pages
+        return [await each.panels[place](self) for each in every if place in each.panels]
+
+    async def counts(self) -> dict[str, int]:
+        every: list[Pages] = self.request.app.state.pages
+        return {name: await count(self) for each in every for name, count in each.counts.items()}
+
+    def _shared(self) -> dict[str, Any]:
+        profiles = self.service.profiles.entries().items()
+        overseen = {name: entry for name, entry in profiles if self.operator.oversees(name)}
+        return {"visit": self, "query": self.query, "profiles": overseen}
 
     def done(self, notice: str, good: bool = True, to: str | None = None) -> Response:
         """Go back to the form's page, or on to another, and say there what happened."""
@@ -67,39 +113,70 @@ class Visit:
     def field(self, name: str) -> str:
         return self.form.get(name, "")
 
-    def filter(self, model: type[Filter], limit: int) -> Filter:
-        return model.model_validate({"limit": limit, **self.request.query_params})
+    def filled(self) -> dict[str, str]:
+        """The form, less the fields that were left empty."""
+        return {name: value for name, value in self.form.items() if value.strip()}
+
+    def filter(self, model: type[Filter], limit: int, **defaults: Any) -> Filter:
+        return model.model_validate({"limit": limit, **defaults, **self.query})
+
+    async def for_chosen(self, act: Callable[[str], Awaitable[str | None]], did: str) -> Response:
+        """Act on each id that was ticked. `act` returns what went wrong, if something did."""
+        if not self.chosen:
+            raise RequestError(422, "INVALID_ARGUMENTS", "Tick at least one first.")
+
+        async def attempt(id: str) -> str | None:
+            try:
+                return await act(id)
+            except (RequestError, ToolError) as error:
+                return str(error)
+
+        faults = [fault for fault in await asyncio.gather(*map(attempt, self.chosen)) if fault]
+        rest = f" Not so for {len(faults)}: {faults[0]}" if faults else ""
+        return self.done(f"{did}: {len(self.chosen) - len(faults)}.{rest}", not faults)
 
 
-async def _visit(request: Request, service: TheService) -> Visit:
+async def _approvers_visit(request: Request, service: TheService) -> Visit:
     cookie = request.cookies.get(SESSION, "")
     operator = OPERATOR if service.no_auth else await _holder(service, cookie)
     token = hashlib.sha256(f"form:{cookie}".encode()).hexdigest()
-    form, here = {}, _address(request)
-    if request.method == "POST":
-        form = await form_of(request)
-        here = form.pop("back", "")
-        if not hmac.compare_digest(form.pop("token", "").encode(errors="replace"), token.encode()):
-            raise RequestError(403, "FORBIDDEN", "This form is out of date. Reload the page.")
-    return Visit(request, service, operator, token, here, form)
+    if request.method != "POST":
+        return Visit(request, service, operator, token, _address(request), {}, [])
+    sent = await form_of(request)
+    form = {name: value for name, value in sent if name not in ("back", "token", "chosen")}
+    given = dict(sent)
+    if not hmac.compare_digest(given.get("token", "").encode(errors="replace"), token.encode()):
+        raise RequestError(403, "FORBIDDEN", "This form is out of date. Reload the page.")
+    chosen = [value for name, value in sent if name == "chosen"]
+    return Visit(request, service, operator, token, given.get("back", ""), form, chosen)
 
 
-TheVisit = Annotated[Visit, Depends(_visit)]
+TheApproversVisit = Annotated[Visit, Depends(_approvers_visit)]
+"""For a page that keeps to the profiles which `visit.operator` oversees."""
+
+
+async def _operators_visit(visit: TheApproversVisit) -> Visit:
+    if not visit.is_operator:
+        raise RequestError(403, "FORBIDDEN", "An approver's key opens Approvals and Inbox only.")
+    return visit
+
+
+TheVisit = Annotated[Visit, Depends(_operators_visit)]
 
 
 async def _holder(service: Service, cookie: str) -> Identity:
     key = await service.db.read(sessions.key_of, cookie)
-    if key and (identity := await service.keyring.holder(key)):
+    if key and (identity := await service.keyring.holder(key)) and identity.kind in MAY_LOG_IN:
         return identity
     raise RequestError(401, "UNAUTHORIZED", "Your session has ended. Log in again.")
 
 
-async def form_of(request: Request) -> dict[str, str]:
+async def form_of(request: Request) -> list[tuple[str, str]]:
     # This also guards the login form, which has no session to make a token from.
     if request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
         raise RequestError(403, "FORBIDDEN", "This form was sent from another site.")
-    async with request.form(max_files=0) as form:
-        return {name: str(value).replace("\r\n", "\n") for name, value in form.items()}
+    async with request.form(max_files=0, max_part_size=REQUEST_BYTES) as form:
+        return [(name, str(value).replace("\r\n", "\n")) for name, value in form.multi_items()]
 
 
 def _address(request: Request) -> str:
@@ -139,7 +216,3 @@ class _PageRoute(APIRoute):
             return render(request, "error", fault.status, title=title, problem=str(fault))
 
         return page
-
-
-def page_router() -> APIRouter:
-    return APIRouter(route_class=_PageRoute)

@@ -1,22 +1,28 @@
 """What the operator's requests have in common: paging, and JSON under any content type."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import cached_property
-from typing import Any
+from tempfile import TemporaryFile
+from typing import Annotated, Any, BinaryIO
 
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from starlette.datastructures import Headers
 
+from toolcrib.api.access import TheService
 from toolcrib.core import jsontext
-from toolcrib.core.errors import RequestError
+from toolcrib.core.errors import RequestError, Unavailable
 from toolcrib.core.text import decode
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 
 class Paging(BaseModel):
+    """A filter that is not known is refused: ignored, it would show more than was asked for."""
+
+    model_config = ConfigDict(extra="forbid")
+
     limit: int = Field(100, ge=1, le=1000)
     cursor: str | None = Field(None, description="The `next` of the page before.")
     profile: str | None = None
@@ -55,3 +61,16 @@ class JsonRoute(APIRoute):
             return await handle(_JsonRequest(request.scope, request.receive))
 
         return as_json
+
+
+async def _scratch(service: TheService) -> AsyncIterator[BinaryIO]:
+    try:
+        # Beside the database, since /tmp may be memory.
+        with TemporaryFile(dir=service.home.data) as file:
+            yield file
+    except OSError as error:
+        raise Unavailable(f"data/ cannot hold a temporary copy: {error.strerror}.") from None
+
+
+Scratch = Annotated[BinaryIO, Depends(_scratch)]
+"""A file with no name, for an import or export, so that a slow client never holds the database."""

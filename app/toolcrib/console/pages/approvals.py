@@ -1,78 +1,129 @@
-"""Held calls. The oldest is first, so that a new one never moves a button under the pointer."""
+"""Held calls. The oldest is first: it expires soonest, and a new one never moves a button."""
 
 from typing import Any
 
 from fastapi import Response
+from markupsafe import Markup
 
 from toolcrib.api.operator import calls
-from toolcrib.calls.store import Entry
-from toolcrib.console import store as overview
-from toolcrib.console.visit import TheVisit, page_router
-from toolcrib.core.errors import ToolError
-from toolcrib.core.secrets import redact
-from toolcrib.features.email.tool import USER, EmailTool
-from toolcrib.service import Service
+from toolcrib.console import store
+from toolcrib.console.outcomes import outcome
+from toolcrib.console.visit import Pages, TheApproversVisit, Visit
+from toolcrib.core import jsontext
+from toolcrib.core.errors import RequestError
+from toolcrib.core.secrets import BLANK
 
-router = page_router()
 
-SHOWN = 25
+async def _count(visit: Visit) -> int:
+    return await visit.service.db.read(store.count_held, visit.operator.profiles)
+
+
+pages = Pages(counts={"approvals": _count})
+router = pages.router
 
 
 @router.get("/approvals")
-async def approvals(visit: TheVisit) -> Response:
-    service = visit.service
-    held = await service.db.read(overview.longest_held, SHOWN)
+async def approvals(visit: TheApproversVisit) -> Response:
+    service, approver = visit.service, visit.operator
+    only = visit.filter(calls.HeldFilter, 25, order="oldest")
+    decided = await service.db.read(store.last_decided, approver.profiles, 8)
     return await visit.show(
         "approvals",
-        held=[_readable(service, entry) for entry in held],
-        decided=[entry.view() for entry in await service.db.read(overview.last_decided, 8)],
+        page=await calls.list_approvals(service, approver, only),
+        decided=[entry.view(listed=True) for entry in decided],
     )
 
 
+@router.get("/approvals/{call_id}")
+async def approval(visit: TheApproversVisit, call_id: str) -> Response:
+    call = await calls.get_approval(visit.service, visit.operator, call_id)
+    return await visit.show("call", call=call, section="approvals")
+
+
 @router.post("/approvals/approve")
-async def approve(visit: TheVisit) -> Response:
-    call = await calls.approve(visit.service, visit.operator, visit.field("id"))
-    if call["ok"] is None:
-        return visit.done(
-            f"Approved. {call['tool']} is still running: the log will say how it ends."
-        )
-    result = call["result"] if isinstance(call["result"], dict) else {}
-    if not call["ok"]:
-        return visit.done(
-            f"Approved, but it failed: {result.get('message', call['result'])}", False
-        )
-    if result.get("status") == "partial":
-        return visit.done(
-            "Approved, but only part of it went through. See it under Decided.", False
-        )
-    return visit.done(f"Approved, and {call['tool']} ran.")
+async def approve(visit: TheApproversVisit) -> Response:
+    edit = _edit(visit.form["arguments"]) if "arguments" in visit.form else None
+    call = await _approve(visit, visit.field("id"), visit.field("shown"), edit)
+    problem = _problem(call)
+    return _decided(visit, problem or f"Approved, and {call['tool']} ran.", not problem)
 
 
 @router.post("/approvals/reject")
-async def reject(visit: TheVisit) -> Response:
+async def reject(visit: TheApproversVisit) -> Response:
+    call = await _reject(visit, visit.field("id"))
+    return _decided(visit, f"Rejected. {call['profile']} will be told.", True)
+
+
+@router.post("/approvals/chosen")
+async def decide_chosen(visit: TheApproversVisit) -> Response:
+    approves = visit.field("verb") == "approve"
+
+    async def decide(chosen: str) -> str | None:
+        call_id, _, shown = chosen.partition(":")
+        if approves:
+            return _problem(await _approve(visit, call_id, shown))
+        await _reject(visit, call_id)
+        return None
+
+    return await visit.for_chosen(decide, "Approved and run" if approves else "Rejected")
+
+
+@pages.panel("tiles")
+async def tile(visit: Visit) -> Markup:
+    count = await _count(visit)
+    return visit.part("tiles", tiles=[(count, "To approve", "/approvals", {}, "accent")])
+
+
+@pages.panel("waiting")
+async def waiting(visit: Visit) -> Markup:
+    only = calls.HeldFilter(limit=4, order="oldest")
+    page = await calls.list_approvals(visit.service, visit.operator, only)
+    return visit.part("held_rows", held=page.items)
+
+
+async def _approve(
+    visit: Visit, call_id: str, shown: str, edit: calls.Edit | None = None
+) -> dict[str, Any]:
+    return await calls.approve(visit.service, visit.operator, call_id, edit, shown or None)
+
+
+async def _reject(visit: Visit, call_id: str) -> dict[str, Any]:
     why = calls.Rejection(reason=visit.field("reason").strip() or None)
-    call = await calls.reject(visit.service, visit.operator, visit.field("id"), why)
-    return visit.done(f"Rejected. {call['profile']} will be told.")
+    return await calls.reject(visit.service, visit.operator, call_id, why)
 
 
-def _readable(service: Service, entry: Entry) -> dict[str, Any]:
-    call = entry.view()
-    call["has_hidden_parts"] = call["arguments"] != entry.arguments
-    tool = service.registry.tools.get(entry.tool)
-    if isinstance(tool, EmailTool) and entry.action == "send":
-        call["mail"] = _mail(tool, entry.profile, call["arguments"])
-    return call
+def _edit(text: str) -> calls.Edit:
+    if BLANK in text:
+        problem = f"arguments: {BLANK} would be sent as it stands. Write the real value."
+        raise RequestError(422, "INVALID_ARGUMENTS", problem)
+    return calls.Edit(arguments=typed_arguments(text))
 
 
-def _mail(tool: EmailTool, profile: str, given: dict[str, Any]) -> dict[str, Any]:
-    """The mail as it would leave now: with its sender, its signature, and who `user` is."""
-    mail = {"to": given["recipients"], "cc": given.get("cc", []), **given}
+def typed_arguments(text: str) -> dict[str, Any]:
     try:
-        settings = tool.settings
-        account = settings.sender(profile, given.get("account_id"))
-    except ToolError as error:
-        return {**mail, "problem": str(error)}
-    user = str(settings.user or USER)
-    for line in ("to", "cc"):
-        mail[line] = [user if name.strip().lower() == USER else name for name in mail[line]]
-    return {**mail, "sender": str(account.mailbox), "body": redact(account.sign(given["body"]))}
+        if isinstance(arguments := jsontext.loads(text), dict):
+            return arguments
+        problem = "This must be one JSON object"
+    except ValueError as error:
+        problem = f"This is not JSON: {error}"
+    raise RequestError(422, "INVALID_ARGUMENTS", f"arguments: {problem}.")
+
+
+def _problem(call: dict[str, Any]) -> str | None:
+    """What the approver must know, unless the call simply ran."""
+    if call["state"] == "pending_approval":
+        return "Nothing ran: the call would now do something else. Look at it again."
+    if call["state"] == "running":
+        return f"Approved. {call['tool']} is still running: the log will say how it ends."
+    result = call["result"] if isinstance(call["result"], dict) else {}
+    if not call["ok"]:
+        again = " It can be tried again, under Decided." if call["retryable"] else ""
+        return f"Approved, but it failed: {result.get('message', call['result'])}{again}"
+    label = outcome(call).label
+    return None if label == "ok" else f"Approved, but its outcome is '{label}'. See Decided."
+
+
+def _decided(visit: Visit, notice: str, good: bool) -> Response:
+    """With no script to keep the card in its place, the next one would come under the pointer."""
+    is_scripted = "x-requested-with" in visit.request.headers
+    return visit.done(notice, good, None if is_scripted else f"/approvals/{visit.field('id')}")

@@ -1,5 +1,6 @@
 """Logging in and out, and the files that the login page needs."""
 
+import math
 from pathlib import Path
 from typing import Literal
 
@@ -8,11 +9,23 @@ from fastapi.responses import FileResponse
 
 from toolcrib.api.access import TheService
 from toolcrib.auth import keys, sessions
+from toolcrib.calls import rates
 from toolcrib.console.render import base_of, render
-from toolcrib.console.visit import SESSION, TheVisit, form_of, page_router, redirect, set_cookie
+from toolcrib.console.visit import (
+    MAY_LOG_IN,
+    SESSION,
+    Pages,
+    TheApproversVisit,
+    form_of,
+    redirect,
+    set_cookie,
+)
+from toolcrib.core.caller import Owner
 
-router = page_router()
+pages = Pages()
+router = pages.router
 
+WRONG_KEYS_A_MINUTE = 10
 SESSION_SECONDS = 14 * 86_400
 STATIC = Path(__file__).parents[1] / "static"
 
@@ -29,12 +42,17 @@ async def login_page(request: Request, service: TheService, next: str = "") -> R
 
 @router.post("/login")
 async def log_in(request: Request, service: TheService) -> Response:
-    form = await form_of(request)
+    form = dict(await form_of(request))
     digest, next = keys.hashed(form.get("key", "").strip()), form.get("next", "")
+    address = Owner(".login", request.client.host if request.client else None)
+    if wait := await service.db.write(rates.admit, address, 1, WRONG_KEYS_A_MINUTE, trial=True):
+        problem = f"Too many wrong keys. Try again in {math.ceil(wait)} seconds."
+        return render(request, "login", 429, next=next, problem=problem)
     holder = await service.keyring.holder(digest)
-    if holder is None or holder.kind != "operator":
+    if holder is None or holder.kind not in MAY_LOG_IN:
+        await service.db.write(rates.admit, address, 1, WRONG_KEYS_A_MINUTE)
         what = f"is a {holder.kind} key" if holder else "is unknown, or was revoked"
-        problem = f"This key {what}. The console needs an operator key."
+        problem = f"This key {what}. The console needs an operator's or an approver's key."
         return render(request, "login", 403 if holder else 401, next=next, problem=problem)
     cookie = await service.db.write(sessions.begin, digest, SESSION_SECONDS)
     response = redirect(request, next)
@@ -43,7 +61,7 @@ async def log_in(request: Request, service: TheService) -> Response:
 
 
 @router.post("/logout")
-async def log_out(request: Request, visit: TheVisit) -> Response:
+async def log_out(request: Request, visit: TheApproversVisit) -> Response:
     await visit.service.db.write(sessions.end, request.cookies.get(SESSION, ""))
     response = redirect(request, f"{base_of(request)}/login")
     set_cookie(request, response, SESSION, "", 0)

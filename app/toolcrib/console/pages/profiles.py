@@ -1,4 +1,4 @@
-"""Each agent's rights, notes and keys."""
+"""Each agent's rights, notes and keys, and trying a call against its rules."""
 
 import asyncio
 from pathlib import Path
@@ -6,31 +6,51 @@ from typing import Any
 
 from fastapi import Response
 
-from toolcrib.api.operator import keys
+from toolcrib.api.operator import calls, keys
 from toolcrib.auth.keys import every, view
-from toolcrib.console.visit import TheVisit, Visit, page_router
+from toolcrib.console.pages.approvals import typed_arguments
+from toolcrib.console.visit import Pages, TheVisit, Visit
 from toolcrib.core.files import read_text
 from toolcrib.core.profile import Profile, names_call
+from toolcrib.db.paging import slice_of
 from toolcrib.service import Service
 
-router = page_router()
+pages = Pages()
+router = pages.router
 
 
 @router.get("/profiles")
 async def profile_list(visit: TheVisit) -> Response:
-    return await _show(visit, None)
+    return await _show_all(visit)
 
 
 @router.get("/profiles/{profile_id}")
 async def profile(visit: TheVisit, profile_id: str) -> Response:
-    return await _show(visit, profile_id)
+    return await _show_one(visit, profile_id)
+
+
+@router.post("/check")
+async def check(visit: TheVisit) -> Response:
+    given: dict[str, Any] = visit.filled()
+    profile_id, text = given.pop("id", ""), given.pop("arguments", "{}")
+    trial = calls.Trial.model_validate({**given, "arguments": typed_arguments(text)})
+    verdict = await calls.check_call(visit.service, profile_id, trial)
+    return await _show_one(visit, profile_id, verdict=verdict)
 
 
 @router.post("/keys")
 async def create_key(visit: TheVisit) -> Response:
     # No redirect: the key is shown in this one reply, and is kept nowhere on the way.
-    new = keys.NewKey.model_validate(visit.form)
-    return await _show(visit, new.profile, await keys.create_key(visit.service, new))
+    given: dict[str, Any] = visit.filled()
+    if kind := given.pop("kind", None):
+        given[kind] = given.pop("name", None)
+    if only := given.pop("only", None):
+        given["profiles"] = [only]
+    new = keys.NewKey.model_validate(given)
+    made = await keys.create_key(visit.service, new)
+    return await (
+        _show_one(visit, new.profile, made=made) if new.profile else _show_all(visit, made)
+    )
 
 
 @router.post("/keys/revoke")
@@ -39,28 +59,37 @@ async def revoke_key(visit: TheVisit) -> Response:
     return visit.done("The key is revoked.")
 
 
-async def _show(visit: Visit, id: str | None, made: dict[str, Any] | None = None) -> Response:
+async def _show_all(visit: Visit, made: dict[str, Any] | None = None) -> Response:
     service = visit.service
     entries = service.profiles.entries()
-    stored = [view(row) for row in await service.db.read(every)]
-    if id is None:
-        tools = {name: _tools(service, entry.profile) for name, entry in entries.items()}
-        # Also the keys of a profile whose file is gone, which no other page would show.
-        others = [key for key in stored if key["kind"] != "profile" or key["name"] not in entries]
-        return await visit.show("profiles", tools=tools, keys=others, made=made)
+    page = slice_of([{"id": id} for id in entries], visit.query.get("cursor"), 50)
+    tools = {each["id"]: _tools(service, entries[each["id"]].profile) for each in page.items}
+    # Also the keys of a profile whose file is gone, which no other page would show.
+    others = [k for k in await _keys(service) if k["kind"] != "profile" or k["name"] not in entries]
+    return await visit.show("profiles", page=page, tools=tools, keys=others, made=made)
+
+
+async def _show_one(visit: Visit, id: str, **values: Any) -> Response:
+    service = visit.service
+    entries = service.profiles.entries()
     found = entries[id].profile if id in entries else service.profiles.get(id)
     return await visit.show(
         "profile",
         id=id,
         tools=_tools(service, found),
-        keys=[key for key in stored if (key["kind"], key["name"]) == ("profile", id)],
-        made=made,
+        keys=[key for key in await _keys(service) if (key["kind"], key["name"]) == ("profile", id)],
         continuation=await asyncio.to_thread(_document, service.home.continuation(id)),
+        **values,
     )
 
 
+async def _keys(service: Service) -> list[dict[str, Any]]:
+    """Users' keys are on their own pages."""
+    return [view(row) for row in await service.db.read(every, users=False)]
+
+
 def _tools(service: Service, profile: Profile | None) -> dict[str, dict[str, bool]]:
-    """Each tool's actions, and whether each needs approval."""
+    """Each tool's actions, and whether each always needs approval."""
     if profile is None:
         return {}
     return {

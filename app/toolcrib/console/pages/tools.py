@@ -1,0 +1,16 @@
+"""The mounted servers and APIs, and how each is doing."""
+
+from fastapi import Response
+
+from toolcrib.console.visit import Pages, TheVisit
+from toolcrib.sources.mount_source import MountSource
+from toolcrib.sources.python import OwnTools
+
+pages = Pages()
+
+
+@pages.router.get("/tools")
+async def tools(visit: TheVisit) -> Response:
+    service = visit.service
+    mounts = [(each.kind, state) for each in service.parts(MountSource) for state in each.states()]
+    return await visit.show("tools", mounts=mounts, own=service.part(OwnTools).findings)
