@@ -182,3 +182,9 @@ def test_the_cap_holds_while_unpacking(site):
         assert tracemalloc.get_traced_memory()[1] < 3 * MAX_BYTES
     finally:
         tracemalloc.stop()
+
+
+def test_a_caller_can_set_a_lower_limit(site):
+    rules, tls = Rules(allow_private_hosts=[site.host]), ssl.create_default_context()
+    with pytest.raises(ToolError, match="limit of 1,000 bytes"):
+        asyncio.run(fetch(site.serve("/", site.endless), rules, tls, max_bytes=1000))

@@ -44,14 +44,17 @@ class Download:
     refresh: str = ""
 
 
-async def fetch(url: str, rules: Rules, tls: ssl.SSLContext) -> Download:
+async def fetch(
+    url: str, rules: Rules, tls: ssl.SSLContext, *, max_bytes: int = MAX_BYTES
+) -> Download:
     """Raises ToolError. The caller sets the deadline."""
     transport = _GuardedTransport(rules, tls)
     # A proxy would look the host up itself, out of the guard's sight.
     client = httpx.AsyncClient(transport=transport, headers=_HEADERS, timeout=None, trust_env=False)
     try:
         async with client:
-            return await _follow(client, client.build_request("GET", _checked(httpx.URL(url))))
+            request = client.build_request("GET", _checked(httpx.URL(url)))
+            return await _follow(client, request, max_bytes)
     except (httpx.InvalidURL, UnicodeError) as error:
         raise ToolError("INVALID_ARGUMENTS", f"This is not a valid URL: {error}") from None
     except (httpx.HTTPError, OSError, zlib.error) as error:
@@ -59,7 +62,7 @@ async def fetch(url: str, rules: Rules, tls: ssl.SSLContext) -> Download:
         raise ToolError("UNAVAILABLE", f"The page could not be fetched: {cause}") from None
 
 
-async def _follow(client: httpx.AsyncClient, request: httpx.Request) -> Download:
+async def _follow(client: httpx.AsyncClient, request: httpx.Request, limit: int) -> Download:
     # httpx would follow redirects too, but it reads each one's body, however long.
     for _ in range(MAX_REDIRECTS + 1):
         response = await client.send(request, stream=True)
@@ -68,7 +71,7 @@ async def _follow(client: httpx.AsyncClient, request: httpx.Request) -> Download
                 if not response.is_success:
                     raise await _failure(response)
                 url, header = str(request.url.copy_with(userinfo=b"")), response.headers.get
-                link, body = header("link", "")[:_HEADER_CHARS], await _body(response)
+                link, body = header("link", "")[:_HEADER_CHARS], await _body(response, limit)
                 return Download(url, header("content-type", ""), body, link, header("refresh", ""))
             request = response.next_request
         finally:
@@ -151,16 +154,16 @@ async def _failure(response: httpx.Response) -> ToolError:
     return ToolError(code, f"{response.url.host} answered HTTP {phrase}.", **given)
 
 
-async def _body(response: httpx.Response) -> bytes:
-    if int(response.headers.get("content-length", 0)) > MAX_BYTES:
-        raise _too_large()
+async def _body(response: httpx.Response, limit: int) -> bytes:
+    if int(response.headers.get("content-length", 0)) > limit:
+        raise _too_large(limit)
     body = bytearray()
-    async for chunk in _chunks(response):
+    async for chunk in _chunks(response, limit):
         body += chunk
     return bytes(body)
 
 
-async def _chunks(response: httpx.Response) -> AsyncGenerator[bytes]:
+async def _chunks(response: httpx.Response, limit: int = MAX_BYTES) -> AsyncGenerator[bytes]:
     encoding = response.headers.get("content-encoding", "").lower()
     if encoding in ("br", "zstd") or "," in encoding:
         raise ToolError("UNREADABLE", f"The page came as {encoding[:40]}, which was not asked for.")
@@ -169,16 +172,17 @@ async def _chunks(response: httpx.Response) -> AsyncGenerator[bytes]:
     is_packed = encoding in ("gzip", "x-gzip", "deflate")
     size = 0
     async for raw in response.aiter_raw():
-        chunk = inflater.decompress(raw, MAX_BYTES + 1 - size) if is_packed else raw
+        chunk = inflater.decompress(raw, limit + 1 - size) if is_packed else raw
         size += len(chunk)
-        if max(size, response.num_bytes_downloaded) > MAX_BYTES:
-            raise _too_large()
+        if max(size, response.num_bytes_downloaded) > limit:
+            raise _too_large(limit)
         yield chunk
         await asyncio.sleep(0)  # Thousands of tiny chunks may be waiting in one buffer.
 
 
-def _too_large() -> ToolError:
-    return ToolError("TOO_LARGE", f"The page is over the limit of {MAX_BYTES >> 20} MB.")
+def _too_large(limit: int) -> ToolError:
+    size = f"{limit >> 20} MB" if limit >> 20 else f"{limit:,} bytes"
+    return ToolError("TOO_LARGE", f"The page is over the limit of {size}.")
 
 
 def _denied(message: str) -> ToolError:
