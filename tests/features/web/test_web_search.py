@@ -5,7 +5,9 @@ import threading
 import pytest
 
 from tests.web import WebServer, closed_port, pdf
+from toolcrib import Caller, Context
 from toolcrib.core.limits import RESULT_CHARS
+from toolcrib.core.profile import Profile
 from toolcrib.core.settings import SettingsFile
 from toolcrib.documents.reader import Reader
 from toolcrib.features.web import searxng as client
@@ -413,3 +415,15 @@ def test_an_api_keeps_its_error_body_and_the_headers_that_say_what_to_do(agent, 
     }
     assert agent.scrape(site.serve("/", "[]", "application/json", Link=link))["link"] == link
     assert len(agent.scrape(site.serve("/", site.endless, status=500))["body"]) == 1000
+
+
+def test_a_user_reads_on_in_their_own_copy_of_a_page_only(agent, site):
+    def read_on(user):
+        ctx = Context(Profile(id="a", allowed_tools="*", per_user=True), caller=Caller("a", user))
+        arguments = {"action": "scrape", "url": site.url, "offset": 1}
+        return json.loads(asyncio.run(agent.tool.execute(arguments, ctx)))["content"]
+
+    site.serve("/", "<p>:shown once")
+    assert read_on("ann") == "shown once"
+    site.serve("/", "<p>:expired")
+    assert [read_on("ann"), read_on("bob")] == ["shown once", "expired"]

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import urldefrag, urljoin
 
+from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolError
 from toolcrib.documents.document import Document
 from toolcrib.documents.html.refresh import parse_refresh
@@ -35,12 +36,12 @@ class Web:
         return Searxng(url, self._tls)
 
     async def read(
-        self, url: str, rules: Rules, seconds: float, *, again: bool = False
+        self, url: str, rules: Rules, seconds: float, owner: Owner, *, again: bool = False
     ) -> Document:
-        """With `again`, a recent reading of the same page will do."""
+        """With `again`, the owner's recent reading of the page will do. Another's never does."""
         from toolcrib.net.fetch import fetch
 
-        if again and (kept := self._recent.get((url, rules))):
+        if again and (kept := self._recent.get((url, rules, owner))):
             return kept
         stage, target = "arrive", url
         try:
@@ -51,14 +52,14 @@ class Web:
                     stage = "yield its text"
                     page = await self._read(download)
                     if not (target := _next_url(download, page)):
-                        self._recent.keep((url, rules), page)
+                        self._recent.keep((url, rules, owner), page)
                         return page
         except TimeoutError:
             raise ToolError("TIMEOUT", f"The page did not {stage} within {seconds:g} s.") from None
         raise ToolError("UNAVAILABLE", f"The page redirects more than {MAX_REFRESHES} times.")
 
     async def read_first(
-        self, urls: list[str], count: int, rules: Rules, seconds: float
+        self, urls: list[str], count: int, rules: Rules, seconds: float, owner: Owner
     ) -> tuple[dict[str, Document], dict[str, str]]:
         """Start on all at once, and wait for the first `count` in order that have some text.
 
@@ -66,7 +67,7 @@ class Web:
         """
         pages: dict[str, Document] = {}
         failures: dict[str, str] = {}
-        tasks = {url: asyncio.create_task(self.read(url, rules, seconds)) for url in urls}
+        tasks = {url: asyncio.create_task(self.read(url, rules, seconds, owner)) for url in urls}
         try:
             for url, task in tasks.items():
                 try:

@@ -20,6 +20,7 @@ from toolcrib.features.web import knowledge_gate, passages
 from toolcrib.features.web.client import NO_TEXT, Web
 from toolcrib.net.addresses import Rules, split_host
 from toolcrib.toolkit.builtin import BuiltinTool
+from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.slips import refuse_slips
 from toolcrib.toolkit.tool import Args, Finding, action
 
@@ -138,7 +139,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         self._web = Web(self._reader)
 
     @action("read")
-    async def search(self, args: Search) -> dict[str, Any]:
+    async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
         """For what you do not know or may have changed. Returns the top pages' text."""
         settings = self.settings
         if settings.require_justification:
@@ -152,7 +153,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         urls = list(hits)
 
         pages, failures = await self._web.read_first(
-            urls[: mode.pages], mode.return_count, settings.rules, settings.timeout
+            urls[: mode.pages], mode.return_count, settings.rules, settings.timeout, ctx.owner
         )
         # Pages that were read take the places first. The order stays SearXNG's.
         chosen = sorted(urls, key=lambda url: url not in pages)
@@ -176,11 +177,13 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         return found
 
     @action("read")
-    async def scrape(self, args: Scrape) -> dict[str, Any]:
+    async def scrape(self, args: Scrape, ctx: Context) -> dict[str, Any]:
         """Read a page (or its #fragment), document or image."""
         settings, url = self.settings, _with_scheme(args.url.strip())
         self._reader.warm_up(1)
-        page = await self._web.read(url, settings.rules, settings.timeout, again=args.offset > 0)
+        page = await self._web.read(
+            url, settings.rules, settings.timeout, ctx.owner, again=args.offset > 0
+        )
         result: dict[str, Any] = {"title": page.title, "url": page.url[:MAX_URL_CHARS]}
         if page.image:
             return result | {"content": "", "next_offset": None, "image": page.image}
