@@ -239,6 +239,8 @@ def test_a_missing_colon_is_reported_on_its_own_line(tmp_path, line, end):
         ('description: "Mail\nallowed_tools: []\n', 1, "Close the quote"),
         ("allowed_tools: []\ndescription: Mail: and more", 2, 'quote any text that holds ": "'),
         ("allowed_tools:\n  - echo\n  - !bash", 3, "Put the whole value in quotes"),
+        ("allowed_tools:\xa0[]\ndescription: x", 1, "no-break space"),
+        ("```yaml\nallowed_tools: []\n```", 1, "code fence"),
         ("allowed_tools:\n  - *", 2, 'starts with "*"'),
         ("allowed_tools:\n  - echo\n - memory", 3, "Indent this line"),
     ],

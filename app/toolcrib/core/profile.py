@@ -88,7 +88,7 @@ class Rule(BaseModel):
 
     tools: Annotated[Names, Field(min_length=1)]
     when: Annotated[str, _BOOL_AS_TEXT] | None = None
-    then: Literal["ask", "deny"]
+    then: Annotated[Literal["ask", "deny"], BeforeValidator(lambda word: str(word).lower())]
     reason: Annotated[str, Field(max_length=2000)] | None = None
 
     @field_validator("when")

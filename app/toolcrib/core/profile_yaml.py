@@ -17,6 +17,7 @@ _FIXES = {
     "given twice": "Keep one of them",
     "a tag": "Put the whole value in quotes",
     "'\\t'": "Indent with spaces",
+    "'`'": "Remove the code fence, or quote this value",
     "alias": 'Put a value that starts with "*" or "&" in quotes',
     "anchor": 'Put a value that starts with "*" or "&" in quotes',
     "unhashable": 'Put a value that holds "{" in quotes',
@@ -52,7 +53,9 @@ def parse(source: Source) -> Any:
     try:
         data = yaml.load(source.text, _Loader)
     except yaml.MarkedYAMLError as error:
-        raise _missing_colon(source, error) or _explained(source, error) from None
+        raise (
+            _odd_space(source) or _missing_colon(source, error) or _explained(source, error)
+        ) from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         # Not str(error) of a reader's fault: it quotes the text, which may hold a secret.
         problem = getattr(error, "reason", error)
@@ -66,6 +69,14 @@ def parse(source: Source) -> Any:
             line = source.text.count("\n", 0, found.end()) + 1
             raise ConfigError(source.name, line, _needs_colon(found[1]))
     return data
+
+
+def _odd_space(source: Source) -> ConfigError | None:
+    """Text copied from a web page may have no-break spaces, which YAML reads as letters."""
+    if not (found := re.search(r"(?m)^[ -]*(?:[\w-]+:)?\xa0", source.text)):
+        return None
+    line = source.text.count("\n", 0, found.end()) + 1
+    return ConfigError(source.name, line, "This line has a no-break space. Type a plain one.")
 
 
 def _explained(source: Source, error: yaml.MarkedYAMLError) -> ConfigError:

@@ -26,7 +26,7 @@ _UNTRACKED_CALL = select(calls.c.id).where(
     calls.c.id > bindparam("after"),
     unindexed(calls.c.profile) == bindparam("profile"),
     unindexed(calls.c.user_id).is_not_distinct_from(bindparam("user")),
-    calls.c.exposes.is_(None),
+    calls.c.exposes.is_not(False),
 )
 
 
@@ -59,6 +59,11 @@ class State(NamedTuple):
     exposed: bool = False
     used_at: int = 0
 
+    @property
+    def is_recent(self) -> bool:
+        """Whether `used_at` is near enough for pruning, and need not be written again."""
+        return 0 <= times.now() - self.used_at < times.MINUTE
+
 
 def states(db: Connection, wanted: list[Conversation]) -> dict[Conversation, State]:
     rows = db.execute(_BY_IDS, {"ids": [each.id for each in wanted]})
@@ -72,7 +77,7 @@ def states(db: Connection, wanted: list[Conversation]) -> dict[Conversation, Sta
 
 
 def _has_untracked_call(db: Connection, conversation: Conversation, since: int) -> bool:
-    """Whether it had a call while no rule asked. Workers see a new rule a moment apart."""
+    """Whether the log has a call that its row does not. Workers see a new rule a moment apart."""
     bound = {**conversation._asdict(), "after": id_at(since - 2 * times.SECOND)}
     return db.scalar(_UNTRACKED_CALL.limit(1), bound) is not None
 

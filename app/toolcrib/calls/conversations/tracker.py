@@ -9,7 +9,6 @@ from toolcrib.calls.conversations.store import Conversation, Origin, State
 from toolcrib.calls.conversations.values import new_values, values_in
 from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.calls.store import Entry
-from toolcrib.core import times
 from toolcrib.core.caller import Caller
 from toolcrib.core.profile import Profile, names_call
 from toolcrib.db import Database, Lookup
@@ -22,17 +21,31 @@ log = logging.getLogger(__name__)
 PHRASES = {Origin.SAID: 5000, Origin.TRUSTED: 2000, Origin.OUTSIDE: 500}
 """How many plain words and phrases are taken from one text or result."""
 SMALL_CHARS = 1000
+REMEMBERED = 10_000
 
 
 class Conversations:
     def __init__(self, db: Database, find: Callable[[str], Tool[Any] | None]) -> None:
         self.db = db
-        self.states = Lookup(db, store.states)
         self.known = Lookup(db, store.known)
+        self._states = Lookup(db, store.states)
+        self._exposed: dict[str, State] = {}
         self._find = find
 
     def of(self, caller: Caller) -> "History":
         return History(self, Conversation.of(caller))
+
+    async def state_of(self, conversation: Conversation) -> State:
+        """Exposure never ends, so a worker need not read it again at each call."""
+        state = self._exposed.get(conversation.id)
+        if state is None or not state.is_recent:
+            state = await self._states.get(conversation)
+            assert state
+            if len(self._exposed) >= REMEMBERED:
+                self._exposed.clear()
+            if state.exposed:
+                self._exposed[conversation.id] = state
+        return state
 
     async def said(self, profile: Profile, caller: Caller, text: str) -> None:
         """Vouch for the values in what the user said."""
@@ -99,8 +112,7 @@ class History:
     async def state(self) -> State:
         if self._state is None:
             assert self._conversation
-            self._state = await self._tracker.states.get(self._conversation)
-        assert self._state
+            self._state = await self._tracker.state_of(self._conversation)
         return self._state
 
     async def origins(self, values: Collection[str]) -> dict[str, set[Origin]]:
@@ -119,7 +131,7 @@ class History:
         """Store that the conversation goes on. Raises Unavailable, so call it before the tool."""
         if self._conversation:
             state = await self.state()
-            if (exposes and not state.exposed) or times.now() - state.used_at > times.MINUTE:
+            if (exposes and not state.exposed) or not state.is_recent:
                 await self._tracker.db.write(store.use, self._conversation, exposes)
 
 
