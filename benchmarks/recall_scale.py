@@ -45,6 +45,7 @@ def fill(site, scope, texts):
             vectors.insert(),
             [{**row._mapping, "model": MODEL, "data": data.tobytes()} for row, data in pairs],
         )
+        db.execute(memories.update(), {"embedded_by": MODEL})
 
 
 def cpu_seconds(site):

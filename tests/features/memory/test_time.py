@@ -111,6 +111,20 @@ def test_a_topic_never_has_two_live_notes(site, agent):
     assert ended(site, agent) == [first, second]
 
 
+def test_the_items_of_a_bulk_add_build_on_each_other(agent):
+    door = agent.ok("memory.add", text="Open.", topic_id="door")["id"]
+    items = [
+        {"text": "Gate shut.", "replaces": door, "topic_id": "gate"},
+        {"text": "Door ajar.", "topic_id": "door"},
+        {"text": "Gate open.", "topic_id": "gate"},
+        {"text": "Gate gone.", "replaces": door},
+    ]
+    stored = agent.ok("memory.bulk_add", memories=items)["stored"]
+    assert [each["id"] == door for each in stored] == [True, False, True, True]
+    assert texts(agent.ok("memory.recall")) == ["Door ajar.", "Gate gone."]
+    assert agent.ok("memory.history", memory_id=door)["count"] == 4
+
+
 def test_a_new_memory_whose_id_is_taken_is_not_stored(site, agent):
     line = first_version(Scope(agent.id), id=agent.ok("memory.add", text="One.")["id"], text="Two.")
     with site.database() as db, pytest.raises(ToolError, match="Nothing was stored"):

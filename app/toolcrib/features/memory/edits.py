@@ -1,7 +1,8 @@
 """An agent's changes to its memories. Each runs in one write transaction."""
 
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from toolcrib.core import times
 from toolcrib.core.errors import ToolError
@@ -9,106 +10,71 @@ from toolcrib.db import Connection
 from toolcrib.db.rows import AnyRow
 from toolcrib.features.memory import queries, store
 from toolcrib.features.memory.lines import MemoryLine, first_version
-from toolcrib.features.memory.scopes import Reach, Scope
-from toolcrib.features.memory.store import Author, Terms
+from toolcrib.features.memory.scopes import Reach
+from toolcrib.features.memory.store import Author, Wordings
 from toolcrib.toolkit.repair import invalid
 
 Result = dict[str, Any]
 
 
-class Note(NamedTuple):
-    """A memory to add."""
+class Note:
+    """A memory to add. `fields` are the keys of its line, as far as they were given."""
 
-    fields: dict[str, Any]
-    """The keys of its line, as far as they were given."""
-    scope: Scope | None
-    """None where the note replaces another, and names no scope."""
-    replaces: str | None = None
+    def __init__(
+        self, fields: Result, reach: Reach, scope: str | None, replaces: str | None
+    ) -> None:
+        self.fields, self.scope, self.replaces = fields, scope, replaces
+        self.text: str = fields["text"]
+        self.topic: str | None = fields.get("topic_id")
+        self.line = None if replaces else first_version(reach.writable(scope), **fields)
+        """What is stored, unless a memory is on its topic."""
+        if self.line:
+            _ = self.line.stored  # now, and not in the transaction
 
 
 class Editor:
-    def __init__(self, db: Connection, reach: Reach, author: Author, terms: Terms) -> None:
-        self._db, self._reach, self._author, self._terms = db, reach, author, terms
-        self._unsaved: dict[str, MemoryLine] = {}
+    def __init__(self, db: Connection, reach: Reach, author: Author, wordings: Wordings) -> None:
+        self._db, self._reach, self._author, self._wordings = db, reach, author, wordings
 
     def add(self, notes: Sequence[Note]) -> list[Result | ToolError]:
         """For each note: stored, a duplicate, or why it cannot replace the one that it names."""
-        texts = {note.fields["text"].strip() for note in notes}
-        self._same = queries.with_text(self._db, self._reach.readable(), texts)
+        named = self._by_id([note.replaces for note in notes if note.replaces])
+        digests = {self._wordings[note.text].digest for note in notes}
+        topics = {note.topic for note in notes if note.topic is not None}
+        scopes = [scope for scope in self._reach.readable() if self._reach.may_change(scope.name)]
+        rows = [*named.values(), *queries.with_any(self._db, scopes, digests, topics)]
+        batch = _Batch(store.current_lines(self._db, rows))
         outcomes: list[Result | ToolError] = []
         for note in notes:
-            if note.replaces is not None or "topic_id" in note.fields:
-                self._flush()  # an earlier note may have changed the one that this replaces
             try:
-                scope, old = self._replaced_by(note)
+                if note.replaces:
+                    self._check(note.replaces, named.get(note.replaces), note.scope or None)
+                outcomes.append(batch.add(note))
             except ToolError as error:
                 outcomes.append(error)
-            else:
-                outcomes.append(self._add(note, scope, old))
-        self._flush()
+        store.append(self._db, batch.new_lines, self._author, self._wordings)
         return outcomes
 
     def update(self, memory_id: str, scope: str | None, changes: Result) -> MemoryLine:
-        line = store.current_line(self._db, self._changeable(memory_id, scope)).next(**changes)
-        store.append(self._db, [line], self._author, self._terms)
+        memory = self._check(memory_id, self._by_id([memory_id]).get(memory_id), scope)
+        line = store.current_lines(self._db, [memory])[0].next(**changes)
+        store.append(self._db, [line], self._author, self._wordings)
         return line
 
     def delete(self, ids: Collection[str]) -> tuple[list[str], list[AnyRow]]:
         """The ids of those that were deleted, and the memories that are read-only."""
-        found = queries.by_id(self._db, ids, self._reach.readable())
+        found = self._by_id(ids)
         rows = [found[id] for id in ids if id in found]
         allowed = [row for row in rows if self._reach.may_change(row.scope)]
         delete(self._db, allowed, self._author)
         read_only = [row for row in rows if not self._reach.may_change(row.scope)]
         return [row.id for row in allowed], read_only
 
-    def _replaced_by(self, note: Note) -> tuple[Scope, Sequence[AnyRow]]:
-        """The note's scope, and the memories that it replaces. It becomes the last one."""
-        topic = note.fields.get("topic_id")
-        if note.replaces is None:
-            scope = note.scope or self._reach.writable()
-            return scope, queries.on_topic(self._db, scope, topic)[-1:]
-        old = self._changeable(note.replaces, note.scope.name if note.scope else None)
-        scope = self._reach.writable(old.scope)
-        rivals = [row for row in queries.on_topic(self._db, scope, topic) if row.id != old.id]
-        return scope, [*rivals, old]
+    def _by_id(self, ids: Collection[str]) -> dict[str, AnyRow]:
+        return queries.by_id(self._db, ids, self._reach.readable()) if ids else {}
 
-    def _add(self, note: Note, scope: Scope, old: Sequence[AnyRow]) -> Result:
-        twins, fields = self._same[scope.name, note.fields["text"].strip()], note.fields
-        if not old and twins:
-            self._outlive(twins[-1], scope, fields.get("expires_at"))
-            return {"status": "duplicate", "id": twins[-1]}
-        if old:
-            *rivals, last = old
-            # The new statement does not end when the old one would have.
-            line = store.current_line(self._db, last).next(**{"expires_at": None, **fields})
-            unchanged = (line.expires_at, line.topic_id) == (last.expires_at, last.topic_id)
-            if last.id in twins and unchanged:
-                return {"status": "duplicate", "id": last.id}
-            delete(self._db, rivals, self._author)
-            for row in old:
-                if row.id in (before := self._same[scope.name, row.text.strip()]):
-                    before.remove(row.id)
-        else:
-            line = first_version(scope, **fields)
-        self._stage(line)
-        twins.append(line.id)
-        return {"status": "stored", "id": line.id, "scope": scope.name, "category": line.category}
-
-    def _outlive(self, twin_id: str, scope: Scope, expires_at: str | None) -> None:
-        """A duplicate is not stored, so its twin must last at least as long as it would have."""
-        if (twin := self._unsaved.get(twin_id)) is None:
-            found = queries.by_id(self._db, [twin_id], [scope]).get(twin_id)
-            twin = store.current_line(self._db, found) if found and found.expires_at else None
-        if (
-            twin
-            and twin.expires_at
-            and (not expires_at or times.parse(expires_at) > twin.expires_at)
-        ):
-            self._stage(twin.next(expires_at=expires_at))
-
-    def _changeable(self, memory_id: str, scope: str | None) -> AnyRow:
-        memory = queries.by_id(self._db, [memory_id], self._reach.readable()).get(memory_id)
+    def _check(self, memory_id: str, memory: AnyRow | None, scope: str | None) -> AnyRow:
+        """Raises ToolError unless the caller may change this memory, and leaves it in its scope."""
         if memory is None:
             raise not_found(memory_id)
         self._reach.writable(memory.scope)
@@ -116,20 +82,64 @@ class Editor:
             raise invalid("scope: a change cannot move a memory. Add it there, and delete it here.")
         return memory
 
-    def _stage(self, line: MemoryLine) -> None:
-        if line.id in self._unsaved:
-            self._flush()
-        self._unsaved[line.id] = line
 
-    def _flush(self) -> None:
-        store.append(self._db, list(self._unsaved.values()), self._author, self._terms)
-        self._unsaved = {}
+class _Batch:
+    """The live memories that some notes may meet, as they are after each note."""
+
+    def __init__(self, lines: Iterable[MemoryLine]) -> None:
+        self.new_lines: list[MemoryLine] = []
+        self._live: dict[str, MemoryLine] = {}
+        # Ids, by scope. An update can make a text repeat, and an import a topic.
+        self._by_text = defaultdict[tuple[str, str], list[str]](list)
+        self._by_topic = defaultdict[tuple[str, str | None], list[str]](list)
+        for line in lines:
+            self._note(line)
+
+    def add(self, note: Note) -> Result:
+        if (start := note.line or self._live.get(note.replaces or "")) is None:
+            raise not_found(note.replaces or "")
+        twins = self._by_text[start.scope, note.text.strip()]
+        on_topic = [] if note.topic is None else self._by_topic[start.scope, note.topic]
+        old = self._live.get(note.replaces or (on_topic[-1] if on_topic else ""))
+        if old is None and twins:
+            self._outlive(self._live[twins[-1]], start.expires_at)
+            return {"status": "duplicate", "id": twins[-1]}
+        # The new statement does not end when the old one would have.
+        line = old.next(**{"expires_at": None, **note.fields}) if old else start
+        if (
+            old
+            and old.id in twins
+            and (line.expires_at, line.topic_id) == (old.expires_at, old.topic_id)
+        ):
+            return {"status": "duplicate", "id": old.id}
+        for rival in [id for id in on_topic if id != line.id]:
+            self._write(self._live[rival].next(deleted_at=times.iso(times.now())))
+        self._write(line)
+        return {"status": "stored", "id": line.id, "scope": line.scope, "category": line.category}
+
+    def _outlive(self, twin: MemoryLine, expires_at: int | None) -> None:
+        """A duplicate is not stored, so its twin must last at least as long as it would have."""
+        if twin.expires_at is not None and (expires_at is None or expires_at > twin.expires_at):
+            self._write(twin.next(expires_at=times.iso(expires_at)))
+
+    def _write(self, line: MemoryLine) -> None:
+        self.new_lines.append(line)
+        self._note(line)
+
+    def _note(self, line: MemoryLine) -> None:
+        if old := self._live.pop(line.id, None):
+            self._by_text[old.scope, old.text.strip()].remove(old.id)
+            self._by_topic[old.scope, old.topic_id].remove(old.id)
+        if line.deleted_at is None:
+            self._live[line.id] = line
+            self._by_text[line.scope, line.text.strip()].append(line.id)
+            self._by_topic[line.scope, line.topic_id].append(line.id)
 
 
 def delete(db: Connection, rows: Sequence[AnyRow], author: Author) -> None:
     """Search no longer finds these memories, and they can be restored."""
     now = times.iso(times.now())
-    store.append(db, [store.current_line(db, row).next(deleted_at=now) for row in rows], author)
+    store.append(db, [line.next(deleted_at=now) for line in store.current_lines(db, rows)], author)
 
 
 def not_found(memory_id: str) -> ToolError:

@@ -68,7 +68,7 @@ def edit(db: Connection, memory_id: str, changes: dict[str, Any], author: Author
     now = _changeable(db, memory_id)
     if now.deleted_at is not None:
         raise RequestError(409, "CONFLICT", "This memory is deleted. Restore it first.")
-    _make_current(db, store.current_line(db, now).next(**changes), author)
+    _make_current(db, store.current_lines(db, [now])[0].next(**changes), author)
     return with_history(db, memory_id)
 
 
@@ -98,7 +98,8 @@ def delete(db: Connection, memory_id: str, author: Author) -> dict[str, Any]:
 def _make_current(db: Connection, line: MemoryLine, author: Author) -> list[str]:
     """Store the line. If it is live, other memories on its topic are deleted: their ids."""
     store.append(db, [line], author)
-    on_topic = queries.on_topic(db, line.place, line.topic_id)
+    topics = [] if line.topic_id is None else [line.topic_id]
+    on_topic = queries.with_any(db, [line.place], digests=[], topics=topics)
     rivals = [row for row in on_topic if row.id != line.id]
     if len(rivals) == len(on_topic):
         return []

@@ -1,24 +1,18 @@
 """A version of a memory, as a line of the JSONL vault."""
 
-from typing import Annotated, Any
-
-from pydantic import ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple
 
 from toolcrib.core import times
 from toolcrib.core.profile import Names
-from toolcrib.db.rows import Count, Instant, Line, Name, new_id
+from toolcrib.db.columns import Encoded, json_text
+from toolcrib.db.rows import Count, IfValid, Instant, Line, Name, digest, new_id
 from toolcrib.features.memory.scopes import Scope
 
 
-def _or_none(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-    try:
-        return validate(value)
-    except ValidationError:
-        return None
-
-
-# Vaults of other programs may use such a key for something else. It is then only kept.
-_Lenient = WrapValidator(_or_none)
+class Stored(NamedTuple):
+    digest: str
+    line: Encoded
 
 
 class MemoryLine(Line):
@@ -27,12 +21,12 @@ class MemoryLine(Line):
     created_at: Instant
     updated_at: Instant | None = None
     deleted_at: Instant | None = None
-    expires_at: Annotated[Instant | None, _Lenient] = None
+    expires_at: Annotated[Instant | None, IfValid] = None
     scope: Name
-    per_user: Annotated[bool | None, _Lenient] = None
+    per_user: Annotated[bool | None, IfValid] = None
     """Whether the scope is that of `user` alone. Without this, `user` means nothing to us."""
-    user: Annotated[Name | None, _Lenient] = None
-    thread: Annotated[str | None, _Lenient] = None
+    user: Annotated[Name | None, IfValid] = None
+    thread: Annotated[str | None, IfValid] = None
     """A digest of the user and the conversation that wrote it."""
     category: str = "other"
     tags: Names = []
@@ -48,6 +42,10 @@ class MemoryLine(Line):
     @property
     def place(self) -> Scope:
         return Scope(self.scope, self.user if self.per_user else None)
+
+    @cached_property
+    def stored(self) -> Stored:
+        return Stored(digest(self.original), Encoded(json_text(self.original)))
 
     def next(self, **changes: Any) -> "MemoryLine":
         """The version after this one. It keeps every key, those that we do not know included."""

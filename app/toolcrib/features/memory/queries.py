@@ -1,6 +1,5 @@
 """Reading the live memories of some scopes."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Text, and_, func, or_, select,
 
 from toolcrib.core import times
 from toolcrib.db.columns import json_text
-from toolcrib.db.rows import AnyRow, Rows, bad_cursor, cursor_of, digest, newest_first
+from toolcrib.db.rows import AnyRow, Rows, bad_cursor, cursor_of, newest_first
 from toolcrib.db.tables import memories
 from toolcrib.features.memory.scopes import Scope
 
@@ -69,26 +68,14 @@ def by_seq(db: Connection, scores: Mapping[int, float], conditions: Conditions) 
     return [(rows[seq], score) for seq, score in scores.items() if seq in rows]
 
 
-def with_text(
-    db: Connection, scopes: Collection[Scope], texts: Collection[str]
-) -> defaultdict[tuple[str, str], list[str]]:
-    """Their ids, by scope's name and text. An update or an import can make a text repeat."""
-    query = select(*memories.c["scope", "text", "id"]).where(
-        memories.c.digest.in_([digest(text) for text in texts]),
-        *Filter(list(scopes)).conditions(),
-    )
-    found = defaultdict(list)
-    for row in db.execute(query):
-        found[row.scope, row.text.strip()].append(row.id)
-    return found
-
-
-def on_topic(db: Connection, scope: Scope, topic_id: str | None) -> Rows:
-    """Oldest first. Only an import can leave more than one."""
-    if topic_id is None:
-        return []
-    query = select(memories).where(memories.c.topic_id == topic_id, *Filter([scope]).conditions())
-    return sorted(db.execute(query), key=lambda row: row.seq)
+def with_any(
+    db: Connection, scopes: Sequence[Scope], digests: Collection[str], topics: Collection[str]
+) -> list[AnyRow]:
+    """The id and seq of each memory that has one of these texts, or is on one of these topics."""
+    query = select(memories.c.id, memories.c.seq).where(*Filter(scopes).conditions())
+    wanted = (memories.c.digest, digests), (memories.c.topic_id, topics)
+    found = (db.execute(query.where(column.in_(values))) for column, values in wanted if values)
+    return [row for rows in found for row in rows]
 
 
 def newest(db: Connection, only: Filter, after_id: str | None, limit: int) -> Rows:

@@ -14,13 +14,25 @@ from toolcrib.features.memory import keyword
 from toolcrib.features.memory.lines import MemoryLine as MemoryLine
 from toolcrib.features.memory.scopes import Scope
 
-Terms = Mapping[str, str]
-"""By text, what `keyword.terms_of` gives. That takes long, so it is done before a transaction."""
-
 _COPIED = (
     *("id", "version", "scope", "tags", "tier", "topic_id", "source", "text", "thread"),
     *("created_at", "updated_at", "deleted_at", "expires_at"),
 )
+
+
+class Wording(NamedTuple):
+    """What is derived from a text. That takes long, so it is done before a transaction."""
+
+    digest: str
+    terms: str
+
+    @classmethod
+    def of(cls, text: str) -> "Wording":
+        return cls(digest(text.strip()), keyword.terms_of(text))
+
+
+Wordings = Mapping[str, Wording]
+"""By text."""
 
 
 class Author(NamedTuple):
@@ -38,7 +50,7 @@ def save(db: Connection, lines: Sequence[MemoryLine]) -> Counter[str]:
     owners = {id: (head.user_id, head.folder) for id, head in heads.items()}
     new, tally = [], Counter[str]()
     for line in lines:
-        mark, owner = digest(line.original), (line.place.user, None)
+        mark, owner = line.stored.digest, (line.place.user, None)
         if mark in seen or (line.id in heads and heads[line.id].erased):
             tally["known"] += 1
         elif owners.setdefault(line.id, owner) != owner:
@@ -51,14 +63,14 @@ def save(db: Connection, lines: Sequence[MemoryLine]) -> Counter[str]:
 
 
 def append(
-    db: Connection, lines: Sequence[MemoryLine], author: Author, terms: Terms | None = None
+    db: Connection, lines: Sequence[MemoryLine], author: Author, wordings: Wordings | None = None
 ) -> None:
     """Store new memories, and next versions."""
     heads = _heads(db, lines)
     first = [line.id for line in lines if line.updated_at is None]
     if len(set(first).difference(heads)) < len(first):
         raise ToolError("CONFLICT", "Nothing was stored, as a new id was taken. Call again.")
-    _write(db, lines, heads, author, terms or {})
+    _write(db, lines, heads, author, wordings or {})
 
 
 def _heads(db: Connection, lines: Sequence[MemoryLine]) -> dict[str, AnyRow]:
@@ -72,18 +84,17 @@ def _write(
     lines: Sequence[MemoryLine],
     heads: Mapping[str, AnyRow],
     author: Author,
-    terms: Terms,
+    wordings: Wordings,
 ) -> None:
     versions, winners = [], dict[str, MemoryLine]()
     for line in lines:
         version = {"id": line.id, "version": line.version, "user_id": line.place.user}
-        content = {"digest": digest(line.original), "line": line.original}
-        versions.append(version | content | author._asdict())
+        versions.append(version | line.stored._asdict() | author._asdict())
         best = winners.get(line.id) or heads.get(line.id)
         if best is None or line.version > best.version:
             winners[line.id] = line
     insert_all(db, memory_versions, versions)
-    rows = [row_of(line, line.place, terms) for line in winners.values()]
+    rows = [row_of(line, line.place, wordings) for line in winners.values()]
     put(db, rows, [heads[id].seq for id in winners if id in heads])
     # An import can move a memory. No change in its old scope says so, so that is read anew.
     old_keys = ((heads[row["id"]].scope_key, row) for row in rows if row["id"] in heads)
@@ -93,16 +104,21 @@ def _write(
         )
 
 
-def row_of(line: MemoryLine, scope: Scope, terms: Terms) -> dict[str, Any]:
+def row_of(line: MemoryLine, scope: Scope, wordings: Wordings) -> dict[str, Any]:
     """The line as a row of `memories`, but for its revision."""
     row = {name: getattr(line, name) for name in _COPIED}
     row |= {"scope_key": scope.key, "user_id": scope.user, "folder": scope.folder}
-    row |= {"category": line.category.lower(), "digest": digest(line.text.strip()), "erased": False}
+    row |= {"category": line.category.lower(), "erased": False}
     if line.deleted_at is not None:
-        return row | {"terms": "", "embedded_by": None, "ends_at": line.deleted_at}
-    words = terms[line.text] if line.text in terms else keyword.terms_of(line.text)
-    indexed = keyword.in_scope(row["scope_key"], words)
-    return row | {"terms": indexed, "embedded_by": "", "ends_at": line.expires_at}
+        return row | {"digest": "", "terms": "", "embedded_by": None, "ends_at": line.deleted_at}
+    wording = wordings.get(line.text) or Wording.of(line.text)
+    indexed = keyword.in_scope(row["scope_key"], wording.terms)
+    return row | {
+        "digest": wording.digest,
+        "terms": indexed,
+        "embedded_by": "",
+        "ends_at": line.expires_at,
+    }
 
 
 def put(db: Connection, rows: Sequence[dict[str, Any]], replaced: Sequence[int]) -> None:
@@ -170,12 +186,21 @@ def revision(db: Connection) -> int:
     return db.scalar(select(func.max(memories.c.revision))) or 0
 
 
-def current_line(db: Connection, memory: AnyRow) -> MemoryLine:
+def current_lines(db: Connection, rows: Sequence[AnyRow]) -> list[MemoryLine]:
+    """The lines that these rows of `memories` were made from, oldest memory first."""
     versions = memory_versions.c
-    query = select(versions.line).where(
-        versions.id == memory.id, versions.version == memory.version
+    query = (
+        select(memories.c.id, versions.line)
+        .join(
+            memory_versions,
+            (versions.id == memories.c.id) & (versions.version == memories.c.version),
+        )
+        .where(memories.c.seq.in_({row.seq for row in rows}))
+        # Of two imported lines with one version, the first counts.
+        .order_by(memories.c.seq, versions.seq.desc())
     )
-    return MemoryLine.of(db.scalars(query.order_by(versions.seq).limit(1)).one())
+    lines = {row.id: row.line for row in db.execute(query)} if rows else {}
+    return [MemoryLine.of(line) for line in lines.values()]
 
 
 def export(db: Connection, user: str | None = None) -> Iterator[dict[str, Any]]:

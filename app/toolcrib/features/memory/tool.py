@@ -16,7 +16,7 @@ from toolcrib.core.profile import Profile
 from toolcrib.core.secrets import secret_in
 from toolcrib.db import Connection, Database
 from toolcrib.db.rows import digest
-from toolcrib.features.memory import history, keyword, queries, users
+from toolcrib.features.memory import history, queries, users
 from toolcrib.features.memory.arguments import (
     Add,
     BulkAdd,
@@ -35,7 +35,7 @@ from toolcrib.features.memory.queries import Filter
 from toolcrib.features.memory.recall import Recall
 from toolcrib.features.memory.scopes import Reach, scopes_of, writable_names
 from toolcrib.features.memory.similar import Similar
-from toolcrib.features.memory.store import Author
+from toolcrib.features.memory.store import Author, Wording
 from toolcrib.search.models import ModelSettings
 from toolcrib.toolkit.builtin import Act, BuiltinTool
 from toolcrib.toolkit.context import Context
@@ -136,7 +136,7 @@ class MemoryTool(BuiltinTool[MemorySettings]):
                     refused[index] = invalid(explain(error))
                 except ToolError as error:
                     refused[index] = error
-            return _editor(ctx, *(note.fields["text"] for note in notes.values()))
+            return _editor(ctx, *(note.text for note in notes.values()))
 
         editor = await asyncio.to_thread(prepare)
 
@@ -241,14 +241,13 @@ class MemoryTool(BuiltinTool[MemorySettings]):
             raise invalid(f"This holds what looks like a secret ({kind}). Store it without that.")
 
     def _note(self, args: Add, reach: Reach, ctx: Context) -> Note:
-        scope = reach.writable(args.scope) if args.scope or not args.replaces else None
         fields = args.model_dump(exclude={"scope", "replaces"}, exclude_none=True)
         self.refuse_secrets(fields)
         if args.expires_at is not None:
             fields["expires_at"] = expiry(args.expires_at, ctx.profile.timezone)
         if ctx.user or ctx.conversation:
             fields["thread"] = digest([ctx.profile.id, ctx.user, ctx.conversation])
-        return Note(fields, scope, args.replaces or None)
+        return Note(fields, reach, args.scope, args.replaces)
 
 
 def _item(item: Any, bulk: BulkAdd) -> Add:
@@ -272,8 +271,8 @@ def _reach(ctx: Context) -> Reach:
 def _editor(ctx: Context, *texts: str) -> Callable[[Connection], Editor]:
     """Does the work on these texts that needs no transaction."""
     reach, author = _reach(ctx), Author(ctx.profile.id, ctx.call_id)
-    terms = {text: keyword.terms_of(text) for text in texts}
-    return lambda db: Editor(db, reach, author, terms)
+    wordings = {text: Wording.of(text) for text in texts}
+    return lambda db: Editor(db, reach, author, wordings)
 
 
 def _filter(args: WhereAndWhen, ctx: Context) -> Filter:
