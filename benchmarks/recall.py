@@ -23,6 +23,14 @@ METHODS = {
 }
 
 
+def metrics(question, found):
+    """Recall at 10 and at 5, and the reciprocal rank. `found` has each result's keys."""
+    evidence = set(question["evidence"])
+    hits = [evidence & set(keys) for keys in found]
+    recalls = (len(set().union(*hits[:k])) / len(evidence) for k in (10, 5))
+    return *recalls, next((1 / rank for rank, hit in enumerate(hits, 1) if hit), 0)
+
+
 class Store:
     """One conversation's turns or facts, in a scope of their own. Only the text is sent."""
 
@@ -49,10 +57,8 @@ class Store:
         for question in self.questions:
             start = time.perf_counter()
             found = self.search(question["question"], method)
-            took, evidence = time.perf_counter() - start, set(question["evidence"])
-            hits = [evidence & self.keys[memory["id"]] for memory in found]
-            recalls = (len(set().union(*hits[:k])) / len(evidence) for k in (10, 5))
-            yield *recalls, next((1 / rank for rank, hit in enumerate(hits, 1) if hit), 0), took
+            took = time.perf_counter() - start
+            yield *metrics(question, [self.keys[memory["id"]] for memory in found]), took
 
 
 def load(site, conversations):

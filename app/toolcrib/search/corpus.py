@@ -30,10 +30,12 @@ class Corpus:
         encoder: "Encoder | None",
         models: Models,
         vectors: dict[str, bytes],
+        embed: Callable[["Encoder", str], bytes],
     ) -> None:
         """`vectors` is shared, by text, with other lists. Those that it lacks are made."""
         self._texts = texts
         self._vectors = vectors
+        self._embed_one = embed
         self._encoder = encoder
         self._models = models
         self._index = SearchIndex(encoder.size if encoder else 0)
@@ -56,7 +58,8 @@ class Corpus:
     async def _embed(self, encoder: "Encoder") -> None:
         for text in self._texts:
             if text not in self._vectors:
-                self._vectors[text] = await self._models.run(encoder.stored, text[:_EMBEDDED_CHARS])
+                start = text[:_EMBEDDED_CHARS]
+                self._vectors[text] = await self._models.run(self._embed_one, encoder, start)
 
     def _read(self, reader: Callable[[Selection], T]) -> T:
         with self._lock:

@@ -36,6 +36,8 @@ class Query:
     words: Sequence[Forms]
     vector: Floats
     encoder: "Encoder"
+    in_context: bool = True
+    """Whether a text is judged beside the others and its neighbours, as notes are."""
 
 
 class Ranking:
@@ -55,7 +57,9 @@ class Ranking:
         # A query of punctuation alone means nothing, so it finds nothing.
         self._eligible = (texts.embedded & bool(query.words)) | (keyword > 0)
         self._scores = self._mix(keyword, meaning, KEYWORD_SHARE)
-        _lift_neighbours(texts, self._scores)
+        self._in_context = query.in_context
+        if self._in_context:
+            _lift_neighbours(texts, self._scores)
 
     def best(self, limit: int) -> dict[int, float]:
         """Scores by key, best first."""
@@ -79,7 +83,8 @@ class Ranking:
         second = np.array([verdicts[key] for key in self._texts.keys[places].tolist()])
         mixed = self._mix(_stretched(first), _stretched(second), FIRST_PASS_SHARE)
         self._scores[places] = first.min() + np.ptp(first) * mixed
-        _lift_neighbours(self._texts, self._scores)
+        if self._in_context:
+            _lift_neighbours(self._texts, self._scores)
         self.revised = True
 
     def _mix(self, plain: Scores, modelled: Scores, share: float) -> Scores:
@@ -120,7 +125,8 @@ def _keyword(texts: Selection, query: Query) -> tuple[Scores, NDArray[np.bool], 
 
 def _meaning(texts: Selection, embedded: Places, query: Query) -> Floats:
     # What all the texts have in common tells none apart, and favours the bland ones.
-    dots = texts.dots(query.vector - CENTRING * texts.centre(embedded), parts=True)
+    centre = CENTRING * texts.centre(embedded) if query.in_context else 0
+    dots = texts.dots(query.vector - centre, parts=True)
     near = query.encoder.similarity(dots[embedded])
     # Among a few texts, a slight lead must not be stretched into the whole scale.
     scaled: Floats = 1 - (near.max() - near) / max(np.ptp(near), LEAST_SPREAD)

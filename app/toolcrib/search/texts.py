@@ -60,6 +60,10 @@ class TextSearch:
             ranking.revise(verdicts)
         return found(list(ranking.best(limit)), ranking)
 
+    def stored(self, encoder: "Encoder", text: str) -> bytes:
+        """A text's vectors. This runs on one of the models' threads."""
+        return encoder.stored(text)
+
     async def query(self, text: str, words: Sequence[Forms], encoder: "Encoder") -> "Query":
         from toolcrib.search.ranking import Query
 
@@ -80,7 +84,9 @@ class TextSearch:
             self._encoder, self._vectors = encoder, {}
             while kept:
                 kept.popitem()[1].close()
-        corpus = kept.pop(texts, None) or Corpus(texts, encoder, self.models, self._vectors)
+        corpus = kept.pop(texts, None) or Corpus(
+            texts, encoder, self.models, self._vectors, self.stored
+        )
         dropped: set[str] = set()
         while len(kept) >= KEPT_LISTS or sum(map(len, kept)) > KEPT_TEXTS:
             kept.pop(oldest := next(iter(kept))).close()

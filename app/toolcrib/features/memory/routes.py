@@ -3,12 +3,11 @@
 from contextlib import suppress
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, params
 from pydantic import Field
 
 from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
-from toolcrib.auth.keyring import OPERATOR
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.db import paging
 from toolcrib.db.wal import empty_wal
@@ -106,7 +105,10 @@ async def delete_memory(
 
 @router.post("/{memory_id:path}/restore")
 async def restore_memory(
-    service: TheService, memory_id: str, to: Restore | None = None, operator: TheOperator = OPERATOR
+    service: TheService,
+    memory_id: str,
+    to: Annotated[Restore | None, params.Body(default_factory=Restore)],
+    operator: TheOperator,
 ) -> dict[str, Any]:
     """A live memory on the same topic is deleted, and named in `displaced`."""
     version = to.version if to else None
@@ -115,7 +117,7 @@ async def restore_memory(
 
 @router.delete("/{memory_id:path}")
 async def erase_memory(
-    service: TheService, memory_id: str, operator: TheOperator = OPERATOR
+    service: TheService, memory_id: str, operator: TheOperator
 ) -> dict[str, Any]:
     """For good: every version, its vector, its words in the index, and its copies in the log.
 
