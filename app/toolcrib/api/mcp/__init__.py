@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, FastAPI, Request
@@ -16,6 +15,7 @@ from toolcrib.api.gate import is_loopback
 from toolcrib.core.errors import RequestError
 from toolcrib.core.settings import Cors
 from toolcrib.service import Service
+from toolcrib.sources.mcp.sdk import import_with_sdk
 from toolcrib.toolkit.context import never
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Lazy:
-    """Importing the SDK would double the start time, so that waits for the first request."""
+    """Makes the transport for the first request, and keeps it running."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -37,7 +37,7 @@ class Lazy:
     async def run(self) -> None:
         await self._wanted.wait()
         try:
-            module = await asyncio.to_thread(import_module, "toolcrib.api.mcp.http")
+            module = await import_with_sdk("toolcrib.api.mcp.http")
             transport = module.Transport(self._service)
             async with transport.running():
                 self._made.set_result(transport)

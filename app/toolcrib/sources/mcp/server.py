@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -17,6 +16,7 @@ import anyio
 from toolcrib.core.errors import ToolcribError, ToolError
 from toolcrib.db import Database
 from toolcrib.sources.mcp.exchange import Message
+from toolcrib.sources.mcp.sdk import import_with_sdk
 from toolcrib.sources.mcp.settings import ServerSettings
 from toolcrib.sources.mounts import Secrets, prefix_of
 from toolcrib.toolkit.schema_tool import SchemaTool
@@ -134,7 +134,7 @@ class Server:
 
     async def _run(self) -> None:
         with self._life:
-            await asyncio.to_thread(import_module, "toolcrib.sources.mcp.relay")
+            await import_with_sdk("toolcrib.sources.mcp.relay")
             failures = 0
             while True:
                 end = await self._first_that_works()

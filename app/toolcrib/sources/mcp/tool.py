@@ -24,7 +24,7 @@ class MountedTool(SchemaTool):
         super().__init__(
             name,
             server.settings.describe(self.listed.get("description") or listed.get("title", "")),
-            self.listed["inputSchema"],
+            _defaults_optional(self.listed["inputSchema"]),
             self._call,
             full_name,
             # The relay holds the server to its own share of this.
@@ -48,6 +48,14 @@ class MountedTool(SchemaTool):
         if given.get("isError"):
             raise ToolError("TOOL_FAILED", result.value)
         return result
+
+
+def _defaults_optional(schema: Message) -> Message:
+    """Zod lists a field that has a default as required, and yet the server takes a call without."""
+    fields = schema.get("properties", {}).items()
+    filled = [name for name, field in fields if isinstance(field, dict) and "default" in field]
+    required = [name for name in schema.get("required", ()) if name not in filled]
+    return {**schema, "required": required} if "required" in schema else schema
 
 
 def tools_of(server: Server) -> list[MountedTool]:

@@ -1,0 +1,19 @@
+"""Importing the MCP SDK at first need, since it would double the time to start."""
+
+import asyncio
+import threading
+from importlib import import_module
+from types import ModuleType
+
+# Its packages import each other, so two threads that start at different ones both fail.
+_one_at_a_time = threading.Lock()
+
+
+async def import_with_sdk(name: str) -> ModuleType:
+    """A module that imports the SDK, loaded off the event loop."""
+
+    def load() -> ModuleType:
+        with _one_at_a_time:
+            return import_module(name)
+
+    return await asyncio.to_thread(load)
