@@ -82,8 +82,9 @@ def test_a_waiting_turn_goes_on_after_a_yes_and_stops_after_a_no(shop, how, ledg
 def test_an_edit_is_checked_again_and_both_versions_reach_the_record_and_the_agent(shop):
     agent = shop.agent(rules=[*BIG, rule(["pay.send"], "args.amount > 500", "deny")])
     call_id = agent.call("pay.send", amount=300, currency="EUR")["call_id"]
-    for edit, status in [({"amount": 600}, 403), ({"amount": "lots"}, 422), (LEDGER[1], 422)]:
-        assert decide(shop, call_id, arguments=edit).status_code == status
+    assert decide(shop, call_id, arguments={"amount": 600}).status_code == 403
+    for edit in ({"amount": "lots"}, LEDGER[1], {"amount": 1, "to": "[redacted]"}):
+        assert decide(shop, call_id, arguments=edit).status_code == 422
     record = decide(shop, call_id, arguments={"amount": 150, "currency": "EUR"}).json()
     assert (record["asked_arguments"]["amount"], record["arguments"]["amount"]) == (300, 150)
     edited = {"asked": {"amount": 300}, "ran": {"amount": 150}}

@@ -12,7 +12,9 @@ from toolcrib.calls.policy import DENIED, Refused
 from toolcrib.calls.prepare import Ready
 from toolcrib.calls.store import Entry, for_log
 from toolcrib.core.errors import RequestError, ToolError
+from toolcrib.core.jsontext import dumps
 from toolcrib.core.profile import Profile
+from toolcrib.core.secrets import BLANK
 from toolcrib.db import Database
 
 WAIT_SECONDS = 20
@@ -66,6 +68,9 @@ class Approval:
     async def _judge_edit(self, edited: dict[str, Any]) -> _Judged:
         """Raises RequestError for an edit that may not run, and the call stays held."""
         held, selector = self._held, next(iter(self._held.arguments), "")
+        if dumps(edited).count(BLANK) > dumps(held.arguments).count(BLANK):
+            message = f"{BLANK} only stands for a hidden value. Give the real one, or do not edit."
+            raise RequestError(422, "INVALID_ARGUMENTS", message)
         entry, ready = await self._judge(
             {selector: held.action, **edited} if held.action else edited
         )
