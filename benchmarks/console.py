@@ -1,6 +1,6 @@
 """How long every page and list takes in a full database, and what an erasure costs. Linux only.
 
-python -m benchmarks.console [--calls 1000000] [--memories 100000] [--postgres]
+python -m benchmarks.console [--calls 1000000] [--memories 100000] [--users 100000] [--postgres]
 """
 
 import argparse
@@ -16,6 +16,7 @@ from sqlalchemy import func, literal, select
 
 from benchmarks.recall_scale import cpu_seconds, milliseconds
 from benchmarks.scratch import scratch_site
+from toolcrib.auth import users
 from toolcrib.calls import store as calls
 from toolcrib.core import times
 from toolcrib.db.tables import call_counts
@@ -25,7 +26,7 @@ PROFILES = [f"agent{n}" for n in range(6)]
 WORDS = [f"word{n}" for n in range(20_000)]
 ZIPF = list(itertools.accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
 BLOCK = 1000
-ROUNDS = 7
+ROUNDS = 5
 # Filters that match nothing are here since they read the most.
 LISTS = [
     "/approvals",
@@ -46,6 +47,11 @@ LISTS = [
     "/calls?profile=agent0&tool=echo",
     "/calls?tool=echo&ok=false",
     "/calls?profile=agent1&ok=false",
+    "/calls?user=user7",
+    "/calls?query=nothing",
+    "/calls?since=2020-01-01&until=2020-01-02",
+    "/users",
+    "/users?prefix=user99",
 ]
 PAGES = [
     "",
@@ -55,6 +61,9 @@ PAGES = [
     "/profiles",
     "/profiles/agent0",
     "/settings",
+    "/tools",
+    "/user?user=user7",
+    "/conversation?profile=agent0&user=user7&conversation=chat7",
 ]
 
 
@@ -68,6 +77,7 @@ def a_call(instant):
     tool = "echo" if profile == "agent1" else random.choice(["memory", "task_inbox", "bash"])
     ok = profile == "agent1" or random.random() > 0.1
     entry = calls.Entry(profile, tool, {"text": sentence()}, started_at=instant)
+    entry.user_id, entry.conversation = f"user{instant % 100}", f"chat{instant % 100}"
     return entry.ended(ok, {"text": sentence()}).as_stored()
 
 
@@ -116,6 +126,8 @@ def fill_all(site, args):
     site.stop()
     fill_calls(site, args.calls)
     with site.database() as db:
+        for start in range(0, args.users, 500):
+            users.note(db, [f"user{n}" for n in range(start, start + 500)])
         if db.dialect.name == "postgresql":
             db.exec_driver_sql("ANALYZE")  # as autovacuum would have by now
 
@@ -157,6 +169,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--calls", type=int, default=1_000_000)
     parser.add_argument("--memories", type=int, default=100_000, help="and as many tasks")
+    parser.add_argument("--users", type=int, default=100_000)
     parser.add_argument("--postgres", action="store_true", help="use a throwaway cluster")
     args = parser.parse_args()
     random.seed(0)

@@ -30,6 +30,13 @@ def use(site):
     agent.fails("no_such_tool")
     agent.ok("runtime_info")
     site.run("keys", "create", "keeper")
+    site.run("keys", "create", "--approver", "Desk", "--label", "Front desk")
+    guard = {"tools": ["echo"], "when": "exposed", "then": "deny", "reason": "Not after reading."}
+    ann = site.agent("support", per_user=True, rules=[guard]).as_user("ann", conversation="chat")
+    ann.ok("memory.add", text="Ann lives in York.", expires_at="2999-01-01T00:00:00Z")
+    ann.ok("task_inbox.add", task="Renew", at="2999-01-01T00:00:00Z", repeat="0 9 * * MON")
+    ann.ok("creator_inbox.send", subject="A refund?", body="Please.", needs_approval=True)
+    ann.fails("echo", message="denied")
 
 
 def seen(site):

@@ -5,6 +5,7 @@ import json
 import re
 import tempfile
 import typing
+from importlib.metadata import version
 from pathlib import Path
 
 import typer
@@ -18,7 +19,7 @@ from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
 from toolcrib.sources.mcp.settings import ServerSettings
 
-RELEASED = Path(__file__).with_name("released.json")
+RELEASED = sorted(Path(__file__).parent.glob("released*.json"))
 # Only the service itself uses these.
 INTERNAL = {
     *(f"Tool.{name}" for name in ("actions", "choose", "invoke", "repair", "validate")),
@@ -113,6 +114,7 @@ def breaks(released, now, where=""):
 
 if __name__ == "__main__":
     now = surface()
-    if RELEASED.exists() and (broken := list(breaks(json.loads(RELEASED.read_text()), now))):
+    if broken := [each for path in RELEASED for each in breaks(json.loads(path.read_text()), now)]:
         raise SystemExit("\n".join(["These were released, and must stay:", *broken]))
-    RELEASED.write_text(json.dumps(now, indent=1, sort_keys=True) + "\n")
+    target = Path(__file__).with_name(f"released-{version('toolcrib')}.json")
+    target.write_text(json.dumps(now, indent=1, sort_keys=True) + "\n")

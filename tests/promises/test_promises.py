@@ -10,8 +10,9 @@ from tests.promises.surface import RELEASED, breaks, surface
 from toolcrib.db.migrate import revisions
 
 
-def test_nothing_that_was_released_has_gone():
-    assert list(breaks(json.loads(RELEASED.read_text()), surface())) == []
+@pytest.mark.parametrize("snapshot", RELEASED, ids=lambda path: path.stem)
+def test_nothing_that_was_released_has_gone(snapshot):
+    assert list(breaks(json.loads(snapshot.read_text()), surface())) == []
 
 
 def test_a_removal_or_a_new_demand_is_noticed_and_an_addition_is_not():

@@ -59,7 +59,7 @@ async def _examine(home: Home, test_webhook: bool) -> list[Finding]:
     try:
         found = _collect("home", partial(checkup.folders, home))
         found += checkup.profiles(service.profiles)
-        found += _collect("settings", partial(checkup.settings, service.settings, tools))
+        found += _collect("settings", partial(checkup.settings, service))
         found += _collect("database", lambda: [checkup.database(service.db)])
         if found[-1].level == "ok":
             found += _collect("older files", partial(_older_files, service))

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from toolcrib.calls.events import webhook
@@ -16,8 +16,8 @@ from toolcrib.db import Database, dump
 from toolcrib.db.migrate import migrate, revision, revisions
 from toolcrib.ops import replicas
 from toolcrib.ops.metrics import store as figures
-from toolcrib.service import SECTIONS
-from toolcrib.toolkit.tool import Finding, Tool
+from toolcrib.service import SECTIONS, Service
+from toolcrib.toolkit.tool import Finding
 
 LOW_BYTES = 200 << 20
 
@@ -45,7 +45,8 @@ def profiles(profiles: Profiles) -> Iterator[Finding]:
         yield from (Finding(f"profile {name}", "warning", each) for each in entry.warnings)
 
 
-def settings(file: SettingsFile, tools: Collection[Tool]) -> Iterator[Finding]:
+def settings(service: Service) -> Iterator[Finding]:
+    file, tools = service.settings, service.registry.tools.values()
     document = file.document()
     parts = [(model, [name]) for name, model in SECTIONS.items()]
     parts += [(tool.settings_model, ["tool_config", tool.name]) for tool in tools]
@@ -57,7 +58,7 @@ def settings(file: SettingsFile, tools: Collection[Tool]) -> Iterator[Finding]:
             found.append(Finding("settings", "failure", str(error)))
     # Unknown keys are kept for other programs, so only a near miss is worth a word.
     known = {
-        (): [*SECTIONS, "tool_config", "mcp_servers", "mcpServers"],
+        (): [where[0] for where in service.sections()],
         ("tool_config",): [tool.name for tool in tools],
         **{tuple(where): list(getattr(model, "model_fields", ())) for model, where in parts},
     }

@@ -12,5 +12,6 @@ pages = Pages()
 @pages.router.get("/tools")
 async def tools(visit: TheVisit) -> Response:
     service = visit.service
-    mounts = [(each.kind, state) for each in service.parts(MountSource) for state in each.states()]
+    sources = [each for each in service.registry.sources if isinstance(each, MountSource)]
+    mounts = [(each.kind, state) for each in sources for state in each.states()]
     return await visit.show("tools", mounts=mounts, own=service.part(OwnTools).findings)
