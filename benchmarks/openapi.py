@@ -6,6 +6,7 @@ docs/benchmarks/gateway.md names the documents, and has the method.
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import time
@@ -54,7 +55,8 @@ def reached(site, agent, server):
     before = len(server.seen)
     for path, item in site.get(f"/profiles/{agent.id}/openapi.json")["paths"].items():
         example = item["post"]["requestBody"]["content"]["application/json"]["example"]
-        if not (reply := agent.post(path.removeprefix("/tools/"), example).json())["ok"]:
+        body = json.dumps(example).replace('"example"', '"1"')  # many ids have to be digits
+        if not (reply := agent.post(path.removeprefix("/tools/"), body).json())["ok"]:
             print(path, reply["result"]["message"][:200], file=sys.stderr)
     return len(server.seen) - before
 

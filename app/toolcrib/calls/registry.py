@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from toolcrib.calls import policy
+from toolcrib.calls import names, policy
 from toolcrib.calls.call import Call
 from toolcrib.calls.pipeline import Pipeline
 from toolcrib.calls.source import Offered, ToolSource
@@ -39,7 +39,7 @@ class ToolRegistry:
         self._by_any_name: dict[str, Tool[Any]] = {}
         self._profiles = profiles
         self._settings = settings
-        profiles.check = lambda profile, source: policy.check_names(
+        profiles.check = lambda profile, source: names.check_profile(
             profile, source, self.tools, self.may_name
         )
 

@@ -27,7 +27,7 @@ from toolcrib.sources.openapi.tool import HEADERS, OperationTool
 log = logging.getLogger(__name__)
 
 DOCUMENT_BYTES = 64 * 1024 * 1024
-FETCH_SECONDS = 30
+FETCH_SECONDS = 20
 RETRY_SECONDS = 3
 REFRESH_SECONDS = 300
 
@@ -49,6 +49,7 @@ class Api:
         self._task = asyncio.create_task(self._run())
 
     async def stop(self) -> None:
+        self.tried.set()
         self._task.cancel()
         await asyncio.wait([self._task])
 
@@ -83,8 +84,6 @@ class Api:
                 self.tools, self.left_out = await in_thread(lambda: self._make_tools(data, client))
                 self._digest = digest
                 self._changed()
-                for why in self.left_out[:20]:
-                    log.warning("API %s: left out %s", self.name, why)
             self.fault = None
         except Exception as error:
             said = error.strerror if isinstance(error, OSError) else str(error)
