@@ -9,11 +9,9 @@ import argparse
 import json
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from benchmarks.scratch import scratch_site
-from tests.api.dialects.providers import FORMATS, check
 from tests.sources.openapi.server import Recorder
 from toolcrib.sources.openapi.document import Document
 from toolcrib.sources.openapi.operations import METHODS
@@ -35,21 +33,6 @@ def by_peer(python, path, url):
     return done.stdout.strip() or "fails"
 
 
-def accepted(site, agent):
-    """The tools whose definition passes the providers' checks in every format."""
-    lists = [site.get(f"/profiles/{agent.id}/tools", format=format) for format in FORMATS]
-    count = 0
-    for definitions in zip(*lists, strict=True):
-        try:
-            for format, definition in zip(FORMATS, definitions, strict=True):
-                is_loose = definition.get("function", {}).get("strict") is False
-                check(definition, "openai" if is_loose else format)
-            count += 1
-        except Exception as error:
-            print(definitions[0]["function"]["name"], format, repr(error)[:200], file=sys.stderr)
-    return count
-
-
 def reached(site, agent, server):
     """The tools whose example, the least that its schema takes, arrives at the server."""
     before = len(server.seen)
@@ -66,19 +49,17 @@ def main():
     parser.add_argument("documents", nargs="+", type=Path)
     parser.add_argument("--peer", help="a Python that has fastmcp and pyyaml")
     args = parser.parse_args()
-    print("| Document | Operations | FastMCP | Mounted | Accepted | Example arrives | Seconds |")
+    print("| Document | Operations | FastMCP | Mounted | Example arrives |")
     with Recorder() as server, scratch_site(postgres=False) as site:
         agent = site.start().agent(allowed_tools=["api__*"])
         for path in args.documents:
             items = Document(path.read_bytes()).root["paths"].values()
             total = sum(method in item for item in items for method in METHODS)
             site.write(path.name, path.read_bytes())
-            start = time.perf_counter()
             site.write_settings({"apis": {"api": {"openapi": path.name, "base_url": server.url}}})
-            mounted, seconds = len(agent.tools()), time.perf_counter() - start
             peer = by_peer(args.peer, path, server.url) if args.peer else ""
-            counts = mounted, accepted(site, agent), reached(site, agent, server)
-            print("", path.name, total, peer, *counts, f"{seconds:.1f} |", sep=" | ", flush=True)
+            counts = len(agent.tools()), reached(site, agent, server)
+            print("|", *(f"{cell} |" for cell in (path.name, total, peer, *counts)), flush=True)
 
 
 if __name__ == "__main__":

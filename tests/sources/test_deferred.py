@@ -6,6 +6,7 @@ import pytest
 
 from tests.api.dialects.providers import FORMATS, as_a_model_must, check, parameters_of
 from tests.harness import Site
+from tests.models import E5, using
 from tests.sources.openapi.server import NUMBER, Recorder, document, fields, operation
 
 PATHS = {
@@ -134,3 +135,9 @@ def test_a_list_too_long_for_a_provider_names_deferred_tools(site, agent):
     assert f"{long.id}: {advice}" in site.log()
     report = site.run("doctor", check=False).stdout
     assert f"{long.id}: {advice}" in report and f"{agent.id}: It lists" not in report
+
+
+def test_with_a_model_the_first_search_finds_a_tool_by_meaning(new_site):
+    site = new_site(settings=using(E5))
+    agent = site.start().agent(deferred_tools=["*"])
+    assert "email" in found(agent, "Could you write to my landlord?", limit=3)

@@ -2,9 +2,10 @@
 
 import asyncio
 import re
+import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -16,6 +17,7 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import page
 from toolcrib.core.profile import Profile, names_call
 from toolcrib.search.texts import TextSearch
+from toolcrib.sources.tool_search import ToolSearch
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import as_object, invalid, repair_name
@@ -25,6 +27,8 @@ from toolcrib.toolkit.tool import Args, NotBlank, Tool, action
 SEARCHED_CHARS = 1000
 """Of a description. What follows is mostly about parameters and permissions."""
 SUMMARY_CHARS = 150
+PATIENCE_SECONDS = 15
+"""The first searches of new tools wait so long for their vectors, and then go by keywords."""
 KEPT_CATALOGUES = 100
 INLINE_BYTES = 50_000
 
@@ -40,6 +44,7 @@ class Catalogue:
     tools: list[Tool[Any]]
     texts: tuple[str, ...]
     by_name: dict[str, list[Tool[Any]]]
+    patient_until: float = field(default_factory=lambda: time.monotonic() + PATIENCE_SECONDS)
 
     def named_in(self, query: str) -> list[Tool[Any]]:
         """The tools whose name is the query, or stands in it as an identifier."""
@@ -66,7 +71,7 @@ class ToolsTool(BuiltinTool):
 
     def __init__(self, registry: ToolRegistry, texts: TextSearch) -> None:
         self._registry = registry
-        self._texts = texts
+        self._search = ToolSearch(texts.models)
         self._catalogues: dict[tuple[str, bool], Catalogue] = {}
 
     def describe(self, profile: Profile | None) -> str:
@@ -88,7 +93,9 @@ class ToolsTool(BuiltinTool):
         """Find tools by name, or by what you want to do."""
         await self._registry.before_listing(ctx.profile)
         catalogue = await self._catalogue(ctx.profile, ctx.burst_tick is not None)
-        found = await self._texts.rank(args.query, catalogue.texts, args.limit)
+        found = await self._search.rank_when_ready(
+            args.query, catalogue.texts, args.limit, catalogue.patient_until
+        )
         best = [*catalogue.named_in(args.query), *(catalogue.tools[at] for at in found.items)]
         offered = {tool: catalogue.actions[tool] for tool in [*dict.fromkeys(best)][: args.limit]}
         result = {"tools": page([each.definition for each in define(offered, ctx.profile)])}

@@ -117,9 +117,11 @@ SHARED = {
         label={"$ref": "#/components/schemas/Label", "nullable": True},
         next={"$ref": "#/components/schemas/Node"},
     ),
+    "Pet": {**fields("kind", kind=TEXT), "oneOf": [{"$ref": "#/components/schemas/Cat"}]},
+    "Cat": {"allOf": [{"$ref": "#/components/schemas/Pet"}, fields(lives=NUMBER)]},
     "Label": {**TEXT, "maxLength": 3},
 }
-NAMED, NODE = ({"$ref": f"#/components/schemas/{name}"} for name in ("Named", "Node"))
+NAMED, NODE, PET = ({"$ref": f"#/components/schemas/{name}"} for name in ("Named", "Node", "Pet"))
 
 
 @pytest.mark.parametrize(
@@ -130,6 +132,8 @@ NAMED, NODE = ({"$ref": f"#/components/schemas/{name}"} for name in ("Named", "N
         ({"oneOf": [NAMED, fields("n", n=NUMBER)]}, {"n": 1}, ..., {"n": "x"}),
         (NODE, {"next": {"next": {"label": None}}}, ..., {"next": {"next": {"label": "long"}}}),
         (fields(due={**TEXT, "nullable": True, "default": None}), {"due": None}, ..., {"due": []}),
+        (PET, {"kind": "cat", "lives": 9}, ..., {"lives": 9}),
+        (fields(of=PET), {"of": {"kind": "cat"}}, ..., {"of": {"kind": "cat", "lives": "x"}}),
         (fields(of=NAMED), {"of": {"name": "a"}}, ..., {"of": {}}),
         ({**fields(a=TEXT), "additionalProperties": NUMBER}, {"b": 1}, ..., {"b": "x"}),
         ({"type": "array", "items": NUMBER}, {"body": [1]}, [1], {"body": ["x"]}),

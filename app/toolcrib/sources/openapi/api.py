@@ -6,7 +6,6 @@ import logging
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
 
@@ -32,6 +31,10 @@ RETRY_SECONDS = 3
 REFRESH_SECONDS = 300
 
 
+class _Unauthorized(DocumentError):
+    pass
+
+
 class Api:
     def __init__(
         self, name: str, settings: ApiSettings, home: Home, changed: Callable[[], None]
@@ -46,6 +49,7 @@ class Api:
         self._home = home
         self._changed = changed
         self._digest = b""
+        self._client: httpx.AsyncClient | None = None
         self._task = asyncio.create_task(self._run())
 
     async def stop(self) -> None:
@@ -54,30 +58,24 @@ class Api:
         await asyncio.wait([self._task])
 
     async def _run(self) -> None:
-        # One client serves every user, so it must keep no cookie.
-        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-        limits = httpx.Limits(
-            max_connections=None, max_keepalive_connections=20, keepalive_expiry=2
-        )
-        client = await in_thread(
-            lambda: httpx.AsyncClient(cookies=no_cookies, limits=limits, timeout=None)
-        )
         url = web_address(self.settings.openapi)
         file = Watched(lambda: [self._path], lambda _: time.monotonic())
         try:
             while True:
                 saved = file.get()
-                await self._load(client, url)
+                await self._load(url)
                 self.tried.set()
                 if url:
                     await asyncio.sleep(REFRESH_SECONDS if self.tools else RETRY_SECONDS)
                 while not url and file.get() == saved:
                     await asyncio.sleep(RECHECK_SECONDS)
         finally:
-            await client.aclose()
+            if self._client:
+                await self._client.aclose()
 
-    async def _load(self, client: httpx.AsyncClient, url: httpx.URL | None) -> None:
+    async def _load(self, url: httpx.URL | None) -> None:
         try:
+            client = self._client = self._client or await in_thread(_new_client)
             async with asyncio.timeout(FETCH_SECONDS):
                 data = await (self._fetch(client, url) if url else in_thread(self._read))
             if (digest := hashlib.sha256(data).digest()) != self._digest:
@@ -100,9 +98,8 @@ class Api:
 
     def _read(self) -> bytes:
         # Whoever writes the document can name the server that gets the credentials.
-        if not self._path.is_relative_to(self._home.root) or self._path.resolve().is_relative_to(
-            self._home.workspaces.resolve()
-        ):
+        in_workspace = self._path.resolve().is_relative_to(self._home.workspaces.resolve())
+        if in_workspace or not self._path.is_relative_to(self._home.root):
             raise DocumentError("Put the file in the home, outside workspaces/")
         if self._path.stat().st_size > DOCUMENT_BYTES:
             raise DocumentError(f"It is over {DOCUMENT_BYTES >> 20} MB")
@@ -113,9 +110,11 @@ class Api:
         base = web_address(self.settings.base_url)
         is_own = base is not None and (base.scheme, base.netloc) == (url.scheme, url.netloc)
         credentials = fill_headers(self.settings.headers, None)
-        if not (is_own and credentials):
-            with suppress(*([PermissionError] if credentials and not base else [])):
-                return await _get(client, url, {})
+        try:
+            return await _get(client, url, credentials if is_own else {})
+        except _Unauthorized:
+            if base or not credentials:
+                raise
         return await _get(client, url, credentials)
 
     def _make_tools(
@@ -137,10 +136,17 @@ class Api:
         return tools, left_out
 
 
+def _new_client() -> httpx.AsyncClient:
+    """One client serves every user, so it keeps no cookie. The call's own deadline ends a wait."""
+    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2)
+    return httpx.AsyncClient(cookies=no_cookies, limits=limits, timeout=None)
+
+
 async def _get(client: httpx.AsyncClient, url: httpx.URL, credentials: dict[str, str]) -> bytes:
     headers = {**HEADERS, **credentials}
     async with client.stream("GET", url, headers=headers, follow_redirects=not credentials) as got:
         if not got.is_success:
             why = f"Its server answered HTTP {got.status_code}"
-            raise PermissionError(None, why) if got.status_code == 401 else DocumentError(why)
+            raise (_Unauthorized if got.status_code == 401 else DocumentError)(why)
         return await read_body(got, DOCUMENT_BYTES)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -44,6 +45,8 @@ class Document:
         self.root = _parse(decode(data))
         self._schemas: dict[str, tuple[Schema, set[str]]] = {}
         self._names: dict[str, str] = {}
+        with suppress(AttributeError, KeyError, TypeError):
+            _untie_subtypes(self.root["components"]["schemas"])
 
     def resolve(self, node: Any) -> dict[str, Any]:
         """An object, or the one that it refers to."""
@@ -87,6 +90,18 @@ class Document:
             return _loosened(_without_read_only(node))
 
         return rewrite(schema, change), refs
+
+
+def _untie_subtypes(schemas: dict[str, Any]) -> None:
+    """A Pet that is one of Cat and Dog, each of which is a Pet, would be checked without end."""
+    by_ref = {f"#/components/schemas/{name}": each for name, each in schemas.items()}
+    for ref, schema in by_ref.items():
+        for at, part in enumerate(schema.get("allOf", ())):
+            parent = by_ref.get(part.get("$ref", ""), {})
+            if {"$ref": ref} in (parent.get("oneOf") or parent.get("anyOf") or ()):
+                schema["allOf"][at] = {
+                    k: v for k, v in parent.items() if k not in ("oneOf", "anyOf")
+                }
 
 
 def _without_read_only(node: Schema) -> Schema:

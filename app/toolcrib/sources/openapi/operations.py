@@ -62,10 +62,9 @@ def read_operations(document: Document, settings: ApiSettings) -> tuple[list[Ope
             try:
                 if method in (shared := document.resolve(item)):
                     made = _operation(document, settings, path, method, shared)
-                    id = (
-                        made.id if made.id not in operations else f"{made.id}_{_slug(method, path)}"
-                    )
-                    operations[id] = replace(made, id=id)
+                    if made.id in operations:
+                        made = replace(made, id=f"{made.id}_{_slug(method, path)}")
+                    operations[made.id] = made
             except DocumentError as error:
                 left_out.append(f"{method.upper()} {path}: {error}.")
             except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
@@ -89,10 +88,8 @@ def _operation(
     body = document.resolve(given.get("requestBody") or {})
     media_type, fields, others = _body(document, body)
     places: dict[str, Place] = {}
-    for place in [
-        *_parameters(document, declared, path, _reserved(document, settings, base)),
-        *fields,
-    ]:
+    reserved = _reserved(document, settings, base)
+    for place in [*_parameters(document, declared, path, reserved), *fields]:
         name = place.name
         while name in places:
             name = f"{place.part}_{name}"
