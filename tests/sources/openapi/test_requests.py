@@ -138,6 +138,7 @@ NAMED, NODE, PET = ({"$ref": f"#/components/schemas/{name}"} for name in ("Named
         ({**fields(a=TEXT), "additionalProperties": NUMBER}, {"b": 1}, ..., {"b": "x"}),
         ({"type": "array", "items": NUMBER}, {"body": [1]}, [1], {"body": ["x"]}),
         ({"type": "object"}, {"body": {"a": None}}, {"a": None}, {}),
+        (fields(n={"minimum": None, "maximum": "10"}), {"n": 10}, ..., {"n": 11}),
         (fields(a=TEXT), {}, {}, {"b": 1}),
     ],
 )

@@ -15,6 +15,7 @@ MAX_DEPTH = 100
 MAX_NODES = 5_000_000
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_BOUNDS = {"minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"}
 _FastLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -126,6 +127,13 @@ def _loosened(node: Schema) -> Schema:
         del node["type"]
     if not isinstance(node.get("required", []), list):
         del node["required"]
+    for key in node.keys() & _BOUNDS:
+        if node[key] is None:
+            del node[key]
+        elif isinstance(node[key], str) and re.fullmatch(
+            r"-?(0|[1-9]\d{0,30})(\.\d+)?", node[key], re.ASCII
+        ):
+            node[key] = json.loads(node[key])
     if "oneOf" in node and "anyOf" not in node:
         node["anyOf"] = node.pop("oneOf")  # the options often overlap
     if node.get("nullable") is True and node.keys() & {"$ref", "allOf", "anyOf"}:

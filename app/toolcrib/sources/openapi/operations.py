@@ -80,7 +80,7 @@ def _operation(
     given = document.resolve(shared[method])
     servers = given.get("servers") or shared.get("servers") or document.root.get("servers")
     base = _base(settings, servers)
-    id = str(given.get("operationId") or _slug(method, path))
+    id = str(given.get("operationId") or _slug(method, path)).strip()
     # Some documents tell operations on one path apart by a fragment, or by a fixed query.
     path, _, query = path.partition("#")[0].partition("?")
     base = base.copy_merge_params(query) if query else base
