@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
@@ -49,7 +48,7 @@ S = TypeVar("S", bound=MountSettings)
 M = TypeVar("M", bound=Mount)
 
 
-class MountSource(ToolSource, ABC, Generic[S, M]):
+class MountSource(ToolSource, Generic[S, M]):
     """Keeps one mount for each entry, in step with the settings."""
 
     replaces = False
@@ -66,20 +65,20 @@ class MountSource(ToolSource, ABC, Generic[S, M]):
         self._stopping: set[asyncio.Task[None]] = set()
         self._running = False
 
-    @abstractmethod
-    def read_entries(self, document: Document) -> dict[str, S | ConfigError]: ...
+    def read_entries(self, document: Document) -> dict[str, S | ConfigError]:
+        raise NotImplementedError
 
-    @abstractmethod
     def start(self, name: str, entry: S) -> M | None:
         """A mount, which calls `publish(name)` whenever its tools have changed."""
+        raise NotImplementedError
 
-    @abstractmethod
     def unavailable(self, name: str) -> ToolError:
         """The answer to a call under this name while its mount is not up."""
+        raise NotImplementedError
 
-    @abstractmethod
     async def first_tries(self) -> None:
         """Wait until each mount is known to be up or down."""
+        raise NotImplementedError
 
     def is_up(self, mount: M) -> bool:
         return bool(mount.tools)
