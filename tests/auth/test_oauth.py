@@ -260,7 +260,7 @@ def test_a_document_must_be_public_and_its_own(site, documents):
         (publish(private, "/client.json"), "not a public address"),
         (publish(allowed, "/another", client_id="https://app.example.com/c"), "its own URL"),
         (publish(allowed, "/signed", token_endpoint_auth_method="private_key_jwt"), "none"),
-        (publish(allowed, "/long", client_name="x" * 70_000), "64 KB"),
+        (publish(allowed, "/long", client_name="x" * 70_000), "65,536 bytes"),
         (moved, "that very URL"),
         (f"https://{allowed.host}/list", "dictionary"),
         (f"https://{allowed.host}/absent", "404"),

@@ -35,7 +35,7 @@ def page(db: Connection, cursor: str | None, limit: int, prefix: str | None = No
         query = query.where(users.c.user_id > _from_cursor(cursor))
     if prefix:
         last = prefix + chr(sys.maxunicode) * NAME_CHARS
-        query = query.where(users.c.user_id.between(prefix, last))
+        query = query.where(users.c.user_id >= prefix, users.c.user_id <= last)
     return page_of(db.execute(query).all(), limit, _view, _cursor)
 
 

@@ -57,9 +57,11 @@ async def from_document(url: str, settings: SettingsFile) -> Client:
     try:
         tls = await asyncio.to_thread(httpx.create_ssl_context)
         async with asyncio.timeout(DOCUMENT_SECONDS):
-            download = await fetch(url, Rules(allow_private_hosts=allowed), tls)
-        if download.url != url or len(download.body) > DOCUMENT_BYTES:
-            raise _unusable("It must be served at that very URL, in at most 64 KB.")
+            download = await fetch(
+                url, Rules(allow_private_hosts=allowed), tls, max_bytes=DOCUMENT_BYTES
+            )
+        if download.url != url:
+            raise _unusable("It must be served at that very URL, with no redirect.")
         document = json.loads(download.body)
         client = Client.model_validate(document)
     except TimeoutError:

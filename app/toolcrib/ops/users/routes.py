@@ -3,18 +3,17 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from tempfile import TemporaryFile
-from typing import IO, Annotated, Any
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.responses import StreamingResponse
 
 from toolcrib.api.access import TheService
-from toolcrib.api.operator.requests import JsonRoute
+from toolcrib.api.operator.requests import JsonRoute, Scratch
 from toolcrib.auth import erasures, users
 from toolcrib.core.background import every
 from toolcrib.core.caller import NAME_CHARS, user_folder
-from toolcrib.core.errors import RequestError, Unavailable
+from toolcrib.core.errors import RequestError
 from toolcrib.db.paging import Page
 from toolcrib.ops.users import erase, export
 
@@ -56,24 +55,13 @@ async def list_users(
     return await service.db.read(users.page, cursor, limit, prefix)
 
 
-async def scratch_file(service: TheService) -> AsyncIterator[IO[bytes]]:
-    """Beside the database, as /tmp may be memory. It has no name, so no crash leaves it behind."""
-    try:
-        with TemporaryFile(dir=service.home.data) as file:
-            yield file
-    except OSError as error:
-        raise Unavailable(f"data/ cannot hold a temporary copy: {error.strerror}.") from None
-
-
 @router.get(
     "/export",
     dependencies=[_takes_only("user")],
     response_class=StreamingResponse,
     responses={200: {"content": {"application/zip": {}}}},
 )
-async def export_user(
-    service: TheService, user: User, file: Annotated[IO[bytes], Depends(scratch_file)]
-) -> StreamingResponse:
+async def export_user(service: TheService, user: User, file: Scratch) -> StreamingResponse:
     """A zip of the user's rows and files, from every profile."""
     await export.export_user(service, user, file)
     headers = {
