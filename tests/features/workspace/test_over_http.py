@@ -114,3 +114,24 @@ def test_an_agent_installs_a_package_and_finds_a_bug_with_pdb(own_site, tmp_path
     assert running("pdb\0cart.py")
     coder.change(policy={"stasis_mode": True})
     eventually(lambda: not running("pdb\0cart.py"))
+
+
+def test_rules_hold_for_each_way_to_spell_a_call(plain_site):
+    need_sandbox("auto")
+    rules = [
+        {"tools": ["bash"], "when": "args.command.contains('rm ')", "then": "deny"},
+        {"tools": ["edit_file"], "when": "args.new_text == 'secret'", "then": "deny"},
+        {"tools": ["write_file"], "when": "args.path == '.env'", "then": "deny"},
+    ]
+    coder = plain_site.agent(rules=rules)
+    job = coder.ok("bash", command="cat", tty=True)["job_id"]
+    coder.ok("write_file", path="f", content="ab")
+    coder.ok("edit_file", path="f", edits=[{"old_text": "a", "new_text": "c"}])
+    edits = [{"old_text": "c", "new_text": "a"}, {"old_text": "b", "new_text": "secret"}]
+    for refused in (
+        coder.fails("bash_job.input", job_id=job, text="rm f\n"),
+        coder.fails("edit_file", path="f", edits=edits),
+        coder.fails("write_file", path="a/../.env", content=""),
+    ):
+        assert refused["error"] == "PERMISSION_DENIED"
+    assert coder.ok("bash_job.input", job_id=job, text="\x04", until="exit")["exit_code"] == 0

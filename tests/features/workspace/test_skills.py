@@ -133,5 +133,5 @@ def test_following_the_advice_reads_a_long_skill_whole(agent):
             break
         offset = re.search(r"offset=(\d+)", advice)[1]
     assert read == steps
-    assert skill["files"][-1] == '[truncated: call again with file="." and offset=200]'
-    assert agent.read_skills(name="pdf", file=".", offset=200) == '["200","201","202","203","204"]'
+    assert skill["files"][-1] == '[truncated: call again with file="." and offset=201]'
+    assert agent.read_skills(name="pdf", file=".", offset=201) == '["200","201","202","203","204"]'

@@ -1,6 +1,7 @@
 """With per_user, each user has a workspace that nobody else reaches."""
 
 import io
+import shutil
 from zipfile import ZipFile
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from tests.features.workspace.conftest import SECRET, running
 from tests.features.workspace.test_path_policy import attempts
 from tests.harness import eventually
+from toolcrib.core.home import Home
 
 
 def leave_files(agent, user, **workspace):
@@ -78,6 +80,13 @@ def test_another_worker_exports_and_erases_one_user(agent, sandbox, nap):
     assert agent.bash_job(action="list")["jobs"] == []
     left = {str(path.parent) for path in agent.outer.rglob("note")}
     assert left == set(kept) and not left & set(gone)
+
+
+def test_a_copy_of_the_home_erases_its_own_users_folders(agent):
+    original = leave_files(agent, "ann")
+    agent.home = Home(shutil.copytree(agent.home.root, agent.outer / "copy"))
+    agent.portal.call(agent.new_worker()["bash"].erase_user, "ann")
+    assert {str(path.parent) for path in agent.outer.rglob("note")} == set(original)
 
 
 def test_rules_see_a_path_resolved(agent):

@@ -37,6 +37,7 @@ _USER_FOLDER = re.compile(r"u-[0-9a-f]{32}", re.IGNORECASE)
 class UserFolders:
     def __init__(self, home: Home) -> None:
         self.private = home.workspaces / ".users"
+        self._home = str(home.root)
         self._notes = home.data / ".user-roots"
 
     def roots(self) -> dict[str, str]:
@@ -45,10 +46,11 @@ class UserFolders:
             names = [name for name in os.listdir(self._notes) if not name.startswith(".")]
         except FileNotFoundError:
             return {}
-        return dict(_read_note(f"{self._notes}/{name}") for name in names)
+        notes = (_read_note(f"{self._notes}/{name}") for name in names)
+        return {os.path.join(self._home, root): profile for root, profile in notes}
 
     def add_root(self, real: str, profile: str) -> None:
-        write_atomically(self._note(real), json.dumps([real, profile]).encode())
+        write_atomically(self._note(real), json.dumps([self._portable(real), profile]).encode())
 
     def release_root(self, real: str) -> bool:
         """Make it an ordinary folder again, if no user's is left in it."""
@@ -66,7 +68,11 @@ class UserFolders:
         yield "workspaces", os.path.join(os.path.realpath(self.private), name)
 
     def _note(self, real: str) -> Path:
-        return self._notes / hashlib.sha256(os.fsencode(real)).hexdigest()[:32]
+        return self._notes / hashlib.sha256(os.fsencode(self._portable(real))).hexdigest()[:32]
+
+    def _portable(self, real: str) -> str:
+        """Relative where it lies in the home, which may be moved or copied."""
+        return real.removeprefix(self._home + os.sep)
 
 
 @cache

@@ -33,8 +33,8 @@ class Read(Args):
     """In place of the whole list: the skills that best fit these words."""
     file: PathText = ""
     """One of that skill's files."""
-    offset: int = Field(0, ge=0)
-    """Where a cut list or text says to go on."""
+    offset: int = Field(1, ge=0)
+    """The first entry of a list, or line of a text, from 1."""
     char_offset: int = Field(0, ge=0)
 
 
@@ -60,7 +60,7 @@ class ReadSkillsTool(BuiltinTool):
         listed = list(skills.values())
         if args.query.strip() and listed:
             texts = [f"{skill.name.replace('-', ' ')}: {skill.description}" for skill in listed]
-            best = await self._texts.rank(args.query, texts, args.offset + FOUND)
+            best = await self._texts.rank(args.query, texts, max(args.offset - 1, 0) + FOUND)
             named = [skill for skill in listed if skill.name == args.query.strip()]
             listed = list(dict.fromkeys([*named, *(listed[place] for place in best.items)]))
         entries = [{"name": skill.name, "description": skill.description} for skill in listed]
@@ -90,8 +90,9 @@ class ReadSkillsTool(BuiltinTool):
 
 
 def _page_of(items: list[Any], offset: int, other_way: str = "") -> list[Any]:
-    shown = page(items[offset:])
-    if not (left := len(items[offset:]) - len(shown)):
+    offset = offset or 1
+    shown = page(rest := items[offset - 1 :])
+    if not (left := len(rest) - len(shown)):
         return shown
     advice = f"{other_way}call again with offset={offset + len(shown)}"
     return [*shown, f"[truncated: {left} more, {advice}]"]
@@ -111,7 +112,7 @@ def _described(skill: Skill, files: list[str], args: Read) -> dict[str, Any]:
     """The skill, with as much of its instructions as fits beside the rest."""
     shown = page(files[:MAX_FILES], PAGE_CHARS // 4)
     if len(shown) < len(files):
-        shown.append(f'[truncated: call again with file="." and offset={len(shown)}]')
+        shown.append(f'[truncated: call again with file="." and offset={len(shown) + 1}]')
     about = {"name": skill.name, "description": skill.description[: PAGE_CHARS // 16]}
     size = PAGE_CHARS
     while True:
