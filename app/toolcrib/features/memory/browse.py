@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, Table, or_, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Table, func, select, tuple_
 
 from toolcrib.core import times
 from toolcrib.core.profile import Profile
@@ -30,11 +30,16 @@ class Within:
             found.append(table.c.user_id == self.user)
         if profile := self.profile:
             scopes = scopes_of(profile, None)
-            users = [(table.c.scope == profile.id) & table.c.user_id.is_not(None)]
             if profile.per_user:
+                # By name first: only that index is in order for all of the profile's users.
+                found.append(table.c.scope.in_(scopes))
                 del scopes[profile.id]
-            shared = table.c.scope_key.in_([scope.key for scope in scopes.values()])
-            found.append(or_(shared, *(users if profile.per_user else [])))
+                is_shared = (table.c.scope_key + "").in_([scope.key for scope in scopes.values()])
+                found.append(
+                    is_shared | ((table.c.scope == profile.id) & table.c.user_id.is_not(None))
+                )
+            else:
+                found.append(table.c.scope_key.in_([scope.key for scope in scopes.values()]))
         return found
 
 
@@ -60,7 +65,10 @@ def ended(
     """The deleted and the expired, by when that was, latest first."""
     ends_at, order = memories.c.ends_at, (memories.c.ends_at, memories.c.seq)
     is_over = memories.c.deleted_at.is_not(None) | (ends_at <= times.now())
-    query = select(memories).where(ends_at.is_not(None), is_over, *within.conditions())
+    query = select(memories).where(ends_at.is_not(None), is_over)
+    for condition in within.conditions():
+        # Hidden from the planner, which would else read and sort the whole of a scope.
+        query = query.where(condition if within.user else func.coalesce(condition, False))
     if holding is not None:
         query = query.where(memories.c.text.icontains(holding, autoescape=True))
     if cursor is not None:
