@@ -85,8 +85,10 @@ def test_the_services_own_files_are_no_folder_of_documents(tmp_path, folder):
         root_of(home, folder)
 
 
-def test_passages_keep_every_word_and_no_secret():
-    cut = passages(f"Intro sk-proj-{'a1B2' * 8}\n# Title\n## Part\n{MANUAL}\n# End\n")
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_passages_keep_every_word_and_no_secret(newline):
+    text = f"Intro sk-proj-{'a1B2' * 8}\n# Title\n## Part\n{MANUAL}\n# End\n"
+    cut = passages(text.replace("\n", newline))
     assert cut[:2] == ["Intro [redacted]", "Title: Part: Boiler\nBleed it yearly."]
     assert all(each.startswith("Roof\nClear") for each in cut[2:-1])
     assert (" ".join(cut).count("gutters"), cut[-1]) == (60, "End")

@@ -87,7 +87,7 @@ def open_file(root: Path, path: str) -> BinaryIO:
 
 def passages(markdown: str) -> list[str]:
     """Each starts with its section's heading, which often names what it is about."""
-    return list(_passages(redact(markdown.replace("\r\n", "\n"))))
+    return list(_passages(redact(re.sub("\r\n?", "\n", markdown))))
 
 
 def _passages(markdown: str) -> Iterator[str]:
