@@ -1,9 +1,10 @@
 """What rules cost a call, what a long conversation costs, and what many profiles cost.
 
-python -m benchmarks.rules [--only rules,conversation,profiles] [--rounds 3] [--seconds 2]
+python -m benchmarks.rules [--only rules,conversation,profiles,cut] [--rounds 3] [--seconds 2]
 """
 
 import argparse
+import json
 import os
 import tempfile
 import time
@@ -13,6 +14,7 @@ from statistics import median
 
 from benchmarks import load
 from benchmarks.scratch import scratch_site
+from toolcrib.calls.store import for_log
 from toolcrib.core.profiles import Profiles
 
 HELLO = {"message": "hello"}
@@ -122,13 +124,23 @@ def profiles(options):
             )
 
 
+def cut(options):
+    value = 1
+    for _ in range(4):
+        value = {f"k{n}": value for n in range(19)}
+    for name, step in [("encode", json.dumps), ("cut for the log", for_log)]:
+        began = time.process_time()
+        step(value)
+        print(f"19 keys on 4 levels, {name}: {(time.process_time() - began) * 1000:.0f} ms")
+
+
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--only", default="rules,conversation,profiles")
+    parser.add_argument("--only", default="rules,conversation,profiles,cut")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2)
     options = parser.parse_args()
-    for part in (rules, conversation, profiles):
+    for part in (rules, conversation, profiles, cut):
         if part.__name__ in options.only.split(","):
             part(options)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from toolcrib.calls import names
 from toolcrib.calls.conversations.tracker import History
 from toolcrib.calls.placeholders import fill
 from toolcrib.calls.rules import Applies, Subject, applying, rules_for
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from toolcrib.calls.prepare import Ready
 
 DENIED = "TOOL_NOT_ALLOWED"
-check_names = names.check_profile
 
 
 class Refused(ToolError):
