@@ -54,11 +54,8 @@ def restore(
 def _check_names(manifest: Manifest) -> None:
     for name in (*manifest.files, *manifest.links):
         is_stray_link = name in manifest.links and not name.startswith("skills/")
-        if (
-            not belongs(name)
-            or is_stray_link
-            or manifest.links.keys() & map(Path.as_posix, Path(name).parents)
-        ):
+        is_behind_link = any(folder.as_posix() in manifest.links for folder in Path(name).parents)
+        if not belongs(name) or is_stray_link or is_behind_link:
             raise refusal(f"This backup holds the unsafe path {name[:200]!r}. Use another copy.")
     layout = dump.layout(manifest.revision) if manifest.revision else {}
     if {name: table.columns for name, table in manifest.tables.items()} != layout:
