@@ -4,16 +4,15 @@ Both go by way of a temporary file, so that a slow client never holds the databa
 """
 
 import asyncio
-from collections.abc import AsyncIterator
-from tempfile import TemporaryFile
-from typing import Annotated, Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 
 from toolcrib.api.access import TheService
 from toolcrib.api.gate import allow_any_size
-from toolcrib.core.errors import RequestError, Unavailable
+from toolcrib.api.operator.requests import Scratch
+from toolcrib.core.errors import RequestError
 from toolcrib.db import Database
 from toolcrib.ops.legacy.exporter import as_line
 from toolcrib.ops.legacy.formats import FORMATS
@@ -25,18 +24,6 @@ router = APIRouter()
 JSONL = "application/x-ndjson"
 CONTENT = {"content": {JSONL: {"schema": {"type": "string"}}}}
 REJECTS_SHOWN = 100
-
-
-async def _scratch(service: TheService) -> AsyncIterator[BinaryIO]:
-    try:
-        # Beside the database: /tmp may be memory.
-        with TemporaryFile(dir=service.home.data) as file:
-            yield file
-    except OSError as error:
-        raise Unavailable(f"data/ cannot hold a temporary copy: {error.strerror}.") from None
-
-
-Scratch = Annotated[BinaryIO, Depends(_scratch)]
 
 
 @router.post("/import", openapi_extra={"requestBody": CONTENT})
