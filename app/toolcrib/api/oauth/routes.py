@@ -1,7 +1,5 @@
 """The OAuth server's routes. They need no key, and answer 404 until `public_url` is set."""
 
-import asyncio
-from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlsplit
 
@@ -11,6 +9,7 @@ from toolcrib.api.access import TheService
 from toolcrib.api.oauth import resources
 from toolcrib.auth.settings import LOOPBACK, public_url
 from toolcrib.core.errors import RequestError
+from toolcrib.sources.mcp.sdk import import_with_sdk
 
 if TYPE_CHECKING:
     from toolcrib.api.oauth.provider import Provider
@@ -35,8 +34,7 @@ TheIssuer = Annotated[str, Depends(_issuer)]
 async def _provider(request: Request, service: TheService, issuer: TheIssuer) -> "Provider":
     if len(await request.body()) > BODY_BYTES:
         raise RequestError(413, "TOO_LARGE", f"An OAuth request may hold {BODY_BYTES} bytes.")
-    # The SDK is slow to import, so that waits for the first request, and stays off the loop.
-    await asyncio.to_thread(import_module, "toolcrib.api.oauth.consent")
+    await import_with_sdk("toolcrib.api.oauth.consent")
     from toolcrib.api.oauth.provider import Provider
 
     return Provider(request, service, issuer)
