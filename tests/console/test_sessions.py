@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests.harness import eventually
-from toolcrib import console
+from toolcrib import create_app
 from toolcrib.auth.keys import hashed
 from toolcrib.db.tables import sessions
 
@@ -29,12 +29,11 @@ def token_of(visitor):
     return re.search(r'name="token" value="(\w+)"', visitor.get("/console/profiles").text)[1]
 
 
-def test_every_page_and_form_needs_a_session(plain_site, visitor):
+def test_every_page_and_form_needs_a_session(plain_site, visitor, tmp_path):
     visitor.base_url = plain_site.url
-    modules = [each for each in vars(console.pages).values() if hasattr(each, "router")]
-    routes = [route for module in modules for route in module.router.routes]
+    routes = [route for pages in create_app(tmp_path).state.pages for route in pages.router.routes]
     closed = [route for route in routes if not route.path.startswith(("/login", "/static"))]
-    assert len(closed) > 25
+    assert len(closed) > 45
     for route in closed:
         response = visitor.request(*route.methods, f"/console{route.path}")
         sent_to_login = response.headers.get("location", "").startswith("/console/login?")
@@ -123,3 +122,23 @@ def test_broken_files_are_named_and_the_pages_still_work(new_site, visitor):
         assert fault in pages[""].text
     assert "profiles/scout.yaml:2" in pages["/profiles/scout"].text
     assert "config/settings.json:1" in pages["/settings"].text
+
+
+def test_an_approver_opens_no_page_and_no_form_but_approvals_and_the_inbox(
+    plain_site, visitor, tmp_path
+):
+    made = plain_site.http.post("/operator/keys", json={"approver": "Desk"}).json()
+    log_in(visitor, plain_site, made["key"])
+    token = re.search(r'name="token" value="(\w+)"', visitor.get("/console/inbox").text)[1]
+    routes = [route for pages in create_app(tmp_path).state.pages for route in pages.router.routes]
+    admitted = {
+        route.path.strip("/").partition("/")[0]
+        for route in routes
+        if route.path != "/logout"
+        and visitor.request(
+            *route.methods, f"/console{route.path}", data={"token": token}
+        ).status_code
+        != 403
+    }
+    # Home and a call's page send an approver on to Approvals.
+    assert admitted == {"", "approvals", "calls", "inbox", "login", "pulse", "static"}
