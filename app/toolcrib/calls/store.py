@@ -12,7 +12,7 @@ from toolcrib.auth import erasures
 from toolcrib.calls.events import store as events
 from toolcrib.core import times
 from toolcrib.core.caller import Caller, Owner
-from toolcrib.core.limits import LOG_CHARS, RESULT_CHARS, fit, fits, is_surely_longer
+from toolcrib.core.limits import LOG_CHARS, fit, fits, is_surely_longer
 from toolcrib.core.secrets import redact, redact_fields
 from toolcrib.db import defer, ids_matching, insert_all
 from toolcrib.db.columns import Encoded, json_text
@@ -61,7 +61,7 @@ def for_log(value: Any) -> Any:
     if fits(value, LOG_CHARS):
         return redact(value)
     advice = "The log keeps 4 KB."
-    return fit(redacted_cut(value, RESULT_CHARS, advice), LOG_CHARS, advice)
+    return fit(redacted_cut(value, 4 * LOG_CHARS, advice), LOG_CHARS, advice)
 
 
 def redacted_cut(value: Any, limit: int, advice: str) -> Any:

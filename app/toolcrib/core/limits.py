@@ -60,7 +60,7 @@ def fit(value: Any, limit: int, advice: str) -> Any:
     while room > 200:
         room = room * 2 // 3
         with suppress(_TooLong):
-            if len(dumps(cut := _Shrinker(room, 2 * limit, advice).shrink(value))) <= limit:
+            if len(dumps(cut := _Shrinker(room, limit + room // 2, advice).shrink(value))) <= limit:
                 return cut
     return _cut_text(dumps(value), limit, advice)
 
@@ -87,7 +87,7 @@ class _Shrinker:
             return self._list(value)
         if isinstance(value, str) and len(value) > self._room:
             value = _cut_text(value, self._room, self._advice)
-        self._left -= len(dumps(value))
+        self._left -= len(value) + 2 if isinstance(value, str) else len(str(value))
         return value
 
     def _object(self, value: dict[str, Any]) -> dict[str, Any]:
