@@ -68,6 +68,10 @@ def live(people, things_of_others):
     for person, things in zip(people, things_of_others(), strict=True):
         person.theirs = things
     in_parallel(lambda n: people[n].take(STEPS), len(people))
+    for agent in {person.profile: person.by_header for person in people}.values():
+        agent.change(model="another")
+    for person in people:  # each hears of that change, whoever asked first
+        person.call("runtime_info")
 
 
 def things_of(person):
