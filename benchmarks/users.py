@@ -12,6 +12,7 @@ import random
 import sqlite3
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -153,8 +154,10 @@ def memory(folder, calls):
     with ExitStack() as stack:
         site, users = started(stack, folder / "many", "default")
         eventually(lambda: search(User(site, 0), "hybrid"), 600)
-        for done, number in enumerate(random.sample(range(users), min(calls, users)), 1):
-            assert search(User(site, number), "hybrid")
+        chosen = (User(site, n) for n in random.sample(range(users), min(calls, users)))
+        clients = stack.enter_context(ThreadPoolExecutor(4))
+        for done, took in enumerate(clients.map(lambda user: search(user, "hybrid"), chosen), 1):
+            assert took
             if done % 1000 == 0:
                 print(f"{done} users searched: peak {megabytes(site, 'VmHWM'):.0f} MB", flush=True)
 

@@ -51,7 +51,7 @@ class MemoryLine(Line):
         """The version after this one. It keeps every key, those that we do not know included."""
         stamp = {"version": self.version + 1, "updated_at": times.iso(times.now())}
         row = {**self.original, **stamp, **changes}
-        if row.get("expires_at", "") is None:
+        if changes.get("expires_at", "") is None:
             del row["expires_at"]
         return MemoryLine.of(row)
 
