@@ -3,7 +3,7 @@ FROM docker.io/library/python:3.13-slim-trixie AS base
 FROM base AS build
 COPY . /src
 RUN python -m venv /opt/toolcrib \
- && /opt/toolcrib/bin/pip install --no-cache-dir -c /src/requirements.lock "/src[postgres]"
+ && /opt/toolcrib/bin/pip install --no-cache-dir -c /src/requirements.lock "/src[postgres,otel]"
 
 FROM base
 # acl is for toolcrib-prepare, libseccomp2 for the sandbox, and the rest for agents' shells.
