@@ -20,6 +20,7 @@ PEER = """
 import asyncio, json, sys, yaml, httpx2, fastmcp
 text = open(sys.argv[1], encoding="utf-8").read()
 spec = json.loads(text) if text.startswith("{") else yaml.load(text, yaml.CSafeLoader)
+spec = json.loads(json.dumps(spec, default=str))  # YAML reads a status as a number
 server = fastmcp.FastMCP.from_openapi(spec, httpx2.AsyncClient(base_url=sys.argv[2]))
 print(len(asyncio.run(server.list_tools())))
 """

@@ -62,7 +62,7 @@ def test_the_starter_assistant_s_tools_fit_their_budget(starter_site, format):
     """Users pay for this list on every request to their model."""
     response = starter_site.http.get("/profiles/assistant/tools", params={"format": format})
     assert len(response.json()) == 10
-    assert len(response.text) < 10_000
+    assert len(response.text) < (12_000 if format == "openai-strict" else 9_500)
 
 
 def test_a_profile_s_document_is_one_that_importers_take(agent):

@@ -93,6 +93,7 @@ class _Walker:
         if options and "properties" in node:
             return _fold({**node, "anyOf": options})
         if options and "type" in node:
+            options = [option for option in options if _shared_words(node, option) != []] or options
             node, options = _take_notes(node), [_both(node, option) for option in options]
         return union(options, node) if options else node
 
@@ -206,9 +207,17 @@ def _both(first: Schema, second: Schema) -> Schema:
             name: _both(first["properties"].get(name, {}), field)
             for name, field in second["properties"].items()
         }
+    if words := _shared_words(first, second):
+        both["enum"] = words
     if "required" in first and "required" in second:
         both["required"] = list(dict.fromkeys(first["required"] + second["required"]))
     return both
+
+
+def _shared_words(first: Schema, second: Schema) -> list[Any] | None:
+    if "enum" in first and "enum" in second:
+        return [word for word in second["enum"] if word in first["enum"]]
+    return None
 
 
 def options_of(schema: Schema) -> list[Schema]:

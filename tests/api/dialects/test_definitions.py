@@ -279,3 +279,9 @@ def test_strict_mode_can_both_clear_a_field_and_leave_it_out():
     [word] = parameters_of(definition)["properties"]["due"]["anyOf"][1]["enum"]
     assert repair_fields({"due": word}, simplify(schema), []) == {}
     assert repair_fields({"due": None}, simplify(schema), []) == {"due": None}
+
+
+@pytest.mark.parametrize("wider", [{"enum": [1, 2, 3]}, {"oneOf": [{"const": 1}, {"const": 3}]}])
+def test_a_field_that_narrows_an_enum_shows_only_its_own_words(wider):
+    field = {"allOf": [{**NUMBER, "enum": [3, 4]}, wider]}
+    assert simplify(fields(a=field))["properties"]["a"] == {**NUMBER, "enum": [3]}

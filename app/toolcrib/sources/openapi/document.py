@@ -127,6 +127,8 @@ def _loosened(node: Schema) -> Schema:
         del node["type"]
     if not isinstance(node.get("required", []), list):
         del node["required"]
+    if node.get("enum") == []:
+        del node["enum"]
     for key in node.keys() & _BOUNDS:
         if node[key] is None:
             del node[key]
