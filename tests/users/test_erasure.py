@@ -102,7 +102,8 @@ def test_export_holds_one_users_data_and_erasure_leaves_none_of_it(site):
     assert json.loads(files["tables/tasks.jsonl"].splitlines()[0])["created_at"][:2] == "20"
 
     logged = len(site.get("/operator/calls", profile=agent.id, limit=1000)["items"])
-    assert erase(site, ann)["rows"]["keys"] == 1
+    rows = erase(site, ann)["rows"]
+    assert (rows["keys"], rows["memories"]) == (1, 1)
     assert traces(site, ann, her_text, her_chat) == []
     assert [place for place in traces(site, user_folder(ann)) if "toolcrib.db" not in place] == [
         "erasures"

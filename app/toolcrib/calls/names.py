@@ -49,7 +49,7 @@ class MountedNames:
         if found is None or found[0] is not profile or found[1] is not tools:
             found = self._found[profile.id] = profile, tools, restricting_slips(profile, tools)
         for slip in found[2]:
-            if tool.name in tools and _concerns(slip, names_of(tool)[-1], tools):
+            if tool.name in tools and _concerns(slip, tool, tools):
                 raise ToolError("UNAVAILABLE", f"profiles/{profile.id}.yaml: {slip.problem}")
 
 
@@ -57,15 +57,26 @@ def restricting_slips(profile: Profile, tools: Tools) -> list[Slip]:
     return [slip for slip in _slips(profile, tools) if slip.restricts]
 
 
-def _concerns(slip: Slip, full_name: str, tools: Tools) -> bool:
+def _concerns(slip: Slip, tool: Tool[Any], tools: Tools) -> bool:
+    full_name = names_of(tool)[-1]
     if "__" not in full_name[1:]:
         # With an empty `prefix` any name could be a mounted tool's, "bsah" too.
         unknown = (each for each in slip.patterns if not any(_matching([each], tools)))
         names = (each.partition(".")[0] for each in unknown if "__" not in each)
         return any(nearest(name, [full_name], cutoff=0.75) for name in names)
-    # A slip in `require_approval` under a mounted server has always been only a warning.
-    is_binding = slip.where[0] != "require_approval"
-    return is_binding and any(_reaches(each, full_name, tools) for each in slip.patterns)
+    patterns = [each for each in slip.patterns if _reaches(each, full_name, tools)]
+    if slip.where[0] != "require_approval":
+        return bool(patterns)
+    # Profiles may list tools that a server has dropped, so only a near miss stops a call.
+    own = [_without_server(name).lower() for name in names_of(tool)]
+    return any(
+        nearest(meant, own, cutoff=0.8) or any(name.startswith(meant.lower()) for name in own)
+        for meant in map(_without_server, patterns)
+    )
+
+
+def _without_server(name: str) -> str:
+    return name.partition("__")[2] or name
 
 
 def _reaches(pattern: str, full_name: str, tools: Tools) -> bool:

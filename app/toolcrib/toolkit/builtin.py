@@ -35,5 +35,9 @@ class BuiltinTool(Tool[Settings]):
     async def export_user(self, user: str, archive: ZipFile) -> None:
         """Add the user's files. Rows with their `user_id` are exported without this."""
 
-    async def erase_user(self, user: str) -> None:
-        """Remove the user's files, jobs and index entries. Their rows are deleted afterwards."""
+    async def erase_user(self, user: str) -> dict[str, int] | None:
+        """Remove the user's files, jobs and index entries. Their rows are deleted afterwards.
+
+        A tool that deletes rows by itself returns their count for each table.
+        """
+        return None

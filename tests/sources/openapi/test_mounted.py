@@ -176,6 +176,14 @@ def test_restrictions_hold_under_any_prefix(shop):
     assert agent.ok("refund", amount=1)["status"] == "pending_approval"
 
 
+@pytest.mark.parametrize("slip", ["edited__refnud", "edited__ref"])
+def test_a_misspelt_approval_stops_the_tool_that_was_meant(shop, slip):
+    agent = shop.agent(require_approval=[slip, "edited__long_gone"])
+    refused = agent.fails("refund", amount=1)
+    assert refused["error"] == "UNAVAILABLE" and slip in refused["message"]
+    agent.ok("getItem", id="1")
+
+
 def test_a_fixed_argument_holds_in_each_of_its_places(shop, api):
     agent = shop.agent(arguments={"shop__putItem": {"id": "own"}})
     assert agent.fails("shop__putItem", body_id="other")["error"] == "PERMISSION_DENIED"

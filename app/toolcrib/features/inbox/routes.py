@@ -28,7 +28,7 @@ class Reply(Body):
     @model_validator(mode="after")
     def _says_something(self) -> Self:
         if not self.body.strip() and self.approved is None:
-            raise ValueError("A reply needs some text, or a decision")
+            raise ValueError("A reply needs some text in 'body', or a decision in 'approved'")
         return self
 
 

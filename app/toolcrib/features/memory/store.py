@@ -150,8 +150,8 @@ def blank(db: Connection, seqs: Sequence[int], now: int) -> None:
     keyword.index(db, after_revision=touch(db, seqs))  # FTS5 wants an entry for every row
 
 
-def remove_scopes(db: Connection, keys: Sequence[str], limit: int) -> None:
-    """Delete some memories of these scopes for good, and at last the scopes."""
+def remove_scopes(db: Connection, keys: Sequence[str], limit: int) -> int:
+    """Delete some memories of these scopes for good, and at last the scopes. Returns how many."""
     seqs = db.scalars(
         select(memories.c.seq).where(memories.c.scope_key.in_(keys)).limit(limit)
     ).all()
@@ -162,6 +162,7 @@ def remove_scopes(db: Connection, keys: Sequence[str], limit: int) -> None:
         db.execute(memory_scopes.update().where(scopes), {"epoch": new_id()})
     else:
         db.execute(memory_scopes.delete().where(scopes))
+    return len(seqs)
 
 
 def _remove_details(db: Connection, seqs: Sequence[int]) -> None:

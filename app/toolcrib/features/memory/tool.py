@@ -99,8 +99,8 @@ class MemoryTool(BuiltinTool[MemorySettings]):
     async def export_user(self, user: str, archive: ZipFile) -> None:
         await asyncio.to_thread(users.export, self._db, user, archive)
 
-    async def erase_user(self, user: str) -> None:
-        await users.erase(self._db, user)
+    async def erase_user(self, user: str) -> dict[str, int]:
+        return {"memories": await users.erase(self._db, user)}
 
     @action("write")
     async def add(self, args: Add, ctx: Context) -> Result:

@@ -19,11 +19,11 @@ def export(database: Database, user: str, archive: ZipFile) -> None:
                     file.write(f"{json_text(line)}\n".encode())
 
 
-async def erase(db: Database, user: str) -> None:
+async def erase(db: Database, user: str) -> int:
     """The rows too, since their vectors and words can be found only while they are there."""
-    had_any = False
+    count = 0
     while scopes := await db.read(browse.scopes, browse.Within(user=user), _BATCH):
-        await db.write(store.remove_scopes, [scope.key for scope in scopes], _BATCH)
-        had_any = True
-    if had_any:
+        count += await db.write(store.remove_scopes, [scope.key for scope in scopes], _BATCH)
+    if count:
         await merge_words(db)
+    return count

@@ -35,7 +35,7 @@ async def _erase(service: Service, user: str, turn: int) -> dict[str, int]:
     await service.keyring.refresh()
     for tool in service.parts(BuiltinTool):
         try:
-            await tool.erase_user(user)
+            erased += Counter(await tool.erase_user(user))
         except (OSError, ToolError) as error:
             cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
             message = f"{tool.name} could not erase a user's data: {cause}. It is tried again."
