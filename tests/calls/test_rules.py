@@ -77,6 +77,36 @@ def test_what_a_condition_reads_is_known_beforehand(text, fields, reads_all, deg
     assert (found.fields, found.reads_all, found.degree) == (set(fields), reads_all, degree)
 
 
+def test_a_batch_cannot_set_a_fixed_argument(shop):
+    agent = shop.agent()
+    own, team = agent.id, f"{agent.id}-team"
+    fixed = {"memory": {"scope": own}, "edit_file": {"replace_all": False}}
+    agent.change(memory={"scopes": [own, team]}, arguments=fixed | {"bash": {"background": False}})
+    agent.ok("memory.bulk_add", memories=[{"text": "The gate is red.", "scope": team}])
+    assert [each["scope"] for each in agent.ok("memory.recall")["memories"]] == [own]
+    agent.ok("write_file", path="a.txt", content="x x")
+    edit = {"old_text": "x", "new_text": "y", "replace_all": True}
+    agent.fails("edit_file", path="a.txt", edits=[edit])
+    assert "background job" in agent.fails("bash", command="true", tty=True)["message"]
+
+
+def test_a_rule_sees_each_scope_that_a_call_changes(shop):
+    agent = shop.agent()
+    team = f"{agent.id}-team"
+    agent.change(memory={"scopes": [agent.id, team]})
+    note = agent.ok("memory.add", text="The gate is red.", scope=team)["id"]
+    agent.change(rules=[rule(["memory"], f"args.scope == '{team}'", "deny")])
+    own = agent.ok("memory.add", text="The shed is blue.", scope=agent.id)["id"]
+    notes = [{"text": "One.", "scope": agent.id}, {"text": "Two.", "scope": team}]
+    for action, arguments in [
+        ("bulk_add", {"memories": notes}),
+        ("delete", {"memory_id": note}),
+        ("bulk_delete", {"memory_ids": [own, note]}),
+    ]:
+        assert agent.fails(f"memory.{action}", **arguments)["error"] == "PERMISSION_DENIED"
+    agent.ok("memory.delete", memory_id=own)
+
+
 def test_a_built_in_tool_is_judged_by_its_resolved_arguments_and_under_all_its_names(shop):
     rules = [
         rule(["read_file"], "args.path.startsWith('private/')", "deny"),

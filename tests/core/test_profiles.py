@@ -112,6 +112,8 @@ RULE = "rules:\n  - tools: [echo]\n    then: ask\n"
     [
         ("per_user: ture", "2: per_user: "),
         ("per_user:", "2: per_user: "),
+        ("per_user: {enabled: true}", "2: per_user: "),
+        ("arguments: {memory.add: [{scope: a}]}", "2: arguments.memory.add: "),
         ("peruser: true", "2: 'peruser' would restrict nothing here. Write per_user"),
         ("Per-User: yes", "2: 'Per-User' would restrict"),
         ("policy: {per_user: true}", "2: 'per_user' would restrict"),

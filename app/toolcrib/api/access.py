@@ -124,6 +124,12 @@ def checked_name(text: str, where: str) -> str | None:
     return None if is_unfilled(text) else text
 
 
+def unfilled(where: str) -> RequestError:
+    """The refusal of a blank user, where naming nobody would mean everybody."""
+    message = f"{where} is blank, or a placeholder. Give a user's id, or leave it out."
+    return RequestError(422, "INVALID_ARGUMENTS", message)
+
+
 def _named(scope: Scope, name: str) -> str | None:
     lower = name.lower().encode()
     values = {value for key, value in scope["headers"] if key == lower}

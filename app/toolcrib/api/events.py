@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from toolcrib.api.access import BEARER, TheCaller, TheProfile, TheService
+from toolcrib.api.access import BEARER, TheCaller, TheProfile, TheService, unfilled
 from toolcrib.api.calls import MAX_WAIT_SECONDS, hung_up
 from toolcrib.api.replies import FAILURES
 from toolcrib.core.caller import Owner
@@ -27,6 +27,8 @@ async def list_events(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> Page:
     """Tasks, held calls and inbox messages, oldest first. With no user, every user's."""
+    if caller.user is None and "toolcrib-user" in request.headers:
+        raise unfilled("Toolcrib-User")
     gone = partial(hung_up, request.receive)
     waiting = partial(service.pipeline.deadlines.wait, gone=gone, seconds=wait) if wait else None
     return await service.feed.page(Owner(profile.id, caller.user), cursor, limit, waiting)

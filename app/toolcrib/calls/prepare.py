@@ -13,6 +13,7 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.core.secrets import redact, redact_fields
 from toolcrib.core.text import decode
+from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import as_object, invalid, repair_name, repair_value
 from toolcrib.toolkit.schema_tool import names_of
@@ -79,6 +80,8 @@ def prepare(find: Callable[[str], Tool[Any] | None], call: Call, entry: Entry) -
         values = _fixed_values(call, action, fixed)
         overruled = (key for key in fixed if key in given and given[key] != values.get(key))
         repairs += [f"{key}: ignored, as the profile sets it" for key in overruled]
+        if isinstance(tool, BuiltinTool):
+            own = {name: _items_without(value, fixed) for name, value in own.items()}
         own, entry.arguments = _without(own, fixed) | values, _without(given, fixed) | values
     arguments = {tool.selector: action.name, **own} if action.name else own
     return Ready(call, tool, action, tool.validate(action, own), arguments)
@@ -86,6 +89,13 @@ def prepare(find: Callable[[str], Tool[Any] | None], call: Call, entry: Entry) -
 
 def _without(arguments: dict[str, Any], fixed: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in arguments.items() if k not in fixed} if fixed else arguments
+
+
+def _items_without(value: Any, fixed: dict[str, Any]) -> Any:
+    """The items of a batch, such as `memories` or `edits`, repeat the fields of a single call."""
+    if not isinstance(value, list):
+        return value
+    return [_without(item, fixed) if isinstance(item, dict) else item for item in value]
 
 
 def _fixed_values(call: Call, action: Action, fixed: dict[str, Any]) -> dict[str, Any]:

@@ -32,7 +32,7 @@ _BOOL_AS_TEXT = BeforeValidator(lambda v: str(v).lower() if isinstance(v, bool) 
 EnvValue = Annotated[str, _BOOL_AS_TEXT]
 
 
-def _fixed_value(value: Any) -> Any:
+def check_placeholders(value: Any) -> Any:
     """A placeholder that is not quite one would give every user the same value."""
     value = to_jsonable_python(value)
     for found in re.finditer(r"""\$?\{+[\s"]*([\w.-]+)(?:":null)?\s*\}+""", dumps([value])):
@@ -42,7 +42,7 @@ def _fixed_value(value: Any) -> Any:
     return value
 
 
-FixedValue = Annotated[Any, BeforeValidator(_fixed_value)]
+FixedValue = Annotated[Any, BeforeValidator(check_placeholders)]
 
 
 def names_call(patterns: Iterable[str], tool: str | tuple[str, ...], action: str = "") -> bool:

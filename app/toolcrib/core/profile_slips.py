@@ -45,6 +45,8 @@ def _members(value: Any) -> list[Any]:
 
 
 def _is_flag(value: Any) -> bool:
+    if isinstance(value, dict):
+        return "enabled" in value
     return value in (None, True, False) or (isinstance(value, str) and len(value.split()) <= 1)
 
 
@@ -76,7 +78,9 @@ def _is_arguments(value: Any) -> bool:
     if isinstance(value, list):
         return any(map(_is_arguments, value))
     return isinstance(value, dict) and any(
-        isinstance(item, dict) or re.search(r"\*|__", str(key)) or PLACEHOLDER.search(str(item))
+        any(isinstance(each, dict) for each in (item, *_members(item)))
+        or re.search(r"\*|__", str(key))
+        or PLACEHOLDER.search(str(item))
         for key, item in value.items()
     )
 

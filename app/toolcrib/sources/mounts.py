@@ -10,8 +10,16 @@ from functools import cached_property
 from typing import Annotated, Any, Self
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    model_validator,
+)
 
+from toolcrib.core.profile import check_placeholders
 from toolcrib.core.secrets import BLANK, is_secret_name, redact
 from toolcrib.sources.variables import expand, variables_in
 
@@ -22,6 +30,8 @@ _LIKE_A_WORD = re.compile(r"[A-Za-z]{1,15}|\d{1,9}")
 # After an escape, such as \n or %3D, a word starts although a letter or digit stands before it.
 _WORD_START = r"(?:(?<![A-Za-z\d])|(?<=\\[nrt])|(?<=%[\dA-F]{2}))"
 
+HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$"), AfterValidator(check_placeholders)]
+
 
 class MountSettings(BaseModel):
     """One entry of `mcp_servers` or `apis`. Keys that other programs use are ignored."""
@@ -30,7 +40,7 @@ class MountSettings(BaseModel):
 
     description: str = ""
     prefix: Annotated[str, Field(pattern=r"^([A-Za-z_][A-Za-z0-9_-]{0,39})?$")] | None = None
-    headers: dict[str, Annotated[str, Field(pattern=r"^[ -~]*$")]] = {}
+    headers: dict[str, HeaderValue] = {}
     timeout_seconds: float = Field(60, gt=0, le=3600)
     disabled: bool = False
     _variables: dict[str, str] = {}
@@ -51,7 +61,7 @@ class MountSettings(BaseModel):
     @classmethod
     def respelled(cls, entry: dict[str, Any]) -> dict[str, Any]:
         """The entry with other programs' names for its keys changed to ours."""
-        return entry
+        return {**entry, "disabled": True} if entry.get("enabled") is False else entry
 
     def addresses(self) -> Iterable[str]:
         """The values that may be URLs with a secret in them."""

@@ -153,6 +153,11 @@ def test_a_file_comes_back_as_it_went_in(site):
         ("POST", "tasks", "task=x", 400, "not JSON"),
         ("POST", "tasks", "[" * 5000, 400, "nested"),
         ("POST", "tasks", '{"profile": "nobody", "task": "x"}', 404, "no profile"),
+        ("POST", "approvals/x/approve?approved=false", "", 422, "no 'approved'"),
+        ("POST", "keys?user=ann", '{"metrics": true}', 422, "no 'user'"),
+        ("DELETE", "users?user=nobody&profile=one", "", 422, "no 'profile'"),
+        ("GET", "calls?user=", "", 422, "blank"),
+        ("GET", "tasks?user={{USER_ID}}", "", 422, "placeholder"),
         ("POST", "tasks/x/retry", "", 404, "no task"),
         ("POST", "keys", "{}", 422, "one of"),
         ("DELETE", "keys/x", "", 404, "No key"),
@@ -165,3 +170,12 @@ def test_bad_input_is_told_its_cause(site, verb, path, body, status, says):
     response = site.http.request(verb, f"/operator/{path}", content=body)
     assert response.status_code == status
     assert says in response.json()["message"]
+
+
+@pytest.mark.parametrize("user", ["", "{{USER_ID}}"])
+def test_an_unfilled_user_never_means_everyone(site, user):
+    agent = site.agent()
+    task = {"profile": agent.id, "task": "Private", "user": user}
+    assert site.http.post("/operator/tasks", json=task).status_code == 422
+    events = site.http.get(f"/profiles/{agent.id}/events", headers={"Toolcrib-User": user})
+    assert events.status_code == 422

@@ -1,5 +1,6 @@
 """What the operator's requests have in common: paging, and JSON under any content type."""
 
+import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import cached_property
 from tempfile import TemporaryFile
@@ -10,8 +11,9 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from starlette.datastructures import Headers
 
-from toolcrib.api.access import TheService
+from toolcrib.api.access import TheService, unfilled
 from toolcrib.core import jsontext
+from toolcrib.core.caller import is_unfilled
 from toolcrib.core.errors import RequestError, Unavailable
 from toolcrib.core.text import decode
 
@@ -61,6 +63,18 @@ class JsonRoute(APIRoute):
             return await handle(_JsonRequest(request.scope, request.receive))
 
         return as_json
+
+
+async def check_query(request: Request) -> None:
+    """Refuse what a route would ignore: `approve?approved=false` must not approve."""
+    query = request.query_params
+    if any(map(is_unfilled, query.getlist("user"))):
+        raise unfilled("user")
+    if query and request.method != "GET":
+        known = inspect.signature(request.scope["endpoint"]).parameters
+        for name in query.keys() - known.keys():
+            message = f"This route takes no '{name[:80]}' in its query. Fields go in the body."
+            raise RequestError(422, "INVALID_ARGUMENTS", message)
 
 
 async def _scratch(service: TheService) -> AsyncIterator[BinaryIO]:

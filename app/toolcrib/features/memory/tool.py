@@ -77,16 +77,16 @@ class MemoryTool(BuiltinTool[MemorySettings]):
         return [*await models.diagnose(), *folders]
 
     async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
-        """A note that `replaces` another is also an update. `scope` is the one that is changed."""
+        """One for each scope that is changed. A note that `replaces` another is also an update."""
         changes: Sequence[Add | Update] = []
         if isinstance(args, BulkAdd):
             changes = await asyncio.to_thread(_valid_items, args)
             args = args.model_copy(update={"memories": changes})
         elif isinstance(args, Add | Update):
             changes = [args := args.model_copy()]
-        reach = _reach(ctx)
+        reach, deleted = _reach(ctx), _deleted(action, args)
         ids = [each.memory_id if isinstance(each, Update) else each.replaces for each in changes]
-        named = [id for id in ids if id]
+        named = [id for id in ids if id] + deleted
         found = await self._db.read(queries.by_id, named, reach.readable()) if named else {}
         updates = []
         for each, id in zip(changes, ids, strict=True):
@@ -94,7 +94,11 @@ class MemoryTool(BuiltinTool[MemorySettings]):
             if id and isinstance(each, Add):
                 fields = each.model_dump(include=set(Update.model_fields))
                 updates += await super().acts("update", Update(memory_id=id, **fields), ctx)
-        return [*await super().acts(action, args, ctx), *updates]
+        [act] = await super().acts(action, args, ctx)
+        changed = [*changes, *(found[id] for id in deleted if id in found)]
+        scopes = dict.fromkeys(each.scope for each in changed)
+        scoped = [act._replace(args=act.args | {"scope": scope}) for scope in scopes]
+        return [*(scoped or [act]), *updates]
 
     async def export_user(self, user: str, archive: ZipFile) -> None:
         await asyncio.to_thread(users.export, self._db, user, archive)
@@ -262,6 +266,12 @@ def _valid_items(bulk: BulkAdd) -> list[Add]:
         with suppress(ValidationError):
             items.append(_item(item, bulk))
     return items
+
+
+def _deleted(action: str, args: BaseModel) -> list[str]:
+    if isinstance(args, BulkDelete):
+        return args.memory_ids
+    return [args.memory_id] if isinstance(args, One) and action == "delete" else []
 
 
 def _reach(ctx: Context) -> Reach:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from toolcrib.api.access import TheService, checked_name
+from toolcrib.api.access import TheService, checked_name, unfilled
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
 from toolcrib.auth import users
 from toolcrib.core.errors import RequestError, ToolError
@@ -40,6 +40,8 @@ async def add_task(service: TheService, new: NewTask) -> dict[str, Any]:
     """Times and cron are read in the receiver's `timezone`, unless the body names one."""
     profile = service.profiles.get(new.profile, suggest=True)
     user = checked_name(new.user or "", "user")
+    if user is None and new.user is not None:
+        raise unfilled("user")
     if profile.per_user and user is None:
         message = f"'{profile.id}' is per_user. Name the task's user in \"user\"."
         raise RequestError(400, "BAD_REQUEST", message)

@@ -53,9 +53,8 @@ class ServerSettings(MountSettings):
         others = {
             ours: entry[key] for key, ours in _OTHER_NAMES.items() if type(entry.get(key)) is str
         }
-        off = {"disabled": True} if entry.get("enabled") is False else {}
         oauth = entry.get("oauth") if isinstance(entry.get("oauth"), dict) else None
-        return {**others, **entry, **off, "oauth": oauth}
+        return {**others, **super().respelled(entry), "oauth": oauth}
 
     @model_validator(mode="after")
     def _has_one_address(self) -> Self:

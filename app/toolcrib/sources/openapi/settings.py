@@ -2,17 +2,26 @@
 
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
-from typing import Self
+from typing import Any, Self
 
 import httpx
 from pydantic import Field, field_validator, model_validator
 
+from toolcrib.core.errors import nearest
 from toolcrib.sources.mounts import MountSettings
 
 
 class ApiSettings(MountSettings):
     openapi: str = Field(min_length=1)
     base_url: str = ""
+
+    @classmethod
+    def respelled(cls, entry: dict[str, Any]) -> dict[str, Any]:
+        """Refuses a slip: ignored, `header` would drop the header that names the user."""
+        for key in entry.keys() - cls.model_fields.keys() - {"enabled"}:
+            if meant := nearest(key, [*cls.model_fields, "enabled"], cutoff=0.8):
+                raise ValueError(f"'{key}' is no setting. Did you mean '{meant}'?")
+        return super().respelled(entry)
 
     @field_validator("base_url")
     @classmethod
@@ -31,7 +40,10 @@ class ApiSettings(MountSettings):
         return self.openapi, self.base_url
 
     def named_values(self) -> Iterator[tuple[str, str]]:
-        """A login in a URL is sent in base64, and an API may echo it so."""
+        """What an API may echo: a header's variable of any name, and a URL's login in base64."""
+        for value in self._variables.values():
+            if any(value in header for header in self.headers.values()):
+                yield "secret", value
         for url in map(web_address, self.addresses()):
             if url and url.userinfo:
                 yield "password", b64encode(f"{url.username}:{url.password}".encode()).decode()

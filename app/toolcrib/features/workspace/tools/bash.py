@@ -94,6 +94,9 @@ class BashTool(BuiltinTool[BashSettings]):
 
     async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
         assert isinstance(args, Run)
+        fixed = ctx.profile.fixed_arguments(self.name, action)
+        if args.tty and not args.background and "background" in fixed:
+            raise invalid("tty: a terminal is a background job, which this profile does not allow.")
         fields = args.model_dump(mode="json") | {"background": args.background or args.tty}
         if args.cwd != ".":
             fields["cwd"] = await self.invoke(self._workspaces.for_rules, ctx, args.cwd)
