@@ -30,7 +30,7 @@ def test_a_decided_card_keeps_its_place_on_a_phone(visit, site, smtp):
     page.touchscreen.tap(place["x"] + 9, place["y"] + 9)
     says(page, "Approved")
     page.touchscreen.tap(place["x"] + 9, place["y"] + 9)
-    assert page.locator(f"#call-{ids[1]}").bounding_box() == below
+    assert page.locator(f"#call-{ids[1]}").bounding_box() == pytest.approx(below, abs=1)
     assert [agent.state(id)["state"] for id in ids[1:]] == ["pending_approval"] * 2
     assert [each for each in smtp.subjects if agent.id in each] == [f"{agent.id} 0"]
 

@@ -3,6 +3,7 @@
 import random
 import re
 import shutil
+import signal
 
 import pytest
 
@@ -144,3 +145,9 @@ def test_rules_see_input_as_a_command_and_cwd_resolved(agent):
     run = Run(command="ls", cwd=f"{agent.root}/b/../a")
     [act] = agent.portal.call(agent.tools["bash"].acts, "", run, agent.ctx)
     assert (act.args["cwd"], act.args.keys()) == ("a", acts[1].args.keys())
+
+
+def test_a_service_started_in_the_background_passes_on_no_ignored_signal(new_site, sandbox):
+    site = new_site(settings={"tool_config": {"bash": {"sandbox": sandbox}}})
+    site.start(preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
+    assert site.agent().ok("bash", command="kill -INT $$; echo deaf")["stdout"] == ""

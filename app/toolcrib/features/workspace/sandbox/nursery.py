@@ -51,6 +51,10 @@ def _serve(call: socket.socket, channel: socket.socket | None = None) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # A supervisor signals every process of the service. A keeper stays to clean up.
     signal.signal(signal.SIGTERM, lambda *_: None)
+    # `nohup` and `&` ignore these, and a command that inherited that would be deaf to Ctrl-C.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     if sys.platform == "linux":
         kernel.adopt_orphans()
     launch = pickle.load(call.makefile("rb"))
