@@ -28,10 +28,17 @@ def test_a_programmers_error_has_one_shape(plain_site, path, status):
     assert (response.status_code, set(response.json())) == (status, {"error", "message"})
 
 
-@pytest.mark.parametrize("body", [b'{"message": "a\xffb"}', rb'{"message": "a\ud800b"}'])
-def test_text_that_is_not_unicode_is_replaced(agent, body):
+@pytest.mark.parametrize(
+    ("body", "text"),
+    [
+        (b'{"message": "caf\xe9"}', "café"),
+        (b'{"message": "a\x81b"}', "a\ufffdb"),
+        (rb'{"message": "a\ud800b"}', "a\ufffdb"),
+    ],
+)
+def test_text_that_is_not_utf_8_is_read_as_windows_1252_or_replaced(agent, body, text):
     form = {"Content-Type": "application/x-www-form-urlencoded"}
-    assert agent.post("echo", body, form).json()["result"] == "a\ufffdb"
+    assert agent.post("echo", body, form).json()["result"] == text
 
 
 def test_a_request_past_ten_megabytes_is_refused_with_or_without_a_length(plain_site, agent):
