@@ -20,11 +20,14 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Slow tests run with --slow, or when their file is named."""
+    """Slow tests, and each test's turn on PostgreSQL, run with --slow or if their file is named."""
     if not (config.getoption("--slow") or any(".py" in arg for arg in config.args)):
-        slow = [item for item in items if item.get_closest_marker("slow")]
-        config.hook.pytest_deselected(items=slow)
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=[item for item in items if _is_slow(item)])
+        items[:] = [item for item in items if not _is_slow(item)]
+
+
+def _is_slow(item):
+    return bool(item.get_closest_marker("slow")) or "postgresql" in item.name
 
 
 @pytest.fixture(scope="session")

@@ -49,7 +49,7 @@ def host(tmp_path_factory):
         site.url = f"http://127.0.0.1:{listener.getsockname()[1]}/agents"
         site.key = site.home.operator_key.read_text().strip()
         with httpx.Client(base_url=site.url, trust_env=False, timeout=120) as http:
-            yield SimpleNamespace(site=site, id="assistant", http=http, spans=spans)
+            yield SimpleNamespace(site=site, id="assistant", headers={}, http=http, spans=spans)
         server.should_exit = True
         thread.join()
 

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 from tests.clients import library
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 10))
 # Made-up input must neither run as a command nor name a host that the service then calls.
 TOOLS = ["echo", "task_inbox", "continuation_update", "memory", "directives", "runtime_info"]

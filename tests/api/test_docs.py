@@ -8,6 +8,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.harness import need
 
+pytestmark = pytest.mark.slow
+
 expect.set_options(timeout=60_000)
 
 

@@ -9,6 +9,8 @@ from playwright.sync_api import expect
 from tests.console.steps import hold_mail, press, says
 from tests.harness import eventually
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "\"'></textarea></title><img src=x class=planted onerror=alert(1)>{{7*7}}"
 
 

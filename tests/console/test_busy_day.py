@@ -7,6 +7,8 @@ from tests.console.steps import hold_mail, press, says
 from tests.harness import ROOT, eventually, need
 from tests.smtp import SmtpServer
 
+pytestmark = pytest.mark.slow
+
 REFUNDS = [{"tools": ["echo"], "when": "args.message == 'big'", "then": "ask", "reason": "Big."}]
 
 
@@ -285,7 +287,6 @@ def test_wrong_keys_at_the_login_are_limited(new_site):
     assert site.http.post("/console/login", data={"key": site.key}).status_code == 429
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_every_page_passes_axe(visit, site, scheme):
     axe = ROOT / "tests/node_modules/axe-core/axe.min.js"

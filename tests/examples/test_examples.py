@@ -12,6 +12,8 @@ from tests.clients import need_library
 from tests.examples.model import ScriptedModel
 from tests.harness import ROOT, need
 
+pytestmark = pytest.mark.slow
+
 LIBRARIES = {
     "openai_chat.py": "openai",
     "openai_responses.py": "openai",

@@ -13,6 +13,8 @@ from tests.faults.load import LONG
 from tests.harness import eventually
 from tests.wire import answer, head, request
 
+pytestmark = pytest.mark.slow
+
 MEGABYTE = 1 << 20
 
 

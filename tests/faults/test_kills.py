@@ -2,7 +2,11 @@ import os
 import random
 import time
 
+import pytest
+
 from tests.faults.load import LONG, Load, mail_settings
+
+pytestmark = pytest.mark.slow
 
 KILLS = int(os.environ.get("KILLS", 1000 if LONG else 3))
 

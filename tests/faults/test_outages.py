@@ -11,6 +11,8 @@ from tests.faults.load import LONG, Load, letter, mail_settings
 from tests.harness import eventually, in_parallel
 from toolcrib.db import dump
 
+pytestmark = pytest.mark.slow
+
 WRITES = [("task_inbox", lambda mark: {"action": "add", "task": mark}), ("email", letter)]
 
 

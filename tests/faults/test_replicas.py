@@ -12,6 +12,8 @@ from tests.harness import Agent, Site, eventually, in_parallel
 from tests.models import E5, using
 from tests.smtp import SmtpServer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def smtp(tmp_path_factory):

@@ -14,6 +14,8 @@ import yaml
 from tests.harness import Site
 from tests.mcp.peers import MODULES, npm_program
 
+pytestmark = pytest.mark.slow
+
 ASKS = "Up to 2025-11-25 a server's request is answered in another POST, which needs a session."
 UPDATES = "Updates are sent on a session's own stream."
 EXCEPTIONS = {
@@ -40,7 +42,6 @@ def agent(tmp_path_factory, shop_url):
         site.stop()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("revision", EXCEPTIONS)
 def test_every_required_scenario_passes_but_for_the_exceptions(agent, tmp_path, revision):
     assert not agent.call("test_simple_text")["result"].startswith("{")

@@ -14,6 +14,8 @@ from sqlalchemy import select
 from tests.harness import TOOLCRIB, Site, eventually, in_parallel, need
 from toolcrib.db.tables import mcp_state
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def remote(tmp_path_factory):
@@ -50,7 +52,6 @@ def stored(site, **changes):
     return state["tokens"]
 
 
-@pytest.mark.slow
 def test_a_login_serves_every_worker_and_is_refreshed_once(new_site, new_database, remote):
     site = new_site(new_database(), settings=remote.mount).start("--workers", 2)
     agent = site.agent()

@@ -14,6 +14,8 @@ from tests.harness import eventually
 from tests.mcp.peers import MODULES, SHOP, modern, npm_program, over_http, over_stdio, talk
 from tests.mcp.shop_server import ASKS
 
+pytestmark = pytest.mark.slow
+
 PIPED = {"command": SHOP[0], "args": SHOP[1:], "protocol": "legacy"}
 FORMS = {"elicitation": {}}
 TASKS = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
@@ -108,7 +110,6 @@ def test_a_request_state_serves_once_and_only_its_own_request(gateway):
     assert "used" in modern(agent, "tools/call", again, FORMS)["error"]["message"]
 
 
-@pytest.mark.slow
 def test_a_person_may_take_longer_than_the_servers_timeout(gateway):
     async def slowly(context, params):
         await asyncio.sleep(5.5)

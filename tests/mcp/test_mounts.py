@@ -18,6 +18,8 @@ from tests.postgres import free_port
 from toolcrib.app import create_service
 from toolcrib.sources.mcp.mounts import Mounts
 
+pytestmark = pytest.mark.slow
+
 SECRET = 'hunter2 "and" more'
 AWKWARD = {
     "command": sys.executable,

@@ -23,6 +23,8 @@ from toolcrib.ops.backup import restore as restoring
 from toolcrib.ops.backup.archive import MANIFEST
 from toolcrib.ops.backup.save import save
 
+pytestmark = pytest.mark.slow
+
 ODD = "nul \0, \uffff, \u2028 and 東京\r\n"
 
 

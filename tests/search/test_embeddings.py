@@ -14,6 +14,8 @@ from toolcrib.search.embeddings.models import Encoder, Reranker
 from toolcrib.search.embeddings.prepare import REVISIONS
 from toolcrib.search.index import unpack
 
+pytestmark = pytest.mark.slow
+
 QUERY = "What pet does Ann have?"
 TEXTS = ["Ann's dog is named Rex.", "Ann is allergic to peanuts.", "Deploys happen on Tuesdays."]
 
@@ -105,7 +107,6 @@ def test_failures_name_the_model(tmp_path, monkeypatch):
         asyncio.run(fetch(str(tmp_path)))
 
 
-@pytest.mark.slow
 def test_a_damaged_cache_is_made_again_at_the_pinned_revision(tmp_path, monkeypatch):
     wanted = cosines(Encoder(prepared(E5)))
     monkeypatch.setenv("HF_HOME", str(tmp_path))

@@ -9,6 +9,8 @@ from tests.harness import Site
 from tests.models import E5, using
 from tests.sources.openapi.server import NUMBER, Recorder, document, fields, operation
 
+pytestmark = pytest.mark.slow
+
 PATHS = {
     "/refunds": {
         "post": operation("refund", body=fields(amount=NUMBER), summary="Give money back."),

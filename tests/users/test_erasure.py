@@ -11,6 +11,8 @@ from toolcrib.core.caller import user_folder
 from toolcrib.db import tables
 from toolcrib.ops.users.store import TABLES
 
+pytestmark = pytest.mark.slow
+
 GATED = '''
 import asyncio
 from pathlib import Path

@@ -180,7 +180,9 @@ class Pipeline:
                 ready = prepare(self._registry.find, call, entry)
                 self._mounted.check(call.profile, ready.tool, self._registry.tools)
             except ToolError as error:
-                return error
+                # Its frames lead back to the thread's future: a cycle that would keep the body.
+                error.__context__ = error.__cause__ = None
+                return error.with_traceback(None)
             except (Exception, SystemExit) as error:
                 return internal_error(entry.tool, error)
             if call.key is not None:

@@ -12,6 +12,8 @@ from tests.web import closed_port
 from tests.webhook import Webhook
 from toolcrib.db.tables import events, notices, webhook_cursor
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def hook():

@@ -8,6 +8,8 @@ import pytest
 from tests.harness import in_parallel
 from tests.smtp import SmtpServer
 
+pytestmark = pytest.mark.slow
+
 MAIL = {"subject": "Hi", "body": "Hello", "recipients": ["ann@example.com"]}
 CONFIRMED = {**MAIL, "confirmation": "confirmed"}
 

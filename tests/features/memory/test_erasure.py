@@ -3,11 +3,14 @@
 import json
 import sqlite3
 
+import pytest
 from sqlalchemy import select
 
 from toolcrib.calls.store import Entry, for_log
 from toolcrib.db.tables import memories, vectors
 from toolcrib.features.memory.copies import ERASED, Copies
+
+pytestmark = pytest.mark.slow
 
 OLD = 'Quillfeather said "grüß dich" to the zorblat'
 NEW = "Quillfeather lives at the xylomarsh. " + "So it goes. " * 600 + "Ask for the vexwort."

@@ -13,6 +13,8 @@ from tests.harness import Site, eventually, in_parallel, need
 from tests.models import E5, MINILM_ONNX, MULTILINGUAL, RERANKER, prepared, using
 from toolcrib.db.tables import vectors
 
+pytestmark = pytest.mark.slow
+
 DOG, CAR, TEA = "The dog is named Rex.", "She drives a blue Volvo.", "Prefers tea to coffee."
 NOTES = [DOG, "Deploys happen on Tuesdays.", CAR, "The invoice is overdue.", TEA]
 PATIENCE = 180

@@ -10,6 +10,8 @@ import pytest
 from tests.features.workspace.conftest import need_sandbox
 from tests.harness import ROOT
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).resolve().parent
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--inh-caps=-all"]
 

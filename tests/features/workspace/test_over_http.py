@@ -13,6 +13,8 @@ from tests.features.workspace.test_network import serving
 from tests.harness import eventually, in_parallel, need
 from toolcrib.features.workspace.sandbox.base import PATH
 
+pytestmark = pytest.mark.slow
+
 TOOLS = ["bash", "bash_job", "list_files", "read_file", "write_file", "edit_file", "search_files"]
 
 

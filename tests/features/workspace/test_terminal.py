@@ -14,6 +14,8 @@ from toolcrib.features.workspace.sandbox.screen import Screen
 from toolcrib.features.workspace.tools.bash import Run
 from toolcrib.features.workspace.tools.bash_job import Input
 
+pytestmark = pytest.mark.slow
+
 
 class Job:
     def __init__(self, agent, command, until, **options):

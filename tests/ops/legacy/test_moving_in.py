@@ -1,8 +1,12 @@
 import json
 import shutil
 
+import pytest
+
 from tests.harness import LEGACY_HOME, Agent
 from toolcrib.ops.legacy.formats import FORMATS
+
+pytestmark = pytest.mark.slow
 
 TASKS, INBOX, VAULT, DENIALS = (each.path for each in FORMATS)
 

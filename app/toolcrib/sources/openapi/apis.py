@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from toolcrib.calls.call import Call
 from toolcrib.calls.registry import ToolRegistry
@@ -15,14 +16,16 @@ from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Document, SettingsFile
 from toolcrib.sources.mount_source import LIST_WAIT_SECONDS, MountSource
 from toolcrib.sources.mounts import mount_name, prefix_of, reaches
-from toolcrib.sources.openapi.api import Api
 from toolcrib.sources.openapi.settings import ApiSettings
 from toolcrib.toolkit.repair import repair_name
+
+if TYPE_CHECKING:
+    from toolcrib.sources.openapi.api import Api
 
 log = logging.getLogger(__name__)
 
 
-class Apis(MountSource[ApiSettings, Api]):
+class Apis(MountSource[ApiSettings, "Api"]):
     kind = "API"
     sections = {("apis",): dict[str, ApiSettings]}
 
@@ -44,7 +47,9 @@ class Apis(MountSource[ApiSettings, Api]):
                 entries[mount_name(key)] = fault
         return entries
 
-    def start(self, name: str, entry: ApiSettings) -> Api:
+    def start(self, name: str, entry: ApiSettings) -> "Api":
+        from toolcrib.sources.openapi.api import Api  # httpx is slow to import
+
         return Api(name, entry, self._home, partial(self.publish, name))
 
     def unavailable(self, name: str) -> ToolError:

@@ -2,13 +2,15 @@
 
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import httpx
 from pydantic import Field, field_validator, model_validator
 
 from toolcrib.core.errors import nearest
 from toolcrib.sources.mounts import MountSettings
+
+if TYPE_CHECKING:
+    import httpx
 
 
 class ApiSettings(MountSettings):
@@ -49,7 +51,9 @@ class ApiSettings(MountSettings):
                 yield "password", b64encode(f"{url.username}:{url.password}".encode()).decode()
 
 
-def web_address(text: str) -> httpx.URL | None:
+def web_address(text: str) -> "httpx.URL | None":
+    import httpx  # slow to import, and most homes mount no API
+
     try:
         url = httpx.URL(text)
     except (httpx.InvalidURL, UnicodeError):
