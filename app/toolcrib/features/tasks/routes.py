@@ -40,11 +40,11 @@ async def add_task(service: TheService, new: NewTask) -> dict[str, Any]:
     """Times and cron are read in the receiver's `timezone`, unless the body names one."""
     profile = service.profiles.get(new.profile, suggest=True)
     user = checked_name(new.user or "", "user")
-    if user is None and new.user is not None:
-        raise unfilled("user")
     if profile.per_user and user is None:
         message = f"'{profile.id}' is per_user. Name the task's user in \"user\"."
         raise RequestError(400, "BAD_REQUEST", message)
+    if user is None and new.user is not None:
+        raise unfilled("user")
     task = store.Draft(profile.id, store.OPERATOR, new.task, user)
     add = service.part(TaskInboxTool).adding(task, new.schedule(profile.timezone))
 
