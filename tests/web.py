@@ -4,15 +4,17 @@ import json
 import socket
 import threading
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlsplit
 
+from tests.loopback import LoopbackServer
 
-class WebServer(ThreadingHTTPServer):
+
+class WebServer(LoopbackServer):
     request_queue_size = 64
 
     def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.host = f"127.0.0.1:{self.server_port}"
@@ -22,14 +24,9 @@ class WebServer(ThreadingHTTPServer):
         self.connections = 0
         self.stopped = threading.Event()
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
-
     def __exit__(self, *_):
         self.stopped.set()
-        self.shutdown()
-        self.server_close()
+        super().__exit__()
 
     def verify_request(self, request, client_address):
         self.connections += 1

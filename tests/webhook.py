@@ -3,17 +3,19 @@
 import json
 import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.loopback import LoopbackServer
 
 
-class Webhook(ThreadingHTTPServer):
+class Webhook(LoopbackServer):
     """Answers with each of `statuses` in turn, then with 200. While `gate` is clear, it waits."""
 
     request_queue_size = 64
     SECRET = "B0123-s3cr3t"
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/{self.SECRET}"
         self.posts = []
         self.raw = []
@@ -22,14 +24,9 @@ class Webhook(ThreadingHTTPServer):
         self.gate = threading.Event()
         self.gate.set()
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
-
     def __exit__(self, *_):
         self.gate.set()
-        self.shutdown()
-        self.server_close()
+        super().__exit__()
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -1,8 +1,7 @@
 """Spans as they arrive over OTLP, read with the protocol's own message types."""
 
 import secrets
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from tests.harness import Site, eventually
+from tests.loopback import LoopbackServer
 from tests.mcp.peers import over_http, talk
 
 PARENT = "00f067aa0ba902b7"
@@ -51,13 +51,11 @@ def plain(span, service):
 
 @pytest.fixture(scope="module")
 def receiver():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+    with LoopbackServer(Receiver) as server:
         server.spans, server.received = [], b""
         url = f"http://127.0.0.1:{server.server_port}"
         server.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "no_proxy": "*"}
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")

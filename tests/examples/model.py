@@ -1,15 +1,16 @@
 """The model's side of five providers' APIs, on loopback. It follows a script."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.loopback import LoopbackServer
 
 
-class ScriptedModel(HTTPServer):
+class ScriptedModel(LoopbackServer):
     """A step is a function of the tool results so far. It gives text, or a list of calls."""
 
     def __init__(self, *steps):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(Handler)
         self.steps = iter(steps)
         self.requests = []
         url = f"http://127.0.0.1:{self.server_port}"
@@ -20,14 +21,6 @@ class ScriptedModel(HTTPServer):
             "GOOGLE_GEMINI_BASE_URL": url,
             **dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"], "scripted"),
         }
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class Handler(BaseHTTPRequestHandler):

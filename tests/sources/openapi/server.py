@@ -1,9 +1,10 @@
 """An HTTP server on loopback that records each request, and OpenAPI documents in few words."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
+
+from tests.loopback import LoopbackServer
 
 
 class Seen(NamedTuple):
@@ -13,22 +14,14 @@ class Seen(NamedTuple):
     body: bytes
 
 
-class Recorder(ThreadingHTTPServer):
+class Recorder(LoopbackServer):
     """`replies` maps a path to (status, headers, body), or to a function that gives that."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.seen = []
         self.replies = {}
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class Handler(BaseHTTPRequestHandler):
