@@ -2,7 +2,7 @@
 
     python -m benchmarks.documents FOLDER [--lost]
 
-It needs `markitdown[pdf,docx,xlsx,xls,pptx]`. docs/benchmarks/documents.md has the method.
+It needs `markitdown[pdf,docx,xlsx,xls,pptx]`. docs/benchmarks/speed.md#documents has the method.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m benchmarks.openapi DOCUMENT... [--peer PYTHON_WITH_FASTMCP]
 
-docs/benchmarks/gateway.md names the documents, and has the method.
+docs/benchmarks/quality.md#gateway names the documents, and has the method.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     uv run --with trafilatura benchmarks/pages.py PAGES.jsonl.gz
 
-Each line of the file is {"type", "html", "text"}. docs/benchmarks/pages.md has the method.
+Each line of the file is {"type", "html", "text"}. docs/benchmarks/quality.md#pages has the method.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m benchmarks.recall DATA.json [--postgres] [--methods keyword default rerank]
 
-docs/benchmarks/recall.md has the data's format and the method.
+docs/benchmarks/quality.md#memory-search has the data's format and the method.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m benchmarks.tool_search DATA.json [--methods keyword default rerank] [--speed]
 
-docs/benchmarks/gateway.md has the data's format and the method.
+docs/benchmarks/quality.md#gateway has the data's format and the method.
 """
 
 import argparse

@@ -4,7 +4,7 @@
     python -m benchmarks.users time FOLDER [--calls 300]
     python -m benchmarks.users memory FOLDER [--calls 10000]
 
-docs/benchmarks/users.md has the method.
+docs/benchmarks/scale.md#users has the method.
 """
 
 import argparse

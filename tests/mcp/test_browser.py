@@ -1,4 +1,4 @@
-"""The recipe of docs/browser.md: Playwright's MCP server, driving Chromium."""
+"""The recipe of docs/gateway.md: Playwright's MCP server, driving Chromium."""
 
 import io
 import json
@@ -14,7 +14,7 @@ from tests.harness import ROOT, need
 from tests.mcp.peers import MODULES, post
 from tests.web import WebServer
 
-PAGE = (ROOT / "docs/browser.md").read_text("utf-8")
+PAGE = (ROOT / "docs/gateway.md").read_text("utf-8")
 
 
 @pytest.mark.slow
