@@ -41,8 +41,10 @@ def measure(case, seconds, postgres):
 
 
 def columns(ratios):
-    tails = ((quantiles(each, n=100, method="inclusive")[98], max(each)) for each in ratios.values())
-    return " ".join(f"{p99:8.0f} {worst:6.0f}" for p99, worst in tails)
+    return " ".join(
+        f"{quantiles(each, n=100, method='inclusive')[98]:8.0f} {max(each):6.0f}"
+        for each in ratios.values()
+    )
 
 
 def main():
