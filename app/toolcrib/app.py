@@ -116,7 +116,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     reader = Reader()
     web = WebSearchTool(reader)
     bash, *file_tools = workspace_tools(
-        service, workspaces, texts, reader, lambda: web.settings.rules
+        service, workspaces, texts, reader, lambda: web.settings.guard
     )
     builtin: list[Tool[Any]] = [
         EchoTool(),

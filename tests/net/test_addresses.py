@@ -2,7 +2,7 @@
 
 import pytest
 
-from toolcrib.net.addresses import Rules, is_public
+from toolcrib.net.addresses import AddressGuard, is_public
 
 PRIVATE = """
     0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.1 100.100.100.200 127.0.0.1 127.9.9.9 168.63.129.16
@@ -25,7 +25,7 @@ def test_public_addresses_pass(address):
 
 
 def test_of_mixed_addresses_only_the_public_ones_are_used():
-    assert Rules().usable("a.example", 80, ["10.0.0.1", "8.8.8.8"]) == ["8.8.8.8"]
+    assert AddressGuard().usable("a.example", 80, ["10.0.0.1", "8.8.8.8"]) == ["8.8.8.8"]
 
 
 @pytest.mark.parametrize(
@@ -41,15 +41,17 @@ def test_of_mixed_addresses_only_the_public_ones_are_used():
     ],
 )
 def test_an_exception_covers_one_host_and_maybe_one_port(entry, host, port, allowed):
-    assert bool(Rules(allow_private_hosts=[entry]).usable(host, port, ["fd00::5"])) is allowed
+    assert (
+        bool(AddressGuard(allow_private_hosts=[entry]).usable(host, port, ["fd00::5"])) is allowed
+    )
 
 
 @pytest.mark.parametrize("entry", ["x.com", "X.com", "*.x.com", ".x.com", "https://x.com/home"])
 def test_an_ignored_site_covers_subdomains_but_not_substrings(entry):
     hosts = ["x.com", "WWW.x.com.", "netflix.com", "x.com.au", "x.company"]
-    assert list(filter(Rules([entry]).ignores, hosts)) == ["x.com", "WWW.x.com."]
+    assert list(filter(AddressGuard([entry]).ignores, hosts)) == ["x.com", "WWW.x.com."]
 
 
 def test_an_ignored_site_matches_in_either_spelling():
-    assert Rules(["bücher.example"]).ignores("xn--bcher-kva.example")
-    assert Rules(["xn--bcher-kva.example"]).ignores("bücher.example")
+    assert AddressGuard(["bücher.example"]).ignores("xn--bcher-kva.example")
+    assert AddressGuard(["xn--bcher-kva.example"]).ignores("bücher.example")

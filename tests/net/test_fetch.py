@@ -10,7 +10,7 @@ import trustme
 
 from tests.web import WebServer, closed_port
 from toolcrib.core.errors import ToolError
-from toolcrib.net.addresses import Rules
+from toolcrib.net.addresses import AddressGuard
 from toolcrib.net.fetch import MAX_BYTES, fetch
 
 
@@ -42,7 +42,7 @@ def names(monkeypatch):
 
 def get(url, *allowed, ignored=(), tls=None):
     tls = tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    return asyncio.run(fetch(url, Rules(ignored, allowed), tls))
+    return asyncio.run(fetch(url, AddressGuard(ignored, allowed), tls))
 
 
 def failure(*args, **options):
@@ -185,6 +185,6 @@ def test_the_cap_holds_while_unpacking(site):
 
 
 def test_a_caller_can_set_a_lower_limit(site):
-    rules, tls = Rules(allow_private_hosts=[site.host]), ssl.create_default_context()
+    rules, tls = AddressGuard(allow_private_hosts=[site.host]), ssl.create_default_context()
     with pytest.raises(ToolError, match="limit of 1,000 bytes"):
         asyncio.run(fetch(site.serve("/", site.endless), rules, tls, max_bytes=1000))

@@ -15,7 +15,7 @@ _ALSO_PRIVATE = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
 
 
 @dataclass(frozen=True)
-class Rules:
+class AddressGuard:
     ignored_sites: Sequence[str] = ()
     allow_private_hosts: Sequence[str] = ()
 

@@ -14,7 +14,7 @@ import httpx
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.text import decode
-from toolcrib.net.addresses import Rules
+from toolcrib.net.addresses import AddressGuard
 
 MAX_BYTES = 20 * 1024 * 1024
 MAX_REDIRECTS = 10
@@ -45,10 +45,10 @@ class Download:
 
 
 async def fetch(
-    url: str, rules: Rules, tls: ssl.SSLContext, *, max_bytes: int = MAX_BYTES
+    url: str, guard: AddressGuard, tls: ssl.SSLContext, *, max_bytes: int = MAX_BYTES
 ) -> Download:
     """Raises ToolError. The caller sets the deadline."""
-    transport = _GuardedTransport(rules, tls)
+    transport = _GuardedTransport(guard, tls)
     # A proxy would look the host up itself, out of the guard's sight.
     client = httpx.AsyncClient(transport=transport, headers=_HEADERS, timeout=None, trust_env=False)
     try:
@@ -82,10 +82,10 @@ async def _follow(client: httpx.AsyncClient, request: httpx.Request, limit: int)
 class _GuardedTransport(httpx.AsyncHTTPTransport):
     """Looks the host up once, and connects to the very address that it checked."""
 
-    def __init__(self, rules: Rules, tls: ssl.SSLContext) -> None:
+    def __init__(self, guard: AddressGuard, tls: ssl.SSLContext) -> None:
         # The pool knows a connection by its address, but a certificate holds for one name.
         super().__init__(verify=tls, limits=httpx.Limits(max_keepalive_connections=0))
-        self._rules = rules
+        self._guard = guard
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         *first, last = await self._addresses(_checked(request.url))
@@ -98,7 +98,7 @@ class _GuardedTransport(httpx.AsyncHTTPTransport):
 
     async def _addresses(self, url: httpx.URL) -> list[str]:
         host, port = url.raw_host.decode(), url.port or (443 if url.scheme == "https" else 80)
-        if self._rules.ignores(host):
+        if self._guard.ignores(host):
             raise _denied(f"{host} is among the operator's ignored_sites.")
         try:
             found = await asyncio.get_running_loop().getaddrinfo(
@@ -107,7 +107,7 @@ class _GuardedTransport(httpx.AsyncHTTPTransport):
         except socket.gaierror as error:
             raise ToolError("UNAVAILABLE", f"Cannot look up {host}: {error.strerror}.") from None
         addresses = dict.fromkeys(str(entry[4][0]) for entry in found)
-        if usable := self._rules.usable(host, port, addresses):
+        if usable := self._guard.usable(host, port, addresses):
             return usable
         raise _denied(
             f"{url.netloc.decode()} is not a public address. The operator can list it in "

@@ -18,7 +18,7 @@ from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.sandbox.choice import choose
 from toolcrib.features.workspace.toolset import workspace_tools
-from toolcrib.net.addresses import Rules
+from toolcrib.net.addresses import AddressGuard
 from toolcrib.search.models import Models
 from toolcrib.search.texts import TextSearch
 from toolcrib.toolkit.context import Context
@@ -47,7 +47,7 @@ class Agent:
         self.root.mkdir(parents=True)
         for name in PRIVATE:
             put(self.home.root / name, SECRET)
-        self.reader, self.guard = Reader(), Rules()
+        self.reader, self.guard = Reader(), AddressGuard()
         self.workspaces = Workspaces(self.home)
         self.tools = self.new_worker(self.workspaces)
         self.settings = {}

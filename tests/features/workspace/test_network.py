@@ -17,7 +17,7 @@ from tests.harness import need
 from toolcrib.features.workspace.proxy import is_listed, parse_entry
 from toolcrib.features.workspace.sandbox.base import PATH
 from toolcrib.features.workspace.sandbox.choice import choose
-from toolcrib.net.addresses import Rules
+from toolcrib.net.addresses import AddressGuard
 
 
 class Quiet(SimpleHTTPRequestHandler):
@@ -48,7 +48,7 @@ def server(agent, sandbox):
         pytest.skip(why)
     with serving(put(agent.outer / "site" / "page", "hello").parent) as server:
         agent.grant(network=[server.host])
-        agent.guard = Rules(allow_private_hosts=[server.host])
+        agent.guard = AddressGuard(allow_private_hosts=[server.host])
         yield server
 
 
@@ -88,7 +88,7 @@ def test_a_listed_host_is_reached_in_the_clear_and_by_tls(agent, server):
     put(agent.outer / "site" / "large", b"x" * 20_000_000)
     with serving(agent.outer / "site", authority) as secure:
         agent.grant(network=["localhost"])
-        agent.guard = Rules(allow_private_hosts=["localhost"])
+        agent.guard = AddressGuard(allow_private_hosts=["localhost"])
         fetch = f"curl -sS --cacert ca.pem https://{secure.host}/large | wc -c"
         assert agent.bash(command=fetch)["stdout"] == "20000000\n"
     assert [each for each in agent.diagnose("bash") if each.level != "ok"] == []
@@ -106,7 +106,7 @@ def test_git_clones_through_it(agent, server):
 
 def test_a_refused_host_is_named_with_the_line_to_add(agent, server, caplog):
     with serving(agent.outer / "site") as other:
-        agent.guard = Rules(allow_private_hosts=["localhost"])
+        agent.guard = AddressGuard(allow_private_hosts=["localhost"])
         result = agent.bash(command=f"curl -fsS {other.host}/page; curl -fsS https://{other.host}")
         assert (result["stdout"], result["refused_hosts"]) == ("", [other.host])
         line = f'"{other.host}" to workspace.network in profiles/coder.yaml'
@@ -124,7 +124,7 @@ def test_a_listed_private_host_needs_the_guards_exception_and_keys(agent, server
             without_keys.execute, {"command": f"curl {server.host}"}, agent.ctx
         )
     assert "refused_hosts" in text
-    agent.guard = Rules()
+    agent.guard = AddressGuard()
     assert "allow_private_hosts" in agent.bash(command=f"curl {server.host}/page")["note"]
     assert server.seen == []
 

@@ -10,7 +10,7 @@ from pydantic import AnyUrl, BaseModel, ValidationError
 from toolcrib.auth.settings import LOOPBACK
 from toolcrib.core.errors import RequestError, ToolError, explain
 from toolcrib.core.settings import SettingsFile
-from toolcrib.net.addresses import Rules
+from toolcrib.net.addresses import AddressGuard
 from toolcrib.net.fetch import fetch
 
 DOCUMENT_BYTES = 65_536
@@ -58,7 +58,7 @@ async def from_document(url: str, settings: SettingsFile) -> Client:
         tls = await asyncio.to_thread(httpx.create_ssl_context)
         async with asyncio.timeout(DOCUMENT_SECONDS):
             download = await fetch(
-                url, Rules(allow_private_hosts=allowed), tls, max_bytes=DOCUMENT_BYTES
+                url, AddressGuard(allow_private_hosts=allowed), tls, max_bytes=DOCUMENT_BYTES
             )
         if download.url != url:
             raise _unusable("It must be served at that very URL, with no redirect.")

@@ -15,7 +15,7 @@ from toolcrib.documents.html.refresh import parse_refresh
 from toolcrib.documents.kinds import page_in
 from toolcrib.documents.reader import Reader
 from toolcrib.documents.recent import Recent
-from toolcrib.net.addresses import Rules
+from toolcrib.net.addresses import AddressGuard
 
 if TYPE_CHECKING:
     from toolcrib.features.web.searxng import Searxng
@@ -36,30 +36,30 @@ class Web:
         return Searxng(url, self._tls)
 
     async def read(
-        self, url: str, rules: Rules, seconds: float, owner: Owner, *, again: bool = False
+        self, url: str, guard: AddressGuard, seconds: float, owner: Owner, *, again: bool = False
     ) -> Document:
         """With `again`, the owner's recent reading of the page will do. Another's never does."""
         from toolcrib.net.fetch import fetch
 
-        if again and (kept := self._recent.get((url, rules, owner))):
+        if again and (kept := self._recent.get((url, guard, owner))):
             return kept
         stage, target = "arrive", url
         try:
             async with asyncio.timeout(seconds):
                 for _ in range(MAX_REFRESHES + 1):
                     stage = "arrive"
-                    download = await fetch(target, rules, self._tls)
+                    download = await fetch(target, guard, self._tls)
                     stage = "yield its text"
                     page = await self._read(download)
                     if not (target := _next_url(download, page)):
-                        self._recent.keep((url, rules, owner), page)
+                        self._recent.keep((url, guard, owner), page)
                         return page
         except TimeoutError:
             raise ToolError("TIMEOUT", f"The page did not {stage} within {seconds:g} s.") from None
         raise ToolError("UNAVAILABLE", f"The page redirects more than {MAX_REFRESHES} times.")
 
     async def read_first(
-        self, urls: list[str], count: int, rules: Rules, seconds: float, owner: Owner
+        self, urls: list[str], count: int, guard: AddressGuard, seconds: float, owner: Owner
     ) -> tuple[dict[str, Document], dict[str, str]]:
         """Start on all at once, and wait for the first `count` in order that have some text.
 
@@ -67,7 +67,7 @@ class Web:
         """
         pages: dict[str, Document] = {}
         failures: dict[str, str] = {}
-        tasks = {url: asyncio.create_task(self.read(url, rules, seconds, owner)) for url in urls}
+        tasks = {url: asyncio.create_task(self.read(url, guard, seconds, owner)) for url in urls}
         try:
             for url, task in tasks.items():
                 try:

@@ -18,7 +18,7 @@ from toolcrib.documents.excerpt import even_share, excerpt
 from toolcrib.documents.reader import Reader
 from toolcrib.features.web import knowledge_gate, passages
 from toolcrib.features.web.client import NO_TEXT, Web
-from toolcrib.net.addresses import Rules, split_host
+from toolcrib.net.addresses import AddressGuard, split_host
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.slips import refuse_slips
@@ -86,8 +86,8 @@ class WebSearchSettings(BaseModel):
         return list(dict.fromkeys(split_host(entry)[0] for entry in self.ignored_sites))
 
     @property
-    def rules(self) -> Rules:
-        return Rules(tuple(self.ignored_sites), tuple(self.allow_private_hosts))
+    def guard(self) -> AddressGuard:
+        return AddressGuard(tuple(self.ignored_sites), tuple(self.allow_private_hosts))
 
 
 class Search(Args):
@@ -149,11 +149,11 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         reply = await self._web.searxng(self._searxng_url).search(
             args.query, time_range=args.time_range, language=args.language
         )
-        hits = {hit.url: hit for hit in reply.results if _is_wanted(hit.url, settings.rules)}
+        hits = {hit.url: hit for hit in reply.results if _is_wanted(hit.url, settings.guard)}
         urls = list(hits)
 
         pages, failures = await self._web.read_first(
-            urls[: mode.pages], mode.return_count, settings.rules, settings.timeout, ctx.owner
+            urls[: mode.pages], mode.return_count, settings.guard, settings.timeout, ctx.owner
         )
         # Pages that were read take the places first. The order stays SearXNG's.
         chosen = sorted(urls, key=lambda url: url not in pages)
@@ -182,7 +182,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         settings, url = self.settings, _with_scheme(args.url.strip())
         self._reader.warm_up(1)
         page = await self._web.read(
-            url, settings.rules, settings.timeout, ctx.owner, again=args.offset > 0
+            url, settings.guard, settings.timeout, ctx.owner, again=args.offset > 0
         )
         result: dict[str, Any] = {"title": page.title, "url": page.url[:MAX_URL_CHARS]}
         if page.image:
@@ -266,11 +266,11 @@ def _fill(results: list[dict[str, Any]], pages: dict[str, Document], words: int,
         result["content"], result["next_offset"] = excerpt(page.text, 0, words=words, room=share)
 
 
-def _is_wanted(url: str, rules: Rules) -> bool:
+def _is_wanted(url: str, guard: AddressGuard) -> bool:
     with suppress(ValueError):
         parts = urlsplit(url)
         is_page = parts.scheme in ("http", "https") and len(url) <= MAX_URL_CHARS
-        return is_page and not rules.ignores(parts.hostname or "")
+        return is_page and not guard.ignores(parts.hostname or "")
     return False
 
 

@@ -29,7 +29,7 @@ from toolcrib.features.workspace.sandbox.launcher import Launcher
 from toolcrib.features.workspace.sandbox.output import Excerpt
 from toolcrib.features.workspace.settings import MB, BashSettings
 from toolcrib.features.workspace.turns import Turns
-from toolcrib.net.addresses import Rules
+from toolcrib.net.addresses import AddressGuard
 from toolcrib.toolkit.context import Context
 
 log = logging.getLogger(__name__)
@@ -67,13 +67,13 @@ class Command:
 
 
 class Commands:
-    """`profile` gives a profile as it stands now, and `guard` the address guard's rules."""
+    """`profile` gives a profile as it stands now, and `guard` the address guard."""
 
     def __init__(
         self,
         workspaces: Workspaces,
         profile: Callable[[str], Profile],
-        guard: Callable[[], Rules],
+        guard: Callable[[], AddressGuard],
         *,
         no_auth: bool = False,
     ) -> None:
@@ -81,7 +81,7 @@ class Commands:
         self.jobs = Jobs(workspaces.home)
         self._profile = profile
         # Without keys, a way to a private address could be a way to approve one's own calls.
-        self._guard = Rules if no_auth else guard
+        self._guard = AddressGuard if no_auth else guard
         self._no_auth = no_auth
         self._launcher = Launcher()
         self._starts = Turns(STARTING)

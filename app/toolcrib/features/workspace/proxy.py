@@ -9,7 +9,7 @@ from http import HTTPStatus
 from urllib.parse import urlsplit
 
 from toolcrib.core.errors import ToolError
-from toolcrib.net.addresses import Rules, split_host
+from toolcrib.net.addresses import AddressGuard, split_host
 
 MAX_CONNECTIONS = 64
 HEAD_SECONDS = 30
@@ -44,7 +44,7 @@ class Proxy:
         self,
         profile: str,
         hosts: Sequence[str],
-        guard: Callable[[], Rules],
+        guard: Callable[[], AddressGuard],
         refused: Callable[[str, str], None],
     ) -> None:
         self._profile = profile

@@ -14,7 +14,7 @@ from toolcrib.features.workspace.tools.read_file import ReadFileTool
 from toolcrib.features.workspace.tools.read_skills import ReadSkillsTool
 from toolcrib.features.workspace.tools.search_files import SearchFilesTool
 from toolcrib.features.workspace.tools.write_file import WriteFileTool
-from toolcrib.net.addresses import Rules
+from toolcrib.net.addresses import AddressGuard
 from toolcrib.search.texts import TextSearch
 from toolcrib.service import Service
 from toolcrib.toolkit.tool import Tool
@@ -25,7 +25,7 @@ def workspace_tools(
     workspaces: Workspaces,
     texts: TextSearch,
     reader: Reader,
-    guard: Callable[[], Rules],
+    guard: Callable[[], AddressGuard],
 ) -> tuple[BashTool, *tuple[Tool[Any], ...]]:
     commands = Commands(workspaces, service.profiles.get, guard, no_auth=service.no_auth)
     return (
