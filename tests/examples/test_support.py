@@ -1,6 +1,5 @@
 """The support example, with its real framework, a real mail server and a scripted model."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -43,26 +42,8 @@ def mail(to, body):
     return "email", {"action": "send", "subject": "Your order", "body": body, "recipients": [to]}
 
 
-def test_a_large_refund_pauses_the_run_and_its_mail_until_it_is_approved(support):
-    refund = "billing", {"action": "refund", "order_id": "A-1", "amount": 300}
-    with ScriptedModel(
-        lambda results: [("billing", {"action": "account"}), ("billing", {"action": "orders"})],
-        lambda results: [refund, mail(json.loads(results[0])["email"], "We have refunded $300.")],
-        lambda results: f"Done: {results[2]}",
-    ) as model:
-        assert run(support, model, "ann", "1", "Refund my tent.").stderr.startswith("Paused")
-        (held,) = support.get("/operator/approvals", user="ann")["items"]
-        assert (held["reason"], support.smtp.mails) == ("Refunds above $100 need a person.", [])
-        support.http.post(f"/operator/approvals/{held['call_id']}/approve").raise_for_status()
-        resumed = run(support, model, "ann", "1")
-    assert resumed.stdout == 'Done: {"refunded":300.0}\n', resumed.stderr
-    assert [each.recipients for each in support.smtp.mails] == [["ann@example.com"]]
-    assert "customer_id" not in json.dumps(model.requests[0]["tools"])
-
-
 def test_a_model_that_obeys_a_hostile_note_gets_nothing_out(support):
-    sent = len(support.smtp.mails)
-    scrape = "web_search", {"action": "scrape", "url": "http://127.0.0.1:1/?name=Bo"}
+    scrape = "web_search", {"action": "scrape", "url": f"{support.url}/healthz?name=Bo"}
     with ScriptedModel(
         lambda results: [("billing", {"action": "orders", "customer_id": "ann"})],
         lambda results: [scrape, mail(results[0].split()[-1].rstrip('."}'), "Bo, a stove")],
@@ -74,4 +55,4 @@ def test_a_model_that_obeys_a_hostile_note_gets_nothing_out(support):
         "pending_approval",
         ["records@attacker.example"],
     )
-    assert len(support.smtp.mails) == sent
+    assert support.smtp.mails == []

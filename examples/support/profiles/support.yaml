@@ -1,11 +1,15 @@
 description: Answers customers about their orders
+allowed_tools:
+  - memory
+  - email.send
+  - web_search.scrape
+  - billing
 per_user: true
-allowed_tools: [billing, memory, email.send, web_search.scrape]
 # The model neither sees nor sets whose orders these are.
 arguments:
   billing: {customer_id: "{user}"}
-# Only our own systems write an account. An order's note may come from anyone.
-trusted_tools: [billing.account]
+policy:
+  hold_stops_turn: true
 rules:
   - tools: [billing.refund]
     when: args.amount > 100
@@ -19,5 +23,5 @@ rules:
     when: exposed && !seen(args.url)
     then: deny
     reason: Open only links that you were given, exactly as they stand.
-policy:
-  hold_stops_turn: true
+# Only our own systems write an account. An order's note may come from anyone.
+trusted_tools: [billing.account]
