@@ -6,7 +6,7 @@ SLOW = {
     "httpx",
     "jinja2",
     "jsonschema",
-    "cmarkgfm",
+    "pyromark",
     "mcp",
     "mcp_types",
     "numpy",

@@ -1,16 +1,17 @@
 """Where a Markdown document's `## ` headings and code fences are."""
 
+import io
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-# Only these end a line in Markdown; str.splitlines knows more.
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_BLOCK = re.compile(r'<(/?)(blockquote|ul|ol|h[1-6]|pre)(?: [^>]*?sourcepos="(\d+):(\d+)-(\d+))?')
-_HASHES = re.compile(rb"#{1,6}([ \t]|$)")  # an underlined heading does not count
+_HASHES = re.compile(rb"#{1,6}(?!\S)")  # an underlined heading does not count
 _FENCE = re.compile(rb"`{3,}|~{3,}")
+# Without `<` there is no HTML block, so a heading straight after a tag counts. Links only cost
+# time. The parser would take a vertical tab or a form feed for a space, which CommonMark does not.
+_PLAIN = bytes.maketrans(b"<[\0\v\f\r", b"xxxxx\n")
 
 
 @dataclass(frozen=True)
@@ -23,44 +24,45 @@ class Heading:
 
 
 class _Block(NamedTuple):
-    tag: str
+    marks: str
+    """The hashes of a heading, or the backticks or tildes that open a fence."""
     lines: range
-    opening: bytes
-    """Its first line, from where the block starts."""
-    is_nested: bool
 
 
 def lines_of(text: str) -> list[str]:
-    return _LINE.findall(text)
+    """Split at LF, CR and CRLF, and keep them. `str.splitlines` splits at more than Markdown."""
+    return io.StringIO(text, newline="").readlines()
 
 
-def _render(text: str) -> tuple[list[bytes], str]:
-    """The lines, and HTML that says where each block is. A parser in Python would take seconds."""
-    from cmarkgfm import Options, markdown_to_html
+def _blocks(text: str) -> Iterator[_Block]:
+    """The fenced code blocks, and the headings that are in no quote or list."""
+    import pyromark  # a parser in Python would take seconds for a long document
 
-    # With no HTML block, a heading straight after a tag counts. Links would only cost time.
-    source = re.sub(r"[<\[\0\ufeff]", "x", text).encode(errors="replace")
-    return source.splitlines(), markdown_to_html(source.decode(), Options.CMARK_OPT_SOURCEPOS)
-
-
-def _blocks(lines: list[bytes], html: str) -> Iterator[_Block]:
-    """The headings and code blocks."""
-    depth = 0
-    for closes, tag, first, column, last in _BLOCK.findall(html):
-        if tag in ("blockquote", "ul", "ol"):
-            depth += -1 if closes else 1
-        elif not closes:
-            span = range(int(first) - 1, int(last))
-            yield _Block(tag, span, lines[span.start][int(column) - 1 :], depth > 0)
+    source = text.encode(errors="replace").replace(b"\r\n", b"\n").translate(_PLAIN)
+    source = source.expandtabs(4)  # the parser misses a closing fence that a tab follows
+    container_end = line = counted = 0
+    # The events come one at a time, so other threads run in between.
+    for event, span in pyromark.events_with_range(source.decode()):
+        start, end = span["start"], span["end"]
+        match event:
+            case {"Start": {"BlockQuote": _} | {"List": _}}:
+                container_end = max(container_end, end)
+                continue
+            case {"Start": {"Heading": _}} if start >= container_end:
+                marks = _HASHES.match(source, start)
+            case {"Start": {"CodeBlock": {"Fenced": _}}}:
+                marks = _FENCE.match(source, start)
+            case _:
+                continue
+        if marks:
+            line, counted = line + source.count(b"\n", counted, start), start
+            last = line + source.count(b"\n", start, end - 1)
+            yield _Block(marks[0].decode(), range(line, last + 1))
 
 
 def headings(text: str, levels: Collection[int] = (2,)) -> list[Heading]:
     lines = lines_of(text)
-    found = {
-        block.lines.start: int(block.tag[1])
-        for block in _blocks(*_render(text))
-        if block.tag != "pre" and not block.is_nested and _HASHES.match(block.opening)
-    }
+    found = {block.lines.start: len(block.marks) for block in _blocks(text) if "#" in block.marks}
     starts = [line for line, level in found.items() if level in levels]
     return [
         Heading(found[start], lines[start].strip()[found[start] :].strip(), start, end)
@@ -70,16 +72,12 @@ def headings(text: str, levels: Collection[int] = (2,)) -> list[Heading]:
 
 def fences(text: str) -> list[range]:
     """The lines of each fenced block."""
-    blocks = _blocks(*_render(text))
-    return [block.lines for block in blocks if block.tag == "pre" and _FENCE.match(block.opening)]
+    return [block.lines for block in _blocks(text) if "#" not in block.marks]
 
 
 def open_fence(text: str) -> str:
     """The marks that would close a fence which is still open at the text's end."""
     if "```" not in text and "~~~" not in text:
         return ""
-    lines, html = _render(f"{text}\n\n## after")
-    if not html.endswith("</pre>\n"):
-        return ""
-    (last,) = _blocks(lines, html[html.rindex("<pre") :])
-    return str(_FENCE.findall(last.opening)[0], "ascii")
+    *_, last = _blocks(f"{text}\n\n## after")
+    return "" if "#" in last.marks else last.marks
