@@ -20,6 +20,9 @@ from toolcrib.service import Service
 
 Authenticate = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 
+SENDER = "toolcrib.sender"
+"""The scope's key for who sent the request, once known. Each sender has its own room for bodies."""
+
 # Only for the API document, so that Swagger UI asks for a key.
 BEARER = Security(HTTPBearer(auto_error=False, scheme_name="key"))
 
@@ -42,7 +45,15 @@ async def identity_of(request: Request) -> Identity:
     state = request.app.state
     found = state.authenticate and state.authenticate(request)
     if caller := await found if inspect.isawaitable(found) else found:
-        return _vouched_for(caller)
+        identity = _vouched_for(caller)
+    else:
+        identity = await _key_holder(request)
+    request.scope[SENDER] = identity.id, identity.user
+    return identity
+
+
+async def _key_holder(request: Request) -> Identity:
+    state = request.app.state
     try:
         identity: Identity = await state.service.keyring.identify(
             header(request.scope, b"authorization")
@@ -80,6 +91,7 @@ async def caller_of(request: Request, profile_id: str) -> Caller:
         if user not in (None, identity.user):
             raise _other_user()
         user = identity.user
+    request.scope[SENDER] = profile_id, user
     return Caller(
         profile_id,
         user,

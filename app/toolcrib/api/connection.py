@@ -7,7 +7,7 @@ from time import monotonic
 from httptools import HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from toolcrib.api.gate import STALL_SECONDS
+from toolcrib.api.bodies import STALL_SECONDS
 
 HEAD_BYTES = 64 * 1024
 

@@ -1,6 +1,7 @@
 """The shapes of replies, and what each failure becomes."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any, Literal
 
@@ -19,6 +20,11 @@ from toolcrib.core.jsontext import dumps
 class Json(JSONResponse):
     def render(self, content: Any) -> bytes:
         return dumps(content).encode()
+
+
+async def large_json(content: Callable[[], Any]) -> Json:
+    """A reply that is built and encoded on a thread."""
+    return await asyncio.to_thread(lambda: Json(content()))
 
 
 class Failure(BaseModel):

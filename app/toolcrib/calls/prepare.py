@@ -8,6 +8,7 @@ from typing import Any
 from toolcrib.calls import policy
 from toolcrib.calls.call import Call
 from toolcrib.calls.placeholders import fill
+from toolcrib.calls.sizes import max_values_for
 from toolcrib.calls.store import Entry
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import RESULT_CHARS
@@ -47,9 +48,9 @@ def prepare(find: Callable[[str], Tool[Any] | None], call: Call, entry: Entry) -
     name = repair_name(call.tool[:200], repairs)
     tool = call.route_tool or find(name)
     entry.tool = tool.name if tool else redact(name)
-    unreadable = None
+    max_values, unreadable = max_values_for(call.profile, [tool] if tool else []), None
     try:
-        entry.arguments = given = as_object(call.arguments, repairs)
+        entry.arguments = given = as_object(call.arguments, repairs, max_values)
     except ToolError as error:
         # Not the error itself: through its traceback, it would keep this frame and the body.
         raw, unreadable = call.arguments, str(error)

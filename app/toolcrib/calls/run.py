@@ -12,11 +12,11 @@ from pydantic_core import to_jsonable_python
 from toolcrib.calls import files, store
 from toolcrib.calls.deadlines import GRACE_SECONDS, Deadlines
 from toolcrib.calls.prepare import Ready
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.calls.store import Entry
 from toolcrib.core.background import in_thread
 from toolcrib.core.errors import RequestError, ToolError, Unavailable
-from toolcrib.core.jsontext import as_text
-from toolcrib.core.limits import RESULT_CHARS, fit
+from toolcrib.core.limits import RESULT_CHARS, fit, fits
 from toolcrib.core.logs import current_call
 from toolcrib.core.secrets import redact
 from toolcrib.db import Conflict, Connection, Database
@@ -76,8 +76,8 @@ class Run(Context):
         try:
             with self._deadlines.after(self._seconds, GRACE_SECONDS) as self._limit:
                 run = self._ready.call.instead or action.run
-                result = Result.of(await run(self._ready.args, self))
-            return self.committed or await self._succeeded(result)
+                returned = await run(self._ready.args, self)
+            return self.committed or await self._succeeded(returned)
         except (Exception, SystemExit) as error:
             if isinstance(error, Unavailable | Conflict) and not (self._claimed or self.committed):
                 raise  # nothing has happened, so the client may simply try again
@@ -109,10 +109,14 @@ class Run(Context):
     async def wait(self, event: Awaitable[object], seconds: float) -> bool:
         return await self._deadlines.wait(event, self.gone, seconds)
 
-    async def _succeeded(self, result: Result) -> Entry:
-        result = files.within_limits(result)
-        value = _plain(result.value)
-        if len(as_text(value)) > RESULT_CHARS:
+    async def _succeeded(self, returned: Any) -> Entry:
+        def as_json() -> tuple[Result, Any]:
+            result = files.within_limits(Result.of(returned))
+            return result, _plain(result.value)
+
+        given = returned.value if isinstance(returned, Result) else returned
+        result, value = await off_loop_if_large(given, as_json, RESULT_CHARS)
+        if not fits(value, RESULT_CHARS):
             value = await in_thread(lambda: self._cut(value))
         ended = _with_parts(self._entry.ended(True, value), result)
         if result.files:

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import multiprocessing
 import signal
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from types import FrameType
@@ -29,6 +30,9 @@ def worker_app(home: Home, no_auth: bool, root_path: str) -> FastAPI:
         async with running(app), every(1, _end_if_orphaned):
             gc.freeze()  # else each full collection walks all that the imports made
             gc.set_threshold(5000)  # above what calls in flight hold, so they are not walked
+            # The loop gives up the GIL many times in a call, and each time waits this long for a
+            # busy thread. The default is 5 ms.
+            sys.setswitchinterval(0.0005)
             yield
 
     app.router.lifespan_context = lifespan

@@ -17,7 +17,7 @@ from markupsafe import Markup
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from toolcrib.api.access import TheService
+from toolcrib.api.access import SENDER, TheService
 from toolcrib.api.operator.requests import Handler, Paging
 from toolcrib.api.replies import as_request_error
 from toolcrib.auth import sessions
@@ -142,6 +142,7 @@ async def _approvers_visit(request: Request, service: TheService) -> Visit:
     token = hashlib.sha256(f"form:{cookie}".encode()).hexdigest()
     if request.method != "POST":
         return Visit(request, service, operator, token, _address(request), {}, [])
+    request.scope[SENDER] = operator.id
     sent = await form_of(request)
     form = {name: value for name, value in sent if name not in ("back", "token", "chosen")}
     given = dict(sent)

@@ -3,14 +3,21 @@
 import json
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 MAX_DEPTH = 64
+MAX_VALUES = 200_000
+"""The parser holds the GIL from start to end, and its time and memory go by this count."""
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_PIECE_CHARS = 65_536
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+class TooManyValues(ValueError):
+    pass
 
 
 def _finite(text: str) -> float:
@@ -35,11 +42,14 @@ def as_text(result: Any) -> str:
     """A result as the model reads it: itself if it is a string, else compact JSON."""
     if not isinstance(result, str):
         return dumps(result)
-    return result if result.isascii() else _SURROGATE.sub("\ufffd", result)
+    if result.isascii():
+        return result
+    return result.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def loads(text: str) -> Any:
-    """As `loads_exactly`, but half a surrogate pair becomes U+FFFD."""
+def loads(text: str, max_values: int | None = MAX_VALUES) -> Any:
+    """As `loads_exactly`, with a limit on values, and half a surrogate pair becomes U+FFFD."""
+    check_values(text, max_values)
     value = loads_exactly(text)
     return _decode(dumps(value)) if _ESCAPED_SURROGATE.search(text) else value
 
@@ -54,6 +64,28 @@ def loads_exactly(text: str) -> Any:
     if too_deep:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
     return value
+
+
+def check_values(text: str, limit: int | None) -> None:
+    """Raises TooManyValues if this JSON has more items and fields in all, without parsing it."""
+    if limit is None or len(text) <= limit:
+        return
+    count = 0
+    for piece in _outside_strings(text):
+        count += sum(map(piece.count, ",[{"))
+        if count > limit:
+            raise TooManyValues(f"it has more than {limit:,} JSON values")
+
+
+def _outside_strings(text: str) -> Iterator[str]:
+    """In pieces, so that other threads run in between."""
+    in_string, escape = 0, ""
+    for start in range(0, len(text), _PIECE_CHARS):
+        piece = (escape + text[start : start + _PIECE_CHARS]).replace("\\\\", "")
+        escape = "\\" if piece.endswith("\\") else ""
+        parts = piece.replace('\\"', "").split('"')
+        yield "".join(parts[in_string::2])
+        in_string = (in_string + len(parts) - 1) % 2
 
 
 def is_too_deep(value: Any) -> bool:

@@ -111,6 +111,7 @@ class Policy(Block):
     hold_stops_turn: bool = False
     calls_at_once: int | None = Field(None, ge=1, le=10**6)
     max_held_calls: int | None = Field(None, ge=1, le=10**6)
+    max_json_values: int | None = Field(None, ge=1000)
 
 
 class Scoped(Block):

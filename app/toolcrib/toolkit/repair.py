@@ -7,6 +7,7 @@ from typing import Any
 
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError, did_you_mean
+from toolcrib.core.jsontext import MAX_VALUES
 from toolcrib.core.text import decode
 from toolcrib.toolkit import filler
 from toolcrib.toolkit.filler import IsFiller
@@ -50,29 +51,31 @@ def repair_name(name: str, repairs: list[str]) -> str:
     return mended or name
 
 
-def as_object(raw: Any, repairs: list[str]) -> dict[str, Any]:
+def as_object(raw: Any, repairs: list[str], max_values: int | None = MAX_VALUES) -> dict[str, Any]:
     """The arguments object, from a request's body or from whatever a model put in its place."""
     if isinstance(raw, CutOff):
         raise invalid(
             "This call was cut off, so it did not run. Send it again, shorter if need be."
         )
     if isinstance(raw, str | bytes):
-        raw = _parse(raw, repairs)
+        raw = _parse(raw, repairs, max_values)
     if isinstance(raw, str):
         repairs.append("arguments: read from a string")
-        raw = _parse(raw, repairs)
+        raw = _parse(raw, repairs, max_values)
     if raw is not None and not isinstance(raw, dict):
         raise invalid('The arguments must be one JSON object, such as {"name": "value"}.')
     return raw or {}
 
 
-def _parse(raw: str | bytes, repairs: list[str]) -> Any:
+def _parse(raw: str | bytes, repairs: list[str], max_values: int | None) -> Any:
     text = (raw if isinstance(raw, str) else decode(raw)).strip()
     if fenced := _FENCE.fullmatch(text):
         repairs.append("arguments: taken out of a code fence")
         text = fenced[1].strip()
     try:
-        return jsontext.loads(text) if text else None
+        return jsontext.loads(text, max_values) if text else None
+    except jsontext.TooManyValues as error:
+        raise invalid(f"The call is too large: {error}. Send it in parts.") from None
     except ValueError as error:
         message = f"The arguments are not one whole JSON object: {error}. Send all of it again."
         raise invalid(message) from None

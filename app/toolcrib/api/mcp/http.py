@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from starlette.types import Message, Send
 
 from toolcrib.api.access import header
+from toolcrib.api.bodies import json_body
 from toolcrib.api.mcp.channel import Channel, Session
 from toolcrib.api.mcp.notes import Notes
 from toolcrib.api.mcp.server import mcp_server
@@ -42,7 +43,7 @@ class Transport:
 
     async def serve(self, request: Request, call: Call, send: Send) -> None:
         """The reply is plain JSON, unless the client asked for progress or for the log."""
-        scope, body = request.scope, await request.body()
+        scope, body = request.scope, await json_body(request, call.profile)
         channel = Channel(lambda: call)
         if header(scope, b"mcp-protocol-version") in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
             label = header(scope, b"mcp-session-id") or ""

@@ -11,7 +11,8 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from starlette.datastructures import Headers
 
-from toolcrib.api.access import TheService, unfilled
+from toolcrib.api.access import TheService, identity_of, unfilled
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core import jsontext
 from toolcrib.core.caller import is_unfilled
 from toolcrib.core.errors import RequestError, Unavailable
@@ -38,6 +39,14 @@ class Paging(BaseModel):
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_fields(cls, given: Any) -> Any:
+        """Each unknown field would get an error of its own, on the event loop."""
+        if isinstance(given, dict) and len(given) > 100:
+            raise ValueError(f"it has {len(given)} fields, and this route takes only a few")
+        return given
+
 
 class _JsonRequest(Request):
     @cached_property
@@ -47,8 +56,9 @@ class _JsonRequest(Request):
         return headers
 
     async def json(self) -> Any:
+        body = await self.body()
         try:
-            return jsontext.loads(decode(await self.body()))
+            return await off_loop_if_large(body, lambda: jsontext.loads(decode(body)))
         except ValueError as error:
             raise RequestError(400, "BAD_REQUEST", f"The body is not JSON: {error}.") from None
 
@@ -60,6 +70,7 @@ class JsonRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def as_json(request: Request) -> Response:
+            await identity_of(request)  # FastAPI reads the body before it solves any dependency
             return await handle(_JsonRequest(request.scope, request.receive))
 
         return as_json
@@ -72,8 +83,9 @@ async def check_query(request: Request) -> None:
         raise unfilled("user")
     if query and request.method != "GET":
         known = inspect.signature(request.scope["endpoint"]).parameters
-        for name in query.keys() - known.keys():
-            message = f"This route takes no '{name[:80]}' in its query. Fields go in the body."
+        if unknown := query.keys() - known.keys():
+            name = min(unknown)[:80]
+            message = f"This route takes no '{name}' in its query. Fields go in the body."
             raise RequestError(422, "INVALID_ARGUMENTS", message)
 
 

@@ -14,8 +14,8 @@ from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
 from toolcrib.api.access import BEARER, TheCaller, TheService
+from toolcrib.api.bodies import allow_any_size
 from toolcrib.api.calls import call_from
-from toolcrib.api.gate import allow_any_size
 from toolcrib.api.replies import FAILURES, Json, as_request_error
 from toolcrib.calls.call import Reply
 from toolcrib.calls.policy import DENIED

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 
 from toolcrib.api.access import TheService
-from toolcrib.api.gate import allow_any_size
+from toolcrib.api.bodies import allow_any_size
 from toolcrib.api.operator.requests import Scratch
 from toolcrib.core.errors import RequestError
 from toolcrib.db import Database
