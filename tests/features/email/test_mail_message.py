@@ -73,6 +73,18 @@ def test_a_pattern_covers_the_whole_address(pattern, address, expected):
     assert Mailbox.parse(address).matches(pattern) is expected
 
 
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(awkward, awkward)
+def test_any_text_is_refused_or_is_an_address_that_reads_back_the_same(before, after):
+    for text in (f"{before}a@example.com{after}", f"{before}<a@example.com>{after}"):
+        try:
+            box = Mailbox.parse(text)
+        except ValueError:
+            continue
+        assert box.address.count("@") == 1 and box.address.isprintable()
+        assert box == Mailbox.parse(str(box))
+
+
 def header_text(text):
     try:
         return one_line(text)
@@ -86,7 +98,7 @@ def header_text(text):
 @example("x" * 900, "Roe, Ann " * 20)
 def test_a_subject_or_name_arrives_as_written_and_makes_no_header(subject, name):
     subject, to = header_text(subject), Mailbox("b@example.com", header_text(name))
-    raw = Mail(ANN, [to, ANN], [], subject, "Hello").as_bytes("<1@example.com>")
+    raw = b"".join(Mail(ANN, [to, ANN], [], subject, "Hello").chunks("<1@example.com>"))
     message = email.message_from_bytes(raw, policy=email.policy.default)
     assert raw.isascii()
     assert max(map(len, raw.splitlines())) <= 998
@@ -97,6 +109,6 @@ def test_a_subject_or_name_arrives_as_written_and_makes_no_header(subject, name)
 
 @pytest.mark.parametrize("name", ["José", "Roe, Ann", "Røe, Ann", "東京" * 30, '=?"\\'])
 def test_a_name_arrives_as_written(name):
-    raw = Mail(ANN, [Mailbox("b@example.com", name)], [], "", "").as_bytes("<1@example.com>")
+    raw = b"".join(Mail(ANN, [Mailbox("b@example.com", name)], [], "", "").chunks("<1@a.example>"))
     written = str(make_header(decode_header(email.message_from_bytes(raw)["To"])))
     assert written in (f"{name} <b@example.com>", f'"{name}" <b@example.com>')

@@ -5,7 +5,7 @@ from base64 import b64encode
 import pytest
 
 from tests.smtp import SmtpServer
-from toolcrib import ToolError
+from toolcrib import File, ToolError
 from toolcrib.features.email import smtp
 from toolcrib.features.email.address import Mailbox
 from toolcrib.features.email.message import Mail
@@ -164,3 +164,16 @@ def test_addresses_in_other_scripts_need_smtputf8_only_before_the_at_sign(server
         assert "SMTPUTF8" in failure(old.account(), ["josé@example.com"])["message"]
         send(old.account(), ["José <a@bücher.example>"])
     assert [mail.recipients for mail in old.mails] == [["a@xn--bcher-kva.example"]]
+
+
+@pytest.mark.parametrize("body", [".", "a\n.\nQUIT\n", "a\r.\rb", "..é\r\n.\r\n", "." * 200])
+@pytest.mark.parametrize("sizes", [(), (0, 1, 300_000)])
+def test_dots_and_attachments_of_any_size_arrive_as_they_were(server, body, sizes):
+    account = Account(**server.account())
+    files = [File(("é" * size).encode(), "text/plain", f"{size}.txt") for size in sizes]
+    mail = Mail(account.mailbox, [Mailbox(ANN)], [], "Hi", body, files)
+    asyncio.run(smtp.send(account, mail, "<1@example.com>", 30))
+    [message] = [each.message for each in server.mails]
+    assert message.get_body().get_content().splitlines() == body.splitlines()
+    assert [part.get_content() for part in message.iter_attachments()] == ["é" * n for n in sizes]
+    assert not any(part.defects for part in message.walk())

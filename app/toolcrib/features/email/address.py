@@ -7,6 +7,7 @@ domains of private relays (`localhost`, `corp.local`), so neither will do.
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 # No quotes, and no `%` or `!`: with those a relay passes mail on to a domain in the local part.
 _ATOM = r"(?:[\w#$&'*+/=?^`{|}~-]|[^\x00-\x7f])+"
@@ -65,6 +66,7 @@ class Mailbox:
         return f'"{quoted}" <{self.address}>' if self.name else self.address
 
 
+@lru_cache(maxsize=1024)  # IDNA is slow, and a call parses each address at several steps.
 def _ascii_domain(domain: str) -> str | None:
     import idna
 

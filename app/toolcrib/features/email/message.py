@@ -1,6 +1,10 @@
 """A mail, and its bytes on the wire."""
 
-from collections.abc import Sequence
+import base64
+import codecs
+import secrets
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from email.header import Header
 from email.message import EmailMessage
@@ -13,6 +17,8 @@ from toolcrib.toolkit.result import File
 # We encode headers ourselves, and `email` leaves them alone. Given plain text it would decode any
 # `=?utf-8?q?=0A?=` in it to a line break, and it can lose the quotes of a name that it folds.
 _POLICY = SMTPUTF8.clone(refold_source="none", cte_type="7bit")
+# A line of base64 holds 57 bytes.
+_CHUNK_BYTES = 57 * 2048
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,11 @@ class Mail:
         """Each address once."""
         return list({lower(box.address): box.address for box in self.to + self.cc}.values())
 
-    def as_bytes(self, message_id: str) -> bytes:
+    def chunks(self, message_id: str) -> Iterator[bytes]:
+        """The MIME message, in chunks of whole lines.
+
+        Attachments are encoded here, since `email` holds the GIL while it splits a whole file.
+        """
         message = EmailMessage(_POLICY)
         for name, boxes in (("From", [self.sender]), ("To", self.to), ("Cc", self.cc)):
             if boxes:
@@ -39,19 +49,26 @@ class Mail:
         message.set_raw("Message-ID", message_id)
         # `email` takes NUL for plain ASCII, and servers refuse it.
         message.set_content(self.body, cte="quoted-printable" if "\0" in self.body else None)
-        if self.attachments:
-            message.make_mixed()
+        if not self.attachments:
+            yield message.as_bytes()
+            return
+        boundary = secrets.token_hex(16)
+        delimiter, closing = f"--{boundary}\r\n".encode(), f"--{boundary}--\r\n".encode()
+        message.make_mixed(boundary)
+        yield message.as_bytes().removesuffix(closing)
         for file in self.attachments:
-            message.attach(_attachment(file))
-        return message.as_bytes()
+            yield delimiter + _attachment_headers(file)
+            yield from map(base64.encodebytes, _split(file.data))
+            yield b"\r\n"
+        yield closing
 
 
-def _attachment(file: File) -> EmailMessage:
+def _attachment_headers(file: File) -> bytes:
     # These may not be encoded, and mail would change their line ends.
     is_container = file.media_type.startswith(("message/", "multipart/"))
     media_type = "application/octet-stream" if is_container else file.media_type
     part = EmailMessage(_POLICY)
-    part.set_content(file.data, *media_type.split("/"))
+    part.set_content(b"", *media_type.split("/"))
     if media_type.startswith("text/") and _is_utf8(file.data):
         part.set_param("charset", "utf-8")
     name = (
@@ -60,11 +77,19 @@ def _attachment(file: File) -> EmailMessage:
         else f"*={encode_rfc2231(file.name, 'utf-8')}"
     )
     part.set_raw("Content-Disposition", f"attachment;\n filename{name}")
-    return part
+    return part.as_bytes()
+
+
+def _split(data: bytes) -> Iterator[bytes]:
+    return (data[at : at + _CHUNK_BYTES] for at in range(0, len(data), _CHUNK_BYTES))
 
 
 def _is_utf8(data: bytes) -> bool:
-    return data.decode(errors="replace").encode() == data
+    try:
+        deque(codecs.iterdecode(_split(data), "utf-8"), maxlen=0)
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _is_plain(text: str) -> bool:

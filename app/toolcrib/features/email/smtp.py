@@ -46,11 +46,11 @@ async def send(account: Account, mail: Mail, message_id: str, timeout: float) ->
     """Hand the mail over. Returns the refused recipients, each with the server's reason."""
     from aiosmtplib import SMTPDataError, SMTPException
 
-    content = await asyncio.to_thread(mail.as_bytes, message_id)
+    chunks = await asyncio.to_thread(lambda: list(map(_dot_stuffed, mail.chunks(message_id))))
     async with _session(account, timeout) as client:
         refused = await _envelope(client, account, mail)
         try:
-            await client.data(content)
+            await _data(client, chunks)
         except (SMTPException, OSError) as error:
             if isinstance(error, SMTPDataError) and error.code >= 400:
                 raise _refusal(account, f"the mail ({_reason(error)})") from None
@@ -60,6 +60,26 @@ async def send(account: Account, mail: Mail, message_id: str, timeout: float) ->
             )
             raise ToolError("OUTCOME_UNKNOWN", message, message_id=message_id) from None
     return refused
+
+
+def _dot_stuffed(chunk: bytes) -> bytes:
+    """Lines as DATA takes them (RFC 5321): each ends in CRLF, and a leading dot is doubled."""
+    lines = (b"." + line if line.startswith(b".") else line for line in chunk.splitlines())
+    return b"\r\n".join(lines) + b"\r\n"
+
+
+async def _data(client: "SMTP", chunks: list[bytes]) -> None:
+    """Like `client.data`, which would block the event loop to escape and encrypt a whole mail."""
+    from aiosmtplib import SMTPDataError, SMTPStatus
+
+    protocol, reply = client.protocol, await client.execute_command(b"DATA")
+    if protocol is None or reply.code != SMTPStatus.start_input:
+        raise SMTPDataError(reply.code, reply.message)
+    for chunk in chunks:
+        protocol.write(chunk)
+        await asyncio.sleep(0)
+    if (reply := await client.execute_command(b".")).code != SMTPStatus.completed:
+        raise SMTPDataError(reply.code, reply.message)
 
 
 async def _envelope(client: "SMTP", account: Account, mail: Mail) -> dict[str, str]:

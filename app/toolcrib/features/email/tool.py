@@ -87,6 +87,9 @@ class EmailTool(BuiltinTool[EmailSettings]):
         """Recipients are bare addresses in lower case, and each attachment is also a read_file."""
         if not isinstance(args, Send):
             return await super().acts(action, args, ctx)
+        return list(await self.invoke(self._acts_of_send, args, ctx))
+
+    def _acts_of_send(self, args: Send, ctx: Context) -> list[Act]:
         settings, fields = self.settings, args.model_dump(mode="json")
         user = _user(settings, ctx.profile)
         for line in ("recipients", "cc"):
@@ -94,22 +97,22 @@ class EmailTool(BuiltinTool[EmailSettings]):
             fields[line] = [lower(box.address) if box else USER for box in boxes]
         default = next((each.id for each in settings.senders(ctx.profile.id)), None)
         fields["account_id"] = args.account_id or default
-        paths = [await self.invoke(self._files.for_rules, ctx, path) for path in args.attachments]
+        paths = [self._files.for_rules(ctx, path) for path in args.attachments]
         reads = [Act("read_file", "", {"path": path}) for path in paths]
-        return [Act(self.name, action, fields | {"attachments": paths}), *reads]
+        return [Act(self.name, "send", fields | {"attachments": paths}), *reads]
 
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
         if not isinstance(args, Send):
             return None
-        mail = await self._compose(self.settings.sender(ctx.profile.id, args.account_id), args, ctx)
-        return await asyncio.to_thread(_shown, mail)
+        account = self.settings.sender(ctx.profile.id, args.account_id)
+        return dict(await self.invoke(lambda: _shown(self._compose(account, args, ctx))))
 
     @action("external", timeout=TIMEOUT)
     async def send(self, args: Send, ctx: Context) -> dict[str, Any]:
         """Send a mail. It cannot be taken back."""
         settings = self.settings
         account = settings.sender(ctx.profile.id, args.account_id)
-        mail = await self._compose(account, args, ctx)
+        mail = await self.invoke(self._compose, account, args, ctx)
         confirmed = ctx.approved or (args.confirmation or "").strip().lower() == "confirmed"
         if settings.require_confirmation and not confirmed:
             return await asyncio.to_thread(_ask_to_confirm, mail)
@@ -165,10 +168,10 @@ class EmailTool(BuiltinTool[EmailSettings]):
             )
         return findings
 
-    async def _compose(self, account: Account, args: Send, ctx: Context) -> Mail:
+    def _compose(self, account: Account, args: Send, ctx: Context) -> Mail:
         settings = self.settings
         to, cc = (_resolve(names, settings, ctx.profile) for names in (args.recipients, args.cc))
-        files = await self.invoke(read_all, self._files, ctx, args.attachments)
+        files = read_all(self._files, ctx, args.attachments)
         return Mail(account.mailbox, to, cc, args.subject, account.sign(args.body), files)
 
 
