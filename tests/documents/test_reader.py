@@ -10,8 +10,8 @@ from toolcrib.core.errors import ToolError
 from toolcrib.documents import reader as module
 from toolcrib.documents.reader import Reader
 
-# HTML's own parsing rules take quadratic time over this.
-ENDLESS = b"<div>" * 2_000_000
+# HTML's parsing rules take quadratic time over this, and it nests too gradually to be refused.
+ENDLESS = (b"<div>" + b"<hr>" * 6) * 600_000
 
 
 @pytest.fixture
@@ -70,6 +70,33 @@ def test_a_small_page_that_unfolds_is_refused(read):
     page = f"<base href=/{'x' * 30_000}/><p>" + "<a href=y>a</a>" * 1000
     with pytest.raises(ToolError, match="too large"):
         asyncio.run(read(page.encode()))
+
+
+@pytest.mark.parametrize("opening", [b"<div>", b"<b>x", b"<ul><li>"])
+def test_runaway_nesting_is_refused(read, opening):
+    with pytest.raises(ToolError, match="nests thousands"):
+        asyncio.run(read(b"<p>a</p>" * 50_000 + opening * 1_000_000))
+
+
+def test_a_long_page_that_leaves_out_optional_end_tags_is_read_whole(read):
+    text = asyncio.run(read(b"<ul>" + "<li>東京 one".encode() * 40_000))
+    assert text == "\n".join(["- 東京 one"] * 40_000)
+
+
+def test_one_owners_slow_downloads_leave_processes_for_the_others(children):
+    reader = Reader()
+
+    async def scenario():
+        slow = (reader.read("/", "text/html", ENDLESS, owner="ann") for _ in range(10))
+        stuck = list(map(asyncio.create_task, slow))
+        await until(lambda: children)
+        assert (await reader.read("/", "text/html", b"<p>a", owner="bob")).text == "a"
+        assert len(children) == module.DOWNLOADS_PER_OWNER + 1
+        for task in stuck:
+            task.cancel()
+        reader.close()
+
+    asyncio.run(scenario())
 
 
 def test_a_crash_fails_one_page_only(read, children):

@@ -27,7 +27,9 @@ from toolcrib.documents.recent import Recent
 from toolcrib.toolkit.result import File
 
 MAX_PROCESSES = 8
+# One owner's slow files and downloads must leave processes for the other owners.
 PROCESSES_PER_OWNER = 2
+DOWNLOADS_PER_OWNER = 4
 IDLE_SECONDS = 120
 MAX_FILE_BYTES = 100 * 1024 * 1024
 FILE_SECONDS = 30
@@ -59,17 +61,25 @@ class Reader:
         self._recent = Recent()
 
     async def read(
-        self, url: str, content_type: str, body: bytes, *, page: int | None = None
+        self,
+        url: str,
+        content_type: str,
+        body: bytes,
+        *,
+        owner: Hashable = None,
+        page: int | None = None,
     ) -> Document:
         """Read a download. The caller sets the deadline."""
-        return await self._convert((url, content_type, page), BytesIO(body))
+        share = asyncio.Semaphore(DOWNLOADS_PER_OWNER)
+        async with self._shares.setdefault(("downloads", owner), share):
+            return await self._convert((url, content_type, page), BytesIO(body))
 
     async def read_file(
         self, file: BinaryIO, name: str, *, owner: Hashable = None, page: int | None = None
     ) -> Document:
         """Read an open file, which goes to the process in chunks and is never held here.
 
-        With `page`, that page of a PDF as an image. One owner's files cannot fill every process.
+        With `page`, that page of a PDF as an image.
         """
         found = os.fstat(file.fileno())
         if found.st_size > MAX_FILE_BYTES:
@@ -99,7 +109,7 @@ class Reader:
 
     def warm_up(self, count: int) -> None:
         """Start processes ahead of their work, so that they load while the caller waits anyway."""
-        for _ in range(min(count, self._places.value) - len(self._idle)):
+        for _ in range(min(count, DOWNLOADS_PER_OWNER, self._places.value) - len(self._idle)):
             self._rest(_Process())
 
     def close(self) -> None:
@@ -160,12 +170,14 @@ class _Process:
                 pickle.dump(chunk, self._child.stdin)
             pickle.dump(b"", self._child.stdin)
             self._child.stdin.flush()
-            reply: dict[str, Any] = json.loads(self._child.stdout.readline())
+            chunks = []
+            while isinstance(reply := json.loads(self._child.stdout.readline()), str):
+                chunks.append(reply)
         except (OSError, ValueError):
             self.end()
             message = "The reader gave up on this document: it is damaged, or too complex."
             raise ToolError("UNREADABLE", message) from None
-        return reply
+        return {**reply, "text": "".join(chunks)}
 
     def is_alive(self) -> bool:
         return self._child.poll() is None

@@ -1,7 +1,8 @@
 """The process that reads documents, one after another, until its stdin closes.
 
 A request is its pickled arguments, and then the body in pickled chunks, of which the last is empty.
-The reply is a line of JSON: the service unpickles nothing that a parser could have written.
+The reply is lines of JSON, so the service unpickles nothing that a parser could have written: the
+text in chunks, each a string, and then an object with the other fields or the error.
 """
 
 import faulthandler
@@ -21,6 +22,7 @@ MAX_CHARS = 25_000_000
 # The service ends a slow reader itself. This is for a reader that has outlived its service.
 LONGEST_SECONDS = 60
 
+_CHUNK_CHARS = 100_000
 _TOO_LARGE = {"error": "TOO_LARGE", "message": "The document is too large or complex to read."}
 
 
@@ -34,12 +36,19 @@ def serve() -> None:
     with suppress(EOFError, BrokenPipeError):
         while arguments := pickle.load(sys.stdin.buffer):
             faulthandler.dump_traceback_later(LONGEST_SECONDS, exit=True)
-            reply = json.dumps(_answer(*arguments), ensure_ascii=False)
-            sys.stdout.buffer.write(reply.encode(errors="replace") + b"\n")
-            sys.stdout.flush()
+            _send(_answer(*arguments))
             faulthandler.cancel_dump_traceback_later()
-            del reply
             gc.collect(0)
+
+
+def _send(reply: dict[str, Any]) -> None:
+    """In chunks, since the service holds its GIL for as long as one line takes to parse."""
+    text = reply.pop("text", "")
+    chunks = [text[at : at + _CHUNK_CHARS] for at in range(0, len(text), _CHUNK_CHARS)]
+    for value in (*chunks, reply):
+        line = json.dumps(value, ensure_ascii=False) + "\n"
+        sys.stdout.buffer.write(line.encode(errors="replace"))
+    sys.stdout.flush()
 
 
 def _answer(url: str, content_type: str, page: int | None) -> dict[str, Any]:

@@ -1,8 +1,9 @@
-"""Which hosts an agent may read."""
+"""The address guard: which hosts an agent may connect to."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import urlsplit
 
@@ -20,8 +21,12 @@ class AddressGuard:
     allow_private_hosts: Sequence[str] = ()
 
     def ignores(self, host: str) -> bool:
-        name = "." + _canonical(host)
-        return any(name.endswith("." + site) for site, _ in map(split_host, self.ignored_sites))
+        """Whether the host is an ignored site, or a subdomain of one."""
+        return f".{_canonical(host)}".endswith(self._ignored_suffixes)
+
+    @cached_property
+    def _ignored_suffixes(self) -> tuple[str, ...]:
+        return tuple(f".{split_host(entry)[0]}" for entry in self.ignored_sites)
 
     def usable(self, host: str, port: int, addresses: Iterable[str]) -> list[str]:
         """Those of the host's addresses that may be connected to."""

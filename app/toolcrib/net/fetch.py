@@ -5,10 +5,11 @@ import re
 import socket
 import ssl
 import zlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
+from io import BytesIO
 
 import httpx
 
@@ -24,6 +25,7 @@ ERROR_BODY_BYTES = 1000
 ERROR_BODY_SECONDS = 2
 
 _HEADER_CHARS = 1000
+_INFLATED_BYTES = 256 * 1024
 # The start of an error page for people is markup, and says no more than its status.
 _PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 _HEADERS = {
@@ -157,10 +159,10 @@ async def _failure(response: httpx.Response) -> ToolError:
 async def _body(response: httpx.Response, limit: int) -> bytes:
     if int(response.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
-    body = bytearray()
+    body = BytesIO()
     async for chunk in _chunks(response, limit):
-        body += chunk
-    return bytes(body)
+        body.write(chunk)
+    return body.getvalue()
 
 
 async def _chunks(response: httpx.Response, limit: int = MAX_BYTES) -> AsyncGenerator[bytes]:
@@ -171,13 +173,19 @@ async def _chunks(response: httpx.Response, limit: int = MAX_BYTES) -> AsyncGene
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
     is_packed = encoding in ("gzip", "x-gzip", "deflate")
     size = 0
+
+    def inflated(raw: bytes) -> Iterator[bytes]:
+        yield (chunk := inflater.decompress(raw, _INFLATED_BYTES))
+        while len(chunk) == _INFLATED_BYTES and not inflater.eof:
+            yield (chunk := inflater.decompress(inflater.unconsumed_tail, _INFLATED_BYTES))
+
     async for raw in response.aiter_raw():
-        chunk = inflater.decompress(raw, limit + 1 - size) if is_packed else raw
-        size += len(chunk)
-        if max(size, response.num_bytes_downloaded) > limit:
-            raise _too_large(limit)
-        yield chunk
-        await asyncio.sleep(0)  # Thousands of tiny chunks may be waiting in one buffer.
+        for chunk in inflated(raw) if is_packed else [raw]:
+            size += len(chunk)
+            if max(size, response.num_bytes_downloaded) > limit:
+                raise _too_large(limit)
+            yield chunk
+            await asyncio.sleep(0)  # Thousands of tiny chunks may be waiting in one buffer.
 
 
 def _too_large(limit: int) -> ToolError:

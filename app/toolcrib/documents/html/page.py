@@ -5,6 +5,7 @@ from urllib.parse import unquote, urldefrag, urljoin
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
+from toolcrib.core.errors import ToolError
 from toolcrib.documents.document import Document
 from toolcrib.documents.html import code, formulas, labels
 from toolcrib.documents.html.extract import main_content
@@ -15,9 +16,14 @@ from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element, build
 
 # A page with less text than this only says that it has moved.
 _NOTICE_CHARS = 500
+# A page with fewer tags is parsed in a few seconds, however deep it nests.
+_FEW_TAGS = 30_000
+_SLICE_CHARS = 50_000
+_MAX_DEPTH_IN_A_SLICE = 2000
 
 
 def read_html(html: str, url: str) -> Document:
+    _check_nesting(html)
     page = LexborHTMLParser(html)
     heading = page.css_first("title:not(svg *)") or page.css_first("h1")
     title = heading.text() if heading else ""
@@ -49,6 +55,21 @@ def tree_of(page: LexborHTMLParser, fragment: str = "") -> Element:
     if fragment and (target := _target(page, fragment)):
         target.attrs[TARGET] = ""
     return build(page.body)
+
+
+def _check_nesting(html: str) -> None:
+    """Refuse runaway nesting, over which HTML's parsing rules take quadratic time.
+
+    Each slice is parsed alone, which is quick, and its last node shows how many tags are open.
+    """
+    if html.count("<") <= _FEW_TAGS:
+        return
+    for start in range(0, len(html), _SLICE_CHARS):
+        node, depth = LexborHTMLParser(html[start : start + _SLICE_CHARS]).root, 0
+        while node:
+            node, depth = node.last_child, depth + 1
+        if depth > _MAX_DEPTH_IN_A_SLICE:
+            raise ToolError("TOO_LARGE", "The page nests thousands of tags, and cannot be read.")
 
 
 def _target(page: LexborHTMLParser, fragment: str) -> LexborNode | None:

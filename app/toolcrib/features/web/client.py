@@ -50,7 +50,7 @@ class Web:
                     stage = "arrive"
                     download = await fetch(target, guard, self._tls)
                     stage = "yield its text"
-                    page = await self._read(download)
+                    page = await self._read(download, owner)
                     if not (target := _next_url(download, page)):
                         self._recent.keep((url, guard, owner), page)
                         return page
@@ -85,11 +85,11 @@ class Web:
             await asyncio.gather(*tasks.values(), return_exceptions=True)
         return pages, failures
 
-    async def _read(self, download: "Download") -> Document:
+    async def _read(self, download: "Download", owner: Owner) -> Document:
         source = download.url, download.content_type, download.body
-        page = await self._reader.read(*source)
+        page = await self._reader.read(*source, owner=owner)
         if (number := page_in(urldefrag(download.url).fragment)) in page.blank_pages:
-            return await self._reader.read(*source, page=number)
+            return await self._reader.read(*source, owner=owner, page=number)
         # A page's Link header names its fonts and scripts.
         return page if "html" in download.content_type else replace(page, link=download.link)
 

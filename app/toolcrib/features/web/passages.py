@@ -1,20 +1,26 @@
-"""The parts of a long page that an agent asks for: by some words, or by the URL's fragment."""
+"""The parts of a long page that an agent asks for: by some words, or by the URL's fragment.
+
+A page is scanned with `regex`, which unlike `re` can release the GIL meanwhile.
+"""
 
 import math
 import re
 from bisect import bisect_right
 from collections import defaultdict
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from toolcrib.core.limits import page
+
+if TYPE_CHECKING:
+    import regex
 
 ANSWER_CHARS = 4000
 PASSAGE_CHARS = 900
 MAX_WORDS = 12
 
 # A code block is matched whole, so that the comments in it are not taken for headings.
-_HEADING = re.compile(r"^(?:(`{3,}).*?(?:\n\1$|\Z)|(#{1,6} [^\n]*|\[Page \d+[^\n]*))", re.M | re.S)
+_HEADING = r"(?ms)^(?:(`{3,}).*?(?:\n\1$|\Z)|(#{1,6} [^\n]*|\[Page \d+[^\n]*))"
 _WORD = re.compile(r"\w++(?:[.,/-]\w++)*+")
 
 
@@ -37,15 +43,15 @@ def find(text: str, query: str, start: int = 0) -> tuple[list[dict[str, Any]], i
     query counts as a word too.
     """
     starts, headings = _split(text, start)
-    ends = [*starts[1:], len(text)]
+    ends, distinct = [*starts[1:], len(text)], set(headings)
     scores: dict[int, float] = defaultdict(float)
     for pattern in _patterns(query):
         hits, at = set(), start
-        while found := pattern.search(text, at):
+        while found := pattern.search(text, at, concurrent=True):
             hits.add(index := bisect_right(starts, found.start()) - 1)
             at = max(ends[index], found.end())
             ends[index] = min(at, ends[index] + PASSAGE_CHARS)  # A match is not cut in two.
-        named = {heading for heading in set(headings) if pattern.search(heading)}
+        named = {heading for heading in distinct if pattern.search(heading, concurrent=False)}
         under = {index for index, heading in enumerate(headings) if heading in named}
         rarity = math.log(1 + len(starts) / max(len(hits | under), 1))
         for index in hits | under:
@@ -59,15 +65,17 @@ def find(text: str, query: str, start: int = 0) -> tuple[list[dict[str, Any]], i
     return page(passages, ANSWER_CHARS), len(best)
 
 
-def _patterns(query: str) -> list[re.Pattern[str]]:
+def _patterns(query: str) -> list["regex.Pattern[str]"]:
     """The query as it stands, and each word: whole, and as the start of a longer one."""
+    import regex
+
     words = list(dict.fromkeys(_WORD.findall(query)))[:MAX_WORDS]
     sources = [r"\s+".join(map(re.escape, query.split()))] if words != [query.strip()] else []
     for word in words:
         # Chinese and Thai put no spaces between words.
         opening = r"(?<![^\W_])" if word[0] < "\u0e00" else ""
         sources += [opening + re.escape(word), opening + re.escape(word) + r"\b"]
-    return [re.compile(source, re.IGNORECASE) for source in sources]
+    return [regex.compile(source, regex.IGNORECASE, cache_pattern=False) for source in sources]
 
 
 def _split(text: str, start: int) -> tuple[list[int], list[str]]:
@@ -99,4 +107,7 @@ def _passage_end(text: str, start: int, end: int) -> int:
 
 
 def _headings(text: str, start: int) -> list[tuple[int, str]]:
-    return [(found.start(), found[2]) for found in _HEADING.finditer(text, start) if found[2]]
+    import regex
+
+    matches = regex.finditer(_HEADING, text, pos=start, concurrent=True)
+    return [(found.start(), found[2]) for found in matches if found[2]]

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -85,7 +86,7 @@ class WebSearchSettings(BaseModel):
         """What `ignored_sites` comes to: a URL's whole host, with its subdomains and no more."""
         return list(dict.fromkeys(split_host(entry)[0] for entry in self.ignored_sites))
 
-    @property
+    @cached_property
     def guard(self) -> AddressGuard:
         return AddressGuard(tuple(self.ignored_sites), tuple(self.allow_private_hosts))
 
@@ -173,7 +174,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         found = {"query": args.query, "mode": args.mode, "results": results, "warnings": warnings}
         if answers := reply.direct_answers():
             found["answers"] = answers[:3]
-        _fill(results, pages, mode.word_limit, room=PAGE_CHARS - len(dumps(found)))
+        await self.invoke(_fill, results, pages, mode.word_limit, PAGE_CHARS - len(dumps(found)))
         return found
 
     @action("read")
