@@ -72,7 +72,20 @@ def test_it_ignores_what_git_ignores(agent):
         assert set(paths(agent)) == set(kept.stdout.split("\0")) & set(names)
 
 
-@pytest.mark.parametrize("pattern", ["(", "a{2,1}", "(a{1000}){1000}", "(" * 5000, "(?au)x"])
+BOMBS = ["(a{500}){500}", "(" * 18 + "a" + ")+" * 18, "(" * 11 + "a" + "){2,}" * 11]
+BOMBS += ["(?#[)(a{500}){500}]", "(a{500}[[:alpha:](]){500}", "(?x)(a{5 00}){5#\n00}"]
+BOMBS += ["(a{0000000000500}){500}"]
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"(?x) (\w+) \s+ = \s* \d{4} # a year", "[[:alpha:]]+ = [[:digit:]]{4}"]
+)
+def test_unusual_syntax_with_few_repeats_is_taken(agent, pattern):
+    put(agent.root / "f", "born = 1984\nborn = 84\n")
+    assert [match["line"] for match in agent.search_files(pattern=pattern)["matches"]] == [1]
+
+
+@pytest.mark.parametrize("pattern", ["(", "a{2,1}", "(" * 5000, "[" * 5000, "(?au)x", *BOMBS])
 def test_a_pattern_that_cannot_be_used_is_refused(agent, pattern):
     assert agent.search_files(pattern=pattern)["error"] == "INVALID_ARGUMENTS"
 

@@ -1,10 +1,13 @@
 """Replacing pieces of a file's text, in the file's own encoding and line ends."""
 
 import difflib
-import hashlib
+import heapq
+import io
 import re
 import unicodedata
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import islice, pairwise
 from typing import BinaryIO
 
 from toolcrib.core.errors import ToolError
@@ -13,9 +16,8 @@ from toolcrib.features.workspace.files.text import require_text
 from toolcrib.toolkit.repair import invalid
 
 MAX_BYTES = 10 * 1024 * 1024
-MAX_DIFF_CHARS = 50_000
-# difflib takes quadratic time.
 _MAX_COMPARED_LINES = 1000
+_CHUNK_CHARS = 4096
 _LOOKS_LIKE = str.maketrans("‘’‚‛`´′“”„‟«»‐‑‒–—―−", "'''''''" + '""""""' + "-------")
 
 
@@ -39,8 +41,13 @@ class Content:
         text = data.decode(*lossless(encoding))
         return cls(text, mark, encoding, not mark and is_windows_1252(text))
 
-    def own(self, new: str, path: str) -> str:
-        """New text as it must stand in `text`. Raises ToolError if the encoding cannot hold it."""
+    @property
+    def plain(self) -> str:
+        """The text as a model writes it: stray bytes as characters, and LF for CRLF."""
+        return in_chunks(readable, self.text).replace("\r\n", "\n")
+
+    def storable(self, new: str, path: str) -> str:
+        """New text in the form that `text` has. Raises ToolError if the encoding cannot hold it."""
         new = new.encode(errors="replace").decode()
         try:
             return as_windows_1252(new) if self.is_1252 else new
@@ -55,23 +62,38 @@ class Content:
 
     def replaced(self, old: str, new: str, every: bool, path: str) -> tuple["Content", int]:
         """With the number of replacements. Raises ToolError."""
-        text, shown = self.text, readable(self.text)
-        # Models write \n whatever the file has, so either line end matches the other.
-        plain, old = shown.replace("\r\n", "\n"), old.replace("\r\n", "\n")
+        text, plain, old = self.text, self.plain, old.replace("\r\n", "\n")
         count = _count(plain, old, every, path)
         if len(text) + count * (len(new) - len(old)) > 2 * MAX_BYTES:
             raise too_large(path)
-        new = self.own(new.replace("\r\n", "\n") if "\n" in text else new, path)
+        new = self.storable(new.replace("\r\n", "\n") if "\n" in text else new, path)
         if plain == text:
             return replace(self, text=text.replace(old, new)), count
-        parts, done, last = [], 0, text.rfind("\n")
-        for match in re.finditer(r"\r?\n".join(map(re.escape, old.split("\n"))), shown):
+        with_crlf, last_line_end = new.replace("\n", "\r\n"), text.rfind("\n")
+        edited, done, done_in_plain, line_end = io.StringIO(newline=""), 0, 0, -1
+        for _ in range(count):
+            found = plain.find(old, done_in_plain)
+            start = _advance(text, done, found - done_in_plain)
             # It takes the line end of the line where it starts. The last line may have none.
-            end = text.find("\n", min(match.start(), last)) if "\n" in new else 0
-            is_crlf = end > 0 and text[end - 1] == "\r"
-            parts += [text[done : match.start()], new.replace("\n", "\r\n") if is_crlf else new]
-            done = match.end()
-        return replace(self, text="".join(parts) + text[done:]), count
+            if line_end < min(start, last_line_end):
+                line_end = text.find("\n", min(start, last_line_end))
+            edited.write(text[done:start])
+            edited.write(with_crlf if line_end > 0 and text[line_end - 1] == "\r" else new)
+            done, done_in_plain = _advance(text, start, len(old)), found + len(old)
+        return replace(self, text=edited.getvalue() + text[done:]), count
+
+
+def _advance(text: str, start: int, count: int) -> int:
+    """The index `count` characters after `start`, where CRLF counts as one."""
+    while count:
+        start, count = start + count, text.count("\r\n", start, start + count + 1)
+    return start
+
+
+def in_chunks(convert: Callable[[str], str], text: str) -> str:
+    """Convert a long text a chunk at a time, so that no single call holds the GIL for long."""
+    starts = range(0, len(text), _CHUNK_CHARS)
+    return "".join(convert(text[at : at + _CHUNK_CHARS]) for at in starts)
 
 
 def too_large(path: str) -> ToolError:
@@ -93,15 +115,16 @@ def _count(text: str, old: str, every: bool, path: str) -> int:
 
 
 def _hint(text: str, old: str) -> str:
-    """Show the line where the file and `old` part."""
-    lines, wanted = text.split("\n"), old.strip("\n").split("\n")[:_MAX_COMPARED_LINES]
+    """Name the line that is closest to `old`, and the first in which the two differ."""
+    wanted = old.strip("\n").split("\n", _MAX_COMPARED_LINES)[:_MAX_COMPARED_LINES]
     if (start := _closest(text, wanted)) is None:
         return "Read the file again, and copy the text exactly."
-    pairs = enumerate(zip(lines[start:], wanted, strict=False))
+    lines = list(islice(_lines(text), start, start + len(wanted))) or [""]
+    pairs = enumerate(zip(lines, wanted, strict=False))
     edges = (0, len(wanted) - 1)
     differing = (n for n, (has, want) in pairs if (want not in has if n in edges else want != has))
-    number = start + next(differing, 0)
-    line = lines[number][:200]
+    index = next(differing, 0)
+    number, line = start + index, lines[index][:200]
     odd = dict.fromkeys(char for char in line if not char.isascii() and char not in old)
     names = ", ".join(f"U+{ord(char):04X}" for char in list(odd)[:5])
     has = f" It has {names}." if names else ""
@@ -110,51 +133,32 @@ def _hint(text: str, old: str) -> str:
 
 def _closest(text: str, wanted: list[str]) -> int | None:
     """The index of the line where these most likely start."""
-    folded, keys = _folded(text), _folded("\n".join(wanted)).split("\n")
+    folded, keys = in_chunks(_folded, text), [in_chunks(_folded, line) for line in wanted]
     if any(keys) and (found := folded.find("\n".join(keys))) != -1:
         return folded.count("\n", 0, found)
     skipped, key = max(enumerate(keys), key=lambda pair: (pair[1] in folded, len(pair[1])))
     if key and (found := folded.find(key)) != -1:
         return max(folded.count("\n", 0, found) - skipped, 0)
     skipped, key = max(enumerate(keys), key=lambda pair: len(pair[1]))
-    lines = [line[:200] for line in folded.split("\n", 20 * _MAX_COMPARED_LINES)]
-    if key and (near := difflib.get_close_matches(key[:200], set(lines), 1, 0.75)):
+    lines = [line[:200] for line in islice(_lines(folded), 20 * _MAX_COMPARED_LINES)]
+    # difflib takes a millisecond for a line, so it gets those that share the most bigrams.
+    bigrams = set(pairwise(key[:200]))
+    likely = heapq.nlargest(100, dict.fromkeys(lines), lambda line: _overlap(bigrams, line))
+    if key and (near := difflib.get_close_matches(key[:200], likely, 1, 0.75)):
         return max(lines.index(near[0]) - skipped, 0)
     return None
+
+
+def _overlap(bigrams: set[tuple[str, str]], line: str) -> float:
+    own = set(pairwise(line))
+    return len(own & bigrams) / (len(own | bigrams) or 1)
+
+
+def _lines(text: str) -> Iterable[str]:
+    return (line[0] for line in re.finditer(r"(?m)^.*", text))
 
 
 def _folded(text: str) -> str:
     """Without case, blanks, accents and invisible characters, and with plain quotes and dashes."""
     plain = unicodedata.normalize("NFKD", text.translate(_LOOKS_LIKE)).casefold()
     return re.sub(r"[^\S\n]|[\u0300-\u036f\xad\u200b-\u200f\u2060\ufeff]", "", plain)
-
-
-def diff(path: str, before: str, after: str) -> str:
-    """A unified diff. One that is cut ends in a digest, so that any change to it shows."""
-    old, new = (re.findall(r".*\n|.+", readable(text)) for text in (before, after))
-    head = _common(old, new)
-    tail = _common(old[head:][::-1], new[head:][::-1])
-    skip, drop = max(head - 3, 0), max(tail - 3, 0)
-    old, new = old[skip : len(old) - drop], new[skip : len(new) - drop]
-    if len(old) * len(new) <= (5 * _MAX_COMPARED_LINES) ** 2:
-        lines = list(difflib.unified_diff(old, new))[2:]
-    else:
-        lines = [f"@@ -1,{len(old)} +1,{len(new)} @@\n"]
-        lines += [*(f"-{line}" for line in old), *(f"+{line}" for line in new)]
-
-    def shown(line: str) -> str:
-        if line.startswith("@@"):
-            return re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + skip), line)
-        return line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-
-    whole = f"--- {path}\n+++ {path}\n" + "".join(map(shown, lines))
-    if len(whole) <= MAX_DIFF_CHARS:
-        return whole
-    digest = hashlib.sha256(whole.encode(errors="replace")).hexdigest()[:16]
-    left = len(whole) - MAX_DIFF_CHARS
-    return f"{whole[:MAX_DIFF_CHARS]}\n[truncated: {left:,} more characters; digest {digest}]"
-
-
-def _common(one: list[str], other: list[str]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((n for n, (a, b) in pairs if a != b), min(len(one), len(other)))

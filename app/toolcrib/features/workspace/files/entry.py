@@ -53,10 +53,11 @@ class Entry:
                 target = os.open(self.name, _FOLDER, dir_fd=self.folder)
                 stack.callback(os.close, target)
             found = stack.enter_context(os.scandir(target))
-            return sorted(
+            listed = (
                 (child.name, _is_folder(child), child.is_file(follow_symlinks=False))
                 for child in found
             )
+            return sorted(listed, key=lambda child: child[0])
 
     def write(self, content: bytes | BinaryIO) -> None:
         """Replace the content at one stroke. Mode, owner, attributes and hard links stay."""

@@ -1,12 +1,17 @@
 """Regular expressions and globs. Agents write them, so each has a deadline."""
 
+import math
 import re
 import time
 
 from toolcrib.toolkit.repair import invalid
 
 _MAX_UNROLLED = 20_000
-_TOKENS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{\s*(\d+)[\d,\s]*\}|.", re.DOTALL)
+_MAX_CHARS = 20_000
+_TOKENS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]?|\{\s*(\d+)[\d,\s]*\}|.", re.DOTALL)
+# In comments, verbose mode, and nested or POSIX sets, a bracket may not be what `_TOKENS` sees.
+_UNUSUAL_SYNTAX = re.compile(r"\(\?[\w-]*[xV#]|\[:")
+_COUNT = re.compile(r"\{(?=((?:[\d\s]|#.*)++))")
 
 
 class Pattern:
@@ -15,7 +20,7 @@ class Pattern:
     def __init__(self, source: str, deadline: float, field: str = "pattern") -> None:
         import regex
 
-        if _unrolled_size(source) > _MAX_UNROLLED:
+        if len(source) > _MAX_CHARS or _unrolled_size(source) > _MAX_UNROLLED:
             raise invalid(f"{field}: It is too long, or repeats too much. Use * or + for {{n}}.")
         try:
             self._search = regex.compile(source, cache_pattern=False).search
@@ -55,16 +60,33 @@ def glob(source: str, deadline: float, *, braces: bool = True) -> Pattern:
 
 
 def _unrolled_size(source: str) -> int:
-    """The compiler writes counted repeats out: `(a{1000}){1000}` takes it 290 MB."""
+    """About how many nodes the pattern compiles to.
+
+    The compiler writes repeats out: `{n}` n + 1 times, and `+` twice. So `(a{1000}){1000}` takes it
+    290 MB, and twenty nested `+` a gigabyte.
+    """
+    if _UNUSUAL_SYNTAX.search(source):
+        return _upper_bound(source)
     groups, last = [0], 1
     for token in _TOKENS.finditer(source):
         if token[0] == "(":
             groups.append(0)
-        elif token[1]:
-            times = max(int(token[1][:9]), 1)
+        elif token[1] or token[0] == "+":
+            times = _copies(token[1] or "1")
             groups[-1] += last * (times - 1)
             last *= times
-        elif not token[0].isspace():
+        else:
             last = groups.pop() if token[0] == ")" and len(groups) > 1 else 1
             groups[-1] += last
     return sum(groups)
+
+
+def _upper_bound(source: str) -> int:
+    """The size if the largest repeats were nested, as deep as the pattern's groups allow."""
+    counts = [re.sub(r"#.*|\s", "", count) for count in _COUNT.findall(source)]
+    copies = sorted(map(_copies, counts + ["1"] * source.count("+")), reverse=True)
+    return len(source) * math.prod(copies[: source.count("(") + 1])
+
+
+def _copies(count: str) -> int:
+    return int(count.lstrip("0")[:9] or 0) + 1

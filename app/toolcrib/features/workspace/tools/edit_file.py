@@ -5,7 +5,8 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, model_validator
 
 from toolcrib.core.errors import ToolError
-from toolcrib.features.workspace.files.edits import MAX_BYTES, Content, diff, too_large
+from toolcrib.features.workspace.files.diff import diff
+from toolcrib.features.workspace.files.edits import MAX_BYTES, Content, too_large
 from toolcrib.features.workspace.files.entry import Entry, reach
 from toolcrib.features.workspace.files.grants import Access
 from toolcrib.features.workspace.policy import PathText, explained

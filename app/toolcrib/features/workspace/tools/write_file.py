@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from toolcrib.core.errors import ToolError
-from toolcrib.features.workspace.files.edits import MAX_BYTES, Content, diff
+from toolcrib.features.workspace.files.diff import diff
+from toolcrib.features.workspace.files.edits import MAX_BYTES, Content
 from toolcrib.features.workspace.files.entry import Entry, reach
 from toolcrib.features.workspace.files.grants import Access
 from toolcrib.features.workspace.policy import PathText, explained
@@ -38,11 +39,11 @@ class WriteFileTool(FileTool):
         with self._workspaces.changing(ctx, args.path, create=True, adds=adds) as entry:
             old, _ = _existing(entry)
             try:
-                data = old.encode(old.own(args.content, args.path))
+                data = old.encode(old.storable(args.content, args.path))
             except ToolError:
                 if args.append:
                     raise
-                data = old.encode(replace(old, is_1252=False).own(args.content, args.path))
+                data = old.encode(replace(old, is_1252=False).storable(args.content, args.path))
                 result["note"] = "It is now UTF-8: its old encoding could not hold this text."
             if args.append:
                 with entry.open("ab") as file:
