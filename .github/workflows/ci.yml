@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.x"]
+        python: ["3.11", "3.14"] # onnxruntime has no wheel for 3.15
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -47,7 +47,7 @@ jobs:
       - name: Run a command in the sandbox
         run: |
           key=$(docker compose exec -T toolcrib cat data/operator.key)
-          curl --fail-with-body -H "Authorization: Bearer $key" -d '{"command": "echo $((6 * 7))"}' \
+          curl --fail-with-body -H "Authorization: Bearer $key" -d '{"command": "expr 40 + 2"}' \
             http://127.0.0.1:8000/profiles/coder/tools/bash | jq --exit-status '.result.stdout == "42\n"'
       - if: failure()
         run: docker compose logs
