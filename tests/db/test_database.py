@@ -8,9 +8,9 @@ from alembic.migration import MigrationContext
 from toolcrib.auth import keys
 from toolcrib.calls import store as calls
 from toolcrib.core.errors import ToolcribError
-from toolcrib.db import Database, Lookup
+from toolcrib.db import Conflict, Database, Lookup, insert_last
 from toolcrib.db.migrate import migrate
-from toolcrib.db.tables import metadata
+from toolcrib.db.tables import call_counts, metadata, users
 
 
 @pytest.fixture
@@ -52,6 +52,24 @@ def test_a_failed_write_is_undone_and_costs_its_neighbours_nothing(database):
     good = [1, 2, 3, 5, 6, 7, 9]
     assert [each for each in outcomes if not isinstance(each, ValueError)] == good
     assert sorted(int(row.name) for row in stored) == good
+
+
+def test_rows_inserted_last_are_stored_in_order_or_not_at_all(database):
+    add_up = "ON CONFLICT (hour, profile, tool, outcome) DO UPDATE SET calls = 2"
+    count = {"hour": 0, "profile": "a", "tool": "", "outcome": "ok", "calls": 1, "duration_ms": 0}
+
+    def write(tool):
+        with database.transaction() as db:
+            insert_last(db, call_counts, [{**count, "tool": tool}], add_up)
+            insert_last(db, users, [{"user_id": "ann", "created_at": 0, "last_seen_at": 0}])
+            insert_last(db, call_counts, [{**count, "tool": tool}], add_up)
+
+    write("first")
+    with pytest.raises(Conflict):
+        write("second")
+    with database.snapshot() as db:
+        assert [(row.tool, row.calls) for row in db.execute(call_counts.select())] == [("first", 2)]
+        assert [row.user_id for row in db.execute(users.select())] == ["ann"]
 
 
 @pytest.mark.parametrize("url", ["mysql://user:hunter2@host/db", "hunter2", "sqlite://"])

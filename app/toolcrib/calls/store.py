@@ -8,13 +8,13 @@ from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, bindparam, func, select, text
 
-from toolcrib.auth import erasures
+from toolcrib.auth import erasures, users
 from toolcrib.calls.events import store as events
 from toolcrib.core import times
 from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.limits import LOG_CHARS, fit, fits, is_surely_longer
 from toolcrib.core.secrets import redact, redact_fields
-from toolcrib.db import defer, ids_matching, insert_all
+from toolcrib.db import defer, ids_matching, insert_all, insert_last
 from toolcrib.db.columns import Encoded, json_text
 from toolcrib.db.rows import random_tail
 from toolcrib.db.tables import call_counts, calls, replies
@@ -243,9 +243,15 @@ class Entry:
 
 def add(db: Connection, entry: Entry) -> None:
     """The transaction fails with Conflict if the entry's idempotency key is taken."""
-    row = entry.as_stored()
-    defer(db, erasures.refuse, row)
-    defer(db, add_all, row)
+    defer(db, _add_with_changes, entry.as_stored())
+
+
+def _add_with_changes(db: Connection, rows: list[Stored]) -> None:
+    """An erased user's call is refused, so that its change is rolled back with it."""
+    erasures.refuse(db, rows)
+    users.note(db, (row["user_id"] for row in rows if row["user_id"]))
+    insert_last(db, calls, rows)
+    _count(db, rows)
 
 
 def add_all(db: Connection, given: list[Stored]) -> None:
@@ -290,7 +296,7 @@ def _count(db: Connection, stored: Sequence[Mapping[str, Any]]) -> None:
             groups[hour, row["profile"], tool, outcome].append(row["duration_ms"] or 0)
     names = call_counts.c.keys()
     rows = ((*group, len(spans), sum(spans)) for group, spans in groups.items())
-    insert_all(db, call_counts, [dict(zip(names, row, strict=True)) for row in rows], _ADD_UP)
+    insert_last(db, call_counts, [dict(zip(names, row, strict=True)) for row in rows], _ADD_UP)
 
 
 def entries(rows: Iterable[Any]) -> list[Entry]:

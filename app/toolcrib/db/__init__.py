@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from toolcrib.db.bulk import defer, ids_matching, insert_all
+from toolcrib.db.bulk import defer, ids_matching, insert_all, insert_last
 from toolcrib.db.database import Conflict, Database
 from toolcrib.db.lookup import Lookup
 from toolcrib.db.watcher import Watcher
@@ -16,4 +16,5 @@ __all__ = [
     "defer",
     "ids_matching",
     "insert_all",
+    "insert_last",
 ]

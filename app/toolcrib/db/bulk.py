@@ -1,15 +1,44 @@
 """Writing and finding the rows of many calls at once."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain, repeat
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import Boolean, Connection, Dialect, Table, TypeDecorator
 
 from toolcrib.db.columns import AnyText, is_plain
 
 T = TypeVar("T")
+Rows = Sequence[Mapping[str, Any]]
 _ROWS_A_STATEMENT = 500
+
+
+class _Insert(NamedTuple):
+    table: Table
+    sql: str
+    parameters: tuple[Any, ...]
+
+
+@contextmanager
+def deferring(db: Connection) -> Iterator[None]:
+    """Collect what `defer` and `insert_last` put off in a transaction, and do it at the end."""
+    deferred = db.info["deferred"] = {}
+    inserts = db.info["inserts"] = []
+    yield
+    for write_all, rows in deferred.items():
+        write_all(db, rows)
+    while inserts:
+        sent = [inserts.pop(0)]
+        # Each round trip to PostgreSQL holds up every replica, so one statement takes several.
+        # It may change no row twice.
+        while inserts and db.dialect.name == "postgresql":
+            if any(each.table is inserts[0].table for each in sent):
+                break
+            sent.append(inserts.pop(0))
+        before = ", ".join(f"insert{at} AS ({each.sql})" for at, each in enumerate(sent[:-1]))
+        sql = f"WITH {before} {sent[-1].sql}" if before else sent[-1].sql
+        db.exec_driver_sql(sql, tuple(chain.from_iterable(each.parameters for each in sent)))
 
 
 def defer(db: Connection, write_all: Callable[[Connection, list[T]], None], row: T) -> None:
@@ -17,21 +46,29 @@ def defer(db: Connection, write_all: Callable[[Connection, list[T]], None], row:
     db.info["deferred"].setdefault(write_all, []).append(row)
 
 
-def insert_all(
-    db: Connection, table: Table, rows: Sequence[Mapping[str, Any]], on_conflict: str = ""
-) -> None:
+def insert_all(db: Connection, table: Table, rows: Rows, on_conflict: str = "") -> None:
     """Insert rows that have the same keys, in the same order.
 
     Many go in one statement: sqlite3's executemany gives up the GIL at each row, and then
     waits for the event loop to give it back.
     """
+    for insert in _inserts(db, table, rows, on_conflict):
+        db.exec_driver_sql(insert.sql, insert.parameters)
+
+
+def insert_last(db: Connection, table: Table, rows: Rows, on_conflict: str = "") -> None:
+    """As `insert_all`, but as the transaction's last step. Nothing in it can read these rows."""
+    db.info["inserts"] += _inserts(db, table, rows, on_conflict)
+
+
+def _inserts(db: Connection, table: Table, rows: Rows, on_conflict: str) -> Iterator[_Insert]:
     for start in range(0, len(rows), _ROWS_A_STATEMENT):
         names, values, parameters = _values(db, table, rows[start : start + _ROWS_A_STATEMENT])
-        insert = f"INSERT INTO {table.name} ({','.join(names)}) {values} {on_conflict}"
-        db.exec_driver_sql(insert, parameters)
+        sql = f"INSERT INTO {table.name} ({','.join(names)}) {values} {on_conflict}"
+        yield _Insert(table, sql, parameters)
 
 
-def ids_matching(db: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> Sequence[Any]:
+def ids_matching(db: Connection, table: Table, rows: Rows) -> Sequence[Any]:
     """Of the stored rows that have all the values of one of these.
 
     For a join, both databases use the whole index. With `IN`, each has a case that scans.
@@ -43,7 +80,7 @@ def ids_matching(db: Connection, table: Table, rows: Sequence[Mapping[str, Any]]
 
 
 def _values(
-    db: Connection, table: Table, rows: Sequence[Mapping[str, Any]]
+    db: Connection, table: Table, rows: Rows
 ) -> tuple[list[str], str, tuple[Any, ...]]:
     """The columns that are not all null, their VALUES clause, and its parameters."""
     by_column = zip(rows[0], zip(*[row.values() for row in rows], strict=True), strict=True)

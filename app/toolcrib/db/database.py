@@ -14,6 +14,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from sqlalchemy import Connection, exc
 
 from toolcrib.core.errors import ToolError, Unavailable
+from toolcrib.db.bulk import deferring
 from toolcrib.db.engines import LOCK_WAIT_SECONDS, connect
 
 P = ParamSpec("P")
@@ -85,10 +86,8 @@ class Database:
         """The writer's turn, for code that may block: commands, and the writer's own thread."""
         with _translated(), self.engine.begin() as db:
             db.exec_driver_sql(_BEGIN_WRITE[self.kind])
-            deferred = db.info["deferred"] = {}
-            yield db
-            for write_all, rows in deferred.items():
-                write_all(db, rows)
+            with deferring(db):
+                yield db
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, func, select
 
 from toolcrib.core import times
 from toolcrib.core.caller import Caller, Owner
-from toolcrib.db import defer, insert_all
+from toolcrib.db import defer, insert_last
 from toolcrib.db.rows import AnyRow, Rows
 from toolcrib.db.tables import events
 
@@ -28,7 +28,7 @@ def _insert(db: Connection, rows: list[dict[str, Any]]) -> None:
     # events, and one from before a restore still lies before all that is new.
     now = times.now()
     numbered = enumerate(rows, max(now, latest(db) + 1))
-    insert_all(db, events, [{**row, "seq": seq, "at": now} for seq, row in numbered])
+    insert_last(db, events, [{**row, "seq": seq, "at": now} for seq, row in numbered])
 
 
 def latest(db: Connection) -> int:

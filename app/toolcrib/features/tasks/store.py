@@ -15,7 +15,7 @@ from toolcrib.core import times
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile, Tasks
-from toolcrib.db import defer, insert_all
+from toolcrib.db import defer, insert_all, insert_last
 from toolcrib.db.rows import AnyRow, AnySelect, Rows, new_id, newest_first
 from toolcrib.db.tables import tasks
 from toolcrib.features.tasks.timing import Schedule, next_firing
@@ -103,12 +103,12 @@ def add_scheduled(db: Connection, draft: Draft, schedule: Schedule, limit: int) 
     if db.scalars(select(func.count()).select_from(tasks).filter_by(**theirs)).one() >= limit:
         problem = f"{limit} tasks are scheduled already (tool_config.task_inbox.max_scheduled)."
         raise ToolError("CONFLICT", f"{problem} Cancel one first.")
-    _insert(db, [row := draft.row("scheduled") | schedule._asdict()])
+    insert_all(db, tasks, [row := draft.row("scheduled") | schedule._asdict()])
     return str(row["id"])
 
 
 def _insert(db: Connection, rows: list[dict[str, Any]]) -> None:
-    insert_all(db, tasks, rows)
+    insert_last(db, tasks, rows)
 
 
 def _announce(
@@ -231,7 +231,7 @@ def advance(db: Connection, tell: TellOperator) -> None:
         if task.id not in still_pending:
             draft = Draft(task.profile, task.sender, task.task, task.user_id, task.conversation)
             # Not deferred: a claim in this same transaction must find it.
-            _insert(db, [row := draft.row("pending") | {"schedule_id": task.id}])
+            insert_all(db, tasks, [row := draft.row("pending") | {"schedule_id": task.id}])
             _announce(db, "task_ready", task.profile, row)
 
 
