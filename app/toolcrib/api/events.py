@@ -4,6 +4,7 @@ from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel, ConfigDict, Field
 
 from toolcrib.api.access import BEARER, TheCaller, TheProfile, TheService, unfilled
 from toolcrib.api.calls import MAX_WAIT_SECONDS, hung_up
@@ -14,21 +15,28 @@ from toolcrib.db.paging import Page
 router = APIRouter(prefix="/profiles/{profile_id}", tags=["Agents"], responses=FAILURES)
 
 
+class EventsQuery(BaseModel):
+    # An ignored `user=ann` would show every user's events.
+    model_config = ConfigDict(extra="forbid")
+
+    cursor: str | None = Field(None, description="The `next` of the last reply.")
+    wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for an event.")
+    limit: int = Field(100, ge=1, le=1000)
+
+
 @router.get("/events", dependencies=[BEARER])
 async def list_events(
     request: Request,
     service: TheService,
     caller: TheCaller,
     profile: TheProfile,
-    cursor: Annotated[str | None, Query(description="The `next` of the last reply.")] = None,
-    wait: Annotated[
-        float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for an event.")
-    ] = 0,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    query: Annotated[EventsQuery, Query()],
 ) -> Page:
     """Tasks, held calls and inbox messages, oldest first. With no user, every user's."""
     if caller.user is None and "toolcrib-user" in request.headers:
         raise unfilled("Toolcrib-User")
-    gone = partial(hung_up, request.receive)
-    waiting = partial(service.pipeline.deadlines.wait, gone=gone, seconds=wait) if wait else None
-    return await service.feed.page(Owner(profile.id, caller.user), cursor, limit, waiting)
+    wait = partial(
+        service.pipeline.deadlines.wait, gone=partial(hung_up, request.receive), seconds=query.wait
+    )
+    owner = Owner(profile.id, caller.user)
+    return await service.feed.page(owner, query.cursor, query.limit, wait if query.wait else None)

@@ -39,6 +39,11 @@ def test_each_kind_of_event_comes_once_and_in_order(site):
     assert agent.request("GET", "events", params={"cursor": "soon"}).status_code == 400
 
 
+def test_a_filter_that_the_feed_does_not_have_is_refused(plain_site):
+    response = plain_site.agent().request("GET", "events", params={"user": "ann"})
+    assert (response.status_code, "user" in response.json()["message"]) == (422, True)
+
+
 def test_a_task_wakes_its_receiver_and_its_end_also_its_sender(site):
     boss, worker = site.agent().as_user(None, "chat"), site.agent(tasks={"lease_seconds": 60})
     task = boss.ok("task_inbox.add", task="x", profile=worker.id)["id"]
