@@ -1,10 +1,13 @@
+import re
 import time
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from toolcrib.core.errors import RequestError
 from toolcrib.core.files import RECHECK_SECONDS
-from toolcrib.core.profiles import Profiles
+from toolcrib.core.profiles import FEW_PROFILES, Profiles
 
 GOOD = "description: Café\nallowed_tools:\n  - echo\nrequire_approval:\nvoice_id: x\n"
 
@@ -27,6 +30,14 @@ def test_a_profile_reads_the_same_however_it_was_saved(tmp_path, encoding):
     ("text", "fault"),
     [
         ("", "1: allowed_tools: This key is required"),
+        (
+            "model: x\nalowed_tools: [a]",
+            "2: There is no key 'alowed_tools'. Did you mean 'allowed_",
+        ),
+        ("tools: [a]", "1: There is no key 'tools'. Did you mean 'allowed_tools'?"),
+        ("disallowed_tools: [a]", "1: allowed_tools: This key is required"),
+        ("allowed_tools: []\nper_user: !!bool maybe", "1: This file cannot be read"),
+        ("allowed_tools: []\narguments: &a [*a]", "1: This file cannot be read"),
         ("- echo", "1: the file: This should be a mapping"),
         ("allowed_tools: [echo]\nrequire_aproval: [echo]", "2: 'require_aproval' would restrict"),
         ("allowed_tools: []\nRequire-Approval: [echo]", "2: 'Require-Approval' would restrict"),
@@ -251,6 +262,29 @@ def test_each_fault_of_the_yaml_has_its_own_fix(tmp_path, text, line, fix):
     fault = load(tmp_path, text).fault
     assert fault.startswith(f"profiles/a.yaml:{line}: ")
     assert fix in fault
+
+
+SCRAPS = [*":-[]{},'\"#\n\t|?", "  ", "&a ", "*a", "!!int ", "!!map ", "<<: ", "\\U9", "{user}"]
+
+
+@given(st.lists(st.tuples(st.integers(0, len(WHOLE)), st.sampled_from(SCRAPS)), max_size=4))
+def test_a_garbled_file_gives_a_profile_or_a_fault_with_a_line(tmp_path_factory, slips):
+    text = WHOLE
+    for at, scrap in slips:
+        text = text[:at] + scrap + text[at:]
+    entry = load(tmp_path_factory.mktemp("home"), text)
+    assert entry.profile or re.match(r"profiles/a.yaml:\d+: ", entry.fault)
+
+
+def test_in_a_large_folder_a_call_reads_its_own_file_and_leaves_the_list_to_the_scan(tmp_path):
+    for n in range(FEW_PROFILES + 1):
+        (tmp_path / f"{n}.yaml").write_text("allowed_tools: []")
+    profiles = Profiles(tmp_path)
+    before = profiles.entries()
+    (tmp_path / "new.yaml").write_text(GOOD)
+    assert profiles.get("new").allowed_tools == ["echo"]
+    assert profiles.entries() is before
+    assert profiles.scan().keys() - before.keys() == {"new"}
 
 
 def test_saving_one_profile_reads_no_other(tmp_path):

@@ -35,13 +35,9 @@ RESTRICTING_IN_PLACE = {
 
 
 def _members(value: Any) -> list[Any]:
-    return (
-        list(value.values())
-        if isinstance(value, dict)
-        else value
-        if isinstance(value, list)
-        else []
-    )
+    if isinstance(value, dict):
+        return list(value.values())
+    return value if isinstance(value, list) else []
 
 
 def _is_flag(value: Any) -> bool:
@@ -118,6 +114,15 @@ _LATER_KEYS = [
     _Key("mcp.prompts", _is_names, restricts=False),
 ]
 _BY_NAME = {key.path.rpartition(".")[2]: key for key in _LATER_KEYS}
+
+
+def require_allowlist(data: dict[Any, Any], source: Source) -> None:
+    """Raise with a hint if `allowed_tools` is absent, and another key looks meant for it."""
+    for key in () if "allowed_tools" in data else map(str, data):
+        # A longer key, such as `disallowed_tools`, may mean the opposite.
+        is_near = len(key) <= len("allowed_tools") + 1 and nearest(key, ["allowed_tools"], 0.8)
+        if is_near or key == "tools":
+            raise source.fault([key], f"There is no key '{key}'. Did you mean 'allowed_tools'?")
 
 
 def drop_foreign(data: dict[Any, Any], source: Source) -> list[ConfigError]:

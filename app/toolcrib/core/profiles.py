@@ -13,12 +13,15 @@ from toolcrib.core.config import Source
 from toolcrib.core.errors import ConfigError, RequestError, Unavailable, did_you_mean
 from toolcrib.core.files import RECHECK_SECONDS
 from toolcrib.core.profile import Profile
-from toolcrib.core.profile_slips import drop_foreign, typos
+from toolcrib.core.profile_slips import drop_foreign, require_allowlist, typos
 from toolcrib.core.profile_yaml import parse
 
 log = logging.getLogger(__name__)
 
 SUFFIXES = (".yaml", ".yml")
+FEW_PROFILES = 200
+"""A larger folder takes too long to scan in a request, so its list follows the background scan."""
+LARGE_LIST_SECONDS = 10
 Stamps = dict[str, tuple[int, ...]]
 
 
@@ -55,7 +58,7 @@ class Profiles:
         self._scanned_until = 0.0
 
     def get(self, profile_id: str, *, suggest: bool = False) -> Profile:
-        """`suggest` names a similar id if there is no such profile, so it is for operators."""
+        """The profile, or RequestError. Only for operators, `suggest` names a similar id."""
         entry = self._entry(profile_id)
         if entry is None:
             message = f"There is no profile '{profile_id[:80]}'. Add its file to profiles/."
@@ -71,19 +74,19 @@ class Profiles:
 
     def scan(self) -> dict[str, Entry]:
         """Look at every file, and read those that changed. It may run on a thread."""
-        began = time.monotonic()
-        names: list[str] = []
+        files: dict[str, list[str]] = {}
         with suppress(FileNotFoundError, NotADirectoryError):
-            names = os.listdir(self._folder)  # noqa: PTH208, as a Path for each costs more
-        ids = {name.rpartition(".")[0] for name in names if name.endswith(SUFFIXES)}
-        stamps = {id: self._stamps(id) for id in sorted(ids) if id and not id.startswith(".")}
-        # So that a large folder takes no more than a fiftieth of the time.
-        pause = max(RECHECK_SECONDS, 50 * (time.monotonic() - began))
-        found = {id: self._load(id, stamps.get(id, {})) for id in {**stamps, **self._loaded}}
-        entries = {id: loaded.entry for id, loaded in found.items() if loaded}
+            for name in sorted(os.listdir(self._folder)):  # noqa: PTH208, as a Path for each costs more
+                if name.endswith(SUFFIXES) and not name.startswith("."):
+                    files.setdefault(name.rpartition(".")[0], []).append(name)
+        for id in set(self._loaded) - files.keys():
+            self._loaded.pop(id, None)
+        found = ((id, self._load(id, files[id])) for id in sorted(files))
+        entries = {id: loaded.entry for id, loaded in found if loaded}
         if entries != self._entries:
             self._entries = entries
-        self._scanned_until = time.monotonic() + pause
+        fresh = RECHECK_SECONDS if len(entries) <= FEW_PROFILES else LARGE_LIST_SECONDS
+        self._scanned_until = time.monotonic() + fresh
         return self._entries
 
     def forget(self) -> None:
@@ -96,29 +99,25 @@ class Profiles:
             return before.entry
         if not is_profile_id(id):  # it must not become a path
             return self._entries.get(id)
-        loaded = self._load(id, self._stamps(id))
-        if loaded is not before:
+        loaded = self._load(id, [id + suffix for suffix in SUFFIXES])
+        if loaded is not before and len(self._entries) <= FEW_PROFILES:
             self._scanned_until = 0
         if loaded:
             loaded.fresh_until = time.monotonic() + RECHECK_SECONDS
         return loaded.entry if loaded else None
 
-    def _stamps(self, id: str) -> Stamps:
+    def _stamps(self, names: list[str]) -> Stamps:
         stamps: Stamps = {}
-        for suffix in SUFFIXES:
+        for name in names:
             with suppress(OSError):
-                found = os.stat(f"{self._folder}/{id}{suffix}")  # noqa: PTH116
-                stamps[id + suffix] = (
-                    found.st_mtime_ns,
-                    found.st_ctime_ns,
-                    found.st_size,
-                    found.st_ino,
-                )
+                found = os.stat(f"{self._folder}/{name}")  # noqa: PTH116
+                stamps[name] = found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino
         return stamps
 
-    def _load(self, id: str, stamps: Stamps) -> _Loaded | None:
+    def _load(self, id: str, names: list[str]) -> _Loaded | None:
+        """The profile in these files, read again if they changed. None if there is no such file."""
         known = self._loaded  # what `forget` drops meanwhile must not come back
-        if not stamps:
+        if not (stamps := self._stamps(names)):
             known.pop(id, None)
             return None
         before = loaded = known.get(id)
@@ -134,21 +133,25 @@ class Profiles:
         try:
             source = Source.read(self._folder / name)
         except ConfigError as error:
-            return _Loaded(
-                Entry(fault=str(error)), {}
-            )  # the cause may pass, with the file as it is
+            # No stamps, since the cause may pass with the file unchanged.
+            return _Loaded(Entry(fault=str(error)), {})
         try:
             if others:
                 raise source.fault([], f"{others[0]} names this profile too. Remove one.")
             return _Loaded(self._checked(id, source), stamps)
         except ConfigError as error:
             return _Loaded(Entry(fault=str(error)), stamps)
+        except Exception as error:
+            # PyYAML has errors of many kinds, as for `!!bool x`. One file must not stop the scan.
+            problem = f"This file cannot be read ({type(error).__name__}). Fix the YAML."
+            return _Loaded(Entry(fault=str(ConfigError(source.name, 1, problem))), {})
 
     def _checked(self, id: str, source: Source) -> Entry:
         if not is_profile_id(id):
             rule = "lower-case letters, digits, _ and -, and is not 'shared' or 'memory'"
             raise source.fault([], f"Rename this file: a profile's id has {rule}.")
         data = source.validate(dict, parse(source) or {})
+        require_allowlist(data, source)
         foreign = drop_foreign(data, source)
         profile = source.validate(Profile, {**data, "id": id})
         warnings = [*foreign, *typos(profile, source), *self.check(profile, source)]
