@@ -3,6 +3,8 @@ import re
 
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.calls.steps import decide, over_mcp, rule, turn, verdict
 from tests.harness import ROOT
@@ -49,6 +51,13 @@ def test_the_strictest_rule_wins_in_any_order_and_goes_on_record(shop):
         ("args.currency", {}, "ask", "neither true nor false"),
         ("args.items.all(a, args.items.all(b, a < b))", {"items": [0] * 400}, "ask", "cost"),
         ("size(args.items.map(n, n)) == 0", {"items": [0] * 20_000}, "ask", "cost"),
+        ("args.items.all(n, n in args.items)", {"items": [0] * 900}, "ask", None),
+        ("args.items.all(n, n in args.items)", {"items": [0] * 2000}, "ask", "cost"),
+        ("args.items.all(n, n in [1] || n > args.amount)", {"items": [0] * 9000}, "allow", None),
+        ("args.to.exists(to, to.matches('@'))", {"to": ["a"] * 1000}, "allow", None),
+        ("args.to.exists(to, to.matches('@'))", {"to": ["a"] * 2000}, "ask", "cost"),
+        ("args.to.trim().upperAscii() == 'CAFé'", {"to": " café "}, "ask", None),
+        ("args.to.lowerAscii() == ''", {"to": 7}, "ask", "failed"),
         ("args.amount > 5", {"items": [0] * 120_000}, "allow", None),
     ],
 )
@@ -75,6 +84,20 @@ def test_a_condition_sees_the_final_arguments_and_applies_if_it_fails(
 def test_what_a_condition_reads_is_known_beforehand(text, fields, reads_all, degree):
     found = Condition(text)
     assert (found.fields, found.reads_all, found.degree) == (set(fields), reads_all, degree)
+
+
+SCRAPS = [*"()[].,'\"\\r\n", "'''", "//", "args", ".all(x, ", ".map(", "x", " in ", "b'('"]
+
+
+@given(st.lists(st.sampled_from(SCRAPS), max_size=6).map("".join), st.integers(0, 40))
+def test_a_garbled_condition_compiles_or_says_what_is_wrong(scrap, at):
+    text = """args.a.all(x, x in args["b"]) && ')' != r''"""
+    try:
+        found = Condition(garbled := text[:at] + scrap + text[at:])
+    except ValueError as error:
+        assert re.match("This does not compile|There is no", str(error))
+    else:
+        assert bool(found.reads) >= ("args" in found.names), garbled
 
 
 def test_a_batch_cannot_set_a_fixed_argument(shop):

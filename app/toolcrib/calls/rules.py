@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from decimal import Decimal
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -11,6 +12,7 @@ from toolcrib.calls.call import Call
 from toolcrib.calls.conversations.store import Origin
 from toolcrib.calls.conversations.tracker import History
 from toolcrib.calls.conversations.values import as_value
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core.profile import Profile, Rule, names_call
 from toolcrib.core.rules import TEXT_FUNCTIONS, Condition
 from toolcrib.toolkit.builtin import BuiltinTool
@@ -20,8 +22,17 @@ MAX_STEPS = 100_000
 MAX_VALUES = 1000
 """How many values the rules may look up in the conversation, for one call."""
 MAX_LOOKUPS = 10
+SMALL_CHARS = 2000
+
+_MATCH_STEPS = 80
+"""The library compiles the pattern again at each call of `matches`."""
+_COPIES_A_STEP = 10
+"""It also copies a list each time that a condition reads it."""
 
 _TOO_COSTLY = "It would cost too much to evaluate on these arguments."
+
+Outcomes = dict[Condition, bool | str]
+"""Each condition's truth, or else the fault that makes its rule apply."""
 
 
 class Subject(NamedTuple):
@@ -47,9 +58,10 @@ def rules_for(profile: Profile, names: tuple[str, ...], action: str) -> dict[str
 
 
 async def applying(call: Call, subject: Subject, history: History) -> list[Applies]:
+    """The rules that name this subject, and whose conditions are true or cannot be evaluated."""
     rules = rules_for(call.profile, subject.names, subject.action)
     conditions = {rule.condition for rule in rules.values() if rule.condition}
-    outcomes = await _Evaluation(call, subject, history).of(conditions) if conditions else {}
+    outcomes = await _Evaluation(call, subject, history).run(conditions) if conditions else {}
     return [
         Applies(place, rule, outcome if isinstance(outcome, str) else None)
         for place, rule in rules.items()
@@ -58,63 +70,67 @@ async def applying(call: Call, subject: Subject, history: History) -> list[Appli
 
 
 class _Evaluation:
-    """Each condition's outcome is its truth, or else the fault that makes it apply."""
+    """The conditions of one subject's rules, evaluated together so that they share look-ups."""
 
     def __init__(self, call: Call, subject: Subject, history: History) -> None:
-        self._caller = call.caller
+        self._call = call
         self._subject = subject
         self._history = history
         self._origins: dict[str, set[Origin]] = {}
         self._asked: set[str] = set()
 
-    async def of(self, conditions: Collection[Condition]) -> dict[Condition, bool | str]:
-        args = _arguments(self._subject)
-        outcomes: dict[Condition, bool | str] = {}
-        sizes: dict[str, _Size] = {}
-        read: set[str] = set()
-        for each in conditions:
-            fields = args.keys() if each.reads_all else args.keys() & each.fields
-            sizes |= {name: _size(args[name]) for name in fields if name not in sizes}
-            used = [sizes[name] for name in fields]
-            used += [_size(dict(self._caller.claims))] if "claims" in each.names else []
-            if any(each.reads_all or name in each.fields for name in self._subject.unknown):
-                outcomes[each] = "It reads an argument that is not known beforehand."
-            elif _steps(each, used) > MAX_STEPS:
-                outcomes[each] = _TOO_COSTLY
-            else:
-                read.update(fields)
-        left = [each for each in conditions if each not in outcomes]
-        return outcomes | await self._evaluate(left, {name: _plain(args[name]) for name in read})
-
-    async def _evaluate(
-        self, conditions: list[Condition], args: dict[str, Any]
-    ) -> dict[Condition, bool | str]:
+    async def run(self, conditions: Collection[Condition]) -> Outcomes:
         """CEL cannot await, so it runs again once the values that it asked for are looked up."""
-        from cel import Context
-        from cel.stdlib import STDLIB_FUNCTIONS
-
-        caller, subject = self._caller, self._subject
-        variables: dict[str, Any] = {"args": args, "action": subject.action, "user": caller.user}
-        names = set().union(*(each.names for each in conditions))
-        if "claims" in names:
-            variables["claims"] = dict(caller.claims)
-        if "exposed" in names:
-            variables["exposed"] = (await self._history.state()).exposed
-        functions = {name: STDLIB_FUNCTIONS[name] for name in names.intersection(TEXT_FUNCTIONS)}
-        functions |= {"vouched": self._vouched, "seen": self._seen}
+        off_loop = partial(off_loop_if_large, self._call.arguments, chars=SMALL_CHARS)
+        args, outcomes = await off_loop(partial(self._screen, conditions))
+        left = [each for each in conditions if each not in outcomes]
+        variables = await self._variables(left)
         try:
-            contexts = [Context({**variables, "tool": name}, functions) for name in subject.names]
+            contexts = await off_loop(partial(self._contexts, {**variables, "args": args}))
         except (ValueError, TypeError, OverflowError):
-            return dict.fromkeys(conditions, "CEL cannot hold one of the arguments.")
-        outcomes: dict[Condition, bool | str] = {}
+            return outcomes | dict.fromkeys(left, "CEL cannot hold one of the arguments.")
         for _ in range(MAX_LOOKUPS):
-            outcomes |= {each: _outcome(each, contexts) for each in conditions}
+            for each in left:
+                outcomes[each] = await off_loop(partial(_outcome, each, contexts))
             if not self._asked:
                 return outcomes
             self._origins |= await self._history.origins(self._asked)
             self._asked = set()
-            conditions = [each for each in conditions if each.names & {"vouched", "seen"}]
-        return outcomes | dict.fromkeys(conditions, _TOO_COSTLY)
+            left = [each for each in left if each.names & {"vouched", "seen"}]
+        return outcomes | dict.fromkeys(left, _TOO_COSTLY)
+
+    def _screen(self, conditions: Collection[Condition]) -> tuple[dict[str, Any], Outcomes]:
+        """The arguments that will be read, and the faults of the conditions that cannot run."""
+        args = _arguments(self._subject)
+        size_of = cache(lambda name: _size(args[name]))
+        faults: Outcomes = {}
+        read: set[str] = set()
+        for each in conditions:
+            fields = args.keys() if each.reads_all else args.keys() & each.fields
+            claims = dict(self._call.caller.claims) if "claims" in each.names else {}
+            if any(each.reads_all or name in each.fields for name in self._subject.unknown):
+                faults[each] = "It reads an argument that is not known beforehand."
+            elif _steps(each, {name: size_of(name) for name in fields}, _size(claims)) > MAX_STEPS:
+                faults[each] = _TOO_COSTLY
+            else:
+                read.update(fields)
+        return {name: _plain(args[name]) for name in read}, faults
+
+    async def _variables(self, conditions: Collection[Condition]) -> dict[str, Any]:
+        caller = self._call.caller
+        variables: dict[str, Any] = {"action": self._subject.action, "user": caller.user}
+        if any("claims" in each.names for each in conditions):
+            variables["claims"] = dict(caller.claims)
+        if any("exposed" in each.names for each in conditions):
+            variables["exposed"] = (await self._history.state()).exposed
+        return variables
+
+    def _contexts(self, variables: dict[str, Any]) -> list[Any]:
+        """One for each of the tool's names."""
+        from cel import Context
+
+        functions = {**TEXT_FUNCTIONS, "vouched": self._vouched, "seen": self._seen}
+        return [Context({**variables, "tool": name}, functions) for name in self._subject.names]
 
     def _vouched(self, given: Any) -> bool:
         return self._stood_in(given, {Origin.SAID, Origin.TRUSTED})
@@ -192,11 +208,18 @@ def _size(value: Any) -> _Size:
     return _Size(items, longest_list, longest_text)
 
 
-def _steps(condition: Condition, sizes: list[_Size]) -> float:
-    """An estimate from above, as the library cannot be stopped once it runs."""
+def _steps(condition: Condition, fields: dict[str, _Size], claims: _Size) -> int:
+    """An estimate of the condition's cost, as the library cannot be stopped once it runs."""
+    sizes = [*fields.values(), claims]
     items = sum(size.items for size in sizes)
     if not condition.degree:
         return items
-    longest = max([condition.longest_literal, *(size.longest_list for size in sizes)])
-    each_step = 1 + (items + max((size.longest_text for size in sizes), default=0)) // 2000
-    return float(items + min(longest**condition.degree, MAX_STEPS + 1) * each_step)
+    longest = max(condition.longest_literal, *(size.longest_list for size in sizes))
+    each_step = 1 + (items + max(size.longest_text for size in sizes)) // 2000
+    costs = [longest**condition.degree * each_step]
+    if condition.matches_in_loop:
+        costs.append(longest * _MATCH_STEPS)
+    for field, depth in condition.reads:
+        copied = sum(size.items for name, size in fields.items() if field in (name, None))
+        costs.append(longest**depth * (copied // _COPIES_A_STEP))
+    return items + int(max(costs))

@@ -3,13 +3,19 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 from toolcrib.core.errors import did_you_mean
 
 MAX_CHARS = 2000
 VARIABLES = ("args", "tool", "action", "user", "claims", "exposed")
-TEXT_FUNCTIONS = ("lowerAscii", "upperAscii", "trim")
+# The library's versions of these go through a text one character at a time.
+TEXT_FUNCTIONS: dict[str, Callable[[str], str]] = {
+    "lowerAscii": lambda text: text.encode().lower().decode(),
+    "upperAscii": lambda text: text.encode().upper().decode(),
+    "trim": str.strip,
+}
 
 _TYPES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"}
 _FUNCTIONS = {
@@ -38,19 +44,25 @@ class Condition:
     def __init__(self, text: str) -> None:
         program = _compile(text)
         tokens = [each[0] for each in _TOKEN.finditer(text) if not each[0].startswith("//")]
-        fields = set(_fields(tokens))
+        depths = list(_loop_depths(tokens))
+        loops = [at for at in range(len(tokens)) if _starts_loop(tokens, at)]
         self.text = text
         self.execute: Callable[[Any], Any] = program.execute
         self.names = {*program.variables(), *program.functions()}
-        self.fields = frozenset(field for field in fields if field is not None)
+        self.reads = [
+            (_field(tokens, at), depths[at]) for at, token in enumerate(tokens) if token == "args"
+        ]
+        """Each use of `args`: the field that it selects, if any, and how many loops surround it."""
+        self.fields = frozenset(field for field, _ in self.reads if field is not None)
         """The arguments that it reads by name."""
-        self.reads_all = None in fields
+        self.reads_all = any(field is None for field, _ in self.reads)
         """Whether it uses `args` as a whole."""
-        self.degree = _degree(tokens)
+        self.degree = max((depths[at] + _LOOPS[tokens[at]] for at in loops), default=0)
         """With lists of n items, it takes about n ** degree steps."""
+        self.matches_in_loop = "matches" in compress(tokens, depths)
         self.longest_literal = tokens.count(",") + 1
 
-        bound = {tokens[at + 2] for at in range(len(tokens)) if _starts_loop(tokens, at)}
+        bound = {tokens[at + 2] for at in loops}
         for name in sorted(set(program.variables()) - {*VARIABLES, *_TYPES, *bound}):
             fix = did_you_mean(name, VARIABLES) or f" Write args.{name}, or quote it if it is text."
             raise ValueError(f"There is no variable '{name}'.{fix}")
@@ -82,31 +94,26 @@ def _compile(text: str) -> Any:
         raise ValueError(f"This does not compile{where}. {fix}") from None
 
 
-def _fields(tokens: list[str]) -> Iterator[str | None]:
-    """For each use of `args`, the field that it selects, or None."""
-    for at, token in enumerate(tokens):
-        if token == "args":
-            match [*tokens[at + 1 : at + 4], "", "", ""][:3]:
-                case [".", name, after] if name.isidentifier() and after != "(":
-                    yield name
-                case ["[", text, "]"] if re.fullmatch(r"""(["'])[^\\"']+\1""", text):
-                    yield text[1:-1]
-                case _:
-                    yield None
+def _field(tokens: list[str], at: int) -> str | None:
+    """The field that the `args` at this place selects, or None if it is used whole."""
+    match [*tokens[at + 1 : at + 4], "", "", ""][:3]:
+        case [".", name, after] if name.isidentifier() and after != "(":
+            return name
+        case ["[", text, "]"] if re.fullmatch(r"""(["'])[^\\"']+\1""", text):
+            return text[1:-1]
+    return None
 
 
 def _starts_loop(tokens: list[str], at: int) -> bool:
     return tokens[at] in _LOOPS and tokens[at - 1 : at + 2 : 2] == [".", "("]
 
 
-def _degree(tokens: list[str]) -> int:
-    degree = 0
-    open_loops: list[bool] = []  # for each open bracket, whether it is a loop's
+def _loop_depths(tokens: list[str]) -> Iterator[int]:
+    """For each token, how many loops surround it."""
+    brackets: list[bool] = []  # for each open bracket, whether it is a loop's
     for at, token in enumerate(tokens):
-        if _starts_loop(tokens, at):
-            degree = max(degree, sum(open_loops) + _LOOPS[token])
-        elif token == "(":
-            open_loops.append(_starts_loop(tokens, at - 1))
+        if token == "(":
+            brackets.append(_starts_loop(tokens, at - 1))
         elif token == ")":
-            open_loops.pop()
-    return degree
+            brackets.pop()
+        yield sum(brackets)
