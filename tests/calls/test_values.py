@@ -60,3 +60,18 @@ def test_a_link_at_the_end_of_a_long_result_counts_and_the_rest_is_bounded():
 @given(st.text("aB1@.:/,'()[ \n", max_size=40))
 def test_every_value_stood_in_the_text(text):
     assert all(value.lower() in text.lower() for value in values_in([text], 500))
+
+
+TEXTS = st.text('a1@.:/%{}[]"\\ \n\ud800', max_size=20)
+JSON = st.recursive(
+    st.none() | st.floats() | TEXTS, lambda each: st.lists(each) | st.dictionaries(TEXTS, each)
+)
+
+
+@given(JSON)
+def test_a_result_that_only_repeats_its_arguments_has_no_new_value(value):
+    assert new_values({"echo": value}, {"echo": value}, 500) == []
+
+
+def test_a_phrase_ends_with_its_line():
+    assert values_in(["a\na\n\nb c"], 500) == ["a\na\n\nb c", "a", "b", "c", "b c"]

@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 PHRASES = {Origin.SAID: 5000, Origin.TRUSTED: 2000, Origin.OUTSIDE: 500}
 """How many plain words and phrases are taken from one text or result."""
 SMALL_CHARS = 1000
-REMEMBERED = 10_000
+VALUES_A_WRITE = 1000
+CACHED_STATES = 10_000
 
 
 class Conversations:
@@ -36,12 +37,12 @@ class Conversations:
         return History(self, Conversation.of(caller))
 
     async def state_of(self, conversation: Conversation) -> State:
-        """Exposure never ends, so a worker need not read it again at each call."""
+        """The stored state. That of an exposed conversation is cached, as exposure never ends."""
         state = self._exposed.get(conversation.id)
         if state is None or not state.is_recent:
             state = await self._states.get(conversation)
             assert state
-            if len(self._exposed) >= REMEMBERED:
+            if len(self._exposed) >= CACHED_STATES:
                 self._exposed.clear()
             if state.exposed:
                 self._exposed[conversation.id] = state
@@ -55,7 +56,7 @@ class Conversations:
             await self._learn(conversation, Origin.SAID, text, lambda: values_in([text], phrases))
 
     async def expose(self, profile: Profile, caller: Caller, entry: Entry) -> None:
-        """Await this before a stored call's result is sent into the caller's conversation."""
+        """Mark the conversation as exposed by a stored call's result, before that is sent."""
         if profile.tracked and entry.has_run and not self.trusts(profile, entry):
             await self.of(caller).note(exposes=True)
 
@@ -73,10 +74,10 @@ class Conversations:
         if not (ended.ok and (conversation := Conversation.of(ended.caller))):
             return
         if names_call(profile.trusted_tools, names_of(tool), ended.action):
-            origin, users = Origin.TRUSTED, {"vouched", "seen"}
+            origin, asked_by = Origin.TRUSTED, {"vouched", "seen"}
         else:
-            origin, users = Origin.OUTSIDE, {"seen"} if _is_outside(tool) else set()
-        if ended.tool == "tools" or not users & profile.tracked:
+            origin, asked_by = Origin.OUTSIDE, {"seen"} if _is_outside(tool) else set()
+        if ended.tool == "tools" or not asked_by & profile.tracked:
             return
         result = ended.result if ended.structured is None else [ended.result, ended.structured]
         arguments = {**ended.arguments, "": ended.asked} if ended.asked else ended.arguments
@@ -92,13 +93,17 @@ class Conversations:
             log.warning("A result of %s vouches for nothing: %s", ended.tool, type(error).__name__)
 
     async def _learn(
-        self, conversation: Conversation, origin: Origin, size: Any, find: Callable[[], list[str]]
+        self, conversation: Conversation, origin: Origin, source: Any, find: Callable[[], list[str]]
     ) -> None:
+        """Store the values that `find` takes from `source`."""
+
         def digests() -> list[int]:
             return list(dict.fromkeys(conversation.digest(origin, value) for value in find()))
 
-        if ids := await off_loop_if_large(size, digests, SMALL_CHARS):
-            await self.db.write(store.learn, conversation, origin, ids)
+        ids = await off_loop_if_large(source, digests, SMALL_CHARS)
+        for start in range(0, len(ids), VALUES_A_WRITE):
+            piece = ids[start : start + VALUES_A_WRITE]
+            await self.db.write(store.learn, conversation, origin, piece)
 
 
 class History:
@@ -136,5 +141,5 @@ class History:
 
 
 def _is_outside(tool: Tool[Any]) -> bool:
-    """The other built-in tools give back what the agent could have written itself."""
+    """Whether its results come from elsewhere, and not from what the agent can write itself."""
     return tool.name == "web_search" or not isinstance(tool, BuiltinTool)

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from toolcrib.core.limits import RESULT_CHARS, is_surely_longer
@@ -15,6 +15,8 @@ VALUE_CHARS = 2000
 PHRASE_WORDS = 12
 IDENTIFIERS = 5000
 """How many are taken from one text or result."""
+_CANDIDATES_A_VALUE = 10
+"""Bounds the search for distinct values in a text that repeats itself."""
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff"
 _QUOTES = "'*\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}"
@@ -23,10 +25,10 @@ _TOKEN = re.compile(
     rf"""
     # A URL keeps its commas and paired brackets, so nothing in it is a value of its own.
     (?:[A-Za-z][A-Za-z0-9+.-]{{0,30}}://|www\.)
-        (?:[^{_BREAK}()\[\]]|\([^{_BREAK}()]{{0,200}}\)|\[[^{_BREAK}\[\]]{{0,200}}\])++
+        (?:[^{_BREAK}()\[\]]++|\([^{_BREAK}()]{{0,200}}\)|\[[^{_BREAK}\[\]]{{0,200}}\])++
     # These scripts put no space around an address.
     | [{_CJK}]++
-    | [^{_BREAK}{_CJK}{_QUOTES}()\[\]{{}},;](?:[^{_BREAK}{_CJK}()\[\]{{}},;]|(?<=\d),(?=\d))*+
+    | [^{_BREAK}{_CJK}{_QUOTES}()\[\]{{}},;](?:[^{_BREAK}{_CJK}()\[\]{{}},;]++|(?<=\d),(?=\d))*+
     """,
     re.VERBOSE,
 )
@@ -34,6 +36,15 @@ _ENDING = re.compile(rf"(?:['\N{{RIGHT SINGLE QUOTATION MARK}}]s)?[.,;:!?…{_QU
 _AROUND_A_CUT = re.compile(r"(?<!\S)\S*+\n\[truncated: [^\n]*\]\n\S*")
 _SCHEME = re.compile(r"(?i)^(?:[a-z][a-z0-9+.-]{0,30}://|mailto:)?(?:www\.)?")
 _ADDRESS = re.compile(r"[^\s@/:]+@[^\s@/:]+")
+
+
+class _Token(NamedTuple):
+    line_number: int
+    line: str
+    start: int
+    bare_end: int
+    """Its end, without the punctuation that follows it."""
+    end: int
 
 
 def as_value(item: Any) -> str | None:
@@ -48,13 +59,14 @@ def as_value(item: Any) -> str | None:
 
 def values_in(texts: list[str], most_phrases: int) -> list[str]:
     """Each text, its identifiers, and then its words and phrases, the shortest first."""
-    lines = [(line, list(_spans(line))) for text in texts for line in text.splitlines()]
-    identifiers = (form for line, spans in lines for span in spans for form in _forms(line, span))
+    tokens = _tokens(texts)
+    leading = list(islice(tokens, _CANDIDATES_A_VALUE * most_phrases))
+    identifiers = (form for token in chain(leading, tokens) for form in _identifiers(token))
     phrases = (
-        line[spans[at][0] : spans[at + more][1]]
+        first.line[first.start : last.bare_end]
         for more in range(PHRASE_WORDS)
-        for line, spans in lines
-        for at in range(len(spans) - more)
+        for first, last in zip(leading, leading[more:], strict=False)
+        if first.line_number == last.line_number
     )
     whole = chain((text.strip() for text in texts), identifiers)
     return list(dict.fromkeys([*_first(whole, IDENTIFIERS), *_first(phrases, most_phrases)]))
@@ -78,6 +90,7 @@ def new_values(result: Any, arguments: dict[str, Any], most_phrases: int) -> lis
 
 
 def _texts(value: Any, keys: bool) -> Iterator[str]:
+    """Every string and number in a JSON value, in order, with or without its objects' keys."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):  # mounted servers give their JSON as text
             value = json.loads(value)
@@ -94,31 +107,28 @@ def _texts(value: Any, keys: bool) -> Iterator[str]:
             yield text
 
 
-def _spans(line: str) -> Iterator[tuple[int, int, int]]:
-    """Each token's start, and its end without and with the punctuation that follows it."""
-    for token in _TOKEN.finditer(line):
-        start, end = token.span()
-        ending = (
-            None
-            if line[end - 1].isalnum() and line[end - 1] != "s"
-            else _ENDING.search(line, max(start + 1, end - 10), end)
-        )
-        yield start, ending.start() if ending else end, end
+def _tokens(texts: Iterable[str]) -> Iterator[_Token]:
+    lines = (line for text in texts for line in text.splitlines() if line)
+    for number, line in enumerate(lines):
+        for token in _TOKEN.finditer(line):
+            start, end = token.span()
+            is_bare = line[end - 1].isalnum() and line[end - 1] != "s"
+            ending = None if is_bare else _ENDING.search(line, max(start + 1, end - 10), end)
+            yield _Token(number, line, start, ending.start() if ending else end, end)
 
 
-def _forms(line: str, span: tuple[int, int, int]) -> Iterator[str]:
-    """A token that is no plain word. A URL's last dot may be its own, so both forms count."""
-    start, bare_end, end = span
-    if not (bare := line[start:bare_end]).isalpha():
+def _identifiers(token: _Token) -> Iterator[str]:
+    """The token, unless it is a plain word. A URL counts with and without a final dot."""
+    if not (bare := token.line[token.start : token.bare_end]).isalpha():
         yield bare.removeprefix("mailto:")
         if "://" in bare:
-            yield line[start:end]
+            yield token.line[token.start : token.end]
 
 
 def _first(texts: Iterable[str], most: int) -> list[str]:
-    """So many distinct values. Repeats use up ten times that at most."""
+    """The first `most` distinct values among these texts."""
     found: dict[str, None] = {}
-    for text in islice(texts, 10 * most):
+    for text in islice(texts, _CANDIDATES_A_VALUE * most):
         if value := as_value(text):
             found[value] = None
             if len(found) == most:
