@@ -1,10 +1,13 @@
 import asyncio
 import json
 import time
+from base64 import urlsafe_b64encode
 
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from hypothesis import example, given
+from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from tests.auth.provider import AUDIENCE, Provider
@@ -55,6 +58,22 @@ def caller(agent, token):
     assert response.status_code == 200, response.text
     record = agent.site.get(f"/operator/calls/{response.json()['call_id']}")
     return record["user"], record["key"]
+
+
+ODD = st.sampled_from([None, 1, 1e999, "", "RS256", "\ud800", AUDIENCE, [AUDIENCE], [{}], {}])
+FIELDS = st.sampled_from(["alg", "kid", "crit", "b64", "iss", "aud", "exp", "sub"])
+PART = st.dictionaries(FIELDS, ODD).map(json.dumps)
+
+
+@given(header=PART, claims=PART)
+@example(header='{"alg": "RS256"}', claims="[" * 40_000)
+@example(header="[" * 40_000, claims="{}")
+@example(header='{"alg": "RS256"}', claims='{"iss": %s}' % ("9" * 9000))
+def test_a_made_up_token_is_refused(agent, header, claims):
+    parts = (
+        urlsafe_b64encode(part.encode()).rstrip(b"=") for part in (header, claims, "signature")
+    )
+    assert agent.post("echo", HELLO, bearer(b".".join(parts).decode())).status_code == 401
 
 
 def test_a_providers_token_acts_as_a_users_key(agent, provider):

@@ -12,9 +12,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from toolcrib.auth import keys
-from toolcrib.auth.identity import OPERATOR as OPERATOR
-from toolcrib.auth.identity import Identity as Identity
-from toolcrib.auth.identity import Unauthorized
+from toolcrib.auth.identity import OPERATOR, Identity, Unauthorized
 from toolcrib.core import times
 from toolcrib.core.background import every
 from toolcrib.core.errors import Unavailable

@@ -21,7 +21,7 @@ from toolcrib.api.access import SENDER, TheService
 from toolcrib.api.operator.requests import Handler, Paging
 from toolcrib.api.replies import as_request_error
 from toolcrib.auth import sessions
-from toolcrib.auth.keyring import OPERATOR, Identity
+from toolcrib.auth.identity import OPERATOR, Identity
 from toolcrib.console.render import base_of, markup, render
 from toolcrib.core.errors import RequestError, ToolError, explain
 from toolcrib.core.limits import REQUEST_BYTES
