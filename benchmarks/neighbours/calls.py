@@ -5,8 +5,7 @@ import socket
 from contextlib import ExitStack, suppress
 
 from benchmarks.neighbours import ROOM, posting
-from tests.harness import in_parallel
-from tests.wire import head
+from tests.wire import answer, head, request
 from toolcrib.core.jsontext import MAX_VALUES
 
 TEXT = "word " * (ROOM // 5)
@@ -40,6 +39,10 @@ def _own(bench):
     return bench.site.start().agent(per_user=True).as_user("ann")
 
 
+def _connect(bench, timeout):
+    return socket.create_connection(("127.0.0.1", bench.site.http.base_url.port), timeout)
+
+
 def _route(agent, path, body, expect):
     content = json.dumps(body).encode()
 
@@ -69,8 +72,16 @@ def case_long_text_held(bench):
 
 
 def case_many_texts_at_once(bench):
-    send = posting(bench.site.agent(), "echo", {"message": TEXT[:1_000_000]}, '"ok":true')
-    return lambda _: in_parallel(send, 40)
+    call = request(bench.site.agent(), "echo", message=TEXT[:1_000_000])
+
+    def send(_):
+        with ExitStack() as stack:
+            clients = [stack.enter_context(_connect(bench, 60)) for _ in range(25)]
+            for client in clients:
+                client.sendall(call)
+            assert all(b'"ok":true' in answer(client)[1] for client in clients)
+
+    return send
 
 
 def case_too_many_values(bench):
@@ -121,8 +132,7 @@ def case_unfinished_bodies(bench):
     def send(_):
         with ExitStack() as stack:
             for _ in range(40):
-                address = "127.0.0.1", bench.site.http.base_url.port
-                client = stack.enter_context(socket.create_connection(address, timeout=0.05))
+                client = stack.enter_context(_connect(bench, 0.05))
                 with suppress(TimeoutError):
                     client.sendall(start)
 

@@ -10,7 +10,7 @@ from starlette.types import Message, Receive, Scope
 
 from toolcrib.api.access import SENDER, header
 from toolcrib.calls.deadlines import Deadlines
-from toolcrib.calls.sizes import max_values_for
+from toolcrib.calls.sizes import max_values_for, off_loop
 from toolcrib.calls.slots import QUEUE_SECONDS
 from toolcrib.core.errors import RequestError, Unavailable
 from toolcrib.core.jsontext import MAX_VALUES, TooManyValues, check_values
@@ -36,7 +36,7 @@ async def json_body(request: Request, profile: Profile) -> bytes:
     if len(body) > (profile.policy.max_json_values or MAX_VALUES):
         limit = max_values_for(profile, request.app.state.service.registry.offered(profile))
         try:
-            await asyncio.to_thread(lambda: check_values(decode(body), limit))
+            await off_loop(lambda: check_values(decode(body), limit))
         except TooManyValues as error:
             message = f"The request is too large: {error}. Send it in parts."
             raise RequestError(413, "TOO_LARGE", message) from None

@@ -1,6 +1,5 @@
 """The shapes of replies, and what each failure becomes."""
 
-import asyncio
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any, Literal
@@ -12,6 +11,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from toolcrib.calls.sizes import off_loop
 from toolcrib.core.errors import ConfigError, RequestError, ToolError, Unavailable
 from toolcrib.core.files import is_shortage
 from toolcrib.core.jsontext import dumps
@@ -24,7 +24,7 @@ class Json(JSONResponse):
 
 async def large_json(content: Callable[[], Any]) -> Json:
     """A reply that is built and encoded on a thread."""
-    return await asyncio.to_thread(lambda: Json(content()))
+    return await off_loop(lambda: Json(content()))
 
 
 class Failure(BaseModel):

@@ -19,7 +19,7 @@ from toolcrib.calls.names import MountedNames
 from toolcrib.calls.policy import DENIED, Decision, Refused
 from toolcrib.calls.prepare import Ready, prepare
 from toolcrib.calls.run import KeepWhole, Run, internal_error
-from toolcrib.calls.sizes import off_loop_if_large
+from toolcrib.calls.sizes import current_owner, off_loop_if_large
 from toolcrib.calls.slots import Slots
 from toolcrib.calls.store import OPEN, RUNNING, Entry
 from toolcrib.calls.tracing import traced
@@ -152,6 +152,7 @@ class Pipeline:
     async def _admit(self, batch: Sequence[Call]) -> None:
         profile = batch[0].profile
         owner = Owner.of_data(profile, batch[0].caller)
+        current_owner.set(owner)
         try:
             if limit := profile.policy.calls_per_minute:
                 await self._limit_rate(owner, len(batch), limit)
@@ -335,17 +336,19 @@ class Pipeline:
             ended = await run.to_end()
             if ready.call.profile.tracked:
                 await self.conversations.learn(ready.call.profile, ready.tool, ended)
-            if run.committed:
-                pass
-            elif claimed:
-                await self.log.finish(ended)
-            elif entry.key is not None:
-                await self._db.write(store.add, ended)
-            else:
-                await self.log.soon(ended)
+            if not run.committed:
+                await self._record(ended, claimed)
             return _reply(announce(ended), run.files)
         finally:
             self.log.running.discard(entry.id)
+
+    async def _record(self, ended: Entry, claimed: bool) -> None:
+        if claimed:
+            await self.log.finish(ended)
+        elif ended.key is not None:
+            await self._db.write(store.add, ended)
+        else:
+            await self.log.soon(ended)
 
 
 def _entry(caller: Caller, tool: str) -> Entry:

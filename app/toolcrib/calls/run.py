@@ -12,9 +12,8 @@ from pydantic_core import to_jsonable_python
 from toolcrib.calls import files, store
 from toolcrib.calls.deadlines import GRACE_SECONDS, Deadlines
 from toolcrib.calls.prepare import Ready
-from toolcrib.calls.sizes import off_loop_if_large
+from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.calls.store import Entry
-from toolcrib.core.background import in_thread
 from toolcrib.core.errors import RequestError, ToolError, Unavailable
 from toolcrib.core.limits import RESULT_CHARS, fit, fits
 from toolcrib.core.logs import current_call
@@ -117,7 +116,7 @@ class Run(Context):
         given = returned.value if isinstance(returned, Result) else returned
         result, value = await off_loop_if_large(given, as_json, RESULT_CHARS)
         if not fits(value, RESULT_CHARS):
-            value = await in_thread(lambda: self._cut(value))
+            value = await off_loop(lambda: self._cut(value))
         ended = _with_parts(self._entry.ended(True, value), result)
         if result.files:
             self.files = result.files

@@ -1,9 +1,12 @@
 """Keeping one caller's large values from delaying the others."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from contextvars import ContextVar
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
+from toolcrib.core.caller import Owner
 from toolcrib.core.jsontext import MAX_VALUES
 from toolcrib.core.limits import is_surely_longer
 from toolcrib.core.profile import Profile
@@ -13,9 +16,20 @@ from toolcrib.toolkit.tool import Tool
 T = TypeVar("T")
 
 
+current_owner: ContextVar[Owner | None] = ContextVar("current_owner", default=None)
+_turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+
+async def off_loop(work: Callable[[], T]) -> T:
+    """Compute on a thread, one at a time for each owner: each busy thread slows the loop more."""
+    key = asyncio.get_running_loop(), current_owner.get() or object()
+    async with _turns.setdefault(key, asyncio.Lock()):
+        return await asyncio.to_thread(work)
+
+
 async def off_loop_if_large(value: Any, work: Callable[[], T], chars: int = 20_000) -> T:
-    """Do the work on a thread, unless the value is so small that the thread would cost more."""
-    return await asyncio.to_thread(work) if is_surely_longer(value, chars) else work()
+    """`off_loop`, unless the value is so small that the thread would cost more than the work."""
+    return await off_loop(work) if is_surely_longer(value, chars) else work()
 
 
 def max_values_for(profile: Profile, tools: Iterable[Tool[Any]]) -> int | None:

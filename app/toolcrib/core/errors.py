@@ -59,6 +59,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 def explain(error: "ValidationError") -> str:
     """The first few faults, each with its field. Values are left out: one may be a secret."""
+    if error.error_count() > 5000:  # pydantic lists all or none, and holds the GIL meanwhile
+        return f"{error.error_count():,} values are invalid. Send a few of them, to learn why."
     faults = [
         (".".join(map(str, fault["loc"]))[:80], fault["msg"].removeprefix("Value error, "))
         for fault in error.errors()[:5]

@@ -79,9 +79,7 @@ def ids_matching(db: Connection, table: Table, rows: Rows) -> Sequence[Any]:
     return db.exec_driver_sql(query, parameters).scalars().all()
 
 
-def _values(
-    db: Connection, table: Table, rows: Rows
-) -> tuple[list[str], str, tuple[Any, ...]]:
+def _values(db: Connection, table: Table, rows: Rows) -> tuple[list[str], str, tuple[Any, ...]]:
     """The columns that are not all null, their VALUES clause, and its parameters."""
     by_column = zip(rows[0], zip(*[row.values() for row in rows], strict=True), strict=True)
     columns = {
