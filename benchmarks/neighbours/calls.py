@@ -122,7 +122,7 @@ def case_fullest_turn(bench):
 
 def case_unknown_fields(bench):
     body = dict.fromkeys(map(str, range(VALUES)), 0)
-    return _route(bench.site.agent().as_user("ann", "chat"), "said", body, "INVALID")
+    return _route(bench.site.agent().as_user("ann", "chat", own_key=True), "said", body, "values")
 
 
 def case_unfinished_bodies(bench):

@@ -82,7 +82,8 @@ def test_without_per_user_an_own_tool_takes_any_number_of_values_until_a_limit_i
     assert "1,000 JSON values" in limited.fails("count", more=[0] * 1000)["message"]
 
 
-def test_a_body_of_very_many_fields_gets_one_error(own_site):
-    refused = own_site.http.post("/operator/tasks", json=dict.fromkeys(map(str, range(500))))
-    assert refused.status_code == 422
-    assert "500 fields" in refused.json()["message"]
+def test_a_user_cannot_send_said_thousands_of_fields(own_site):
+    ann = own_site.agent(per_user=True).as_user("ann", "chat", own_key=True)
+    refused = ann.request("POST", "said", json=dict.fromkeys(map(str, range(5000))))
+    assert refused.status_code == 400
+    assert "1,000 JSON values" in refused.json()["message"]

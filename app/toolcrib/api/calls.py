@@ -20,7 +20,7 @@ from toolcrib.api.access import (
     service_of,
 )
 from toolcrib.api.dialects.media import for_open_webui
-from toolcrib.api.replies import FAILURES, CallReply, CallState, Json, large_json
+from toolcrib.api.replies import FAILURES, CallReply, CallState, large_json, with_files
 from toolcrib.calls.call import Call
 from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import RequestError
@@ -105,11 +105,9 @@ async def call_tool(request: Request, profile_id: str, name: str) -> Response:
     profile = await pipeline.profile_for(caller, name)
     call = call_from(request, caller, profile, name, await request.body())
     reply = await pipeline.call(call)
-    if not reply.files:
-        return Json(reply.body())
-    if header(request.scope, b"toolcrib-files") == "for-model":
+    if reply.files and header(request.scope, b"toolcrib-files") == "for-model":
         return await large_json(lambda: for_open_webui(reply, profile.vision))
-    return await large_json(reply.body)
+    return with_files(reply.body(), reply.files)
 
 
 router.add_api_route(
@@ -143,6 +141,4 @@ async def get_call(
         entry = await service.pipeline.find(call_id, wait, gone) or entry
     await service.pipeline.conversations.expose(profile, caller, entry)
     state = {"state": entry.state, "ok": entry.ok, "result": entry.result}
-    if not (files := await service.pipeline.files_of(entry)):
-        return Json(state)
-    return await large_json(lambda: {**state, "files": [each.as_json() for each in files]})
+    return with_files(state, await service.pipeline.files_of(entry))

@@ -1,12 +1,13 @@
 """The shapes of replies, and what each failure becomes."""
 
-from collections.abc import Callable, Mapping
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, Literal
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -15,6 +16,9 @@ from toolcrib.calls.sizes import off_loop
 from toolcrib.core.errors import ConfigError, RequestError, ToolError, Unavailable
 from toolcrib.core.files import is_shortage
 from toolcrib.core.jsontext import dumps
+from toolcrib.toolkit.result import File
+
+_BASE64_STEP = 3 * 65_536  # a multiple of three, so that only the last piece is padded
 
 
 class Json(JSONResponse):
@@ -25,6 +29,22 @@ class Json(JSONResponse):
 async def large_json(content: Callable[[], Any]) -> Json:
     """A reply that is built and encoded on a thread."""
     return await off_loop(lambda: Json(content()))
+
+
+def with_files(body: dict[str, Any], files: Sequence[File]) -> Response:
+    """The body with `files` added. Encoding 20 MB at one go would hold up every other call."""
+
+    def pieces() -> Iterator[str | bytes]:
+        before = f'{dumps(body)[:-1]},"files":['
+        for file in files:
+            labels = dumps({"name": file.name, "media_type": file.media_type})
+            yield f'{before}{labels[:-1]},"data":"'
+            for start in range(0, len(file.data), _BASE64_STEP):
+                yield b64encode(file.data[start : start + _BASE64_STEP])
+            before = '"},'
+        yield '"}]}'
+
+    return StreamingResponse(pieces(), media_type=Json.media_type) if files else Json(body)
 
 
 class Failure(BaseModel):

@@ -54,9 +54,8 @@ class Reply:
     structured: Any = None
 
     def body(self) -> dict[str, Any]:
+        """As JSON, less its files."""
         body = {"ok": self.ok, "call_id": self.call_id, "result": self.result}
         if self.repairs:
             body["repairs"] = self.repairs
-        if self.files:
-            body["files"] = [file.as_json() for file in self.files]
         return body

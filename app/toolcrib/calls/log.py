@@ -11,6 +11,7 @@ from functools import partial
 
 from toolcrib.calls import store as calls
 from toolcrib.calls.announce import announce
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.calls.store import HELD, RUNNING, Entry
 from toolcrib.core import times
 from toolcrib.core.errors import RequestError, ToolError, Unavailable
@@ -53,9 +54,10 @@ class CallLog:
 
         A full backlog pushes back. Only while the database is down does it drop its oldest.
         """
+        row = await off_loop_if_large(entry.arguments, entry.as_stored)
         while len(self._backlog) == BACKLOG and not self._failing:
             await self.caught_up()
-        self._backlog.append(entry.as_stored())
+        self._backlog.append(row)
 
     async def refused(self, entry: Entry, error: RequestError) -> None:
         """Record a call that got an HTTP error. Past a few in a minute, one row counts the rest."""

@@ -67,7 +67,7 @@ class Attachments:
 
 def for_open_webui(reply: Reply, vision: bool) -> dict[str, Any]:
     """A call's reply for a client that shows the model all of it, and attaches each data URL."""
-    body = Reply(reply.ok, reply.call_id, reply.result, reply.repairs).body()
+    body = reply.body()
     parts, notes = Attachments("open-webui", vision).split(reply.files)
     return {**body, **{key: value for key, value in [("images", parts), ("notes", notes)] if value}}
 

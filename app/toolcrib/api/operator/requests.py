@@ -39,16 +39,12 @@ class Paging(BaseModel):
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    @model_validator(mode="before")
-    @classmethod
-    def _has_few_fields(cls, given: Any) -> Any:
-        """Each unknown field would get an error of its own, on the event loop."""
-        if isinstance(given, dict) and len(given) > 100:
-            raise ValueError(f"it has {len(given)} fields, and this route takes only a few")
-        return given
-
 
 class _JsonRequest(Request):
+    def __init__(self, request: Request, max_values: int) -> None:
+        super().__init__(request.scope, request.receive)
+        self._max_values = max_values
+
     @cached_property
     def headers(self) -> Headers:
         headers = Headers(scope=self.scope).mutablecopy()
@@ -56,11 +52,13 @@ class _JsonRequest(Request):
         return headers
 
     async def json(self) -> Any:
-        body = await self.body()
+        body, limit = await self.body(), self._max_values
         try:
-            return await off_loop_if_large(body, lambda: jsontext.loads(decode(body)))
+            return await off_loop_if_large(body, lambda: jsontext.loads(decode(body), limit))
         except ValueError as error:
-            raise RequestError(400, "BAD_REQUEST", f"The body is not JSON: {error}.") from None
+            raise RequestError(
+                400, "BAD_REQUEST", f"The body cannot be read as JSON: {error}."
+            ) from None
 
 
 class JsonRoute(APIRoute):
@@ -70,8 +68,11 @@ class JsonRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def as_json(request: Request) -> Response:
-            await identity_of(request)  # FastAPI reads the body before it solves any dependency
-            return await handle(_JsonRequest(request.scope, request.receive))
+            # Now, since FastAPI reads the body before it solves any dependency.
+            identity = await identity_of(request)
+            # Each unknown field gets an error, on the event loop. Only staff have use for many.
+            is_staff = identity.kind in ("operator", "approver")
+            return await handle(_JsonRequest(request, jsontext.MAX_VALUES if is_staff else 1000))
 
         return as_json
 
