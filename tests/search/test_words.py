@@ -91,6 +91,10 @@ def test_vowel_signs_tell_indic_words_apart():
     assert best("काम", "कम", "किम") is None
 
 
+def test_combining_marks_past_thirty_in_a_row_are_ignored():
+    assert terms("\u0915" + "\u0941" * 8000) == terms("\u0915" + "\u0941" * 30)
+
+
 def test_a_whole_identifier_outranks_its_parts():
     assert best("POL-358", "POL-12 358", "Closed POL-358 today") == "Closed POL-358 today"
 
@@ -102,9 +106,9 @@ def test_stop_words_count_only_when_nothing_else_is_asked():
 
 
 def test_rare_terms_weigh_more_and_misses_score_nothing():
-    scores = bm25(["red", "fox"], [["red"], ["red"], ["fox"], ["hen"], []])
+    scores = bm25([("red",), ("fox",)], [["red"], ["red"], ["fox"], ["hen"], []])
     assert scores[2] > scores[0] == scores[1] > scores[3] == scores[4] == 0
-    assert bm25(["fox"], []) == []
+    assert bm25([("fox",)], []) == []
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)

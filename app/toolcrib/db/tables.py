@@ -414,7 +414,7 @@ memories = Table(
     Column("thread", AnyText),
     Column("expires_at", Instant),
     Column("ends_at", Instant),  # when it was deleted, or else when it expires
-    Column("embedded_by", Text),  # a model; "" while it waits for one; null once it is deleted
+    Column("embedded_by", Text),  # a model; "?" until indexed; "" until embedded; null if deleted
     Index("memories_id", "id", unique=True),
     Index("memories_revision", "revision", unique=True),
     Index("memories_changes", "scope_key", "revision"),

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 0.5
-"""Searches wait so long for new texts' vectors. The rest are made for later searches."""
+"""Searches wait this long for new texts' vectors. The rest are made for later searches."""
 _EMBEDDED_CHARS = 4000
 
 
 class Corpus:
-    """A text's key is its place. Each is indexed once, and once more when its vector is there."""
+    """A text's key is its position. Each is indexed once, and again when its vector is ready."""
 
     def __init__(
         self,

@@ -105,11 +105,11 @@ class Models:
         self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 4) + 1, "toolcrib-model")
 
     def run(self, work: Callable[..., M], *args: Any) -> asyncio.Future[M]:
-        """Use a model, on threads that nothing else waits for."""
+        """Run a model or a search on a few threads of their own, so that no other tool waits."""
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *args)
 
     def settings(self) -> ModelSettings:
-        """While the file is broken, what it last said: no add or search fails for that."""
+        """The settings, or the last good ones while the file is broken."""
         with suppress(ConfigError):
             self._settings = self._file.section(ModelSettings, "tool_config", "memory")
         return self._settings
@@ -120,7 +120,7 @@ class Models:
         return str(folder) if name[0] in "/.~" or os.path.isdir(folder) else name  # noqa: PTH112
 
     def why_by_keyword(self) -> str:
-        """For the agent. The operator finds the cause in the log, and from `toolcrib doctor`."""
+        """A note for the agent. The operator finds the cause in the log, or with `doctor`."""
         if not self.encoder.wanted():
             return "Matched by keyword only: no embedding model is set."
         state = "cannot be loaded" if self.encoder.failed else "is still loading"

@@ -8,7 +8,7 @@ _BREAKS = [re.compile(each) for each in (r"\n\s*\n", r"\n", r"[.!?]\s|[。！？
 
 
 def split(text: str, most_bytes: int) -> list[str]:
-    """Passages of at most so many UTF-8 bytes, which go by tokens better than characters do."""
+    """Passages of at most `most_bytes` in UTF-8, a better proxy for tokens than length."""
     return [passage for piece in _pieces(text, most_bytes) if (passage := piece.strip())]
 
 

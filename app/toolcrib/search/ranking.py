@@ -76,19 +76,19 @@ class Ranking:
         gap = np.ptp(similarity(np.vecdot(vectors, self._query.vector)))
         return float(similarity(np.vecdot(one, two))), float(gap)
 
-    def revise(self, verdicts: Mapping[int, float]) -> None:
+    def revise(self, reranked: Mapping[int, float]) -> None:
         """Reorder the best texts among themselves, by a reranker's scores for their keys."""
-        places = np.flatnonzero(np.isin(self._texts.keys, list(verdicts)))
+        places = np.flatnonzero(np.isin(self._texts.keys, list(reranked)))
         first = self._scores[places]
-        second = np.array([verdicts[key] for key in self._texts.keys[places].tolist()])
-        mixed = self._mix(_stretched(first), _stretched(second), FIRST_PASS_SHARE)
+        second = np.array([reranked[key] for key in self._texts.keys[places].tolist()])
+        mixed = self._mix(_normalised(first), _normalised(second), FIRST_PASS_SHARE)
         self._scores[places] = first.min() + np.ptp(first) * mixed
         if self._in_context:
             _lift_neighbours(self._texts, self._scores)
         self.revised = True
 
     def _mix(self, plain: Scores, modelled: Scores, share: float) -> Scores:
-        """A model has less say, the less of the query it can read."""
+        """Blend two scores. The less of the query a model can read, the less its score weighs."""
         share += (LITERAL_SHARE - share) * self._literal
         return share * plain + (1 - share) * modelled
 
@@ -124,7 +124,7 @@ def _keyword(texts: Selection, query: Query) -> tuple[Scores, NDArray[np.bool], 
 
 
 def _meaning(texts: Selection, embedded: Places, query: Query) -> Floats:
-    # What all the texts have in common tells none apart, and favours the bland ones.
+    # Subtract the mean vector: what all texts share distinguishes none, and favours bland ones.
     centre = CENTRING * texts.centre(embedded) if query.in_context else 0
     dots = texts.dots(query.vector - centre, parts=True)
     near = query.encoder.similarity(dots[embedded])
@@ -161,9 +161,9 @@ def _coherence(vectors: Floats) -> float:
     return float(np.concatenate(pairs).mean()) if len(vectors) > 1 else 0
 
 
-def _stretched(scores: Scores) -> Scores:
-    stretched: Scores = (scores - scores.min()) / (np.ptp(scores) or 1)
-    return stretched
+def _normalised(scores: Scores) -> Scores:
+    scaled: Scores = (scores - scores.min()) / (np.ptp(scores) or 1)
+    return scaled
 
 
 def _around(places: Places, at: int, reach: int) -> Places:

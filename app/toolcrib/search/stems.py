@@ -22,7 +22,7 @@ _SCRIPT = regex.compile(
 _LATIN_WORD = regex.compile(r"\p{Latin}{3,40}")
 _SHORT_ENGLISH = regex.compile("a[mnst]?|b[ey]|[dgnst]o|[hmw]e|i[fnst]?|my|o[fnr]|u[ps]")
 _TERSE = 12
-"""Up to so many words, a text may have no stop word that tells its language."""
+"""Up to this many words, a text may have no stop word that tells its language."""
 
 
 def stem(word: str) -> str:

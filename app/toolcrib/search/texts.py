@@ -1,6 +1,6 @@
 """Which of some texts best answer a query: directives, skills or tools.
 
-What needs numpy is imported only at the first search.
+The modules that need numpy are imported only at the first search.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from toolcrib.search.models import Models
-from toolcrib.search.words import Forms, query_words
+from toolcrib.search.words import QUICK_CHARS, Forms, query_words
 
 if TYPE_CHECKING:
     from toolcrib.search.corpus import Corpus
@@ -46,18 +46,20 @@ class TextSearch:
         self._vectors: dict[str, bytes] = {}
 
     async def rank(self, text: str, texts: Sequence[str], limit: int) -> Found[int]:
-        """The places of the best of these texts. An equal list is not indexed a second time."""
+        """The positions of the best of these texts. An equal list is not indexed a second time."""
         from toolcrib.search.ranking import Ranking, by_keyword
 
-        words, encoder = query_words(text), self.models.encoder.get()
+        is_long = len(text) > QUICK_CHARS
+        words = await asyncio.to_thread(query_words, text) if is_long else query_words(text)
+        encoder = self.models.encoder.get()
         corpus = self._corpus(tuple(texts), encoder)
         if encoder is None:
             places = await corpus.read(lambda selection: by_keyword(selection, words, limit))
             return Found(places, "keyword", self.models.why_by_keyword())
         query = await self.query(text, words, encoder)
         ranking = await corpus.read(lambda selection: Ranking(selection, query))
-        if verdicts := await self.verdicts(text, {n: texts[n] for n in ranking.best(RERANKED)}):
-            ranking.revise(verdicts)
+        if scores := await self.rerank_scores(text, {n: texts[n] for n in ranking.best(RERANKED)}):
+            ranking.revise(scores)
         return found(list(ranking.best(limit)), ranking)
 
     def stored(self, encoder: "Encoder", text: str) -> bytes:
@@ -69,7 +71,7 @@ class TextSearch:
 
         return Query(text, words, await self.models.run(encoder.query, text), encoder)
 
-    async def verdicts(self, query: str, texts: Mapping[int, str]) -> dict[int, float]:
+    async def rerank_scores(self, query: str, texts: Mapping[int, str]) -> dict[int, float]:
         """The reranker's score for each text, if there is a reranker."""
         if (reranker := self.models.reranker.get()) is None:
             return {}

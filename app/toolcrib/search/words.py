@@ -4,7 +4,7 @@ import math
 import unicodedata
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -18,8 +18,10 @@ Forms = tuple[str, ...]
 
 MAX_TERM = 48
 MAX_QUERY_WORDS = 200
+QUICK_CHARS = 300
+"""A text up to this long is cut into terms in a few milliseconds, in any script."""
 OTHER_FORM = 0.5
-"""A match on another language's stem counts as so many uses of the word."""
+"""A match on another language's stem counts as this many uses of the word."""
 # Gentler than the textbook's 1.2 and 0.75: a longer note is seldom a wordier one.
 K1, B = 0.9, 0.4
 
@@ -50,6 +52,8 @@ _GROUPED = regex.compile(
     r"(?<mark>[,'’ \xa0\u2009\u202f\u066c]|\.(?=[\d.]{3,20},\d))"
     r"(?<digits>\d{3})(?:\g<mark>(?<digits>\d{3})){0,5}(?!\d)(?<cents>[.,]\d\d?(?!\d))?"
 )
+# Normalising a run of combining marks takes quadratic time. No language needs over 30 (UAX #15).
+_EXCESS_MARKS = regex.compile(r"([\p{M}\uff9e\uff9f]{30})[\p{M}\uff9e\uff9f]+")
 _INVISIBLE = regex.compile(r"(?!\u200b)\p{Cf}|\u0640")
 # Marks that people leave out when they type. In Indic scripts and Thai, marks are letters.
 _OPTIONAL = regex.compile(
@@ -80,13 +84,13 @@ def index_terms(text: str) -> list[str]:
 
 def query_words(text: str) -> list[Forms]:
     """What is looked up for a query: its words without stop words, unless only those are there."""
-    found = list(_telling(text).items())[:MAX_QUERY_WORDS]
+    found = list(_keywords(text).items())[:MAX_QUERY_WORDS]
     return [(term, *_foreign(word)) for term, word in found]
 
 
 def query_terms(text: str) -> list[str]:
     """The terms of a query's words, each once."""
-    return list(_telling(text))
+    return list(_keywords(text))
 
 
 def length(indexed: Sequence[str]) -> int:
@@ -95,40 +99,42 @@ def length(indexed: Sequence[str]) -> int:
 
 
 def bm25(
-    query: Sequence[str | Forms],
-    documents: Sequence[Sequence[str]],
+    query: Sequence[Forms],
+    documents: Iterable[Sequence[str]],
     weights: Mapping[str, float] | None = None,
 ) -> list[float]:
-    """Each document's score, which is 0 where no term matches. For lists that fit in memory.
+    """Each document's BM25 score, which is 0 where no term matches.
 
     Where the documents are only a sample, `weights` gives each term's rarity in the whole.
     """
-    lengths = [length(document) for document in documents]
-    average = sum(lengths) / max(len(documents), 1)
-    counts = [Counter(document) for document in documents]
-    scores = [0.0] * len(documents)
-    for word in dict.fromkeys(query):
-        term, *others = (word,) if isinstance(word, str) else word
-        uses = (held[term] or OTHER_FORM * (not held.keys().isdisjoint(others)) for held in counts)
-        hits = [(index, times) for index, times in enumerate(uses) if times]
-        weight = weights.get(term, 0) if weights else rarity(len(hits), len(documents))
-        for index, times in hits:
-            scores[index] += weight * saturation(times, lengths[index] / average)
+    postings: dict[str, dict[int, float]] = {form: {} for forms in query for form in forms}
+    lengths = []
+    for index, document in enumerate(documents):
+        lengths.append(length(document))
+        for term, times in Counter(term for term in document if term in postings).items():
+            postings[term][index] = times
+    average = sum(lengths) / max(len(lengths), 1)
+    scores = [0.0] * len(lengths)
+    for term, *others in dict.fromkeys(query):
+        hits = {index: OTHER_FORM for form in others for index in postings[form]} | postings[term]
+        weight = weights.get(term, 0) if weights else rarity(len(hits), len(lengths))
+        for index, frequency in hits.items():
+            scores[index] += weight * saturation(frequency, lengths[index] / average)
     return scores
 
 
 def rarity(holders: int, documents: int) -> float:
-    """BM25's weight for a term that so many of the documents hold."""
+    """BM25's inverse document frequency, for a term that `holders` of the documents have."""
     return math.log(1 + (documents - holders + 0.5) / (holders + 0.5))
 
 
 def saturation(times: Any, relative_length: Any) -> Any:
-    """BM25's credit for holding a term so many times. Takes numbers, or arrays of them."""
+    """BM25's term frequency factor. Takes numbers, or arrays of them."""
     return times * (K1 + 1) / (times + K1 * (1 - B + B * relative_length))
 
 
-def _telling(text: str) -> dict[str, str]:
-    """A query's words, by their terms."""
+def _keywords(text: str) -> dict[str, str]:
+    """A query's words by their terms, without stop words unless it has no others."""
     words = _words(text, is_query=True)
     return {term: word for word, term in [w for w in words if w[0] not in STOP_WORDS] or words}
 
@@ -155,6 +161,7 @@ _cached_words = lru_cache(maxsize=1 << 15)(_chunk_words)
 
 
 def _split(chunk: str) -> Iterator[str]:
+    chunk = _EXCESS_MARKS.sub(r"\1", chunk)
     lower = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", chunk).casefold())
     for token in _TOKEN.finditer(_APOSTROPHE.sub("", _INVISIBLE.sub("", lower))):
         if token["dense"]:

@@ -29,6 +29,15 @@ def ended(site, agent):
     return [m["id"] for m in site.get("/operator/memories", scope=agent.id, deleted=True)["items"]]
 
 
+def test_a_long_history_has_the_newest_versions_that_fit_and_says_so(site):
+    agent = site.agent()
+    notes = [{"text": f"{n} " + "x" * 7000, "topic_id": "plan"} for n in range(12)]
+    id = agent.ok("memory.bulk_add", memories=notes)["stored"][0]["id"]
+    history = agent.ok("memory.history", memory_id=id)
+    assert [each["version"] for each in history["versions"]] == list(range(12, 4, -1))
+    assert "truncated" in history
+
+
 def test_a_span_is_read_in_the_profiles_zone(site, agent):
     instants = ["2026-03-01T14:00:00Z", "2026-03-01T16:00:00Z", "2026-03-02T15:30:00Z"]
     lines = (
@@ -128,7 +137,7 @@ def test_the_items_of_a_bulk_add_build_on_each_other(agent):
 def test_a_new_memory_whose_id_is_taken_is_not_stored(site, agent):
     line = first_version(Scope(agent.id), id=agent.ok("memory.add", text="One.")["id"], text="Two.")
     with site.database() as db, pytest.raises(ToolError, match="Nothing was stored"):
-        store.append(db, [line], store.Author())
+        store.append(db, [line], store.Author(), terms={})
 
 
 def test_a_changed_fact_comes_first_and_its_add_names_the_old_one(agent):

@@ -71,7 +71,7 @@ class BulkDelete(Args):
 
 
 def instant(field: str, text: str | None, zone: str) -> int | None:
-    """A date alone is the start of that day for `since`, and else its end."""
+    """Parse a time. A date alone is the start of that day for `since`, and otherwise its end."""
     if text is None:
         return None
     if field != "since":

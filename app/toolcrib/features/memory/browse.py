@@ -10,13 +10,13 @@ from toolcrib.db.paging import Page, newest, page_of
 from toolcrib.db.rows import cursor_of, read_cursor
 from toolcrib.db.tables import memories, memory_scopes
 from toolcrib.features.memory.history import view
-from toolcrib.features.memory.queries import live
+from toolcrib.features.memory.queries import SHOWN, live
 from toolcrib.features.memory.scopes import Scope, scopes_of
 
 
 @dataclass(frozen=True)
 class Within:
-    """The scopes of this name, of this user, and that this profile reaches, as far as given."""
+    """A filter on scopes: by name, by user, and by a profile that reads them. Each is optional."""
 
     scope: str | None = None
     user: str | None = None
@@ -52,8 +52,8 @@ def scopes(db: Connection, within: Within, limit: int) -> list[Scope]:
 
 
 def current(db: Connection, within: Within, cursor: str | None, limit: int) -> Page:
-    """Newest first. Folders' passages are listed only if their scope is named."""
-    query = select(memories).where(live(), *within.conditions())
+    """Live memories, newest first. Folders' passages are listed only if their scope is named."""
+    query = select(*SHOWN).where(live(), *within.conditions())
     if within.scope is None:
         query = query.where(memories.c.folder.is_(None))
     return page_of(newest(db, memories, query, cursor, limit), limit, view, cursor_of)
@@ -62,12 +62,12 @@ def current(db: Connection, within: Within, cursor: str | None, limit: int) -> P
 def ended(
     db: Connection, within: Within, holding: str | None, cursor: str | None, limit: int
 ) -> Page:
-    """The deleted and the expired, by when that was, latest first."""
+    """Deleted and expired memories, the most recently ended first."""
     ends_at, order = memories.c.ends_at, (memories.c.ends_at, memories.c.seq)
     is_over = memories.c.deleted_at.is_not(None) | (ends_at <= times.now())
-    query = select(memories).where(ends_at.is_not(None), is_over)
+    query = select(*SHOWN).where(ends_at.is_not(None), is_over)
     for condition in within.conditions():
-        # Hidden from the planner, which would else read and sort the whole of a scope.
+        # Hidden from the planner, which would otherwise read and sort the whole of a scope.
         query = query.where(condition if within.user else func.coalesce(condition, False))
     if holding is not None:
         query = query.where(memories.c.text.icontains(holding, autoescape=True))

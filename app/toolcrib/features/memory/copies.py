@@ -13,11 +13,11 @@ from toolcrib.search.words import query_terms, terms
 
 ERASED = "[erased]"
 FIELDS = ("arguments", "result", "original", "structured", "approval")
-"""Those of a call's record that may hold text."""
-TELLING_CHARS = 16
+"""The fields of a call's record that may hold text."""
+DISTINCT_CHARS = 16
 """A shorter text, found inside another, may be there by chance."""
 CUT_OFF_CHARS = 6
-"""So much of the text must be there, where a call's arguments break off in it."""
+"""Arguments that break off in the text count as a copy from this many characters on."""
 
 _CUT = re.compile(r"\n\[truncated: \d+ characters\.[^\]]*\]\n")
 _KEPT = ("action", "id", "memory_id", "replaces", "scope")
@@ -35,11 +35,12 @@ class Copies:
     @property
     def pieces(self) -> set[str]:
         """The stored JSON of a call that has a copy holds one of these."""
-        starts = [self._id, *(text[:TELLING_CHARS] for text in self._texts)]
+        starts = [self._id, *(text[:DISTINCT_CHARS] for text in self._texts)]
         starts += [f'"{text[:CUT_OFF_CHARS]}' for text in self._texts]
         return {json_text(start)[1:-1] for start in starts}
 
     def clean(self, entry: Entry) -> Entry:
+        """The call's record with every copy replaced by `ERASED`."""
         own, failed = entry.tool == "memory", entry.ok is False
         values = {name: self._without(getattr(entry, name), own, failed) for name in FIELDS}
         arguments = values["arguments"]
@@ -52,8 +53,8 @@ class Copies:
     def resembles(self, entry: Entry) -> bool:
         """Whether the call holds a text that starts as the memory does, over many words."""
         stored = json_text([getattr(entry, name) for name in FIELDS])
-        starts = (text[: 4 * TELLING_CHARS] for text in self._texts)
-        return any(len(s) >= TELLING_CHARS and json_text(s)[1:-1] in stored for s in starts)
+        starts = (text[: 4 * DISTINCT_CHARS] for text in self._texts)
+        return any(len(s) >= DISTINCT_CHARS and json_text(s)[1:-1] in stored for s in starts)
 
     def _without(self, value: Any, own: bool, failed: bool) -> Any:
         if isinstance(value, list):
@@ -62,7 +63,7 @@ class Copies:
             cleaned = {key: self._without(item, own, failed) for key, item in value.items()}
             names_it = self._id in (value.get(key) for key in ("id", "memory_id", "replaces"))
             if own and (cleaned.get("text") == ERASED or (names_it and "status" not in value)):
-                # Its tags and its source tell of it too.
+                # Its tags and source may reveal it too.
                 return {k: v if k in (*_KEPT, "index") else ERASED for k, v in cleaned.items()}
             return cleaned
         if not isinstance(value, str):
@@ -74,12 +75,12 @@ class Copies:
             is_cut = len(ends) > 1 and text.startswith(ends[0]) and is_same_end
             if is_cut or (own and value.strip() == text):
                 return ERASED
-            if len(text) >= TELLING_CHARS:
+            if len(text) >= DISTINCT_CHARS:
                 value = value.replace(text, ERASED)
         return value
 
     def _without_cut_off(self, raw: str) -> str:
-        """Arguments that are no JSON: they break off in the text, or the log has cut them there."""
+        """Erase the text from unparsed arguments, which may break off in the middle of it."""
         head, *rest = _CUT.split(raw)
         for text in self._texts:
             head = head.replace(f'"{text}"', f'"{ERASED}"')

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from toolcrib.core import times
@@ -9,9 +10,9 @@ from toolcrib.core.errors import ToolError
 from toolcrib.db import Connection
 from toolcrib.db.rows import AnyRow
 from toolcrib.features.memory import queries, store
-from toolcrib.features.memory.lines import MemoryLine, first_version
+from toolcrib.features.memory.lines import MemoryLine, digest_of, first_version
 from toolcrib.features.memory.scopes import Reach
-from toolcrib.features.memory.store import Author, Wordings
+from toolcrib.features.memory.store import Author, Terms
 from toolcrib.toolkit.repair import invalid
 
 Result = dict[str, Any]
@@ -25,25 +26,29 @@ class Note:
     ) -> None:
         self.fields, self.scope, self.replaces = fields, scope, replaces
         self.text: str = fields["text"]
+        self.digest = digest_of(self.text)
         self.topic: str | None = fields.get("topic_id")
         self.line = None if replaces else first_version(reach.writable(scope), **fields)
         """What is stored, unless a memory is on its topic."""
         if self.line:
-            _ = self.line.stored  # now, and not in the transaction
+            _ = self.line.stored, self.line.text_digest  # cached now, outside the transaction
 
 
+@dataclass(frozen=True)
 class Editor:
-    def __init__(self, db: Connection, reach: Reach, author: Author, wordings: Wordings) -> None:
-        self._db, self._reach, self._author, self._wordings = db, reach, author, wordings
+    reach: Reach
+    author: Author
+    terms: Terms | None
+    """None leaves the words to the indexer."""
 
-    def add(self, notes: Sequence[Note]) -> list[Result | ToolError]:
+    def add(self, db: Connection, notes: Sequence[Note]) -> list[Result | ToolError]:
         """For each note: stored, a duplicate, or why it cannot replace the one that it names."""
-        named = self._by_id([note.replaces for note in notes if note.replaces])
-        digests = {self._wordings[note.text].digest for note in notes}
+        named = self._by_id(db, [note.replaces for note in notes if note.replaces])
+        digests = {note.digest for note in notes}
         topics = {note.topic for note in notes if note.topic is not None}
-        scopes = [scope for scope in self._reach.readable() if self._reach.may_change(scope.name)]
-        rows = [*named.values(), *queries.with_any(self._db, scopes, digests, topics)]
-        batch = _Batch(store.current_lines(self._db, rows))
+        scopes = [scope for scope in self.reach.readable() if self.reach.may_change(scope.name)]
+        rows = [*named.values(), *queries.with_any(db, scopes, digests, topics)]
+        batch = _Batch(store.current_lines(db, rows))
         outcomes: list[Result | ToolError] = []
         for note in notes:
             try:
@@ -52,39 +57,41 @@ class Editor:
                 outcomes.append(batch.add(note))
             except ToolError as error:
                 outcomes.append(error)
-        store.append(self._db, batch.new_lines, self._author, self._wordings)
+        store.append(db, batch.new_lines, self.author, self.terms)
         return outcomes
 
-    def update(self, memory_id: str, scope: str | None, changes: Result) -> MemoryLine:
-        memory = self._check(memory_id, self._by_id([memory_id]).get(memory_id), scope)
-        line = store.current_lines(self._db, [memory])[0].next(**changes)
-        store.append(self._db, [line], self._author, self._wordings)
+    def update(
+        self, db: Connection, memory_id: str, scope: str | None, changes: Result
+    ) -> MemoryLine:
+        memory = self._check(memory_id, self._by_id(db, [memory_id]).get(memory_id), scope)
+        line = store.current_lines(db, [memory])[0].next(**changes)
+        store.append(db, [line], self.author, self.terms)
         return line
 
-    def delete(self, ids: Collection[str]) -> tuple[list[str], list[AnyRow]]:
+    def delete(self, db: Connection, ids: Collection[str]) -> tuple[list[str], list[AnyRow]]:
         """The ids of those that were deleted, and the memories that are read-only."""
-        found = self._by_id(ids)
+        found = self._by_id(db, ids)
         rows = [found[id] for id in ids if id in found]
-        allowed = [row for row in rows if self._reach.may_change(row.scope)]
-        delete(self._db, allowed, self._author)
-        read_only = [row for row in rows if not self._reach.may_change(row.scope)]
+        allowed = [row for row in rows if self.reach.may_change(row.scope)]
+        delete(db, allowed, self.author, self.terms)
+        read_only = [row for row in rows if not self.reach.may_change(row.scope)]
         return [row.id for row in allowed], read_only
 
-    def _by_id(self, ids: Collection[str]) -> dict[str, AnyRow]:
-        return queries.by_id(self._db, ids, self._reach.readable()) if ids else {}
+    def _by_id(self, db: Connection, ids: Collection[str]) -> dict[str, AnyRow]:
+        return queries.by_id(db, ids, self.reach.readable()) if ids else {}
 
     def _check(self, memory_id: str, memory: AnyRow | None, scope: str | None) -> AnyRow:
         """Raises ToolError unless the caller may change this memory, and leaves it in its scope."""
         if memory is None:
             raise not_found(memory_id)
-        self._reach.writable(memory.scope)
+        self.reach.writable(memory.scope)
         if scope not in (None, memory.scope):
             raise invalid("scope: a change cannot move a memory. Add it there, and delete it here.")
         return memory
 
 
 class _Batch:
-    """The live memories that some notes may meet, as they are after each note."""
+    """Applies notes in order to the live memories that they may duplicate or replace."""
 
     def __init__(self, lines: Iterable[MemoryLine]) -> None:
         self.new_lines: list[MemoryLine] = []
@@ -93,40 +100,42 @@ class _Batch:
         self._by_text = defaultdict[tuple[str, str], list[str]](list)
         self._by_topic = defaultdict[tuple[str, str | None], list[str]](list)
         for line in lines:
-            self._note(line)
+            self._track(line)
 
     def add(self, note: Note) -> Result:
         if (start := note.line or self._live.get(note.replaces or "")) is None:
             raise not_found(note.replaces or "")
-        twins = self._by_text[start.scope, note.text.strip()]
+        duplicates = self._by_text[start.scope, note.text.strip()]
         on_topic = [] if note.topic is None else self._by_topic[start.scope, note.topic]
         old = self._live.get(note.replaces or (on_topic[-1] if on_topic else ""))
-        if old is None and twins:
-            self._outlive(self._live[twins[-1]], start.expires_at)
-            return {"status": "duplicate", "id": twins[-1]}
+        if old is None and duplicates:
+            self._extend_expiry(self._live[duplicates[-1]], start.expires_at)
+            return {"status": "duplicate", "id": duplicates[-1]}
         # The new statement does not end when the old one would have.
         line = old.next(**{"expires_at": None, **note.fields}) if old else start
         if (
             old
-            and old.id in twins
+            and old.id in duplicates
             and (line.expires_at, line.topic_id) == (old.expires_at, old.topic_id)
         ):
             return {"status": "duplicate", "id": old.id}
-        for rival in [id for id in on_topic if id != line.id]:
-            self._write(self._live[rival].next(deleted_at=times.iso(times.now())))
+        for other in [id for id in on_topic if id != line.id]:
+            self._write(self._live[other].next(deleted_at=times.iso(times.now())))
         self._write(line)
         return {"status": "stored", "id": line.id, "scope": line.scope, "category": line.category}
 
-    def _outlive(self, twin: MemoryLine, expires_at: int | None) -> None:
-        """A duplicate is not stored, so its twin must last at least as long as it would have."""
-        if twin.expires_at is not None and (expires_at is None or expires_at > twin.expires_at):
-            self._write(twin.next(expires_at=times.iso(expires_at)))
+    def _extend_expiry(self, original: MemoryLine, expires_at: int | None) -> None:
+        """A duplicate is not stored, so the original must last at least as long as it would."""
+        if original.expires_at is not None and (
+            expires_at is None or expires_at > original.expires_at
+        ):
+            self._write(original.next(expires_at=times.iso(expires_at)))
 
     def _write(self, line: MemoryLine) -> None:
         self.new_lines.append(line)
-        self._note(line)
+        self._track(line)
 
-    def _note(self, line: MemoryLine) -> None:
+    def _track(self, line: MemoryLine) -> None:
         if old := self._live.pop(line.id, None):
             self._by_text[old.scope, old.text.strip()].remove(old.id)
             self._by_topic[old.scope, old.topic_id].remove(old.id)
@@ -136,10 +145,11 @@ class _Batch:
             self._by_topic[line.scope, line.topic_id].append(line.id)
 
 
-def delete(db: Connection, rows: Sequence[AnyRow], author: Author) -> None:
-    """Search no longer finds these memories, and they can be restored."""
+def delete(db: Connection, rows: Sequence[AnyRow], author: Author, terms: Terms | None) -> None:
+    """Soft-delete these memories: search no longer finds them, and they can be restored."""
     now = times.iso(times.now())
-    store.append(db, [line.next(deleted_at=now) for line in store.current_lines(db, rows)], author)
+    lines = [line.next(deleted_at=now) for line in store.current_lines(db, rows)]
+    store.append(db, lines, author, terms)
 
 
 def not_found(memory_id: str) -> ToolError:

@@ -30,7 +30,7 @@ class Embedder:
             pass
 
     async def _advance(self) -> bool:
-        """Do a little, and say whether there may be more."""
+        """Embed one batch. Returns whether there may be more."""
         in_use = await self._db.read(vectors.models_in_use)
         # An empty vault needs no model.
         if not in_use or not (encoder := self._models.encoder.get()):
@@ -47,7 +47,7 @@ class Embedder:
         model, made, chars = encoder.prepared.identity, {}, 0
         for row in await self._db.read(vectors.waiting, embedded_by, model, BATCH):
             data = None if row.current else await self._models.run(encoder.stored, row.text)
-            made[row.id] = vectors.Made(row.digest, data)
+            made[row.id] = vectors.Vector(row.digest, data)
             if (chars := chars + len(row.text)) > BATCH_CHARS:
                 break
         await self._db.write(vectors.save, model, made)

@@ -15,6 +15,7 @@ from toolcrib.features.memory.store import Author
 SCAN_ROWS = 5000
 REWRITE_ROWS = 50
 NAMED = 100
+"""The reply names up to this many of the calls that were left."""
 BACKLOG_SECONDS = 1
 """Within this time every worker has put its reads in the log."""
 
@@ -54,7 +55,7 @@ async def merge_words(db: Database) -> None:
 async def _clear_log(
     db: Database, copies: Copies, user: str | None
 ) -> tuple[int, list[dict[str, Any]]]:
-    """How many calls were rewritten, and those that were left. A user's is only in their calls."""
+    """Erase the copies in the log, or in one user's calls. Returns what `rewrite_calls` does."""
     cleared, remaining, pieces = 0, [], copies.pieces
     after: str | None = ""
     while after is not None:

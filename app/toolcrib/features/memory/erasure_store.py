@@ -20,7 +20,7 @@ _MERGE_PAGES = 100
 def calls_holding(
     database: Database, pieces: Collection[str], user: str | None, after: str, limit: int
 ) -> tuple[list[str], str | None]:
-    """Of the next calls, those whose stored JSON holds one of the pieces; and where to go on."""
+    """Scan the next calls for the pieces. Returns the matching ids, and the next cursor."""
     stored = reduce(add, (func.coalesce(type_coerce(calls.c[name], Text), "") for name in FIELDS))
     query = select(calls.c.id, stored).where(calls.c.id > after).order_by(calls.c.id)
     if user is not None:
@@ -34,7 +34,7 @@ def calls_holding(
 def rewrite_calls(
     db: Connection, ids: Collection[str], copies: Copies
 ) -> tuple[int, list[dict[str, Any]]]:
-    """How many were changed, and those that may still hold the text.
+    """Erase the copies. Returns how many calls changed, and those that may still hold the text.
 
     A call that may still run is left alone: it would run with what was written over it.
     """
@@ -59,13 +59,13 @@ def blank_calls(db: Connection, ids: Collection[str]) -> list[str]:
 
 
 def empty_memory(db: Connection, memory_id: str) -> None:
-    """Its row stays, so that an import cannot bring it back."""
+    """Erase the memory. Its row stays, so that an import cannot bring it back."""
     seqs = db.scalars(select(memories.c.seq).where(memories.c.id == memory_id)).all()
     store.blank(db, seqs, times.now())
 
 
 def merge_words(db: Connection, begin: bool) -> bool:
-    """A step of FTS5's `optimize`: deleted words stay in its index until that ends. Any left?"""
+    """Run a step of FTS5's `optimize`, which purges deleted words. Returns whether more is left."""
     changes = select(func.total_changes())
     before = db.scalars(changes).one()
     merge = "INSERT INTO memory_words (memory_words, rank) VALUES ('merge', ?)"

@@ -19,7 +19,7 @@ _REPLACE = """ON CONFLICT (scope_key, path) DO UPDATE SET
 
 
 class Read(NamedTuple):
-    """What came of reading a file."""
+    """The outcome of reading a file."""
 
     stamp: str | None
     """None for one that is gone, or only partly stored."""
@@ -32,7 +32,7 @@ def scope_keys(db: Connection) -> list[str]:
 
 
 def stamps(db: Connection, scope: Scope) -> dict[str, str | None]:
-    """By path. None for a file whose passages are only partly stored."""
+    """The stamp of each stored file, by path. None for one that is only partly stored."""
     query = select(_files.path, _files.stamp).where(_files.scope_key == scope.key)
     return {row.path: row.stamp for row in db.execute(query)}
 
@@ -53,7 +53,7 @@ def put(
     db: Connection, scope: Scope, path: str, rows: Sequence[dict[str, Any]], count: int
 ) -> None:
     """Store some of a file's `count` passages. Those that are as they were keep their vectors."""
-    _note(db, scope, path, Read(None, max(count, _count(db, scope, path))))
+    _save_file(db, scope, path, Read(None, max(count, _count(db, scope, path))))
     query = select(*memories.c["id", "seq", "digest"])
     old = {r.id: r for r in db.execute(query.where(memories.c.id.in_([r["id"] for r in rows])))}
     new = [row for row in rows if row["id"] not in old or old[row["id"]].digest != row["digest"]]
@@ -61,7 +61,7 @@ def put(
 
 
 def finish(db: Connection, scope: Scope, path: str, read: Read, limit: int) -> bool:
-    """Erase up to `limit` passages that the file no longer has. With the last, note it as read."""
+    """Erase up to `limit` passages that the file no longer has. Returns whether that was all."""
     before = _count(db, scope, path)
     after = max(read.passages, before - limit)
     if after < before:
@@ -69,16 +69,16 @@ def finish(db: Connection, scope: Scope, path: str, read: Read, limit: int) -> b
         seqs = db.scalars(select(memories.c.seq).where(memories.c.id.in_(ids))).all()
         store.blank(db, seqs, times.now())
     if after > read.passages:
-        _note(db, scope, path, Read(None, after))
+        _save_file(db, scope, path, Read(None, after))
     elif read.stamp is None:
         db.execute(memory_files.delete().where(_files.scope_key == scope.key, _files.path == path))
     else:
-        _note(db, scope, path, read)
+        _save_file(db, scope, path, read)
     return after == read.passages
 
 
 def remove_scope(db: Connection, key: str, limit: int) -> bool:
-    """Delete some passages of a scope that no profile names. Is any left?"""
+    """Delete some passages of a scope that no profile names. Returns whether any is left."""
     db.execute(
         memory_files.update().where(_files.scope_key == key, _files.stamp.is_not(None)),
         {"stamp": None},
@@ -106,7 +106,7 @@ def _count(db: Connection, scope: Scope, path: str) -> int:
     return db.scalar(query) or 0
 
 
-def _note(db: Connection, scope: Scope, path: str, read: Read) -> None:
+def _save_file(db: Connection, scope: Scope, path: str, read: Read) -> None:
     row = {"scope_key": scope.key, "path": path, **read._asdict()}
     insert_all(db, memory_files, [row], _REPLACE)
 

@@ -26,8 +26,9 @@ log = logging.getLogger(__name__)
 
 SCAN_SECONDS = 2
 RETRY_SECONDS = 600
-"""After so long, a file that the reader did not finish in time is read again."""
-BATCH = 200
+"""After this long, a file that the reader did not finish in time is read again."""
+BATCH = 50
+"""Passages in one write."""
 
 
 class Change(NamedTuple):
@@ -47,7 +48,7 @@ class Folders:
         """The latest change is last, and is taken first."""
         self._under_way: set[tuple[Scope, str]] = set()
         self._taken: set[tuple[Scope, str]] = set()
-        """What was under way at any time since the last scan began."""
+        """The files that were being indexed at any time since the last scan began."""
         self._retry_at: dict[Change, float] = {}
 
     @asynccontextmanager
@@ -61,7 +62,7 @@ class Folders:
             yield
 
     async def progress(self) -> list[dict[str, Any]]:
-        """For each folder: its `files`, how many are `read`, and what came of them."""
+        """For each folder, how many files are read, passages embedded, and which files failed."""
         report = []
         for scope in self.scopes():
             files: dict[str, File] = {}

@@ -1,11 +1,13 @@
 """A memory with all its versions, and the operator's changes: edit, delete and restore."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from sqlalchemy import Connection, select
 
 from toolcrib.core import times
 from toolcrib.core.errors import RequestError
+from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.db.rows import AnyRow
 from toolcrib.db.tables import memories, memory_scopes, memory_versions
 from toolcrib.features.memory import edits, queries, store
@@ -14,6 +16,7 @@ from toolcrib.features.memory.store import Author
 
 _FIELDS = ("id", "version", "text", "scope", "category", "tags", "tier", "topic_id", "source")
 _TIMES = ("created_at", "updated_at", "deleted_at", "expires_at")
+_MORE_THAN_FIT = PAGE_CHARS // 150  # a version's keys and times alone take more characters
 
 
 def view(memory: AnyRow) -> dict[str, Any]:
@@ -41,12 +44,14 @@ def head(db: Connection, memory_id: str) -> AnyRow:
     return row
 
 
-def versions(db: Connection, memory_id: str) -> list[tuple[MemoryLine, Author]]:
+def versions(
+    db: Connection, memory_id: str, limit: int | None = None
+) -> Iterator[tuple[MemoryLine, Author]]:
     """Newest first. Of two imported rows with one version, the first is the one that counts."""
     stored = memory_versions.c
     query = select(*stored["line", "changed_by", "call_id"]).where(stored.id == memory_id)
-    rows = db.execute(query.order_by(stored.version.desc(), stored.seq))
-    return [(MemoryLine.of(line), Author(*author)) for line, *author in rows]
+    rows = db.execute(query.order_by(stored.version.desc(), stored.seq).limit(limit))
+    return ((MemoryLine.of(line), Author(*author)) for line, *author in rows)
 
 
 def with_history(db: Connection, memory_id: str) -> dict[str, Any]:
@@ -56,11 +61,16 @@ def with_history(db: Connection, memory_id: str) -> dict[str, Any]:
 
 
 def for_agent(db: Connection, memory: AnyRow) -> list[dict[str, Any]]:
-    """The versions that were in the memory's scope, without their authors."""
-    lines = [line for line, _ in versions(db, memory.id) if line.scope == memory.scope]
-    views = [_view(line) for line in lines] or [
-        _view(memory)
-    ]  # a folder's passage has no other version
+    """The newest versions from the memory's scope: more than fit in a result, if it has so many."""
+    views, chars = [], 0
+    for line, _ in versions(db, memory.id, _MORE_THAN_FIT):
+        if line.scope == memory.scope:
+            views.append(_view(line))
+            if chars > PAGE_CHARS:
+                break
+            chars += len(line.text) + sum(map(len, line.tags))
+    # A folder's passage has no stored versions.
+    views = views or [_view(head(db, memory.id))]
     return [{k: v for k, v in each.items() if k not in ("id", "scope", "tier")} for each in views]
 
 
@@ -75,7 +85,8 @@ def edit(db: Connection, memory_id: str, changes: dict[str, Any], author: Author
 def restore(db: Connection, memory_id: str, version: int | None, author: Author) -> dict[str, Any]:
     """An earlier version becomes the newest, so a restore can itself be undone."""
     now = _changeable(db, memory_id)
-    old = next((v for v, _ in versions(db, memory_id) if version in (None, v.version)), None)
+    lines = [line for line, _ in versions(db, memory_id)]
+    old = next((line for line in lines if version in (None, line.version)), None)
     if old is None:
         message = f"This memory has no version {version}. Its newest is {now.version}."
         raise RequestError(404, "NOT_FOUND", message)
@@ -89,22 +100,22 @@ def restore(db: Connection, memory_id: str, version: int | None, author: Author)
 
 
 def delete(db: Connection, memory_id: str, author: Author) -> dict[str, Any]:
-    """As an agent would: search no longer finds it, and it can be restored."""
+    """Soft-delete it, as an agent would: search no longer finds it, and it can be restored."""
     if (now := _changeable(db, memory_id)).deleted_at is None:
-        edits.delete(db, [now], author)
+        edits.delete(db, [now], author, terms={})
     return with_history(db, memory_id)
 
 
 def _make_current(db: Connection, line: MemoryLine, author: Author) -> list[str]:
-    """Store the line. If it is live, other memories on its topic are deleted: their ids."""
-    store.append(db, [line], author)
+    """Store the line. If it is live, delete other memories on its topic, and return their ids."""
+    store.append(db, [line], author, terms={})
     topics = [] if line.topic_id is None else [line.topic_id]
     on_topic = queries.with_any(db, [line.place], digests=[], topics=topics)
-    rivals = [row for row in on_topic if row.id != line.id]
-    if len(rivals) == len(on_topic):
+    others = [row for row in on_topic if row.id != line.id]
+    if len(others) == len(on_topic):
         return []
-    edits.delete(db, rivals, author)
-    return [row.id for row in rivals]
+    edits.delete(db, others, author, terms={})
+    return [row.id for row in others]
 
 
 def _changeable(db: Connection, memory_id: str) -> AnyRow:

@@ -1,4 +1,4 @@
-"""A worker's in-memory indexes for one model: one for each scope that was searched of late."""
+"""A worker's in-memory indexes for one model: one for each scope that was recently searched."""
 
 import asyncio
 import time
@@ -23,9 +23,9 @@ T = TypeVar("T")
 
 PAGE = 500
 SEARCH_PAGES = 10
-"""A search reads up to so many pages of a scope itself. The rest is read in the background."""
+"""A search reads up to this many pages of a scope itself. The rest is read in the background."""
 LARGE_STAY_SECONDS = 300
-"""A scope that no search loads by itself stays so long after its last use, over the bound too."""
+"""A scope too large for one search to load stays this long after its last use, in any case."""
 
 
 @dataclass
@@ -72,7 +72,7 @@ class ScopeIndexes:
         return [each.index for each in wanted] if all(ready) else None
 
     def select(self, indexes: Sequence[SearchIndex], only: Filter) -> Selection:
-        """Call this inside `run`."""
+        """The indexed memories that pass the filter. Call this inside `run`."""
         labels = [each for each in (_labels(only.category, []), _labels(None, only.tags)) if each]
         span = only.since, only.until, times.now()
         parts = indexes or [SearchIndex(self.encoder.size)]
@@ -106,12 +106,12 @@ class ScopeIndexes:
         with suppress(Unavailable):  # the next search goes on
             while self._loaded.get(scope.key) is scope and await self._read_page(scope):
                 self._evict()
-                # Reading rows holds the interpreter, so leave half of the time to calls.
+                # Reading rows holds the GIL, so leave half of the time to calls.
                 await asyncio.sleep(time.monotonic() - began)
                 began = time.monotonic()
 
     async def _read_page(self, scope: Loaded) -> bool:
-        """Take in the next changes, and say whether there may be more."""
+        """Apply the next page of changes. Returns whether there may be more."""
         async with scope.reading:
             model = self.encoder.prepared.identity
             rows = await self._db.read(vectors.changes, scope.key, model, scope.revision, PAGE)

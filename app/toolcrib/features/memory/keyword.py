@@ -33,14 +33,17 @@ from toolcrib.search.words import Forms, bm25, index_terms, rarity
 ScopeKeys = Sequence[str] | None
 """None for every scope there is, which only the operator searches."""
 
+WRITE_CHARS = 60_000
+"""Long work on the index goes in writes that add or drop about this many characters of terms."""
 SHORTLIST = 50
-"""How many more than were asked for."""
+"""The database picks this many more candidates than were asked for."""
 
 _words = table("memory_words", column("memory_words"), column("rowid"), column("terms"))
 _TERMS = func.string_to_array(memories.c.terms, text("' '"), type_=ARRAY(Text))
 
 
 def terms_of(content: str) -> str:
+    """A text's index terms, separated by spaces."""
     return " ".join(index_terms(content))
 
 
@@ -53,13 +56,13 @@ def stored_terms(value: str) -> list[str]:
     return value.split()[1:]
 
 
-def index(db: Connection, after_revision: int) -> None:
+def index(db: Connection, after_revision: int, skip: Sequence[int] = ()) -> None:
+    """Add the rows that were written after this revision, except those with the seqs in `skip`."""
     # Not by trigger: FTS5 would write a segment for each row, which is many times slower.
     if db.dialect.name == "sqlite":
         new = select(memories.c.seq, memories.c.terms).where(memories.c.revision > after_revision)
-        db.execute(
-            _words.insert().from_select(["rowid", "terms"], new.order_by(memories.c.seq + 0))
-        )
+        new = new.where(memories.c.seq.not_in(skip)).order_by(memories.c.seq + 0)
+        db.execute(_words.insert().from_select(["rowid", "terms"], new))
 
 
 def unindex(db: Connection, seqs: Sequence[int]) -> None:
@@ -84,7 +87,7 @@ def search(
         _by_weight(db, weights, scopes).where(*conditions).limit(limit + SHORTLIST)
     ).all()
     by_term = {forms[0]: weight for forms, weight in weights.items()}
-    scores = bm25(list(weights), [stored_terms(row.terms) for row in rows], by_term)
+    scores = bm25(list(weights), (stored_terms(row.terms) for row in rows), by_term)
     return sorted(zip(rows, scores, strict=True), key=lambda hit: (-hit[1], -hit[0].seq))[:limit]
 
 
@@ -107,7 +110,7 @@ def with_a_group(
 
 
 def _rarities(db: Connection, words: Sequence[Forms], scopes: ScopeKeys) -> dict[Forms, float]:
-    """Of the words that some memory of these scopes holds."""
+    """The inverse document frequency of each word that occurs in these scopes."""
     if scopes is None:
         size = select(func.max(memories.c.seq))
     elif scopes:

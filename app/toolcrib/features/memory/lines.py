@@ -47,6 +47,10 @@ class MemoryLine(Line):
     def stored(self) -> Stored:
         return Stored(digest(self.original), Encoded(json_text(self.original)))
 
+    @cached_property
+    def text_digest(self) -> str:
+        return digest_of(self.text)
+
     def next(self, **changes: Any) -> "MemoryLine":
         """The version after this one. It keeps every key, those that we do not know included."""
         stamp = {"version": self.version + 1, "updated_at": times.iso(times.now())}
@@ -54,6 +58,11 @@ class MemoryLine(Line):
         if changes.get("expires_at", "") is None:
             del row["expires_at"]
         return MemoryLine.of(row)
+
+
+def digest_of(text: str) -> str:
+    """The same for texts that are duplicates of each other."""
+    return digest(text.strip())
 
 
 def first_version(scope: Scope, **fields: Any) -> MemoryLine:

@@ -15,6 +15,8 @@ from toolcrib.features.memory.scopes import Scope
 Conditions = Sequence[ColumnElement[bool]]
 Hits = list[tuple[AnyRow, float]]
 
+SHOWN = [column for column in memories.c if column.name != "terms"]
+"""The columns that a result needs. The terms can be several times as long as the text."""
 WRITTEN_AT = func.coalesce(memories.c.updated_at, memories.c.created_at)
 
 
@@ -54,8 +56,10 @@ class Filter:
 
 
 def by_id(db: Connection, ids: Collection[str], scopes: Sequence[Scope]) -> dict[str, AnyRow]:
+    """The seq and scope of each of these memories that is live in one of the scopes."""
+    query = select(*memories.c["id", "seq", "scope", "scope_key"])
     # The scope is checked here, so that the planner has only the index of ids to choose.
-    rows = db.execute(select(memories).where(memories.c.id.in_(ids), live()))
+    rows = db.execute(query.where(memories.c.id.in_(ids), live()))
     keys = {scope.key for scope in scopes}
     return {row.id: row for row in rows if row.scope_key in keys}
 
@@ -63,7 +67,7 @@ def by_id(db: Connection, ids: Collection[str], scopes: Sequence[Scope]) -> dict
 def by_seq(db: Connection, scores: Mapping[int, float], conditions: Conditions) -> Hits:
     """Those of these memories that meet the conditions, in the order given."""
     # As a column, so that the planner has only the primary key to choose.
-    query = select(memories, and_(*conditions).label("met")).where(memories.c.seq.in_(scores))
+    query = select(*SHOWN, and_(*conditions).label("met")).where(memories.c.seq.in_(scores))
     rows = {row.seq: row for row in db.execute(query) if row.met}
     return [(rows[seq], score) for seq, score in scores.items() if seq in rows]
 
@@ -79,9 +83,9 @@ def with_any(
 
 
 def newest(db: Connection, only: Filter, after_id: str | None, limit: int) -> Rows:
-    """Scope by scope, since the index is in order only within one.
+    """The newest memories, read scope by scope, since the index is in order only within one.
 
-    A page goes on after an id. A row's number would tell how much other users have written.
+    The cursor is an id, because a seq would tell how much other users have written.
     """
     cursor = None
     if after_id is not None:
@@ -91,7 +95,7 @@ def newest(db: Connection, only: Filter, after_id: str | None, limit: int) -> Ro
         cursor = cursor_of(last)
     found: list[AnyRow] = []
     for scope in only.scopes:
-        query = select(memories).where(*replace(only, scopes=[scope]).conditions())
+        query = select(*SHOWN).where(*replace(only, scopes=[scope]).conditions())
         found += db.execute(newest_first(query, memories, cursor).limit(limit))
     return sorted(found, key=lambda row: (row.created_at, row.seq), reverse=True)[:limit]
 

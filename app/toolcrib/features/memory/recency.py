@@ -9,7 +9,7 @@ from toolcrib.features.memory.statements import CLOSE, Statement
 from toolcrib.search.words import query_terms
 
 CANDIDATES = 40
-"""So many results are read, however few were asked for."""
+"""This many results are compared, however few were asked for."""
 _LEADERS = 3
 _EARLIER = re.compile(r"\b(used? to|previous(ly)?|former(ly)?|original(ly)?|old|before\W*$)", re.I)
 _PAST = re.compile(r"\b(did|was|were|had|ago|before|(19|20)\d\d)\b", re.I)
@@ -20,7 +20,7 @@ Compare = Callable[[int, int], tuple[float, float]]
 
 
 def reorder(query: str, hits: Hits, compare: Compare | None = None) -> Hits:
-    """The scores stay in their places, so they still fall."""
+    """Move changed facts before those that they outdate. The scores keep their falling order."""
     wants_earlier = bool(_EARLIER.search(query)) and "how old" not in query.lower()
     if _PAST.search(query) and not wants_earlier:
         return hits

@@ -62,11 +62,11 @@ async def list_memories(service: TheService, only: Annotated[MemoryFilter, Query
     if only.query is None:
         return await read(browse.current, within, only.cursor, only.limit)
     wanted = min(paging.offset_of(only.cursor) + only.limit + 1, MOST_MATCHES)
-    recall = service.part(MemoryTool).search_index
+    index = service.part(MemoryTool).search_index
     if len(scopes := await read(browse.scopes, within, MOST_SCOPES + 1)) > MOST_SCOPES:
-        hits = await recall.by_keyword(only.query, None, [live(), *within.conditions()], wanted)
+        hits = await index.by_keyword(only.query, None, [live(), *within.conditions()], wanted)
     else:
-        hits = (await recall.search(only.query, Filter(scopes), wanted)).items
+        hits = (await index.search(only.query, Filter(scopes), wanted)).items
     items = [{**history.view(row), "score": round(score, 3)} for row, score in hits]
     return paging.slice_of(items, only.cursor, only.limit)
 

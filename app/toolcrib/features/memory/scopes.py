@@ -10,7 +10,7 @@ from toolcrib.db.rows import digest
 
 
 class Scope(NamedTuple):
-    """A set of memories. Scopes of one name are apart if their users or folders differ."""
+    """A set of memories. Scopes of one name are separate if their users or folders differ."""
 
     name: str
     user: str | None = None

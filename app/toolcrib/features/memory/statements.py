@@ -15,7 +15,7 @@ _BRIEF = 7
 CLOSE = 0.45
 """From this similarity on, a model finds two notes near in meaning."""
 
-# What a person has one of at a time, and that is told in other words when it changes.
+# Attributes that have one value at a time: the verbs for each, and the phrases that state it.
 _ATTRIBUTES = {
     "live reside moved relocated": re.compile(
         r"\b((li(ves?|ving)|resid(es?|ing)|based) (in|at|on)"
@@ -57,11 +57,11 @@ _ATTRIBUTE_TERMS = [terms(words) for words in _ATTRIBUTES]
 class Statement:
     def __init__(self, text: str) -> None:
         self.text = text if len(text) <= MOST_CHARS else ""
-        self.terms = _telling(self.text)
+        self.terms = _content_terms(self.text)
         self.tells_of_change = bool(_CHANGES.search(self.text))
 
     def outdates(self, old: "Statement", *, close: bool = False) -> bool:
-        """`close` says that a model finds the two near in meaning."""
+        """Whether this note supersedes `old`. `close` means that a model finds them similar."""
         if self._topics & old._topics:
             # Unless it says the same in other words.
             return self.tells_of_change or bool(self._values - old._values)
@@ -93,17 +93,17 @@ class Statement:
     @cached_property
     def names(self) -> set[str]:
         """The terms of the words with a capital, and of numbers."""
-        return set(_telling(" ".join(_NAME.findall(self.text))))
+        return set(_content_terms(" ".join(_NAME.findall(self.text))))
 
     @cached_property
     def _topics(self) -> set[tuple[tuple[str, ...], tuple[str, ...]]]:
-        """What it gives a value for: a subject with an attribute's verbs, or "the X Y is"."""
+        """What it states a value of: a subject with an attribute's verbs, or "the X Y is"."""
         topics = set()
         for pattern, verbs in zip(_ATTRIBUTES.values(), _ATTRIBUTE_TERMS, strict=True):
             if found := pattern.search(self.text):
-                topics.add((tuple(_telling(self.text[: found.start()])), tuple(verbs)))
+                topics.add((tuple(_content_terms(self.text[: found.start()])), tuple(verbs)))
         found = _COPULA.search(self.text)
-        if found and len(subject := _telling(self.text[: found.start()])) > 1:
+        if found and len(subject := _content_terms(self.text[: found.start()])) > 1:
             topics.add((tuple(subject), ()))
         return topics
 
@@ -116,7 +116,7 @@ class Statement:
             return "i"
         # "Ann's sister" is not Ann.
         if owned := _OWNER.match(self.text):
-            whose = _telling(self.text[owned.end() :])[:1]
+            whose = _content_terms(self.text[owned.end() :])[:1]
             return whose[0] if whose and {*whose, *self.terms[:1]} <= set(old.terms) else None
         for one, other in (self, old), (old, self):
             if one.terms and one.terms[0] in other.terms and not _SPEAKER.match(one.text):
@@ -130,5 +130,5 @@ def with_changes(words: list[Forms]) -> list[Forms]:
     return [(*forms, *others.get(forms[0], ())) for forms in words]
 
 
-def _telling(text: str) -> list[str]:
+def _content_terms(text: str) -> list[str]:
     return [term for term in terms(text) if term not in _FILLER]

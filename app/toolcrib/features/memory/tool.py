@@ -1,7 +1,7 @@
 """The `memory` tool."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -9,14 +9,15 @@ from zipfile import ZipFile
 
 from pydantic import BaseModel, ValidationError
 
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core import times
 from toolcrib.core.errors import ToolError, explain
 from toolcrib.core.limits import page
 from toolcrib.core.profile import Profile
 from toolcrib.core.secrets import secret_in
 from toolcrib.db import Connection, Database
-from toolcrib.db.rows import digest
-from toolcrib.features.memory import history, queries, users
+from toolcrib.db.rows import AnyRow, digest
+from toolcrib.features.memory import history, keyword, queries, users
 from toolcrib.features.memory.arguments import (
     Add,
     BulkAdd,
@@ -32,15 +33,18 @@ from toolcrib.features.memory.arguments import (
 from toolcrib.features.memory.edits import Editor, Note, Result, not_found
 from toolcrib.features.memory.folders import Folders
 from toolcrib.features.memory.queries import Filter
-from toolcrib.features.memory.recall import Recall
 from toolcrib.features.memory.scopes import Reach, scopes_of, writable_names
+from toolcrib.features.memory.search import MemorySearch
 from toolcrib.features.memory.similar import Similar
-from toolcrib.features.memory.store import Author, Wording
+from toolcrib.features.memory.store import Author
 from toolcrib.search.models import ModelSettings
+from toolcrib.search.words import QUICK_CHARS
 from toolcrib.toolkit.builtin import Act, BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.tool import Finding, action
+
+INDEXING_SECONDS = 30
 
 
 class MemorySettings(ModelSettings):
@@ -53,11 +57,11 @@ class MemoryTool(BuiltinTool[MemorySettings]):
     name = "memory"
     example = {"action": "recall"}
 
-    def __init__(self, db: Database, recall: Recall, folders: Folders) -> None:
+    def __init__(self, db: Database, search: MemorySearch, folders: Folders) -> None:
         self.folders = folders
         self._db = db
-        self.search_index = recall
-        self._similar = Similar(db, recall)
+        self.search_index = search
+        self._similar = Similar(db, search)
 
     def describe(self, profile: Profile | None) -> str:
         if profile is None:
@@ -77,28 +81,17 @@ class MemoryTool(BuiltinTool[MemorySettings]):
         return [*await models.diagnose(), *folders]
 
     async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
-        """One for each scope that is changed. A note that `replaces` another is also an update."""
-        changes: Sequence[Add | Update] = []
+        """An act for each scope that changes. A note that `replaces` another is also an update."""
         if isinstance(args, BulkAdd):
-            changes = await asyncio.to_thread(_valid_items, args)
-            args = args.model_copy(update={"memories": changes})
-        elif isinstance(args, Add | Update):
-            changes = [args := args.model_copy()]
-        reach, deleted = _reach(ctx), _deleted(action, args)
-        ids = [each.memory_id if isinstance(each, Update) else each.replaces for each in changes]
-        named = [id for id in ids if id] + deleted
-        found = await self._db.read(queries.by_id, named, reach.readable()) if named else {}
-        updates = []
-        for each, id in zip(changes, ids, strict=True):
-            each.scope = each.scope or (found[id].scope if id in found else reach.default)
-            if id and isinstance(each, Add):
-                fields = each.model_dump(include=set(Update.model_fields))
-                updates += await super().acts("update", Update(memory_id=id, **fields), ctx)
-        [act] = await super().acts(action, args, ctx)
-        changed = [*changes, *(found[id] for id in deleted if id in found)]
-        scopes = dict.fromkeys(each.scope for each in changed)
-        scoped = [act._replace(args=act.args | {"scope": scope}) for scope in scopes]
-        return [*(scoped or [act]), *updates]
+            items = await asyncio.to_thread(_valid_items, args)
+            args = args.model_copy(update={"memories": items})
+        reach, found = _reach(ctx), {}
+        # Only a rule can ask which scope a memory is in.
+        if ctx.profile.all_rules and (named := _named(action, args)):
+            found = await self._db.read(queries.by_id, named, reach.readable())
+        if isinstance(args, BulkAdd):
+            return await asyncio.to_thread(_acts, action, args, found, reach.default)
+        return _acts(action, args.model_copy(), found, reach.default)
 
     async def export_user(self, user: str, archive: ZipFile) -> None:
         await asyncio.to_thread(users.export, self._db, user, archive)
@@ -113,10 +106,10 @@ class MemoryTool(BuiltinTool[MemorySettings]):
         note = self._note(args, reach, ctx)
         threshold = ctx.profile.memory.similarity_threshold
         compared = await self._similar.compare(args.text, reach.readable(), threshold)
-        editor = _editor(ctx, args.text)
+        editor = await _editor(ctx, args.text)
 
         def store(db: Connection) -> Result:
-            (outcome,) = editor(db).add([note])
+            (outcome,) = editor.add(db, [note])
             if isinstance(outcome, ToolError):
                 raise outcome
             compared.keep_vector(db, outcome["id"])
@@ -132,7 +125,7 @@ class MemoryTool(BuiltinTool[MemorySettings]):
         """Keep many."""
         reach, notes, refused = _reach(ctx), {}, {}
 
-        def prepare() -> Callable[[Connection], Editor]:
+        def prepare() -> None:
             for index, item in enumerate(args.memories):
                 try:
                     notes[index] = self._note(_item(item, args), reach, ctx)
@@ -140,12 +133,12 @@ class MemoryTool(BuiltinTool[MemorySettings]):
                     refused[index] = invalid(explain(error))
                 except ToolError as error:
                     refused[index] = error
-            return _editor(ctx, *(note.text for note in notes.values()))
 
-        editor = await asyncio.to_thread(prepare)
+        await asyncio.to_thread(prepare)
+        editor = _bulk_editor(ctx)
 
         def store(db: Connection) -> Result:
-            outcomes = dict(zip(notes, editor(db).add(list(notes.values())), strict=True))
+            outcomes = dict(zip(notes, editor.add(db, list(notes.values())), strict=True))
             groups: dict[str, list[Result]] = {"stored": [], "duplicates": [], "errors": []}
             for index, outcome in sorted((outcomes | refused).items()):
                 if isinstance(outcome, ToolError):
@@ -155,7 +148,7 @@ class MemoryTool(BuiltinTool[MemorySettings]):
                     groups[group].append({"index": index, "id": outcome["id"]})
             return {"status": "ok", **groups}
 
-        return await ctx.commit(store)
+        return await self._commit_and_index(store, ctx)
 
     @action("read")
     async def search(self, args: Search, ctx: Context) -> Result:
@@ -189,7 +182,7 @@ class MemoryTool(BuiltinTool[MemorySettings]):
         shown = page(versions)
         result = {"status": "ok", "id": args.memory_id, "count": len(shown)}
         if len(shown) < len(versions):
-            result["truncated"] = f"The oldest {len(versions) - len(shown)} did not fit."
+            result["truncated"] = "The older versions did not fit."
         return {**result, "versions": shown}
 
     @action("write")
@@ -199,10 +192,10 @@ class MemoryTool(BuiltinTool[MemorySettings]):
         if not changes:
             raise invalid("update needs at least one of: text, category, tags.")
         self.refuse_secrets(changes)
-        editor = _editor(ctx, args.text or "")
+        editor = await _editor(ctx, args.text or "")
 
         def update(db: Connection) -> Result:
-            line = editor(db).update(args.memory_id, args.scope, changes)
+            line = editor.update(db, args.memory_id, args.scope, changes)
             return {"status": "updated", "id": line.id, "version": line.version}
 
         return await ctx.commit(update)
@@ -210,10 +203,10 @@ class MemoryTool(BuiltinTool[MemorySettings]):
     @action("write", destructive=True)
     async def delete(self, args: One, ctx: Context) -> Result:
         """Forget one."""
-        editor = _editor(ctx)
+        editor = await _editor(ctx)
 
         def delete(db: Connection) -> Result:
-            deleted, read_only = editor(db).delete([args.memory_id])
+            deleted, read_only = editor.delete(db, [args.memory_id])
             if read_only:
                 raise _reach(ctx).read_only(read_only[0].scope)
             if not deleted:
@@ -225,24 +218,34 @@ class MemoryTool(BuiltinTool[MemorySettings]):
     @action("write", destructive=True)
     async def bulk_delete(self, args: BulkDelete, ctx: Context) -> Result:
         """Forget many."""
-        ids, editor = list(dict.fromkeys(args.memory_ids)), _editor(ctx)
+        ids, editor = list(dict.fromkeys(args.memory_ids)), _bulk_editor(ctx)
 
         def delete(db: Connection) -> Result:
-            deleted, read_only = editor(db).delete(ids)
+            deleted, read_only = editor.delete(db, ids)
             kept = [row.id for row in read_only]
             found = {*deleted, *kept}
             result = {"status": "ok", "deleted_count": len(deleted), "deleted": deleted}
             result["not_found"] = [id for id in ids if id not in found]
             return result | ({"read_only": kept} if kept else {})
 
-        return await ctx.commit(delete)
+        return await self._commit_and_index(delete, ctx)
 
     def refuse_secrets(self, fields: Result) -> None:
+        """Raises ToolError if a memory's text, tags or labels hold an evident secret."""
         text = " | ".join(
             [*fields.get("tags", ()), *(v for v in fields.values() if isinstance(v, str))]
         )
         if (kind := secret_in(text)) and self.settings.refuse_secrets:
             raise invalid(f"This holds what looks like a secret ({kind}). Store it without that.")
+
+    async def _commit_and_index(
+        self, change: Callable[[Connection], Result], ctx: Context
+    ) -> Result:
+        """Commit a bulk change, and index it before the reply, so that no backlog builds up."""
+        result = await ctx.commit(change)
+        keys = [scope.key for scope in _reach(ctx).readable()]
+        await ctx.wait(self.search_index.indexer.catch_up(keys), INDEXING_SECONDS)
+        return result
 
     def _note(self, args: Add, reach: Reach, ctx: Context) -> Note:
         fields = args.model_dump(exclude={"scope", "replaces"}, exclude_none=True)
@@ -268,21 +271,54 @@ def _valid_items(bulk: BulkAdd) -> list[Add]:
     return items
 
 
-def _deleted(action: str, args: BaseModel) -> list[str]:
+def _changes(args: BaseModel) -> Sequence[Add | Update]:
+    if isinstance(args, BulkAdd):
+        return args.memories
+    return [args] if isinstance(args, Add | Update) else []
+
+
+def _target(change: Add | Update) -> str | None:
+    """The id of the memory that gets a new version."""
+    return change.memory_id if isinstance(change, Update) else change.replaces
+
+
+def _named(action: str, args: BaseModel) -> list[str]:
+    """The ids of the memories that the call changes or deletes."""
     if isinstance(args, BulkDelete):
         return args.memory_ids
-    return [args.memory_id] if isinstance(args, One) and action == "delete" else []
+    if isinstance(args, One):
+        return [args.memory_id] if action == "delete" else []
+    return [id for each in _changes(args) if (id := _target(each))]
+
+
+def _acts(action: str, args: BaseModel, found: Mapping[str, AnyRow], default: str) -> list[Act]:
+    """`found` has the memories that the call names. Each change in `args` is given its scope."""
+    updates = []
+    for each in _changes(args):
+        id = _target(each)
+        each.scope = each.scope or (found[id].scope if id and id in found else default)
+        if id and isinstance(each, Add):
+            update = Update(memory_id=id, **each.model_dump(include=set(Update.model_fields)))
+            updates.append(Act(MemoryTool.name, "update", update.model_dump(mode="json")))
+    named = [found[id].scope for id in _named(action, args) if id in found]
+    scopes = dict.fromkeys([each.scope for each in _changes(args)] or named)
+    given = args.model_dump(mode="json")
+    scoped = [given | {"scope": scope} for scope in scopes]
+    return [Act(MemoryTool.name, action, each) for each in scoped or [given]] + updates
 
 
 def _reach(ctx: Context) -> Reach:
     return Reach(ctx.profile, ctx.owner)
 
 
-def _editor(ctx: Context, *texts: str) -> Callable[[Connection], Editor]:
-    """Does the work on these texts that needs no transaction."""
-    reach, author = _reach(ctx), Author(ctx.profile.id, ctx.call_id)
-    wordings = {text: Wording.of(text) for text in texts}
-    return lambda db: Editor(db, reach, author, wordings)
+async def _editor(ctx: Context, text: str = "") -> Editor:
+    """An editor that indexes as it writes. The new text's terms are worked out here."""
+    terms = await off_loop_if_large(text, lambda: keyword.terms_of(text), QUICK_CHARS)
+    return replace(_bulk_editor(ctx), terms={text: terms})
+
+
+def _bulk_editor(ctx: Context) -> Editor:
+    return Editor(_reach(ctx), Author(ctx.profile.id, ctx.call_id), terms=None)
 
 
 def _filter(args: WhereAndWhen, ctx: Context) -> Filter:

@@ -11,7 +11,7 @@ _BATCH = 200
 
 
 def export(database: Database, user: str, archive: ZipFile) -> None:
-    """As a vault that can be imported."""
+    """Add the user's memories to the archive, as a vault that can be imported."""
     with database.snapshot() as db:
         if browse.scopes(db, browse.Within(user=user), limit=1):
             with archive.open("memory/vault.jsonl", "w", force_zip64=True) as file:
@@ -20,7 +20,7 @@ def export(database: Database, user: str, archive: ZipFile) -> None:
 
 
 async def erase(db: Database, user: str) -> int:
-    """The rows too, since their vectors and words can be found only while they are there."""
+    """Delete the user's memories with their vectors and indexed words. Returns how many."""
     count = 0
     while scopes := await db.read(browse.scopes, browse.Within(user=user), _BATCH):
         count += await db.write(store.remove_scopes, [scope.key for scope in scopes], _BATCH)

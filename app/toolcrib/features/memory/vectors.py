@@ -1,4 +1,4 @@
-"""Memories' vectors. One counts while its model is in use and its memory has the same text."""
+"""Memories' vectors. One is valid while its model is in use and its text is unchanged."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -12,8 +12,12 @@ from toolcrib.features.memory.queries import WRITTEN_AT
 
 _OWN = vectors.c.seq == memories.c.seq
 _CURRENT = and_(vectors.c.model == bindparam("model"), vectors.c.digest == memories.c.digest)
+_IS_INDEXED = memories.c.embedded_by != store.UNINDEXED
 _MODELS = select(
-    *(select(end(memories.c.embedded_by)).scalar_subquery() for end in (func.min, func.max))
+    *(
+        select(end(memories.c.embedded_by)).where(_IS_INDEXED).scalar_subquery()
+        for end in (func.min, func.max)
+    )
 )
 _STATES = select(
     *memory_scopes.c["scope_key", "epoch"],
@@ -43,7 +47,7 @@ class State(NamedTuple):
     revision: int
 
 
-class Made(NamedTuple):
+class Vector(NamedTuple):
     digest: str
     """Of the text that was embedded."""
     data: bytes | None
@@ -51,7 +55,7 @@ class Made(NamedTuple):
 
 
 def states(db: Connection, keys: Collection[str]) -> dict[str, State]:
-    """Of those of these scopes that ever had a memory."""
+    """Each scope's state, by key. A scope that never had a memory is left out."""
     rows = db.execute(_STATES, {"keys": list(keys)})
     return {key: State(*state) for key, *state in rows}
 
@@ -78,12 +82,11 @@ def waiting(db: Connection, embedded_by: str, model: str, limit: int) -> Rows:
     return db.execute(query.limit(limit), {"model": model}).all()
 
 
-def save(db: Connection, model: str, by_id: Mapping[str, Made]) -> None:
+def save(db: Connection, model: str, by_id: Mapping[str, Vector]) -> None:
     """Give each memory its vector, unless it was reworded or deleted meanwhile."""
-    query = select(*memories.c["seq", "id", "digest", "embedded_by"]).where(
-        memories.c.id.in_(by_id)
-    )
-    found = (row for row in db.execute(query) if row.embedded_by not in (None, model))
+    query = select(*memories.c["seq", "id", "digest", "embedded_by"])
+    named = db.execute(query.where(memories.c.id.in_(by_id)))
+    found = (row for row in named if row.embedded_by not in (None, store.UNINDEXED, model))
     rows = [row for row in found if row.digest == by_id[row.id].digest]
     new = [
         {"seq": row.seq, "model": model, "digest": row.digest, "data": data}

@@ -1,6 +1,6 @@
 """Search: which memories best answer a query.
 
-What needs numpy is imported only once a model has loaded.
+The modules that need numpy are imported only once a model has loaded.
 """
 
 import asyncio
@@ -8,17 +8,19 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core.background import every
 from toolcrib.core.home import Home
 from toolcrib.db import Database
 from toolcrib.db.rows import AnyRow
 from toolcrib.features.memory import keyword, queries, recency
 from toolcrib.features.memory.embedder import Embedder
+from toolcrib.features.memory.indexer import Indexer
 from toolcrib.features.memory.queries import Conditions, Filter, Hits
 from toolcrib.features.memory.statements import with_changes
 from toolcrib.search.models import Models
 from toolcrib.search.texts import RERANKED, Found, TextSearch, found
-from toolcrib.search.words import query_words
+from toolcrib.search.words import QUICK_CHARS, query_words
 
 if TYPE_CHECKING:
     from toolcrib.features.memory.indexes import ScopeIndexes
@@ -28,9 +30,10 @@ POLL_SECONDS = 0.25
 Scored = tuple[AnyRow, float]
 
 
-class Recall:
+class MemorySearch:
     def __init__(self, db: Database, models: Models, home: Home) -> None:
         self.models = models
+        self.indexer = Indexer(db)
         self._db = db
         self._texts = TextSearch(models)
         self._embedder = Embedder(db, models, home)
@@ -47,7 +50,7 @@ class Recall:
             await self.models.close()
 
     def indexes(self) -> "ScopeIndexes | None":
-        """Those for the model in use, once that has loaded."""
+        """The in-memory indexes for the model in use, or None until it has loaded."""
         encoder = self.models.encoder.get()
         if self._indexes and self._indexes.encoder is not encoder:
             self._indexes.close()
@@ -66,9 +69,10 @@ class Recall:
             return Found(hits, "keyword", self.models.why_by_keyword())
         from toolcrib.search.ranking import Ranking
 
+        words = await off_loop_if_large(text, lambda: with_changes(query_words(text)), QUICK_CHARS)
+        await self.indexer.catch_up(only.keys)
         query, current = await asyncio.gather(
-            self._texts.query(text, with_changes(query_words(text)), indexes.encoder),
-            indexes.current(only),
+            self._texts.query(text, words, indexes.encoder), indexes.current(only)
         )
         if current is None:
             hits = await self.by_keyword(text, only.keys, only.conditions(), limit)
@@ -76,8 +80,8 @@ class Recall:
         ranking = await indexes.run(lambda: Ranking(indexes.select(current, only), query))
         if self.models.reranker.get():
             texts = {row.seq: row.text for row, _ in await self._best(ranking, only, RERANKED)}
-            if verdicts := await self._texts.verdicts(text, texts):
-                await indexes.run(lambda: ranking.revise(verdicts))
+            if scores := await self._texts.rerank_scores(text, texts):
+                await indexes.run(lambda: ranking.revise(scores))
         hits = await self._best(ranking, only, max(limit, recency.CANDIDATES))
         hits = await indexes.run(lambda: recency.reorder(text, hits, ranking.compare))
         return found(hits[:limit], ranking)
@@ -85,10 +89,16 @@ class Recall:
     async def by_keyword(
         self, text: str, scopes: keyword.ScopeKeys, conditions: Conditions, limit: int
     ) -> Hits:
-        """From the database's index, with scores from 0 to 1."""
-        words, count = with_changes(query_words(text)), max(limit, recency.CANDIDATES)
-        hits = await self._db.read(keyword.search, words, scopes, conditions, count)
-        return [(row, score / hits[0][1]) for row, score in recency.reorder(text, hits)[:limit]]
+        """Search the database's keyword index. Scores run from 0 to 1."""
+
+        def search() -> Hits:
+            words, count = with_changes(query_words(text)), max(limit, recency.CANDIDATES)
+            with self._db.snapshot() as db:
+                hits = keyword.search(db, words, scopes, conditions, count)
+            return [(row, score / hits[0][1]) for row, score in recency.reorder(text, hits)[:limit]]
+
+        await self.indexer.catch_up(scopes)
+        return await self.models.run(search)
 
     async def _best(self, ranking: "Ranking", only: Filter, limit: int) -> Hits:
         # Rows come from the database, under the same filter: the index only names them.
