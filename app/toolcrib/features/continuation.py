@@ -102,7 +102,7 @@ class ContinuationUpdateTool(BuiltinTool):
         await asyncio.to_thread(remove)
 
     def _folders_of(self, user: str) -> list[Path]:
-        """Found on disk, since a profile may be gone or no longer per_user."""
+        """The user's folders, found on disk: a profile may be gone, or no longer per_user."""
         return sorted(self._home.data.glob(f"*/{user_folder(user)}"))
 
     def _open(self, ctx: Context) -> tuple[bytes, str, bytes]:
@@ -124,7 +124,7 @@ class ContinuationUpdateTool(BuiltinTool):
 
 
 def _edited(data: bytes, encoding: str, change: Callable[[str], str]) -> bytes:
-    """In the document's own encoding. One in Windows-1252 becomes UTF-8 if it has to."""
+    """Apply the change in the document's encoding. Windows-1252 becomes UTF-8 if it has to."""
     text = data.decode(*lossless(encoding))
     if encoding != "utf-8" or not is_windows_1252(text):
         return change(text).encode(*lossless(encoding))
@@ -173,10 +173,15 @@ def _with_section(text: str, title: str, content: str) -> str:
 
 
 def _nested(content: str, title: str) -> str:
-    """The content as one section's body: else the next rewrite would leave part of it behind."""
+    """Demote the content's headings, or the next rewrite would leave part of it behind.
+
+    A heading at the top that repeats the title is dropped.
+    """
     lines = markdown.lines_of(content)
+    repeats_title, after = True, 0
     for heading in markdown.headings(content, levels=(1, 2)):
-        repeats_title = heading.title == title and not "".join(lines[: heading.line]).strip()
+        follows_text = "".join(lines[after : heading.line]).strip()
+        repeats_title = repeats_title and heading.title == title and not follows_text
         demoted = "#" * (3 - heading.level) + lines[heading.line].lstrip()
-        lines[heading.line] = "" if repeats_title else demoted
+        lines[heading.line], after = "" if repeats_title else demoted, heading.line + 1
     return "".join(lines)

@@ -13,6 +13,14 @@ def status(agent, task_id):
     return agent.ok("task_inbox.list", task_id=task_id)["tasks"][0]["status"]
 
 
+def test_a_list_of_long_tasks_has_the_newest_that_fit_and_says_so(site):
+    agent = site.agent()
+    ids = [agent.ok("task_inbox.add", task="x" * 25_000)["id"] for _ in range(6)]
+    listed = agent.ok("task_inbox.list")
+    assert [task["id"] for task in listed["tasks"]] == [ids[5], ids[4]]
+    assert "truncated" in listed
+
+
 def test_a_task_goes_to_its_receiver_and_the_result_comes_back(site):
     boss, worker = site.agent(), site.agent(tasks=LEASED)
     added = boss.ok("task_inbox.add", task="count the seeds", profile=worker.id)

@@ -22,19 +22,20 @@ class Section:
     id: str
     scope: str
     heading: str
-    body: str
+    text: str
+    """The heading, and the body on the lines after it."""
 
     @property
     def path(self) -> str:
         return f"directives/{self.scope}.md"
 
-    @cached_property
-    def text(self) -> str:
-        return f"{self.heading}\n{self.body}"
+    @property
+    def body(self) -> str:
+        return self.text[len(self.heading) + 1 :]
 
     @cached_property
     def entry(self) -> dict[str, Any]:
-        """What the manifest says of it, but for the fields that people set."""
+        """Its entry in the manifest, without the fields that people set."""
         text = self.text
         words = (w for w in re.findall(r"[^\W\d_]{3,}", text.lower()) if w not in STOP_WORDS)
         return {
@@ -72,7 +73,7 @@ def _sections(scope: str, text: str) -> Iterator[Section]:
                 repeats[slug] = repeats.get(slug, 1) + 1
                 unique = f"{slug}_{repeats[slug]}"
             taken.add(unique)
-            yield Section(f"{scope}.{unique}", scope, heading.title, body)
+            yield Section(f"{scope}.{unique}", scope, heading.title, f"{heading.title}\n{body}")
 
 
 def _near_headings(scope: str, text: str, kept: str) -> Iterator[str]:
@@ -87,7 +88,7 @@ def _near_headings(scope: str, text: str, kept: str) -> Iterator[str]:
 
 
 def _outside_comments(text: str) -> Iterator[str]:
-    """In code, a comment is content. A comment may hold a whole section, fences and all."""
+    """The pieces of text between HTML comments. In code, a comment is content."""
     fenced = _fenced_lines(text) if "<!--" in text else set()
     start = at = line = counted = 0
     while found := _CODE_OR_COMMENT.search(text, at):

@@ -56,7 +56,7 @@ class Directives:
         return [warning for file in self._files() for warning in file.warnings]
 
     def manifest(self, scopes: Collection[str] | None = None) -> dict[str, Any]:
-        """From the live files, with whatever else `manifest.json` holds kept."""
+        """The manifest of the live files. Fields that people set in `manifest.json` are kept."""
         saved = self._saved()
         listed = {entry["id"]: entry for entry in saved["directives"]}
         entries = [{**HAND_SET, **listed.get(s.id, {}), **s.entry} for s in self.sections(scopes)]
@@ -75,6 +75,7 @@ class Directives:
         return len(manifest["directives"])
 
     def changes(self, scopes: Collection[str]) -> dict[str, Any]:
+        """How the live rules differ from those in `manifest.json`."""
         live = {section.id: section.entry for section in self.sections(scopes)}
         saved = {
             e["id"]: e for e in self._saved()["directives"] if e["id"].rpartition(".")[0] in scopes

@@ -47,7 +47,7 @@ class DirectivesTool(BuiltinTool):
 
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
         try:
-            warnings = self._directives.warnings()
+            warnings = await asyncio.to_thread(self._directives.warnings)
         except ConfigError as error:
             return [Finding("directives", "failure", str(error))]
         return [Finding("directives", "warning", warning) for warning in warnings[:WARNED]]
@@ -56,9 +56,8 @@ class DirectivesTool(BuiltinTool):
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
         """Find the rules that apply, before you act."""
         sections = await asyncio.to_thread(self._in_reach, args, ctx)
-        texts = [section.text for section in sections]
         limit = args.limit or ctx.profile.directives.max_sections
-        found = await self._texts.rank(args.query, texts, limit)
+        found = await self._texts.rank(args.query, [each.text for each in sections], limit)
         shown = page([_view(sections[place]) for place in found.items])
         return {"status": "ok", "count": len(shown), **found.method, "sections": shown}
 

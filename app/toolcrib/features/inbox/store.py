@@ -46,7 +46,7 @@ class MessageLine(Line):
 
 
 def send(db: Connection, sender: Caller, **fields: Any) -> str:
-    """`fields`: subject, body, type, priority and needs_approval."""
+    """Store a message. `fields` are subject, body, type, priority and needs_approval."""
     row = {"id": (message_id := new_id()), "status": "unread", "created_at": times.now()}
     whose = {"sender": sender.profile, "user_id": sender.user, "conversation": sender.conversation}
     db.execute(messages.insert(), row | whose | fields)
@@ -56,7 +56,7 @@ def send(db: Connection, sender: Caller, **fields: Any) -> str:
 
 
 def replies_to(db: Connection, owner: Owner, cursor: str | None, limit: int) -> Rows:
-    """Oldest first. The end of a held call is read from the log, and goes when that is pruned."""
+    """Replies, oldest first. A held call's end goes when the log is pruned."""
     (after,) = read_cursor(cursor or "0", parts=1)
     theirs = [replies.c.profile == owner.profile]
     if owner.user is not None:

@@ -43,7 +43,7 @@ class RuntimeInfoTool(BuiltinTool):
             snapshot["burst"] = {**profile["burst"], "tick_index": ctx.burst_tick}
         snapshot = redact(snapshot)
         last = None
-        # This is how an agent finds its bearings, so it answers with no database too.
+        # An agent diagnoses its state with this tool, so it also answers with no database.
         with suppress(Unavailable):
             last = await self._db.read(store.last, ctx.owner)
             if last != snapshot:
@@ -61,7 +61,7 @@ class RuntimeInfoTool(BuiltinTool):
 
 
 def _host(url: str | None) -> str | None:
-    """With no user, password, port or path: any of them may hold a secret."""
+    """The URL's host alone, since any other part may hold a secret."""
     with suppress(ValueError):
         return url and urlsplit(url if "//" in url else f"//{url}").hostname
     return None

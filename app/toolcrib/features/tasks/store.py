@@ -14,6 +14,7 @@ from toolcrib.calls.events import store as events
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
+from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.core.profile import Profile, Tasks
 from toolcrib.db import defer, insert_all, insert_last
 from toolcrib.db.rows import AnyRow, AnySelect, Rows, new_id, newest_first
@@ -81,7 +82,7 @@ class Reader(NamedTuple):
 
 
 def sender_name(profile: str) -> str:
-    """A profile's name as a task's sender. None can pass for the operator."""
+    """A profile's name as a task's sender. No profile can pass for the operator."""
     return _PROFILE_NAMED_OPERATOR if profile == OPERATOR else profile
 
 
@@ -98,7 +99,7 @@ def add(db: Connection, draft: Draft) -> str:
 
 
 def add_scheduled(db: Connection, draft: Draft, schedule: Schedule, limit: int) -> str:
-    """`limit` is how many scheduled tasks the receiver may have for this user."""
+    """Add a task for later. The receiver may have `limit` scheduled tasks for each user."""
     theirs = {"user_id": draft.user_id, "profile": draft.profile, "status": "scheduled"}
     if db.scalars(select(func.count()).select_from(tasks).filter_by(**theirs)).one() >= limit:
         problem = f"{limit} tasks are scheduled already (tool_config.task_inbox.max_scheduled)."
@@ -174,7 +175,7 @@ def change(db: Connection, task: AnyRow, **values: Any) -> None:
 
 
 def cancel(db: Connection, task: AnyRow) -> bool:
-    """False if it is too late. A repeating task takes its pending firing with it."""
+    """Cancel a task and its pending firing. Returns False if it is too late."""
     if task.status in ("scheduled", "pending"):
         firings = db.execute(select(tasks).where(tasks.c.schedule_id == task.id, _PENDING))
         for each in [task, *firings]:
@@ -236,14 +237,14 @@ def advance(db: Connection, tell: TellOperator) -> None:
 
 
 def stop_timers(db: Connection, user: str) -> None:
-    """Before a user's rows are erased, so that no firing or lease adds an event meanwhile."""
+    """Stop a user's schedules and leases, so that none adds an event during their erasure."""
     is_timed = tasks.c.status.in_(["scheduled", "leased"])
     update = tasks.update().where(tasks.c.user_id == user, is_timed)
     db.execute(update.values(due_at=None, lease_expires_at=None))
 
 
 def involving(db: Connection, reader: Reader, status: str | None, limit: int) -> Rows:
-    """The newest tasks sent by or to a reader. Each index is read only as far as `limit`."""
+    """The newest tasks sent by or to a reader, up to `limit` or until they overfill a result."""
     sides = (tasks.c.profile == reader.profile, tasks.c.sender == sender_name(reader.profile))
     whose: list[AnySelect] = [select(tasks.c.seq).where(tasks.c.user_id == u) for u in reader.users]
     ranges = (
@@ -253,8 +254,15 @@ def involving(db: Connection, reader: Reader, status: str | None, limit: int) ->
         for each in ([status] if status else STATUSES)
     )
     found = union(*(select(query.limit(limit).subquery()) for query in ranges))
-    query = newest_first(select(tasks).where(tasks.c.seq.in_(found)), tasks, None)
-    return db.execute(query.limit(limit)).all()
+    size = func.length(tasks.c.task) + func.coalesce(func.length(tasks.c.result), 0)
+    sizes = newest_first(select(tasks.c.seq, size).where(tasks.c.seq.in_(found)), tasks, None)
+    seqs, chars = [], 0
+    for seq, own_chars in db.execute(sizes.limit(limit)).all():
+        seqs.append(seq)
+        if chars > PAGE_CHARS:
+            break
+        chars += own_chars
+    return db.execute(newest_first(select(tasks).where(tasks.c.seq.in_(seqs)), tasks, None)).all()
 
 
 def view(task: AnyRow) -> dict[str, Any]:

@@ -117,7 +117,7 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
             yield
 
     async def _advance(self) -> None:
-        """Asks before it writes, so that an idle service leaves the writer alone."""
+        """Fire and requeue what is due. It reads first, so an idle service never writes."""
         while await self._db.read(store.any_due):
             await self._db.write(store.advance, self._tell)
 
@@ -258,7 +258,7 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
     async def _write(
         self, args: Write, ctx: Context, change: Callable[[Connection], Any]
     ) -> Result:
-        """Empty if `change` found nothing to do."""
+        """Commit the change, or try it for a dry run. Empty if it found nothing to do."""
         if not args.dry_run:
             return await ctx.commit(change) or {}
         result = await self._db.dry_run(change)
@@ -274,7 +274,7 @@ def _view(task: AnyRow) -> Result:
 
 
 def _listed(task: AnyRow) -> Result:
-    """Where both do not fit, the result stays whole: nowhere else can it be read."""
+    """A task for `list`. Its text is cut before its result, which can be read nowhere else."""
     room = max(PAGE_CHARS - len(dumps(task.result)) - 1000, 1000)
     return {**_view(task), **fit({"task": task.task}, room, "Its receiver gets it whole.")}
 
