@@ -30,17 +30,17 @@ BLANK_CALL = {c.name: None if c.nullable else "" for c in calls.c if c.name not 
 
 
 def begin(db: Connection, user: str) -> int:
-    """Mark the user as being erased. Returns the turn that `end` takes."""
-    digest, turn = user_folder(user), times.after(RETRY_SECONDS)
+    """Mark the user as being erased. Returns the lease's end, which `end` takes."""
+    digest, lease = user_folder(user), times.after(RETRY_SECONDS)
     db.execute(erasures.delete().where(erasures.c.digest == digest))
-    row = {"digest": digest, "started_at": times.now(), "pending": user, "due_at": turn}
+    row = {"digest": digest, "started_at": times.now(), "pending": user, "due_at": lease}
     db.execute(erasures.insert(), row)
-    return turn
+    return lease
 
 
-def end(db: Connection, user: str, turn: int) -> None:
-    """Forget the id, unless more work has fallen due since this turn began."""
-    same = (erasures.c.digest == user_folder(user), erasures.c.due_at == turn)
+def end(db: Connection, user: str, lease: int) -> None:
+    """Finish the erasure and forget the id, unless it has fallen due again under this lease."""
+    same = (erasures.c.digest == user_folder(user), erasures.c.due_at == lease)
     done = {"pending": None, "due_at": None, "ended_at": times.now()}
     db.execute(erasures.update().where(*same), done)
 
@@ -50,13 +50,13 @@ def any_due(db: Connection) -> bool:
 
 
 def take_due(db: Connection) -> tuple[str, int] | None:
-    """The user and the turn of an erasure that was interrupted, or must run again."""
+    """Claim an erasure that was interrupted, or must run again. Returns its user and lease."""
     due = select(erasures).where(erasures.c.due_at <= times.now()).order_by(erasures.c.due_at)
     if (row := db.execute(due.limit(1)).first()) is None:
         return None
-    turn = times.after(RETRY_SECONDS)
-    db.execute(erasures.update().where(erasures.c.digest == row.digest), {"due_at": turn})
-    return row.pending, turn
+    lease = times.after(RETRY_SECONDS)
+    db.execute(erasures.update().where(erasures.c.digest == row.digest), {"due_at": lease})
+    return row.pending, lease
 
 
 def prune(db: Connection) -> None:
@@ -65,30 +65,31 @@ def prune(db: Connection) -> None:
 
 def refuse(db: Connection, rows: Sequence[CallRow]) -> None:
     """Raise, and so roll back, if one of these calls is an erased user's."""
-    if any(_overtaken(db, rows)):
+    if any(_of_erased_users(db, rows)):
         raise RequestError(409, "CONFLICT", "This user's data was erased while the call ran.")
 
 
 def screen(db: Connection, rows: Sequence[CallRow]) -> list[CallRow]:
-    """These calls as they may be stored. The users who are not erased are noted as seen."""
-    blank = {row["id"]: erasure for row, erasure in _overtaken(db, rows)}
+    """The rows to store, with those of erased users blanked. Other users are noted as seen."""
+    blank = {row["id"]: erasure for row, erasure in _of_erased_users(db, rows)}
     refuse(db, [row for row in rows if row["id"] in blank and row["ok"] is None])  # held or running
     users.note(db, (row["user_id"] for row in rows if row["user_id"] and row["id"] not in blank))
     for row in rows:
         if row["id"] in blank:
-            _clear_up_after(db, row, blank[row["id"]])
+            _erase_leftovers(db, row, blank[row["id"]])
     return [{**row, **BLANK_CALL} if row["id"] in blank else row for row in rows]
 
 
 def overtook(db: Connection, row: CallRow) -> bool:
     """Whether the user of this stored call has been erased, so that its row must stay as it is."""
-    for _, erasure in _overtaken(db, [row]):
-        _clear_up_after(db, row, erasure)
+    for _, erasure in _of_erased_users(db, [row]):
+        _erase_leftovers(db, row, erasure)
         return True
     return False
 
 
-def _overtaken(db: Connection, rows: Sequence[CallRow]) -> Iterator[tuple[CallRow, AnyRow]]:
+def _of_erased_users(db: Connection, rows: Sequence[CallRow]) -> Iterator[tuple[CallRow, AnyRow]]:
+    """Each call that began before its user's erasure ended, with that erasure."""
     digests = {user: user_folder(user) for user in {row["user_id"] for row in rows} if user}
     if not digests:
         return
@@ -100,7 +101,8 @@ def _overtaken(db: Connection, rows: Sequence[CallRow]) -> Iterator[tuple[CallRo
             yield row, erasure
 
 
-def _clear_up_after(db: Connection, row: CallRow, erasure: AnyRow) -> None:
+def _erase_leftovers(db: Connection, row: CallRow, erasure: AnyRow) -> None:
+    """Delete the call's files, and repeat the erasure if the call was running when it began."""
     db.execute(call_files.delete().where(call_files.c.call_id == row["id"]))
     ended_at = (row["decided_at"] or row["started_at"]) + (row["duration_ms"] or 0) * 1000
     # Once the user has come back, another run would take their new data too.

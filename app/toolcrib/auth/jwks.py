@@ -34,7 +34,7 @@ class KeySet:
         self._fetching = asyncio.Lock()
 
     async def cached(self) -> list[Jwk]:
-        """Raises Unavailable if there are no keys that may still be trusted."""
+        """The keys, fetched again if they are old. Raises Unavailable if none can be trusted."""
         now = time.monotonic()
         age, failing = now - self._fetched_at, now - self._failed_at < RETRY_SECONDS
         if age < FRESH_SECONDS or (failing and age < STALE_SECONDS):
@@ -79,7 +79,7 @@ class KeySet:
         return [key for key in keys if isinstance(key, dict) and key.get("use", "sig") == "sig"]
 
     async def _discover(self, http: httpx.AsyncClient) -> str:
-        """By OpenID Connect Discovery, or else RFC 8414."""
+        """The URL of the keys, by OpenID Connect Discovery or else RFC 8414."""
         base = httpx.URL(self._issuer)
         path = base.path.rstrip("/")
         response = await http.get(base.copy_with(path=f"{path}/.well-known/openid-configuration"))

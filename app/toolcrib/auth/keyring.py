@@ -54,7 +54,7 @@ class Keyring:
         self._refreshing = asyncio.Lock()
         self._read_at = 0.0
         self._last_change = 0
-        self._in_step_at = 0
+        self._synced_at = 0
         self._used: set[str] = set()
         self._tokens: Tokens | None = None
 
@@ -73,12 +73,12 @@ class Keyring:
             if self._read_at <= asked_at:
                 self._read_at = time.monotonic()
                 # After a long outage, changes that we never saw may have been pruned.
-                if times.now() - self._in_step_at > keys.CHANGES_KEPT // 2:
+                if times.now() - self._synced_at > keys.CHANGES_KEPT // 2:
                     self._last_change, rows = await self._db.read(keys.holders)
                     self._holders = {row.digest: _identity(row) for row in rows} | self._operator
                 while await self._apply_changes() == _BATCH:
                     pass
-                self._in_step_at = times.now()
+                self._synced_at = times.now()
 
     async def _apply_changes(self) -> int:
         changes = await self._db.read(keys.changes, self._last_change, _BATCH)
@@ -127,6 +127,7 @@ class Keyring:
         return await self._tokens.identify(token)
 
     async def _valid(self, digest: str) -> Identity:
+        """The holder of the key with this hash. Raises Unauthorized."""
         if digest not in self._holders:
             with suppress(Unavailable):
                 await self.refresh()  # it may be a moment old

@@ -41,7 +41,7 @@ def create(
     expires_at = None if expires_in is None else now + int(expires_in * times.SECOND)
     new = {**values, **columns, "created_at": now, "expires_at": expires_at}
     row = db.execute(keys.insert().returning(keys), new).one()
-    _announce(db, [row.digest])
+    _record_changes(db, [row.digest])
     if row.user_id is not None:
         users.note(db, [row.user_id])
     return {**view(row), "key": key}
@@ -53,11 +53,11 @@ def revoke(db: Connection, key_id: str) -> bool:
 
 def revoke_where(db: Connection, condition: ColumnElement[bool]) -> int:
     digests = db.scalars(keys.delete().where(condition).returning(keys.c.digest)).all()
-    _announce(db, digests)
+    _record_changes(db, digests)
     return len(digests)
 
 
-def _announce(db: Connection, digests: Sequence[str]) -> None:
+def _record_changes(db: Connection, digests: Sequence[str]) -> None:
     insert_all(db, key_changes, [{"digest": digest, "at": times.now()} for digest in digests])
 
 

@@ -73,6 +73,6 @@ PublicUrl: Any = Annotated[str | None, BeforeValidator(_public_url)]
 
 
 def public_url(settings: SettingsFile) -> str | None:
-    """With no slash at its end. Raises ConfigError."""
+    """The setting `public_url`, with no final slash. Raises ConfigError."""
     url: str | None = settings.section(PublicUrl, "public_url")
     return url

@@ -27,7 +27,7 @@ class Tokens:
         self._key_sets: dict[tuple[str, str | None], KeySet] = {}
 
     async def identify(self, token: str) -> Identity:
-        """Raises Unauthorized with the cause, or Unavailable if the issuer is down."""
+        """The token's user. Raises Unauthorized, or Unavailable if the issuer is down."""
         try:
             parts = jwt.decode_complete(token, options={"verify_signature": False})
             issuer = self._issuer_of(parts["payload"])

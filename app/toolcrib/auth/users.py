@@ -29,7 +29,7 @@ def is_listed(db: Connection, user: str) -> bool:
 
 
 def page(db: Connection, cursor: str | None, limit: int, prefix: str | None = None) -> Page:
-    """In the order of their ids. A prefix is a range of the primary key, so it needs no scan."""
+    """A page of users, by id. A prefix is a range of the primary key, so it needs no scan."""
     query = select(users).order_by(users.c.user_id).limit(limit + 1)
     if cursor:
         query = query.where(users.c.user_id > _from_cursor(cursor))
@@ -48,7 +48,7 @@ def _view(row: AnyRow) -> dict[str, Any]:
 
 
 def _cursor(row: AnyRow) -> str:
-    """Safe in a URL as it is, which an id may not be."""
+    """The id in hex, which needs no escaping in a URL."""
     return str(row.user_id).encode(errors="surrogatepass").hex()
 
 

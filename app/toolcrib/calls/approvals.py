@@ -25,20 +25,20 @@ HELD_CHARS = 50_000_000
 
 def hold(db: Connection, entry: Entry, profile: Profile) -> Entry:
     """Store the call for the operator, unless the same one waits already. Returns the held one."""
-    for twin in store.twins(db, entry):
-        if twin.state == HELD:
+    for same in store.twins(db, entry):
+        if same.state == HELD:
             # On record too, so that its own idempotency key leads to the held call.
-            repeat = replace(entry, repeats=twin.id, approval=None)
-            store.add(db, repeat.ended(True, pending(twin)))
-            return twin
-        if twin.retryable:  # the agent has tried again itself, and only one of them may run
-            store.rewrite(db, [replace(twin, approval={"asked": twin.asked})])
+            repeat = replace(entry, repeats=same.id, approval=None)
+            store.add(db, repeat.ended(True, pending(same)))
+            return same
+        if same.retryable:  # the agent has tried again itself, and only one of them may run
+            store.rewrite(db, [replace(same, approval={"asked": same.asked})])
     if limit := profile.max_held_calls:
         _check_room(db, entry, Owner.of_data(profile, entry.caller), limit)
     until = times.after(profile.policy.approval_ttl_seconds)
     held = replace(entry, state=HELD, held_until=until, due_at=until)
-    store.add_all(db, [held.as_stored()])  # at once, for a twin in this same transaction to find
-    _tell_held(db, held)
+    store.add_all(db, [held.as_stored()])  # at once, for a duplicate in this transaction to find
+    _add_held_event(db, held)
     return held
 
 
@@ -52,7 +52,7 @@ def _check_room(db: Connection, entry: Entry, owner: Owner, limit: int) -> None:
     raise Refused("RATE_LIMITED", f"Not run and not held: {problem}. Wait for their decisions.")
 
 
-def _tell_held(db: Connection, held: Entry) -> None:
+def _add_held_event(db: Connection, held: Entry) -> None:
     name = f"{held.tool}.{held.action}" if held.action else held.tool
     events.add(
         db, "call_held", held.caller, held.id, tool=name, expires_at=times.iso(held.held_until)
@@ -60,6 +60,7 @@ def _tell_held(db: Connection, held: Entry) -> None:
 
 
 def pending(held: Entry) -> dict[str, Any]:
+    """The result that the agent gets for a held call."""
     reason = (held.ruling or {}).get("reason")
     return {
         "status": HELD,
@@ -71,7 +72,7 @@ def pending(held: Entry) -> dict[str, Any]:
     }
 
 
-def waiting(db: Connection, call_id: str, shown: str | None = None) -> Entry:
+def _get_waiting(db: Connection, call_id: str, shown: str | None = None) -> Entry:
     entry = store.get(db, call_id)
     if entry is None or entry.held_until is None:
         raise not_held(call_id)
@@ -93,8 +94,8 @@ def not_held(call_id: str) -> RequestError:
 
 
 def approve(db: Connection, entry: Entry, shown: str | None, by: str) -> Entry:
-    """`entry` is the held call as it will run."""
-    was = waiting(db, entry.id, shown).state
+    """Mark a held call as running. `entry` has the arguments that it will run with."""
+    was = _get_waiting(db, entry.id, shown).state
     lease = times.after(LEASE_SECONDS)
     entry = replace(entry, state=RUNNING, due_at=lease, decided_by=by, decided_at=times.now())
     entry.ok = entry.result = entry.duration_ms = None
@@ -103,20 +104,20 @@ def approve(db: Connection, entry: Entry, shown: str | None, by: str) -> Entry:
 
 
 def hold_again(db: Connection, entry: Entry, shown: str | None) -> Entry:
-    """`entry` is the held call as it must now be shown."""
-    was = waiting(db, entry.id, shown).state
+    """Put a call back in the queue. `entry` has what its approver must now be shown."""
+    was = _get_waiting(db, entry.id, shown).state
     approval = {**(entry.approval or {}), "held_again": True}
     entry = replace(entry, state=HELD, due_at=entry.held_until, approval=approval)
     entry.ok = entry.result = entry.duration_ms = entry.decided_by = entry.decided_at = None
     store.move(db, entry, was=[was])
-    _tell_held(db, entry)
+    _add_held_event(db, entry)
     return entry
 
 
 def reject(db: Connection, call_id: str, by: str, reason: str | None) -> Entry:
     message = f"The operator rejected this call{f': {reason}' if reason else '.'}"
     result = ToolError("REJECTED", message, reason=reason).result
-    held = waiting(db, call_id)
+    held = _get_waiting(db, call_id)
     entry = replace(held, decided_by=by, decided_at=times.now()).ended(False, result, "rejected")
     store.move(db, entry, was=[held.state])
     return entry

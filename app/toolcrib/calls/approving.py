@@ -10,6 +10,7 @@ from toolcrib.calls.call import Call
 from toolcrib.calls.pipeline import Pipeline
 from toolcrib.calls.policy import DENIED, Refused
 from toolcrib.calls.prepare import Ready
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.calls.store import Entry, for_log
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.jsontext import dumps
@@ -27,7 +28,7 @@ class _Judged(NamedTuple):
 
 
 class Approval:
-    """One approver's yes to one call that waits for it."""
+    """The approval of one held call."""
 
     def __init__(self, pipeline: Pipeline, db: Database, profile: Profile, held: Entry) -> None:
         self._pipeline = pipeline
@@ -36,7 +37,7 @@ class Approval:
         self._held = held
 
     async def give(self, by: str, edited: dict[str, Any] | None = None) -> Entry:
-        """Returns the call's record once it has ended or is held again, or after a while."""
+        """Approve. Returns the record once the call ends or is held again, or at WAIT_SECONDS."""
         task = self._pipeline.detach(self._decide_and_run(by, edited))
         await asyncio.wait([task], timeout=WAIT_SECONDS)
         if task.done():
@@ -66,9 +67,13 @@ class Approval:
         return _Judged(await review.as_shown(held, ready, decision), ready)
 
     async def _judge_edit(self, edited: dict[str, Any]) -> _Judged:
-        """Raises RequestError for an edit that may not run, and the call stays held."""
+        """Judge edited arguments. Raises RequestError if they may not run; the call stays held."""
         held, selector = self._held, next(iter(self._held.arguments), "")
-        if dumps(edited).count(BLANK) > dumps(held.arguments).count(BLANK):
+
+        def adds_a_blank() -> bool:
+            return dumps(edited).count(BLANK) > dumps(held.arguments).count(BLANK)
+
+        if await off_loop_if_large([edited, held.arguments], adds_a_blank):
             message = f"{BLANK} only stands for a hidden value. Give the real one, or do not edit."
             raise RequestError(422, "INVALID_ARGUMENTS", message)
         entry, ready = await self._judge(
@@ -94,7 +99,7 @@ class Approval:
         await self._pipeline.log.finish(announce(ended))
 
     async def _expose(self, entry: Entry) -> None:
-        """Also if the profile has stopped keeping track since, as it may start again."""
+        """Record the exposure, even if no rule asks for it now: one may again."""
         conversations = self._pipeline.conversations
         if self._profile.tracked or entry.exposes is not None:
             entry.exposes = not conversations.trusts(self._profile, entry)

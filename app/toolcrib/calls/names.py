@@ -16,6 +16,8 @@ Tools = Mapping[str, Tool[Any]]
 
 
 class Slip(NamedTuple):
+    """A name in a profile that matches no tool or field."""
+
     where: Where
     patterns: Sequence[str]
     """If one could name a mounted tool, the slip counts only once those tools are known."""
@@ -47,17 +49,14 @@ class MountedNames:
         """Raise ToolError if the profile may have meant to restrict this tool, and does not."""
         found = self._found.get(profile.id)
         if found is None or found[0] is not profile or found[1] is not tools:
-            found = self._found[profile.id] = profile, tools, restricting_slips(profile, tools)
+            found = self._found[profile.id] = profile, tools, [*_slips(profile, tools)]
         for slip in found[2]:
-            if tool.name in tools and _concerns(slip, tool, tools):
+            if slip.restricts and tool.name in tools and _concerns(slip, tool, tools):
                 raise ToolError("UNAVAILABLE", f"profiles/{profile.id}.yaml: {slip.problem}")
 
 
-def restricting_slips(profile: Profile, tools: Tools) -> list[Slip]:
-    return [slip for slip in _slips(profile, tools) if slip.restricts]
-
-
 def _concerns(slip: Slip, tool: Tool[Any], tools: Tools) -> bool:
+    """Whether the mistaken name may have been meant for this tool."""
     full_name = names_of(tool)[-1]
     if "__" not in full_name[1:]:
         # With an empty `prefix` any name could be a mounted tool's, "bsah" too.

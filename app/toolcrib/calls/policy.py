@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from toolcrib.calls.conversations.tracker import History
 from toolcrib.calls.placeholders import fill
-from toolcrib.calls.rules import Applies, Subject, applying, rules_for
+from toolcrib.calls.rules import AppliedRule, Subject, applied_rules, rules_for
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile, names_call
 from toolcrib.toolkit.builtin import Act, BuiltinTool
@@ -47,13 +47,13 @@ async def decide(
             acts = await tool.acts(action, ready.args, ready.context())
         args = acts[0].args if acts else ready.args
         subjects = [Subject(tool, names_of(tool), action, args, call.unknown)]
-        subjects += [_other_name(ready, act, find(act.tool)) for act in acts[1:]]
+        subjects += [_subject_of(ready, act, find(act.tool)) for act in acts[1:]]
     except ToolError as error:
         return Decision("deny", error)
     if not call.profile.all_rules:
         return Decision("allow", acts=acts)
 
-    found = [each for subject in subjects for each in await applying(call, subject, history)]
+    found = [each for subject in subjects for each in await applied_rules(call, subject, history)]
     if denying := [each for each in found if each.rule.then == "deny"]:
         ruling = _ruling(denying)
         why = ruling["reason"] or "A rule of this profile forbids this call."
@@ -65,8 +65,8 @@ async def decide(
     return Decision("ask", None, _ruling(found), acts) if found else Decision("allow", acts=acts)
 
 
-def _other_name(ready: "Ready", act: Act, tool: Tool[Any] | None) -> Subject:
-    """Raises ToolError if the profile could not make the call under this name."""
+def _subject_of(ready: "Ready", act: Act, tool: Tool[Any] | None) -> Subject:
+    """The call as another tool's. Raises ToolError if the profile could not call that tool."""
     call = ready.call
     if error := refusal(call.profile, act.tool, act.action, call.in_burst):
         raise error
@@ -78,8 +78,8 @@ def _other_name(ready: "Ready", act: Act, tool: Tool[Any] | None) -> Subject:
     return Subject(tool, (act.tool,), act.action, act.args)
 
 
-def _ruling(found: list[Applies]) -> dict[str, Any]:
-    """Names one rule, a sound one with a reason if there is one, and gives all their reasons."""
+def _ruling(found: list[AppliedRule]) -> dict[str, Any]:
+    """The record of why: all the reasons, and one rule, preferably with a reason and no fault."""
     first = min(found, key=lambda each: (each.fault is not None, each.rule.reason is None))
     reasons = dict.fromkeys(each.rule.reason for each in found if each.rule.reason)
     rule = {"rule": first.place, "when": first.rule.when, "fault": first.fault}
@@ -113,7 +113,7 @@ def offered(profile: Profile, tool: Tool, in_burst: bool) -> list[str]:
 
 
 def why_none(profile: Profile, tool: Tool, in_burst: bool) -> ToolError:
-    """The answer of a tool with no action on offer. Unlisted, it is that of an unknown tool."""
+    """The error for a tool with no allowed action. An unlisted tool looks like an unknown one."""
     errors = (refusal(profile, names_of(tool), name, in_burst) for name in tool.actions)
     return next((e for e in errors if e and e.code != DENIED), denial(profile, tool.name))
 

@@ -40,7 +40,7 @@ async def as_shown(entry: Entry, ready: Ready, decision: Decision) -> Entry:
 
 
 async def _preview(ready: Ready) -> dict[str, Any] | None:
-    """A problem is shown and not raised: the operator may mend it while the call waits."""
+    """The tool's preview, or its error, which the operator may fix while the call waits."""
     if not isinstance(ready.tool, BuiltinTool):
         return None
     try:

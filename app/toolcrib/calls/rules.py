@@ -45,7 +45,7 @@ class Subject(NamedTuple):
     unknown: Collection[str] = ()
 
 
-class Applies(NamedTuple):
+class AppliedRule(NamedTuple):
     place: str
     rule: Rule
     fault: str | None = None
@@ -57,13 +57,13 @@ def rules_for(profile: Profile, names: tuple[str, ...], action: str) -> dict[str
     return {place: rule for place, rule in rules if names_call(rule.tools, names, action)}
 
 
-async def applying(call: Call, subject: Subject, history: History) -> list[Applies]:
+async def applied_rules(call: Call, subject: Subject, history: History) -> list[AppliedRule]:
     """The rules that name this subject, and whose conditions are true or cannot be evaluated."""
     rules = rules_for(call.profile, subject.names, subject.action)
     conditions = {rule.condition for rule in rules.values() if rule.condition}
     outcomes = await _Evaluation(call, subject, history).run(conditions) if conditions else {}
     return [
-        Applies(place, rule, outcome if isinstance(outcome, str) else None)
+        AppliedRule(place, rule, outcome if isinstance(outcome, str) else None)
         for place, rule in rules.items()
         if (outcome := outcomes[rule.condition] if rule.condition else True)
     ]
@@ -133,13 +133,16 @@ class _Evaluation:
         return [Context({**variables, "tool": name}, functions) for name in self._subject.names]
 
     def _vouched(self, given: Any) -> bool:
-        return self._stood_in(given, {Origin.SAID, Origin.TRUSTED})
+        return self._all_come_from(given, {Origin.SAID, Origin.TRUSTED})
 
     def _seen(self, given: Any) -> bool:
-        return self._stood_in(given, set(Origin))
+        return self._all_come_from(given, set(Origin))
 
-    def _stood_in(self, given: Any, origins: set[Origin]) -> bool:
-        """A value not yet looked up passes for now, so that the condition asks for the next."""
+    def _all_come_from(self, given: Any, origins: set[Origin]) -> bool:
+        """Whether each given value has one of these origins.
+
+        A value not yet looked up passes for now, so that the condition asks for the next.
+        """
         items = given if isinstance(given, list) else [given]
         if len(items) + len(self._asked) > MAX_VALUES:
             raise ValueError(f"A rule may look up {MAX_VALUES} values.")
@@ -163,7 +166,7 @@ def _outcome(condition: Condition, contexts: Iterable[Any]) -> bool | str:
 
 
 def _arguments(subject: Subject) -> dict[str, Any]:
-    """With the defaults. A built-in tool also has the fields of its other actions, empty."""
+    """`args`, with defaults. A built-in tool also has the fields of its other actions, empty."""
     tool, args = subject.tool, subject.args
     if isinstance(args, BaseModel):
         return args.model_dump(by_alias=True)

@@ -33,7 +33,7 @@ EnvValue = Annotated[str, _BOOL_AS_TEXT]
 
 
 def check_placeholders(value: Any) -> Any:
-    """A placeholder that is not quite one would give every user the same value."""
+    """Refuse a near miss of a placeholder, which would give every user the same value."""
     value = to_jsonable_python(value)
     for found in re.finditer(r"""\$?\{+[\s"]*([\w.-]+)(?:":null)?\s*\}+""", dumps([value])):
         meant = nearest(found[1], ("user", "conversation"))
@@ -64,7 +64,7 @@ def _names_call(patterns: tuple[str, ...], names: tuple[str, ...], action: str) 
 
 
 class Block(BaseModel):
-    """Keys that we do not know are kept: other programs read these files too."""
+    """A mapping in a profile. Unknown keys are kept, as other programs read these files too."""
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, allow_inf_nan=False)
 
@@ -210,7 +210,7 @@ class Profile(Block):
 
     @cached_property
     def all_rules(self) -> dict[str, Rule]:
-        """By their places in the file. `require_approval` is a rule with no condition."""
+        """The rules, by their places in the file. `require_approval` is one with no condition."""
         rules = {f"rules.{at}": rule for at, rule in enumerate(self.rules)}
         if self.require_approval:
             rules["require_approval"] = Rule(tools=self.require_approval, then="ask")
@@ -237,7 +237,7 @@ class Profile(Block):
         return {name: value for each in patterns for name, value in self.arguments[each].items()}
 
     def require_self(self, named: str | None) -> None:
-        """Identity comes from the key and the path, so an argument may only repeat it."""
+        """Refuse a `profile` argument that names another: identity comes from key and path."""
         if named not in (None, self.id):
             message = f"You are '{self.id}', and can act only as yourself. Leave 'profile' out."
             raise ToolError("PERMISSION_DENIED", message)

@@ -72,7 +72,7 @@ def parse(source: Source) -> Any:
 
 
 def _odd_space(source: Source) -> ConfigError | None:
-    """Text copied from a web page may have no-break spaces, which YAML reads as letters."""
+    """Find a no-break space, as in text copied from a web page. YAML reads it as a letter."""
     if not (found := re.search(r"(?m)^[ -]*(?:[\w-]+:)?\xa0", source.text)):
         return None
     line = source.text.count("\n", 0, found.end()) + 1
@@ -89,7 +89,9 @@ def _explained(source: Source, error: yaml.MarkedYAMLError) -> ConfigError:
 
 
 def _missing_colon(source: Source, error: yaml.MarkedYAMLError) -> ConfigError | None:
-    """The parser notices only lines later. The faulty line is the one where a colon cures it."""
+    """Find the line that lacks a colon, by trying one on each. The parser fails only later."""
+    if not isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError):
+        return None
     failed_at = _line_of(error)
     lines = source.text.split("\n")
     found = ((at, _NO_COLON.match(line)) for at, line in enumerate(lines[: failed_at + 1]))
@@ -103,8 +105,7 @@ def _missing_colon(source: Source, error: yaml.MarkedYAMLError) -> ConfigError |
         except yaml.MarkedYAMLError as later:
             if _line_of(later) <= failed_at + 1:
                 continue
-        if isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError):
-            return ConfigError(source.name, at + 1, _needs_colon(match["key"]))
+        return ConfigError(source.name, at + 1, _needs_colon(match["key"]))
     return None
 
 

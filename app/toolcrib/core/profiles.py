@@ -30,7 +30,7 @@ def is_profile_id(name: str) -> bool:
 
 
 @dataclass
-class Entry:
+class ProfileEntry:
     """One file: its profile, or else the fault that breaks it."""
 
     profile: Profile | None = None
@@ -40,7 +40,7 @@ class Entry:
 
 @dataclass
 class _Loaded:
-    entry: Entry
+    entry: ProfileEntry
     stamps: Stamps
     """Of the profile's files as they were read. Empty if they must be read again."""
     fresh_until: float = 0
@@ -54,7 +54,7 @@ class Profiles:
         self.check: Callable[[Profile, Source], list[ConfigError]] = lambda profile, source: []
         self._folder = folder
         self._loaded: dict[str, _Loaded] = {}
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, ProfileEntry] = {}
         self._scanned_until = 0.0
 
     def get(self, profile_id: str, *, suggest: bool = False) -> Profile:
@@ -68,11 +68,11 @@ class Profiles:
             raise Unavailable(str(entry.fault))
         return entry.profile
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, ProfileEntry]:
         """Every profile, by id, as a recent `scan` found them."""
         return self._entries if time.monotonic() < self._scanned_until else self.scan()
 
-    def scan(self) -> dict[str, Entry]:
+    def scan(self) -> dict[str, ProfileEntry]:
         """Look at every file, and read those that changed. It may run on a thread."""
         files: dict[str, list[str]] = {}
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -93,7 +93,7 @@ class Profiles:
         """Have every profile checked again, now that other names are known."""
         self._loaded, self._scanned_until = {}, 0
 
-    def _entry(self, id: str) -> Entry | None:
+    def _entry(self, id: str) -> ProfileEntry | None:
         before = self._loaded.get(id)
         if before and time.monotonic() < before.fresh_until:
             return before.entry
@@ -134,19 +134,19 @@ class Profiles:
             source = Source.read(self._folder / name)
         except ConfigError as error:
             # No stamps, since the cause may pass with the file unchanged.
-            return _Loaded(Entry(fault=str(error)), {})
+            return _Loaded(ProfileEntry(fault=str(error)), {})
         try:
             if others:
                 raise source.fault([], f"{others[0]} names this profile too. Remove one.")
             return _Loaded(self._checked(id, source), stamps)
         except ConfigError as error:
-            return _Loaded(Entry(fault=str(error)), stamps)
+            return _Loaded(ProfileEntry(fault=str(error)), stamps)
         except Exception as error:
             # PyYAML has errors of many kinds, as for `!!bool x`. One file must not stop the scan.
             problem = f"This file cannot be read ({type(error).__name__}). Fix the YAML."
-            return _Loaded(Entry(fault=str(ConfigError(source.name, 1, problem))), {})
+            return _Loaded(ProfileEntry(fault=str(ConfigError(source.name, 1, problem))), {})
 
-    def _checked(self, id: str, source: Source) -> Entry:
+    def _checked(self, id: str, source: Source) -> ProfileEntry:
         if not is_profile_id(id):
             rule = "lower-case letters, digits, _ and -, and is not 'shared' or 'memory'"
             raise source.fault([], f"Rename this file: a profile's id has {rule}.")
@@ -155,10 +155,10 @@ class Profiles:
         foreign = drop_foreign(data, source)
         profile = source.validate(Profile, {**data, "id": id})
         warnings = [*foreign, *typos(profile, source), *self.check(profile, source)]
-        return Entry(profile, warnings=[str(warning) for warning in warnings])
+        return ProfileEntry(profile, warnings=[str(warning) for warning in warnings])
 
 
-def _report(entry: Entry) -> None:
+def _report(entry: ProfileEntry) -> None:
     if entry.fault:
         log.error("%s", entry.fault)
     for warning in entry.warnings:

@@ -16,9 +16,10 @@ from toolcrib.db.tables import calls, conversations
 from toolcrib.db.tables import conversation_values as values
 
 KEPT_VALUES = 50_000
-"""For each origin in a conversation. Past that, those that stood longest ago are forgotten."""
+"""For each origin in a conversation. Past that, the least recently seen are forgotten."""
 
 _VALUES_A_ROW = 25
+"""Pruning deletes this many values for each row of its limit."""
 _RENEW = "ON CONFLICT (conversation, id) DO UPDATE SET place = excluded.place"
 _BY_IDS = select(conversations).where(conversations.c.id.in_(bindparam("ids", expanding=True)))
 _UNTRACKED_CALL = select(calls.c.id).where(
@@ -77,7 +78,8 @@ def states(db: Connection, wanted: list[Conversation]) -> dict[Conversation, Sta
 
 
 def _has_untracked_call(db: Connection, conversation: Conversation, since: int) -> bool:
-    """Whether the log has a call that its row does not. Workers see a new rule a moment apart."""
+    """Whether the log has a call since then that may have exposed it, with no rule asking."""
+    # A little earlier, since workers see a new rule a moment apart.
     bound = {**conversation._asdict(), "after": id_at(since - 2 * times.SECOND)}
     return db.scalar(_UNTRACKED_CALL.limit(1), bound) is not None
 
@@ -94,6 +96,7 @@ def use(db: Connection, conversation: Conversation, exposes: bool) -> int:
 
 
 def learn(db: Connection, conversation: Conversation, origin: Origin, ids: Sequence[int]) -> None:
+    """Store these digests as the newest of their origin, and drop those past KEPT_VALUES."""
     seq = use(db, conversation, exposes=False)
     same = (values.c.conversation == seq, values.c.origin == int(origin))
     last = db.scalar(select(func.max(values.c.place)).where(*same)) or 0

@@ -121,7 +121,7 @@ class History:
         return self._state
 
     async def origins(self, values: Collection[str]) -> dict[str, set[Origin]]:
-        """Where each of these values has stood."""
+        """The origins that each of these values has in the conversation."""
         seq, conversation = (await self.state()).seq, self._conversation
         if seq is None or conversation is None:
             return {value: set() for value in values}

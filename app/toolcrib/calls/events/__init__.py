@@ -1,1 +1,1 @@
-"""What happened, for those who wait for it."""
+"""The events feed, and the webhook that posts from it."""

@@ -41,7 +41,7 @@ class Feed:
         return Page([store.view(row) for row in rows], str(rows[-1].seq if rows else after))
 
     def _with_news(self, db: Connection, waiting: Mapping[_Poll, int]) -> dict[_Poll, int]:
-        """One query of the newest events serves all polls, however many users wait."""
+        """The polls that have a new event. One query serves them all, however many wait."""
         since = min(self._checked.get(poll, poll.after) for poll in waiting)
         newest = store.newest_of_each(db, since)
         woken = {poll: n for poll, n in waiting.items() if newest.get(poll.owner, 0) > poll.after}

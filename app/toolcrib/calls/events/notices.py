@@ -21,7 +21,7 @@ def any_work(db: Connection) -> bool:
     return store.latest(db) > _cursor(db) or db.scalar(due) is not None
 
 
-def read_feed(db: Connection, notice_of: Callable[[AnyRow], dict[str, Any] | None]) -> bool:
+def enqueue(db: Connection, notice_of: Callable[[AnyRow], dict[str, Any] | None]) -> bool:
     """Put the notices of a batch of new events in the outbox. Returns whether more may follow."""
     if events := store.after(db, _cursor(db), _BATCH):
         bodies = ((event.user_id, notice_of(event)) for event in events)
@@ -32,7 +32,7 @@ def read_feed(db: Connection, notice_of: Callable[[AnyRow], dict[str, Any] | Non
 
 
 def skip_all(db: Connection) -> None:
-    """With no webhook, no backlog is kept."""
+    """Drop the outbox and pass over all events, so that no backlog builds with no webhook."""
     _move_cursor(db, store.latest(db))
     db.execute(notices.delete())
 
@@ -47,14 +47,14 @@ def _move_cursor(db: Connection, after: int) -> None:
 
 
 def claim(db: Connection, limit: int, seconds: float) -> Rows:
-    """The notices that are due. Other workers leave them alone for so many seconds."""
+    """Lease the notices that are due, so that no other worker posts them for `seconds`."""
     due = _OLDEST.where(notices.c.due_at <= times.now()).limit(limit)
     taken = {"attempts": notices.c.attempts + 1, "due_at": times.after(seconds)}
     update = notices.update().where(notices.c.seq.in_(due)).values(taken)
     return db.execute(update.returning(notices)).all()
 
 
-def put_off(db: Connection, seq: int, seconds: float) -> None:
+def postpone(db: Connection, seq: int, seconds: float) -> None:
     db.execute(notices.update().where(notices.c.seq == seq).values(due_at=times.after(seconds)))
 
 

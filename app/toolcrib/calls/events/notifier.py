@@ -25,6 +25,7 @@ class Notifier:
         self._settings = settings
 
     async def deliver(self) -> None:
+        """Post all notices that are new or due for a retry."""
         while await self._db.read(notices.any_work):
             # With broken settings this raises, and the events wait until they are fixed.
             notify = self._settings.section(webhook.Notify, "notify")
@@ -33,15 +34,16 @@ class Notifier:
                 return
             base = public_url(self._settings)
             wanted = partial(notice_of, kinds=notify.events)
-            is_behind = await self._db.write(notices.read_feed, wanted)
+            is_behind = await self._db.write(notices.enqueue, wanted)
             if claimed := await self._db.write(notices.claim, AT_ONCE, CLAIM_SECONDS):
                 async with webhook.connection() as client:
                     post = partial(webhook.post, client, notify, public_url=base)
-                    await asyncio.gather(*(self._settle(n, post(n.body)) for n in claimed))
+                    await asyncio.gather(*(self._send(n, post(n.body)) for n in claimed))
             elif not is_behind:
                 return
 
-    async def _settle(self, notice: AnyRow, sending: Awaitable[None]) -> None:
+    async def _send(self, notice: AnyRow, sending: Awaitable[None]) -> None:
+        """Await a post, and remove its notice from the outbox or schedule a retry."""
         try:
             await sending
         except webhook.Undelivered as error:
@@ -49,7 +51,7 @@ class Notifier:
             if error.retry and notice.attempts <= len(RETRY_SECONDS):
                 pause = RETRY_SECONDS[notice.attempts - 1]
                 log.warning("%s Next try in %d s.", error, pause, extra=about)
-                await self._db.write(notices.put_off, notice.seq, pause)
+                await self._db.write(notices.postpone, notice.seq, pause)
                 return
             log.error("%s This notice is not sent again.", error, extra=about)
         await self._db.write(notices.remove, notice.seq)

@@ -18,7 +18,7 @@ _LATEST = select(func.max(events.c.seq))
 
 
 def add(db: Connection, kind: Kind, caller: Caller, id: str, **details: Any) -> None:
-    """`caller` names the profile, user and conversation that the event is for."""
+    """Add an event for the caller's profile, user and conversation."""
     whose = {"profile": caller.profile, "user_id": caller.user, "conversation": caller.conversation}
     defer(db, _insert, {"kind": kind, "id": id, "details": details, **whose})
 
@@ -37,7 +37,7 @@ def latest(db: Connection) -> int:
 
 
 def after(db: Connection, cursor: int, limit: int, owner: Owner | None = None) -> Rows:
-    """Oldest first. With no owner, every profile's."""
+    """The events after the cursor, oldest first. With no owner, every profile's."""
     query = select(events).where(events.c.seq > cursor).order_by(events.c.seq).limit(limit)
     if owner is not None:
         query = query.where(events.c.profile == owner.profile)

@@ -62,7 +62,7 @@ async def connection() -> AsyncIterator["AsyncClient"]:
 
 
 def _client() -> "AsyncClient":
-    """Importing httpx and reading the certificates would hold up calls, on the event loop."""
+    """Make the client. It imports httpx and reads certificates, so keep it off the event loop."""
     import httpx
 
     return httpx.AsyncClient(timeout=httpx.Timeout(None, connect=TIMEOUT_SECONDS / 2))

@@ -19,7 +19,7 @@ _PAGES = {"call": "/console/calls/{}", "inbox": "/console/inbox/{}", "task": "/c
 
 
 def notice_of(event: AnyRow, kinds: Collection[str] | None) -> Notice | None:
-    """With no `kinds`, only what needs a person has one. It never names the user."""
+    """The event's notice, or None if it is not posted. The default is what needs a person."""
     details = event.details
     is_urgent = event.kind == "inbox_message" and details["priority"] == "urgent"
     needs_a_person = event.kind == "call_held" or is_urgent or details.get("needs_approval")
@@ -28,6 +28,7 @@ def notice_of(event: AnyRow, kinds: Collection[str] | None) -> Notice | None:
     if details.get("receiver", event.profile) != event.profile:
         return None  # the sender's copy of a task's end
     name = "urgent_message" if is_urgent else {"call_held": "held_call"}.get(event.kind, event.kind)
+    # The user is left out, since the post goes to a third party.
     about = {"id": event.id, "profile": event.profile, "at": times.iso(event.at)}
     return {"text": redact(_text(event)), "event": name, **about, **redact(details)}
 

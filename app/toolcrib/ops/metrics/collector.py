@@ -12,14 +12,14 @@ from prometheus_client.core import SummaryMetricFamily as Summary
 
 from toolcrib.calls.store import OPEN
 from toolcrib.core import times
-from toolcrib.core.profiles import Entry
+from toolcrib.core.profiles import ProfileEntry
 from toolcrib.db.rows import Rows
 from toolcrib.ops.metrics.store import Figures
 
 
 @dataclass(frozen=True)
 class Metrics:
-    profiles: Mapping[str, Entry]
+    profiles: Mapping[str, ProfileEntry]
     figures: Figures | None
     """None while the database is down. Its series are then absent, since a zero would lie."""
 
