@@ -4,6 +4,7 @@ import json
 import socket
 from contextlib import ExitStack, suppress
 
+from benchmarks import keys
 from benchmarks.neighbours import ROOM, posting
 from tests.wire import answer, head, request
 from toolcrib.core.jsontext import MAX_VALUES
@@ -123,6 +124,11 @@ def case_fullest_turn(bench):
 def case_unknown_fields(bench):
     body = dict.fromkeys(map(str, range(VALUES)), 0)
     return _route(bench.site.agent().as_user("ann", "chat", own_key=True), "said", body, "values")
+
+
+def case_readiness_among_many_keys(bench):
+    keys.fill(bench.site, 50_000)
+    return lambda _: bench.site.http.get("/readyz").raise_for_status()
 
 
 def case_unfinished_bodies(bench):

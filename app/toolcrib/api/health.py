@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from toolcrib.api.access import TheService
 from toolcrib.api.replies import FAILURES
-from toolcrib.auth import keys
+from toolcrib.calls.events import store as events
 from toolcrib.core.errors import Unavailable
 
 router = APIRouter(tags=["Health"], responses=FAILURES)
@@ -21,7 +21,7 @@ async def alive() -> dict[str, str]:
 async def ready(service: TheService) -> dict[str, str]:
     """Whether the database answers."""
     try:
-        await service.db.read(keys.every)
+        await service.db.read(events.latest)  # a query whose cost does not grow with the data
     except Unavailable:
         raise Unavailable("Not ready.") from None
     return {"status": "ok"}
