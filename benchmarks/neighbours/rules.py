@@ -172,7 +172,7 @@ def saving_one_of(bench, count):
     def send(round):
         agent.change(description=f"Version {round}")
         agent.ok("echo", message="hello")
-        assert f"Version {round}" in site.http.get("/profiles").text
+        eventually(lambda: f"Version {round}" in site.http.get("/profiles").text)
 
     return send
 
