@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Literal
 
 from pydantic import BaseModel
@@ -46,15 +46,14 @@ async def fetch(source: str, *, download: bool = True) -> Prepared:
     A child process does it: the memory that it takes is given back, and shutdown can end it.
     """
     command = [sys.executable, "-P", "-m", f"{__name__}.prepare", source]
-    child = await asyncio.create_subprocess_exec(
-        *command, *([] if download else ["--offline"]), stdin=DEVNULL, stdout=PIPE, stderr=PIPE
+    # Not asyncio's subprocess: the event loop that psycopg needs on Windows has none.
+    child = Popen(
+        command if download else [*command, "--offline"], stdin=DEVNULL, stdout=PIPE, stderr=PIPE
     )
     try:
-        output, errors = await child.communicate()
+        output, errors = await asyncio.to_thread(child.communicate)
     finally:
-        if child.returncode is None:
-            child.kill()
-            await child.wait()
+        child.kill()
     if child.returncode == NotFetched.exit_status:
         raise NotFetched(source)
     if child.returncode:
