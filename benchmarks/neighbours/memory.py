@@ -28,8 +28,8 @@ def chinese(chars):
     return "".join(_random.choices(_HAN, k=chars))
 
 
-def _filled(site, count, chars, **profile):
-    agent = site.agent(**profile).as_user("ann")
+def _filled(site, count, chars):
+    agent = site.agent()
     added = agent.ok("memory.bulk_add", memories=[prose(chars) for _ in range(count)])
     return agent, [each["id"] for each in added["stored"]]
 
@@ -92,7 +92,7 @@ def case_bulk_delete(bench):
 
 
 def case_megabyte_of_tags(bench):
-    arguments = {"action": "add", "text": "A note.", "tags": ["a"] * 200_000}
+    arguments = {"action": "add", "text": "A note.", "tags": ["word"] * 125_000}
     return posting(bench.site.agent(), "memory", arguments, "at most 100")
 
 
@@ -153,8 +153,10 @@ def case_erase_memories(bench):
 
 
 def case_erase_user(bench):
+    user, texts = bench.site.agent(per_user=True).as_user("ann"), [prose(4000) for _ in range(1000)]
+
     def send(_):
-        _filled(bench.site, 1000, 4000, per_user=True)
+        user.ok("memory.bulk_add", memories=texts)
         bench.site.http.delete("/operator/users", params={"user": "ann"}).raise_for_status()
 
     return send

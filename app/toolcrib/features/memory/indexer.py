@@ -6,8 +6,10 @@ is read from the database, so the next search finishes it after a crash.
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from weakref import WeakValueDictionary
 
+from toolcrib.calls.sizes import off_loop
 from toolcrib.db import Database
 from toolcrib.db.rows import Rows
 from toolcrib.features.memory import keyword, store
@@ -27,7 +29,7 @@ class Indexer:
         for key, last in (await self._db.read(store.unindexed_scopes, scope_keys)).items():
             async with self._locks.setdefault(key, asyncio.Lock()):
                 while rows := await self._db.read(store.unindexed, key, last, READ_ROWS):
-                    for batch in await asyncio.to_thread(_batches, key, rows):
+                    for batch in await off_loop(partial(_batches, key, rows)):
                         await self._db.write(store.save_terms, batch)
 
 

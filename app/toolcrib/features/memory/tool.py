@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from zipfile import ZipFile
 
 from pydantic import BaseModel, ValidationError
 
-from toolcrib.calls.sizes import off_loop_if_large
+from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core import times
 from toolcrib.core.errors import ToolError, explain
 from toolcrib.core.limits import page
@@ -83,14 +84,14 @@ class MemoryTool(BuiltinTool[MemorySettings]):
     async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
         """An act for each scope that changes. A note that `replaces` another is also an update."""
         if isinstance(args, BulkAdd):
-            items = await asyncio.to_thread(_valid_items, args)
+            items = await off_loop(partial(_valid_items, args))
             args = args.model_copy(update={"memories": items})
         reach, found = _reach(ctx), {}
         # Only a rule can ask which scope a memory is in.
         if ctx.profile.all_rules and (named := _named(action, args)):
             found = await self._db.read(queries.by_id, named, reach.readable())
         if isinstance(args, BulkAdd):
-            return await asyncio.to_thread(_acts, action, args, found, reach.default)
+            return await off_loop(partial(_acts, action, args, found, reach.default))
         return _acts(action, args.model_copy(), found, reach.default)
 
     async def export_user(self, user: str, archive: ZipFile) -> None:
@@ -134,7 +135,7 @@ class MemoryTool(BuiltinTool[MemorySettings]):
                 except ToolError as error:
                     refused[index] = error
 
-        await asyncio.to_thread(prepare)
+        await off_loop(prepare)
         editor = _bulk_editor(ctx)
 
         def store(db: Connection) -> Result:
