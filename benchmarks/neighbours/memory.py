@@ -63,7 +63,7 @@ def case_bulk_add_with_model(bench):
 
 
 def case_bulk_add_chinese(bench):
-    return _adding(bench.site.agent(), [chinese(1500) for _ in range(1000)])
+    return _adding(bench.site.agent(), [chinese(7990) for _ in range(50)])
 
 
 def case_bulk_add_tagged(bench):
