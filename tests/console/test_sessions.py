@@ -142,3 +142,15 @@ def test_an_approver_opens_no_page_and_no_form_but_approvals_and_the_inbox(
     }
     # Home and a call's page send an approver on to Approvals.
     assert admitted == {"", "approvals", "calls", "inbox", "login", "pulse", "static"}
+
+
+@pytest.mark.parametrize("body", [b"key=" + b"%41" * 30_000, b"&" * 2000], ids=["long", "many"])
+def test_a_large_login_form_is_refused(plain_site, visitor, body):
+    assert visitor.post(f"{plain_site.url}/console/login", content=body).status_code == 413
+
+
+def test_invisible_characters_are_spelled_out_and_line_ends_are_not(plain_site, visitor):
+    call_id = plain_site.agent().call("echo", message="a\r\nb\rc\u202ed\te\0\r")["call_id"]
+    log_in(visitor, plain_site)
+    shown = "a\r\nb⟨U+000D⟩c⟨U+202E⟩d\te⟨U+0000⟩⟨U+000D⟩"
+    assert shown in visitor.get(f"/console/calls/{call_id}").text

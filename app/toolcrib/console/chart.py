@@ -52,7 +52,7 @@ class Chart:
 
     @property
     def top(self) -> int:
-        """The axis's end: a round number whose half is one too."""
+        """The axis's maximum: a round number whose half is round too."""
         most = max(bar.counts.total() for bar in self.bars)
         ends: Iterable[int] = (step * 10**power for power in count() for step in (2, 4, 6, 8, 10))
         return next(end for end in ends if end >= most)

@@ -1,4 +1,4 @@
-"""How a call ended, in a word that does not mislead."""
+"""The label and colour that show how a call ended."""
 
 from typing import Any, NamedTuple
 

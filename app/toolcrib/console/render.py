@@ -1,4 +1,4 @@
-"""Templates into responses. All that agents wrote stays text, and none of it is invisible."""
+"""Rendering templates. What agents wrote is escaped, and invisible characters are spelled out."""
 
 import json
 import re
@@ -27,13 +27,12 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-# Controls, marks that reorder text, and what takes no room: a call must be what it looks like.
-_UNSEEN = re.compile(
-    "[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
-    "\U000e0000-\U000e007f]|\r(?!\n)"
+# Controls, marks that reorder text, and zero-width characters, but not the CR of a CRLF.
+# One character class scans several times faster than an alternation.
+_INVISIBLE = re.compile(
+    "[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
+    "\U000e0000-\U000e007f](?<!\r(?=\n))"
 )
-
-
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
@@ -85,7 +84,7 @@ def _templates() -> "Environment":
 def _visible(value: Any) -> Any:
     # Not isinstance: a template's own markup is a subclass of str.
     if type(value) is str:
-        return _UNSEEN.sub(lambda char: f"⟨U+{ord(char[0]):04X}⟩", value)
+        return _INVISIBLE.sub(lambda char: f"⟨U+{ord(char[0]):04X}⟩", value)
     return "" if value is None else value
 
 
@@ -97,7 +96,7 @@ def _editable(text: str) -> Markup:
 def _typed_json(value: Any) -> str:
     """JSON to edit. Invisible characters are escapes, so they show and are still sent back."""
     text = json.dumps(value, indent=2, ensure_ascii=False)
-    return _UNSEEN.sub(lambda char: json.dumps(char[0])[1:-1], text)
+    return _INVISIBLE.sub(lambda char: json.dumps(char[0])[1:-1], text)
 
 
 def _pretty(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""One request for a page: who asks, whether its form is really theirs, and the answer."""
+"""One request to the console: its session, its form with the CSRF check, and its response."""
 
 import asyncio
 import hashlib
@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -32,6 +32,7 @@ Filter = TypeVar("Filter", bound=Paging)
 SESSION = "toolcrib_session"
 MAY_LOG_IN = ("operator", "approver")
 NOTICE = "toolcrib_notice"
+FORM_FIELDS = 1000
 
 
 Panel = Callable[["Visit"], Awaitable[Markup]]
@@ -45,7 +46,7 @@ class Pages:
     panels: dict[str, Panel] = field(default_factory=dict)
     """By the place that shows each: `tiles`, `waiting` or `settings`."""
     counts: dict[str, Callable[["Visit"], Awaitable[int]]] = field(default_factory=dict)
-    """What waits, by the name of the page. Approvers see these pages, and no others."""
+    """The count beside each page's link, by its name. Approvers see only these pages."""
 
     def panel(self, place: str) -> Callable[[Panel], Panel]:
         return lambda panel: self.panels.setdefault(place, panel)
@@ -58,7 +59,7 @@ class Visit:
     operator: Identity
     """An approver, on the pages that admit one."""
     token: str
-    """What a form must carry. Another site cannot read the cookie that it is made from."""
+    """The CSRF token, derived from the session's cookie."""
     here: str
     """The page that is shown, or that the form was on."""
     form: dict[str, str]
@@ -71,7 +72,7 @@ class Visit:
 
     @property
     def path(self) -> str:
-        """Of this page, inside the console."""
+        """This page's path, relative to the console."""
         return str(self.request.scope["path"]).removeprefix(base_of(self.request))
 
     @property
@@ -82,7 +83,7 @@ class Visit:
         tone, _, text = unquote(self.request.cookies.get(NOTICE, "")).partition(":")
         notice = text and {"text": text, "good": tone == "good"}
         values = {**self._shared(), "counts": await self.counts(), "notice": notice, **values}
-        response = render(self.request, template, **values)
+        response = await asyncio.to_thread(render, self.request, template, **values)
         if notice:
             set_cookie(self.request, response, NOTICE, "", 0)
         return response
@@ -138,7 +139,7 @@ class Visit:
 
 async def _approvers_visit(request: Request, service: TheService) -> Visit:
     cookie = request.cookies.get(SESSION, "")
-    operator = OPERATOR if service.no_auth else await _holder(service, cookie)
+    operator = OPERATOR if service.no_auth else await _session_identity(service, cookie)
     token = hashlib.sha256(f"form:{cookie}".encode()).hexdigest()
     if request.method != "POST":
         return Visit(request, service, operator, token, _address(request), {}, [])
@@ -165,19 +166,28 @@ async def _operators_visit(visit: TheApproversVisit) -> Visit:
 TheVisit = Annotated[Visit, Depends(_operators_visit)]
 
 
-async def _holder(service: Service, cookie: str) -> Identity:
+async def _session_identity(service: Service, cookie: str) -> Identity:
     key = await service.db.read(sessions.key_of, cookie)
     if key and (identity := await service.keyring.holder(key)) and identity.kind in MAY_LOG_IN:
         return identity
     raise RequestError(401, "UNAUTHORIZED", "Your session has ended. Log in again.")
 
 
-async def form_of(request: Request) -> list[tuple[str, str]]:
+async def form_of(request: Request, max_bytes: int = REQUEST_BYTES) -> list[tuple[str, str]]:
+    """A URL-encoded form's fields. `request.form()` would decode them on the event loop."""
     # This also guards the login form, which has no session to make a token from.
     if request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
         raise RequestError(403, "FORBIDDEN", "This form was sent from another site.")
-    async with request.form(max_files=0, max_part_size=REQUEST_BYTES) as form:
-        return [(name, str(value).replace("\r\n", "\n")) for name, value in form.multi_items()]
+    body, separators = bytearray(), 0
+    async for chunk in request.stream():
+        body += chunk
+        separators += chunk.count(b"&")
+        if len(body) > max_bytes or separators >= FORM_FIELDS:
+            raise RequestError(413, "TOO_LARGE", "This form is too large.")
+    fields = await asyncio.to_thread(
+        parse_qsl, body.decode(errors="replace"), keep_blank_values=True
+    )
+    return [(name, value.replace("\r\n", "\n")) for name, value in fields]
 
 
 def _address(request: Request) -> str:
@@ -186,7 +196,7 @@ def _address(request: Request) -> str:
 
 
 def redirect(request: Request, address: str) -> Response:
-    """Never out of the console, whatever a form or a link asks for."""
+    """Redirect to an address in the console. Any other leads to its home page."""
     base = base_of(request)
     inside = address.startswith((f"{base}/", f"{base}?"))
     return RedirectResponse(address if inside else base, HTTPStatus.SEE_OTHER)
@@ -198,7 +208,7 @@ def set_cookie(request: Request, response: Response, name: str, value: str, seco
 
 
 class _PageRoute(APIRoute):
-    """A failure is a page too."""
+    """Renders errors as HTML, and sends a visitor with no session to the login."""
 
     def get_route_handler(self) -> Handler:
         handle = super().get_route_handler()

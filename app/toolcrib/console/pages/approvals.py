@@ -124,6 +124,9 @@ def _problem(call: dict[str, Any]) -> str | None:
 
 
 def _decided(visit: Visit, notice: str, good: bool) -> Response:
-    """With no script to keep the card in its place, the next one would come under the pointer."""
+    """Redirect after a decision.
+
+    Without JavaScript it leads to the call's page, as the next card would move under the pointer.
+    """
     is_scripted = "x-requested-with" in visit.request.headers
     return visit.done(notice, good, None if is_scripted else f"/approvals/{visit.field('id')}")

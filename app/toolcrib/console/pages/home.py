@@ -1,4 +1,4 @@
-"""The pages that features fill: what waits for the operator, and the settings."""
+"""The home and settings pages, to which features add panels."""
 
 import asyncio
 from contextlib import suppress
@@ -35,7 +35,7 @@ async def home(visit: TheApproversVisit, period: Period = "day") -> Response:
 
 @router.get("/pulse")
 async def pulse(visit: TheApproversVisit) -> Response:
-    """The links, with their counts. Open pages that are not live ask every two seconds."""
+    """The navigation with its counts, which static pages poll every two seconds."""
     return render(visit.request, "pages", visit=visit, counts=await visit.counts())
 
 
