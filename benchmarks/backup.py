@@ -21,7 +21,7 @@ def fill(home, rows):
     from toolcrib.core import times
     from toolcrib.db.tables import call_counts
     from toolcrib.features.tasks import store as tasks
-    from toolcrib.ops.metrics import store as figures
+    from toolcrib.ops.metrics import store as metrics
 
     with opened(f"sqlite:///{home}/data/toolcrib.db") as database:
         for _ in range(rows // 1000):
@@ -41,7 +41,7 @@ def fill(home, rows):
                 db.execute(call_counts.insert(), year)
         with database.snapshot() as db:
             start = time.process_time()
-            figures.read(db, ["ann"])
+            metrics.read(db, ["ann"])
             print(f"scrape   {time.process_time() - start:6.2f} s CPU")
 
 

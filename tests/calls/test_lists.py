@@ -54,6 +54,18 @@ def test_a_text_search_reads_a_bounded_part_of_the_log_and_goes_on(plain_site, m
     assert pages == [[ids[-1]], [], [ids[0]]]
 
 
+def test_a_page_of_large_calls_ends_early_and_next_goes_on(site, monkeypatch):
+    monkeypatch.setattr(list_store, "PAGE_BYTES", 80_000)
+    agent = site.agent()
+    ids = [agent.call("echo", key=f"{n}", message="x" * 30_000)["call_id"] for n in range(5)]
+    only, pages = list_store.Filter(profile=agent.id, order="oldest"), []
+    with site.database() as db:
+        while not pages or only.cursor:
+            found, only.cursor = list_store.page(db, only)
+            pages.append([entry.id for entry in found])
+    assert pages == [ids[:3], ids[3:]]
+
+
 def test_a_list_shows_an_excerpt_of_long_arguments_and_the_whole_runs(site):
     agent = site.agent(require_approval=["write_file"])
     content = f"{KEY} " + "line\n" * 400_000

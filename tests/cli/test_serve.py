@@ -5,7 +5,9 @@ import subprocess
 import tomllib
 from pathlib import Path
 
-from tests.harness import ROOT, eventually, need
+import pytest
+
+from tests.harness import LEGACY_HOME, ROOT, eventually, need
 from toolcrib.core.home import STARTERS, Home
 
 
@@ -50,6 +52,7 @@ def test_the_home_is_the_flag_then_the_variable_then_this_folder_then_the_users(
 
 def test_a_failure_is_one_clear_message(new_site, plain_site):
     site = new_site()
+    site.run("keys", "create", "--metrics")
     for args, named in [
         (["serve", "--port", plain_site.http.base_url.port], "--port"),
         (["keys", "create", "nobody"], "no profile 'nobody'"),
@@ -77,3 +80,42 @@ def test_the_wheel_ships_the_starters_and_no_other_file_of_a_home():
     ]
     shipped = set(wheel["wheel"]["only-include"]) - {"app/toolcrib", "migrations"}
     assert shipped == {name.removesuffix("/**/*") for name in STARTERS}
+
+
+USING_THE_DATABASE = [
+    "serve --port 0",
+    "keys create --metrics",
+    "keys list",
+    "keys revoke 1234",
+    "import {old}",
+    "export {new}",
+    "backup {new}",
+    "login shop",
+    "mcp scout",
+    "doctor",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", USING_THE_DATABASE)
+def test_a_database_that_is_elsewhere_or_was_emptied_is_refused(new_site, tmp_path, command):
+    site = new_site(settings={"mcp_servers": {"shop": {"url": "http://127.0.0.1:1/mcp"}}})
+    site.agent("scout")
+    args = [word.format(old=LEGACY_HOME, new=tmp_path / "new") for word in command.split()]
+    for marker, advice in [
+        (site.home.database_note, "TOOLCRIB_DATABASE_URL"),
+        (site.home.database, "zero bytes"),
+    ]:
+        site.write(marker.relative_to(site.home.root), b"")
+        done = site.run(*args, check=False)
+        assert (done.returncode, done.stdout) == (1, "") and advice in done.stderr
+        marker.unlink()
+        assert not site.home.database.exists()
+
+
+@pytest.mark.parametrize("command", ["keys list", "keys revoke 1234", "export {}/out"])
+def test_a_mistyped_home_gets_no_database(new_site, tmp_path, command):
+    site = new_site()
+    args = [word.format(tmp_path) for word in command.split()]
+    assert "--home" in site.run(*args, check=False).stderr
+    assert not site.home.database.exists()

@@ -213,14 +213,14 @@ def test_no_changed_or_missing_byte_gets_anything_wrong_restored(lived_in, home,
             restoring.restore(home, BytesIO(content))
     assert files(home.root) == before
 
-    with restoring.checked(BytesIO(whole)) as (archive, _):
+    with restoring.open_verified(BytesIO(whole)) as (archive, _):
         right = {name: archive.read(name) for name in archive.namelist()}
     refused = 0
     for place in dice.sample(range(len(whole)), 300):
         flipped = bytearray(whole)
         flipped[place] ^= 1 << dice.randrange(8)
         try:
-            with restoring.checked(BytesIO(flipped)) as (archive, _):
+            with restoring.open_verified(BytesIO(flipped)) as (archive, _):
                 assert {name: archive.read(name) for name in archive.namelist()} == right
         except ToolcribError:
             refused += 1

@@ -4,17 +4,19 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Text, case, func, or_, select, type_coerce
+from sqlalchemy import ColumnElement, Connection, Select, Text, case, func, or_, select, type_coerce
 
 from toolcrib.calls.store import FAILED, HELD, Entry, entries, id_at, time_of, unindexed
 from toolcrib.core import times
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.db.columns import Json, json_text
 from toolcrib.db.rows import bad_cursor
-from toolcrib.db.tables import calls
+from toolcrib.db.tables import call_files, calls
 
 SEARCHED_ROWS = 10_000
-"""A text search reads so many rows for one page, and `next` goes on after them."""
+"""A text search reads at most this many rows for one page, and `next` goes on after them."""
+PAGE_BYTES = 10_000_000
+"""A page of large calls ends early, at this size. 1,000 calls as the log cuts them are smaller."""
 
 _SHORT_ARGUMENTS = case(
     (func.length(calls.c.arguments) > RESULT_CHARS, '{"truncated":"Too long for a list."}'),
@@ -25,6 +27,32 @@ LISTED = select(
     type_coerce(_SHORT_ARGUMENTS, Json).label("arguments"),
 )
 """Calls without their long arguments, of which `Entry.view(listed=True)` shows an excerpt."""
+
+
+def _length(*texts: ColumnElement[Any]) -> ColumnElement[int]:
+    first, *rest = (func.coalesce(func.length(text), 0) for text in texts)
+    return sum(rest, first)
+
+
+_LISTED_SIZE = _length(_SHORT_ARGUMENTS, calls.c.result, calls.c.approval)
+TEXT_SIZE = _length(calls.c.arguments, calls.c.result, calls.c.structured, calls.c.approval)
+STORED_SIZE = TEXT_SIZE + (
+    select(func.coalesce(func.sum(func.length(call_files.c.data)), 0))
+    .where(call_files.c.call_id == calls.c.id)
+    .scalar_subquery()
+)
+"""A call's text and its files."""
+
+
+def first_ids(db: Connection, ids: Select[str], size: ColumnElement[int], limit: int) -> list[str]:
+    """The query's first ids, up to and including the one whose `size` takes them past `limit`."""
+    found = []
+    with db.execute(ids.add_columns(size)) as rows:
+        for call_id, taken in rows:
+            found.append(call_id)
+            if (limit := limit - taken) < 0:
+                break
+    return found
 
 
 @dataclass
@@ -52,14 +80,18 @@ def page(db: Connection, only: Filter) -> tuple[list[Entry], str | None]:
     newest = only.order == "newest"
     order = calls.c.id.desc() if newest else calls.c.id.asc()
     where = list(_conditions(only))
-    last_searched = None
+    query = select(calls.c.id).where(*where).order_by(order)
+    cursor = None
     if only.query:
-        ids = select(calls.c.id).where(*where).order_by(order)
-        if last_searched := db.scalar(ids.offset(SEARCHED_ROWS).limit(1)):
-            where.append(calls.c.id >= last_searched if newest else calls.c.id <= last_searched)
-        where.append(_holds(only.query))
-    found = entries(db.execute(LISTED.where(*where).order_by(order).limit(only.limit + 1)))
-    return found[: only.limit], found[-2].id if len(found) > only.limit else last_searched
+        if cursor := db.scalar(query.offset(SEARCHED_ROWS).limit(1)):
+            query = query.where(calls.c.id >= cursor if newest else calls.c.id <= cursor)
+        query = query.where(_contains(only.query))
+    matching = db.scalars(query.limit(only.limit + 1)).all()
+    wanted = select(calls.c.id).where(calls.c.id.in_(matching[: only.limit])).order_by(order)
+    ids = first_ids(db, wanted, _LISTED_SIZE, PAGE_BYTES)
+    # The filter again, since a call may have been decided between the queries.
+    found = entries(db.execute(LISTED.where(calls.c.id.in_(ids), *where).order_by(order)))
+    return found, ids[-1] if 0 < len(ids) < len(matching) else cursor
 
 
 def _conditions(only: Filter) -> Iterator[Any]:
@@ -93,11 +125,11 @@ def _conditions(only: Filter) -> Iterator[Any]:
     elif only.state is not None:
         yield calls.c.state == only.state
         if only.state != "done":
-            yield FAILED  # they all are, and it has an index
+            yield FAILED  # true of every such call, and indexed
 
 
-def _holds(words: str) -> ColumnElement[bool]:
-    """In any ASCII case. JSON is stored with escapes, so the words are escaped alike."""
+def _contains(words: str) -> ColumnElement[bool]:
+    """Ignores ASCII case. JSON is stored with escapes, so the words are escaped alike."""
     stored = json_text(words)[1:-1]
     texts = (calls.c.arguments, calls.c.result, calls.c.ruling, calls.c.tool, calls.c.id)
     return or_(*(type_coerce(each, Text).icontains(stored, autoescape=True) for each in texts))

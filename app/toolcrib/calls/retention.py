@@ -1,25 +1,28 @@
-"""Dropping what the log no longer needs, in batches small enough that no call waits for one."""
+"""Pruning the call log, in batches small enough that other writes hardly wait."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from sqlalchemy import Connection, func, select
 
 from toolcrib.calls import rates
-from toolcrib.calls.store import ENDED, due, id_at, rewrite, time_of
+from toolcrib.calls.list_store import STORED_SIZE, TEXT_SIZE, first_ids
+from toolcrib.calls.store import ENDED, entries, id_at, rewrite, time_of
 from toolcrib.core import times
 from toolcrib.core.settings import Retention, SettingsFile
 from toolcrib.db import Database
 from toolcrib.db.tables import call_files, calls, clock
 
 BATCH = 200
+BATCH_BYTES = 1_000_000
+RELEASE_BYTES = 200_000
+"""Smaller, as each released result is searched for secrets."""
 JUMP = times.DAY
 """A longer gap between two readings of the clock may be the clock's fault."""
 
 Prune = Callable[[Connection, int, int], int]
-"""Deletes up to so many rows from before an instant, and says how many it did."""
+"""`prune(db, before, limit)` deletes up to `limit` older rows, and returns how many."""
 
 
 class Pruner:
@@ -32,22 +35,24 @@ class Pruner:
 
     async def prune(self) -> None:
         await self._db.write(rates.forget_old)
-        await self._in_batches(_release)
+        await self._in_batches(_release, times.now())
         # With broken settings this raises, and the log is kept.
         days = self._settings.section(Retention, "retention").calls_days
         span = int((days or 0) * times.DAY)
         before = await self._db.write(_trusted_now, span) - span
         if days is None:
             return
-        self._oldest = await self._db.read(_oldest_own, self._oldest, id_at(before))
-        while ids := await self._db.read(_idle, self._oldest, id_at(before)):
+        self._oldest = await self._db.read(_oldest_not_imported, self._oldest, id_at(before))
+        start = self._oldest
+        while ids := await self._db.read(_deletable, start, id_at(before)):
             await self._db.write(_delete, ids)
+            start = ids[-1]
             await asyncio.sleep(0.01)
         for prune in self._others:
             await self._in_batches(prune, before)
 
-    async def _in_batches(self, step: Callable[..., int], *args: Any) -> None:
-        while await self._db.write(step, *args, BATCH) >= BATCH:
+    async def _in_batches(self, prune: Prune, before: int) -> None:
+        while await self._db.write(prune, before, BATCH):
             await asyncio.sleep(0.01)
 
 
@@ -69,25 +74,26 @@ def _trusted_now(db: Connection, span: int) -> int:
     return int(now - lag)
 
 
-def _release(db: Connection, limit: int) -> int:
-    """Free the keys, and cut the results, that no repeat can need any more."""
-    old = due(db, ENDED, limit)
-    if old:
+def _release(db: Connection, before: int, limit: int) -> int:
+    """Free the idempotency keys that have expired, and cut their results to the log's size."""
+    expired = select(calls.c.id).where(calls.c.state.in_(ENDED), calls.c.due_at < before)
+    if ids := first_ids(db, expired.limit(limit), TEXT_SIZE, RELEASE_BYTES):
+        old = entries(db.execute(select(calls).where(calls.c.id.in_(ids))))
         rewrite(db, [replace(entry, key=None, due_at=None) for entry in old])
-    return len(old)
+    return len(ids)
 
 
-_OWN = select(calls.c.id).where(calls.c.original.is_(None)).order_by(calls.c.id)
+_NOT_IMPORTED = select(calls.c.id).where(calls.c.original.is_(None)).order_by(calls.c.id)
 
 
-def _oldest_own(db: Connection, start: str, end: str) -> str:
-    return db.scalar(_OWN.where(calls.c.id >= start, calls.c.id < end).limit(1)) or end
+def _oldest_not_imported(db: Connection, start: str, end: str) -> str:
+    return db.scalar(_NOT_IMPORTED.where(calls.c.id >= start, calls.c.id < end).limit(1)) or end
 
 
-def _idle(db: Connection, start: str, end: str) -> Sequence[str]:
+def _deletable(db: Connection, start: str, end: str) -> Sequence[str]:
     """Calls that have ended, and that no repeat can need."""
-    query = _OWN.where(calls.c.id >= start, calls.c.id < end, calls.c.due_at.is_(None))
-    return db.scalars(query.limit(BATCH)).all()
+    query = _NOT_IMPORTED.where(calls.c.id >= start, calls.c.id < end, calls.c.due_at.is_(None))
+    return first_ids(db, query.limit(BATCH), STORED_SIZE, BATCH_BYTES)
 
 
 def _delete(db: Connection, ids: Sequence[str]) -> None:

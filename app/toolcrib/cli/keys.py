@@ -8,9 +8,8 @@ from pydantic import ValidationError
 
 from toolcrib.auth import keys
 from toolcrib.auth.new_key import NewKey
-from toolcrib.cli.options import HomeOption, opened
+from toolcrib.cli.options import HomeOption, find_home, opened
 from toolcrib.core.errors import ToolcribError, explain
-from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
 
 app = typer.Typer(no_args_is_help=True, help="Make, list and revoke API keys.")
@@ -42,7 +41,7 @@ def create(
     folder: HomeOption = None,
 ) -> None:
     """Print a new key. Only its hash is kept, so it cannot be shown again."""
-    home = Home.find(folder)
+    home = find_home(folder)
     if sum(map(bool, (profile, operator, approver, metrics))) != 1:
         raise ToolcribError(
             "Give one of: a profile's id, --operator NAME, --approver NAME, --metrics."
@@ -63,8 +62,9 @@ def create(
 
 @app.command("list")
 def list_(folder: HomeOption = None) -> None:
-    """Print each key's id, kind, time of making and name, then its limits, label and last use."""
-    with opened(Home.find(folder).database_url) as database, database.snapshot() as db:
+    """Print each key's id, kind, time of creation and name, then its limits, label and last use."""
+    home = find_home(folder, must_have_database=True)
+    with opened(home.database_url) as database, database.snapshot() as db:
         for key in map(keys.view, keys.every(db)):
             more = "".join(f"  {name}={key[name]!r}" for name in _DETAILS if key[name])
             print(f"{key['id']}  {key['kind']:8}  {key['created_at'][:19]}Z  {key['name']}{more}")
@@ -73,7 +73,8 @@ def list_(folder: HomeOption = None) -> None:
 @app.command()
 def revoke(key_id: Annotated[str, typer.Argument(metavar="ID")], folder: HomeOption = None) -> None:
     """End a key. A running server refuses it within two seconds."""
-    with opened(Home.find(folder).database_url) as database, database.transaction() as db:
+    home = find_home(folder, must_have_database=True)
+    with opened(home.database_url) as database, database.transaction() as db:
         if not keys.revoke(db, key_id):
             raise ToolcribError("No key has that id. 'toolcrib keys list' shows them.")
     print(f"revoked {key_id}")

@@ -9,7 +9,7 @@ from typing import Annotated, TextIO
 
 import typer
 
-from toolcrib.cli.options import HomeOption, opened
+from toolcrib.cli.options import HomeOption, find_home, opened
 from toolcrib.cli.progress import reading
 from toolcrib.cli.signals import unwinding_on_signal
 from toolcrib.core.errors import ToolcribError
@@ -20,7 +20,7 @@ from toolcrib.ops.legacy import importer
 from toolcrib.ops.legacy.exporter import export_home
 from toolcrib.ops.legacy.reader import Row, read_rows
 
-WORDS = {
+OUTCOMES = {
     "known": "already there",
     "updated": "no longer pending",
     "different": "left out (another row with that id is stored)",
@@ -35,20 +35,19 @@ def import_(
     folder: HomeOption = None,
 ) -> None:
     """Bring in an older home, its data/, or one JSONL file. Running it again adds nothing."""
-    home = Home.find(folder)
-    home.require_database()
+    home = find_home(folder)
     paths = importer.jsonl_files(source)
-    copied = list(importer.copy_files(home, source, dry_run))
-    if not paths and not copied:
-        raise ToolcribError(f"{source} holds no JSONL file, and nothing else to bring in.")
-    if dry_run:
-        print("A dry run, which changes nothing. A real one would say:")
-    for name, outcome in copied:
-        print(f"{name}: {outcome}")
     rejected = 0
     with TemporaryDirectory() as scratch:
         stand_in = dry_run and home.lacks_database
         with opened((Home(Path(scratch)) if stand_in else home).database_url) as database:
+            copied = list(importer.copy_files(home, source, dry_run))
+            if not paths and not copied:
+                raise ToolcribError(f"{source} holds no JSONL file, and nothing else to bring in.")
+            if dry_run:
+                print("A dry run, which changes nothing. A real one would say:")
+            for name, outcome in copied:
+                print(f"{name}: {outcome}")
             for path in paths:
                 name = path.relative_to(source) if source.is_dir() else path
                 tally = _import_file(home, database, path, str(name), dry_run)
@@ -56,7 +55,7 @@ def import_(
                     raise ToolcribError(f"{path} holds no tasks, memories, messages or denials.")
                 rejected += tally["rejected"] if tally else 0
     if rejected:
-        raise ToolcribError(f"{rejected} lines were rejected. Mend them, and import them again.")
+        raise ToolcribError(f"{rejected} lines were rejected. Fix them, and import them again.")
 
 
 def _import_file(
@@ -64,9 +63,11 @@ def _import_file(
 ) -> Counter[str] | None:
     rejects = home.data / "rejects" / f"{path.stem}-{digest(str(path.resolve()))[:6]}.rejects"
     saved: TextIO | None = None
+    tally: Counter[str] = Counter()
 
     def reject(row: Row) -> None:
         nonlocal saved
+        tally["rejected"] += 1
         print(f"{name}:{row.number}: {row.problem}", file=sys.stderr)
         if not dry_run:
             rejects.parent.mkdir(exist_ok=True, parents=True)
@@ -79,8 +80,11 @@ def _import_file(
             print(f"{name}: skipped, as its rows are in none of the four formats")
             return None
         rows = reading(file, name, read_rows(file))
-        tally = importer.import_rows(database, kind, rows, reject, dry_run)
-    counts = [f"{tally['added']} added", *(f"{tally[k]} {v}" for k, v in WORDS.items() if tally[k])]
+        tally.update(importer.import_rows(database, kind, rows, reject, dry_run))
+    counts = [
+        f"{tally['added']} added",
+        *(f"{tally[k]} {v}" for k, v in OUTCOMES.items() if tally[k]),
+    ]
     print(
         f"{name}: {kind.name}, {', '.join(counts)}" + (f" and saved to {rejects}" if saved else "")
     )
@@ -93,10 +97,7 @@ def export(
     folder: HomeOption = None,
 ) -> None:
     """Write DIR/data/ in the older formats, from one snapshot."""
-    home = Home.find(folder)
-    home.require_database()
-    if home.lacks_database:
-        raise ToolcribError(f"{home.root} has no database. Name the right folder with --home.")
+    home = find_home(folder, must_have_database=True)
     with unwinding_on_signal(), opened(home.database_url) as database:
         for path, held in export_home(home, database, target, force):
             print(f"{path}: {held}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolcrib.cli.options import HomeOption, opened
+from toolcrib.cli.options import HomeOption, find_home, opened
 from toolcrib.core.errors import ToolcribError, did_you_mean
 from toolcrib.core.home import Home
 from toolcrib.core.settings import SettingsFile
@@ -30,7 +30,7 @@ def login(
     folder: HomeOption = None,
 ) -> None:
     """Log in to a mounted MCP server by OAuth. A running service needs no restart."""
-    home = Home.find(folder)
+    home = find_home(folder)
     settings = _settings_of(server, home)
     with opened(home.database_url) as db:
         print(f"{server}: {asyncio.run(_run(settings, db, paste, forget))}")

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from toolcrib.calls.call import Call
-from toolcrib.cli.options import HomeOption
+from toolcrib.cli.options import HomeOption, find_home
 from toolcrib.core import logs
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
@@ -28,7 +28,7 @@ def mcp(
 
     if user is not None and checked_name(user, "--user") is None:
         raise ToolcribError("--user is empty. Give the user's id, or leave the option out.")
-    home = Home.find(folder)
+    home = find_home(folder)
     home.start()
     Profiles(home.profiles).get(profile)
     logging.config.dictConfig(logs.configuration())

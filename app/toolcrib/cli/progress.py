@@ -1,4 +1,4 @@
-"""Showing how far a long read has come."""
+"""A progress display for reading a long file."""
 
 import os
 import time

@@ -13,7 +13,7 @@ import typer
 from toolcrib.auth.keyring import operator_key
 from toolcrib.calls.deadlines import GRACE_SECONDS
 from toolcrib.calls.policy import refusal
-from toolcrib.cli.options import HomeOption, opened
+from toolcrib.cli.options import HomeOption, find_home, opened
 from toolcrib.core import logs
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
@@ -51,7 +51,7 @@ def serve(
         raise ToolcribError(
             f"--no-auth would open every tool to {host}. Drop it, or use 127.0.0.1."
         )
-    home = Home.find(folder)
+    home = find_home(folder)
     home.start()
     operator_key(home)
     with home.occupied(), opened(home.database_url) as database:

@@ -1,4 +1,4 @@
-"""Letting a command clean up when it is told to stop."""
+"""Signal handling for commands that must clean up."""
 
 import signal
 from collections.abc import Callable, Iterator

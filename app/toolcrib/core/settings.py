@@ -19,7 +19,7 @@ NAME = "config/settings.json"
 
 class Retention(BaseModel):
     calls_days: float | None = Field(None, gt=0, le=36_500)
-    """With none, nothing is deleted: a file that is empty for a moment must cost no row."""
+    """By default nothing is deleted, so a settings file that is briefly empty loses no rows."""
 
 
 class Cors(BaseModel):

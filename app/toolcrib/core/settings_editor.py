@@ -15,7 +15,7 @@ Data = dict[str, Any]
 Sections = Mapping[tuple[str, ...], Any]
 """The model of each part of the file, by the keys that lead to it."""
 
-# Here null says "none", which is not the default.
+# For these keys null is a value, and does not remove the key.
 _NULLABLE = {"embedding_model"}
 
 

@@ -1,28 +1,62 @@
-"""What `toolcrib doctor` checks of the home itself. Each tool checks its own needs."""
+"""The checks of `toolcrib doctor`. Each tool checks its own needs, in `diagnose`."""
 
+import asyncio
 import os
 import re
+import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from toolcrib.calls.events import webhook
-from toolcrib.core.errors import ToolcribError, Unavailable, nearest
+from toolcrib.core.errors import ConfigError, ToolcribError, Unavailable, nearest
 from toolcrib.core.home import Home
 from toolcrib.core.masking import mask
+from toolcrib.core.profile import Profile, names_call
 from toolcrib.core.profiles import Profiles
+from toolcrib.core.secrets import redact
 from toolcrib.core.settings import NAME, SettingsFile
 from toolcrib.db import Database, dump
 from toolcrib.db.migrate import migrate, revision, revisions
 from toolcrib.ops import replicas
-from toolcrib.ops.metrics import store as figures
+from toolcrib.ops.legacy.importer import not_imported
+from toolcrib.ops.metrics.store import database_size
 from toolcrib.service import SECTIONS, Service
-from toolcrib.toolkit.tool import Finding
+from toolcrib.toolkit.tool import Finding, Tool
 
 LOW_BYTES = 200 << 20
+CHECK_SECONDS = 60
 
 
-def folders(home: Home) -> Iterator[Finding]:
+async def examine(service: Service, test_webhook: bool) -> list[Finding]:
+    """Run every check. One that breaks or hangs is a failure, and hides no other."""
+    home, database = service.home, service.db
+    try:
+        found = _collect("home", _folders(home))
+        found += _profiles(service.profiles)
+        found += _collect("settings", _settings(service))
+        found += _collect("database", _database(database))
+        if found[-1].level == "ok":
+            found += _collect("older files", _older_files(home, database))
+            found += _collect("replicas", _replicas(home, database))
+        sound = [entry.profile for entry in service.profiles.entries().values() if entry.profile]
+        checks = [
+            _await(tool.name, _diagnose(tool, allowed_by))
+            for tool in service.registry.tools.values()
+            if (allowed_by := [profile for profile in sound if _allows(profile, tool)])
+        ]
+        checks.append(_await("tools", service.registry.diagnose()))
+        checks.append(_await("webhook", _webhook(service.settings, test_webhook)))
+        for more in await asyncio.gather(*checks):
+            found += more
+    finally:
+        await database.close()
+    # One fault in the settings comes up in each check that needs them.
+    return list(dict.fromkeys(found))
+
+
+def _folders(home: Home) -> Iterator[Finding]:
     for folder in (home.data, home.workspaces, home.config):
         if folder.exists() and not os.access(folder, os.W_OK):
             yield Finding("home", "failure", f"{folder} is read-only. Let this user write to it.")
@@ -30,10 +64,10 @@ def folders(home: Home) -> Iterator[Finding]:
         detail = f"Only {free >> 20} MB are free for {home.data}. Make room, or writes will fail."
         yield Finding("disk", "warning" if free >> 20 else "failure", detail)
     for path in (home.operator_key, home.database):
-        yield from _private(path)
+        yield from _world_readable(path)
 
 
-def profiles(profiles: Profiles) -> Iterator[Finding]:
+def _profiles(profiles: Profiles) -> Iterator[Finding]:
     entries = profiles.entries()
     if sound := [name for name, entry in entries.items() if entry.profile]:
         yield Finding("profiles", "ok", ", ".join(sound))
@@ -45,7 +79,7 @@ def profiles(profiles: Profiles) -> Iterator[Finding]:
         yield from (Finding(f"profile {name}", "warning", each) for each in entry.warnings)
 
 
-def settings(service: Service) -> Iterator[Finding]:
+def _settings(service: Service) -> Iterator[Finding]:
     file, tools = service.settings, service.registry.tools.values()
     document = file.document()
     parts = [(model, [name]) for name, model in SECTIONS.items()]
@@ -72,12 +106,12 @@ def settings(service: Service) -> Iterator[Finding]:
                 fault = document.source.fault([*under, key], slip)
                 found.append(Finding("settings", "warning", str(fault)))
     if mask(document.data) != document.data:
-        found += _private(file.path)
+        found += _world_readable(file.path)
     state = "is sound" if file.path.exists() else "is not there, so the defaults hold"
     yield from found or [Finding("settings", "ok", f"{NAME} {state}.")]
 
 
-def database(database: Database) -> Finding:
+def _database(database: Database) -> Iterator[Finding]:
     """An older format is left as it is, so that it can still be backed up before the upgrade."""
     try:
         with database.snapshot() as db:
@@ -87,24 +121,25 @@ def database(database: Database) -> Finding:
             raise
         fault = "SQLite cannot read it"
     if fault:
-        return Finding("database", "failure", f"It is damaged ({fault}). Restore a backup.")
-    if found in revisions()[:-1]:
+        yield Finding("database", "failure", f"It is damaged ({fault}). Restore a backup.")
+    elif found in revisions()[:-1]:
         detail = f"It has the older format {found}. Back it up; 'toolcrib serve' then migrates it."
-        return Finding("database", "warning", detail)
-    migrate(database)
-    with database.transaction() as db:
-        megabytes = figures.size(db) / 1e6
-    return Finding("database", "ok", f"{database.kind}, {megabytes:,.1f} MB.")
+        yield Finding("database", "warning", detail)
+    else:
+        migrate(database)
+        with database.transaction() as db:
+            megabytes = database_size(db) / 1e6
+        yield Finding("database", "ok", f"{database.kind}, {megabytes:,.1f} MB.")
 
 
-def other_homes(home: Home, database: Database) -> Iterator[Finding]:
+def _replicas(home: Home, database: Database) -> Iterator[Finding]:
     with database.snapshot() as db:
         running = replicas.running(db)
     if running and (problem := replicas.difference(replicas.digests_of(home), running)):
         yield Finding("replicas", "failure", problem)
 
 
-async def notify(file: SettingsFile, send: bool) -> list[Finding]:
+async def _webhook(file: SettingsFile, send: bool) -> list[Finding]:
     if (target := file.section(webhook.Notify, "notify")).webhook_url is None:
         if send:
             return [Finding("webhook", "failure", f"Set notify.webhook_url in {NAME}.")]
@@ -117,7 +152,50 @@ async def notify(file: SettingsFile, send: bool) -> list[Finding]:
     return [Finding("webhook", "ok", "It took a test message.")]
 
 
-def _private(path: Path) -> Iterator[Finding]:
+def _world_readable(path: Path) -> Iterator[Finding]:
     if path.exists() and path.stat().st_mode & 0o004:
         why = f"Any user can read {path}, which is a place for secrets."
         yield Finding("secrets", "warning", f"{why} Run: chmod 600 {path}")
+
+
+def _allows(profile: Profile, tool: Tool[Any]) -> bool:
+    """Also in stasis, which an operator may lift on the strength of this report."""
+    return any(names_call(profile.allowed_tools, tool.name, action) for action in tool.actions)
+
+
+async def _diagnose(tool: Tool[Any], profiles: list[Profile]) -> list[Finding]:
+    """A coroutine of its own, so that an own tool's wrong signature is caught with the rest."""
+    return await tool.diagnose(profiles)
+
+
+def _older_files(home: Home, database: Database) -> Iterator[Finding]:
+    root = shlex.quote(str(home.root))
+    if waiting := not_imported(home, database):
+        names = ", ".join(str(path.relative_to(home.root)) for path in waiting)
+        detail = f"Not imported yet: {names}. Run: toolcrib import {root} --home {root}"
+        yield Finding("older files", "warning", detail)
+
+
+def _collect(subject: str, check: Iterable[Finding]) -> list[Finding]:
+    try:
+        return list(check)
+    except Exception as error:
+        return [_failure(subject, error)]
+
+
+async def _await(subject: str, check: Awaitable[list[Finding]]) -> list[Finding]:
+    try:
+        return list(await asyncio.wait_for(check, CHECK_SECONDS))
+    except (Exception, SystemExit) as error:
+        return [_failure(subject, error)]
+
+
+def _failure(subject: str, error: BaseException) -> Finding:
+    match error:
+        case ConfigError():
+            return Finding("settings", "failure", str(error))
+        case ToolcribError():
+            return Finding(subject, "failure", str(error))
+        case TimeoutError():
+            return Finding(subject, "failure", f"No answer in {CHECK_SECONDS} s. Check its server.")
+    return Finding(subject, "failure", redact(f"Its check raised {type(error).__name__}: {error}"))

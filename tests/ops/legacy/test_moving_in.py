@@ -178,3 +178,15 @@ def test_users_are_listed_after_a_move_and_an_erased_one_leaves_the_export(new_s
     left = exported(other, tmp_path / "again")
     assert len(left[DENIALS]) == 1
     assert "private" not in str(left)
+
+
+def test_an_import_over_http_spans_batches_and_counts_tasks_that_no_agent_gets(site):
+    profile = site.agent().id
+    base = {"profile": profile, "task": "x", "created_at": "2026-02-01T09:00:00Z"}
+    tasks = [{**base, "id": f"{profile}-{n}"} for n in range(500)]
+    tasks[-1]["status"] = "todo"
+    denial = {"profile": profile, "requested_capability": "bash", "timestamp": base["created_at"]}
+    for rows, stuck in [(tasks, 1), ([denial] * 500, None)]:
+        body = "\n".join([*map(json.dumps, rows), "broken"])
+        reply = site.http.post("/operator/import", content=body).json()
+        assert (reply["added"], reply["rejected"], reply.get("stuck")) == (500, 1, stuck)

@@ -1,5 +1,6 @@
 import io
 import json
+import tracemalloc
 
 import pytest
 
@@ -56,3 +57,14 @@ def test_a_file_that_a_crash_cut_short_gives_what_it_has(data):
 def test_windows_1252_reads_right_also_beside_utf_8(form):
     data = form % ('{"n": "café €"}'.encode("cp1252"), '{"n": "café 温"}'.encode())
     assert [row.value for row in read(data)] == [{"n": "café €"}, {"n": "café 温"}]
+
+
+def test_deep_nesting_in_an_array_takes_memory_in_line_with_its_size():
+    tracemalloc.start()
+    try:
+        first, deep = read(b'[{"n": 1}, ' + b"[" * 5000 + b"]" * 5000 + b"]")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (first.value, deep.value) == ({"n": 1}, None)
+    assert peak < 20_000_000

@@ -149,7 +149,7 @@ async def _page(service: Service, only: list_store.Filter) -> Page:
 
 
 def _listed(found: list[store.Entry], query: str | None) -> list[dict[str, Any]]:
-    """A search that matched only a hidden secret finds nothing, or it could spell that out."""
+    """The calls' views, less those that match only in a secret, which a search could leak."""
     views = [each.view(listed=True) for each in found]
     if not query:
         return views

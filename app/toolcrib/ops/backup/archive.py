@@ -20,8 +20,8 @@ from toolcrib.db.migrate import revisions
 MANIFEST = "toolcrib-backup.json"
 LAYOUT = 1
 _MANIFEST_BYTES = 1 << 26
-# What zipfile, its decompressors and the manifest's model raise for bytes that make no sense.
-_NONSENSE = (
+# What zipfile, its decompressors and the manifest's model raise for a corrupt file.
+_CORRUPTION_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
     *(EOFError, KeyError, OSError, RuntimeError, ValueError),
 )
@@ -71,13 +71,13 @@ def damaged(cause: object) -> ToolcribError:
 
 
 def is_backup(path: Path) -> bool:
-    with suppress(*_NONSENSE), zipfile.ZipFile(path) as archive:
+    with suppress(*_CORRUPTION_ERRORS), zipfile.ZipFile(path) as archive:
         return MANIFEST in archive.namelist()
     return False
 
 
 def has_tables(path: Path) -> bool:
-    with suppress(*_NONSENSE), zipfile.ZipFile(path) as archive:
+    with suppress(*_CORRUPTION_ERRORS), zipfile.ZipFile(path) as archive:
         return any(name.startswith("tables/") for name in archive.namelist())
     return False
 
@@ -87,7 +87,7 @@ def sha256(file: Any) -> str:
 
 
 def add(archive: zipfile.ZipFile, name: str, chunks: Iterable[bytes]) -> str:
-    """Returns the member's checksum."""
+    """Write a member, and return its checksum."""
     member, checksum = zipfile.ZipInfo(name, time.localtime()[:6]), hashlib.sha256()
     member.compress_type = zipfile.ZIP_DEFLATED
     with archive.open(member, "w", force_zip64=True) as file:
@@ -98,8 +98,8 @@ def add(archive: zipfile.ZipFile, name: str, chunks: Iterable[bytes]) -> str:
 
 
 @contextmanager
-def checked(file: IO[bytes]) -> Iterator[tuple[zipfile.ZipFile, Manifest]]:
-    """The archive, once all of it has been read and found whole."""
+def open_verified(file: IO[bytes]) -> Iterator[tuple[zipfile.ZipFile, Manifest]]:
+    """Open a backup, after verifying its manifest and every checksum."""
     try:
         archive = zipfile.ZipFile(file)
         with archive.open(MANIFEST) as member:
@@ -114,7 +114,7 @@ def checked(file: IO[bytes]) -> Iterator[tuple[zipfile.ZipFile, Manifest]]:
             with archive.open(name) as member:
                 if sha256(member) != expected:
                     raise damaged(f"{name!r} fails its checksum")
-    except _NONSENSE as error:
+    except _CORRUPTION_ERRORS as error:
         raise damaged(error) from None
     with archive:
         yield archive, manifest

@@ -12,16 +12,16 @@ from toolcrib.ops.backup.archive import is_backup
 FOLDERS = ("profiles", "directives", "skills", "tools", "config", "data")
 REPLACED = "data/replaced"
 _SKILL_FILE = "[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"
-_MADE_AGAIN = {"__pycache__", ".git", ".venv", "node_modules"}
+_REBUILDABLE = {"__pycache__", ".git", ".venv", "node_modules"}
 _LEFT_OUT = (REPLACED, "data/toolcrib.db*", "data/.*", "data/*.lock*", "config/*.lock")
 
 
-def belongs(name: str) -> bool:
+def is_backed_up(name: str) -> bool:
     """Whether a backup may hold a file at this path. None that may can lie outside the home."""
     parts = re.split(r"[/\\]", name)
     if parts[0] not in FOLDERS or len(parts) < 2 or "\0" in name:
         return False
-    if {"", ".", "..", *_MADE_AGAIN}.intersection(parts):
+    if {"", ".", "..", *_REBUILDABLE}.intersection(parts):
         return False
     return not any(fnmatchcase(f"{name}/", f"{pattern}/*") for pattern in _LEFT_OUT)
 
@@ -39,10 +39,10 @@ def database_files(home: Home) -> list[Path]:
 
 
 def home_files(home: Home) -> Contents:
-    """Links are followed, as what they lead to may be gone by the time of a restore.
+    """The files and links to back up.
 
-    But every agent can read a skill. So a link that leads out of one stays a link: a copy of a
-    secret would be readable where the link was not.
+    Links are followed, as their targets may be gone by the time of a restore. But a link that
+    leads out of a skill stays a link: every agent can read a skill, and so could read the copy.
     """
     found, skills = Contents([], {}), home.skills.resolve()
     apart = {*database_files(home), home.workspaces.resolve()}
@@ -53,7 +53,10 @@ def home_files(home: Home) -> Contents:
             skill = folder.resolve()
         for path in sorted(folder.iterdir()):
             name = path.relative_to(home.root).as_posix()
-            if not (belongs(name) and path.exists()) or (real := path.resolve()) in above | apart:
+            if (
+                not (is_backed_up(name) and path.exists())
+                or (real := path.resolve()) in above | apart
+            ):
                 continue
             is_inside = real.is_relative_to(skills) or real.is_relative_to(skill or skills)
             if in_skills and not is_inside and (skill or not _holds_skills(real)):

@@ -19,8 +19,8 @@ from toolcrib.core.files import replacing, write_atomically
 from toolcrib.core.home import Home
 from toolcrib.db import Conflict, Connection, Database, dump
 from toolcrib.db.migrate import upgrade
-from toolcrib.ops.backup.archive import Manifest, checked, damaged, refusal, sha256
-from toolcrib.ops.backup.contents import REPLACED, belongs, database_files, home_files
+from toolcrib.ops.backup.archive import Manifest, damaged, open_verified, refusal, sha256
+from toolcrib.ops.backup.contents import REPLACED, database_files, home_files, is_backed_up
 from toolcrib.ops.backup.owners import keeping_owners
 
 
@@ -35,7 +35,7 @@ def restore(
     home: Home, source: IO[bytes], before_replacing: Callable[[], None] = lambda: None
 ) -> Restored:
     """`before_replacing` is called when all is loaded, and the first file is about to change."""
-    with checked(source) as (archive, manifest):
+    with open_verified(source) as (archive, manifest):
         _check_names(manifest)
         with (
             keeping_owners(home, [*manifest.files, *manifest.links]),
@@ -55,7 +55,7 @@ def _check_names(manifest: Manifest) -> None:
     for name in (*manifest.files, *manifest.links):
         is_stray_link = name in manifest.links and not name.startswith("skills/")
         is_behind_link = any(folder.as_posix() in manifest.links for folder in Path(name).parents)
-        if not belongs(name) or is_stray_link or is_behind_link:
+        if not is_backed_up(name) or is_stray_link or is_behind_link:
             raise refusal(f"This backup holds the unsafe path {name[:200]!r}. Use another copy.")
     layout = dump.layout(manifest.revision) if manifest.revision else {}
     if {name: table.columns for name, table in manifest.tables.items()} != layout:
@@ -64,7 +64,7 @@ def _check_names(manifest: Manifest) -> None:
 
 @contextmanager
 def _new_folder(home: Home) -> Iterator[Path]:
-    """Private, as it gets the old secrets. It stays only if something was put in it."""
+    """A private folder for the replaced files. It is removed if it stays empty."""
     (home.root / REPLACED).mkdir(exist_ok=True)
     stamp = time.strftime("%Y%m%d_%H%M%S_", time.gmtime())
     folder = Path(mkdtemp(prefix=stamp, dir=home.root / REPLACED))
@@ -92,7 +92,7 @@ class _Restore:
             self._replace_files()
             return None
         schema = f"replaced_{self.kept.name}"
-        with _changing(Database(self.home.database_url)) as db:
+        with _transaction(Database(self.home.database_url)) as db:
             if dump.has_other_clients(db):
                 advice = "Stop it first. Behind PgBouncer, restart that too."
                 raise refusal(f"A Toolcrib server is running on this database. {advice}")
@@ -116,17 +116,17 @@ class _Restore:
             shutil.rmtree(abandoned)
         with TemporaryDirectory(prefix=".restoring-", dir=files[0].parent) as folder:
             draft = Path(folder, self.home.database.name)
-            with _changing(Database(f"sqlite:///{quote(str(draft))}")) as db:
+            with _transaction(Database(f"sqlite:///{quote(str(draft))}")) as db:
                 self._load(db)
             self._begin_replacing()
             for path in files:
                 ending = path.name.removeprefix(files[0].name)
-                self._keep(path, f"data/{draft.name}{ending}")
+                self._set_aside(path, f"data/{draft.name}{ending}")
             draft.rename(files[0])
             self.undo.callback(files[0].unlink)
 
     def _load(self, db: Connection) -> None:
-        """In the backup's own format, from which the usual migrations bring it up to date."""
+        """Load the tables in the backup's own format, and then migrate them."""
         if self.manifest.revision:
             upgrade(db, self.manifest.revision)
         for name, table in self.manifest.tables.items():
@@ -151,7 +151,7 @@ class _Restore:
                 is_same = name in links and links[name] == _target(root / name)
             if not is_same:
                 leaving = _outermost_link(root, name) or name
-                self._keep(root / leaving, leaving)
+                self._set_aside(root / leaving, leaving)
         for name, entry in wanted.items():
             if not (path := root / name).exists():
                 with self.archive.open(f"home/{name}") as old, replacing(path, entry.mode) as new:
@@ -165,7 +165,7 @@ class _Restore:
         if self.manifest.has_profiles:
             self.home.profiles.mkdir(exist_ok=True)
 
-    def _keep(self, path: Path, name: str) -> None:
+    def _set_aside(self, path: Path, name: str) -> None:
         if os.path.lexists(path):
             _move(path, self.kept / name)
             self.undo.callback(_move, self.kept / name, path)
@@ -176,7 +176,7 @@ class _Restore:
 
 
 @contextmanager
-def _changing(database: Database) -> Iterator[Connection]:
+def _transaction(database: Database) -> Iterator[Connection]:
     try:
         with database.transaction() as db:
             yield db
@@ -205,9 +205,9 @@ def _target(path: Path) -> str | None:
 
 
 def _outermost_link(root: Path, name: str) -> str | None:
-    """That link is moved in the file's place, so that nothing outside the home changes.
+    """The first symlink among a file's parent folders, if any, but never `data` itself.
 
-    Only `data` is the service's own, wherever it leads.
+    A restore moves that link in place of the file, so that nothing outside the home changes.
     """
     folders = (folder for folder in reversed(Path(name).parents[:-1]) if folder != Path("data"))
     return next((str(folder) for folder in folders if (root / folder).is_symlink()), None)

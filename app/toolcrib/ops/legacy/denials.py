@@ -28,7 +28,7 @@ class DenialLine(Line):
 def with_ids(lines: Iterable[DenialLine]) -> Iterator[DenialLine]:
     """Identical rows are separate events, so an id comes from a row and its count in the file."""
     # The counts are kept in a scratch database on disk, as a file may be of any length.
-    with closing(sqlite3.connect("")) as scratch:
+    with closing(sqlite3.connect("", check_same_thread=False)) as scratch:
         scratch.execute("CREATE TABLE seen (row TEXT PRIMARY KEY, n INTEGER)")
         count = "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET n = n + 1 RETURNING n"
         for line in lines:

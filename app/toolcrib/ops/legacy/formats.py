@@ -18,12 +18,12 @@ from toolcrib.ops.legacy import denials
 class Format:
     name: str
     path: str
-    marks: frozenset[str]
-    """The keys by which its rows are known."""
+    keys: frozenset[str]
+    """The keys that identify a row as being of this format."""
     line: type[Line]
     save: Callable[[Connection, Sequence[Any]], Counter[str]]
     export: Callable[[Connection], Iterator[dict[str, Any]]]
-    identify: Callable[[Iterable[Any]], Iterator[Any]] = iter
+    assign_ids: Callable[[Iterable[Any]], Iterator[Any]] = iter
     user_of: Callable[[Any], str | None] = attrgetter("user_id")
 
 
@@ -66,8 +66,8 @@ FORMATS = [
 
 
 def recognise(rows: Sequence[dict[str, Any]], file_name: str) -> Format | None:
-    """By most of its first rows, as files get renamed. Its name decides only if they do not."""
+    """The format that most of these rows have. Files get renamed, so the name is a fallback."""
     for each in FORMATS:
-        if rows and 2 * sum(each.marks <= row.keys() for row in rows) >= len(rows):
+        if rows and 2 * sum(each.keys <= row.keys() for row in rows) >= len(rows):
             return each
     return next((each for each in FORMATS if each.path.endswith(f"/{file_name.lower()}")), None)

@@ -14,14 +14,15 @@ from toolcrib.auth import users
 from toolcrib.core.errors import ToolcribError, explain
 from toolcrib.core.files import write_atomically
 from toolcrib.core.home import Home, continuation_documents
-from toolcrib.db import Database
+from toolcrib.db import Connection, Database
 from toolcrib.db.rows import Line
 from toolcrib.ops.legacy.formats import Format, recognise
 from toolcrib.ops.legacy.reader import Row, read_rows
 
-# One transaction. Small enough that a running server's writes wait for it only a moment.
-BATCH_ROWS = 2000
-BATCH_CHARS = 4_000_000
+BATCH_CHARS = 500_000
+"""The text that one transaction imports. A running server's writes wait for it."""
+MIN_ROW_CHARS = 250
+"""A shorter row counts as this long, which bounds the rows in a batch."""
 SAMPLE_ROWS = 100
 KEPT = "not copied: this home has a different one"
 CONFIGURATION = [
@@ -37,6 +38,41 @@ def format_of(file: BinaryIO, name: str) -> Format | None:
         return recognise([row.value for row in islice(rows, SAMPLE_ROWS) if row.value], name)
 
 
+def batches(
+    kind: Format, rows: Iterable[Row], reject: Callable[[Row], None], chars: int = BATCH_CHARS
+) -> Iterator[list[Line]]:
+    """The valid rows, in lists of about `chars` characters. `reject` gets each of the others."""
+    size = 0
+
+    def valid_lines() -> Iterator[Line]:
+        nonlocal size
+        for row in rows:
+            if row.value is not None:
+                try:
+                    size += max(len(row.text), MIN_ROW_CHARS)
+                    yield kind.line.of(row.value)
+                    continue
+                except ValidationError as error:
+                    row.problem = explain(error)
+            reject(row)
+
+    batch: list[Line] = []
+    for line in kind.assign_ids(valid_lines()):
+        batch.append(line)
+        if size >= chars:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def save(db: Connection, kind: Format, batch: list[Line]) -> Counter[str]:
+    """Store the new rows. Returns how many were `added`, `known`, `different` and so on."""
+    tally = kind.save(db, batch)
+    users.note(db, filter(None, map(kind.user_of, batch)))
+    return tally
+
+
 def import_rows(
     database: Database,
     kind: Format,
@@ -44,38 +80,13 @@ def import_rows(
     reject: Callable[[Row], None],
     dry_run: bool = False,
 ) -> Counter[str]:
-    """Counts the rows as `added`, `known`, `different` (from the stored one) or `rejected`."""
+    """Save each batch in a transaction of its own, outside a server."""
     tally: Counter[str] = Counter()
-    chars = 0
-
-    def good_lines() -> Iterator[Line]:
-        nonlocal chars
-        for row in rows:
-            if row.value is not None:
-                try:
-                    chars += len(row.text)
-                    yield kind.line.of(row.value)
-                    continue
-                except ValidationError as error:
-                    row.problem = explain(error)
-            tally["rejected"] += 1
-            reject(row)
-
-    def save(batch: list[Line]) -> None:
+    for batch in batches(kind, rows, reject):
         with database.transaction() as db:
-            tally.update(kind.save(db, batch))
-            users.note(db, filter(None, map(kind.user_of, batch)))
+            tally.update(save(db, kind, batch))
             if dry_run:
                 db.rollback()
-
-    batch: list[Line] = []
-    for line in kind.identify(good_lines()):
-        batch.append(line)
-        if len(batch) == BATCH_ROWS or chars > BATCH_CHARS:
-            save(batch)
-            batch, chars = [], 0
-    if batch:
-        save(batch)
     return tally
 
 
@@ -93,7 +104,7 @@ def jsonl_files(source: Path) -> list[Path]:
 
 
 def copy_files(home: Home, source: Path, dry_run: bool) -> Iterator[tuple[Path, str]]:
-    """Continuation documents, and the configuration that this home lacks, with what befell each."""
+    """Copy the configuration and continuation documents that the home lacks. Yields outcomes."""
     lacking = home.lacks(source, CONFIGURATION)
     if not dry_run:
         home.copy_in(source, lacking)

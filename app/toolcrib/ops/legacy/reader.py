@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, BinaryIO
 
 import ijson
@@ -50,14 +51,26 @@ def _items(file: io.TextIOBase) -> Iterator[Row]:
     """In an array, an item's number stands for its line."""
     number = 0
     try:
-        # The C backends lose large integers and odd escapes.
-        items = ijson.get_backend("python").items(_Utf8(file), "item", use_float=True)
-        for number, item in enumerate(items, 1):
+        for number, item in enumerate(_array_values(file), 1):
             yield _parse(number, json.dumps(item))
     except (ijson.JSONError, ValueError, RecursionError) as error:
         yield Row(
             number + 1, "", problem=f"the array breaks off here, and the rest was not read: {error}"
         )
+
+
+def _array_values(file: io.TextIOBase) -> Iterator[Any]:
+    """Not `ijson.items`, which spells out each value's path: that is quadratic in the depth."""
+    # The C backends lose large integers and odd escapes.
+    events = ijson.get_backend("python").basic_parse(_Utf8(file), use_float=True)
+    depth, builder = 0, ijson.ObjectBuilder()
+    for event, value in islice(events, 1, None):
+        depth += event.startswith("start_") - event.startswith("end_")
+        if depth >= 0:
+            builder.event(event, value)
+        if depth == 0:
+            yield builder.value
+            builder = ijson.ObjectBuilder()
 
 
 @dataclass

@@ -4,19 +4,20 @@ Both go by way of a temporary file, so that a slow client never holds the databa
 """
 
 import asyncio
-from typing import Any, BinaryIO, Literal
+from collections import Counter
+from typing import Any, Literal
 
 from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 
 from toolcrib.api.access import TheService
 from toolcrib.api.bodies import allow_any_size
+from toolcrib.api.operator.download import download
 from toolcrib.api.operator.requests import Scratch
 from toolcrib.core.errors import RequestError
-from toolcrib.db import Database
+from toolcrib.ops.legacy import importer
 from toolcrib.ops.legacy.exporter import as_line
 from toolcrib.ops.legacy.formats import FORMATS
-from toolcrib.ops.legacy.importer import format_of, import_rows
 from toolcrib.ops.legacy.reader import Row, read_rows
 
 router = APIRouter()
@@ -24,6 +25,8 @@ router = APIRouter()
 JSONL = "application/x-ndjson"
 CONTENT = {"content": {JSONL: {"schema": {"type": "string"}}}}
 REJECTS_SHOWN = 100
+BATCH_CHARS = 50_000
+"""Small, as each batch shares a commit with the agents' writes."""
 
 
 @router.post("/import", openapi_extra={"requestBody": CONTENT})
@@ -32,22 +35,21 @@ async def import_file(request: Request, service: TheService, file: Scratch) -> d
     allow_any_size(request)
     async for chunk in request.stream():
         await asyncio.to_thread(file.write, chunk)
-    return await asyncio.to_thread(_import, service.db, file)
-
-
-def _import(database: Database, file: BinaryIO) -> dict[str, Any]:
-    if (kind := format_of(file, "")) is None:
+    if (kind := await asyncio.to_thread(importer.format_of, file, "")) is None:
         problem = "The body holds no tasks, memories, messages or denials."
         raise RequestError(400, "BAD_REQUEST", f"{problem} Send one file: --data-binary @FILE.")
+    tally = Counter(added=0, known=0, different=0, rejected=0)
     rejects: list[dict[str, Any]] = []
 
     def reject(row: Row) -> None:
+        tally["rejected"] += 1
         if len(rejects) < REJECTS_SHOWN:
             rejects.append({"line": row.number, "problem": row.problem})
 
-    tally = import_rows(database, kind, read_rows(file), reject)
-    counts = {name: tally[name] for name in ("added", "known", "different", "rejected")}
-    return {"format": kind.name, **counts, "rejects": rejects}
+    batches = importer.batches(kind, read_rows(file), reject, BATCH_CHARS)
+    while batch := await asyncio.to_thread(next, batches, None):
+        tally.update(await service.db.write(importer.save, kind, batch))
+    return {"format": kind.name, **tally, "rejects": rejects}
 
 
 @router.get("/export/{name}", response_class=StreamingResponse, responses={200: CONTENT})
@@ -65,9 +67,4 @@ async def export_file(
 
     await service.pipeline.log.caught_up()
     await asyncio.to_thread(write)
-    headers = {
-        "Content-Disposition": f'attachment; filename="{kind.path.rpartition("/")[2]}"',
-        "Content-Length": str(file.tell()),
-    }
-    file.seek(0)
-    return StreamingResponse(iter(lambda: file.read(1 << 18), b""), 200, headers, JSONL)
+    return download(file, kind.path.rpartition("/")[2], JSONL)

@@ -14,14 +14,14 @@ from toolcrib.calls.store import OPEN
 from toolcrib.core import times
 from toolcrib.core.profiles import ProfileEntry
 from toolcrib.db.rows import Rows
-from toolcrib.ops.metrics.store import Figures
+from toolcrib.ops.metrics.store import Totals
 
 
 @dataclass(frozen=True)
 class Metrics:
     profiles: Mapping[str, ProfileEntry]
-    figures: Figures | None
-    """None while the database is down. Its series are then absent, since a zero would lie."""
+    totals: Totals | None
+    """None while the database is down. Its series are then absent, since zeros would mislead."""
 
     def as_text(self) -> bytes:
         return generate_latest(self)
@@ -32,8 +32,8 @@ class Metrics:
         yield info
         faults = sum(entry.profile is None for entry in self.profiles.values())
         yield Gauge("toolcrib_broken_profiles", "Profiles that answer 503.", faults)
-        yield Gauge("toolcrib_database_up", "Whether it can be read.", self.figures is not None)
-        if found := self.figures:
+        yield Gauge("toolcrib_database_up", "Whether it can be read.", self.totals is not None)
+        if found := self.totals:
             yield from _ended(found.ended_calls)
             yield from self._open("calls", "state", OPEN, found.open_calls)
             yield from self._open("tasks", "status", ("pending", "leased"), found.open_tasks)

@@ -1,5 +1,6 @@
-"""What Prometheus scrapes."""
+"""`GET /metrics`."""
 
+import asyncio
 from contextlib import suppress
 
 from fastapi import APIRouter
@@ -8,7 +9,7 @@ from fastapi.responses import PlainTextResponse
 from toolcrib.api.access import BEARER, TheIdentity, TheService
 from toolcrib.api.replies import FAILURES
 from toolcrib.core.errors import RequestError, Unavailable
-from toolcrib.ops.metrics import store as figures
+from toolcrib.ops.metrics import store
 
 router = APIRouter(tags=["Health"], dependencies=[BEARER])
 
@@ -23,6 +24,6 @@ async def metrics(service: TheService, caller: TheIdentity) -> PlainTextResponse
     profiles, found = service.profiles.entries(), None
     await service.pipeline.log.caught_up()
     with suppress(Unavailable):
-        found = await service.db.read(figures.read, list(profiles))
-    text = Metrics(profiles, found).as_text()
+        found = await service.db.read(store.read, list(profiles))
+    text = await asyncio.to_thread(Metrics(profiles, found).as_text)
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

@@ -11,13 +11,13 @@ from toolcrib.ops import replicas
 
 
 @dataclass(frozen=True)
-class Figures:
+class Totals:
     ended_calls: Rows
     """Profile, tool, outcome, count, milliseconds."""
     open_calls: Rows
     """Profile, state, count, the oldest's start."""
     open_tasks: Rows
-    """Profile, status, count, the oldest's making."""
+    """Profile, status, count, the oldest's creation."""
     unread_messages: int
     waiting_notices: int
     database_bytes: int
@@ -25,7 +25,7 @@ class Figures:
     """How many different ones the running replicas have."""
 
 
-def read(db: Connection, profiles: list[str]) -> Figures:
+def read(db: Connection, profiles: list[str]) -> Totals:
     """No query scans the log, or the tasks that are finished."""
     series = (call_counts.c.profile, call_counts.c.tool, call_counts.c.outcome)
     ended = select(*series, func.sum(call_counts.c.calls), func.sum(call_counts.c.duration_ms))
@@ -39,18 +39,18 @@ def read(db: Connection, profiles: list[str]) -> Figures:
         .where(tasks.c.profile.in_(profiles), tasks.c.status.in_(["pending", "leased"]))
         .group_by(tasks.c.profile, tasks.c.status)
     )
-    return Figures(
+    return Totals(
         db.execute(ended.group_by(*series)).all(),
         db.execute(open_calls).all(),
         db.execute(open_tasks).all(),
         db.scalars(select(func.count()).where(messages.c.status == "unread")).one(),
         db.scalars(select(func.count()).select_from(notices)).one(),
-        size(db),
+        database_size(db),
         len({digest(each) for each in replicas.running(db).values() if each}) or 1,
     )
 
 
-def size(db: Connection) -> int:
+def database_size(db: Connection) -> int:
     query = {
         "sqlite": "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
         "postgresql": "SELECT pg_database_size(current_database())",

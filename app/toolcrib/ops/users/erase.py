@@ -13,8 +13,6 @@ from toolcrib.toolkit.builtin import BuiltinTool
 
 log = logging.getLogger(__name__)
 
-_BATCH = 200
-
 
 async def erase_user(service: Service, user: str) -> dict[str, int]:
     """Returns how many rows of each table were erased."""
@@ -50,11 +48,8 @@ async def _erase(service: Service, user: str, turn: int) -> dict[str, int]:
 
 
 async def _erase_rows(service: Service, user: str, tables: Iterable[str]) -> Counter[str]:
-    """In small batches, so that no call waits long for the writer."""
     erased: Counter[str] = Counter()
     for table in tables:
-        count = _BATCH
-        while count == _BATCH:
-            count = await service.db.write(store.erase, table, user, _BATCH)
+        while count := await service.db.write(store.erase, table, user):
             erased[table] += count
-    return +erased
+    return erased

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.responses import StreamingResponse
 
 from toolcrib.api.access import TheService
+from toolcrib.api.operator.download import download
 from toolcrib.api.operator.requests import JsonRoute, Scratch
 from toolcrib.auth import erasures, users
 from toolcrib.core.background import every
@@ -64,13 +65,7 @@ async def list_users(
 async def export_user(service: TheService, user: User, file: Scratch) -> StreamingResponse:
     """A zip of the user's rows and files, from every profile."""
     await export.export_user(service, user, file)
-    headers = {
-        "Content-Length": str(file.tell()),
-        "Content-Disposition": f'attachment; filename="{user_folder(user)}.zip"',
-    }
-    file.seek(0)
-    chunks = iter(partial(file.read, 1 << 20), b"")
-    return StreamingResponse(chunks, media_type="application/zip", headers=headers)
+    return download(file, f"{user_folder(user)}.zip", "application/zip")
 
 
 @router.delete("", dependencies=[_takes_only("user")])

@@ -9,11 +9,14 @@ from toolcrib.auth import keys
 from toolcrib.auth.erasures import BLANK_CALL
 from toolcrib.calls import store as call_store
 from toolcrib.calls.conversations import store as conversations
+from toolcrib.calls.list_store import STORED_SIZE, first_ids
 from toolcrib.db import tables
 from toolcrib.db.rows import AnyRow
 from toolcrib.db.tables import call_files, calls
 
 TABLES = {name: table for name, table in tables.metadata.tables.items() if "user_id" in table.c}
+_BATCH_ROWS = 100
+_BATCH_BYTES = 1_000_000
 
 
 def rows(db: Connection, table: str, user: str) -> Iterator[dict[str, Any]]:
@@ -33,12 +36,14 @@ def files_of_calls(db: Connection, user: str) -> Iterator[AnyRow]:
     yield from db.execute(query.execution_options(yield_per=1))
 
 
-def erase(db: Connection, table: str, user: str, limit: int) -> int:
-    """Erase up to `limit` of the user's rows in one table, and return how many."""
+def erase(db: Connection, table: str, user: str) -> int:
+    """Erase one small batch of the user's rows in a table, and return how many."""
     found = TABLES[table]
-    some = select(*found.primary_key).where(found.c.user_id == user).limit(limit).correlate(None)
+    some = (
+        select(*found.primary_key).where(found.c.user_id == user).limit(_BATCH_ROWS).correlate(None)
+    )
     if found is calls:
-        return _blank_calls(db, list(db.scalars(some)))
+        return _blank_calls(db, first_ids(db, some, STORED_SIZE, _BATCH_BYTES))
     if found is tables.keys:
         return keys.revoke_where(db, found.c.id.in_(some))
     if found is tables.conversations:
