@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from toolcrib.calls.call import Call
-from toolcrib.cli.options import HomeOption, find_home
+from toolcrib.cli.options import HomeOption, find_home, opened
 from toolcrib.core import logs
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
@@ -31,6 +31,8 @@ def mcp(
     home = find_home(folder)
     home.start()
     Profiles(home.profiles).get(profile)
+    with opened(home.database_url):
+        pass  # inside the SDK's task group, a refusal would come out as a traceback
     logging.config.dictConfig(logs.configuration())
     # The SDK reads stdin on a thread that Python would wait for, and so ignore Ctrl-C.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
