@@ -14,14 +14,14 @@ from tests.harness import ROOT, need
 from tests.mcp.peers import MODULES, post
 from tests.web import WebServer
 
-PAGE = (ROOT / "docs/gateway.md").read_text("utf-8")
+RECIPE = (ROOT / "docs/gateway.md").read_text("utf-8").partition("\n## A browser\n")[2]
 
 
 @pytest.mark.slow
 def test_a_screenshot_reaches_the_model_as_an_image(new_site, tmp_path):
     script = MODULES / "@playwright/mcp/cli.js"
     need(script.exists(), "@playwright/mcp: npm install --prefix tests --no-package-lock")
-    settings = json.loads(re.search("```json\n(.*?)```", PAGE, re.DOTALL)[1])
+    settings = json.loads(re.search("```json\n(.*?)```", RECIPE, re.DOTALL)[1])
     entry = settings["mcp_servers"]["browser"]
     chromium = need(shutil.which("chromium"), "Chromium")
     flags = [flag.replace("/usr/bin/chromium", chromium) for flag in entry["args"][2:]]
@@ -29,7 +29,7 @@ def test_a_screenshot_reaches_the_model_as_an_image(new_site, tmp_path):
     (folder := tmp_path / "browser").mkdir()
     entry["cwd"] = str(folder)
     site = new_site(settings=settings).start()
-    agent = site.agent(**yaml.safe_load(re.search("```yaml\n(.*?)```", PAGE, re.DOTALL)[1]))
+    agent = site.agent(**yaml.safe_load(re.search("```yaml\n(.*?)```", RECIPE, re.DOTALL)[1]))
     assert "browser_take_screenshot" in agent.tools()
     assert not any("run_code" in name or "upload" in name for name in agent.tools())
 
