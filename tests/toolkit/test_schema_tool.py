@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from toolcrib.toolkit.schema_check import MAX_FAULTS, Checker
 from toolcrib.toolkit.schema_tool import SchemaTool
 
 
@@ -43,6 +44,10 @@ def test_a_unicode_pattern_is_checked_with_all_the_rest(sent, fault, draft):
         ({"patternProperties": {LETTERS: {}}, "additionalProperties": False}, {"é": 1}, {"2": 1}),
         ({"propertyNames": {"pattern": LETTERS}}, {"é": 1}, {"2": 1}),
         ({"uniqueItems": True}, [1, True, {"a": 1}], [{"a": 1, "b": 2}, {"b": 2, "a": 1.0}]),
+        ({"uniqueItems": True}, [["a,b"], ["a", "b"], "1", 1], [[0, None], [-0.0, None]]),
+        ({"anyOf": [{"minimum": 5}, {"multipleOf": 2}]}, 6, 3),
+        ({"oneOf": [{"minimum": 5}, {"multipleOf": 2}]}, 4, 6),
+        ({"oneOf": [{"minimum": 5}, {"multipleOf": 2}]}, 7, 3),
         ({"minimum": 5, "exclusiveMinimum": True}, 6, 5),
         ({"minimum": 0, "exclusiveMinimum": False}, 0, -1),
         ({"type": "string", "enum": ["a"], "nullable": True}, None, "b"),
@@ -83,6 +88,12 @@ TWICE = {"anyOf": [{"type": "object", "additionalProperties": {"$ref": "#/proper
 )
 def test_a_check_that_would_never_end_is_refused(field, value):
     assert "too long to check" in call({"a": field}, {"a": value})["message"]
+
+
+def test_a_union_that_fails_everywhere_keeps_few_faults():
+    checker = Checker({"anyOf": [{"items": {"type": "string"}}, {"items": {"type": "null"}}]})
+    fault = checker.fault_in([1] * 5000)
+    assert len((fault.parent or fault).context) == 2 * MAX_FAULTS
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,10 @@
 Python's `re` lacks `\\p{L}` and has no timeout, so the keywords with patterns use `regex`.
 """
 
-import json
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -22,6 +22,8 @@ SECONDS = 0.1
 """Of CPU, for one check and for one match. A large input gets more, by its length."""
 SECONDS_PER_VALUE = 500e-6
 SECONDS_PER_CHAR = 1e-6
+MAX_FAULTS = 20
+"""Of the whole, or of one option of a union. The best of them is reported."""
 
 Faults = Iterator[ValidationError]
 
@@ -38,6 +40,8 @@ class Checker:
             "additionalProperties": _additional_properties,
             "uniqueItems": _unique_items,
             "$ref": _reference,
+            "anyOf": partial(_union, exactly_one=False),
+            "oneOf": partial(_union, exactly_one=True),
             **({"items": _items} if draft is Draft202012Validator else {}),
         }
         has_flags = "exclusiveMinimum" not in draft.VALIDATORS
@@ -49,7 +53,7 @@ class Checker:
         """Raises TimeoutError for a slow check, and any other error for a broken schema."""
         _deadline.set(time.thread_time() + SECONDS + _seconds_for(arguments))
         fault: ValidationError | None = best_match(
-            islice(self._validator.iter_errors(arguments), 20)
+            islice(self._validator.iter_errors(arguments), MAX_FAULTS)
         )
         return fault
 
@@ -111,14 +115,37 @@ def _additional_properties(validator: Any, others: Any, value: Any, schema: Sche
 
 def _unique_items(validator: Any, unique: bool, value: Any, schema: Schema) -> Faults:
     """The stock keyword compares every pair of objects."""
-    if unique and isinstance(value, list):
-        numbers_alike = json.loads(json.dumps(value), parse_float=_plain_number)
-        if len({json.dumps(item, sort_keys=True) for item in numbers_alike}) < len(value):
-            yield ValidationError("This has an item twice")
+    if unique and isinstance(value, list) and len(set(map(_canonical, value))) < len(value):
+        yield ValidationError("This has an item twice")
 
 
-def _plain_number(text: str) -> float:
-    return int(number) if (number := float(text)).is_integer() else number
+def _canonical(value: Any) -> str:
+    """Text that is the same for equal JSON values: 1.0 equals 1, and true does not."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key!r}:{_canonical(value[key])}" for key in sorted(value)) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_canonical, value)) + "]"
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _union(
+    validator: Any, options: list[Any], value: Any, schema: Schema, *, exactly_one: bool
+) -> Faults:
+    """The stock keywords keep every fault of every option, and quote the whole value."""
+    faults: list[ValidationError] = []
+    fitting = 0
+    for at, option in enumerate(options):
+        _seconds_left()
+        if found := list(islice(validator.descend(value, option, schema_path=at), MAX_FAULTS)):
+            faults += found
+        elif exactly_one:
+            fitting += 1
+        else:
+            return
+    if fitting > 1:
+        yield ValidationError("This fits more than one option")
+    elif not fitting:
+        yield ValidationError("This fits no option", context=faults)
 
 
 def _reference(validator: Any, ref: str, value: Any, schema: Schema) -> Faults:
