@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import socket
 import ssl
 
 import httpx
@@ -268,3 +269,22 @@ def test_a_document_must_be_public_and_its_own(site, documents):
         response = Flow(site, url).consent()
         assert (response.status_code, cause in response.text) == (400, True), response.text
     assert private.connections == 0
+
+
+def test_a_desktop_client_may_return_to_another_port_than_it_registered(site):
+    """VS Code names port 33418, and takes another if that one is in use."""
+    client = register(site, redirect_uris=["http://127.0.0.1:33418/"]).json()
+    flow, other = Flow(site, client["client_id"]), "http://127.0.0.1:59656/"
+    tokens = flow.exchange(flow.code(redirect_uri=other), redirect_uri=other).json()
+    assert flow.call(tokens).status_code == 200
+    assert flow.consent(redirect_uri="http://localhost:33418/").status_code == 400
+
+
+def test_a_large_body_is_refused_before_it_has_all_come(site):
+    start = b"POST /oauth/token HTTP/1.1\r\nHost: localhost\r\n"
+    declared = b"Content-Length: 1000000\r\n\r\n"
+    chunked = b"Transfer-Encoding: chunked\r\n\r\nfffff\r\n" + b"a" * 20_000
+    for rest in (declared, chunked):
+        with socket.create_connection(("127.0.0.1", site.anyone.base_url.port), 20) as client:
+            client.sendall(start + rest)
+            assert client.recv(100).startswith(b"HTTP/1.1 413")

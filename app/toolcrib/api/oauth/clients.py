@@ -1,7 +1,8 @@
-"""OAuth clients: where they may send a person back to, and their metadata documents."""
+"""OAuth clients: their redirect URIs, and their metadata documents."""
 
 import asyncio
 import json
+from functools import cache
 
 import httpx
 from mcp.shared.auth import InvalidRedirectUriError, OAuthClientInformationFull
@@ -15,6 +16,8 @@ from toolcrib.net.fetch import fetch
 
 DOCUMENT_BYTES = 65_536
 DOCUMENT_SECONDS = 5
+
+_tls_context = cache(httpx.create_ssl_context)
 
 
 class Client(OAuthClientInformationFull):
@@ -37,10 +40,9 @@ def is_local(uri: AnyUrl) -> bool:
 
 
 def _matches(uri: AnyUrl, registered: AnyUrl) -> bool:
-    """Exactly, but a loopback URI registered with no port stands for any (RFC 8252, 7.3)."""
+    """Exactly, but on loopback with any port: a desktop client takes a free one (RFC 8252, 7.3)."""
     given, known = ((u.scheme, u.host, u.path or "/", u.query) for u in (uri, registered))
-    any_port = is_local(registered) and registered.port == 80
-    return given == known and (any_port or uri.port == registered.port)
+    return given == known and (is_local(registered) or uri.port == registered.port)
 
 
 def names_document(client_id: str) -> bool:
@@ -55,7 +57,7 @@ async def from_document(url: str, settings: SettingsFile) -> Client:
     """The client whose id is the URL of its metadata. Anyone can name a URL, hence the guard."""
     allowed = settings.section(_Guard, "tool_config", "web_search").allow_private_hosts
     try:
-        tls = await asyncio.to_thread(httpx.create_ssl_context)
+        tls = await asyncio.to_thread(_tls_context)
         async with asyncio.timeout(DOCUMENT_SECONDS):
             download = await fetch(
                 url, AddressGuard(allow_private_hosts=allowed), tls, max_bytes=DOCUMENT_BYTES

@@ -54,21 +54,21 @@ class Provider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
     def __init__(self, request: Request, service: Service, issuer: str) -> None:
         self.issuer = issuer
         self.consent: Consent | None = None
-        self._request = request
+        self.request = request
         self._db = service.db
         self._keyring = service.keyring
 
     async def token(self) -> Response:
         response: Response = await TokenHandler(self, ClientAuthenticator(self)).handle(
-            self._request
+            self.request
         )
         return response
 
     async def register(self) -> Response:
-        return await RegistrationHandler(self, ClientRegistrationOptions()).handle(self._request)
+        return await RegistrationHandler(self, ClientRegistrationOptions()).handle(self.request)
 
     async def revoke(self) -> Response:
-        return await RevocationHandler(self, ClientAuthenticator(self)).handle(self._request)
+        return await RevocationHandler(self, ClientAuthenticator(self)).handle(self.request)
 
     async def get_client(self, client_id: str) -> Client | None:
         if clients.names_document(client_id):
@@ -135,7 +135,7 @@ class Provider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
         await self._keyring.refresh()
 
     async def _redeem(self, grant: Grant, secret: str) -> OAuthToken:
-        for resource in filter(None, (await self._request.form()).getlist("resource")):
+        for resource in filter(None, (await self.request.form()).getlist("resource")):
             if resources.profile_named(str(resource), self.issuer) != grant.profile:
                 raise TokenError("invalid_target", "The consent was for another resource.")
         await self._keyring.refresh()

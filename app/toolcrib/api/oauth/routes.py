@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Depends, Request, Response
+from starlette.types import Message
 
 from toolcrib.api.access import TheService
 from toolcrib.api.oauth import resources
@@ -31,9 +32,24 @@ async def _issuer(service: TheService) -> str:
 TheIssuer = Annotated[str, Depends(_issuer)]
 
 
+async def _small_request(request: Request) -> Request:
+    """The request with its body read. Anyone can send one, so a large one is refused early."""
+    too_large = RequestError(413, "TOO_LARGE", f"An OAuth request may hold {BODY_BYTES} bytes.")
+    if int(request.headers.get("content-length", 0)) > BODY_BYTES:
+        raise too_large
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > BODY_BYTES:
+            raise too_large
+
+    async def receive() -> Message:
+        return {"type": "http.request", "body": body}
+
+    return Request(request.scope, receive)
+
+
 async def _provider(request: Request, service: TheService, issuer: TheIssuer) -> "Provider":
-    if len(await request.body()) > BODY_BYTES:
-        raise RequestError(413, "TOO_LARGE", f"An OAuth request may hold {BODY_BYTES} bytes.")
+    request = await _small_request(request)
     await import_with_sdk("toolcrib.api.oauth.consent")
     from toolcrib.api.oauth.provider import Provider
 
@@ -90,7 +106,7 @@ async def authorize(request: Request, service: TheService, issuer: TheIssuer) ->
     provider = await _provider(request, service, issuer)
     from toolcrib.api.oauth import consent
 
-    return await consent.answer(request, service, provider)
+    return await consent.answer(provider.request, service, provider)
 
 
 @router.post("/oauth/token")
