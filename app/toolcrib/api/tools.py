@@ -26,8 +26,9 @@ _LIMITED = {"openai": "Chat Completions", "gemini": "Gemini"}
 
 
 @router.get("")
-async def list_profiles(service: TheService, caller: TheIdentity) -> list[dict[str, str]]:
+def list_profiles(service: TheService, caller: TheIdentity) -> list[dict[str, str]]:
     """The profiles that this key reaches. A broken one has an `error` too."""
+    # Not async, so that it runs on a thread: it may have to read every profile again.
     return [
         {"id": id, "description": entry.profile.description}
         if entry.profile

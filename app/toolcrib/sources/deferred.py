@@ -6,12 +6,14 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from toolcrib.calls.call import Call
 from toolcrib.calls.registry import SEARCH_TOOL, ToolRegistry, define
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.calls.source import Offered, ToolSource
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import page
@@ -30,7 +32,6 @@ SUMMARY_CHARS = 150
 PATIENCE_SECONDS = 15
 """The first searches of new tools wait so long for their vectors, and then go by keywords."""
 KEPT_CATALOGUES = 100
-INLINE_BYTES = 50_000
 
 
 @dataclass(frozen=True)
@@ -152,10 +153,8 @@ class Deferred(ToolSource):
         if not _has_search(call.profile) or repair_name(call.tool, []) != SEARCH_TOOL:
             return
         repairs: list[str] = []
-        if isinstance(call.arguments, str | bytes) and len(call.arguments) < INLINE_BYTES:
-            inner = self._tool.forwarded(call.arguments, repairs)
-        else:
-            inner = await asyncio.to_thread(self._tool.forwarded, call.arguments, repairs)
+        read = partial(self._tool.forwarded, call.arguments, repairs)
+        inner = await off_loop_if_large(call.arguments, read)
         if inner:
             call.tool, call.arguments, call.repairs = inner.name, inner.arguments, repairs
         else:

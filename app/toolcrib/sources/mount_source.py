@@ -2,19 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from toolcrib.calls.registry import ToolRegistry
 from toolcrib.calls.source import ToolSource
-from toolcrib.core.background import every
+from toolcrib.core.background import every, in_thread
 from toolcrib.core.errors import ConfigError, ToolError, did_you_mean, nearest
 from toolcrib.core.files import RECHECK_SECONDS
 from toolcrib.core.profile import Profile, names_call
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Document, SettingsFile
-from toolcrib.sources.mounts import MountSettings, prefix_of, reaches
+from toolcrib.sources.mounts import MountSettings, mount_name, prefix_of, reaches
 from toolcrib.toolkit.schema_tool import SchemaTool, names_of
 from toolcrib.toolkit.tool import Action, Finding, Tool
 
@@ -31,7 +32,7 @@ class MountState(NamedTuple):
 
 
 class Mount(Protocol):
-    """One entry at work."""
+    """One running MCP server or REST API."""
 
     @property
     def settings(self) -> MountSettings: ...
@@ -48,6 +49,20 @@ S = TypeVar("S", bound=MountSettings)
 M = TypeVar("M", bound=Mount)
 
 
+def read_block(
+    document: Document, model: type[S], key: str, block: object
+) -> dict[str, S | ConfigError]:
+    """The entries under one key of the settings. Each is checked alone, so a fault stops one."""
+    entries: dict[str, S | ConfigError] = {}
+    for name in block if isinstance(block, dict) else [key] if block else []:
+        try:
+            entries[mount_name(name)] = document.section(model, key, name)
+        except ConfigError as fault:
+            log.error("%s", fault)
+            entries[mount_name(name)] = fault
+    return entries
+
+
 class MountSource(ToolSource, Generic[S, M]):
     """Keeps one mount for each entry, in step with the settings."""
 
@@ -62,7 +77,7 @@ class MountSource(ToolSource, Generic[S, M]):
         self._registry = registry
         self._document: Document | None = None
         self._entries: dict[str, S | ConfigError] = {}
-        self._stopping: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
         self._running = False
 
     def read_entries(self, document: Document) -> dict[str, S | ConfigError]:
@@ -92,11 +107,12 @@ class MountSource(ToolSource, Generic[S, M]):
                 yield
         finally:
             self._running = False
-            await asyncio.gather(*self._stopping, *(each.stop() for each in self.mounts.values()))
+            stops = (each.stop() for each in self.mounts.values())
+            await asyncio.gather(*self._background, *stops)
             self.mounts.clear()
 
     def entries(self) -> dict[str, S | ConfigError]:
-        """While the file is broken, they stay as they were."""
+        """The entries of the settings, by name. While the file is broken, the last good ones."""
         with suppress(ConfigError):
             if (document := self._settings.document()) is not self._document:
                 self._document, before = document, self._prefixes()
@@ -106,11 +122,11 @@ class MountSource(ToolSource, Generic[S, M]):
         return self._entries
 
     async def follow_settings(self) -> None:
+        """Stop the mounts whose entries changed or went, and start the missing ones."""
         wanted = self.entries() if self._running else {}
         for name, mount in list(self.mounts.items()):
             if mount.settings != wanted.get(name):
-                self._stopping.add(task := asyncio.create_task(self.mounts.pop(name).stop()))
-                task.add_done_callback(self._stopping.discard)
+                self._in_background(self.mounts.pop(name).stop())
                 self.publish(name)
         for name, entry in wanted.items():
             if isinstance(entry, ConfigError) or entry.disabled or name in self.mounts:
@@ -119,14 +135,15 @@ class MountSource(ToolSource, Generic[S, M]):
                 self.mounts[name] = started
 
     def publish(self, name: str) -> None:
-        """List the tools in one order on every worker. The registry settles clashes of names."""
+        """Give the registry every mount's tools, in the same order on each worker."""
         mounts = (self.mounts[each] for each in sorted(self.mounts))
         self.tools = {tool.full_name: tool for mount in mounts for tool in mount.tools}
         self.changed()
         if "" in self._prefixes().values():
-            self._profiles.forget()  # which names are no tool's can only be told now
-        for warning in self._warnings(name) if name in self.mounts else ():
-            log.warning("%s %s: %s", self.kind, name, warning)
+            self._profiles.forget()  # with no prefix, only the list shows which names are misspelt
+        if mount := self.mounts.get(name):
+            # On a thread, since it may have to read every profile again.
+            self._in_background(in_thread(lambda: self._log_warnings(name, mount)))
 
     def states(self) -> list[MountState]:
         """Each entry, as this worker last found it."""
@@ -135,14 +152,11 @@ class MountSource(ToolSource, Generic[S, M]):
     def may_name(self, pattern: str) -> bool:
         """Whether a name in a profile could be a mounted tool's, whatever is up at the moment."""
         for name, entry in self.entries().items():
-            prefix, is_listed = (
-                prefix_of(name, entry),
-                name in self.mounts and self.mounts[name].tools,
-            )
+            prefix, mount = prefix_of(name, entry), self.mounts.get(name)
             if reaches([pattern], f"{name}__"):
                 return True
-            # A short prefix must not hide a slip in another tool's name.
-            if reaches([pattern], prefix) and (prefix or not is_listed):
+            # A short prefix must not hide a typo in another tool's name.
+            if reaches([pattern], prefix) and (prefix or not (mount and mount.tools)):
                 others = self._registry.tools.keys() - {tool.name for tool in self.tools.values()}
                 if not nearest(pattern.partition(".")[0], others, 0.75):
                     return True
@@ -166,7 +180,8 @@ class MountSource(ToolSource, Generic[S, M]):
             subject = f"{self.kind} {name}"
             if state == "up":
                 findings.append(Finding(subject, "ok", f"Gives {len(tools)} tools."))
-                findings += [Finding(subject, "warning", each) for each in self._warnings(name)]
+                warnings = self._warnings(name, self.mounts[name])
+                findings += [Finding(subject, "warning", each) for each in warnings]
             if fault or state == "starting":
                 silent = "It has not answered yet. If this lasts, check its entry in the settings."
                 findings.append(Finding(subject, "failure", fault or silent))
@@ -184,22 +199,33 @@ class MountSource(ToolSource, Generic[S, M]):
         state: Any = "up" if self.is_up(mount) else "down" if mount.fault else "starting"
         return MountState(name, state, mount.fault, [tool.name for tool in mount.tools])
 
-    def _warnings(self, name: str) -> Iterator[str]:
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)
+
+    def _log_warnings(self, name: str, mount: M) -> None:
+        for warning in self._warnings(name, mount):
+            log.warning("%s %s: %s", self.kind, name, warning)
+
+    def _warnings(self, name: str, mount: M) -> Iterator[str]:
         """Tools that are left out, and names under this mount that match none of its tools."""
-        mount = self.mounts[name]
         yield from (f"Left out {why}" for why in mount.left_out[:20])
         starts = (f"{name}__", prefix_of(name, mount.settings) or f"{name}__")
+        known = [names_of(tool) for tool in self._registry.tools.values()]
+
+        @cache  # many profiles have the same patterns
+        def problem_with(pattern: str) -> str | None:
+            if not pattern.startswith(starts) or any(names_call([pattern], n) for n in known):
+                return None
+            hint = did_you_mean(pattern, (tool.name for tool in mount.tools))
+            return f"no tool is '{pattern}'.{hint or ' Correct it, or remove it.'}"
+
         for profile in self.working_profiles():
             lists = {key: rule.tools for key, rule in profile.all_rules.items()}
             lists |= {"allowed_tools": profile.allowed_tools, "arguments": [*profile.arguments]}
             for key, patterns in lists.items():
-                for pattern in (each.removeprefix("!").strip() for each in patterns):
-                    every_name = map(names_of, self._registry.tools.values())
-                    if pattern.startswith(starts) and not any(
-                        names_call([pattern], each) for each in every_name
-                    ):
-                        hint = did_you_mean(pattern, (tool.name for tool in mount.tools))
-                        problem = f"no tool is '{pattern}'.{hint or ' Correct it, or remove it.'}"
+                for pattern in patterns:
+                    if problem := problem_with(pattern.removeprefix("!").strip()):
                         yield f"Profile {profile.id}, {key}: {problem}"
 
     def _prefixes(self) -> dict[str, str]:

@@ -127,6 +127,8 @@ class Secrets:
 
     def blank(self, value: Any) -> Any:
         """A JSON value without them. One that is a word or a number stays inside a longer one."""
+        if not self._longest_first:
+            return value
         if isinstance(value, dict):
             return {key: self.blank(item) for key, item in value.items()}
         if isinstance(value, list):

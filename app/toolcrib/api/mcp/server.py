@@ -1,8 +1,10 @@
 """The SDK's server for either transport: each of MCP's methods, for the caller's profile."""
 
+import asyncio
 import json
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -114,10 +116,16 @@ class _Methods:
     async def _list_tools(self, request: Request, _: object) -> Message:
         call = self._call_for(request)
         listing = await self._service.registry.listing(call.profile, call.in_burst)
-        shown = [tools.definition(each, call.profile) for each in listing]
-        result = {"tools": shown, **UNCACHED}
-        # A mounted server may speak a newer revision than this client, with freer schemas.
-        return mend(request.method, request.protocol_version, result, lambda name: None)
+
+        def result() -> Message:
+            shown = {
+                "tools": [tools.definition(each, call.profile) for each in listing],
+                **UNCACHED,
+            }
+            # A mounted server may speak a newer revision than this client, with freer schemas.
+            return mend(request.method, request.protocol_version, shown, lambda name: None)
+
+        return await asyncio.to_thread(result)
 
     async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Message:
         async def work() -> Message:
@@ -125,8 +133,10 @@ class _Methods:
                 reply = await self._service.pipeline.call(call)
             except RequestError as error:
                 return tools.refusal(error)
-            task = await self._tasks.task_for(request, reply)
-            return task or tools.result(reply, is_modern(request))
+            if task := await self._tasks.task_for(request, reply):
+                return task
+            result = partial(tools.result, reply, is_modern(request))
+            return await asyncio.to_thread(result) if reply.files else result()
 
         try:
             call = self._call_for(request)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from opentelemetry import propagate
 from pydantic import TypeAdapter
 
 from toolcrib.calls.placeholders import fill_headers
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core.errors import ToolError
 from toolcrib.sources.mcp import transport
 from toolcrib.sources.mcp.exchange import Exchange, Message, current
@@ -156,7 +158,8 @@ class Connection:
         if message.is_notification or (spoken := message.context.protocol_version) is None:
             return result
         left_out = self.left_out if message.method == "tools/list" else set()
-        return mend(message.method, spoken, result, left_out.add)
+        work = partial(mend, message.method, spoken, result, left_out.add)
+        return await off_loop_if_large(result, work)
 
     def _addressee(self) -> Exchange | None:
         """The call that a server's message is about. Pipes do not say, so there it must be sure."""

@@ -1,16 +1,14 @@
 """The servers that the settings name, in any of the blocks that desktop clients write."""
 
-import logging
 from collections.abc import Iterator
 from typing import Any
 
 from toolcrib.core.errors import ConfigError
 from toolcrib.core.settings import Document
 from toolcrib.sources.mcp.settings import ServerSettings
+from toolcrib.sources.mount_source import read_block
 from toolcrib.sources.mounts import mount_name
 from toolcrib.toolkit.tool import Finding
-
-log = logging.getLogger(__name__)
 
 BLOCKS = ("servers", "mcpServers", "mcp_servers")
 """Of two entries with one name, that of the later block counts."""
@@ -24,18 +22,12 @@ _UNREAD_KEYS = {
 
 
 def read_entries(document: Document) -> dict[str, ServerSettings | ConfigError]:
-    """Each is checked alone, so a faulty one stops no other."""
     entries: dict[str, ServerSettings | ConfigError] = {}
     for key in BLOCKS:
-        block = document.data.get(key) or {}
+        block = document.data.get(key)
         # VS Code's key is a word that other programs may use for other things.
-        names = _servers_in(block) if key == "servers" else block
-        for name in names if isinstance(names, dict) else [key]:
-            try:
-                entries[mount_name(name)] = document.section(ServerSettings, key, name)
-            except ConfigError as fault:
-                log.error("%s", fault)
-                entries[mount_name(name)] = fault
+        block = _servers_in(block) if key == "servers" else block
+        entries |= read_block(document, ServerSettings, key, block)
     return entries
 
 

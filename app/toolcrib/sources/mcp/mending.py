@@ -1,6 +1,6 @@
 """A server's odd replies, mended so that one odd item costs only itself. Slow to import."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from mcp import types
 from mcp_types.methods import validate_server_result
@@ -39,13 +39,13 @@ def mend(method: str, version: str, result: Message, left_out: Callable[[str], N
     if key is None or "requestState" in result or "inputRequests" in result:
         return result
     items = result.get(key) or []
-    if key == "tools" and isinstance(items, list):
+    if not (isinstance(items, list) and fits([])):
+        return result  # the SDK says what is wrong with the whole
+    if key == "tools":
         items = [_with_object_schema(item) if isinstance(item, dict) else item for item in items]
-    if fits(items) or not (isinstance(items, list) and fits([])):
-        return {**result, key: items}
     kept = []
     for item in items:
-        forms = [item, *_other_forms(key, item)] if isinstance(item, dict) else []
+        forms = _forms(key, item) if isinstance(item, dict) else ()
         if found := next((form for form in forms if fits([form])), None):
             kept.append(found)
         else:
@@ -53,14 +53,15 @@ def mend(method: str, version: str, result: Message, left_out: Callable[[str], N
     return {**result, key: kept}
 
 
-def _other_forms(key: str, item: Message) -> list[Message]:
+def _forms(key: str, item: Message) -> Iterator[Message]:
+    """The item, and then ever plainer versions of it."""
+    yield item
     if key == "content":
         described = {name: value for name, value in item.items() if name not in ("data", "blob")}
-        return [{"type": "text", "text": dumps(described)}]
-    if key != "tools":
-        return []
-    no_output = {name: value for name, value in item.items() if name != "outputSchema"}
-    return [no_output, {name: item[name] for name in _ESSENTIAL if name in item}]
+        yield {"type": "text", "text": dumps(described)}
+    elif key == "tools":
+        yield {name: value for name, value in item.items() if name != "outputSchema"}
+        yield {name: item[name] for name in _ESSENTIAL if name in item}
 
 
 def _with_object_schema(tool: Message) -> Message:

@@ -15,6 +15,7 @@ from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Document, SettingsFile
 from toolcrib.db import Database
 from toolcrib.sources.mcp.entries import read_entries, unread_parts
+from toolcrib.sources.mcp.exchange import Message
 from toolcrib.sources.mcp.server import Server, down
 from toolcrib.sources.mcp.settings import MOUNTED_BY, ServerSettings
 from toolcrib.sources.mcp.tool import MountedTool, tools_of
@@ -47,7 +48,7 @@ class Mounts(MountSource[ServerSettings, Server]):
     def start(self, name: str, entry: ServerSettings) -> Server | None:
         if os.environ.get(MOUNTED_BY) == str(self._home):
             return None  # a pasted block names `toolcrib mcp` itself, which would never end
-        return Server(name, entry, self._home, self._db, self._listed)
+        return Server(name, entry, self._home, self._db, self._tools_changed)
 
     def unavailable(self, name: str) -> ToolError:
         return down(name)
@@ -92,8 +93,8 @@ class Mounts(MountSource[ServerSettings, Server]):
                     findings.append(Finding(f"profile {profile.id}", "warning", detail))
         return findings
 
-    def _listed(self, server: Server) -> None:
-        server.tools = tools_of(server)
+    async def _tools_changed(self, server: Server, listed: list[Message]) -> None:
+        server.tools = await asyncio.to_thread(tools_of, server, listed)
         self.publish(server.name)
 
     def _servers_for(self, call: Call) -> list[Server]:

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -63,14 +63,14 @@ class Server:
         settings: ServerSettings,
         home: Path,
         db: Database,
-        changed: Callable[["Server"], None],
+        changed: Callable[["Server", list[Message]], Awaitable[None]],
     ) -> None:
         self.name = name
         self.settings = settings
         self.prefix = prefix_of(name, settings)
         self.home = home
         self.db = db
-        self.listed: list[Message] = []
+        self._listed: list[Message] = []
         self.tools: Sequence[SchemaTool] = []
         """As last listed. They stay while the server is down, so that prompt caches hold."""
         self.instructions = ""
@@ -177,7 +177,7 @@ class Server:
                         pause = POLL_SECONDS if connection.must_poll else CHECK_SECONDS
                         while True:
                             self._doubted.clear()
-                            self._up(connection, await connection.list_tools())
+                            await self._up(connection, await connection.list_tools())
                             up_at, scope.deadline = min(up_at, time.monotonic()), math.inf
                             await _wait(self._doubted, pause)
                             # It may be busy with a call, and then has as long as the call.
@@ -200,15 +200,15 @@ class Server:
         refused = isinstance(error.__cause__ or error, AuthorizationRequiredError)
         return self.unauthorized() if refused else error
 
-    def _up(self, connection: "Connection", tools: list[Message]) -> None:
+    async def _up(self, connection: "Connection", tools: list[Message]) -> None:
+        if tools != self._listed:
+            await self._changed(self, tools)
+            self._listed = tools
         if self.connection is None:
             log.info("The MCP server '%s' is up, with %d tools.", self.name, len(tools))
             self.instructions = self.blank(connection.client.instructions or "")
             self.changes.update(["prompts", "resources"])
         self.connection, self.fault = connection, None
-        if tools != self.listed:
-            self.listed = tools
-            self._changed(self)
         self._timed_out = self.needs_login = False
         self._known.set()
 

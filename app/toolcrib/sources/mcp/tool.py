@@ -58,7 +58,7 @@ def _defaults_optional(schema: Message) -> Message:
     return {**schema, "required": required} if "required" in schema else schema
 
 
-def tools_of(server: Server) -> list[MountedTool]:
-    listed = {tool["name"]: tool for tool in server.listed}
+def tools_of(server: Server, tools: list[Message]) -> list[MountedTool]:
+    listed = {tool["name"]: tool for tool in tools}
     shown, full = (tool_names(prefix, listed) for prefix in (server.prefix, f"{server.name}__"))
     return [MountedTool(shown[name], full[name], server, tool) for name, tool in listed.items()]

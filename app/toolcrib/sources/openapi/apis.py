@@ -1,7 +1,6 @@
 """The APIs under `apis`, as a source of tools."""
 
 import asyncio
-import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,15 +13,13 @@ from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Document, SettingsFile
-from toolcrib.sources.mount_source import LIST_WAIT_SECONDS, MountSource
-from toolcrib.sources.mounts import mount_name, prefix_of, reaches
+from toolcrib.sources.mount_source import LIST_WAIT_SECONDS, MountSource, read_block
+from toolcrib.sources.mounts import prefix_of, reaches
 from toolcrib.sources.openapi.settings import ApiSettings
 from toolcrib.toolkit.repair import repair_name
 
 if TYPE_CHECKING:
     from toolcrib.sources.openapi.api import Api
-
-log = logging.getLogger(__name__)
 
 
 class Apis(MountSource[ApiSettings, "Api"]):
@@ -36,16 +33,7 @@ class Apis(MountSource[ApiSettings, "Api"]):
         self._home = home
 
     def read_entries(self, document: Document) -> dict[str, ApiSettings | ConfigError]:
-        """Each is checked alone, so a faulty one stops no other."""
-        entries: dict[str, ApiSettings | ConfigError] = {}
-        block = document.data.get("apis") or {}
-        for key in block if isinstance(block, dict) else ["apis"]:
-            try:
-                entries[mount_name(key)] = document.section(ApiSettings, "apis", key)
-            except ConfigError as fault:
-                log.error("%s", fault)
-                entries[mount_name(key)] = fault
-        return entries
+        return read_block(document, ApiSettings, "apis", document.data.get("apis"))
 
     def start(self, name: str, entry: ApiSettings) -> "Api":
         from toolcrib.sources.openapi.api import Api  # httpx is slow to import
@@ -68,7 +56,7 @@ class Apis(MountSource[ApiSettings, "Api"]):
         await self._wait_for(profile.allowed_tools)
 
     async def _wait_for(self, patterns: Iterable[str]) -> None:
-        """Until each new API that these could name has had one try at its document."""
+        """Wait for the first attempt to load each new API that these patterns could name."""
         await self.follow_settings()
         unknown = [each for each in patterns if each not in self._registry.tools]
         for name, api in list(self.mounts.items()):
