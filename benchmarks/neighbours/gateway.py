@@ -6,8 +6,9 @@ import time
 
 from benchmarks.neighbours import ROOM, posting
 from tests.sources.openapi.server import Recorder, document, fields, operation
+from toolcrib.core.jsontext import MAX_VALUES
 
-VALUES = 250_000
+VALUES = MAX_VALUES - 100
 REPLY_BYTES = 20_000_000
 LONG_TEXT = "word " * (ROOM // 5)
 
@@ -84,13 +85,13 @@ def case_mcp_long_text(bench):
 
 
 def case_mcp_many_values(bench):
-    params = {"name": "echo", "arguments": {"message": "hello", "more": [[]] * VALUES}}
+    params = {"name": "echo", "arguments": {"message": "hello", "more": [[]] * (VALUES // 2)}}
     return over_mcp(bench.site.agent(), "tools/call", params, "INVALID_ARGUMENTS")
 
 
 def case_mcp_too_many_values(bench):
     params = {"name": "echo", "arguments": {"message": "hello", "more": [[]] * (ROOM // 3)}}
-    return over_mcp(bench.site.agent(), "tools/call", params, "rror")
+    return over_mcp(bench.site.agent(), "tools/call", params, "TOO_LARGE")
 
 
 def case_mcp_many_faults(bench):
@@ -122,10 +123,14 @@ def case_server_many_blocks(bench):
     return over_mcp(agent, "tools/call", {"name": "canned__get"}, '"isError":false')
 
 
-def case_api_long_list(bench):
+def case_api_long_list(bench, **profile):
     reply = json.dumps(records(REPLY_BYTES // 110)).encode()
-    agent = with_api(bench, {"/items": {"get": operation("list")}}, reply)
-    return posting(agent, "shop__list", {}, '"ok":true')
+    agent = with_api(bench, {"/items": {"get": operation("list")}}, reply, **profile)
+    return posting(agent.as_user("ann"), "shop__list", {}, '"ok":true')
+
+
+def case_api_long_list_per_user(bench):
+    return case_api_long_list(bench, per_user=True)
 
 
 def case_schema_slow_pattern(bench):

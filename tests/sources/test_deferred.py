@@ -8,6 +8,7 @@ from tests.api.dialects.providers import FORMATS, as_a_model_must, check, parame
 from tests.harness import Site
 from tests.models import E5, using
 from tests.sources.openapi.server import NUMBER, Recorder, document, fields, operation
+from toolcrib.core.jsontext import MAX_VALUES
 
 pytestmark = pytest.mark.slow
 
@@ -56,6 +57,13 @@ def test_two_thousand_tools_add_little_to_the_list(site, agent, format):
     assert "billing (2002)" in after.text
     meant = {"action": "call", "name": "echo", "arguments": {"message": "hi"}}
     assert agent.ok("tools", **as_a_model_must(meant, parameters_of(tools))) == "hi"
+
+
+def test_a_forwarded_call_may_hold_as_many_values_as_a_direct_one(agent):
+    arguments = {"amount": [0] * (MAX_VALUES + 1)}
+    direct = agent.fails("billing__refund", **arguments)
+    assert direct["message"].startswith("amount")
+    assert agent.fails("tools.call", name="billing__refund", arguments=arguments) == direct
 
 
 def test_search_gives_definitions_of_allowed_tools_only(agent):

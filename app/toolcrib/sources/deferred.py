@@ -6,14 +6,13 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from toolcrib.calls.call import Call
 from toolcrib.calls.registry import SEARCH_TOOL, ToolRegistry, define
-from toolcrib.calls.sizes import off_loop_if_large
+from toolcrib.calls.sizes import max_values_for, off_loop_if_large
 from toolcrib.calls.source import Offered, ToolSource
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import page
@@ -29,13 +28,13 @@ from toolcrib.toolkit.tool import Args, NotBlank, Tool, action
 SEARCHED_CHARS = 1000
 """Of a description. What follows is mostly about parameters and permissions."""
 SUMMARY_CHARS = 150
-PATIENCE_SECONDS = 15
+EMBED_WAIT_SECONDS = 15
 """The first searches of new tools wait so long for their vectors, and then go by keywords."""
-KEPT_CATALOGUES = 100
+KEPT_INDEXES = 100
 
 
 @dataclass(frozen=True)
-class Catalogue:
+class ToolIndex:
     """One profile's deferred tools, ready to search."""
 
     profile: Profile
@@ -45,7 +44,7 @@ class Catalogue:
     tools: list[Tool[Any]]
     texts: tuple[str, ...]
     by_name: dict[str, list[Tool[Any]]]
-    patient_until: float = field(default_factory=lambda: time.monotonic() + PATIENCE_SECONDS)
+    wait_until: float = field(default_factory=lambda: time.monotonic() + EMBED_WAIT_SECONDS)
 
     def named_in(self, query: str) -> list[Tool[Any]]:
         """The tools whose name is the query, or stands in it as an identifier."""
@@ -73,7 +72,7 @@ class ToolsTool(BuiltinTool):
     def __init__(self, registry: ToolRegistry, texts: TextSearch) -> None:
         self._registry = registry
         self._search = ToolSearch(texts.models)
-        self._catalogues: dict[tuple[str, bool], Catalogue] = {}
+        self._indexes: dict[tuple[str, bool], ToolIndex] = {}
 
     def describe(self, profile: Profile | None) -> str:
         deferred = _deferred(profile, self._registry.offered(profile)) if profile else {}
@@ -93,12 +92,12 @@ class ToolsTool(BuiltinTool):
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
         """Find tools by name, or by what you want to do."""
         await self._registry.before_listing(ctx.profile)
-        catalogue = await self._catalogue(ctx.profile, ctx.burst_tick is not None)
+        index = await self._index(ctx.profile, ctx.burst_tick is not None)
         found = await self._search.rank_when_ready(
-            args.query, catalogue.texts, args.limit, catalogue.patient_until
+            args.query, index.texts, args.limit, index.wait_until
         )
-        best = [*catalogue.named_in(args.query), *(catalogue.tools[at] for at in found.items)]
-        offered = {tool: catalogue.actions[tool] for tool in [*dict.fromkeys(best)][: args.limit]}
+        best = [*index.named_in(args.query), *(index.tools[at] for at in found.items)]
+        offered = {tool: index.actions[tool] for tool in [*dict.fromkeys(best)][: args.limit]}
         result = {"tools": page([each.definition for each in define(offered, ctx.profile)])}
         return {**result, "note": found.note} if found.retrieval == "partial" else result
 
@@ -107,23 +106,25 @@ class ToolsTool(BuiltinTool):
         """Run one, with arguments that fit its parameters."""
         raise AssertionError("screen() refuses a call that was not redirected")
 
-    def forwarded(self, arguments: Any, repairs: list[str]) -> Forward | None:
+    def forwarded(self, call: Call, repairs: list[str]) -> Forward | None:
         """The call inside a `call`. With any fault there is none, and the pipeline reports it."""
+        tools, allowed = self._registry.tools.values(), call.profile.allowed_tools
+        reachable = (tool for tool in tools if names_call(allowed, names_of(tool)))
         with suppress(ToolError):
-            given = as_object(arguments, repairs)
+            given = as_object(call.arguments, repairs, max_values_for(call.profile, reachable))
             if (chosen := self.choose(given, repairs)).name == "call":
                 inner: Forward = self.validate(chosen, self.repair(chosen, given, repairs))
                 return inner if repair_name(inner.name, []) != self.name else None
         return None
 
-    async def _catalogue(self, profile: Profile, in_burst: bool) -> Catalogue:
-        kept, tools = self._catalogues.pop((profile.id, in_burst), None), self._registry.tools
+    async def _index(self, profile: Profile, in_burst: bool) -> ToolIndex:
+        kept, tools = self._indexes.pop((profile.id, in_burst), None), self._registry.tools
         if kept is None or kept.profile is not profile or kept.made_from is not tools:
             deferred = _deferred(profile, self._registry.offered(profile, in_burst))
-            kept = await asyncio.to_thread(_catalogue_of, profile, tools, deferred)
-        self._catalogues[profile.id, in_burst] = kept
-        if len(self._catalogues) > KEPT_CATALOGUES:
-            del self._catalogues[next(iter(self._catalogues))]
+            kept = await asyncio.to_thread(_index_of, profile, tools, deferred)
+        self._indexes[profile.id, in_burst] = kept
+        if len(self._indexes) > KEPT_INDEXES:
+            del self._indexes[next(iter(self._indexes))]
         return kept
 
 
@@ -153,8 +154,7 @@ class Deferred(ToolSource):
         if not _has_search(call.profile) or repair_name(call.tool, []) != SEARCH_TOOL:
             return
         repairs: list[str] = []
-        read = partial(self._tool.forwarded, call.arguments, repairs)
-        inner = await off_loop_if_large(call.arguments, read)
+        inner = await off_loop_if_large(call.arguments, lambda: self._tool.forwarded(call, repairs))
         if inner:
             call.tool, call.arguments, call.repairs = inner.name, inner.arguments, repairs
         else:
@@ -179,7 +179,7 @@ def _deferred(profile: Profile, offered: Offered) -> Offered:
     }
 
 
-def _catalogue_of(profile: Profile, made_from: object, deferred: Offered) -> Catalogue:
+def _index_of(profile: Profile, made_from: object, deferred: Offered) -> ToolIndex:
     listed = define(deferred, profile)
     by_name: dict[str, list[Tool[Any]]] = {}
     for tool, _, _ in listed:
@@ -189,7 +189,7 @@ def _catalogue_of(profile: Profile, made_from: object, deferred: Offered) -> Cat
         f"{_words(names_of(tool)[-1])}: {definition['description'][:SEARCHED_CHARS]}"
         for tool, _, definition in listed
     )
-    return Catalogue(profile, made_from, deferred, [each.tool for each in listed], texts, by_name)
+    return ToolIndex(profile, made_from, deferred, [each.tool for each in listed], texts, by_name)
 
 
 def _words(name: str) -> str:

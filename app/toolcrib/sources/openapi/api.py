@@ -6,6 +6,7 @@ import logging
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
 
@@ -79,7 +80,8 @@ class Api:
             async with asyncio.timeout(FETCH_SECONDS):
                 data = await (self._fetch(client, url) if url else in_thread(self._read))
             if (digest := hashlib.sha256(data).digest()) != self._digest:
-                self.tools, self.left_out = await in_thread(lambda: self._make_tools(data, client))
+                make = partial(make_tools, self.name, data, self.settings, client)
+                self.tools, self.left_out = await in_thread(make)
                 self._digest = digest
                 self._changed()
             self.fault = None
@@ -117,23 +119,24 @@ class Api:
                 raise
         return await _get(client, url, credentials)
 
-    def _make_tools(
-        self, data: bytes, client: httpx.AsyncClient
-    ) -> tuple[list[OperationTool], list[str]]:
-        operations, left_out = read_operations(Document(data), self.settings)
-        if not operations:
-            raise DocumentError(left_out[0] if left_out else "It has no operation")
-        ids = [each.id for each in operations]
-        shown = tool_names(prefix_of(self.name, self.settings), ids)
-        full = tool_names(f"{self.name}__", ids)
-        tools = []
-        for each in operations:
-            try:
-                names = shown[each.id], full[each.id]
-                tools.append(OperationTool(names, each, operations, self.settings, client))
-            except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
-                left_out.append(f"{each.method} {each.path}: Its schema cannot be read.")
-        return tools, left_out
+
+def make_tools(
+    name: str, data: bytes, settings: ApiSettings, client: httpx.AsyncClient
+) -> tuple[list[OperationTool], list[str]]:
+    """A document's tools, and why any operation is left out."""
+    operations, left_out = read_operations(Document(data), settings)
+    if not operations:
+        raise DocumentError(left_out[0] if left_out else "It has no operation")
+    ids = [each.id for each in operations]
+    shown, full = tool_names(prefix_of(name, settings), ids), tool_names(f"{name}__", ids)
+    tools = []
+    for each in operations:
+        try:
+            names = shown[each.id], full[each.id]
+            tools.append(OperationTool(names, each, operations, settings, client))
+        except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+            left_out.append(f"{each.method} {each.path}: Its schema cannot be read.")
+    return tools, left_out
 
 
 def _new_client() -> httpx.AsyncClient:

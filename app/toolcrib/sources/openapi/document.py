@@ -94,7 +94,7 @@ class Document:
 
 
 def _untie_subtypes(schemas: dict[str, Any]) -> None:
-    """A Pet that is one of Cat and Dog, each of which is a Pet, would be checked without end."""
+    """Break the cycle of a Pet that is one of Cat and Dog, each of which is a Pet."""
     by_ref = {f"#/components/schemas/{name}": each for name, each in schemas.items()}
     for ref, schema in by_ref.items():
         for at, part in enumerate(schema.get("allOf", ())):

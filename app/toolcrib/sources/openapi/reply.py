@@ -36,9 +36,12 @@ async def read_body(response: httpx.Response, most_bytes: int) -> bytes:
     return bytes(body)
 
 
-def result_of(response: httpx.Response, body: bytes, settings: ApiSettings) -> Any:
+def result_of(
+    response: httpx.Response, body: bytes, settings: ApiSettings, max_values: int | None
+) -> Any:
+    """JSON with more than `max_values` values stays text, since parsing it holds the GIL."""
     status = response.status_code
-    value = _value(response, body, settings) if body else None
+    value = _value(response, body, settings, max_values) if body else None
     if response.is_success:
         return value if body else {"status": status}
     details = {
@@ -52,7 +55,9 @@ def result_of(response: httpx.Response, body: bytes, settings: ApiSettings) -> A
     raise ToolError(_CODES.get(status, "UNAVAILABLE"), f"{message}.{more}", status=status, **given)
 
 
-def _value(response: httpx.Response, body: bytes, settings: ApiSettings) -> Any:
+def _value(
+    response: httpx.Response, body: bytes, settings: ApiSettings, max_values: int | None
+) -> Any:
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     is_text = media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)
     if not (is_text or is_json(media_type) or (not media_type and b"\0" not in body)):
@@ -63,7 +68,7 @@ def _value(response: httpx.Response, body: bytes, settings: ApiSettings) -> Any:
     text = settings.without_secrets(body.decode(charset, "replace") if charset else decode(body))
     try:
         # Blanked again, as JSON has more than one way to spell a character.
-        return text if is_text else settings.without_secrets(jsontext.loads(text))
+        return text if is_text else settings.without_secrets(jsontext.loads(text, max_values))
     except ValueError:
         return text
 

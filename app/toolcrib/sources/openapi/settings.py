@@ -19,7 +19,7 @@ class ApiSettings(MountSettings):
 
     @classmethod
     def respelled(cls, entry: dict[str, Any]) -> dict[str, Any]:
-        """Refuses a slip: ignored, `header` would drop the header that names the user."""
+        """Refuse a misspelt key. If `header` were ignored, the user would go unnamed."""
         for key in entry.keys() - cls.model_fields.keys() - {"enabled"}:
             if meant := nearest(key, [*cls.model_fields, "enabled"], cutoff=0.8):
                 raise ValueError(f"'{key}' is no setting. Did you mean '{meant}'?")
