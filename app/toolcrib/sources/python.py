@@ -106,7 +106,7 @@ class OwnTools(ToolSource):
             problem = f"{kind.__name__}: {problem}"
         line = lines[-1] if lines else getattr(kind, "__firstlineno__", 1)
         problem = redact(problem)[:500].rstrip(".")
-        self._report(path, "failure", f"{problem}. Mend it, then restart.", line or 1)
+        self._report(path, "failure", f"{problem}. Fix it, then restart.", line or 1)
 
     def _report(
         self, path: Path, level: Literal["warning", "failure"], problem: str, line: int = 1

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 NAME_WEIGHT = 0.5
 ASKING_WEIGHT = 0.5
 
-# What all requests share says nothing of the tool, and favours those that sound like a request.
-_ASKING = (
+# The mean vector of these is subtracted from each query. What all requests share says nothing of
+# the tool, and would favour descriptions that sound like a request.
+_GENERIC_REQUESTS = (
     "Can you help me with this?",
     "I need some information about something specific.",
     "Please find the best options for me, and give me the details.",
@@ -74,7 +75,9 @@ class ToolSearch(TextSearch):
         import numpy as np
 
         if self._asking is None or self._asking[0] is not encoder:
-            vectors = await self.models.run(lambda: [encoder.query(each) for each in _ASKING])
+            vectors = await self.models.run(
+                lambda: [encoder.query(each) for each in _GENERIC_REQUESTS]
+            )
             mean = np.mean(vectors, axis=0)
             self._asking = encoder, mean, set(terms(_ASKING_WORDS))
         _, asking, asking_terms = self._asking

@@ -67,7 +67,7 @@ def simplify(root: Schema) -> Schema:
 
 
 class _Walker:
-    """Follows references `depth` deep: those that fan out would fill any memory."""
+    """Simplifies a schema. References are inlined only `depth` deep, as they can multiply."""
 
     def __init__(self, root: Schema, depth: int) -> None:
         self._root = root
@@ -81,20 +81,20 @@ class _Walker:
         parts = [self.walk(part, path) for part in _members(given, "allOf")]
         if isinstance(ref := given.get("$ref"), str):
             parts.append(self._follow(ref, path))
-        node = reduce(_both, [*parts, self._own(given, path)])
+        node = reduce(_intersect, [*parts, self._own(given, path)])
         choices = _members(given, "anyOf") or _members(given, "oneOf")
         inherited = node.pop("anyOf", [])
         options = [self.walk(choice, path) for choice in choices] or inherited
-        kinds = _kinds(given) or _kinds(node) or _implied(node)
+        kinds = _declared_types(given) or _declared_types(node) or _implied_types(node)
         if len(kinds) == 1:
             node = _typed(node, kinds[0])
         elif kinds and not options:
-            node, options = _take_notes(node), [_typed(node, kind) for kind in kinds]
+            node, options = _pop_annotations(node), [_typed(node, kind) for kind in kinds]
         if options and "properties" in node:
             return _fold({**node, "anyOf": options})
         if options and "type" in node:
-            options = [option for option in options if _shared_words(node, option) != []] or options
-            node, options = _take_notes(node), [_both(node, option) for option in options]
+            options = [option for option in options if _common_enum(node, option) != []] or options
+            node, options = _pop_annotations(node), [_intersect(node, option) for option in options]
         return union(options, node) if options else node
 
     def _own(self, given: Schema, path: tuple[str, ...]) -> Schema:
@@ -130,7 +130,7 @@ class _Walker:
         too_much = len(path) > self._depth or (self.nodes > MAX_NODES and self._depth > 1)
         if ref not in path and not too_much:
             return self.walk(target, (*path, ref))
-        kinds = _kinds(target) or _implied(target)
+        kinds = _declared_types(target) or _implied_types(target)
         stub = _typed({}, kinds[0]) if len(kinds) == 1 else {}
         if isinstance(fields := target.get("properties"), dict):
             outline = {
@@ -170,18 +170,18 @@ def _members(node: Schema, key: str) -> list[Any]:
     return node[key] if isinstance(node.get(key), list) else []
 
 
-def _take_notes(node: Schema) -> Schema:
-    """Remove what speaks of a union as a whole, so that its options do not repeat it."""
+def _pop_annotations(node: Schema) -> Schema:
+    """Remove the description and default of a union, so that its options do not repeat it."""
     return {key: node.pop(key) for key in ("description", "default") if key in node}
 
 
-def _kinds(node: Schema) -> list[str]:
+def _declared_types(node: Schema) -> list[str]:
     named: list[Any] = _members(node, "type") or [node.get("type")]
     kinds = [kind for kind in named if kind in _TYPE_OF.values()]
     return [*kinds, "null"] if kinds and node.get("nullable") is True else kinds
 
 
-def _implied(node: Schema) -> list[str]:
+def _implied_types(node: Schema) -> list[str]:
     if "enum" in node:
         return list(dict.fromkeys(_TYPE_OF.get(type(value), "string") for value in node["enum"]))
     return ["object"] if "properties" in node else ["array"] if "items" in node else []
@@ -199,22 +199,22 @@ def _typed(node: Schema, kind: str) -> Schema:
     return typed
 
 
-def _both(first: Schema, second: Schema) -> Schema:
-    """What `allOf` asks. Where the two disagree, the second is shown."""
+def _intersect(first: Schema, second: Schema) -> Schema:
+    """Merge two schemas as `allOf` does. Where they disagree, the second is shown."""
     both = {**first, **second}
     if "properties" in first and "properties" in second:
         both["properties"] = first["properties"] | {
-            name: _both(first["properties"].get(name, {}), field)
+            name: _intersect(first["properties"].get(name, {}), field)
             for name, field in second["properties"].items()
         }
-    if words := _shared_words(first, second):
+    if words := _common_enum(first, second):
         both["enum"] = words
     if "required" in first and "required" in second:
         both["required"] = list(dict.fromkeys(first["required"] + second["required"]))
     return both
 
 
-def _shared_words(first: Schema, second: Schema) -> list[Any] | None:
+def _common_enum(first: Schema, second: Schema) -> list[Any] | None:
     if "enum" in first and "enum" in second:
         return [word for word in second["enum"] if word in first["enum"]]
     return None
@@ -245,7 +245,7 @@ def _fold(schema: Schema) -> Schema:
     """A union of objects as one object, since no provider takes a union at the top."""
     own = dict(schema)
     options = [option for option in own.pop("anyOf", ()) if option != NULL]
-    return _both(_combine(options), own) if options else own
+    return _intersect(_combine(options), own) if options else own
 
 
 def listed(schema: Schema) -> dict[str, Schema]:
@@ -276,11 +276,11 @@ def flatten(actions: Mapping[str, Schema], selector: str, default: str | None) -
     choice: Schema = {"properties": {selector: {"type": "string", "enum": list(actions)}}}
     if default not in actions:
         choice["required"] = [selector]
-    return {"type": "object", **_both(choice, flat)}
+    return {"type": "object", **_intersect(choice, flat)}
 
 
 def _without_large_bounds(schema: Schema) -> Schema:
-    """Validation holds these. Shown, they cost tokens and swell a local model's grammar."""
+    """Drop large length limits, which cost tokens and swell a local model's grammar."""
     return {
         key: value
         for key, value in map_inner(schema, _without_large_bounds).items()

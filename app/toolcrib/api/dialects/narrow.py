@@ -24,7 +24,7 @@ STRICT_PROPERTIES = 5000
 STRICT_CHARS = 120_000
 
 _KEPT = ("minimum", "maximum", "minItems", "maxItems")
-_UNSAID = ("type", "description", "properties", "required", "items", "additionalProperties")
+_STRUCTURAL = ("type", "description", "properties", "required", "items", "additionalProperties")
 _SCALARS = [{"type": kind} for kind in ("string", "number", "boolean")]
 # Text is never parsed where text is allowed, so a field of any type cannot be given an object.
 _ANYTHING: list[Schema] = [*_SCALARS, {"type": "array", "items": {"anyOf": _SCALARS}}]
@@ -110,10 +110,10 @@ def gemini(schema: Schema, depth: int = 1) -> Schema:
 
 
 def _options(schema: Schema, depth: int, deepest: int) -> list[Schema]:
-    """What the value may be, null apart. Each option has a type that can be spelt out."""
+    """The value's options but null. Each option has a type that the format can express."""
     given = [option for option in options_of(schema) if option.get("type") != "null"]
     given = given if given and "type" in given[0] else _ANYTHING
-    options = [option for option in given if depth == 1 or _can_spell(option, deepest - depth)]
+    options = [option for option in given if depth == 1 or _can_express(option, deepest - depth)]
     if not any(option["type"] == "string" and "enum" not in option for option in options):
         options += [_as_text(option) for option in given if option not in options]
     if "type" not in schema:
@@ -124,7 +124,7 @@ def _options(schema: Schema, depth: int, deepest: int) -> list[Schema]:
     return options
 
 
-def _can_spell(option: Schema, room: int) -> bool:
+def _can_express(option: Schema, room: int) -> bool:
     if option["type"] == "object":
         return (
             room > 0 and bool(option.get("properties")) and not option.get("additionalProperties")
@@ -135,14 +135,14 @@ def _can_spell(option: Schema, room: int) -> bool:
 
 
 def _as_text(option: Schema) -> Schema:
-    shape = {key: value for key, value in option.items() if key not in _UNSAID[:2] and value}
+    shape = {key: value for key, value in option.items() if key not in _STRUCTURAL[:2] and value}
     shape = {} if shape == {"additionalProperties": True} else shape
     how = f"A JSON {option['type']}, written as a string{f': {dumps(shape)}' if shape else '.'}"
     return {"type": "string", "description": _sentences(option.get("description"), how)}
 
 
 def _keywords(option: Schema, kept: tuple[str, ...]) -> Schema:
-    moved = [f"{k}: {dumps(v)}" for k, v in option.items() if k not in (*kept, *_UNSAID)]
+    moved = [f"{k}: {dumps(v)}" for k, v in option.items() if k not in (*kept, *_STRUCTURAL)]
     said = _sentences(option.get("description"), moved and f"({', '.join(moved)})")
     node = {"type": option["type"], **{key: option[key] for key in kept if key in option}}
     return node | {"description": said} if said else node

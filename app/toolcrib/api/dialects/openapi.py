@@ -17,7 +17,7 @@ _BLANKS = {"string": "example", "boolean": False, "array": [], "null": None}
 
 
 def paths(listed: list[Listed], profile: Profile, responses: Schema) -> dict[str, Any]:
-    """No header is declared: Open WebUI would offer it to the model."""
+    """An operation for each tool. No header is declared: Open WebUI would offer it to the model."""
     return {
         f"/tools/{each.tool.name}": {"post": {**_operation(*each, profile), "responses": responses}}
         for each in listed
@@ -47,7 +47,7 @@ def _operation(
 
 
 def _examples(tool: Tool[Any], actions: list[str], profile: Profile) -> list[Any]:
-    """The least that each action takes. The tool's own example, or the mildest, comes first."""
+    """Minimal arguments for each action. The tool's own example, or the mildest, comes first."""
     own = tool.example
     own_action = None if own is None else own.get(tool.selector, tool.default_action)
     allowed = [tool.actions[name] for name in actions]
@@ -56,25 +56,27 @@ def _examples(tool: Tool[Any], actions: list[str], profile: Profile) -> list[Any
     )
     examples = []
     for each in allowed:
-        least = _least(each.schema)
+        minimal = _minimal_value(each.schema)
         value = {tool.selector: each.name} if each.name else {}
-        value |= least if isinstance(least, dict) else {}
+        value |= minimal if isinstance(minimal, dict) else {}
         value = own if own is not None and each.name in ("", own_action) else value
         fixed = profile.fixed_arguments(names_of(tool), each.name)
         examples.append({name: item for name, item in value.items() if name not in fixed})
     return examples
 
 
-def _least(schema: Schema) -> Any:
+def _minimal_value(schema: Schema) -> Any:
     option = options_of(schema)[0]
     if values := schema.get("examples") or option.get("enum"):
         return values[0]
     match option.get("type", "string"):
         case "object":
             fields, required = option.get("properties", {}), option.get("required", ())
-            return {name: _least(field) for name, field in fields.items() if name in required}
+            return {
+                name: _minimal_value(field) for name, field in fields.items() if name in required
+            }
         case "array" if option.get("minItems"):
-            return [_least(option["items"])] * min(option["minItems"], 10)
+            return [_minimal_value(option["items"])] * min(option["minItems"], 10)
         case "integer" | "number":
             return option.get("minimum", 1)
         case kind:

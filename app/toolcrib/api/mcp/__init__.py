@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from toolcrib.api.mcp.http import Transport
 
 
-class Lazy:
+class LazyTransport:
     """Makes the transport for the first request, and keeps it running."""
 
     def __init__(self, service: Service) -> None:
@@ -60,7 +60,7 @@ class Endpoint:
 
 
 def _check_origin(origin: str, service: Service) -> None:
-    """The protocol demands this, with a key or without."""
+    """Refuse a foreign web page. The protocol demands this, with a key or without."""
     if is_loopback(re.sub(r"^\w+://|:\d+$", "", origin)):
         return
     if not {origin, "*"} & set(service.settings.section(Cors, "cors").origins):
@@ -70,7 +70,7 @@ def _check_origin(origin: str, service: Service) -> None:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    app.state.mcp = Lazy(app.state.service)
+    app.state.mcp = LazyTransport(app.state.service)
     task = asyncio.create_task(app.state.mcp.run())
     try:
         yield

@@ -14,8 +14,8 @@ from toolcrib.core.profile import Profile
 from toolcrib.sources.mcp import relay
 from toolcrib.sources.mcp.content import blanked, text_of
 from toolcrib.sources.mcp.exchange import ASK_SECONDS, Message
-from toolcrib.sources.mcp.mending import LISTS
 from toolcrib.sources.mcp.mounts import Mounts
+from toolcrib.sources.mcp.normalize import LISTS
 from toolcrib.sources.mcp.server import Server
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.schema_tool import SchemaTool
@@ -32,11 +32,11 @@ class Catalog:
         self._pipeline = pipeline
 
     def servers(self, profile: Profile, kind: str) -> list[Server]:
-        """Those whose "resources" or "prompts" the profile gets."""
+        """The servers whose "resources" or "prompts" the profile gets."""
         return [] if profile.policy.stasis_mode else self._mounts.named(getattr(profile.mcp, kind))
 
     async def listing(self, call: Call, method: str) -> Message:
-        """Asked for afresh, since a server may show each user another list."""
+        """The servers' lists as one. It is not cached, as a server may show each user another."""
         key = LISTS[method]
         items: dict[str, Message] = {}
         for server, item in await self._listed(call, method):
@@ -47,13 +47,13 @@ class Catalog:
 
     async def read(self, call: Call, uri: str) -> Message:
         server = await self._server_of(call, uri)
-        given = await self._on_record(call, "resources/read", server, {"uri": uri})
+        given = await self._request_as_call(call, "resources/read", server, {"uri": uri})
         return {**given, **UNCACHED}
 
     async def prompt(self, call: Call, name: str, arguments: Message | None) -> Message:
         server, own_name = await self._prompt_of(call, name)
         params = {"name": own_name, "arguments": arguments or {}}
-        return await self._on_record(call, "prompts/get", server, params)
+        return await self._request_as_call(call, "prompts/get", server, params)
 
     async def complete(self, call: Call, params: Message) -> Message:
         ref = params["ref"]
@@ -73,11 +73,11 @@ class Catalog:
         return {"completion": values, "resultType": "complete"}
 
     async def _listed(self, call: Call, method: str) -> Listing:
-        """A server that is down, or that has no such list, adds nothing."""
+        """Each server's items. One that is down, or that has no such list, adds nothing."""
         kind = method.partition("/")[0]
 
         async def of(server: Server) -> Listing:
-            await server.settle()
+            await server.wait_for_check()
             if server.connection and getattr(server.connection.client.server_capabilities, kind):
                 with suppress(ToolError, TimeoutError):
                     return [
@@ -89,7 +89,7 @@ class Catalog:
         return [pair for each in lists for pair in each]
 
     async def _server_of(self, call: Call, uri: str) -> Server | None:
-        """The first that lists the URI, or a template for it, or else a URI of its scheme."""
+        """The first server that lists the URI or a template for it, or else its scheme."""
         if len(servers := self.servers(call.profile, "resources")) < 2:
             return next(iter(servers), None)
         methods = ("resources/list", "resources/templates/list")
@@ -107,7 +107,7 @@ class Catalog:
             servers = [server for server, item in listed if server.prefix + item["name"] == name]
         return (servers[0], name.removeprefix(servers[0].prefix)) if servers else (None, name)
 
-    async def _on_record(
+    async def _request_as_call(
         self, call: Call, method: str, server: Server | None, params: Message
     ) -> Message:
         """Send the request as a call. The log gets its text, and the client the whole."""
@@ -117,7 +117,7 @@ class Catalog:
             if server is None:
                 kind = method.partition("/")[0]
                 raise ToolError("NOT_FOUND", f"No server under this profile's mcp.{kind} has that.")
-            await server.settle()
+            await server.wait_for_check()
             given = await relay.request(server, method, params, ctx.caller, ctx.client)
             kept = {k: v for k, v in given.items() if k in ("contents", "messages", "description")}
             whole.update(await asyncio.to_thread(blanked, kept, server.blank))

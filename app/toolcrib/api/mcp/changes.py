@@ -14,7 +14,7 @@ from toolcrib.api.mcp.channel import Request
 from toolcrib.core.errors import RequestError
 from toolcrib.service import Service
 
-LOOK_SECONDS = 0.25
+POLL_SECONDS = 0.25
 
 _TOOLS = subscriptions.ToolsListChanged()
 _OTHERS: dict[str, ServerEvent] = {
@@ -24,7 +24,7 @@ _OTHERS: dict[str, ServerEvent] = {
 
 
 class Watch:
-    """Each worker sees the files and the mounted servers for itself, so it only has to look."""
+    """Polls one profile's lists for changes. Each worker has all that it needs in memory."""
 
     def __init__(self, service: Service, catalog: Catalog, profile_id: str) -> None:
         self._service = service
@@ -41,7 +41,7 @@ class Watch:
         bus = subscriptions.InMemorySubscriptionBus()
         handler = subscriptions.ListenHandler(bus)
         params.notifications.resource_subscriptions = None
-        watching = asyncio.create_task(self._tell(bus.publish))
+        watching = asyncio.create_task(self._poll(bus.publish))
         watching.add_done_callback(lambda _: handler.close())
         try:
             return await handler(request, params)
@@ -49,19 +49,19 @@ class Watch:
             watching.cancel()
 
     async def notify(self, request: Request) -> None:
-        """Up to 2025-11-25 they are sent unasked, which needs a connection such as stdio."""
+        """Send change notifications with no subscription, as up to 2025-11-25. It needs stdio."""
         session = request.session
         senders: dict[ServerEvent, Callable[[], Awaitable[None]]] = {
             _TOOLS: session.send_tool_list_changed,
             _OTHERS["prompts"]: session.send_prompt_list_changed,
             _OTHERS["resources"]: session.send_resource_list_changed,
         }
-        await self._tell(lambda event: senders[event]())
+        await self._poll(lambda event: senders[event]())
 
-    async def _tell(self, send: Callable[[ServerEvent], Awaitable[None]]) -> None:
+    async def _poll(self, send: Callable[[ServerEvent], Awaitable[None]]) -> None:
         while not self._service.pipeline.deadlines.stopping:
-            await asyncio.sleep(LOOK_SECONDS)
-            with suppress(RequestError):  # a broken profile is told of once it works again
+            await asyncio.sleep(POLL_SECONDS)
+            with suppress(RequestError):  # a broken profile: notify once it works again
                 for event in self._changes():
                     await send(event)
 

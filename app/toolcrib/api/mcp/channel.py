@@ -28,9 +28,9 @@ def is_modern(request: Request) -> bool:
 @dataclass(slots=True)
 class Channel:
     new_call: Callable[[], Call]
-    """Who is asking, as a call that lacks only its tool and arguments."""
+    """Makes a call for this client, with no tool or arguments yet."""
     session: "Session | None" = None
-    """For a client that shook hands over HTTP."""
+    """Set for an HTTP client of 2025-11-25 or earlier."""
     streams: bool = True
     """Whether notifications can go to the client ahead of the reply."""
     log_level: str | None = None

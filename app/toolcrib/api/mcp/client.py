@@ -16,7 +16,7 @@ from toolcrib.core.errors import ToolError
 from toolcrib.sources.mcp.exchange import ASK_SECONDS, Message, Requester, cannot_ask
 from toolcrib.toolkit.context import never
 
-BEAT_SECONDS = 1
+PROGRESS_SECONDS = 1
 BACKLOG = 1000
 
 _LEVELS = get_args(types.LoggingLevel)
@@ -61,18 +61,18 @@ class Client(Requester):
         answers = params.get("inputResponses") or {}
         if (state := params.get("requestState")) is not None:
             resumed = self._questions.resume(self._request, self._call.caller, state, answers)
-            return await self._report_on(resumed)
-        # Unasked, only a form's answer is passed on.
+            return await self._run_notifying(resumed)
+        # With no requestState, only answers to elicitations are passed on.
         self.answers = {key: each for key, each in answers.items() if "action" in each}
         if self.capabilities and is_modern(self._request):
             self._rounds = self._questions.start(self._request, self._call.caller)
-            _keep(self._rounds.finish(work()))
-            return await self._report_on(self._rounds.first_reply())
-        return await (self._report_on(work()) if self._channel.streams else work())
+            _start_task(self._rounds.finish(work()))
+            return await self._run_notifying(self._rounds.first_reply())
+        return await (self._run_notifying(work()) if self._channel.streams else work())
 
-    async def _report_on(self, work: Coroutine[Any, Any, Message]) -> Message:
+    async def _run_notifying(self, work: Coroutine[Any, Any, Message]) -> Message:
         """Send notifications until the work ends. It outlives a request that the SDK cancels."""
-        task: asyncio.Task[Message] = _keep(work)
+        task: asyncio.Task[Message] = _start_task(work)
         task.add_done_callback(lambda _: self._outbox.put_nowait(None))
         try:
             while send := await self._next_notification():
@@ -85,12 +85,14 @@ class Client(Requester):
     async def _next_notification(self) -> Callable[[], Awaitable[object]] | None:
         while True:
             try:
-                async with asyncio.timeout(BEAT_SECONDS if self._wants_progress else None):
+                async with asyncio.timeout(PROGRESS_SECONDS if self._wants_progress else None):
                     return await self._outbox.get()
             except TimeoutError:
                 if not self._relays_progress:
                     self._beats += 1
-                    note = f"Running, or waiting for approval, for {self._beats * BEAT_SECONDS} s"
+                    note = (
+                        f"Running, or waiting for approval, for {self._beats * PROGRESS_SECONDS} s"
+                    )
                     return partial(self._request.session.report_progress, self._beats, None, note)
 
     def expect_progress(self) -> bool:
@@ -129,7 +131,7 @@ class Client(Requester):
         return question["params"].get("mode", "form") in (modes or ["form"])
 
     async def _ask_directly(self, question: Message) -> Message:
-        """Up to 2025-11-25 the server sends a request, which needs a connection such as stdio."""
+        """Send the question as a request, as up to 2025-11-25. It needs stdio."""
         request, reply = _QUESTION.validate_python(question), _AnyAnswer
         try:
             answer = await self._request.session.send_request(request, reply, ASK_SECONDS)
@@ -160,8 +162,8 @@ class _AnyAnswer(types.Result):
     model_config = {"extra": "allow"}
 
 
-def _keep(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-    """The event loop holds its tasks only weakly."""
+def _start_task(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    """Start a task and keep a reference to it, since the event loop holds only a weak one."""
     _running.add(task := asyncio.create_task(work))
     task.add_done_callback(_running.discard)
     return task

@@ -68,7 +68,7 @@ class Transport:
     async def _follow_session(
         self, channel: Channel, session: Session, body: bytes, send: Send
     ) -> Send:
-        """The little of a session that clients up to 2025-11-25 need, and that the SDK omits."""
+        """Handle session ids, cancellation and the log level, which the stateless SDK omits."""
         match _small_message(body):
             case {"method": "initialize"}:
                 return _with_session_id(send)

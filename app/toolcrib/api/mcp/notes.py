@@ -7,7 +7,7 @@ from toolcrib.sources.mcp import store
 
 
 def note_key(kind: str, caller: Caller, *about: object) -> str:
-    """A key that only the same caller can arrive at."""
+    """A note's key. It includes the caller, so that no other can read the note."""
     return f"{kind}/{digest([caller.profile, caller.user, caller.key, *about])}"
 
 

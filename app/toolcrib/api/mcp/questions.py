@@ -50,7 +50,7 @@ class Questions:
         if reply is None:
             message = "The service stopped while this call ran. It may be partly done."
             raise MCPError(types.INTERNAL_ERROR, message)
-        return _opened(reply)
+        return _unwrap(reply)
 
     async def receive(self, key: str, seconds: float) -> Message | None:
         note = asyncio.create_task(self.notes.receive(key))
@@ -74,7 +74,7 @@ class Rounds:
         return self._last_asked is not None
 
     async def first_reply(self) -> Message:
-        return _opened(await self._first)
+        return _unwrap(await self._first)
 
     async def ask(self, questions: Message) -> Message:
         state = secrets.token_urlsafe(24)
@@ -117,7 +117,7 @@ def _key(request: Request, caller: Caller, state: str) -> str:
     return note_key("question", caller, text)
 
 
-def _opened(reply: Message) -> Message:
+def _unwrap(reply: Message) -> Message:
     if "error" in reply:
         raise MCPError(**reply["error"])
     result: Message = reply["result"]

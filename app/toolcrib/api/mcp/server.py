@@ -20,11 +20,12 @@ from toolcrib.api.mcp.notes import Notes
 from toolcrib.api.mcp.questions import Questions, as_mcp_error
 from toolcrib.api.mcp.tasks import Tasks
 from toolcrib.calls.call import Call
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core.errors import RequestError
 from toolcrib.service import Service
 from toolcrib.sources.mcp.exchange import Message
-from toolcrib.sources.mcp.mending import mend
 from toolcrib.sources.mcp.mounts import Mounts
+from toolcrib.sources.mcp.normalize import normalize_result
 from toolcrib.sources.mcp.tool import MountedTool
 
 _AS_SENT = "as sent"
@@ -50,7 +51,9 @@ class _Methods:
         self._tasks = Tasks(service.pipeline, self._call_for)
 
     def add_to(self, server: Server[Any]) -> None:
-        server.middleware = [self._around]  # in place of its tracing: the pipeline makes the span
+        server.middleware = [
+            self._middleware
+        ]  # in place of its tracing: the pipeline makes the span
         handlers: list[tuple[str, Any, Any]] = [
             ("tools/list", types.PaginatedRequestParams, self._list_tools),
             ("tools/call", types.CallToolRequestParams, self._call_tool),
@@ -70,7 +73,7 @@ class _Methods:
         )
         self._tasks.add_to(server)
 
-    async def _around(self, ctx: Request, call_next: CallNext) -> HandlerResult:
+    async def _middleware(self, ctx: Request, call_next: CallNext) -> HandlerResult:
         if ctx.method == "tools/call" and ctx.params:
             # Wrapped, since the SDK would refuse arguments in a JSON string, which we can repair.
             arguments = {_AS_SENT: ctx.params.get("arguments")}
@@ -78,20 +81,20 @@ class _Methods:
         try:
             result = await call_next(ctx)
             if ctx.method in ("initialize", "server/discover") and isinstance(result, dict):
-                await self._introduce(ctx, result)
+                await self._add_capabilities(ctx, result)
             return result
         except RequestError as error:
             raise as_mcp_error(error) from None
 
-    async def _introduce(self, request: Request, result: Message) -> None:
-        can = result["capabilities"]
+    async def _add_capabilities(self, request: Request, result: Message) -> None:
+        capabilities = result["capabilities"]
         for kind in ("tools", "prompts", "resources"):
-            can[kind] = {"listChanged": self._channel_of(request).session is None}
+            capabilities[kind] = {"listChanged": self._channel_of(request).session is None}
         if instructions := await self._instructions(self._call_for(request)):
             result["instructions"] = instructions
 
     async def _instructions(self, call: Call) -> str:
-        """Those of each mounted server from which the profile gets anything."""
+        """The instructions of each mounted server from which the profile gets anything."""
         profile, registry = call.profile, self._service.registry
         await self._service.part(Mounts).before_listing(profile)
         servers = {
@@ -123,7 +126,9 @@ class _Methods:
                 **UNCACHED,
             }
             # A mounted server may speak a newer revision than this client, with freer schemas.
-            return mend(request.method, request.protocol_version, shown, lambda name: None)
+            return normalize_result(
+                request.method, request.protocol_version, shown, lambda name: None
+            )
 
         return await asyncio.to_thread(result)
 
@@ -143,7 +148,9 @@ class _Methods:
         except RequestError as error:
             return tools.refusal(error)
         # As text, the arguments meet the same limits as on every other route.
-        call.tool, call.arguments = params.name, json.dumps((params.arguments or {})[_AS_SENT])
+        given = (params.arguments or {})[_AS_SENT]
+        call.tool = params.name
+        call.arguments = await off_loop_if_large(given, lambda: json.dumps(given))
         return await self._client_of(request, call).answer(work)
 
     async def _list(self, request: Request, _: object) -> Message:

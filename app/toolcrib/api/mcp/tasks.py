@@ -42,7 +42,7 @@ class Tasks:
             )
 
     async def task_for(self, request: Request, reply: Reply) -> Message | None:
-        """In place of `pending_approval`, for a client that knows tasks."""
+        """A held call as a task, if the client declares the extension. Otherwise None."""
         is_held = isinstance(reply.result, dict) and reply.result.get("status") == HELD
         if is_held and _knows_tasks(request):
             entry = await self._pipeline.find(reply.call_id)

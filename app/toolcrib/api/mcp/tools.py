@@ -34,12 +34,7 @@ def definition(listed: Listed, profile: Profile) -> Message:
     if isinstance(tool, MountedTool):
         hints |= {k: v for k, v in tool.listed.get("annotations", {}).items() if k not in hints}
         # Clients refuse a result without the declared data, as that of a held call would be.
-        keys = [
-            "title",
-            "icons",
-            "_meta",
-            *([] if may_ask(profile, tool) else ["outputSchema"]),
-        ]
+        keys = ["title", "icons", "_meta", *([] if may_ask(profile, tool) else ["outputSchema"])]
         more = {key: tool.listed[key] for key in keys if key in tool.listed}
     else:
         hints["idempotentHint"] = hints["readOnlyHint"]
@@ -56,7 +51,7 @@ def definition(listed: Listed, profile: Profile) -> Message:
 
 
 def result(reply: Reply, modern: bool) -> Message:
-    """The text is always complete: it is the one form that every client shows to its model."""
+    """A reply as a tool result. Its text is complete, since some clients show nothing else."""
     if not reply.ok:
         raise_for_client(reply.result)
     kept = reply.structured or {}
@@ -72,7 +67,7 @@ def result(reply: Reply, modern: bool) -> Message:
 
 
 def refusal(error: RequestError) -> Message:
-    """Not a protocol error: on those most clients end the agent's run, where waiting would do."""
+    """An HTTP error as a tool result, since most clients end the run on a protocol error."""
     wait = {"retry_after": error.retry_after} if error.retry_after else {}
     content = [_text({"error": error.code, "message": str(error), **wait})]
     return {"content": content, "isError": True, "resultType": "complete"}

@@ -32,7 +32,7 @@ _HEADERS = {
 
 
 async def answer(request: Request, service: Service, provider: Provider) -> Response:
-    """A faulty request gets a page: anyone can register a client, so a redirect could lure."""
+    """Show or take the consent form. A fault gets a page, as a redirect would be an open one."""
     try:
         client, params = await _asked(request, service, provider)
         profile = _profile(params.resource, provider.issuer)
@@ -61,7 +61,7 @@ async def answer(request: Request, service: Service, provider: Provider) -> Resp
 async def _asked(
     request: Request, service: Service, provider: Provider
 ) -> tuple[Client, AuthorizationParams]:
-    """From the query, also when the form is sent: it posts to the page's own address."""
+    """The client and its request. They are in the query, also when the form is posted."""
     try:
         asked = AuthorizationRequest.model_validate(request.query_params)
         if not re.fullmatch(r"[\w-]{43}", asked.code_challenge, re.ASCII):

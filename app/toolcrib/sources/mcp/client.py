@@ -1,4 +1,4 @@
-"""One connection to a mounted server, and what the server says on it unasked. Slow to import."""
+"""One connection to a mounted server, with its notifications and questions. Slow to import."""
 
 import asyncio
 import logging
@@ -24,10 +24,10 @@ from toolcrib.core.errors import ToolError
 from toolcrib.sources.mcp import transport
 from toolcrib.sources.mcp.exchange import Exchange, Message, current
 from toolcrib.sources.mcp.login import login_of
-from toolcrib.sources.mcp.mending import mend
+from toolcrib.sources.mcp.normalize import normalize_result
 
 if TYPE_CHECKING:
-    from toolcrib.sources.mcp.server import Server, Way
+    from toolcrib.sources.mcp.server import Attempt, Server
 
 MAX_PAGES = 1000
 
@@ -52,16 +52,16 @@ class Connection:
         self._logged_in = False
 
     @asynccontextmanager
-    async def open(self, way: "Way") -> AsyncIterator[None]:
+    async def open(self, attempt: "Attempt") -> AsyncIterator[None]:
         server, settings = self._server, self._server.settings
         if settings.command:
             streams = transport.over_stdio(settings, server.home, self.stderr)
         else:
-            over = transport.over_sse if way.sse else transport.over_http
+            over = transport.over_sse if attempt.sse else transport.over_http
             streams = over(settings.url, await self._http_client())
         self.client = Client(
-            transport.watched(streams, server.doubt),
-            mode=way.mode,
+            transport.watched(streams, server.request_check),
+            mode=attempt.mode,
             cache=None,
             validate_tool_results=False,
             message_handler=self._notice,
@@ -82,7 +82,7 @@ class Connection:
 
     @property
     def must_poll(self) -> bool:
-        """Whether it has no way to tell of a change in its tools."""
+        """Whether the server cannot notify us when its tools change."""
         tools = self.client.server_capabilities.tools
         return self.is_modern and not (tools and tools.list_changed)
 
@@ -96,7 +96,7 @@ class Connection:
         return result
 
     async def list_tools(self) -> list[Message]:
-        """By the SDK's own method, from which it learns the arguments that travel in headers."""
+        """Every page of tools. Only the SDK's own method notes which arguments go in headers."""
         tools: list[types.Tool] = []
         cursor = None
         self.left_out.clear()
@@ -134,7 +134,9 @@ class Connection:
             request.headers.update(exchange.headers)
             propagate.inject(request.headers)
         if self._logged_in:
-            self._server.hide(request.headers.get("authorization", "").removeprefix("Bearer "))
+            self._server.add_secret(
+                request.headers.get("authorization", "").removeprefix("Bearer ")
+            )
 
     async def _after_response(self, response: httpx2.Response) -> None:
         if exchange := current.get():
@@ -147,7 +149,7 @@ class Connection:
                 raise self._server.unauthorized()  # the SDK would say only that there was an error
 
     async def _adapt(self, message: MCPMessage[Any], call_next: SendNext) -> Message:
-        """Claim only what this request's own client can do, and mend the reply."""
+        """Declare the capabilities of this request's own client, and normalize the reply."""
         if types.CLIENT_CAPABILITIES_META_KEY in message.meta and (exchange := current.get()):
             requester = exchange.requester
             # Never roots: they would let a client choose the folders that the server reaches.
@@ -158,11 +160,11 @@ class Connection:
         if message.is_notification or (spoken := message.context.protocol_version) is None:
             return result
         left_out = self.left_out if message.method == "tools/list" else set()
-        work = partial(mend, message.method, spoken, result, left_out.add)
+        work = partial(normalize_result, message.method, spoken, result, left_out.add)
         return await off_loop_if_large(result, work)
 
     def _addressee(self) -> Exchange | None:
-        """The call that a server's message is about. Pipes do not say, so there it must be sure."""
+        """The call that a message is about. On stdio, None if it could be two callers'."""
         if exchange := current.get():
             return exchange if exchange.is_open else None
         if any(each.caller != self.exchanges[0].caller for each in self.exchanges):
@@ -185,7 +187,7 @@ class Connection:
     async def _notice(self, message: object) -> None:
         match message:
             case types.ToolListChangedNotification():
-                self._server.doubt()
+                self._server.request_check()
             case types.PromptListChangedNotification():
                 self._server.changes["prompts"] += 1
             case types.ResourceListChangedNotification():
@@ -195,7 +197,7 @@ class Connection:
                 exchange.requester.log(self._server.blank(said))
 
     async def _listen(self) -> None:
-        """Since 2026-07-28 a server tells of changes only on request. `_notice` gets them."""
+        """Subscribe to list changes, as 2026-07-28 requires. `_notice` gets the events."""
         can = self.client.server_capabilities
         tools, prompts, resources = (
             bool(each and each.list_changed) for each in (can.tools, can.prompts, can.resources)

@@ -1,6 +1,5 @@
 """A mounted server's content blocks, as a result with files and back again."""
 
-import binascii
 import mimetypes
 import re
 from base64 import b64decode, b64encode
@@ -44,7 +43,7 @@ def blocks_of(text: Any, files: Sequence[File], structured: Message) -> list[Mes
         return None
 
     def restored(part: Message) -> Message:
-        if "resource" in part:
+        if part.get("type") == "resource":
             return {**part, "resource": restored(part["resource"])}
         key = _binary_key(part)
         return {**part, key: b64encode(files[part[key]].data).decode()} if key else part
@@ -53,7 +52,7 @@ def blocks_of(text: Any, files: Sequence[File], structured: Message) -> list[Mes
 
 
 def blanked(value: Any, blank: Blank) -> Any:
-    """Content without secrets. A short one could turn up in base64, or in the protocol's words."""
+    """Content without secrets. Base64 and the protocol's own words could match by chance."""
     if isinstance(value, list):
         return [blanked(item, blank) for item in value]
     if not isinstance(value, dict):
@@ -69,22 +68,23 @@ def text_of(contents: list[Message]) -> str:
 
 
 def _binary_key(part: Message) -> str | None:
+    """The field with the part's bytes: base64, or a file's position once they are lifted out."""
     return "data" if part.get("type") in ("image", "audio") else "blob" if "blob" in part else None
 
 
 def _lift_file(block: Message, files: list[File]) -> Message:
     """The block with the position of its file in place of its bytes."""
-    part = block.get("resource", block) if block["type"] == "resource" else block
+    part = block["resource"] if block["type"] == "resource" else block
     if not (key := _binary_key(part)):
         return {name: value for name, value in block.items() if value is not None}
-    media_type = part.get("mimeType") or "application/octet-stream"
+    media_type = str(part.get("mimeType") or "application/octet-stream")
     try:
         data = b64decode(part[key].rpartition(",")[2] + "==")  # some send a data: URL
-    except (binascii.Error, ValueError):
+    except (AttributeError, ValueError):
         return {"type": "text", "text": f"[{media_type} content, left out: it is not base64]"}
     ending = mimetypes.guess_extension(media_type) or "." + re.split(r"\W", media_type)[-1]
     numbered = f"{block['type']}-{len(files) + 1}{ending}"
-    name = unquote(part.get("uri", "").partition("?")[0]).rpartition("/")[2][-100:]
+    name = unquote(str(part.get("uri", "")).partition("?")[0]).rpartition("/")[2][-100:]
     files.append(File(data, media_type, name or numbered))
     lifted = {**part, key: len(files) - 1}
     return lifted if part is block else {**block, "resource": lifted}
@@ -94,8 +94,8 @@ def _text_of(block: Message, files: list[File]) -> str:
     part = block["resource"] if block["type"] == "resource" else block
     if key := _binary_key(part):
         return dumps(files[part[key]].reference())
-    text: str = part["text"] if "text" in part else f"[{part.get('name')}]({part.get('uri')})"
-    return text
+    text = part.get("text")
+    return text if isinstance(text, str) else f"[{part.get('name')}]({part.get('uri')})"
 
 
 def _is_repeated(data: Any, texts: list[str], blocks: list[Message]) -> bool:
@@ -111,6 +111,7 @@ def _is_repeated(data: Any, texts: list[str], blocks: list[Message]) -> bool:
 
 
 def _without(data: Any, said: set[str]) -> Any:
+    """The data, with a short mark for each string that the blocks already hold."""
     if isinstance(data, dict):
         return {key: _without(item, said) for key, item in data.items()}
     if isinstance(data, list):

@@ -17,12 +17,12 @@ ASK_SECONDS = 600
 
 
 class Requester:
-    """What a mounted server can tell or ask its caller. This one, for plain HTTP, takes nothing."""
+    """Receives a server's progress, log and questions. This base, for plain HTTP, takes none."""
 
     def __init__(self) -> None:
         self.capabilities: Message = {}
         self.answers: Message = {}
-        """What it sent without having been asked."""
+        """The `inputResponses` that came with the first request."""
         self.log_level: str | None = None
 
     def expect_progress(self) -> bool:
@@ -63,7 +63,7 @@ class Exchange:
     _left: float = 0
 
     async def ask(self, questions: Message) -> Message:
-        """The time that a person takes does not count against the server's."""
+        """Put questions to the client. The call's timeout is paused until they are answered."""
         now = asyncio.get_running_loop().time
         if not self.asking:
             self._left = (self.clock.when() or 0) - now()

@@ -57,7 +57,9 @@ class Mounts(MountSource[ServerSettings, Server]):
         return mount.connection is not None
 
     async def first_tries(self) -> None:
-        await asyncio.gather(*(each.settle() for each in self.mounts.values() if not each.fault))
+        await asyncio.gather(
+            *(each.wait_for_check() for each in self.mounts.values() if not each.fault)
+        )
 
     def named(self, names: Sequence[str]) -> list[Server]:
         """The servers of a profile's `mcp.resources` or `mcp.prompts`."""
@@ -65,10 +67,10 @@ class Mounts(MountSource[ServerSettings, Server]):
         return [self.mounts[name] for name in sorted(self.mounts) if names_call(patterns, name)]
 
     async def before_calls(self, calls: Sequence[Call]) -> None:
-        """Give their servers, if down or in doubt, a moment to come up."""
+        """Wait for the pending health checks of these calls' servers."""
         for call in calls if self.mounts else ():
             for server in self._servers_for(call):
-                await server.settle()
+                await server.wait_for_check()
 
     async def before_listing(self, profile: Profile) -> None:
         """Clients list once, as they start, and would miss a server that is a moment late."""
@@ -78,7 +80,7 @@ class Mounts(MountSource[ServerSettings, Server]):
             is_starting = is_new and not (server.fault or server.connection)
             is_shown = reaches(profile.allowed_tools, f"{server.name}__", server.prefix)
             if is_shown and (is_starting or server.needs_login):
-                await server.settle(LIST_WAIT_SECONDS)
+                await server.wait_for_check(LIST_WAIT_SECONDS)
 
     async def diagnose(self) -> list[Finding]:
         if not self._running:

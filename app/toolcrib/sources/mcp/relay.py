@@ -12,7 +12,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError, explain
 from toolcrib.sources.mcp.client import MAX_PAGES, Connection
 from toolcrib.sources.mcp.exchange import Exchange, Message, Requester, current
-from toolcrib.sources.mcp.mending import LISTS
+from toolcrib.sources.mcp.normalize import LISTS
 from toolcrib.sources.mcp.server import NO_SESSION, Server, down
 from toolcrib.toolkit.context import comes_first
 
@@ -84,7 +84,7 @@ async def _rounds(
                 else:
                     await asyncio.sleep(0.25)  # it is busy, and wants to be asked again
     except TimeoutError:
-        server.doubt(timed_out=True)
+        server.request_check(timed_out=True)
         raise
     finally:
         exchange.is_open = False
@@ -111,9 +111,9 @@ async def _send(
         if isinstance(error, MCPError) and error.code in _CODES and not refused:
             raise ToolError(_CODES[error.code], server.explain(error)) from None
         # A tool's failure and a proxy's look alike. A check tells them apart.
-        server.doubt()
+        server.request_check()
         if refused or not isinstance(error, ConnectionClosedError):
-            await server.settle()
+            await server.wait_for_check()
             if server.connection is connection:
                 raise ToolError("TOOL_FAILED", server.explain(error)) from None
         if exchange.status == 401 or (refused and not again):

@@ -1,4 +1,4 @@
-"""One mounted server: kept connected, checked when in doubt, and started again when it fails."""
+"""One mounted server: its connection, its health checks, and its restarts."""
 
 import asyncio
 import logging
@@ -40,15 +40,15 @@ NO_SESSION = (400, 404)
 """The protocol has 404 for a session that expired. Many servers answer 400."""
 
 
-class Way(NamedTuple):
-    """A transport and an opening to try."""
+class Attempt(NamedTuple):
+    """One way to connect: a transport, and the SDK's mode of negotiating the version."""
 
     sse: bool
     mode: str
     seconds: float = START_SECONDS
 
 
-class _End(NamedTuple):
+class _Ended(NamedTuple):
     connection: "Connection"
     cause: BaseException | None
     """None if it did not answer in time."""
@@ -81,11 +81,11 @@ class Server:
         self.needs_login = False
         self._tokens: list[str] = []
         self._changed = changed
-        self._ways = _ways(settings)
-        self._known = asyncio.Event()
-        """Set while we are sure whether it is up or down."""
-        self._doubted = asyncio.Event()
-        self._doubted_at = self.created_at = time.monotonic()
+        self._attempts = _attempts(settings)
+        self._checked = asyncio.Event()
+        """Clear while a connection attempt or a health check is pending."""
+        self._check_wanted = asyncio.Event()
+        self._check_wanted_at = self.created_at = time.monotonic()
         self._timed_out = False
         self._life = anyio.CancelScope()
         self._task = asyncio.create_task(self._run())
@@ -100,30 +100,32 @@ class Server:
         self._life.cancel()
         await asyncio.wait([self._task])
 
-    async def settle(self, seconds: float = WAIT_SECONDS) -> None:
+    async def wait_for_check(self, seconds: float = WAIT_SECONDS) -> None:
         """Wait until it is known to be up or down. If it is down, it is tried again first."""
         if self.connection is None:
-            self.doubt()
-        await _wait(self._known, self._doubted_at + seconds - time.monotonic())
+            self.request_check()
+        await _wait(self._checked, self._check_wanted_at + seconds - time.monotonic())
 
-    def doubt(self, *, timed_out: bool = False) -> None:
-        """Have it checked, and its tools listed again."""
+    def request_check(self, *, timed_out: bool = False) -> None:
+        """Ask for a health check, which also lists the tools again."""
         self._timed_out |= timed_out
-        if self._known.is_set():
-            self._known.clear()
-            self._doubted_at = time.monotonic()
-        self._doubted.set()
+        if self._checked.is_set():
+            self._checked.clear()
+            self._check_wanted_at = time.monotonic()
+        self._check_wanted.set()
 
-    def hide(self, token: str) -> None:
-        """Count a login's access token among its secrets."""
+    def add_secret(self, token: str) -> None:
+        """Have a login's access token blanked, as the secrets in the settings are."""
         if token not in self._tokens:
             self._tokens = [*self._tokens[-3:], token]
 
     def blank(self, value: Any) -> Any:
+        """A JSON value without this server's secrets."""
         value = self.settings.without_secrets(value)
         return Secrets(self._tokens).blank(value) if self._tokens else value
 
     def explain(self, error: BaseException) -> str:
+        """An error's text without any value from this server's settings."""
         return self.settings.without_values(self.blank(str(error)))
 
     def unauthorized(self) -> ToolcribError:
@@ -137,49 +139,49 @@ class Server:
             await import_with_sdk("toolcrib.sources.mcp.relay")
             failures = 0
             while True:
-                end = await self._first_that_works()
+                end = await self._connect()
                 if end.lasted >= 0 and end.connection.status in NO_SESSION:
                     await asyncio.sleep(max(0.25 - end.lasted, 0))
                     continue
                 self._down(end)
                 failures = 0 if end.lasted > STEADY_SECONDS else failures + 1
-                self._doubted.clear()
+                self._check_wanted.clear()
                 if failures:
-                    self._known.set()
+                    self._checked.set()
                     await asyncio.sleep(0.25)
-                    await _wait(self._doubted, min(2 ** min(failures, 10) / 4, CHECK_SECONDS))
+                    await _wait(self._check_wanted, min(2 ** min(failures, 10) / 4, CHECK_SECONDS))
 
-    async def _first_that_works(self) -> _End:
-        """Returns when the connection ends. If there was none, the first attempt tells why."""
-        ends: list[_End] = []
-        for way in self._ways:
-            if way.sse and ends and ends[-1].connection.status not in (*NO_SESSION, 405):
+    async def _connect(self) -> _Ended:
+        """Try each way to connect. Returns when the connection ends, or when all have failed."""
+        ends: list[_Ended] = []
+        for attempt in self._attempts:
+            if attempt.sse and ends and ends[-1].connection.status not in (*NO_SESSION, 405):
                 continue
-            ends.append(end := await self._session(way))
+            ends.append(end := await self._session(attempt))
             if end.lasted >= 0:
-                self._ways.sort(key=lambda each: each != way)
+                self._attempts.sort(key=lambda each: each != attempt)
                 return end
-            if isinstance(end.cause, ToolcribError) or not (end.cause or way.sse):
+            if isinstance(end.cause, ToolcribError) or not (end.cause or attempt.sse):
                 return end
         return ends[0]
 
-    async def _session(self, way: Way) -> _End:
+    async def _session(self, attempt: Attempt) -> _Ended:
         """Connect, and watch the server until it fails."""
         from toolcrib.sources.mcp.client import Connection
 
         connection, up_at, cause = Connection(self), math.inf, None
-        # Left through a cancelled scope, the SDK bounds its goodbye to a server that hangs.
-        scope = anyio.move_on_after(way.seconds)
+        # When cancelled, the SDK limits how long it waits for a hung server to close.
+        scope = anyio.move_on_after(attempt.seconds)
         try:
             with scope:
-                async with connection.open(way):
+                async with connection.open(attempt):
                     try:
                         pause = POLL_SECONDS if connection.must_poll else CHECK_SECONDS
                         while True:
-                            self._doubted.clear()
+                            self._check_wanted.clear()
                             await self._up(connection, await connection.list_tools())
                             up_at, scope.deadline = min(up_at, time.monotonic()), math.inf
-                            await _wait(self._doubted, pause)
+                            await _wait(self._check_wanted, pause)
                             # It may be busy with a call, and then has as long as the call.
                             patience = 0 if self._timed_out else self.settings.timeout_seconds
                             scope.deadline = anyio.current_time() + patience + HUNG_SECONDS
@@ -190,7 +192,7 @@ class Server:
                         self.connection = None
         except Exception as error:
             cause = self._cause(error)
-        return _End(connection, cause, time.monotonic() - up_at)
+        return _Ended(connection, cause, time.monotonic() - up_at)
 
     def _cause(self, error: BaseException) -> BaseException:
         from mcp.client.oauth import AuthorizationRequiredError
@@ -210,9 +212,9 @@ class Server:
             self.changes.update(["prompts", "resources"])
         self.connection, self.fault = connection, None
         self._timed_out = self.needs_login = False
-        self._known.set()
+        self._checked.set()
 
-    def _down(self, end: _End) -> None:
+    def _down(self, end: _Ended) -> None:
         was_down = self.fault is not None
         cause = "It did not answer in time" if end.cause is None else str(end.cause)
         if not isinstance(end.cause, ToolcribError | None):
@@ -233,10 +235,10 @@ def down(name: str) -> ToolError:
     return ToolError("UNAVAILABLE", message)
 
 
-def _ways(settings: ServerSettings) -> list[Way]:
-    """The newest opening falls back by itself, but some older servers crash on it."""
-    plain = [Way(False, mode) for mode in dict.fromkeys([settings.protocol, "legacy"])]
-    sse = Way(True, "legacy")
+def _attempts(settings: ServerSettings) -> list[Attempt]:
+    """The ways to connect, in order. Some older servers crash on `auto`, so `legacy` follows."""
+    plain = [Attempt(False, mode) for mode in dict.fromkeys([settings.protocol, "legacy"])]
+    sse = Attempt(True, "legacy")
     if settings.command or settings.type:
         return [sse] if settings.url and settings.type.lower() == "sse" else plain
     if urlsplit(settings.url).path.rstrip("/").endswith("/sse"):

@@ -27,7 +27,7 @@ class MountedTool(SchemaTool):
             _defaults_optional(self.listed["inputSchema"]),
             self._call,
             full_name,
-            # The relay holds the server to its own share of this.
+            # The relay enforces timeout_seconds. The rest is for a person's answers.
             timeout=server.settings.timeout_seconds + ASK_SECONDS,
             read_only=read_only,
             destructive=not read_only and hints.get("destructiveHint", True),
@@ -51,7 +51,7 @@ class MountedTool(SchemaTool):
 
 
 def _defaults_optional(schema: Message) -> Message:
-    """Zod lists a field that has a default as required, and yet the server takes a call without."""
+    """Make the fields with a default optional. Zod lists them as required, though they are not."""
     fields = schema.get("properties", {}).items()
     filled = [name for name, field in fields if isinstance(field, dict) and "default" in field]
     required = [name for name in schema.get("required", ()) if name not in filled]

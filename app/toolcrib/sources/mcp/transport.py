@@ -44,13 +44,13 @@ def over_sse(url: str, http: httpx2.AsyncClient) -> Any:
 
 @asynccontextmanager
 async def watched(transport: Any, ended: Callable[[], None]) -> AsyncIterator[Any]:
-    """The SDK tells of a server's end only to the next request."""
+    """Call `ended` when the server's stream ends. The SDK would fail only the next request."""
     async with transport as (reader, writer):
         yield _Reader(reader, ended), writer
 
 
 class _Reader:
-    """The SDK leaves this stream's block when the stream ends."""
+    """Wraps the read stream, whose `async with` block the SDK leaves when the stream ends."""
 
     def __init__(self, stream: Any, ended: Callable[[], None]) -> None:
         self._stream = stream
@@ -87,7 +87,7 @@ def _command(settings: ServerSettings, home: Path) -> StdioServerParameters:
 
 @contextmanager
 def _tail(kept: bytearray) -> Iterator[TextIO]:
-    """A pipe, of which only the end is kept."""
+    """A pipe to write to. Its last bytes are kept in `kept`."""
     reader, writer = os.pipe()
 
     def read() -> None:
@@ -102,4 +102,4 @@ def _tail(kept: bytearray) -> Iterator[TextIO]:
         with os.fdopen(writer, "w") as file:
             yield file
     finally:
-        thread.join(0.05)  # for its last words
+        thread.join(0.05)  # so that the last output is read
