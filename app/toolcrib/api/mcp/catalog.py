@@ -9,6 +9,7 @@ from mcp import InvalidUriTemplate, MCPError, UriTemplate, types
 from toolcrib.api.mcp.tools import raise_for_client
 from toolcrib.calls.call import Call
 from toolcrib.calls.pipeline import Pipeline
+from toolcrib.calls.sizes import off_loop
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile
 from toolcrib.sources.mcp import relay
@@ -120,7 +121,7 @@ class Catalog:
             await server.wait_for_check()
             given = await relay.request(server, method, params, ctx.caller, ctx.client)
             kept = {k: v for k, v in given.items() if k in ("contents", "messages", "description")}
-            whole.update(await asyncio.to_thread(blanked, kept, server.blank))
+            whole.update(await off_loop(lambda: blanked(kept, server.blank)))
             return text_of(
                 whole.get("contents") or [m["content"] for m in whole.get("messages", [])]
             )

@@ -1,6 +1,5 @@
 """The SDK's server for either transport: each of MCP's methods, for the caller's profile."""
 
-import asyncio
 import json
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,7 +19,7 @@ from toolcrib.api.mcp.notes import Notes
 from toolcrib.api.mcp.questions import Questions, as_mcp_error
 from toolcrib.api.mcp.tasks import Tasks
 from toolcrib.calls.call import Call
-from toolcrib.calls.sizes import off_loop_if_large
+from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core.errors import RequestError
 from toolcrib.service import Service
 from toolcrib.sources.mcp.exchange import Message
@@ -130,7 +129,7 @@ class _Methods:
                 request.method, request.protocol_version, shown, lambda name: None
             )
 
-        return await asyncio.to_thread(result)
+        return await off_loop(result)
 
     async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Message:
         async def work() -> Message:
@@ -141,7 +140,7 @@ class _Methods:
             if task := await self._tasks.task_for(request, reply):
                 return task
             result = partial(tools.result, reply, is_modern(request))
-            return await asyncio.to_thread(result) if reply.files else result()
+            return await off_loop(result) if reply.files else result()
 
         try:
             call = self._call_for(request)

@@ -1,8 +1,8 @@
 """A mounted server's tool, as one of ours."""
 
-import asyncio
 from typing import Any
 
+from toolcrib.calls.sizes import off_loop
 from toolcrib.core.errors import ToolError
 from toolcrib.sources.mcp.content import result_of
 from toolcrib.sources.mcp.exchange import ASK_SECONDS, Message
@@ -44,7 +44,7 @@ class MountedTool(SchemaTool):
 
         params = {"name": self._own_name, "arguments": arguments}
         given = await request(self.server, "tools/call", params, ctx.caller, ctx.client)
-        result = await asyncio.to_thread(result_of, given, self.server.blank)
+        result = await off_loop(lambda: result_of(given, self.server.blank))
         if given.get("isError"):
             raise ToolError("TOOL_FAILED", result.value)
         return result

@@ -1,6 +1,5 @@
 """One operation of an API, as a tool."""
 
-import asyncio
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +8,7 @@ from urllib.parse import unquote
 import httpx
 
 from toolcrib.calls.placeholders import fill_headers
-from toolcrib.calls.sizes import max_values_for
+from toolcrib.calls.sizes import max_values_for, off_loop
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile
 from toolcrib.sources.openapi.operations import VARIABLE, Operation
@@ -75,9 +74,8 @@ class OperationTool(SchemaTool):
                 raise ToolError("PERMISSION_DENIED", message)
 
     async def _send(self, arguments: dict[str, Any], ctx: Context) -> Any:
-        request = await asyncio.to_thread(
-            build_request, self._operation, arguments, self._headers(ctx)
-        )
+        headers = self._headers(ctx)
+        request = await off_loop(lambda: build_request(self._operation, arguments, headers))
         try:
             response = await self._client.send(request, stream=True)
             try:
@@ -91,7 +89,7 @@ class OperationTool(SchemaTool):
             message = f"The request was sent and may have taken effect, but it broke off: {cause}"
             raise ToolError("OUTCOME_UNKNOWN", message) from None
         max_values = max_values_for(ctx.profile, [self])
-        return await asyncio.to_thread(result_of, response, body, self._api, max_values)
+        return await off_loop(lambda: result_of(response, body, self._api, max_values))
 
     def _headers(self, ctx: Context) -> Mapping[str, str]:
         from opentelemetry import propagate
