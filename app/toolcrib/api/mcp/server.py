@@ -26,6 +26,7 @@ from toolcrib.sources.mcp.exchange import Message
 from toolcrib.sources.mcp.mounts import Mounts
 from toolcrib.sources.mcp.normalize import normalize_result
 from toolcrib.sources.mcp.tool import MountedTool
+from toolcrib.toolkit.context import never
 
 _AS_SENT = "as sent"
 
@@ -137,6 +138,8 @@ class _Methods:
                 reply = await self._service.pipeline.call(call)
             except RequestError as error:
                 return tools.refusal(error)
+            # They lead back to the call: a cycle that would keep its body until a full collection.
+            call.client, call.gone = None, never
             if task := await self._tasks.task_for(request, reply):
                 return task
             result = partial(tools.result, reply, is_modern(request))
