@@ -47,7 +47,12 @@ def random_tail() -> str:
 
 def digest(value: Any) -> str:
     """The same for equal JSON values, whatever the order of their keys."""
-    return hashlib.blake2b(_canonical(value).encode(), digest_size=12).hexdigest()
+    data, hashed = _canonical(value).encode(), hashlib.blake2b(digest_size=12)
+    # hashlib drops the GIL for over 2,047 bytes. A thread that does so in a loop takes it back
+    # before the event loop wakes, and restarts the loop's wait for its turn each time.
+    for start in range(0, len(data), 2047):
+        hashed.update(data[start : start + 2047])
+    return hashed.hexdigest()
 
 
 def cursor_of(row: AnyRow) -> str:
