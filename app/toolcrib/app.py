@@ -44,8 +44,8 @@ from toolcrib.features.tasks.tool import TaskInboxTool
 from toolcrib.features.web import pages as web_pages
 from toolcrib.features.web.tool import WebSearchTool
 from toolcrib.features.workspace import transfer_routes
-from toolcrib.features.workspace.cuts import keep_whole
 from toolcrib.features.workspace.policy import Workspaces
+from toolcrib.features.workspace.saved_results import keep_whole
 from toolcrib.features.workspace.toolset import workspace_tools
 from toolcrib.features.workspace.transfer import Transfer
 from toolcrib.ops.legacy import routes as legacy_routes

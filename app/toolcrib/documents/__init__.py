@@ -1,1 +1,1 @@
-"""From the bytes of a page to its title and text."""
+"""Converts a web page, a document or an image to Markdown or a scaled image."""

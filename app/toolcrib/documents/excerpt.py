@@ -24,7 +24,7 @@ def excerpt(text: str, offset: int, *, words: int, room: int) -> tuple[str, int 
 
 
 def even_share(sizes: list[int], room: int) -> int:
-    """The most that any one may have, for all to fit. What a short one leaves goes to the rest."""
+    """Max-min fair share: the largest cap on each size with which they all fit in `room`."""
     for count, size in enumerate(sorted(sizes)):
         if size > (share := room // (len(sizes) - count)):
             return share

@@ -55,7 +55,7 @@ class Reader:
 
     def __init__(self) -> None:
         self._idle: dict[_Process, asyncio.TimerHandle] = {}
-        self._places = anyio.Semaphore(MAX_PROCESSES)
+        self._slots = anyio.Semaphore(MAX_PROCESSES)
         self._threads = anyio.CapacityLimiter(MAX_PROCESSES)
         self._shares: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
         self._recent = Recent()
@@ -109,16 +109,16 @@ class Reader:
 
     def warm_up(self, count: int) -> None:
         """Start processes ahead of their work, so that they load while the caller waits anyway."""
-        for _ in range(min(count, DOWNLOADS_PER_OWNER, self._places.value) - len(self._idle)):
-            self._rest(_Process())
+        for _ in range(min(count, DOWNLOADS_PER_OWNER, self._slots.value) - len(self._idle)):
+            self._release(_Process())
 
     def close(self) -> None:
         for process in list(self._idle):
             self._retire(process)
 
     async def _convert(self, arguments: Arguments, body: BinaryIO) -> Document:
-        async with self._places:
-            process = self._take()
+        async with self._slots:
+            process = self._acquire()
             try:
                 reply = await anyio.to_thread.run_sync(
                     process.ask, arguments, body, abandon_on_cancel=True, limiter=self._threads
@@ -126,20 +126,20 @@ class Reader:
             except BaseException:
                 process.kill()
                 raise
-            self._rest(process)
+            self._release(process)
         if "error" in reply:
             raise ToolError(reply["error"], reply["message"])
         if image := reply["image"]:
             reply["image"] = File(b64decode(image["data"]), image["media_type"], image["name"])
         return Document(**reply)
 
-    def _rest(self, process: "_Process") -> None:
+    def _release(self, process: "_Process") -> None:
         loop = asyncio.get_running_loop()
         self._idle[process] = loop.call_later(IDLE_SECONDS, self._retire, process)
 
-    def _take(self) -> "_Process":
+    def _acquire(self) -> "_Process":
         while self._idle:
-            process, timer = self._idle.popitem()  # The newest, so that spare ones grow old.
+            process, timer = self._idle.popitem()  # The newest, so that spare ones time out.
             timer.cancel()
             if process.is_alive():
                 return process
@@ -153,7 +153,7 @@ class Reader:
 
 class _Process:
     def __init__(self) -> None:
-        # It parses what strangers wrote, so it gets none of the service's secrets.
+        # It parses untrusted input, so it gets none of the service's secrets.
         self._child = subprocess.Popen(
             [sys.executable, "-c", _START, *sys.path],
             stdin=subprocess.PIPE,

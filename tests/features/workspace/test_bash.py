@@ -13,7 +13,7 @@ import yaml
 from tests.features.workspace.conftest import need_sandbox, put, running
 from tests.harness import eventually
 from toolcrib.core.caller import Caller
-from toolcrib.features.workspace.files import entry, grants
+from toolcrib.features.workspace.files import grants, pinned
 from toolcrib.features.workspace.sandbox import choice, keeper, launcher, spawn
 from toolcrib.features.workspace.sandbox.base import PATH
 from toolcrib.toolkit.context import Context
@@ -164,7 +164,7 @@ def elsewhere(monkeypatch):
     """Makes our own modules take another system's branches. The system itself stays Linux."""
 
     def pretend(platform):
-        for module in (choice, launcher, keeper, spawn, entry, grants):
+        for module in (choice, launcher, keeper, spawn, pinned, grants):
             monkeypatch.setattr(
                 module, "sys", SimpleNamespace(**vars(sys) | {"platform": platform})
             )
@@ -200,11 +200,11 @@ def test_with_no_sandbox_bash_names_the_setting_that_runs_it_unconfined(agent, e
     assert "warning" in [finding.level for finding in agent.diagnose("bash")]
 
 
-def test_commands_run_again_after_their_nursery_is_killed(agent, sandbox):
+def test_commands_run_again_after_their_forkserver_is_killed(agent, sandbox):
     agent.bash(command="true")
-    nursery, _ = agent.tools["bash"]._commands._launcher._nursery
-    nursery.kill()
-    nursery.wait()
+    forkserver, _ = agent.tools["bash"]._commands._launcher._forkserver
+    forkserver.kill()
+    forkserver.wait()
     assert agent.bash(command="echo back")["stdout"] == "back\n"
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from tests.features.workspace.conftest import put, running
 from tests.harness import eventually
 from toolcrib.features.workspace import storage
-from toolcrib.features.workspace.commands import FAVOURED
+from toolcrib.features.workspace.commands import AT_NORMAL_PRIORITY
 
 MB = 1024 * 1024
 ENDLESS = "for n in {1..900}; do head -c 200K /dev/zero >$TMPDIR/$n; sleep .01; done"
@@ -61,7 +61,7 @@ def test_a_full_disk_gets_the_ballast_once_no_command_could_take_it(
 
 
 def test_an_owners_many_commands_all_run_but_behind_other_owners(agent, sandbox):
-    count = FAVOURED + 4
+    count = AT_NORMAL_PRIORITY + 4
     command = "until [ $(nice) -ge 10 ]; do sleep .05; done; touch up.$(nice).$RANDOM$RANDOM"
     command += "; until [ -e go ]; do sleep .05; done"
 

@@ -3,10 +3,8 @@
 import shutil
 import socket
 import ssl
-import threading
-from contextlib import contextmanager
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
 import trustme
@@ -14,6 +12,7 @@ import trustme
 from tests.features.workspace.conftest import put
 from tests.features.workspace.test_confinement import python
 from tests.harness import need
+from tests.loopback import LoopbackServer
 from toolcrib.features.workspace.proxy import is_listed, parse_entry
 from toolcrib.features.workspace.sandbox.base import PATH
 from toolcrib.features.workspace.sandbox.choice import choose
@@ -25,19 +24,14 @@ class Quiet(SimpleHTTPRequestHandler):
         self.server.seen.append(self.path)
 
 
-@contextmanager
 def serving(folder, authority=None):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=folder)) as server:
-        if authority:
-            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-            authority.issue_cert("localhost").configure_cert(context)
-            server.socket = context.wrap_socket(server.socket, server_side=True)
-        server.seen, server.host = [], f"localhost:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    server = LoopbackServer(partial(Quiet, directory=folder))
+    if authority:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority.issue_cert("localhost").configure_cert(context)
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+    server.seen, server.host = [], f"localhost:{server.server_port}"
+    return server
 
 
 @pytest.fixture

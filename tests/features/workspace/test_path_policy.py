@@ -3,7 +3,7 @@ import pytest
 from tests.features.workspace.conftest import SECRET, put
 from tests.harness import eventually
 from toolcrib.features.workspace.files import grants
-from toolcrib.features.workspace.files.entry import reach
+from toolcrib.features.workspace.files.pinned import pinned
 
 
 def attempts(agent, path):
@@ -34,7 +34,7 @@ def test_a_folder_swapped_for_a_link_after_the_check_is_not_followed(agent):
     (agent.root / "d").symlink_to(outside.parent)
     (agent.root / "f").symlink_to(outside)
     for checked in ("d/f", "f"):
-        with pytest.raises(OSError), reach(str(agent.root / checked)) as entry:
+        with pytest.raises(OSError), pinned(str(agent.root / checked)) as entry:
             entry.open()
 
 

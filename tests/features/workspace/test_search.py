@@ -118,6 +118,13 @@ def test_context_is_the_lines_around_each_match(agent):
     ]
 
 
+def test_context_counts_a_line_that_spans_pieces_once(agent):
+    put(agent.root / "f", "a\n" * 300_000 + "b" * 4_000_000 + "\nx\n\nc\n")
+    [match] = agent.search_files(pattern="x", context=2)["matches"]
+    assert (match["line"], match["after"]) == (300_002, ["", "c"])
+    assert match["before"] == ["a", "b" * 400 + "…"]
+
+
 def test_documents_are_searched_or_named(agent):
     (plan := docx.Document()).add_paragraph("The budget is final.")
     plan.save(agent.root / "plan.docx")

@@ -1,4 +1,4 @@
-"""Find a page's main text: take away what is not, then close in on the bulk of what is left."""
+"""Find a page's main text: remove the boilerplate, then descend to the bulk of what is left."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,8 +16,8 @@ _ARTICLE_WEIGHT = 1000
 def main_content(body: Element, *, is_article: bool) -> Element:
     main = max(filter(signals.is_main, body.walk()), key=lambda e: e.weight, default=body)
     # Under an empty <main>, the hidden part may be the content that a script would move in.
-    _prune(body, main if main.prose > 200 else body, signals.is_unseen, share=0.5)
-    _prune(body, main, signals.is_furniture, share=0.4)
+    _prune(body, main if main.prose > 200 else body, signals.is_hidden, share=0.5)
+    _prune(body, main, signals.is_boilerplate, share=0.4)
     _prune(body, body, signals.is_teaser, share=0.5)
     if is_article and body.weight > _ARTICLE_WEIGHT:
         _prune(body, body, signals.is_around_an_article, share=1 - _ARTICLE_WEIGHT / body.weight)

@@ -47,7 +47,7 @@ def read_html(html: str, url: str) -> Document:
 
 
 def tree_of(page: LexborHTMLParser, fragment: str = "") -> Element:
-    """The page's body, with all that it shows by other means than text written into the text."""
+    """The page's body as a tree, with its formulas, icons and code lines rewritten as text."""
     if not page.body:
         return Element("body", [])
     for module in (formulas, labels, code):

@@ -1,4 +1,4 @@
-"""What an element's own markup says that it is. No rule here knows any one site."""
+"""Classifies an element by its markup: hidden, boilerplate, a menu. No rule is for one site."""
 
 import re
 from functools import lru_cache
@@ -9,7 +9,7 @@ from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element, names
 
 _ROLES = "navigation contentinfo dialog alertdialog search menu menubar toolbar tooltip"
 LANDMARKS = ", ".join(["nav", "footer", "dialog", *(f"[role={role}]" for role in _ROLES.split())])
-_FURNITURE = names(
+_BOILERPLATE = names(
     """nav navbar navigation menu megamenu breadcrumb breadcrumbs pagination pager toc skip
     footer sidebar masthead toolbar dropdown tooltip modal popup drawer
     cookie cookies consent gdpr newsletter subscribe signup login notices
@@ -40,13 +40,13 @@ def is_main(element: Element) -> bool:
     return element.tag == "main" or element.get("role") == "main"
 
 
-def is_unseen(element: Element) -> bool:
+def is_hidden(element: Element) -> bool:
     """Hidden for good, unlike a closed tab or a folded answer."""
     if element.tag == "noscript":
         return True
     if not element.attributes:
         return False
-    if (by_class := _unseen_class(element.get("class"))) == "always":
+    if (by_class := _hiding_class(element.get("class"))) == "always":
         return True
     hidden = (
         by_class
@@ -59,7 +59,7 @@ def is_unseen(element: Element) -> bool:
     return not any(child.tag == "article" for child in element.elements())
 
 
-def is_furniture(element: Element) -> bool:
+def is_boilerplate(element: Element) -> bool:
     match element.tag:
         case "aside":
             return not _named(element, _NOTES)
@@ -78,7 +78,7 @@ def is_furniture(element: Element) -> bool:
             return element.parent is not None and element.parent.size == element.size
     if element.get("role") in ("banner", "complementary"):
         return True
-    return _named(element, _FURNITURE) and not _in_sentence(element) and not has_code(element)
+    return _named(element, _BOILERPLATE) and not _in_sentence(element) and not has_code(element)
 
 
 def is_around_an_article(element: Element) -> bool:
@@ -131,7 +131,7 @@ def _words(classes: str) -> frozenset[str]:
 
 
 @lru_cache(4096)
-def _unseen_class(classes: str) -> str:
+def _hiding_class(classes: str) -> str:
     if _FOR_SCREEN_READERS.search(classes):
         return "always"
     # "hidden md:block" shows on a wide screen.

@@ -127,7 +127,7 @@ async def _session(account: Account, timeout: float) -> AsyncIterator["SMTP"]:
         # Both are always stated: left to itself, it logs in unencrypted where it finds no STARTTLS.
         use_tls=account.security == "tls",
         start_tls=False,
-        tls_context=await asyncio.to_thread(_trust, account),
+        tls_context=await asyncio.to_thread(_tls_context, account),
     )
     step = "connect"
     try:
@@ -161,7 +161,7 @@ async def _session(account: Account, timeout: float) -> AsyncIterator["SMTP"]:
         client.close()
 
 
-def _trust(account: Account) -> ssl.SSLContext | None:
+def _tls_context(account: Account) -> ssl.SSLContext | None:
     try:
         return ssl.create_default_context(cafile=account.ca_file) if account.ca_file else None
     except (OSError, ValueError) as error:

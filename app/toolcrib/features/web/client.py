@@ -1,10 +1,9 @@
-"""The web as agents reach it: SearXNG, and pages fetched and read under a deadline."""
+"""Searches SearXNG, and fetches and reads pages under a deadline."""
 
 import asyncio
 import ssl
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import urldefrag, urljoin
 
@@ -18,7 +17,7 @@ from toolcrib.documents.recent import Recent
 from toolcrib.net.addresses import AddressGuard
 
 if TYPE_CHECKING:
-    from toolcrib.features.web.searxng import Searxng
+    from toolcrib.features.web.searxng import Reply
     from toolcrib.net.fetch import Download
 
 MAX_REFRESHES = 5
@@ -29,16 +28,20 @@ class Web:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._recent = Recent()
+        self._context: ssl.SSLContext | None = None
+        self._loading = asyncio.Lock()
 
-    def searxng(self, url: str) -> "Searxng":
+    async def search(self, url: str, query: str, **options: str | None) -> "Reply":
+        tls = await self._tls()
         from toolcrib.features.web.searxng import Searxng
 
-        return Searxng(url, self._tls)
+        return await Searxng(url, tls).search(query, **options)
 
     async def read(
         self, url: str, guard: AddressGuard, seconds: float, owner: Owner, *, again: bool = False
     ) -> Document:
-        """With `again`, the owner's recent reading of the page will do. Another's never does."""
+        """Fetch and convert a page. With `again`, a copy in the owner's own cache will do."""
+        tls = await self._tls()
         from toolcrib.net.fetch import fetch
 
         if again and (kept := self._recent.get((url, guard, owner))):
@@ -48,7 +51,7 @@ class Web:
             async with asyncio.timeout(seconds):
                 for _ in range(MAX_REFRESHES + 1):
                     stage = "arrive"
-                    download = await fetch(target, guard, self._tls)
+                    download = await fetch(target, guard, tls)
                     stage = "yield its text"
                     page = await self._read(download, owner)
                     if not (target := _next_url(download, page)):
@@ -93,11 +96,19 @@ class Web:
         # A page's Link header names its fonts and scripts.
         return page if "html" in download.content_type else replace(page, link=download.link)
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        import httpx
+    async def _tls(self) -> ssl.SSLContext:
+        async with self._loading:
+            self._context = self._context or await asyncio.to_thread(_load_httpx)
+        return self._context
 
-        return httpx.create_ssl_context()
+
+def _load_httpx() -> ssl.SSLContext:
+    """Import httpx and its transport, and read the certificates: too slow for the event loop."""
+    import httpx
+
+    context = httpx.create_ssl_context()
+    httpx.AsyncHTTPTransport(verify=context)
+    return context
 
 
 def _next_url(download: "Download", page: Document) -> str:

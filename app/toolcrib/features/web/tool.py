@@ -147,8 +147,8 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
             knowledge_gate.check(args.reason, args.knowledge_check)
         mode = settings.modes[args.mode]
         self._reader.warm_up(mode.pages)
-        reply = await self._web.searxng(self._searxng_url).search(
-            args.query, time_range=args.time_range, language=args.language
+        reply = await self._web.search(
+            self._searxng_url, args.query, time_range=args.time_range, language=args.language
         )
         hits = {hit.url: hit for hit in reply.results if _is_wanted(hit.url, settings.guard)}
         urls = list(hits)
@@ -215,7 +215,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
         """A real search, since SearXNG stays healthy while its engines break."""
         try:
-            reply = await self._web.searxng(self._searxng_url).search(TEST_QUERY)
+            reply = await self._web.search(self._searxng_url, TEST_QUERY)
         except ToolError as error:
             return [Finding("SearXNG", "failure", str(error))]
         found = f"A search for '{TEST_QUERY}' has {len(reply.results)} results."

@@ -1,4 +1,4 @@
-"""Running an owner's commands: confined, in turn with its others, and only while they may."""
+"""Runs commands in their sandbox, and stops them on stasis, erasure or a lack of disk space."""
 
 import asyncio
 import logging
@@ -15,28 +15,30 @@ from toolcrib.core.background import every, in_thread
 from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolcribError, ToolError
 from toolcrib.core.profile import Profile
-from toolcrib.features.workspace import cuts
+from toolcrib.features.workspace import saved_results
 from toolcrib.features.workspace.environment import environment, listed_hosts
 from toolcrib.features.workspace.files.grants import Access, Grants
 from toolcrib.features.workspace.jobs import Jobs
-from toolcrib.features.workspace.policy import Workspace, Workspaces
+from toolcrib.features.workspace.owner_semaphore import OwnerSemaphore
+from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.proxy import Proxy
-from toolcrib.features.workspace.sandbox.base import PATH, Cell, Network, Sandbox
+from toolcrib.features.workspace.sandbox.base import PATH, Network, Sandbox, SandboxSpec
 from toolcrib.features.workspace.sandbox.choice import choose
 from toolcrib.features.workspace.sandbox.jobfolder import JobFolder
 from toolcrib.features.workspace.sandbox.launch import Launch, Limits, Outcome
 from toolcrib.features.workspace.sandbox.launcher import Launcher
-from toolcrib.features.workspace.sandbox.output import Excerpt
+from toolcrib.features.workspace.sandbox.output import Capture
 from toolcrib.features.workspace.settings import MB, BashSettings
-from toolcrib.features.workspace.turns import Turns
+from toolcrib.features.workspace.workspace import Workspace
 from toolcrib.net.addresses import AddressGuard
 from toolcrib.toolkit.context import Context
 
 log = logging.getLogger(__name__)
 
-# For each owner and worker: the commands that start at once, and that run at the usual priority.
-STARTING, FAVOURED = 2, 4
-MAX_REFUSED = 10
+# For each owner, in each worker.
+STARTING_AT_ONCE = 2
+AT_NORMAL_PRIORITY = 4
+MAX_REFUSED_HOSTS = 10
 WATCH_SECONDS = 1
 
 
@@ -60,7 +62,7 @@ class Command:
 
     def refused(self, target: str, fix: str) -> None:
         hosts = self.notes.setdefault("refused_hosts", [])
-        if target not in hosts and len(hosts) < MAX_REFUSED:
+        if target not in hosts and len(hosts) < MAX_REFUSED_HOSTS:
             hosts.append(target)
             log.warning("A command of %s was refused %s. %s", self.ctx.profile.id, target, fix)
             self.note(f"{target} was refused. {fix}")
@@ -84,7 +86,7 @@ class Commands:
         self._guard = AddressGuard if no_auth else guard
         self._no_auth = no_auth
         self._launcher = Launcher()
-        self._starts = Turns(STARTING)
+        self._starts = OwnerSemaphore(STARTING_AT_ONCE)
         self._running: Counter[Owner] = Counter()
         self._background: set[asyncio.Task[None]] = set()
 
@@ -103,13 +105,13 @@ class Commands:
         self, ctx: Context, text: str, cwd: str, timeout: float
     ) -> tuple[Outcome, dict[str, Any]]:
         """How the command ended, and more fields for its result."""
-        async with self._starts.take(ctx.owner) as end_turn:
+        async with self._starts.acquire(ctx.owner) as release:
             command = await in_thread(partial(self._prepare, ctx, text, cwd, tty=False))
             command.launch = command.launch._replace(timeout=timeout)
-            return await self._run(command, end_turn), command.notes
+            return await self._run(command, release), command.notes
 
     async def start_job(self, ctx: Context, text: str, cwd: str, tty: bool) -> str:
-        async with self._starts.take(ctx.owner):
+        async with self._starts.acquire(ctx.owner):
             command = await in_thread(partial(self._prepare, ctx, text, cwd, tty=tty))
             most = command.settings.max_jobs
             job = await in_thread(partial(self.jobs.create, ctx.owner, text, most, tty))
@@ -127,12 +129,12 @@ class Commands:
         return job.path.name
 
     async def run_reader(self, text: str, cwd: str, grants: Grants, seconds: float) -> Outcome:
-        """A command of the service's own, which reads what an agent may. Raises OSError."""
+        """Run a command of the service's own, confined to an agent's grants. Raises OSError."""
         settings = self.workspaces.settings()
-        cell = Cell(grants, [], cwd, None, {"PATH": PATH}, {})
-        confinement = await in_thread(lambda: choose(settings.sandbox).confine(cell))
+        spec = SandboxSpec(grants, [], cwd, None, {"PATH": PATH}, {})
+        confinement = await in_thread(lambda: choose(settings.sandbox).confine(spec))
         limits = Limits(settings.max_processes, settings.max_memory_mb * MB, 0)
-        launch = Launch(text, cwd, confinement, limits, Excerpt(MB), Excerpt(), seconds)
+        launch = Launch(text, cwd, confinement, limits, Capture(MB), Capture(), seconds)
         return await self._launcher.run(launch, lambda: None, asyncio.Future())
 
     @contextmanager
@@ -155,27 +157,27 @@ class Commands:
             )
         sandbox, space = choose(settings.sandbox), self.workspaces.of(ctx)
         if inside := sandbox.withheld(space.grants).get(space.root):
-            raise ToolError("UNAVAILABLE", withheld(space.root, inside))
+            raise ToolError("UNAVAILABLE", why_withheld(space.root, inside))
         folder = space.resolve(cwd, Access.READ, "Directory")
         if not os.path.isdir(folder):
             raise ToolError("NOT_FOUND", f"Directory not found: {cwd}")
         network = network_of(profile, sandbox)
         env = environment(profile, space, sandbox.name, network, tty)
         where = space.grants, space.links, folder, space.tmp, env, space.aliases
-        cell = Cell(*where, network, settings.unix_sockets, tty, profile.per_user)
+        spec = SandboxSpec(*where, network, settings.unix_sockets, tty, profile.per_user)
         largest = settings.max_file_mb * MB
         room = self.workspaces.storage.room(space, settings, wanted=MB)
         limits = Limits(
             settings.max_processes, settings.max_memory_mb * MB, min(max(room, 0), largest)
         )
-        streams = (Excerpt(spill=cuts.spill(ctx, space, room // 2)) for _ in range(2))
-        launch = Launch(text, folder, sandbox.confine(cell), limits, next(streams), next(streams))
+        streams = (Capture(spill=saved_results.spill(ctx, space, room // 2)) for _ in range(2))
+        launch = Launch(text, folder, sandbox.confine(spec), limits, next(streams), next(streams))
         check = self.workspaces.storage.watch(space, settings, room)
         return Command(ctx, space, settings, launch._replace(tty=tty), network, room, check)
 
     async def _run(self, command: Command, on_start: Callable[[], object]) -> Outcome:
         profile, owner = command.ctx.profile, command.ctx.owner
-        launch = command.launch._replace(lowest_priority=self._running[owner] >= FAVOURED)
+        launch = command.launch._replace(lowest_priority=self._running[owner] >= AT_NORMAL_PRIORITY)
         async with AsyncExitStack() as stack:
             stack.enter_context(self._counted(owner))
             channel = None
@@ -196,7 +198,7 @@ class Commands:
         """Returns when the command must stop."""
         while True:
             await asyncio.sleep(WATCH_SECONDS / (4 if command.room < 4096 * MB else 1))
-            with suppress(ToolcribError):  # A slip in the profile's file ends no build.
+            with suppress(ToolcribError):  # A typo in the profile must not end a build.
                 if self._profile(command.ctx.profile.id).policy.stasis_mode:
                     return command.note("It was stopped: you are in stasis.")
             if not os.path.isdir(command.workspace.root):
@@ -205,6 +207,7 @@ class Commands:
                 return command.note(f"It was stopped. {why}")
 
     async def _tend_disk(self) -> None:
+        """Hold the ballast while the disk has room, and free it once the disk is full."""
         storage = self.workspaces.storage
         if storage.is_disk_full():
             # By then every worker has stopped its commands, which would take this room too.
@@ -225,7 +228,7 @@ def network_of(profile: Profile, sandbox: Sandbox) -> Network:
     return "proxy" if listed_hosts(profile) and not sandbox.why_no_proxy() else "none"
 
 
-def withheld(folder: str, inside: str) -> str:
+def why_withheld(folder: str, inside: str) -> str:
     return (
         f"Landlock cannot protect {inside} inside {folder}, so bash does not get {folder}."
         " Move one out of the other, or use bubblewrap."

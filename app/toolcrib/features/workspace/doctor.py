@@ -10,14 +10,15 @@ from pathlib import Path
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile
-from toolcrib.features.workspace.commands import Commands, network_of, withheld
+from toolcrib.features.workspace.commands import Commands, network_of, why_withheld
 from toolcrib.features.workspace.environment import listed_hosts
 from toolcrib.features.workspace.files.grants import Access, lineage, within
-from toolcrib.features.workspace.policy import Workspace, Workspaces
+from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.proxy import parse_entry
 from toolcrib.features.workspace.sandbox.base import Sandbox, with_system
 from toolcrib.features.workspace.sandbox.choice import choose
 from toolcrib.features.workspace.sandbox.launch import PROXY
+from toolcrib.features.workspace.workspace import Workspace
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Finding
 
@@ -85,7 +86,7 @@ async def _try_out(commands: Commands, profile: Profile, sandbox: Sandbox) -> li
     if outcome.exit_code and not why:
         said = outcome.stderr.text(2000).strip()
         return [Finding(subject, "failure", f"{said}. Check `workspace`.")]
-    notes = [withheld(*each) for each in sandbox.withheld(workspace.grants).items()]
+    notes = [why_withheld(*each) for each in sandbox.withheld(workspace.grants).items()]
     notes += _network_notes(profile, sandbox, why or sandbox.why_no_proxy())
     if profile.per_user and sandbox.name == "landlock":
         notes.append(_BETWEEN_USERS)

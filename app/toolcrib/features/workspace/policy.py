@@ -1,4 +1,4 @@
-"""The path policy: what a profile's `workspace` block grants, less what is never an agent's."""
+"""The path policy: what a profile's `workspace` block grants, less the service's own files."""
 
 import os
 import zlib
@@ -14,19 +14,19 @@ from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolError
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
-from toolcrib.features.workspace.files.entry import Entry, reach
 from toolcrib.features.workspace.files.grants import Access, Grants, trace, within
+from toolcrib.features.workspace.files.pinned import PinnedPath, pinned
 from toolcrib.features.workspace.sandbox.choice import has_mounts
-from toolcrib.features.workspace.settings import MB, BashSettings
+from toolcrib.features.workspace.settings import BashSettings
 from toolcrib.features.workspace.storage import Storage
 from toolcrib.features.workspace.trusted import ServiceFiles, Trusted, exposed_link
 from toolcrib.features.workspace.users import UserFolders, is_another_users
-from toolcrib.features.workspace.workspace import Workspace, explained
+from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
 from toolcrib.toolkit.context import Context
 
-__all__ = ["PathText", "Workspace", "Workspaces", "explained"]
-
-# Without one, `git commit` refuses. A repository's own setting wins over it.
+# Files share these by a hash, so with few, one owner's long write would hold up another's.
+_LOCKS = 1024
+# `git commit` refuses without an identity. A repository's own setting wins over this one.
 _GIT_IDENTITY = "[user]\n\tname = {0}\n\temail = {0}@localhost\n"
 
 
@@ -66,15 +66,11 @@ class Workspaces:
         workspace = self.of(ctx, create=False)
         return workspace.relative(workspace.locate(path))
 
-    def room(self, ctx: Context) -> int:
-        """How many more bytes the call's owner may store."""
-        return max(self.storage.room(self.of(ctx), self.settings(), wanted=MB), 0)
-
     @contextmanager
     def changing(
         self, ctx: Context, path: str, *, create: bool = False, adds: int = 0
-    ) -> Iterator[Entry]:
-        """A file to change, which no other call on any worker changes meanwhile.
+    ) -> Iterator[PinnedPath]:
+        """Check and lock a file for writing. The lock holds across workers.
 
         `adds` is about how many bytes it will grow by.
         """
@@ -82,8 +78,8 @@ class Workspaces:
         real = workspace.resolve(path, Access.WRITE)
         if adds > 0:
             self.storage.claim(workspace, self.settings(), adds)
-        lock = FileLock(self.home.data / ".locks" / str(zlib.crc32(os.fsencode(real)) % 64))
-        with explained(path), lock, reach(real, create=create) as entry:
+        lock = FileLock(self.home.data / ".locks" / str(zlib.crc32(os.fsencode(real)) % _LOCKS))
+        with as_tool_errors(path), lock, pinned(real, create=create) as entry:
             yield entry
 
     def hidden(self) -> Grants:
@@ -94,9 +90,10 @@ class Workspaces:
     def is_hidden(self, real: str) -> bool:
         """Whether no grant to another profile could open this path."""
         sealed = any(within(real, path) for path in self._files.get().sealed)
-        return sealed or is_another_users(real, None) or self._is_anothers(real, None)
+        return sealed or is_another_users(real, None) or self._is_another_profiles(real, None)
 
     def _covers(self) -> list[str]:
+        """The folders that are hidden unless a grant names something inside them."""
         paths = [str(self.home.root), os.path.realpath(self.home.workspaces)]
         if self.home.database_url.startswith("sqlite"):
             # The whole folder, since SQLite makes and removes files beside the database.
@@ -133,7 +130,7 @@ class Workspaces:
 
         refused = {}
         for name, (real, _) in traced.items():
-            theirs = name not in own[1:] and self._is_anothers(real, profile.id)
+            theirs = name not in own[1:] and self._is_another_profiles(real, profile.id)
             theirs = theirs or is_another_users(real, user if name in own else None)
             if theirs or real in hidden or any(within(real, path) for path in trusted.sealed):
                 refused[name] = f"{name} holds the service's own files, or another agent's"
@@ -159,10 +156,12 @@ class Workspaces:
         if parent and parent not in roots:
             self.users.add_root(parent, profile.id)
 
-        in_vain = [why for name, why in refused.items() if grants.at(traced[name][0]) < named[name]]
+        ineffective = [
+            why for name, why in refused.items() if grants.at(traced[name][0]) < named[name]
+        ]
         links = [link for name in named.keys() - refused.keys() for link in traced[name][1]]
         aliases = self._aliases(grants, [str(self.home.root), *links])
-        return Workspace(root, home, tmp, grants, links, in_vain, user, aliases)
+        return Workspace(root, home, tmp, grants, links, ineffective, user, aliases)
 
     def _conflict(
         self, real: str, access: Access, trusted: Trusted, covers: list[str]
@@ -175,6 +174,7 @@ class Workspaces:
         return None
 
     def _aliases(self, grants: Grants, also: list[str]) -> dict[str, set[str]]:
+        """`Workspace.aliases`. Only bubblewrap can mount TMPDIR on /tmp."""
         try:
             if not has_mounts(self.settings().sandbox):
                 return {}
@@ -187,7 +187,8 @@ class Workspaces:
             if not grants.at(folder) and not os.path.islink(folder)
         }
 
-    def _is_anothers(self, real: str, profile: str | None) -> bool:
+    def _is_another_profiles(self, real: str, profile: str | None) -> bool:
+        """Whether the path lies in another profile's default folders."""
         spaces = os.path.realpath(self.home.workspaces)
         if not within(real, spaces):
             return False
@@ -199,6 +200,6 @@ class Workspaces:
 def _create(workspace: Workspace, profile: str) -> None:
     for folder in (workspace.root, workspace.home, workspace.tmp):
         if not os.path.isdir(folder):
-            with reach(os.path.join(folder, ".gitconfig"), create=True) as entry:
+            with pinned(os.path.join(folder, ".gitconfig"), create=True) as entry:
                 if folder == workspace.home:
                     entry.write(_GIT_IDENTITY.format(profile).encode())

@@ -22,7 +22,7 @@ Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 def parse_entry(entry: str) -> tuple[str, int | None] | None:
-    """Its host, with a leading dot for `*.`, and its port. None if it is no host."""
+    """The host and port of a `workspace.network` entry, or None. `*.` becomes a leading dot."""
     with suppress(ValueError):
         if parts := _ENTRY.fullmatch(entry.strip()):
             host, port = split_host(parts[2])
@@ -167,7 +167,7 @@ def _refusal(error: ToolError) -> bytes:
 
 
 async def _join(client: Stream, server: Stream) -> None:
-    """Copy both ways, until the server has said all."""
+    """Copy both ways, until the server closes its side."""
     sending = asyncio.create_task(_copy(client[0], server[1]))
     try:
         await _copy(server[0], client[1])

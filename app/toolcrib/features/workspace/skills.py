@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 
 from toolcrib.core.files import read_text
+from toolcrib.features.workspace.cost_cache import CostCache
 from toolcrib.features.workspace.files.grants import within
-from toolcrib.features.workspace.measured import Measured
 from toolcrib.toolkit.tool import Finding
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
@@ -45,7 +45,7 @@ class Skills:
         self._folder = folder
         self._is_hidden = is_hidden
         self._files: dict[tuple[object, ...], Skill | str] = {}
-        self._catalog = Measured(self._load)
+        self._catalog = CostCache(self._load)
 
     def catalog(self, *, now: bool = False) -> Catalog:
         """The skills in the order of their names. Reads the disk."""

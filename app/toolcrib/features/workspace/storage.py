@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.home import Home
-from toolcrib.features.workspace.measured import Measured
+from toolcrib.features.workspace.cost_cache import CostCache
 from toolcrib.features.workspace.settings import MB, BashSettings
 from toolcrib.features.workspace.workspace import Workspace
 
@@ -27,7 +27,7 @@ class Storage:
     def room(self, workspace: Workspace, settings: BashSettings, wanted: int = 0) -> int:
         """The bytes left under the owner's limit and on the disk. Negative when past either.
 
-        Less than `wanted` is never an old measurement: the owner may just have made room.
+        Below `wanted`, it measures again, since the owner may just have removed files.
         """
         room = _spare(workspace.root)
         if limit := _limit(workspace, settings):
@@ -40,10 +40,13 @@ class Storage:
         """The bytes in the root, HOME and TMPDIR. For a large tree, as last measured."""
         return _usage(workspace.root, workspace.home, workspace.tmp).get(now=now)
 
-    def claim(self, workspace: Workspace, settings: BashSettings, size: int) -> None:
-        """Count `size` bytes that are about to be written, or raise ToolError."""
+    def require_room(self, workspace: Workspace, settings: BashSettings, size: int) -> None:
         if size > self.room(workspace, settings, wanted=size):
             raise ToolError("TOO_LARGE", self.why_full(workspace, settings))
+
+    def claim(self, workspace: Workspace, settings: BashSettings, size: int) -> None:
+        """Count `size` bytes that are about to be written, or raise ToolError."""
+        self.require_room(workspace, settings, size)
         if _limit(workspace, settings):
             _usage(workspace.root, workspace.home, workspace.tmp).value += size
 
@@ -81,13 +84,13 @@ class Storage:
         return f"The disk is nearly full. {fix}."
 
     def is_disk_full(self) -> bool:
-        """That of the home, which has the database."""
+        """Whether the disk that holds the database is full."""
         with suppress(OSError):
             return shutil.disk_usage(self._ballast.parent).free < MB
         return False
 
     def hold_ballast(self) -> None:
-        """Take some of the disk, to give back when it is full.
+        """Allocate a file to delete when the disk is full.
 
         A call is recorded before it runs, so without that room not even `rm` could.
         """
@@ -116,8 +119,8 @@ def _spare(folder: str) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _usage(*folders: str) -> Measured[int]:
-    return Measured(lambda: _bytes_in(list(folders)))
+def _usage(*folders: str) -> CostCache[int]:
+    return CostCache(lambda: _bytes_in(list(folders)))
 
 
 def _bytes_in(ahead: list[str]) -> int:

@@ -5,10 +5,11 @@ import tempfile
 from typing import BinaryIO
 
 from toolcrib.core.errors import ToolError
-from toolcrib.features.workspace.files.entry import reach
 from toolcrib.features.workspace.files.grants import Access
-from toolcrib.features.workspace.policy import Workspaces, explained
+from toolcrib.features.workspace.files.pinned import pinned
+from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.settings import MB
+from toolcrib.features.workspace.workspace import as_tool_errors
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 
@@ -20,7 +21,7 @@ class Transfer:
 
     def open(self, ctx: Context, path: str) -> BinaryIO:
         real = self._workspaces.of(ctx).resolve(path, Access.READ)
-        with explained(path), reach(real) as entry:
+        with as_tool_errors(path), pinned(real) as entry:
             return entry.open()
 
     def check_size(self, size: int) -> None:
@@ -30,16 +31,16 @@ class Transfer:
 
     def check_room(self, ctx: Context, size: int) -> None:
         """Refuse what the owner may not store, or what would fill the disk."""
-        workspace, settings = self._workspaces.of(ctx), self._workspaces.settings()
-        if size and size > self._workspaces.storage.room(workspace, settings, wanted=size):
-            raise ToolError("TOO_LARGE", self._workspaces.storage.why_full(workspace, settings))
+        if size:
+            workspaces = self._workspaces
+            workspaces.storage.require_room(workspaces.of(ctx), workspaces.settings(), size)
 
     def new_spool(self, ctx: Context, path: str) -> BinaryIO:
         """A file with no name to receive an upload, so that a broken one leaves nothing behind."""
         workspace = self._workspaces.of(ctx)
         if path.endswith("/") or os.path.isdir(workspace.resolve(path, Access.WRITE)):
             raise invalid(f"{path or 'This path'} names a folder. Add the file's name.")
-        with explained(path):
+        with as_tool_errors(path):
             return tempfile.TemporaryFile(dir=workspace.tmp)
 
     def store(self, ctx: Context, path: str, spool: BinaryIO) -> None:

@@ -22,10 +22,10 @@ from toolcrib.calls.policy import DENIED
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.documents.kinds import media_type_of
-from toolcrib.features.workspace.policy import explained
 from toolcrib.features.workspace.settings import MB
 from toolcrib.features.workspace.tools.read_file import ReadFileTool
 from toolcrib.features.workspace.transfer import Transfer
+from toolcrib.features.workspace.workspace import as_tool_errors
 from toolcrib.service import Service
 from toolcrib.toolkit.context import Context
 
@@ -106,7 +106,7 @@ async def upload_file(
                 transfer.check_size(size := size + len(chunk))
                 if size % _ROOM_STEP < len(chunk):
                     await run_sync(transfer.check_room, ctx, size)
-                with explained(path):
+                with as_tool_errors(path):
                     await run_sync(spool.write, chunk)
             await run_sync(transfer.store, ctx, path, spool)
         except (RequestError, ClientDisconnect) as error:

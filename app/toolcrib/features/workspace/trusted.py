@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from toolcrib.core.home import BUNDLED, PACKAGE, Home
+from toolcrib.features.workspace.cost_cache import CostCache
 from toolcrib.features.workspace.files.grants import Access, trace, within
-from toolcrib.features.workspace.measured import Measured
 from toolcrib.features.workspace.skills import is_skill
 
 _NOT_LOADED = {".git", "__pycache__"}
@@ -43,7 +43,7 @@ class Trusted(NamedTuple):
 class ServiceFiles:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._scan = Measured(self._find)
+        self._scan = CostCache(self._find)
         self._spaces = os.path.realpath(home.workspaces)
         code = [sys.prefix, sys.base_prefix, *sys.path, str(PACKAGE), f"{BUNDLED}/migrations"]
         imported = [_link(path) for path in dict.fromkeys(code) if os.path.isabs(path)]

@@ -27,8 +27,8 @@ from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolError
 from toolcrib.core.files import write_atomically
 from toolcrib.core.home import Home
-from toolcrib.features.workspace.files.entry import reach
 from toolcrib.features.workspace.files.grants import Access, Grants
+from toolcrib.features.workspace.files.pinned import pinned
 from toolcrib.features.workspace.files.walk import regular_files
 
 _USER_FOLDER = re.compile(r"u-[0-9a-f]{32}", re.IGNORECASE)
@@ -96,7 +96,7 @@ def add_to_archive(archive: ZipFile, name: str, folder: str) -> None:
         # Some programs unpack a backslash as a separator.
         member = os.fsencode(f"{name}/{path}").decode(errors="replace").replace("\\", "_")
         try:
-            with reach(os.path.join(folder, path)) as entry:
+            with pinned(os.path.join(folder, path)) as entry:
                 file = entry.open()
         except OSError as error:
             unread.append(f"{member}: {error.strerror}\n")

@@ -22,7 +22,7 @@ class Workspace:
     links: list[str]
     """The symlinks on the way to the granted folders."""
     refused: list[str]
-    """Why each grant that the profile names in vain has no effect."""
+    """For each of the profile's grants that has no effect, the reason."""
     user: str | None
     aliases: dict[str, set[str]]
     """The folders such as /tmp that stand for `tmp`, each with the names that stay the host's."""
@@ -32,7 +32,7 @@ class Workspace:
         head, slash, rest = path.partition("/")
         own = {"~": self.home, "$HOME": self.home, "$TMPDIR": self.tmp}
         whole = os.path.join(self.root, own.get(head, head) + slash + rest)
-        with explained(path, kind):
+        with as_tool_errors(path, kind):
             real, _ = trace(whole, self._read_link)
         return self.tmp if real in self.aliases else real
 
@@ -61,8 +61,8 @@ class Workspace:
 
 
 @contextmanager
-def explained(path: str, kind: str = "File") -> Iterator[None]:
-    """Turn what the system says of a path into what a model can act on."""
+def as_tool_errors(path: str, kind: str = "File") -> Iterator[None]:
+    """Raise an OSError or UnicodeError as a ToolError that names the path."""
     try:
         yield
     except FileNotFoundError:

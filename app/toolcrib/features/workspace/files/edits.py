@@ -6,6 +6,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import BinaryIO
@@ -23,13 +24,14 @@ _LOOKS_LIKE = str.maketrans("‘’‚‛`´′“”„‟«»‐‑‒–—�
 
 @dataclass(frozen=True)
 class Content:
-    """A file's text, with all that it takes to write it back as it was."""
+    """A file's text, with the byte order mark and encoding to write it back in."""
 
     text: str = ""
     """Decoded `lossless`."""
     mark: bytes = b""
     encoding: str = "utf-8"
     is_1252: bool = False
+    has_stray_bytes: bool = False
 
     @classmethod
     def read(cls, file: BinaryIO) -> "Content":
@@ -38,13 +40,16 @@ class Content:
         data = file.read(MAX_BYTES)
         if len(data) == MAX_BYTES and not mark:
             data = data.rstrip(bytes(range(128, 256)))  # It may end inside a character.
+        with suppress(UnicodeDecodeError):
+            return cls(data.decode(encoding), mark, encoding)
         text = data.decode(*lossless(encoding))
-        return cls(text, mark, encoding, not mark and is_windows_1252(text))
+        return cls(text, mark, encoding, not mark and is_windows_1252(text), has_stray_bytes=True)
 
     @property
     def plain(self) -> str:
         """The text as a model writes it: stray bytes as characters, and LF for CRLF."""
-        return in_chunks(readable, self.text).replace("\r\n", "\n")
+        text = in_chunks(readable, self.text) if self.has_stray_bytes else self.text
+        return text.replace("\r\n", "\n")
 
     def storable(self, new: str, path: str) -> str:
         """New text in the form that `text` has. Raises ToolError if the encoding cannot hold it."""
@@ -61,7 +66,7 @@ class Content:
         return text.encode(*lossless(self.encoding))
 
     def replaced(self, old: str, new: str, every: bool, path: str) -> tuple["Content", int]:
-        """With the number of replacements. Raises ToolError."""
+        """The content after one edit, and the number of replacements. Raises ToolError."""
         text, plain, old = self.text, self.plain, old.replace("\r\n", "\n")
         count = _count(plain, old, every, path)
         if len(text) + count * (len(new) - len(old)) > 2 * MAX_BYTES:

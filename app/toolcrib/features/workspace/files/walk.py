@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from toolcrib.features.workspace.files.entry import reach
 from toolcrib.features.workspace.files.grants import Access, Grants, lineage
 from toolcrib.features.workspace.files.ignore import Ignore, is_ignored, parse_rules
+from toolcrib.features.workspace.files.pinned import pinned
 from toolcrib.features.workspace.files.text import open_text
 
 _MAX_RULES = 5000
@@ -44,7 +44,7 @@ def _folders(
             raise TimeoutError
         folder = os.path.normpath(base + inside)
         try:
-            with reach(folder) as entry:
+            with pinned(folder) as entry:
                 children = entry.children()
         except OSError:
             if not inside:
@@ -93,7 +93,7 @@ def _rules_in(folder: str, grants: Grants, deadline: float) -> list[Ignore]:
         path = os.path.join(folder, name)
         if os.path.isfile(path) and grants.at(path) and is_open(path, grants):
             try:
-                with reach(path) as entry, entry.open() as file, open_text(file) as text:
+                with pinned(path) as entry, entry.open() as file, open_text(file) as text:
                     lines = text.read(256 * 1024).split("\n")[:_MAX_RULES]
             except (OSError, UnicodeError):
                 continue

@@ -1,4 +1,4 @@
-"""What every sandbox is asked, and the parts of the system that every command needs."""
+"""The interface of a sandbox, and the parts of the system that every command needs."""
 
 import os
 import shutil
@@ -19,7 +19,7 @@ Network = Literal["none", "proxy", "all"]
 
 
 @dataclass(frozen=True)
-class Cell:
+class SandboxSpec:
     """What one command may reach."""
 
     grants: Grants
@@ -42,11 +42,11 @@ class Sandbox:
         """Why it cannot work on this machine, and the fix."""
         return None
 
-    def confine(self, cell: Cell) -> Confinement:
+    def confine(self, spec: SandboxSpec) -> Confinement:
         raise NotImplementedError
 
     def withheld(self, grants: Grants) -> dict[str, str]:
-        """The granted folders that commands do not get, each with a path in it that is why."""
+        """The granted folders that it cannot give to commands, each with a protected path in it."""
         return {}
 
     def why_no_proxy(self) -> str | None:
@@ -54,7 +54,7 @@ class Sandbox:
         return None
 
     def gaps(self) -> list[str]:
-        """What this machine leaves open that another would close."""
+        """Warnings for `doctor`: the protections that this machine lacks."""
         return []
 
 
@@ -64,10 +64,10 @@ class Unconfined(Sandbox):
     def fault(self) -> str | None:
         return None if shutil.which("bash") else "bash is not on the PATH. Install it"
 
-    def confine(self, cell: Cell) -> Confinement:
+    def confine(self, spec: SandboxSpec) -> Confinement:
         # Windows programs do not start without SYSTEMROOT.
         needed = {name: value for name, value in os.environ.items() if name == "SYSTEMROOT"}
-        return Confinement([find_bash()], needed | cell.env)
+        return Confinement([find_bash()], needed | spec.env)
 
     def why_no_proxy(self) -> str | None:
         return 'with "sandbox": "none", nothing holds commands to a list'

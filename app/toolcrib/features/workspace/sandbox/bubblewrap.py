@@ -10,8 +10,8 @@ from toolcrib.features.workspace.files.grants import Access, Grants, lineage
 from toolcrib.features.workspace.sandbox.base import (
     PATH,
     SYSTEM,
-    Cell,
     Sandbox,
+    SandboxSpec,
     find_bash,
     with_system,
 )
@@ -38,39 +38,39 @@ class Bubblewrap(Sandbox):
             return f"{said}. It needs user namespaces, which Docker and Ubuntu's AppArmor restrict"
         return None
 
-    def confine(self, cell: Cell) -> Confinement:
-        options = [*_ISOLATE, *(["--share-net"] if cell.network == "all" else [])]
-        grants = with_system(cell.grants)
-        scratch, scratch_covers = _scratch_mounts(cell, grants)
-        links = [link for link in cell.links if os.path.dirname(link) not in cell.aliases]
+    def confine(self, spec: SandboxSpec) -> Confinement:
+        options = [*_ISOLATE, *(["--share-net"] if spec.network == "all" else [])]
+        grants = with_system(spec.grants)
+        scratch, scratch_covers = _scratch_mounts(spec, grants)
+        links = [link for link in spec.links if os.path.dirname(link) not in spec.aliases]
         mounts, covers = _mounts(grants, [*SYSTEM, *links])
         options += [*scratch, *mounts, *_KERNEL]
-        options += ["--bind", cell.tmp, "/dev/shm"] if cell.tmp else []
+        options += ["--bind", spec.tmp, "/dev/shm"] if spec.tmp else []
         for path in [*covers, *scratch_covers, "/dev"]:
             options += ["--remount-ro", path]
         # Not in bwrap's own environment, which acts outside the sandbox, nor where `ps` shows it.
-        for name, value in cell.env.items():
+        for name, value in spec.env.items():
             options += ["--setenv", name, value]
-        packed = b"".join(os.fsencode(option) + b"\0" for option in [*options, "--chdir", cell.cwd])
-        seccomp = seccomp_filter(network="all", unix=cell.unix_sockets, namespaced=True)
+        packed = b"".join(os.fsencode(option) + b"\0" for option in [*options, "--chdir", spec.cwd])
+        seccomp = seccomp_filter(network="all", unix=spec.unix_sockets, namespaced=True)
         argv: list[str | bytes] = [self._program, "--args", packed, "--seccomp", seccomp]
-        if "HOME" in cell.env and (accounts := _accounts(cell.env["HOME"])):
+        if "HOME" in spec.env and (accounts := _accounts(spec.env["HOME"])):
             argv += ["--ro-bind-data", accounts, "/etc/passwd"]
-        if cell.tty:
+        if spec.tty:
             argv += [shutil.which("setsid", path=PATH) or "setsid", "-c"]
         return Confinement([*argv, find_bash()], {}, is_bubblewrap=True)
 
 
-def _scratch_mounts(cell: Cell, grants: Grants) -> tuple[list[str], list[str]]:
+def _scratch_mounts(spec: SandboxSpec, grants: Grants) -> tuple[list[str], list[str]]:
     """The options that make TMPDIR the command's /tmp, and the covers over the host's names there.
 
     Grants below /tmp are mounted on a cover, since the agent could plant links in its own folder.
     """
     options, covers = [], []
-    for folder, names in cell.aliases.items():
-        options += ["--bind", str(cell.tmp), folder]
+    for folder, names in spec.aliases.items():
+        options += ["--bind", str(spec.tmp), folder]
         for name in sorted(names):
-            path, stub = f"{folder}/{name}", f"{cell.tmp}/{name}"
+            path, stub = f"{folder}/{name}", f"{spec.tmp}/{name}"
             if os.path.islink(stub) or (os.path.isfile(stub) and os.path.isdir(path)):
                 os.unlink(stub)
             if os.path.isdir(path) and not grants.at(path) and not os.path.islink(path):

@@ -66,7 +66,7 @@ class JobFolder:
             self._replace("notes.json", json.dumps(notes).encode())
 
     def beat(self) -> bool:
-        """Show that the job is alive. Returns whether it should go on."""
+        """Write the heartbeat. Returns whether the job should go on."""
         if time.monotonic() > self._next_beat:
             self._next_beat = time.monotonic() + 1
             with suppress(OSError):

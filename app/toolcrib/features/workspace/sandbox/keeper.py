@@ -1,4 +1,4 @@
-"""One command, from its start to the end of its last process.
+"""The keeper, which supervises one command until its last process has ended.
 
 A keeper is a process of its own, outside the sandbox. So output never passes through the service,
 and the command ends even if the service is killed. On Windows it is a thread, and does less.
@@ -16,10 +16,10 @@ from pathlib import Path
 
 from toolcrib.features.workspace.sandbox.jobfolder import JobFolder
 from toolcrib.features.workspace.sandbox.launch import Launch, Outcome
-from toolcrib.features.workspace.sandbox.spawn import in_thread, spawn
+from toolcrib.features.workspace.sandbox.spawn import spawn, start_thread
 
 TIMED_OUT = 124
-# A command that runs longer gives way to the service. A short one is not kept waiting.
+# A command that runs longer than this gets a lower priority than the service.
 BRIEF_SECONDS = 0.25
 SET_UP_SECONDS = 0.05
 
@@ -41,26 +41,26 @@ def keep(
         on_start()
         raise OSError(str(error)) from None
     pipes = [(process.stdout, job or launch.stdout), (process.stderr, launch.stderr)]
-    readers = [in_thread(sink.take, _chunks(pipe.fileno())) for pipe, sink in pipes if pipe]
+    readers = [start_thread(sink.take, _chunks(pipe.fileno())) for pipe, sink in pipes if pipe]
     if job and terminal is not None:
-        readers.append(in_thread(job.take, _chunks(terminal)))
-        in_thread(_type, job, terminal)
-    waiter = in_thread(_wait, process)
-    started, timed_out, gave_way = time.monotonic(), False, False
+        readers.append(start_thread(job.take, _chunks(terminal)))
+        start_thread(_forward_input, job, terminal)
+    waiter = start_thread(_wait, process)
+    started, timed_out, reniced = time.monotonic(), False, False
     if launch.lowest_priority:
         # Not from the start: a sandbox is built under kernel locks that all others need too.
         waiter.join(SET_UP_SECONDS)
-        _give_way(19)
+        _renice(19)
     on_start()
     while waiter.is_alive() and is_wanted() and (job is None or job.beat()):
         age = time.monotonic() - started
         if timed_out := age > launch.timeout:
             break
-        if age > BRIEF_SECONDS and not gave_way:
-            gave_way = True
-            _give_way(19 if launch.lowest_priority else 10)
+        if age > BRIEF_SECONDS and not reniced:
+            reniced = True
+            _renice(19 if launch.lowest_priority else 10)
         waiter.join(0.05)
-    _end(process, waiter)
+    _kill_all(process, waiter)
     for reader in readers:
         reader.join(1)
     code = process.returncode if process.returncode >= 0 else 128 - process.returncode
@@ -75,7 +75,7 @@ def _chunks(stream: int) -> Iterator[bytes]:
             yield data
 
 
-def _type(job: JobFolder, terminal: int) -> None:
+def _forward_input(job: JobFolder, terminal: int) -> None:
     with suppress(OSError):
         while True:
             for keys in job.take_input():
@@ -84,7 +84,7 @@ def _type(job: JobFolder, terminal: int) -> None:
             time.sleep(0.025)
 
 
-def _give_way(niceness: int) -> None:
+def _renice(niceness: int) -> None:
     """Lower the priority of every thread from here down. Those that they start inherit it."""
     ahead = [str(os.getpid())] if sys.platform == "linux" else []
     while ahead:
@@ -104,7 +104,7 @@ def _wait(process: "subprocess.Popen[bytes]") -> None:
     process.returncode = os.waitstatus_to_exitcode(ended[1])
 
 
-def _end(process: "subprocess.Popen[bytes]", waiter: threading.Thread) -> None:
+def _kill_all(process: "subprocess.Popen[bytes]", waiter: threading.Thread) -> None:
     if sys.platform == "win32":
         if process.poll() is None:
             subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)

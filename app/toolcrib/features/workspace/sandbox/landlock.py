@@ -8,7 +8,7 @@ from pathlib import Path
 
 from toolcrib.features.workspace.files.grants import Access, Grants, lineage
 from toolcrib.features.workspace.sandbox import kernel
-from toolcrib.features.workspace.sandbox.base import Cell, Sandbox, find_bash, with_system
+from toolcrib.features.workspace.sandbox.base import Sandbox, SandboxSpec, find_bash, with_system
 from toolcrib.features.workspace.sandbox.launch import Confinement, Ruleset
 from toolcrib.features.workspace.sandbox.seccomp import SUPERVISED, seccomp_filter
 
@@ -31,9 +31,9 @@ class Landlock(Sandbox):
     def fault(self) -> str | None:
         return None if self.version else "this kernel lacks it. It needs Linux 5.13, and not gVisor"
 
-    def confine(self, cell: Cell) -> Confinement:
-        withheld = self.withheld(cell.grants)
-        grants = with_system(Grants({p: a for p, a in cell.grants.items() if p not in withheld}))
+    def confine(self, spec: SandboxSpec) -> Confinement:
+        withheld = self.withheld(spec.grants)
+        grants = with_system(Grants({p: a for p, a in spec.grants.items() if p not in withheld}))
         rules = {
             part: _RIGHTS[access]
             for path, access in grants.items()
@@ -41,16 +41,16 @@ class Landlock(Sandbox):
             for part in _around(path, grants.exceptions(path))
         }
         seccomp = seccomp_filter(
-            network=cell.network,
+            network=spec.network,
             # Any program's socket might lead out: the system's resolver has one.
-            unix=cell.unix_sockets and cell.network != "proxy",
+            unix=spec.unix_sockets and spec.network != "proxy",
             namespaced=False,
             truncate=self.version >= kernel.TRUNCATE_SINCE,
             chmod=not self.supervises,
-            watch=not cell.per_user,
+            watch=not spec.per_user,
         )
         ruleset = Ruleset(rules | _ALWAYS, seccomp, SUPERVISED if self.supervises else {})
-        return Confinement([find_bash()], cell.env, ruleset)
+        return Confinement([find_bash()], spec.env, ruleset)
 
     def withheld(self, grants: Grants) -> dict[str, str]:
         # Rules only add up, so nothing inside a granted folder can be taken out again.

@@ -1,15 +1,15 @@
-"""What the service and a command's keeper say to each other."""
+"""The messages between the service and a command's keeper."""
 
 from typing import NamedTuple
 
-from toolcrib.features.workspace.sandbox.output import Excerpt
+from toolcrib.features.workspace.sandbox.output import Capture
 
 # Where a command finds the proxy. Nothing listens there outside its sandbox.
 PROXY = ("127.0.0.1", 61080)
 
 
 class Ruleset(NamedTuple):
-    """What a process takes on under Landlock, before it becomes bash."""
+    """The Landlock and seccomp rules that a process applies to itself before it execs bash."""
 
     paths: dict[str, int]
     """Real paths, with the rights beneath each."""
@@ -39,8 +39,8 @@ class Launch(NamedTuple):
     cwd: str
     confinement: Confinement
     limits: Limits
-    stdout: Excerpt
-    stderr: Excerpt
+    stdout: Capture
+    stderr: Capture
     timeout: float = float("inf")
     job: str | None = None
     """The folder that takes a background job's output and state."""
@@ -51,5 +51,5 @@ class Launch(NamedTuple):
 class Outcome(NamedTuple):
     exit_code: int
     timed_out: bool
-    stdout: Excerpt
-    stderr: Excerpt
+    stdout: Capture
+    stderr: Capture

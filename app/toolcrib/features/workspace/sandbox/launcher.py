@@ -1,4 +1,4 @@
-"""The service's end: hands commands to keepers, and hears how they ended."""
+"""The service's side of the fork server: sends it commands, and receives their outcomes."""
 
 import asyncio
 import os
@@ -16,17 +16,17 @@ import anyio
 from toolcrib.core.home import PACKAGE
 from toolcrib.features.workspace.sandbox.launch import Launch, Outcome
 
-# An empty stand-in for the package keeps pydantic and the rest out of the nursery.
+# An empty stand-in for the package keeps pydantic and the rest out of the fork server.
 _BOOT = """import sys
 sys.modules["toolcrib"] = package = type(sys)("toolcrib")
 package.__path__ = sys.argv[1:]
-from toolcrib.features.workspace.sandbox.nursery import main
+from toolcrib.features.workspace.sandbox.forkserver import main
 main()"""
 
 
 class Launcher:
     def __init__(self) -> None:
-        self._nursery: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._forkserver: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     async def run(
         self,
@@ -69,14 +69,14 @@ class Launcher:
         return outcome
 
     def close(self) -> None:
-        if self._nursery:
-            process, channel = self._nursery
-            self._nursery = None
+        if self._forkserver:
+            process, channel = self._forkserver
+            self._forkserver = None
             channel.close()
             process.wait()
 
     def _connect(self) -> socket.socket:
-        if self._nursery is None or self._nursery[0].poll() is not None:
+        if self._forkserver is None or self._forkserver[0].poll() is not None:
             self.close()
             ours, theirs = socket.socketpair()
             with theirs:
@@ -88,8 +88,8 @@ class Launcher:
                     env={k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"},
                     start_new_session=True,
                 )
-            self._nursery = process, ours
-        return self._nursery[1]
+            self._forkserver = process, ours
+        return self._forkserver[1]
 
 
 async def _run_in_thread(launch: Launch, stop: asyncio.Future[Any]) -> Outcome:

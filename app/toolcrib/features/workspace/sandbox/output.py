@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from toolcrib.features.workspace.files.entry import reach
+from toolcrib.features.workspace.files.pinned import pinned
 from toolcrib.features.workspace.sandbox.screen import Screen
 
 
@@ -18,7 +18,7 @@ class Spill(NamedTuple):
     most: int
 
 
-class Excerpt:
+class Capture:
     """The start and the end of a stream, as a terminal would show it."""
 
     def __init__(self, kept: int = 32_000, spill: Spill | None = None) -> None:
@@ -62,7 +62,7 @@ class Excerpt:
     def _save(self, data: bytes) -> None:
         if self._spill and (data := data[: max(self._spill.most - self._spilled, 0)]):
             spill, self._spill = self._spill, None  # After a failure the file would have a gap.
-            with suppress(OSError), reach(spill.real, create=True) as entry:
+            with suppress(OSError), pinned(spill.real, create=True) as entry:
                 with entry.open("ab") as file:
                     self._spilled += file.write(data)
                 self._spill = spill

@@ -77,7 +77,7 @@ def spawn(
     return process, terminal
 
 
-def in_thread(function: Callable[..., object], *args: object) -> threading.Thread:
+def start_thread(function: Callable[..., object], *args: object) -> threading.Thread:
     thread = threading.Thread(target=function, args=args, daemon=True)
     thread.start()
     return thread
@@ -95,7 +95,7 @@ def _landlocked(ruleset: Ruleset, channel: socket.socket | None) -> Iterator[Cal
     with ours, theirs:
         yield confine
         if ruleset.supervised:
-            in_thread(supervisor.serve, socket.recv_fds(ours, 1, 1)[1][0], ruleset, channel)
+            start_thread(supervisor.serve, socket.recv_fds(ours, 1, 1)[1][0], ruleset, channel)
 
 
 @contextmanager
@@ -111,7 +111,7 @@ def _listening_inside(channel: socket.socket) -> Iterator[tuple[int, int]]:
         # If this fails, the command runs with no network.
         with suppress(OSError):
             if listener := relay.listen_inside(pipe.read()):
-                in_thread(relay.pass_on, listener, channel)
+                start_thread(relay.pass_on, listener, channel)
 
 
 def _scratch_file() -> IO[bytes]:
@@ -121,7 +121,7 @@ def _scratch_file() -> IO[bytes]:
 
 
 def _prelude(limits: Limits, script: int) -> str:
-    """What bash is told to do. It reads the command, as an argument may hold only 128 KB."""
+    """The script for `bash -c`. It reads the command from a file: an argument holds only 128 KB."""
     options = ["-c 0", f"-f {limits.file_bytes // 1024}"]
     if sys.platform == "linux":
         # The kernel may count all of the user's threads, so allow for those that run already.

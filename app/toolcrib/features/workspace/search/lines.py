@@ -13,7 +13,8 @@ from toolcrib.features.workspace.search.prefilter import ODD_CASES, prefilter
 SHOWN_CHARS = 400
 # A longer line is searched in pieces.
 PIECE_CHARS = 1_000_000
-_READ_CHARS = 60_000
+# With much smaller reads, a search retakes the GIL so often that no other thread gets it.
+_READ_CHARS = 500_000
 _MAX_PREFILTERED = 500
 
 
@@ -30,9 +31,7 @@ class LineFinder:
     def matches(self, text: TextIO) -> Iterator[dict[str, Any]]:
         """Each with its `line`, and the `text` around the match."""
         number, reported = 1, 0
-        while piece := text.read(_READ_CHARS):
-            is_last = len(piece) < _READ_CHARS
-            piece += "" if is_last else text.readline(PIECE_CHARS)
+        for piece in _pieces(text):
             counted = after = 0
             for found in self._candidates(piece):
                 if after < len(piece) and after <= found < len(piece) + (piece[-1] != "\n"):
@@ -42,10 +41,9 @@ class LineFinder:
                         number, counted = number + piece.count("\n", counted, start), start
                         if number != reported:
                             yield {"line": (reported := number), "text": _around(line, column)}
-            if is_last:
-                return
-            number += piece.count("\n", counted)
-            self._pattern.find("")  # Looks at the clock.
+            if len(piece) >= _READ_CHARS:  # Else it was the last.
+                number += piece.count("\n", counted)
+                self._pattern.find("")  # Checks the deadline.
 
     def _candidates(self, piece: str) -> Iterator[int]:
         """In order, an index in each line that may match."""
@@ -67,11 +65,12 @@ def add_context(matches: list[dict[str, Any]], text: TextIO, count: int) -> None
     """Give each match, in order, the lines `before` and `after` it."""
     waiting, before = deque(matches), deque[str](maxlen=count)
     open_ended: deque[dict[str, Any]] = deque()
-    number = 0
-    while (waiting or open_ended) and (line := text.readline(PIECE_CHARS)):
-        number, shown = number + 1, _around(line.rstrip("\r\n"), 0)
-        while not line.endswith("\n") and (line := text.readline(PIECE_CHARS)):
-            pass
+    for number, line in enumerate(_lines(text), 1):
+        if not (waiting or open_ended):
+            return
+        if not open_ended and number < waiting[0]["line"] - count:
+            continue
+        shown = _around(line.rstrip("\r"), 0)
         for match in open_ended:
             match["after"].append(shown)
         if open_ended and len(open_ended[0]["after"]) == count:
@@ -80,6 +79,22 @@ def add_context(matches: list[dict[str, Any]], text: TextIO, count: int) -> None
             open_ended.append(waiting.popleft())
             open_ended[-1].update(before=list(before), after=[])
         before.append(shown)
+
+
+def _pieces(text: TextIO) -> Iterator[str]:
+    """The text in pieces that end with a line, unless that line is longer than `PIECE_CHARS`."""
+    while len(piece := text.read(_READ_CHARS)) == _READ_CHARS:
+        yield piece + text.readline(PIECE_CHARS)
+    if piece:
+        yield piece
+
+
+def _lines(text: TextIO) -> Iterator[str]:
+    """Each line without its LF. Of a line that spans pieces, only the start."""
+    continues = False
+    for piece in _pieces(text):
+        yield from piece.removesuffix("\n").split("\n")[continues:]
+        continues = not piece.endswith("\n")
 
 
 def _next_line(text: str, index: int) -> int:

@@ -10,9 +10,9 @@ from itertools import groupby, islice
 from typing import Any, TextIO
 
 from toolcrib.documents.kinds import DOCUMENT_SUFFIXES
-from toolcrib.features.workspace.files.entry import Entry, reach
 from toolcrib.features.workspace.files.grants import Grants
 from toolcrib.features.workspace.files.patterns import glob
+from toolcrib.features.workspace.files.pinned import PinnedPath, pinned
 from toolcrib.features.workspace.files.text import open_text
 from toolcrib.features.workspace.files.walk import is_open, regular_files
 from toolcrib.features.workspace.search.lines import LineFinder, add_context
@@ -52,7 +52,7 @@ class TreeSearch:
             text.seek(0)
             add_context([match for _, match in self.matches[first:]], text, self._context)
 
-    def in_file(self, path: str, entry: Entry) -> None:
+    def in_file(self, path: str, entry: PinnedPath) -> None:
         if path.lower().endswith(DOCUMENT_SUFFIXES):
             self.documents.append(path)
             return
@@ -112,7 +112,7 @@ class TreeSearch:
 
     def _in_files(self, top: str, names: list[str], grants: Grants) -> None:
         for folder, neighbours in groupby(names, lambda name: name.rpartition("/")[0]):
-            with _passed_over(), reach(os.path.join(top, folder, "any")) as held:
+            with _passed_over(), pinned(os.path.join(top, folder, "any")) as held:
                 for name in neighbours:
                     self.now_at(name)
                     if self.is_full:
@@ -124,7 +124,7 @@ class TreeSearch:
 
 @contextmanager
 def _passed_over() -> Iterator[None]:
-    """A binary, or a file that may not be read or has become a link."""
+    """Skip a binary, or a file that may not be read or has become a link."""
     try:
         yield
     except TimeoutError:

@@ -11,7 +11,7 @@ from toolcrib.toolkit.builtin import Act, BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Finding, Settings
 
-# The first of these that a profile has speaks for its workspace in `doctor`.
+# In `doctor`, the first of these that a profile has reports on its workspace.
 _TOOLS = ("bash", "write_file", "edit_file", "list_files", "search_files", "read_file")
 
 

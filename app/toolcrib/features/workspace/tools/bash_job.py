@@ -104,7 +104,9 @@ class BashJobTool(BuiltinTool):
     ) -> dict[str, Any]:
         if not args.until:
             if args.wait_seconds:
-                await ctx.wait(_news(job, args.offset), min(args.wait_seconds, MAX_WAIT_SECONDS))
+                await ctx.wait(
+                    _new_output(job, args.offset), min(args.wait_seconds, MAX_WAIT_SECONDS)
+                )
             return dict(await self.invoke(_reply, job, args.offset, None))
         seconds = min(args.wait_seconds or MAX_SECONDS, MAX_SECONDS)
         waiting = asyncio.ensure_future(self._until(job, args.offset, pattern))
@@ -135,7 +137,7 @@ def _pattern(until: str) -> Pattern | None:
 
 
 def _matches(job: JobFolder, start: int, end: int, pattern: Pattern) -> bool:
-    text, _ = _shown(job, job.read(start, end - start)[1].decode(errors="replace"))
+    text, _ = _rendered(job, job.read(start, end - start)[1].decode(errors="replace"))
     pattern.deadline = time.monotonic() + MATCH_SECONDS
     try:
         return pattern.matches(text)
@@ -154,16 +156,16 @@ def _type(job: JobFolder, text: str) -> None:
     job.send_input(re.sub(r"\r?\n", "\r", text).encode(errors="replace"))
 
 
-def _reply(job: JobFolder, offset: int, reach: int | None) -> dict[str, Any]:
-    """A page from this offset. If that ends before `reach`, a later one that does not."""
+def _reply(job: JobFolder, offset: int, include: int | None) -> dict[str, Any]:
+    """A page from this offset. If that ends before `include`, a later one that does not."""
     # The state first: output read after the end is complete.
     (running, exit_code), notes = job.state(), job.notes()
     room = PAGE_CHARS - len(dumps(notes))
     page = _page(job, offset, running, room)
     cut = f"{page.start - offset} older bytes were dropped" if page.start > offset else ""
     back = room // 2
-    while reach and page.has_more and page.end < reach and back:
-        page, back = _page(job, max(reach - back, offset), running, room), back // 4
+    while include and page.has_more and page.end < include and back:
+        page, back = _page(job, max(include - back, offset), running, room), back // 4
         cut = f"{page.start - offset} earlier bytes. Call output with offset={offset} and no until"
     return {
         "running": running,
@@ -195,7 +197,7 @@ def _page(job: JobFolder, offset: int, running: bool, room: int) -> _Page:
     while True:
         has_more = len(data) > size
         text, used = codecs.utf_8_decode(data[:size], "replace", not (running or has_more))
-        shown, held = _shown(job, text)
+        shown, held = _rendered(job, text)
         if (length := len(dumps(shown))) <= room:
             return _Page(start, shown, start + used - held * has_more, has_more)
         size = size * room // length * 19 // 20
@@ -207,10 +209,10 @@ def _full_screen(job: JobFolder, end: int) -> str | None:
     _, entered, drawn = job.read(start, end - start)[1].rpartition(b"\x1b[?1049h")
     if not entered or b"\x1b[?1049l" in drawn:
         return None
-    return re.sub(r"(?m)(?<=\S) +$", "", _shown(job, drawn.decode(errors="replace"))[0])
+    return re.sub(r"(?m)(?<=\S) +$", "", _rendered(job, drawn.decode(errors="replace"))[0])
 
 
-def _shown(job: JobFolder, text: str) -> tuple[str, int]:
+def _rendered(job: JobFolder, text: str) -> tuple[str, int]:
     """What a terminal shows, and the length in bytes of an unfinished control sequence."""
     parts: list[str] = []
     screen = Screen(parts.append, tty=job.has_terminal)
@@ -219,7 +221,7 @@ def _shown(job: JobFolder, text: str) -> tuple[str, int]:
     return "".join(parts), len(screen.held.encode())
 
 
-async def _news(job: JobFolder, offset: int) -> None:
+async def _new_output(job: JobFolder, offset: int) -> None:
     while job.state()[0] and job.size() <= offset:
         await asyncio.sleep(POLL_SECONDS)
     await _ended(job, LINGER_SECONDS)

@@ -7,10 +7,11 @@ from pydantic import BaseModel, Field, model_validator
 from toolcrib.core.errors import ToolError
 from toolcrib.features.workspace.files.diff import diff
 from toolcrib.features.workspace.files.edits import MAX_BYTES, Content, too_large
-from toolcrib.features.workspace.files.entry import Entry, reach
 from toolcrib.features.workspace.files.grants import Access
-from toolcrib.features.workspace.policy import PathText, explained
+from toolcrib.features.workspace.files.pinned import PinnedPath, pinned
+from toolcrib.features.workspace.policy import PathText
 from toolcrib.features.workspace.tools.base import FileTool
+from toolcrib.features.workspace.workspace import as_tool_errors
 from toolcrib.toolkit.builtin import Act
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Action, Args, action
@@ -73,19 +74,18 @@ class EditFileTool(FileTool):
         return [act._replace(args=act.args | step.model_dump()) for step in args.steps]
 
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
-        shown: dict[str, Any] = await self.invoke(self._preview, args, ctx)
-        return shown
+        return dict(await self.invoke(self._preview, args, ctx))
 
     def _preview(self, args: Edit, ctx: Context) -> dict[str, Any]:
         workspace = self._workspaces.of(ctx, create=False)
         real = workspace.resolve(args.path, Access.WRITE)
-        with explained(args.path), reach(real) as entry:
+        with as_tool_errors(args.path), pinned(real) as entry:
             before = _read(entry, args.path)
         path = workspace.relative(real)
         return {"path": path, "diff": diff(path, before.text, _edited(before, args)[0].text)}
 
 
-def _read(entry: Entry, path: str) -> Content:
+def _read(entry: PinnedPath, path: str) -> Content:
     with entry.open() as file:
         if file.seek(0, 2) >= MAX_BYTES:
             raise too_large(path)

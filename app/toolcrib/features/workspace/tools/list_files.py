@@ -11,8 +11,9 @@ from toolcrib.core.limits import page
 from toolcrib.features.workspace.files.grants import Access
 from toolcrib.features.workspace.files.patterns import glob
 from toolcrib.features.workspace.files.walk import walk
-from toolcrib.features.workspace.policy import PathText, explained
+from toolcrib.features.workspace.policy import PathText
 from toolcrib.features.workspace.tools.base import FileTool
+from toolcrib.features.workspace.workspace import as_tool_errors
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Args, action
 
@@ -51,7 +52,7 @@ class ListFilesTool(FileTool):
                 message = f"The listing took over {SECONDS} s. Narrow the path or the pattern."
                 raise ToolError("TIMEOUT", message) from None
 
-        with explained(args.path, "Directory"):
+        with as_tool_errors(args.path, "Directory"):
             found = heapq.nsmallest(args.offset + MAX_NAMES + 1, names())[args.offset :]
         shown = page(found[:MAX_NAMES])
         if len(shown) == len(found):

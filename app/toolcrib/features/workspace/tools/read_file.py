@@ -10,9 +10,10 @@ from toolcrib.documents.document import Document
 from toolcrib.documents.kinds import DOCUMENT_SUFFIXES, HEAD_BYTES, kind_of
 from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.files.text import open_text, read_page
-from toolcrib.features.workspace.policy import PathText, Workspaces, explained
+from toolcrib.features.workspace.policy import PathText, Workspaces
 from toolcrib.features.workspace.tools.base import FileTool
 from toolcrib.features.workspace.transfer import Transfer
+from toolcrib.features.workspace.workspace import as_tool_errors
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.result import File
@@ -61,7 +62,7 @@ class ReadFileTool(FileTool):
 
     def _read_text(self, args: Read, ctx: Context) -> str | None:
         """None for a document or an image."""
-        with self.transfer.open(ctx, args.path) as file, explained(args.path):
+        with self.transfer.open(ctx, args.path) as file, as_tool_errors(args.path):
             if kind_of(file.read(HEAD_BYTES)):
                 return None
             if args.page and args.page > 1:

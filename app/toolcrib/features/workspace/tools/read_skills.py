@@ -11,12 +11,13 @@ from toolcrib.core.errors import ToolError, did_you_mean
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS, page
 from toolcrib.core.profile import Profile
-from toolcrib.features.workspace.files.entry import reach
 from toolcrib.features.workspace.files.grants import Access, Grants, trace
+from toolcrib.features.workspace.files.pinned import pinned
 from toolcrib.features.workspace.files.text import open_text, read_page
 from toolcrib.features.workspace.files.walk import walk
-from toolcrib.features.workspace.policy import PathText, Workspaces, explained
+from toolcrib.features.workspace.policy import PathText, Workspaces
 from toolcrib.features.workspace.skills import Skill, Skills
+from toolcrib.features.workspace.workspace import as_tool_errors
 from toolcrib.search.texts import TextSearch
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
@@ -76,7 +77,7 @@ class ReadSkillsTool(BuiltinTool):
             raise ToolError("NOT_FOUND", f"Skill not found: {args.name[:80]}.{hint}")
         folder = str(skill.folder)
         grants = Grants({folder: Access.READ} | self._workspaces.hidden())
-        with explained(args.file or folder):
+        with as_tool_errors(args.file or folder):
             real, _ = trace(os.path.join(folder, args.file))
             if not args.file:
                 return _described(skill, _files(real, grants, ctx) if grants.at(real) else [], args)
@@ -85,7 +86,7 @@ class ReadSkillsTool(BuiltinTool):
                 raise ToolError("PERMISSION_DENIED", message)
             if os.path.isdir(real):
                 return _page_of(_files(real, grants, ctx), args.offset)
-            with reach(real) as entry, entry.open() as file:
+            with pinned(real) as entry, entry.open() as file:
                 return read_page(open_text(file), args.offset or 1, char=args.char_offset)
 
 

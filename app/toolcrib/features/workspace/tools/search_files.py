@@ -13,13 +13,14 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import PAGE_CHARS, page
 from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.commands import Commands
-from toolcrib.features.workspace.files.entry import reach
 from toolcrib.features.workspace.files.grants import Access
-from toolcrib.features.workspace.policy import PathText, Workspace, explained
+from toolcrib.features.workspace.files.pinned import pinned
+from toolcrib.features.workspace.owner_semaphore import OwnerSemaphore
+from toolcrib.features.workspace.policy import PathText
 from toolcrib.features.workspace.search.ripgrep import Ripgrep, find_ripgrep
 from toolcrib.features.workspace.search.tree import Narrow, TreeSearch
 from toolcrib.features.workspace.tools.base import FileTool
-from toolcrib.features.workspace.turns import Turns
+from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Args, action
 
@@ -58,11 +59,11 @@ class SearchFilesTool(FileTool[SearchSettings]):
         self._commands = commands
         self._reader = reader
         self._seconds = seconds
-        self._turns = Turns(AT_ONCE)
+        self._searches = OwnerSemaphore(AT_ONCE)
 
     @action("read")
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
-        async with self._turns.take(ctx.owner):
+        async with self._searches.acquire(ctx.owner):
             return await self._search(args, ctx)
 
     async def _search(self, args: Search, ctx: Context) -> dict[str, Any]:
@@ -83,11 +84,9 @@ class SearchFilesTool(FileTool[SearchSettings]):
         result: dict[str, Any] = {"matches": shown, "truncated": len(shown) < len(found)}
         if not finished:
             passed_over |= dict.fromkeys(search.documents, "The time ran out. Search it alone.")
-            slowest = _shown(os.path.normpath(os.path.join(top, search.slowest())), workspace)
-            advice = f"The time went to {slowest}. Narrow the path or the glob"
-            advice += (
-                "." if os.path.isdir(os.path.join(top, search.slowest())) else ", or the pattern."
-            )
+            slowest = os.path.normpath(os.path.join(top, search.slowest()))
+            advice = f"The time went to {_shown(slowest, workspace)}. Narrow the path or the glob"
+            advice += "." if os.path.isdir(slowest) else ", or the pattern."
             if not (shown or passed_over):
                 raise ToolError("TIMEOUT", f"No match within {self._seconds:g} s. {advice}")
             result |= {"truncated": True, "timed_out": True, "note": advice}
@@ -104,11 +103,8 @@ class SearchFilesTool(FileTool[SearchSettings]):
     ) -> tuple[Workspace, str, TreeSearch]:
         workspace = self._workspaces.of(ctx)
         top = workspace.resolve(args.path, Access.READ)
-        return (
-            workspace,
-            top,
-            TreeSearch(args.pattern, limit, min(args.context, MAX_CONTEXT), deadline),
-        )
+        context = min(args.context, MAX_CONTEXT)
+        return workspace, top, TreeSearch(args.pattern, limit, context, deadline)
 
     def _may_use_ripgrep(self) -> bool:
         with suppress(ToolError):  # Broken settings need not stop a search.
@@ -154,11 +150,11 @@ def _in_text_files(
     search: TreeSearch, args: Search, workspace: Workspace, top: str, narrow: Narrow | None
 ) -> bool:
     """Whether it finished in time."""
-    with explained(args.path, "File or directory"), suppress(TimeoutError):
+    with as_tool_errors(args.path, "File or directory"), suppress(TimeoutError):
         if os.path.isdir(top):
             search.in_folder(top, args.glob, workspace.grants, narrow)
         else:
-            with reach(top) as entry:
+            with pinned(top) as entry:
                 entry.open().close()
                 search.in_file(top, entry)
         return True
@@ -166,7 +162,7 @@ def _in_text_files(
 
 
 def _open(path: str) -> BinaryIO:
-    with explained(os.path.basename(path)), reach(path) as entry:
+    with as_tool_errors(os.path.basename(path)), pinned(path) as entry:
         return entry.open()
 
 

@@ -9,10 +9,11 @@ from pydantic import BaseModel
 from toolcrib.core.errors import ToolError
 from toolcrib.features.workspace.files.diff import diff
 from toolcrib.features.workspace.files.edits import MAX_BYTES, Content
-from toolcrib.features.workspace.files.entry import Entry, reach
 from toolcrib.features.workspace.files.grants import Access
-from toolcrib.features.workspace.policy import PathText, explained
+from toolcrib.features.workspace.files.pinned import PinnedPath, pinned
+from toolcrib.features.workspace.policy import PathText
 from toolcrib.features.workspace.tools.base import FileTool
+from toolcrib.features.workspace.workspace import as_tool_errors
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.tool import Args, action
@@ -53,14 +54,13 @@ class WriteFileTool(FileTool):
         return result
 
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
-        shown: dict[str, Any] = await self.invoke(self._preview, args, ctx)
-        return shown
+        return dict(await self.invoke(self._preview, args, ctx))
 
     def _preview(self, args: Write, ctx: Context) -> dict[str, Any]:
         workspace = self._workspaces.of(ctx, create=False)
         real = workspace.resolve(args.path, Access.WRITE)
         old, size = Content(), 0
-        with explained(args.path), suppress(FileNotFoundError), reach(real) as entry:
+        with as_tool_errors(args.path), suppress(FileNotFoundError), pinned(real) as entry:
             old, size = _existing(entry)
         is_shown = size < MAX_BYTES and (old.text or size == len(old.mark))
         before = old.text if is_shown else f"[{size:,} bytes that cannot be shown]\n"
@@ -69,7 +69,7 @@ class WriteFileTool(FileTool):
         return {"path": path, "diff": diff(path, "" if args.append else before, args.content)}
 
 
-def _existing(entry: Entry) -> tuple[Content, int]:
+def _existing(entry: PinnedPath) -> tuple[Content, int]:
     """The file's text and size. One that is absent or binary has no text, and no encoding."""
     size = 0
     with suppress(FileNotFoundError, UnicodeError), entry.open() as file:

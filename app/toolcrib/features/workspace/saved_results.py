@@ -1,4 +1,4 @@
-"""A result that was cut is kept whole in the caller's TMPDIR, where read_file pages through it."""
+"""Saves the whole of a truncated result in the caller's TMPDIR, for read_file to page through."""
 
 import os
 import secrets
@@ -7,9 +7,10 @@ from contextlib import suppress
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import names_call
-from toolcrib.features.workspace.files.entry import reach
-from toolcrib.features.workspace.policy import Workspace, Workspaces
+from toolcrib.features.workspace.files.pinned import pinned
+from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.sandbox.output import Spill
+from toolcrib.features.workspace.workspace import Workspace
 from toolcrib.toolkit.context import Context
 
 KEPT = 50
@@ -30,7 +31,7 @@ def keep_whole(workspaces: Workspaces, ctx: Context, text: str) -> str | None:
             workspace, name = workspaces.of(ctx), _new_name()
             _prune(workspace)
             workspaces.storage.claim(workspace, workspaces.settings(), len(text))
-            with reach(os.path.join(workspace.tmp, name), create=True) as entry:
+            with pinned(os.path.join(workspace.tmp, name), create=True) as entry:
                 entry.write(text.encode(errors="replace"))
             return f"$TMPDIR/{name}"
     return None
@@ -55,7 +56,7 @@ def _prune(workspace: Workspace) -> None:
     folder = os.path.join(workspace.tmp, FOLDER)
     if not os.path.isdir(folder):
         return
-    with suppress(OSError), reach(folder) as entry:
+    with suppress(OSError), pinned(folder) as entry:
         for name, *_ in entry.children()[:-KEPT]:
-            with suppress(OSError), reach(os.path.join(folder, name)) as old:
+            with suppress(OSError), pinned(os.path.join(folder, name)) as old:
                 os.unlink(old.name, dir_fd=old.folder)

@@ -1,4 +1,4 @@
-"""Opening a checked path so that a symlink swapped in since the check leads nowhere."""
+"""Opens a checked path without following a symlink that was swapped in since the check."""
 
 import errno
 import io
@@ -22,7 +22,7 @@ else:
 
 
 @dataclass(frozen=True)
-class Entry:
+class PinnedPath:
     """A name in a folder that is held open. Windows cannot hold one: there it is a whole path."""
 
     folder: int | None
@@ -38,9 +38,9 @@ class Entry:
             raise OSError(errno.ENXIO, "Not a regular file")
         return file
 
-    def beside(self, name: str) -> "Entry":
+    def beside(self, name: str) -> "PinnedPath":
         """Another name in the same folder."""
-        return Entry(self.folder, os.path.join(os.path.dirname(self.name), name))
+        return PinnedPath(self.folder, os.path.join(os.path.dirname(self.name), name))
 
     def children(self) -> list[tuple[str, bool, bool]]:
         """The folder's names in order.
@@ -60,7 +60,7 @@ class Entry:
             return sorted(listed, key=lambda child: child[0])
 
     def write(self, content: bytes | BinaryIO) -> None:
-        """Replace the content at one stroke. Mode, owner, attributes and hard links stay."""
+        """Replace the content atomically. Mode, owner, attributes and hard links stay."""
         data = io.BytesIO(content) if isinstance(content, bytes) else content
         try:
             # A rename asks only the folder's permission, so ask the file's here.
@@ -83,7 +83,7 @@ class Entry:
 
     def _swap_in(self, data: BinaryIO, like: int | None) -> None:
         name = os.path.join(os.path.dirname(self.name), f".toolcrib-{secrets.token_hex(6)}")
-        draft = Entry(self.folder, name).open("xb")
+        draft = PinnedPath(self.folder, name).open("xb")
         try:
             with draft:
                 if like is not None:
@@ -99,12 +99,12 @@ class Entry:
 
 
 @contextmanager
-def reach(real: str, *, create: bool = False) -> Iterator[Entry]:
+def pinned(real: str, *, create: bool = False) -> Iterator[PinnedPath]:
     """Walk down to a real path, following no symlink. `create` makes the folders on the way."""
     if sys.platform == "win32":
         if create:
             os.makedirs(os.path.dirname(real), exist_ok=True)
-        yield Entry(None, real)
+        yield PinnedPath(None, real)
         return
     *folders, name = [step for step in real.split("/") if step] or ["."]
     held = os.open("/", _PASS)
@@ -115,7 +115,7 @@ def reach(real: str, *, create: bool = False) -> Iterator[Entry]:
                     os.mkdir(step, dir_fd=held)
             above, held = held, os.open(step, _PASS, dir_fd=held)
             os.close(above)
-        yield Entry(held, name)
+        yield PinnedPath(held, name)
     finally:
         os.close(held)
 

@@ -1,4 +1,4 @@
-"""Work of one kind that each owner may do only so much of at once."""
+"""A semaphore for each owner."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 from toolcrib.core.caller import Owner
 
 
-class Turns:
+class OwnerSemaphore:
     """An owner's many calls wait behind each other, and not ahead of another owner's."""
 
     def __init__(self, at_once: int) -> None:
@@ -16,8 +16,8 @@ class Turns:
         self._waiting: WeakValueDictionary[Owner, asyncio.Semaphore] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def take(self, owner: Owner) -> AsyncIterator[Callable[[], object]]:
-        """Gives a function that ends the turn early."""
+    async def acquire(self, owner: Owner) -> AsyncIterator[Callable[[], object]]:
+        """Yields a function that releases it early."""
         semaphore = self._waiting.setdefault(owner, asyncio.Semaphore(self._at_once))
         await semaphore.acquire()
         with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""A value that is read from the disk as often as its cost allows."""
+"""A cache for scans of the disk, whose lifetime grows with the scan's cost."""
 
 import threading
 import time
@@ -7,12 +7,12 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-REST = 20
+COST_FACTOR = 20
 MAX_AGE_SECONDS = 60
 
 
-class Measured(Generic[T]):
-    """Cached for `REST` times the CPU time that it took: always fresh where that is little."""
+class CostCache(Generic[T]):
+    """Caches a value for `COST_FACTOR` times the CPU time that it took. Under 1 ms, not at all."""
 
     def __init__(self, measure: Callable[[], T]) -> None:
         self._measure = measure
@@ -25,6 +25,6 @@ class Measured(Generic[T]):
                 started = time.thread_time()
                 self.value = self._measure()
                 cost = time.thread_time() - started
-                rest = min(REST * cost, MAX_AGE_SECONDS) if cost > 0.001 else 0
+                rest = min(COST_FACTOR * cost, MAX_AGE_SECONDS) if cost > 0.001 else 0
                 self._fresh_until = time.monotonic() + rest
             return self.value

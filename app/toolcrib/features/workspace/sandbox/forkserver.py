@@ -28,8 +28,8 @@ def main() -> None:
 
 
 def _fork_keeper() -> bool:
-    """Have a keeper ready for the next call. Returns whether one came."""
-    heard, tell = os.pipe()
+    """Fork a keeper that waits for the next call. Returns False once the service is gone."""
+    read_end, write_end = os.pipe()
     if os.fork() == 0:
         try:
             with socket.socket(fileno=0) as service:
@@ -37,12 +37,12 @@ def _fork_keeper() -> bool:
             if calls:
                 os.open(os.devnull, os.O_RDONLY)  # Takes the place of stdin.
                 with suppress(OSError):
-                    os.write(tell, b".")
+                    os.write(write_end, b".")
                 _serve(*(socket.socket(fileno=each) for each in calls))
         finally:
             os._exit(0)
-    os.close(tell)
-    with open(heard, "rb", buffering=0) as pipe:
+    os.close(write_end)
+    with open(read_end, "rb", buffering=0) as pipe:
         return bool(pipe.read(1))
 
 
