@@ -1,5 +1,6 @@
 """The `edit_file` tool."""
 
+import time
 from typing import Any, Self
 
 from pydantic import BaseModel, Field, model_validator
@@ -95,6 +96,7 @@ def _read(entry: PinnedPath, path: str) -> Content:
 def _edited(content: Content, args: Edit) -> tuple[Content, int]:
     total = 0
     for number, step in enumerate(args.steps):
+        started = time.thread_time()
         try:
             content, count = content.replaced(
                 step.old_text, step.new_text, step.replace_all, args.path
@@ -104,4 +106,6 @@ def _edited(content: Content, args: Edit) -> tuple[Content, int]:
                 raise
             raise ToolError(error.code, f"edits[{number}]: {error} No edit was made.") from None
         total += count
+        # Scanning a large file holds the GIL, so let the event loop catch up between edits.
+        time.sleep((time.thread_time() - started) / 2)
     return content, total
