@@ -3,11 +3,12 @@
 import asyncio
 import hashlib
 import hmac
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
-from urllib.parse import parse_qsl, quote, unquote, urlencode
+from urllib.parse import quote, unquote, unquote_to_bytes, urlencode
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -184,10 +185,20 @@ async def form_of(request: Request, max_bytes: int = REQUEST_BYTES) -> list[tupl
         separators += chunk.count(b"&")
         if len(body) > max_bytes or separators >= FORM_FIELDS:
             raise RequestError(413, "TOO_LARGE", "This form is too large.")
-    fields = await asyncio.to_thread(
-        parse_qsl, body.decode(errors="replace"), keep_blank_values=True
-    )
-    return [(name, value.replace("\r\n", "\n")) for name, value in fields]
+    return await asyncio.to_thread(parse_form, bytes(body))
+
+
+def parse_form(body: bytes) -> list[tuple[str, str]]:
+    """As `parse_qsl`, but in pieces: on 10 MB of escapes, that takes 900 MB."""
+
+    def decoded(part: bytes) -> str:
+        # Each piece ends before a %, so no escape is split.
+        pieces = re.findall(rb"(?s).{1,4096}[^%]*", part.replace(b"+", b" "))
+        text = b"".join([unquote_to_bytes(piece) for piece in pieces]).decode(errors="replace")
+        return text.replace("\r\n", "\n")
+
+    fields = (each.partition(b"=") for each in body.split(b"&") if each)
+    return [(decoded(name), decoded(value)) for name, _, value in fields]
 
 
 def _address(request: Request) -> str:
