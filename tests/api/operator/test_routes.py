@@ -151,7 +151,7 @@ def test_a_file_comes_back_as_it_went_in(site):
         ("POST", "inbox/x/reply", '{"body": "\\ud800"}', 404, "no message"),
         ("POST", "inbox/x/reply", '{"body": "a", "aproved": true}', 422, "aproved"),
         ("POST", "tasks", "task=x", 400, "not JSON"),
-        ("POST", "tasks", "[" * 5000, 400, "nested"),
+        ("POST", "tasks", "[" * 5000 + "]" * 5000, 400, "nested"),
         ("POST", "tasks", '{"profile": "nobody", "task": "x"}', 404, "no profile"),
         ("POST", "approvals/x/approve?approved=false", "", 422, "no 'approved'"),
         ("POST", "keys?user=ann", '{"metrics": true}', 422, "no 'user'"),
