@@ -21,6 +21,7 @@ SCOPES_SINCE, TRUNCATE_SINCE = 6, 3
 _PR_SET_SECCOMP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 22, 36, 38
 SECCOMP_CALL = {"x86_64": 317, "aarch64": 277}
 _NEW_LISTENER = 8
+_MFD_CLOEXEC = 1
 
 _libc = ctypes.CDLL(None, use_errno=True) if os.name == "posix" else None
 
@@ -36,6 +37,11 @@ def landlock_version() -> int:
 def adopt_orphans() -> None:
     """Become the parent of every descendant that loses its own, so that none slips away."""
     _call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def memory_file(name: str) -> int:
+    """`os.memfd_create`, which a Python built for an old glibc lacks, as conda-forge's does."""
+    return _call("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
 def enter(namespace: int) -> None:

@@ -8,6 +8,7 @@ from functools import cache
 import pyseccomp
 from pyseccomp import EQ, GE, GT, MASKED_EQ, NE, Arg
 
+from toolcrib.features.workspace.sandbox import kernel
 from toolcrib.features.workspace.sandbox.base import Network
 
 _REFUSED = (
@@ -112,7 +113,7 @@ def seccomp_filter(
             refuse("open", Arg(1, MASKED_EQ, os.O_ACCMODE | os.O_TRUNC, mode | os.O_TRUNC))
             refuse("openat", Arg(2, MASKED_EQ, os.O_ACCMODE | os.O_TRUNC, mode | os.O_TRUNC))
 
-    with open(os.memfd_create("seccomp"), "w+b") as file:
+    with open(kernel.memory_file("seccomp"), "w+b") as file:
         rules.export_bpf(file)
         file.seek(0)
         return file.read()

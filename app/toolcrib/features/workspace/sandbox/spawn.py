@@ -116,7 +116,7 @@ def _listening_inside(channel: socket.socket) -> Iterator[tuple[int, int]]:
 
 def _scratch_file() -> IO[bytes]:
     if sys.platform == "linux":
-        return open(os.memfd_create("toolcrib"), "w+b")
+        return open(kernel.memory_file("toolcrib"), "w+b")
     return tempfile.TemporaryFile()
 
 
