@@ -98,24 +98,25 @@ USING_THE_DATABASE = [
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", USING_THE_DATABASE)
-def test_a_database_that_is_elsewhere_or_was_emptied_is_refused(new_site, tmp_path, command):
+def test_a_database_that_was_emptied_is_refused(new_site, tmp_path, command):
     site = new_site(settings={"mcp_servers": {"shop": {"url": "http://127.0.0.1:1/mcp"}}})
     site.agent("scout")
+    site.write("data/toolcrib.db", b"")
     args = [word.format(old=LEGACY_HOME, new=tmp_path / "new") for word in command.split()]
-    for marker, advice in [
-        (site.home.database_note, "TOOLCRIB_DATABASE_URL"),
-        (site.home.database, "zero bytes"),
-    ]:
-        site.write(marker.relative_to(site.home.root), b"")
-        done = site.run(*args, check=False)
-        assert (done.returncode, done.stdout) == (1, "") and advice in done.stderr
-        marker.unlink()
-        assert not site.home.database.exists()
+    done = site.run(*args, check=False)
+    assert (done.returncode, done.stdout) == (1, "") and "zero bytes" in done.stderr
 
 
-@pytest.mark.parametrize("command", ["keys list", "keys revoke 1234", "export {}/out"])
-def test_a_mistyped_home_gets_no_database(new_site, tmp_path, command):
+@pytest.mark.parametrize("command", ["import {old}", "export {new}", "backup {new}"])
+def test_no_data_is_moved_while_the_database_is_elsewhere(new_site, tmp_path, command):
     site = new_site()
-    args = [word.format(tmp_path) for word in command.split()]
-    assert "--home" in site.run(*args, check=False).stderr
+    site.write("data/.database-elsewhere", b"")
+    args = [word.format(old=LEGACY_HOME, new=tmp_path / "new") for word in command.split()]
+    assert "TOOLCRIB_DATABASE_URL" in site.run(*args, check=False).stderr
+    assert not site.home.database.exists()
+
+
+def test_an_export_of_a_mistyped_home_makes_no_database(new_site, tmp_path):
+    site = new_site()
+    assert "--home" in site.run("export", tmp_path / "out", check=False).stderr
     assert not site.home.database.exists()

@@ -36,6 +36,7 @@ def import_(
 ) -> None:
     """Bring in an older home, its data/, or one JSONL file. Running it again adds nothing."""
     home = find_home(folder)
+    home.require_database()
     paths = importer.jsonl_files(source)
     rejected = 0
     with TemporaryDirectory() as scratch:
@@ -97,7 +98,10 @@ def export(
     folder: HomeOption = None,
 ) -> None:
     """Write DIR/data/ in the older formats, from one snapshot."""
-    home = find_home(folder, must_have_database=True)
+    home = find_home(folder)
+    home.require_database()
+    if home.lacks_database:
+        raise ToolcribError(f"{home.root} has no database. Name the right folder with --home.")
     with unwinding_on_signal(), opened(home.database_url) as database:
         for path, held in export_home(home, database, target, force):
             print(f"{path}: {held}")

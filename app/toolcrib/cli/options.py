@@ -7,10 +7,8 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
 from toolcrib.db import Database
-from toolcrib.db.engines import sqlite_file
 from toolcrib.db.migrate import migrate
 
 HomeOption = Annotated[
@@ -24,16 +22,10 @@ HomeOption = Annotated[
 ]
 
 
-def find_home(folder: Path | None, *, must_have_database: bool = False) -> Home:
-    """The home, for a command that uses its database.
-
-    Refuses one that is half restored, or whose database is in a variable that is not set here.
-    """
+def find_home(folder: Path | None) -> Home:
+    """The home, for a command that uses its database. Refuses one that is half restored."""
     home = Home.find(folder)
     home.require_whole()
-    home.require_database()
-    if must_have_database and (file := sqlite_file(home.database_url)) and not file.exists():
-        raise ToolcribError(f"{home.root} has no database. Name the right folder with --home.")
     return home
 
 
