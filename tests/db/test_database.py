@@ -1,15 +1,17 @@
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from tests.harness import eventually
 from toolcrib.auth import keys
 from toolcrib.calls import store as calls
 from toolcrib.core.errors import ToolcribError
 from toolcrib.db import Conflict, Database, Lookup, insert_last
-from toolcrib.db.migrate import migrate
+from toolcrib.db.migrate import migrate, revision, revisions, upgrade
 from toolcrib.db.tables import call_counts, metadata, users
 
 
@@ -32,6 +34,22 @@ def test_a_database_from_a_newer_release_is_refused(database):
         db.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(ToolcribError, match="format 9999, from a newer release"):
         migrate(database)
+
+
+@pytest.mark.slow
+def test_a_start_waits_out_a_long_migration_by_another_process(new_database, tmp_path, caplog):
+    url = new_database() or f"sqlite:///{tmp_path}/test.db"
+    first, second = Database(url), Database(url)
+    with ThreadPoolExecutor() as pool:
+        with first.transaction() as db:
+            waiting = pool.submit(migrate, second)
+            eventually(lambda: "Waiting to migrate" in caplog.text)
+            upgrade(db)
+        waiting.result()
+    with second.snapshot() as db:
+        assert revision(db) == revisions()[-1]
+    for each in (first, second):
+        each.engine.dispose()
 
 
 def test_a_failed_write_is_undone_and_costs_its_neighbours_nothing(database):

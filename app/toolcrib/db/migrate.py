@@ -1,12 +1,18 @@
 """Bringing a database up to this release."""
 
+import logging
+from contextlib import ExitStack
+
 from sqlalchemy import Connection, inspect
 
-from toolcrib.core.errors import ToolcribError
+from toolcrib.core.errors import ToolcribError, Unavailable
 from toolcrib.core.home import BUNDLED
 from toolcrib.db.database import Database
 
+log = logging.getLogger(__name__)
+
 MIGRATIONS = BUNDLED / "migrations"
+_ATTEMPTS = 60  # each waits five seconds for the write lock
 
 
 def revisions() -> list[str]:
@@ -32,7 +38,15 @@ def migrate(database: Database) -> None:
             f"This database has format {found}, from a newer release of Toolcrib; this one reads "
             f"up to {known[-1]}. Upgrade Toolcrib, or restore a backup. Nothing was changed."
         )
-    with database.transaction() as db:
+    with ExitStack() as stack:
+        for left in reversed(range(_ATTEMPTS)):
+            try:
+                db = stack.enter_context(database.transaction())
+                break
+            except Unavailable as error:
+                if not left:
+                    raise
+                log.warning("Waiting to migrate, as another process may be at it. %s", error)
         upgrade(db)
 
 
