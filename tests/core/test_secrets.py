@@ -42,3 +42,19 @@ def test_a_mounted_servers_keys_are_blanked_and_its_names_are_not():
     server = ServerSettings(command="x", args=args, env={"PROJECT": "shop-prod-482913"})
     said = server.without_secrets("postgres shop-prod-482913 hunter2 opensesame abcde")
     assert said == "postgres shop-prod-482913" + " [redacted]" * 3
+
+
+@pytest.mark.parametrize(
+    "secret",
+    ["sk-" + "a1" * 2000, "4242 4242 4242 4242", "\n".join([BEGIN, *BODY * 99, END])],
+    ids=["key", "card", "private key"],
+)
+def test_a_secret_is_blanked_whole_wherever_it_lies_in_a_long_text(secret):
+    for start in (*range(15_960, 16_010), *range(16_960, 17_010)):
+        assert redact(f"{'.' * start} {secret} end") == f"{'.' * start} [redacted] end"
+
+
+def test_no_secret_starts_inside_a_word_that_spans_two_pieces():
+    for start in range(15_995, 16_005):
+        text = "x" * start + "sk-" + "a1" * 20
+        assert redact(text) == text

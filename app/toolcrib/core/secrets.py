@@ -1,10 +1,12 @@
 """Evident secrets: kept out of memories, and blanked in the call log."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 BLANK = "[redacted]"
+_PIECE_CHARS = 16_000
 
 _SECRET = re.compile(
     r"""
@@ -56,16 +58,30 @@ def _is_secret(match: re.Match[str]) -> bool:
     return match.lastgroup != "card_number" or _luhn(match[0])
 
 
+def _candidates(text: str) -> Iterator[re.Match[str]]:
+    """As `finditer`, but a piece at a time: one search of a long text would hold the GIL."""
+    start = 0
+    while start < len(text):
+        end = start + _PIECE_CHARS
+        # Any secret is told by its first few hundred characters, though it may go on past them.
+        found = _SECRET.search(text, start, end + 1000)
+        if found and found.start() < end and (whole := _SECRET.match(text, found.start())):
+            yield whole
+            start = whole.end()
+        else:
+            start = end
+
+
 def secret_in(text: str) -> str | None:
     """What kind of secret the text holds, if any."""
-    match = next(filter(_is_secret, _SECRET.finditer(text)), None)
+    match = next(filter(_is_secret, _candidates(text)), None)
     return match and str(match.lastgroup).replace("_", " ")
 
 
 def redact(value: Any) -> Any:
     """A JSON value, less its evident secrets and any field that is named as one."""
     if isinstance(value, str):
-        return _SECRET.sub(_blanked, value)
+        return _blanked(value)
     if isinstance(value, dict):
         return {
             _shown_key(key, at): BLANK if is_secret_name(str(key)[-60:]) else redact(item)
@@ -87,5 +103,9 @@ def _shown_key(key: Any, at: int) -> Any:
     return key if shown == key else f"{shown} {at}"
 
 
-def _blanked(match: re.Match[str]) -> str:
-    return BLANK if _is_secret(match) else match[0]
+def _blanked(text: str) -> str:
+    kept, start = [], 0
+    for secret in filter(_is_secret, _candidates(text)):
+        kept.append(text[start : secret.start()])
+        start = secret.end()
+    return BLANK.join([*kept, text[start:]])

@@ -21,7 +21,7 @@ async def metrics(service: TheService, caller: TheIdentity) -> PlainTextResponse
 
     if caller.kind not in ("operator", "metrics"):
         raise RequestError(403, "FORBIDDEN", "This needs the key of 'keys create --metrics'.")
-    profiles, found = service.profiles.entries(), None
+    profiles, found = await asyncio.to_thread(service.profiles.entries), None
     await service.pipeline.log.caught_up()
     with suppress(Unavailable):
         found = await service.db.read(store.read, list(profiles))
