@@ -46,7 +46,7 @@ def test_a_mounted_servers_keys_are_blanked_and_its_names_are_not():
 
 @pytest.mark.parametrize(
     "secret",
-    ["sk-" + "a1" * 2000, "4242 4242 4242 4242", "\n".join([BEGIN, *BODY * 99, END])],
+    ["sk-" + "a1" * 2000, "4242 4242 4242 4242", "\n".join([BEGIN, *BODY[:1] * 400, END])],
     ids=["key", "card", "private key"],
 )
 def test_a_secret_is_blanked_whole_wherever_it_lies_in_a_long_text(secret):
