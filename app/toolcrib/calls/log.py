@@ -15,6 +15,7 @@ from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.calls.store import HELD, RUNNING, Entry
 from toolcrib.core import times
 from toolcrib.core.errors import RequestError, ToolError, Unavailable
+from toolcrib.core.limits import LOG_CHARS
 from toolcrib.db import Conflict, Connection, Database
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ class CallLog:
 
         A full backlog pushes back. Only while the database is down does it drop its oldest.
         """
-        row = await off_loop_if_large(entry.arguments, entry.as_stored)
+        row = await off_loop_if_large([entry.arguments, entry.result], entry.as_stored, LOG_CHARS)
         while len(self._backlog) == BACKLOG and not self._failing:
             await self.caught_up()
         self._backlog.append(row)

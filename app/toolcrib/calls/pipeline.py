@@ -19,7 +19,7 @@ from toolcrib.calls.names import MountedNames
 from toolcrib.calls.policy import DENIED, Decision, Refused
 from toolcrib.calls.prepare import Ready, prepare
 from toolcrib.calls.run import KeepWhole, Run, internal_error
-from toolcrib.calls.sizes import current_owner, off_loop_if_large
+from toolcrib.calls.sizes import current_owner, off_loop, off_loop_if_large
 from toolcrib.calls.slots import Slots
 from toolcrib.calls.store import OPEN, RUNNING, Entry
 from toolcrib.calls.tracing import traced
@@ -34,7 +34,9 @@ from toolcrib.core.secrets import redact
 from toolcrib.db import Conflict, Database, Lookup, Watcher
 from toolcrib.db.rows import digest
 from toolcrib.toolkit.context import Gone, never
+from toolcrib.toolkit.repair import repair_name
 from toolcrib.toolkit.result import File
+from toolcrib.toolkit.schema_tool import SchemaTool
 
 if TYPE_CHECKING:
     from toolcrib.calls.registry import ToolRegistry
@@ -81,9 +83,10 @@ class Pipeline:
         if not batch:
             return []
         await self._admit(batch)
-        calls = [
-            (each, *await self._prepare(each, at, len(batch))) for at, each in enumerate(batch)
-        ]
+        calls = []
+        for at, call in enumerate(batch):
+            calls.append((call, *await self._prepare(call, at, len(batch))))
+            await asyncio.sleep(0)  # a small call is prepared on the loop, and 128 of them add up
         with suppress(Unavailable):  # now, so that a 409 comes before anything has run
             await asyncio.gather(*(self._find_by_key(each) for _, each, _ in calls if each.key))
         replies: list[Reply] = []
@@ -193,6 +196,9 @@ class Pipeline:
                 entry.fingerprint = digest([entry.profile, entry.tool, ready.arguments, *user])
             return ready
 
+        # A check by a JSON Schema can take 0.1 s, however small the arguments.
+        if isinstance(self._registry.find(repair_name(call.tool[:200], [])), SchemaTool):
+            return entry, await off_loop(checked)
         return entry, await off_loop_if_large(call.arguments, checked)
 
     async def _decide(self, ready: Ready, history: History) -> Decision:

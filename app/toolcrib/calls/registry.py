@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from toolcrib.calls import names, policy
 from toolcrib.calls.call import Call
 from toolcrib.calls.pipeline import Pipeline
+from toolcrib.calls.sizes import off_loop
 from toolcrib.calls.source import Offered, ToolSource
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import as_text
@@ -74,7 +75,7 @@ class ToolRegistry:
     async def listing(self, profile: Profile, in_burst: bool = False) -> list[Listed]:
         """What a model is shown."""
         await self.before_listing(profile)
-        return define(self._listed(profile, in_burst), profile)
+        return await off_loop(lambda: define(self._listed(profile, in_burst), profile))
 
     async def diagnose(self) -> list[Finding]:
         findings = [finding for source in self.sources for finding in await source.diagnose()]

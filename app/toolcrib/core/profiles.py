@@ -91,7 +91,9 @@ class Profiles:
 
     def forget(self) -> None:
         """Have every profile checked again, now that other names are known."""
-        self._loaded, self._scanned_until = {}, 0
+        self._loaded = {}
+        if len(self._entries) <= FEW_PROFILES:
+            self._scanned_until = 0
 
     def _entry(self, id: str) -> ProfileEntry | None:
         before = self._loaded.get(id)
