@@ -47,15 +47,14 @@ class Pattern:
 def glob(source: str, deadline: float, *, braces: bool = True) -> Pattern:
     """For relative paths, with `/` between the names. `**` crosses folders, and `*` does not."""
     from wcmatch import glob
-    from wcmatch._wcparse import PatternLimitException
 
     if source.startswith(("/", "~/", "../")):
         raise invalid("A glob is relative to `path`. Give the folder there, and the rest here.")
     flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | (glob.BRACE if braces else 0)
     try:
         options, _ = glob.translate(source, flags=flags, limit=32)
-    except PatternLimitException:
-        raise invalid("The glob has more than 32 {a,b} alternatives. Use fewer.") from None
+    except Exception:  # wcmatch has no public class for its limit's error
+        raise invalid("The glob is too complex. It may have 32 {a,b} alternatives.") from None
     return Pattern("|".join(options), deadline)
 
 
