@@ -26,6 +26,8 @@ def deferring(db: Connection) -> Iterator[None]:
     deferred = db.info["deferred"] = {}
     inserts = db.info["inserts"] = []
     yield
+    if not db.in_transaction():  # it was rolled back, as in a dry run
+        return
     for write_all, rows in deferred.items():
         write_all(db, rows)
     while inserts:

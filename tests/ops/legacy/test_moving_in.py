@@ -60,6 +60,15 @@ def test_an_older_folder_moves_in_serves_and_comes_out_whole(new_site, new_datab
     assert "Not imported" not in site.start().log()
 
 
+def test_a_dry_run_counts_new_denials_and_stores_none(new_site):
+    site, denials = new_site(), next(LEGACY_HOME.rglob("boundary_events.jsonl"))
+    site.run("keys", "list")
+    dry = site.run("import", denials, "--dry-run").stdout
+    with site.database() as db:
+        assert db.exec_driver_sql("SELECT count(*) FROM call_counts").scalar() == 0
+    assert site.run("import", denials).stdout in dry
+
+
 def test_another_home_gives_what_this_one_lacks_and_is_never_modified(new_site, tmp_path):
     source = shutil.copytree(LEGACY_HOME, tmp_path / "old")
     (source / INBOX).rename(source / "data/shared/boss_inbox.jsonl")

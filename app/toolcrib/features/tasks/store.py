@@ -93,7 +93,7 @@ def _sending_profile(sender: str | None) -> str | None:
 def add(db: Connection, draft: Draft) -> str:
     """Add a task that is pending at once."""
     row = draft.row("pending")
-    defer(db, _insert, row)
+    defer(db, _insert_last, row)
     _announce(db, "task_ready", draft.profile, row)
     return str(row["id"])
 
@@ -108,7 +108,7 @@ def add_scheduled(db: Connection, draft: Draft, schedule: Schedule, limit: int) 
     return str(row["id"])
 
 
-def _insert(db: Connection, rows: list[dict[str, Any]]) -> None:
+def _insert_last(db: Connection, rows: list[dict[str, Any]]) -> None:
     insert_last(db, tasks, rows)
 
 
