@@ -95,6 +95,19 @@ def test_middleware_added_to_the_application_itself_sees_calls(tmp_path):
     assert TestClient(app).post(ECHO, json=HELLO).status_code == 418
 
 
+@pytest.mark.parametrize(("path", "field"), [("tools/echo", "message"), ("said", "text")])
+def test_authenticate_runs_once_and_may_read_the_body(tmp_path, path, field):
+    agent, bodies = Site(tmp_path).agent(), []
+
+    async def authenticate(request):
+        bodies.append(await request.body())
+        return toolcrib.Caller(agent.id, conversation="chat")
+
+    with TestClient(toolcrib.create_app(tmp_path, authenticate=authenticate)) as client:
+        reply = client.post(f"/profiles/{agent.id}/{path}", json={field: "hello"})
+    assert reply.json()["ok"] and len(bodies) == 1
+
+
 def test_until_its_lifespan_is_entered_every_route_says_so(tmp_path):
     host = FastAPI()
     host.mount("/agents", toolcrib.create_app(tmp_path))

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 from urllib.parse import unquote_to_bytes
 
 from fastapi import Depends, Request, Security
@@ -22,6 +22,7 @@ Authenticate = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 
 SENDER = "toolcrib.sender"
 """The scope's key for who sent the request, once known. Each sender has its own room for bodies."""
+_IDENTITY = "toolcrib.identity"
 
 # Only for the API document, so that Swagger UI asks for a key.
 BEARER = Security(HTTPBearer(auto_error=False, scheme_name="key"))
@@ -42,13 +43,15 @@ async def service_of(request: Request) -> Service:
 
 async def identity_of(request: Request) -> Identity:
     """Whom the host application vouches for, or else the holder of the request's key."""
-    state = request.app.state
+    state, scope = request.app.state, request.scope
+    if known := scope.get(_IDENTITY):  # a host's token may be good for one check only
+        return cast(Identity, known)
     found = state.authenticate and state.authenticate(request)
     if caller := await found if inspect.isawaitable(found) else found:
         identity = _vouched_for(caller)
     else:
         identity = await _key_holder(request)
-    request.scope[SENDER] = identity.id, identity.user
+    scope[_IDENTITY], scope[SENDER] = identity, (identity.id, identity.user)
     return identity
 
 

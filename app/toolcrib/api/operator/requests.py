@@ -41,10 +41,6 @@ class Body(BaseModel):
 
 
 class _JsonRequest(Request):
-    def __init__(self, request: Request, max_values: int) -> None:
-        super().__init__(request.scope, request.receive)
-        self._max_values = max_values
-
     @cached_property
     def headers(self) -> Headers:
         headers = Headers(scope=self.scope).mutablecopy()
@@ -52,13 +48,14 @@ class _JsonRequest(Request):
         return headers
 
     async def json(self) -> Any:
-        body, limit = await self.body(), self._max_values
+        # Each unknown field gets an error, on the event loop. Only staff have use for many.
+        is_staff = (await identity_of(self)).kind in ("operator", "approver")
+        body, limit = await self.body(), jsontext.MAX_VALUES if is_staff else 1000
         try:
             return await off_loop_if_large(body, lambda: jsontext.loads(decode(body), limit))
         except ValueError as error:
-            raise RequestError(
-                400, "BAD_REQUEST", f"The body cannot be read as JSON: {error}."
-            ) from None
+            message = f"The body cannot be read as JSON: {error}."
+            raise RequestError(400, "BAD_REQUEST", message) from None
 
 
 class JsonRoute(APIRoute):
@@ -68,11 +65,9 @@ class JsonRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def as_json(request: Request) -> Response:
-            # Now, since FastAPI reads the body before it solves any dependency.
-            identity = await identity_of(request)
-            # Each unknown field gets an error, on the event loop. Only staff have use for many.
-            is_staff = identity.kind in ("operator", "approver")
-            return await handle(_JsonRequest(request, jsontext.MAX_VALUES if is_staff else 1000))
+            request = _JsonRequest(request.scope, request.receive)
+            await identity_of(request)  # FastAPI would read the body before it checks the key
+            return await handle(request)
 
         return as_json
 
