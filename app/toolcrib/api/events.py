@@ -1,10 +1,10 @@
 """The events feed: what an always-on agent waits for."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field, model_validator
 
 from toolcrib.api.access import BEARER, TheCaller, TheProfile, TheService, unfilled
 from toolcrib.api.calls import MAX_WAIT_SECONDS, hung_up
@@ -16,12 +16,17 @@ router = APIRouter(prefix="/profiles/{profile_id}", tags=["Agents"], responses=F
 
 
 class EventsQuery(BaseModel):
-    # An ignored `user=ann` would show every user's events.
-    model_config = ConfigDict(extra="forbid")
-
     cursor: str | None = Field(None, description="The `next` of the last reply.")
     wait: float = Field(0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for an event.")
     limit: int = Field(100, ge=1, le=1000)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_user(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """An ignored `user=ann` would show every user's events."""
+        if any("user" in name.lower() for name in given):
+            raise ValueError("name the user in the Toolcrib-User header, and not in the query")
+        return given
 
 
 @router.get("/events", dependencies=[BEARER])

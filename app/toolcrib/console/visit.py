@@ -175,10 +175,13 @@ async def _session_identity(service: Service, cookie: str) -> Identity:
 
 
 async def form_of(request: Request, max_bytes: int = REQUEST_BYTES) -> list[tuple[str, str]]:
-    """A URL-encoded form's fields. `request.form()` would decode them on the event loop."""
+    """A form's fields. `request.form()` would decode long ones on the event loop."""
     # This also guards the login form, which has no session to make a token from.
     if request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
         raise RequestError(403, "FORBIDDEN", "This form was sent from another site.")
+    if request.headers.get("content-type", "").startswith("multipart/"):  # as from `curl -F`
+        async with request.form(max_files=0, max_fields=10, max_part_size=8192) as form:
+            return [(name, str(value)) for name, value in form.multi_items()]
     body, separators = bytearray(), 0
     async for chunk in request.stream():
         body += chunk

@@ -59,7 +59,7 @@ def send(site, verb, path, body, status=200):
 
 
 def test_no_route_page_or_log_shows_a_secret(site):
-    login = site.http.post("/console/login", data={"key": site.key})
+    login = site.http.post("/console/login", files={"key": (None, site.key)})
     assert login.status_code == 303
     pages = ["", "/settings", "/settings/account?id=one", "/settings/account?id=two"]
     for path in [

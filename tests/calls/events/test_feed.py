@@ -39,9 +39,10 @@ def test_each_kind_of_event_comes_once_and_in_order(site):
     assert agent.request("GET", "events", params={"cursor": "soon"}).status_code == 400
 
 
-def test_a_filter_that_the_feed_does_not_have_is_refused(plain_site):
+def test_a_user_in_the_query_is_refused_and_a_cache_buster_is_not(plain_site):
     response = plain_site.agent().request("GET", "events", params={"user": "ann"})
     assert (response.status_code, "user" in response.json()["message"]) == (422, True)
+    assert plain_site.agent().request("GET", "events", params={"_": "123"}).status_code == 200
 
 
 def test_a_task_wakes_its_receiver_and_its_end_also_its_sender(site):

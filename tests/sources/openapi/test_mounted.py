@@ -90,11 +90,11 @@ def test_a_get_is_a_read(shop, api):
     assert headers["authorization"] == f"Bearer {TOKEN}" and "idempotency-key" not in headers
 
 
-def test_an_answer_with_more_values_than_the_profile_allows_stays_text(shop, api):
+def test_an_answer_with_more_values_than_the_profile_allows_is_refused(shop, api):
     api.replies["/items/many"] = 200, {}, [0] * 2000
     assert shop.agent().ok("shop__getItem", id="many") == [0] * 2000
     limited = shop.agent(policy={"max_json_values": 1000})
-    assert limited.ok("shop__getItem", id="many") == json.dumps([0] * 2000)
+    assert limited.fails("shop__getItem", id="many")["error"] == "TOO_LARGE"
 
 
 def last(api, path):

@@ -39,7 +39,7 @@ async def read_body(response: httpx.Response, most_bytes: int) -> bytes:
 def result_of(
     response: httpx.Response, body: bytes, settings: ApiSettings, max_values: int | None
 ) -> Any:
-    """JSON with more than `max_values` values stays text, since parsing it holds the GIL."""
+    """JSON with more than `max_values` values is refused, since parsing it holds the GIL."""
     status = response.status_code
     value = _value(response, body, settings, max_values) if body else None
     if response.is_success:
@@ -69,6 +69,9 @@ def _value(
     try:
         # Blanked again, as JSON has more than one way to spell a character.
         return text if is_text else settings.without_secrets(jsontext.loads(text, max_values))
+    except jsontext.TooManyValues as error:
+        message = f"The API's answer is too large: {error}. Ask for less."
+        raise ToolError("TOO_LARGE", message, status=response.status_code) from None
     except ValueError:
         return text
 
