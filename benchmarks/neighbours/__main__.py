@@ -8,7 +8,9 @@ import importlib
 import itertools
 import pkgutil
 import re
+import sys
 import time
+import traceback
 from contextlib import ExitStack
 from statistics import median, quantiles
 
@@ -57,13 +59,22 @@ def main():
     modules = [importlib.import_module(f"{__package__}.{a}") for a in areas if a != "__main__"]
     everything = {name: [] for name in CALLS}
     print(f"{'Times the idle median':40} echo p99  worst  add p99  worst  s each    +MB  idle ms")
+    failed = []
     for name, case in itertools.chain.from_iterable(map(cases_of, modules)):
-        if any(re.search(pattern, name) for pattern in options.patterns):
+        if not any(re.search(pattern, name) for pattern in options.patterns):
+            continue
+        try:
             ratios, rest = measure(case, options.seconds, options.postgres)
-            print(f"{name:40} {columns(ratios)} {rest}", flush=True)
-            for call in CALLS:
-                everything[call] += ratios[call]
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
+            continue
+        print(f"{name:40} {columns(ratios)} {rest}", flush=True)
+        for call in CALLS:
+            everything[call] += ratios[call]
     print(f"{'All':40} {columns(everything)}")
+    if failed:
+        sys.exit(f"These cases failed, and are not counted: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
