@@ -85,5 +85,5 @@ def test_without_per_user_an_own_tool_takes_any_number_of_values_until_a_limit_i
 def test_a_user_cannot_send_said_thousands_of_fields(own_site):
     ann = own_site.agent(per_user=True).as_user("ann", "chat", own_key=True)
     refused = ann.request("POST", "said", json=dict.fromkeys(map(str, range(5000))))
-    assert refused.status_code == 400
+    assert refused.status_code == 413
     assert "1,000 JSON values" in refused.json()["message"]

@@ -53,9 +53,10 @@ class _JsonRequest(Request):
         body, limit = await self.body(), jsontext.MAX_VALUES if is_staff else 1000
         try:
             return await off_loop_if_large(body, lambda: jsontext.loads(decode(body), limit))
+        except jsontext.TooManyValues as error:
+            raise RequestError(413, "TOO_LARGE", f"The request is too large: {error}.") from None
         except ValueError as error:
-            message = f"The body cannot be read as JSON: {error}."
-            raise RequestError(400, "BAD_REQUEST", message) from None
+            raise RequestError(400, "BAD_REQUEST", f"The body is not JSON: {error}.") from None
 
 
 class JsonRoute(APIRoute):
