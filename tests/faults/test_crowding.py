@@ -86,8 +86,9 @@ def test_each_limit_refuses_under_a_cap_on_memory(capped, connect):
         assert (answer(unsent)[0], answer(endless)[0]) == (413, 413), path
     pour(endless, b"100000\r\n" + b" " * MEGABYTE + b"\r\n", 300)
 
-    deep = capped.post("echo", '{"message": ' + "[" * 9 * MEGABYTE).json()["result"]
-    assert "64 levels" in deep["message"]
+    for brackets, says in [(150_000, "64 levels"), (9 * MEGABYTE, "200,000 JSON values")]:
+        deep = capped.post("echo", '{"message": ' + "[" * brackets).json()["result"]
+        assert says in deep["message"]
     calls = [{"id": "1", "function": {"name": "echo", "arguments": "{}"}}] * 20_000
     assert site.http.post(f"/profiles/{capped.id}/tool_calls", json=calls).status_code == 413
     assert len(capped.ok("echo", message="x" * 9 * MEGABYTE)) <= 64_000

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli import backup, doctor, files, keys, legacy, login, mcp, model, serve
+from toolcrib.cli import backup, doctor, files, keys, legacy, login, mcp, model, serve, vacuum
 from toolcrib.core.errors import ToolcribError
 
 app = typer.Typer(
@@ -28,6 +28,7 @@ app.command()(model.model)
 app.command()(doctor.doctor)
 app.command()(backup.backup)
 app.command()(backup.restore)
+app.command()(vacuum.vacuum)
 
 
 @app.callback(invoke_without_command=True)

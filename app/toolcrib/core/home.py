@@ -67,14 +67,15 @@ class Home:
 
     @contextmanager
     def occupied(self, *, alone: bool = False) -> Iterator[None]:
-        """Any number of servers share a home. A restore needs it alone."""
+        """Any number of servers share a home. A restore or a vacuum needs it alone."""
         self.data.mkdir(parents=True, exist_ok=True)
         lock = ReadWriteLock(self.data / "home.lock", timeout=1, is_singleton=False)
         with closing(lock):
             try:
                 lock.acquire_write() if alone else lock.acquire_read()
             except Timeout:
-                advice = "A server is running on it: stop that" if alone else "Let the restore end"
+                wait = "Let the restore or vacuum end"
+                advice = "A server is running on it: stop that" if alone else wait
                 raise ToolcribError(f"{self.root} is in use. {advice} first.") from None
             if not alone:
                 self.require_whole()

@@ -96,6 +96,14 @@ class Database:
             db.exec_driver_sql(_BEGIN_SNAPSHOT[self.kind])
             yield db
 
+    def vacuum(self) -> None:
+        """Rebuild SQLite's file. Even with `secure_delete`, moved rows leave copies in pages."""
+        with _translated(), self.engine.connect() as db:
+            db.exec_driver_sql("PRAGMA temp_store = FILE")  # the copy is as large as the database
+            db.exec_driver_sql("VACUUM")
+            if db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                raise Unavailable("A reader, such as a backup, keeps the old pages. Try again.")
+
     async def close(self) -> None:
         if self._writer:
             await self._writer

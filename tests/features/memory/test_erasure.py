@@ -6,6 +6,7 @@ import sqlite3
 import pytest
 from sqlalchemy import select
 
+from tests.users.traces import stored_bytes
 from toolcrib.calls.store import Entry, for_log
 from toolcrib.db.tables import memories, vectors
 from toolcrib.features.memory.copies import ERASED, Copies
@@ -22,7 +23,7 @@ def found_in(data):
 
 
 def files_of(site):
-    return b"".join(path.read_bytes() for path in site.home.data.glob("toolcrib.db*"))
+    return b"".join(map(stored_bytes, site.home.data.glob("toolcrib.db*")))
 
 
 def test_no_copy_is_left_and_no_import_brings_it_back(new_site, new_database):
