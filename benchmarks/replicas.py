@@ -1,12 +1,13 @@
 """Durable writes a second with one, two and four replicas, on a PostgreSQL that is 1 ms away.
 
-python -m benchmarks.replicas [--seconds 10] [--clients 128]
+python -m benchmarks.replicas [--seconds 3] [--clients 128]
 """
 
 import argparse
 import asyncio
 import multiprocessing
 import time
+from collections import defaultdict
 from contextlib import ExitStack
 from statistics import median
 
@@ -20,6 +21,7 @@ from tests.harness import Site
 from tests.postgres import free_port
 
 DELAY_SECONDS = 0.001
+REPLICAS = (1, 2, 4)
 
 
 def delay_replies(port, target):
@@ -71,7 +73,7 @@ def adds_a_second(sites, clients, seconds):
 
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--clients", type=int, default=128)
     options = parser.parse_args()
     with ExitStack() as stack:
@@ -82,19 +84,23 @@ def main():
         stack.callback(proxy.kill)
         url = str(direct.set(port=port))
         home.agent("busy")
-        sites = [Site(home.home.root, url) for _ in range(4)]
-        for site in sites:
-            stack.callback(site.start().stop)
         print(f"A round trip: {round_trip_ms(url):.1f} ms, {round_trip_ms(str(direct)):.1f} direct")
-        adds_a_second(sites, options.clients, 1)
-        for clients in (options.clients // 4, options.clients):
-            rounds = [
-                [adds_a_second(sites[:n], clients, options.seconds / 3) for n in (1, 2, 4)]
-                for _ in range(3)
-            ]
-            rates = [median(each) for each in zip(*rounds, strict=True)]
-            shown = (f"{rate:,.0f} ({rate / rates[0]:.2f})" for rate in rates)
-            print(f"{clients} clients on 1, 2 and 4 replicas, adds a second:", ", ".join(shown))
+        rates = defaultdict(list)
+        for _ in range(3):
+            # Only those that are measured run: an idle replica takes the lock too.
+            with ExitStack() as running:
+                sites = []
+                for count in REPLICAS:
+                    while len(sites) < count:
+                        sites.append(Site(home.home.root, url).start())
+                        running.callback(sites[-1].stop)
+                    adds_a_second(sites, options.clients, 1)
+                    for clients in (options.clients // 4, options.clients, options.clients * 4):
+                        rates[clients, count].append(adds_a_second(sites, clients, options.seconds))
+    for clients in dict.fromkeys(clients for clients, _ in rates):
+        medians = [median(rates[clients, count]) for count in REPLICAS]
+        shown = (f"{rate:,.0f} ({rate / medians[0]:.2f})" for rate in medians)
+        print(f"{clients} clients on 1, 2 and 4 replicas, adds a second:", ", ".join(shown))
 
 
 if __name__ == "__main__":

@@ -42,8 +42,8 @@ def _cursor(db: Connection) -> int:
 
 
 def _move_cursor(db: Connection, after: int) -> None:
-    db.execute(webhook_cursor.delete())
-    db.execute(webhook_cursor.insert(), {"after": after})
+    if not db.execute(webhook_cursor.update().values(after=after)).rowcount:
+        db.execute(webhook_cursor.insert(), {"after": after})
 
 
 def claim(db: Connection, limit: int, seconds: float) -> Rows:
