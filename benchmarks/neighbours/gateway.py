@@ -123,14 +123,14 @@ def case_server_many_blocks(bench):
     return over_mcp(agent, "tools/call", {"name": "canned__get"}, '"isError":false')
 
 
-def case_api_long_list(bench, **profile):
+def case_api_long_list(bench, expect='"ok":true', **profile):
     reply = json.dumps(records(REPLY_BYTES // 110)).encode()
     agent = with_api(bench, {"/items": {"get": operation("list")}}, reply, **profile)
-    return posting(agent.as_user("ann"), "shop__list", {}, '"ok":true')
+    return posting(agent.as_user("ann"), "shop__list", {}, expect)
 
 
 def case_api_long_list_per_user(bench):
-    return case_api_long_list(bench, per_user=True)
+    return case_api_long_list(bench, "TOO_LARGE", per_user=True)
 
 
 def case_schema_slow_pattern(bench):

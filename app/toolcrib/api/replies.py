@@ -19,11 +19,29 @@ from toolcrib.core.jsontext import dumps
 from toolcrib.toolkit.result import File
 
 _BASE64_STEP = 3 * 65_536  # a multiple of three, so that only the last piece is padded
+_PAGE_STEP = 20
 
 
 class Json(JSONResponse):
     def render(self, content: Any) -> bytes:
         return dumps(content).encode()
+
+
+class JsonPage(StreamingResponse, Json):
+    """A page of a list, encoded a few items at a time: 1,000 long ones can take 100 MB.
+
+    It is a `Json` too, or FastAPI would leave the page's schema out of the OpenAPI document.
+    """
+
+    def __init__(self, content: dict[str, Any], status_code: int = 200, **options: Any) -> None:
+        super().__init__(self._pieces(content["items"], content["next"]), status_code, **options)
+
+    @staticmethod
+    def _pieces(items: list[Any], cursor: str | None) -> Iterator[str]:
+        yield '{"items":['
+        for start in range(0, len(items), _PAGE_STEP):
+            yield ("," if start else "") + dumps(items[start : start + _PAGE_STEP])[1:-1]
+        yield f'],"next":{dumps(cursor)}}}'
 
 
 async def large_json(content: Callable[[], Any]) -> Json:

@@ -66,6 +66,16 @@ def test_the_log_is_paged_and_filtered(site):
     assert [c["call_id"] for c in walk(site, "calls", profile=agent.id, ok=False)] == [denied]
 
 
+def test_a_long_page_comes_whole_and_is_described(site):
+    agent, texts = site.agent(), [f"Größe {n}" for n in range(45)]
+    for text in texts:
+        agent.ok("task_inbox.add", task=text)
+    page = site.get("/operator/tasks", profile=agent.id)
+    assert ([each["task"] for each in page["items"]], page["next"]) == (texts[::-1], None)
+    described = site.get("/openapi.json")["paths"]["/operator/tasks"]["get"]["responses"]["200"]
+    assert described["content"]["application/json"]["schema"]["$ref"].endswith("/Page")
+
+
 def test_a_failed_task_can_be_retried_once_it_has_failed(site):
     agent = site.agent(tasks={"lease_seconds": 900})
     ids = [post(site, "tasks", {"profile": agent.id, "task": f"t{n}"})["id"] for n in range(3)]

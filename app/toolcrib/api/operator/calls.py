@@ -8,6 +8,7 @@ from pydantic import Field, WithJsonSchema
 
 from toolcrib.api.access import TheApprover, TheService, checked_name
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
+from toolcrib.api.replies import JsonPage
 from toolcrib.auth.identity import Identity
 from toolcrib.calls import approvals, list_store, store
 from toolcrib.calls.approving import Approval
@@ -58,7 +59,7 @@ class Trial(Body):
     conversation: str | None = None
 
 
-@router.get("/calls")
+@router.get("/calls", response_class=JsonPage)
 async def list_calls(service: TheService, only: Annotated[LogFilter, Query()]) -> Page:
     await service.pipeline.log.caught_up()
     return await _page(service, list_store.Filter(**dict(only)))
@@ -71,7 +72,7 @@ async def get_logged_call(service: TheService, call_id: str) -> dict[str, Any]:
     raise RequestError(404, "NOT_FOUND", f"The log has no call '{call_id[:80]}'.")
 
 
-@router.get("/approvals")
+@router.get("/approvals", response_class=JsonPage)
 async def list_approvals(
     service: TheService, approver: TheApprover, only: Annotated[HeldFilter, Query()]
 ) -> Page:

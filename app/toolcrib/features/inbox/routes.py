@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from toolcrib.api.access import TheApprover, TheService
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
+from toolcrib.api.replies import JsonPage
 from toolcrib.db.paging import Item, Page
 from toolcrib.features.inbox import operator_actions
 
@@ -32,7 +33,7 @@ class Reply(Body):
         return self
 
 
-@router.get("")
+@router.get("", response_class=JsonPage)
 async def list_messages(
     service: TheService, only: Annotated[InboxFilter, Query()], approver: TheApprover
 ) -> Page:

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
+from toolcrib.api.replies import JsonPage
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.db import paging
 from toolcrib.db.wal import empty_wal
@@ -51,7 +52,7 @@ class Edit(Body):
     )
 
 
-@router.get("")
+@router.get("", response_class=JsonPage)
 async def list_memories(service: TheService, only: Annotated[MemoryFilter, Query()]) -> paging.Page:
     """With `profile`, those in the scopes that it reaches."""
     profile = service.profiles.get(only.profile, suggest=True) if only.profile else None

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from toolcrib.api.access import TheService, checked_name, unfilled
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
+from toolcrib.api.replies import JsonPage
 from toolcrib.auth import users
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.db import Connection
@@ -30,7 +31,7 @@ class NewTask(Timing, Body):
     user: str | None = Field(None, description="Whose task it is. A `per_user` profile needs one.")
 
 
-@router.get("")
+@router.get("", response_class=JsonPage)
 async def list_tasks(service: TheService, only: Annotated[TaskFilter, Query()]) -> Page:
     return await service.db.read(operator_actions.task_list, **only.model_dump())
 

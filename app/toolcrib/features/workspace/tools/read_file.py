@@ -1,6 +1,6 @@
 """The `read_file` tool."""
 
-from io import StringIO
+from io import BytesIO, TextIOWrapper
 from typing import TextIO
 
 from pydantic import Field
@@ -58,7 +58,7 @@ class ReadFileTool(FileTool):
             )
         note = "[Call again with page=N to see a page that has no text.]\n"
         whole = note + document.text if document.blank_pages else document.text
-        return str(await self.invoke(lambda: _part(StringIO(whole), args)))
+        return str(await self.invoke(lambda: _part(_as_file(whole), args)))
 
     def _read_text(self, args: Read, ctx: Context) -> str | None:
         """None for a document or an image."""
@@ -79,6 +79,11 @@ class ReadFileTool(FileTool):
             if error.code == "UNREADABLE" and not args.path.lower().endswith(DOCUMENT_SUFFIXES):
                 raise invalid(f"Not a text file: {args.path}. {error}") from None
             raise
+
+
+def _as_file(text: str) -> TextIO:
+    """A StringIO would first widen all of it to four bytes a character, and hold the GIL."""
+    return TextIOWrapper(BytesIO(text.encode(errors="replace")), "utf-8", newline="\n")
 
 
 def _part(text: TextIO, args: Read) -> str:
