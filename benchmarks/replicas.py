@@ -6,6 +6,7 @@ python -m benchmarks.replicas [--seconds 3] [--clients 128]
 import argparse
 import asyncio
 import multiprocessing
+import socket
 import time
 from collections import defaultdict
 from contextlib import ExitStack
@@ -18,13 +19,12 @@ from sqlalchemy import make_url
 from benchmarks import load
 from benchmarks.scratch import scratch_site
 from tests.harness import Site
-from tests.postgres import free_port
 
 DELAY_SECONDS = 0.001
 REPLICAS = (1, 2, 4)
 
 
-def delay_replies(port, target):
+def delay_replies(listener, target):
     """A TCP proxy on loopback that holds back what the server sends."""
 
     async def copy(reader, writer, delay):
@@ -34,12 +34,13 @@ def delay_replies(port, target):
         later(delay, writer.close)
 
     async def relay(from_client, to_client):
+        to_client.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         from_server, to_server = await asyncio.open_connection("127.0.0.1", target)
         both = copy(from_client, to_server, 0), copy(from_server, to_client, DELAY_SECONDS)
         await asyncio.gather(*both, return_exceptions=True)
 
     async def serve():
-        await (await asyncio.start_server(relay, "127.0.0.1", port)).serve_forever()
+        await (await asyncio.start_server(relay, sock=listener)).serve_forever()
 
     asyncio.run(serve())
 
@@ -78,11 +79,12 @@ def main():
     options = parser.parse_args()
     with ExitStack() as stack:
         home = stack.enter_context(scratch_site(postgres=True))
-        direct, port = make_url(home.database_url), free_port()
-        proxy = multiprocessing.Process(target=delay_replies, args=(port, direct.port))
+        direct = make_url(home.database_url)
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        proxy = multiprocessing.Process(target=delay_replies, args=(listener, direct.port))
         proxy.start()
         stack.callback(proxy.kill)
-        url = str(direct.set(port=port))
+        url = str(direct.set(port=listener.getsockname()[1]))
         home.agent("busy")
         print(f"A round trip: {round_trip_ms(url):.1f} ms, {round_trip_ms(str(direct)):.1f} direct")
         rates = defaultdict(list)
