@@ -86,9 +86,9 @@ def test_each_limit_refuses_under_a_cap_on_memory(capped, connect):
         assert (answer(unsent)[0], answer(endless)[0]) == (413, 413), path
     pour(endless, b"100000\r\n" + b" " * MEGABYTE + b"\r\n", 300)
 
-    for brackets, says in [(150_000, "64 levels"), (9 * MEGABYTE, "200,000 JSON values")]:
-        deep = capped.post("echo", '{"message": ' + "[" * brackets).json()["result"]
-        assert says in deep["message"]
+    for depth, says in [(150_000, "64 levels"), (4 * MEGABYTE, "200,000 JSON values")]:
+        deep = capped.post("echo", '{"message": ' + "[" * depth + "]" * depth + "}").json()
+        assert says in deep["result"]["message"]
     calls = [{"id": "1", "function": {"name": "echo", "arguments": "{}"}}] * 20_000
     assert site.http.post(f"/profiles/{capped.id}/tool_calls", json=calls).status_code == 413
     assert len(capped.ok("echo", message="x" * 9 * MEGABYTE)) <= 64_000

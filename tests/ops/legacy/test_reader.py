@@ -37,7 +37,7 @@ def test_a_file_reads_like_a_clean_one_however_it_was_saved(text, encoding):
         (b'{"text": "half', "not valid JSON"),
         (b"42", "not a JSON object"),
         (b"\0\0\0", "not valid JSON"),
-        (b'{"a": ' + b"[" * 5000, "64 levels"),
+        (b'{"a": ' + b"[" * 5000 + b"]" * 5000 + b"}", "64 levels"),
         (b"x" * 21 * 2**20, "10 MB"),
     ],
     ids=range(5),
