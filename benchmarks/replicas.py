@@ -1,11 +1,12 @@
 """Durable writes a second with one, two and four replicas, on a PostgreSQL that is 1 ms away.
 
-python -m benchmarks.replicas [--seconds 3] [--clients 128]
+python -m benchmarks.replicas [--seconds 3]
 """
 
 import argparse
 import asyncio
 import multiprocessing
+import secrets
 import socket
 import time
 from collections import defaultdict
@@ -53,16 +54,32 @@ def round_trip_ms(url):
         return (time.perf_counter() - began) * 1000 / 200
 
 
-def adds_a_second(sites, clients, seconds):
+def tasks(key):
+    """Adding a task only inserts rows."""
+    body = {"action": "add", "task": "Work"}
+    return load.repeating(load.request("/profiles/busy/tools/task_inbox", body, key), b'"added"')
+
+
+def memories(key):
+    """Adding a memory first looks for a duplicate, inside the write lock."""
+    while True:
+        body = {"action": "add", "text": f"Order {secrets.token_hex(8)} is late."}
+        reply = yield load.request("/profiles/busy/tools/memory", body, key)
+        assert b'"stored"' in reply, reply
+
+
+LOADS = [(tasks, 32), (tasks, 128), (tasks, 512), (memories, 32), (memories, 128)]
+
+
+def adds_a_second(sites, script, clients, seconds):
     """The clients are spread evenly, and each waits for its reply."""
-    body, key = {"action": "add", "task": "Work"}, {"Authorization": f"Bearer {sites[0].key}"}
-    request = load.request("/profiles/busy/tools/task_inbox", body, key)
+    key = {"Authorization": f"Bearer {sites[0].key}"}
 
     async def main():
         loop, began = asyncio.get_running_loop(), time.monotonic()
 
         def client():
-            return load.Connection(load.repeating(request, b'"added"'), began + seconds)
+            return load.Connection(script(key), began + seconds)
 
         ports = (sites[n % len(sites)].http.base_url.port for n in range(clients))
         made = [await loop.create_connection(client, "127.0.0.1", port) for port in ports]
@@ -75,7 +92,6 @@ def adds_a_second(sites, clients, seconds):
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--seconds", type=float, default=3)
-    parser.add_argument("--clients", type=int, default=128)
     options = parser.parse_args()
     with ExitStack() as stack:
         home = stack.enter_context(scratch_site(postgres=True))
@@ -96,13 +112,13 @@ def main():
                     while len(sites) < count:
                         sites.append(Site(home.home.root, url).start())
                         running.callback(sites[-1].stop)
-                    adds_a_second(sites, options.clients, 1)
-                    for clients in (options.clients // 4, options.clients, options.clients * 4):
-                        rates[clients, count].append(adds_a_second(sites, clients, options.seconds))
-    for clients in dict.fromkeys(clients for clients, _ in rates):
-        medians = [median(rates[clients, count]) for count in REPLICAS]
-        shown = (f"{rate:,.0f} ({rate / medians[0]:.2f})" for rate in medians)
-        print(f"{clients} clients on 1, 2 and 4 replicas, adds a second:", ", ".join(shown))
+                    adds_a_second(sites, tasks, 128, 1)
+                    for each in LOADS:
+                        rates[each, count].append(adds_a_second(sites, *each, options.seconds))
+    for script, clients in LOADS:
+        medians = [median(rates[(script, clients), count]) for count in REPLICAS]
+        shown = ", ".join(f"{rate:,.0f} ({rate / medians[0]:.2f})" for rate in medians)
+        print(f"{script.__name__} a second, {clients} clients on 1, 2 and 4 replicas: {shown}")
 
 
 if __name__ == "__main__":
