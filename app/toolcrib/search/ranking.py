@@ -129,7 +129,7 @@ def _meaning(texts: Selection, embedded: Places, query: Query) -> Floats:
     dots = texts.dots(query.vector - centre, parts=True)
     near = query.encoder.similarity(dots[embedded])
     # Among a few texts, a slight lead must not be stretched into the whole scale.
-    scaled: Floats = 1 - (near.max() - near) / max(np.ptp(near), LEAST_SPREAD)
+    scaled: Floats = 1 - (near.max() - near) / np.maximum(np.ptp(near), LEAST_SPREAD)
     return scaled
 
 
@@ -156,8 +156,8 @@ def _lift_neighbours(texts: Selection, scores: Scores) -> None:
 
 def _coherence(vectors: Floats) -> float:
     """The mean cosine between each vector and the next few."""
-    vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
-    pairs = [np.vecdot(vectors[gap:], vectors[:-gap]) for gap in range(1, CONTEXT_REACH + 1)]
+    units = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
+    pairs = [np.vecdot(units[gap:], units[:-gap]) for gap in range(1, CONTEXT_REACH + 1)]
     return float(np.concatenate(pairs).mean()) if len(vectors) > 1 else 0
 
 
