@@ -17,6 +17,7 @@ SERIES, HOURS = 20, 365 * 24
 def fill(home, rows):
     """`rows` logged calls, as many pending tasks, and a year of hourly counts."""
     from toolcrib.calls import store as calls
+    from toolcrib.calls.record import CallRecord
     from toolcrib.cli.options import opened
     from toolcrib.core import times
     from toolcrib.db.tables import call_counts
@@ -32,7 +33,7 @@ def fill(home, rows):
                         "status": "added",
                         "id": tasks.add(db, tasks.Draft("ann", "ann", text)),
                     }
-                    entry = calls.Entry("ann", "task_inbox", {"action": "add", "task": text})
+                    entry = CallRecord("ann", "task_inbox", {"action": "add", "task": text})
                     calls.add(db, entry.ended(True, result))
         with database.transaction() as db:
             alike = {"profile": "ann", "outcome": "ok", "calls": 9, "duration_ms": 9}

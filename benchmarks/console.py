@@ -18,6 +18,7 @@ from benchmarks.recall_scale import cpu_seconds, milliseconds
 from benchmarks.scratch import scratch_site
 from toolcrib.auth import users
 from toolcrib.calls import store as calls
+from toolcrib.calls.record import CallRecord, id_at
 from toolcrib.core import times
 from toolcrib.db.tables import call_counts
 from toolcrib.db.tables import calls as table
@@ -76,7 +77,7 @@ def a_call(instant):
     profile = random.choices(PROFILES, [50, 42, 2, 2, 2, 2])[0]
     tool = "echo" if profile == "agent1" else random.choice(["memory", "task_inbox", "bash"])
     ok = profile == "agent1" or random.random() > 0.1
-    entry = calls.Entry(profile, tool, {"text": sentence()}, started_at=instant)
+    entry = CallRecord(profile, tool, {"text": sentence()}, started_at=instant)
     entry.user_id, entry.conversation = f"user{instant % 100}", f"chat{instant % 100}"
     return entry.ended(ok, {"text": sentence()}).as_stored()
 
@@ -86,10 +87,10 @@ def fill_calls(site, count):
     start, blocks = times.now() - 29 * times.DAY, count // BLOCK
     with site.database() as db:
         calls.add_all(db, [a_call(start + n) for n in range(BLOCK)])
-        first = select(table).where(table.c.id < calls.id_at(start + BLOCK)).subquery()
+        first = select(table).where(table.c.id < id_at(start + BLOCK)).subquery()
         for block in range(1, blocks):
             instant = start + block * (29 * times.DAY // blocks)
-            head = literal(calls.id_at(instant)[:12])
+            head = literal(id_at(instant)[:12])
             new = {"id": head + func.substr(first.c.id, 13), "started_at": literal(instant)}
             copy = select(*(new.get(column.name, column) for column in first.c))
             db.execute(table.insert().from_select(table.c.keys(), copy))

@@ -22,6 +22,7 @@ import psutil
 from benchmarks import load
 from tests.harness import TOOLCRIB, Site
 from toolcrib.calls import store as calls
+from toolcrib.calls.record import CallRecord
 from toolcrib.core import times
 from toolcrib.db import insert_all
 from toolcrib.db.rows import new_id
@@ -62,7 +63,7 @@ def fill(site, rows):
             }
             for at in instants
         ]
-        entries = (calls.Entry("assistant", "echo", {}, started_at=at) for at in instants)
+        entries = (CallRecord("assistant", "echo", {}, started_at=at) for at in instants)
         with site.database() as db:
             insert_all(db, tasks, old)
             calls.add_all(db, [entry.ended(True, "hello").as_stored() for entry in entries])

@@ -14,7 +14,7 @@ from statistics import median
 
 from benchmarks import load
 from benchmarks.scratch import scratch_site
-from toolcrib.calls.store import for_log
+from toolcrib.calls.record import for_log
 from toolcrib.core.profiles import Profiles
 
 HELLO = {"message": "hello"}

@@ -99,7 +99,7 @@ class Site:
 
     @contextmanager
     def database(self):
-        """A connection in the writer's turn, for a test that must look inside or turn the clock."""
+        """A write transaction, for a test that must look inside or turn the clock."""
         database = Database(self.database_url)
         try:
             with database.transaction() as db:

@@ -9,6 +9,7 @@ from benchmarks.neighbours import ROOM
 from tests.harness import eventually
 from toolcrib.calls import files
 from toolcrib.calls import store as calls
+from toolcrib.calls.record import CallRecord
 from toolcrib.core import times
 from toolcrib.db import insert_all
 from toolcrib.db.tables import call_counts, tasks
@@ -40,7 +41,7 @@ def hold(site, count, content="a line of text\n" * 260_000):
 
 def log(site, count, text, **fields):
     """Ended calls. One with an idempotency `key` keeps its whole result."""
-    entries = [calls.Entry("busy", "echo", {"n": n}, key_index=n, **fields) for n in range(count)]
+    entries = [CallRecord("busy", "echo", {"n": n}, key_index=n, **fields) for n in range(count)]
     with site.database() as db:
         calls.add_all(db, [each.ended(True, {"text": text}).as_stored() for each in entries])
     return [each.id for each in entries]

@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from tests.harness import Site, eventually
 from toolcrib import File
 from toolcrib.calls import files
-from toolcrib.calls.store import id_at
+from toolcrib.calls.record import id_at
 from toolcrib.core import times
 from toolcrib.db.tables import call_files, calls
 

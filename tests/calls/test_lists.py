@@ -5,7 +5,7 @@ import pytest
 from tests.calls.steps import decide
 from tests.harness import eventually
 from toolcrib.calls import list_store
-from toolcrib.calls.store import for_log
+from toolcrib.calls.record import for_log
 
 KEY = "sk-proj-" + "A1b2C3d4" * 5
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from toolcrib.calls import files, retention, store
+from toolcrib.calls.record import CallRecord
 from toolcrib.calls.retention import Pruner
 from toolcrib.core import times
 from toolcrib.core.settings import SettingsFile
@@ -24,7 +25,7 @@ def kept(tmp_path, new_database, monkeypatch):
         db = Database(new_database() or f"sqlite:///{tmp_path}/db")
         migrate(db)
         for age in ages:
-            entry = store.Entry("agent", "echo", age, started_at=START - age * times.DAY)
+            entry = CallRecord("agent", "echo", age, started_at=START - age * times.DAY)
             await db.write(store.add, entry.ended(True, ""))
         pruner = Pruner(db, SettingsFile(path))
         for day in days:
@@ -69,11 +70,11 @@ def test_large_calls_are_released_and_deleted_in_batches_and_imported_ones_stay(
     with database.transaction() as db:
         for number in range(20):
             age = {"started_at": times.now() - 20 * times.DAY + number}
-            entry = store.Entry("agent", "echo", {}, key=f"{number}", **age)
+            entry = CallRecord("agent", "echo", {}, key=f"{number}", **age)
             store.add(db, replace(entry.ended(True, "x" * 60_000), due_at=1))
             files.save(db, entry.id, [File(b"x" * 400_000, "image/png", "a.png")])
-            store.add(db, store.Entry("agent", "bash", {}, original={}, **age).ended(False, ""))
-        store.add(db, store.Entry("agent", "today", {}).ended(True, ""))
+            store.add(db, CallRecord("agent", "bash", {}, original={}, **age).ended(False, ""))
+        store.add(db, CallRecord("agent", "today", {}).ended(True, ""))
     batches, delete = [], retention._delete
     monkeypatch.setattr(
         retention, "_delete", lambda db, ids: batches.append(ids) or delete(db, ids)

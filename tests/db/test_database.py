@@ -9,6 +9,7 @@ from alembic.migration import MigrationContext
 from tests.harness import eventually
 from toolcrib.auth import keys
 from toolcrib.calls import store as calls
+from toolcrib.calls.record import CallRecord
 from toolcrib.core.errors import ToolcribError
 from toolcrib.db import Conflict, Database, Lookup, insert_last
 from toolcrib.db.migrate import migrate, revision, revisions, upgrade
@@ -122,7 +123,7 @@ def test_a_look_up_of_keys_finds_those_and_no_mix_of_their_parts(database):
     stored = list(product("ab", ("", "ann"), ("1", "n\0l\uffff"), (0, 1)))
     with database.transaction() as db:
         for profile, owner, key, at in stored:
-            calls.add(db, calls.Entry(profile, "echo", {}, owner=owner, key=key, key_index=at))
+            calls.add(db, CallRecord(profile, "echo", {}, owner=owner, key=key, key_index=at))
     with database.snapshot() as db:
         found = calls.with_keys(db, [stored[0], stored[-1], stored[0], ("c", "", "1", 0)])
     assert found.keys() == {stored[0], stored[-1]}

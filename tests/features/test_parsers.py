@@ -5,7 +5,7 @@ from contextlib import suppress
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolcrib.calls.store import Entry
+from toolcrib.calls.record import CallRecord
 from toolcrib.documents.headings import headings
 from toolcrib.features.continuation import _nested, _with_new, _with_section
 from toolcrib.features.directives.parsing import parse
@@ -67,8 +67,8 @@ def test_any_two_notes_can_be_compared(one, other):
 @given(st.text(min_size=1).filter(str.strip), st.text())
 def test_any_text_is_erased_from_the_call_that_added_it(text, raw):
     copies = Copies("id", [text])
-    assert copies.clean(Entry("p", "memory", {"text": text})).arguments == {"text": ERASED}
-    assert isinstance(copies.clean(Entry("p", "memory", raw)).arguments, str)
+    assert copies.clean(CallRecord("p", "memory", {"text": text})).arguments == {"text": ERASED}
+    assert isinstance(copies.clean(CallRecord("p", "memory", raw)).arguments, str)
 
 
 @given(st.lists(st.just("*") | CRON_FIELD, min_size=5, max_size=5).map(" ".join))

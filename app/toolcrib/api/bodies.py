@@ -10,10 +10,10 @@ from starlette.types import Message, Receive, Scope
 
 from toolcrib.api.access import SENDER, header
 from toolcrib.calls.deadlines import Deadlines
-from toolcrib.calls.sizes import max_values_for, off_loop
+from toolcrib.calls.sizes import off_loop
 from toolcrib.calls.slots import QUEUE_SECONDS
 from toolcrib.core.errors import RequestError, Unavailable
-from toolcrib.core.jsontext import MAX_VALUES, TooManyValues, check_values
+from toolcrib.core.jsontext import TooManyValues, check_values
 from toolcrib.core.limits import REQUEST_BYTES
 from toolcrib.core.profile import Profile
 from toolcrib.core.text import decode
@@ -33,8 +33,7 @@ def allow_any_size(request: Request) -> None:
 async def json_body(request: Request, profile: Profile) -> bytes:
     """The body of a request that may call any of the profile's tools, if it is safe to parse."""
     body = await request.body()
-    if len(body) > (profile.policy.max_json_values or MAX_VALUES):
-        limit = max_values_for(profile, request.app.state.service.registry.offered(profile))
+    if len(body) > (limit := profile.max_json_values):
         try:
             await off_loop(lambda: check_values(decode(body), limit))
         except TooManyValues as error:
@@ -84,14 +83,14 @@ class Bodies:
 
     async def _next_part(self, receive: Receive) -> Message:
         try:
-            with self._deadlines.after(STALL_SECONDS):
+            async with self._deadlines.after(STALL_SECONDS):
                 return await receive()
         except TimeoutError:
             raise self._given_up(RequestError(408, "TIMEOUT", "The body stopped coming.")) from None
 
     async def _reserve(self, sender: Hashable, size: int) -> int:
         try:
-            with self._deadlines.after(QUEUE_SECONDS):
+            async with self._deadlines.after(QUEUE_SECONDS):
                 while self._held[sender] + size > SENDER_BYTES:
                     await self._freed.setdefault(sender, asyncio.Event()).wait()
         except TimeoutError:

@@ -69,7 +69,7 @@ def refuse(db: Connection, rows: Sequence[CallRow]) -> None:
         raise RequestError(409, "CONFLICT", "This user's data was erased while the call ran.")
 
 
-def screen(db: Connection, rows: Sequence[CallRow]) -> list[CallRow]:
+def blank_erased(db: Connection, rows: Sequence[CallRow]) -> list[CallRow]:
     """The rows to store, with those of erased users blanked. Other users are noted as seen."""
     blank = {row["id"]: erasure for row, erasure in _of_erased_users(db, rows)}
     refuse(db, [row for row in rows if row["id"] in blank and row["ok"] is None])  # held or running
@@ -80,7 +80,7 @@ def screen(db: Connection, rows: Sequence[CallRow]) -> list[CallRow]:
     return [{**row, **BLANK_CALL} if row["id"] in blank else row for row in rows]
 
 
-def overtook(db: Connection, row: CallRow) -> bool:
+def user_was_erased(db: Connection, row: CallRow) -> bool:
     """Whether the user of this stored call has been erased, so that its row must stay as it is."""
     for _, erasure in _of_erased_users(db, [row]):
         _erase_leftovers(db, row, erasure)

@@ -12,7 +12,8 @@ from toolcrib.calls import store
 from toolcrib.calls.events import store as events
 from toolcrib.calls.log import LEASE_SECONDS
 from toolcrib.calls.policy import Refused
-from toolcrib.calls.store import HELD, RUNNING, Entry
+from toolcrib.calls.record import HELD, RUNNING, CallRecord
+from toolcrib.calls.review import Approval
 from toolcrib.core import times
 from toolcrib.core.caller import Owner
 from toolcrib.core.errors import RequestError, ToolError
@@ -20,46 +21,45 @@ from toolcrib.core.profile import Profile
 from toolcrib.db import Connection
 
 HELD_CHARS = 50_000_000
-"""Where held calls are limited, the room for one owner's long arguments."""
+"""The room for the long arguments of one owner's held calls."""
 
 
-def hold(db: Connection, entry: Entry, profile: Profile) -> Entry:
+def hold(db: Connection, record: CallRecord, profile: Profile) -> CallRecord:
     """Store the call for the operator, unless the same one waits already. Returns the held one."""
-    for same in store.twins(db, entry):
+    for same in store.twins(db, record):
         if same.state == HELD:
             # On record too, so that its own idempotency key leads to the held call.
-            repeat = replace(entry, repeats=same.id, approval=None)
+            repeat = replace(record, repeats=same.id, approval=None)
             store.add(db, repeat.ended(True, pending(same)))
             return same
         if same.retryable:  # the agent has tried again itself, and only one of them may run
             store.rewrite(db, [replace(same, approval={"asked": same.asked})])
-    if limit := profile.max_held_calls:
-        _check_room(db, entry, Owner.of_data(profile, entry.caller), limit)
+    _check_room(db, record, Owner.of_data(profile, record.caller), profile.max_held_calls)
     until = times.after(profile.policy.approval_ttl_seconds)
-    held = replace(entry, state=HELD, held_until=until, due_at=until)
+    held = replace(record, state=HELD, held_until=until, due_at=until)
     store.add_all(db, [held.as_stored()])  # at once, for a duplicate in this transaction to find
     _add_held_event(db, held)
     return held
 
 
-def _check_room(db: Connection, entry: Entry, owner: Owner, limit: int) -> None:
+def _check_room(db: Connection, record: CallRecord, owner: Owner, limit: int) -> None:
     if store.count_held(db, owner) >= limit:
         problem = f"{limit} of your calls wait for approval already (policy.max_held_calls)"
-    elif "excerpt" in (entry.approval or {}) and store.held_chars(db, owner) > HELD_CHARS:
+    elif "excerpt" in (record.approval or {}) and store.held_chars(db, owner) > HELD_CHARS:
         problem = f"your calls that wait for approval hold over {HELD_CHARS // 10**6} MB already"
     else:
         return
     raise Refused("RATE_LIMITED", f"Not run and not held: {problem}. Wait for their decisions.")
 
 
-def _add_held_event(db: Connection, held: Entry) -> None:
+def _add_held_event(db: Connection, held: CallRecord) -> None:
     name = f"{held.tool}.{held.action}" if held.action else held.tool
     events.add(
         db, "call_held", held.caller, held.id, tool=name, expires_at=times.iso(held.held_until)
     )
 
 
-def pending(held: Entry) -> dict[str, Any]:
+def pending(held: CallRecord) -> dict[str, Any]:
     """The result that the agent gets for a held call."""
     reason = (held.ruling or {}).get("reason")
     return {
@@ -67,57 +67,68 @@ def pending(held: Entry) -> dict[str, Any]:
         "call_id": held.id,
         "expires_at": times.iso(held.held_until),
         **({"reason": reason} if reason else {}),
-        "message": "The operator must approve this call. It then runs by itself, so do not repeat "
-        "it. Go on with other work. If you have creator_inbox, its replies will say how it ended.",
+        "message": "Nothing has been done yet: a person must approve this call. It then runs by "
+        "itself, so do not repeat it, and do not say that it is done. If you have creator_inbox, "
+        "its replies will say how it ended.",
     }
 
 
-def _get_waiting(db: Connection, call_id: str, shown: str | None = None) -> Entry:
-    entry = store.get(db, call_id)
-    if entry is None or entry.held_until is None:
+def _get_waiting(db: Connection, call_id: str, shown: str | None = None) -> CallRecord:
+    record = store.get(db, call_id)
+    if record is None or record.held_until is None:
         raise not_held(call_id)
-    return check_waiting(entry, shown)
+    return check_waiting(record, shown)
 
 
-def check_waiting(entry: Entry, shown: str | None) -> Entry:
+def check_waiting(record: CallRecord, shown: str | None) -> CallRecord:
     """The call, if it is held or may be tried again, and is as its approver was `shown`."""
-    if not entry.retryable and (entry.state != HELD or (entry.held_until or 0) < times.now()):
-        what = f"was already decided by {entry.decided_by}" if entry.decided_by else "has expired"
+    if not record.retryable and (record.state != HELD or (record.held_until or 0) < times.now()):
+        what = f"was already decided by {record.decided_by}" if record.decided_by else "has expired"
         raise RequestError(409, "CONFLICT", f"This call {what}.")
-    if shown not in (None, entry.shown):
+    if shown not in (None, record.shown):
         raise RequestError(409, "CONFLICT", "This call has changed since. Look at it again.")
-    return entry
+    return record
 
 
 def not_held(call_id: str) -> RequestError:
     return RequestError(404, "NOT_FOUND", f"No call '{call_id[:80]}' was held for approval.")
 
 
-def approve(db: Connection, entry: Entry, shown: str | None, by: str) -> Entry:
-    """Mark a held call as running. `entry` has the arguments that it will run with."""
-    was = _get_waiting(db, entry.id, shown).state
+def approve(db: Connection, record: CallRecord, approval: Approval) -> CallRecord:
+    """Mark a held call as running. `record` has the arguments that it will run with."""
     lease = times.after(LEASE_SECONDS)
-    entry = replace(entry, state=RUNNING, due_at=lease, decided_by=by, decided_at=times.now())
-    entry.ok = entry.result = entry.duration_ms = None
-    store.move(db, entry, was=[was])
-    return entry
+    record = replace(record, state=RUNNING, due_at=lease, ok=None, result=None, duration_ms=None)
+    record.decided_by, record.decided_at = approval.by, times.now()
+    return _move(db, record, approval.held.shown)
 
 
-def hold_again(db: Connection, entry: Entry, shown: str | None) -> Entry:
-    """Put a call back in the queue. `entry` has what its approver must now be shown."""
-    was = _get_waiting(db, entry.id, shown).state
-    approval = {**(entry.approval or {}), "held_again": True}
-    entry = replace(entry, state=HELD, due_at=entry.held_until, approval=approval)
-    entry.ok = entry.result = entry.duration_ms = entry.decided_by = entry.decided_at = None
-    store.move(db, entry, was=[was])
-    _add_held_event(db, entry)
-    return entry
+def fail(db: Connection, record: CallRecord, approval: Approval, error: ToolError) -> CallRecord:
+    """End an approved call that could not start. If the cause may pass, it can be tried again."""
+    may_pass = {"retryable": True} if error.code in ("UNAVAILABLE", "RATE_LIMITED") else {}
+    ended = approve(db, record, approval).ended(False, error.result | may_pass)
+    store.finish(db, ended)
+    return ended
 
 
-def reject(db: Connection, call_id: str, by: str, reason: str | None) -> Entry:
+def hold_again(db: Connection, record: CallRecord, approval: Approval) -> CallRecord:
+    """Put a call back in the queue. `record` has what its approver must now be shown."""
+    record = replace(record, state=HELD, due_at=record.held_until)
+    record.approval = {**(record.approval or {}), "held_again": True}
+    record.ok = record.result = record.duration_ms = record.decided_by = record.decided_at = None
+    _add_held_event(db, _move(db, record, approval.held.shown))
+    return record
+
+
+def _move(db: Connection, record: CallRecord, shown: str | None) -> CallRecord:
+    """Store a waiting call's new state. Raises RequestError if something else came first."""
+    if not store.move(db, record, was=[_get_waiting(db, record.id, shown).state]):
+        raise RequestError(409, "CONFLICT", "This call has just been decided, or its user erased.")
+    return record
+
+
+def reject(db: Connection, call_id: str, by: str, reason: str | None) -> CallRecord:
     message = f"The operator rejected this call{f': {reason}' if reason else '.'}"
     result = ToolError("REJECTED", message, reason=reason).result
     held = _get_waiting(db, call_id)
-    entry = replace(held, decided_by=by, decided_at=times.now()).ended(False, result, "rejected")
-    store.move(db, entry, was=[held.state])
-    return entry
+    record = replace(held, decided_by=by, decided_at=times.now()).ended(False, result, "rejected")
+    return _move(db, record, held.shown)

@@ -1,12 +1,13 @@
 """A call as every route hands it to the pipeline, and the reply that it gets."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
-from toolcrib.core.caller import Caller
+from toolcrib.calls.record import CallRecord
+from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.profile import Profile
-from toolcrib.toolkit.context import Context, Gone, never
+from toolcrib.toolkit.context import Gone, never
 from toolcrib.toolkit.result import File
 from toolcrib.toolkit.tool import Tool
 
@@ -15,7 +16,8 @@ from toolcrib.toolkit.tool import Tool
 class Call:
     caller: Caller
     profile: Profile
-    tool: str
+    tool: str | Tool[Any]
+    """The name that the model wrote, or the tool itself."""
     arguments: Any
     """The object, or the text or bytes that should hold it."""
     key: str | None = None
@@ -26,22 +28,29 @@ class Call:
     """Seconds to wait for a decision if the call is held. By default, the profile's."""
     client: object = None
     """The MCP client, for a mounted tool to send it progress and questions."""
-    route_tool: Tool[Any] | None = None
-    """A tool in no list, such as the reading of a resource, which the route has authorised."""
-    instead: Callable[[Any, Context], Awaitable[Any]] | None = None
-    """Runs in the action's place, as a file transfer does. Such a call cannot be held."""
-    unknown: Collection[str] = ()
-    """Arguments that are only placeholders, such as an upload's content."""
-    repairs: Sequence[str] = ()
-    """What was mended before the call reached the pipeline."""
     headers: Mapping[str, str] | None = None
     meta: Mapping[str, Any] | None = None
     """The request's headers and its MCP `_meta`, where the caller's trace is named."""
     span_attributes: Mapping[str, str] = field(default_factory=dict)
 
     @property
+    def name(self) -> str:
+        return self.tool[:200] if isinstance(self.tool, str) else self.tool.name
+
+    @property
+    def owner(self) -> Owner:
+        """Whose data the call reaches, and whose limits it counts towards."""
+        return Owner.of_data(self.profile, self.caller)
+
+    @property
     def in_burst(self) -> bool:
         return self.burst_tick is not None
+
+    def new_record(self) -> CallRecord:
+        record = CallRecord.of(self.caller, self.name)
+        record.burst_tick, record.repairs = self.burst_tick, []
+        record.owner = Owner.of_calls(self.profile, self.caller).user or ""
+        return record
 
 
 @dataclass(slots=True)
@@ -52,6 +61,10 @@ class Reply:
     repairs: list[str] | None = None
     files: Sequence[File] = ()
     structured: Any = None
+
+    @classmethod
+    def of(cls, ended: CallRecord, files: Sequence[File] = ()) -> Self:
+        return cls(bool(ended.ok), ended.id, ended.result, ended.repairs, files, ended.structured)
 
     def body(self) -> dict[str, Any]:
         """As JSON, less its files."""

@@ -2,76 +2,44 @@
 
 import asyncio
 import math
-import time
-from collections.abc import Awaitable
-from contextlib import suppress
-from typing import Any, Self
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
 
 from toolcrib.toolkit.context import Gone, comes_first
 
 GRACE_SECONDS = 10
-TICK_SECONDS = 0.05
-
-
-class Deadline:
-    """Like `asyncio.timeout`, but with no timer of its own, which costs as much as a small call."""
-
-    def __init__(self, entered: set[Self], at: float, grace: float) -> None:
-        self.at = at
-        self.grace = grace
-        self._entered = entered
-        self._task: Any = asyncio.current_task()
-        self._passed = False
-
-    def __enter__(self) -> Self:
-        self._entered.add(self)
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.lift()
-        if self._passed and self._task.uncancel() == 0 and kind is asyncio.CancelledError:
-            raise TimeoutError
-
-    def lift(self) -> None:
-        self._entered.discard(self)
-
-    def enforce(self) -> None:
-        self.lift()
-        self._passed = True
-        self._task.cancel()
 
 
 class Deadlines:
     def __init__(self) -> None:
         self._stopped_at = math.inf
-        self._entered: set[Deadline] = set()
-        self._ticking = False
+        self._graces: dict[asyncio.Timeout, float] = {}
 
     @property
     def stopping(self) -> bool:
         return self._stopped_at != math.inf
 
     def stop(self) -> None:
-        self._stopped_at = min(self._stopped_at, time.monotonic())
+        """Call this on the event loop."""
+        self._stopped_at = min(self._stopped_at, asyncio.get_running_loop().time())
+        for timeout, grace in self._graces.items():
+            if (when := timeout.when()) is not None and not timeout.expired():
+                timeout.reschedule(min(when, self._stopped_at + grace))
 
-    def after(self, seconds: float, grace: float = 0) -> Deadline:
-        """It passes after `seconds`, and at the latest `grace` seconds after `stop`."""
-        if not self._ticking:
-            self._ticking = True
-            asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick)
-        return Deadline(self._entered, time.monotonic() + seconds, grace)
+    @asynccontextmanager
+    async def after(self, seconds: float, grace: float = 0) -> AsyncIterator[asyncio.Timeout]:
+        """As `asyncio.timeout`, but it also ends `grace` seconds after `stop`."""
+        when = min(asyncio.get_running_loop().time() + seconds, self._stopped_at + grace)
+        async with asyncio.timeout_at(when) as timeout:
+            self._graces[timeout] = grace
+            try:
+                yield timeout
+            finally:
+                del self._graces[timeout]
 
     async def wait(self, event: Awaitable[object], gone: Gone, seconds: float) -> bool:
         """A long poll's wait: whether `event` came in time, with the caller still there."""
-        with suppress(TimeoutError), self.after(seconds):
-            return await comes_first(event, gone, seconds)
+        with suppress(TimeoutError):
+            async with self.after(seconds):
+                return await comes_first(event, gone, seconds)
         return False
-
-    def _tick(self) -> None:
-        now = time.monotonic()
-        for each in list(self._entered):
-            if now >= min(each.at, self._stopped_at + each.grace):
-                each.enforce()
-        self._ticking = bool(self._entered)
-        if self._ticking:
-            asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection, exists, select
 
-from toolcrib.calls.store import id_at
+from toolcrib.calls.record import id_at
 from toolcrib.db.tables import call_files, calls
 from toolcrib.toolkit.result import File, Result
 

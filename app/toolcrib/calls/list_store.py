@@ -6,7 +6,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, Text, case, func, or_, select, type_coerce
 
-from toolcrib.calls.store import FAILED, HELD, Entry, entries, id_at, time_of, unindexed
+from toolcrib.calls.record import HELD, CallRecord, id_at, time_of
+from toolcrib.calls.store import FAILED, records, unindexed
 from toolcrib.core import times
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.db.columns import Json, json_text
@@ -26,7 +27,7 @@ LISTED = select(
     *(column for column in calls.c if column.name not in ("arguments", "structured", "original")),
     type_coerce(_SHORT_ARGUMENTS, Json).label("arguments"),
 )
-"""Calls without their long arguments, of which `Entry.view(listed=True)` shows an excerpt."""
+"""Calls without their long arguments, of which `CallRecord.view(listed=True)` shows an excerpt."""
 
 
 def _length(*texts: ColumnElement[Any]) -> ColumnElement[int]:
@@ -75,7 +76,7 @@ class Filter:
     query: str | None = None
 
 
-def page(db: Connection, only: Filter) -> tuple[list[Entry], str | None]:
+def page(db: Connection, only: Filter) -> tuple[list[CallRecord], str | None]:
     """The calls, and the cursor of the next page if there is one."""
     newest = only.order == "newest"
     order = calls.c.id.desc() if newest else calls.c.id.asc()
@@ -90,7 +91,7 @@ def page(db: Connection, only: Filter) -> tuple[list[Entry], str | None]:
     wanted = select(calls.c.id).where(calls.c.id.in_(matching[: only.limit])).order_by(order)
     ids = first_ids(db, wanted, _LISTED_SIZE, PAGE_BYTES)
     # The filter again, since a call may have been decided between the queries.
-    found = entries(db.execute(LISTED.where(calls.c.id.in_(ids), *where).order_by(order)))
+    found = records(db.execute(LISTED.where(calls.c.id.in_(ids), *where).order_by(order)))
     return found, ids[-1] if 0 < len(ids) < len(matching) else cursor
 
 

@@ -4,18 +4,19 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from toolcrib.calls import store as calls
-from toolcrib.calls.announce import announce
+from toolcrib.calls.record import HELD, RUNNING, CallRecord, Stored, announce
 from toolcrib.calls.sizes import off_loop_if_large
-from toolcrib.calls.store import HELD, RUNNING, Entry
 from toolcrib.core import times
+from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError, ToolError, Unavailable
 from toolcrib.core.limits import LOG_CHARS
+from toolcrib.core.secrets import redact
 from toolcrib.db import Conflict, Connection, Database
 
 log = logging.getLogger(__name__)
@@ -36,37 +37,49 @@ EXPIRED = ToolError("EXPIRED", "The operator did not decide in time, so this cal
 class _Refusals:
     since: float = field(default_factory=time.monotonic)
     count: int = 0
-    rest: Entry | None = None
+    rest: CallRecord | None = None
 
 
 class CallLog:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._backlog: deque[calls.Stored] = deque(maxlen=BACKLOG)
+        self._backlog: deque[Stored] = deque(maxlen=BACKLOG)
         self._unsaved: deque[Callable[[Connection], object]] = deque()
         self._flushing = asyncio.Lock()
         self._failing = False
         self._refusals: dict[tuple[str, str], _Refusals] = {}
-        self.running: set[str] = set()
-        """The calls whose leases this process renews."""
+        self._running: set[str] = set()
 
-    async def soon(self, entry: Entry) -> None:
+    @contextmanager
+    def leased(self, record: CallRecord) -> Iterator[None]:
+        """Keep renewing the lease of this running call, if it has one."""
+        if record.due_at is not None:
+            self._running.add(record.id)
+        try:
+            yield
+        finally:
+            self._running.discard(record.id)
+
+    async def enqueue(self, record: CallRecord) -> None:
         """Record a call that changed nothing, with no wait for the disk.
 
         A full backlog pushes back. Only while the database is down does it drop its oldest.
         """
-        row = await off_loop_if_large([entry.arguments, entry.result], entry.as_stored, LOG_CHARS)
+        row = await off_loop_if_large(
+            [record.arguments, record.result], record.as_stored, LOG_CHARS
+        )
         while len(self._backlog) == BACKLOG and not self._failing:
             await self.caught_up()
         self._backlog.append(row)
 
-    async def refused(self, entry: Entry, error: RequestError) -> None:
+    async def refused(self, caller: Caller, tool: str, error: RequestError) -> None:
         """Record a call that got an HTTP error. Past a few in a minute, one row counts the rest."""
-        ended = entry.ended(False, {"error": error.code, "message": str(error)})
-        refusals = self._refusals.setdefault((entry.profile, error.code), _Refusals())
+        record = replace(CallRecord.of(caller, redact(tool[:200])), exposes=False)
+        ended = record.ended(False, {"error": error.code, "message": str(error)})
+        refusals = self._refusals.setdefault((record.profile, error.code), _Refusals())
         refusals.count += 1
         if refusals.count <= REFUSALS_A_MINUTE:
-            await self.soon(ended)
+            await self.enqueue(ended)
         else:
             ended.result["calls"] = refusals.count - REFUSALS_A_MINUTE
             refusals.rest = ended
@@ -78,13 +91,18 @@ class CallLog:
                 del self._refusals[key]
                 self._backlog.extend([refusals.rest.as_stored()] if refusals.rest else [])
 
-    async def finish(self, entry: Entry) -> None:
-        """Record how a call ended. It has happened, so its caller is answered in any case."""
-        save = partial(calls.finish, entry=entry)
-        try:
-            await self._db.write(save)
-        except Unavailable:
-            self._unsaved.append(save)
+    async def save(self, ended: CallRecord, has_row: bool) -> None:
+        """Record how a call ended, where no commit of its own has."""
+        if has_row:
+            finish = partial(calls.finish, record=ended)
+            try:
+                await self._db.write(finish)
+            except Unavailable:  # it has happened, so its caller is answered in any case
+                self._unsaved.append(finish)
+        elif ended.key is not None:
+            await self._db.write(calls.add, ended)
+        else:
+            await self.enqueue(ended)
 
     async def caught_up(self) -> None:
         """Returns when this process's calls are in the log, unless the database is down."""
@@ -117,17 +135,19 @@ class CallLog:
     async def sweep(self) -> None:
         """Renew our leases, and end the calls whose lease or approval has run out."""
         self.count_refusals()
-        running = list(self.running)
+        running = list(self._running)
 
-        def sweep(db: Connection) -> list[Entry]:
+        def sweep(db: Connection) -> list[CallRecord]:
             if running:
                 calls.renew(db, running, until=times.after(LEASE_SECONDS))
             ended = []
-            for entry in calls.due(db, [HELD, RUNNING], SWEEP):
-                state, error = ("expired", EXPIRED) if entry.state == HELD else ("unknown", UNKNOWN)
-                ended.append(entry.ended(False, error.result, state))
-                calls.move(db, ended[-1], was=[entry.state])
+            for record in calls.due(db, [HELD, RUNNING], SWEEP):
+                state, error = (
+                    ("expired", EXPIRED) if record.state == HELD else ("unknown", UNKNOWN)
+                )
+                ended.append(record.ended(False, error.result, state))
+                calls.move(db, ended[-1], was=[record.state])
             return ended
 
-        for entry in await self._db.write(sweep):
-            announce(entry)
+        for record in await self._db.write(sweep):
+            announce(record)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from toolcrib.core.config import Source, Where
 from toolcrib.core.errors import ConfigError, ToolError, did_you_mean, nearest
-from toolcrib.core.profile import Profile, Rule, names_call
+from toolcrib.core.profile import Profile, Rule, matches_tool
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.schema import Schema
 from toolcrib.toolkit.schema_tool import names_of
@@ -15,7 +15,7 @@ from toolcrib.toolkit.tool import Tool
 Tools = Mapping[str, Tool[Any]]
 
 
-class Slip(NamedTuple):
+class UnknownName(NamedTuple):
     """A name in a profile that matches no tool or field."""
 
     where: Where
@@ -43,7 +43,7 @@ class MountedNames:
     """The check of the names that could be mounted tools', made again whenever those change."""
 
     def __init__(self) -> None:
-        self._found: dict[str, tuple[Profile, Tools, list[Slip]]] = {}
+        self._found: dict[str, tuple[Profile, Tools, list[UnknownName]]] = {}
 
     def check(self, profile: Profile, tool: Tool[Any], tools: Tools) -> None:
         """Raise ToolError if the profile may have meant to restrict this tool, and does not."""
@@ -55,7 +55,7 @@ class MountedNames:
                 raise ToolError("UNAVAILABLE", f"profiles/{profile.id}.yaml: {slip.problem}")
 
 
-def _concerns(slip: Slip, tool: Tool[Any], tools: Tools) -> bool:
+def _concerns(slip: UnknownName, tool: Tool[Any], tools: Tools) -> bool:
     """Whether the mistaken name may have been meant for this tool."""
     full_name = names_of(tool)[-1]
     if "__" not in full_name[1:]:
@@ -94,7 +94,7 @@ def _reaches(pattern: str, full_name: str, tools: Tools) -> bool:
     )
 
 
-def _slips(profile: Profile, tools: Tools) -> Iterator[Slip]:
+def _slips(profile: Profile, tools: Tools) -> Iterator[UnknownName]:
     lists: list[tuple[Where, Sequence[str], bool]] = [
         (["require_approval"], profile.require_approval, True),
         (["allowed_tools"], profile.allowed_tools, False),
@@ -112,7 +112,9 @@ def _slips(profile: Profile, tools: Tools) -> Iterator[Slip]:
             if not any(_matching([name], tools)):
                 yield _no_tool([*where, at], name, tools, restricts or excludes)
         if restricts and patterns and all(each.startswith("!") for each in patterns):
-            yield Slip(where, [], f'{where[0]}: exclusions alone name no tool. Add "*" to them.')
+            yield UnknownName(
+                where, [], f'{where[0]}: exclusions alone name no tool. Add "*" to them.'
+            )
     for at, rule in enumerate(profile.rules):
         yield from _unknown_fields(["rules", at, "when"], rule, tools)
     for pattern, fixed in profile.arguments.items():
@@ -124,7 +126,7 @@ def _slips(profile: Profile, tools: Tools) -> Iterator[Slip]:
                 yield _no_field(["arguments", pattern, name], [pattern], name, schemas)
 
 
-def _unknown_fields(where: Where, rule: Rule, tools: Tools) -> Iterator[Slip]:
+def _unknown_fields(where: Where, rule: Rule, tools: Tools) -> Iterator[UnknownName]:
     if rule.condition is None or not rule.condition.fields:
         return
     schemas = [
@@ -141,7 +143,7 @@ def _unknown_fields(where: Where, rule: Rule, tools: Tools) -> Iterator[Slip]:
 
 def _matching(patterns: Sequence[str], tools: Tools) -> Iterator[tuple[Tool[Any], str]]:
     pairs = ((tool, action) for tool in tools.values() for action in tool.actions)
-    return (pair for pair in pairs if names_call(patterns, names_of(pair[0]), pair[1]))
+    return (pair for pair in pairs if matches_tool(patterns, names_of(pair[0]), pair[1]))
 
 
 def _may_have(schema: Schema, field: str) -> bool:
@@ -149,7 +151,7 @@ def _may_have(schema: Schema, field: str) -> bool:
     return bool(is_open) or field in schema.get("properties", ())
 
 
-def _no_tool(where: Where, name: str, tools: Tools, restricts: bool) -> Slip:
+def _no_tool(where: Where, name: str, tools: Tools, restricts: bool) -> UnknownName:
     pairs = (
         (each, action)
         for tool in tools.values()
@@ -158,11 +160,13 @@ def _no_tool(where: Where, name: str, tools: Tools, restricts: bool) -> Slip:
     )
     known = {f"{tool}.{action}" if action else tool for tool, action in pairs}
     hint = did_you_mean(name, known) or " Correct it, or restart if it is new in tools/."
-    return Slip(where, [name], f"{where[0]}: no tool is called '{name}'.{hint}", restricts)
+    return UnknownName(where, [name], f"{where[0]}: no tool is called '{name}'.{hint}", restricts)
 
 
-def _no_field(where: Where, patterns: Sequence[str], name: str, schemas: list[Schema]) -> Slip:
+def _no_field(
+    where: Where, patterns: Sequence[str], name: str, schemas: list[Schema]
+) -> UnknownName:
     fields = sorted({field for schema in schemas for field in schema.get("properties", ())})
     hint = did_you_mean(name, fields) or f" There are: {', '.join(fields[:30]) or 'none'}."
     problem = f"{where[0]}: no tool in {', '.join(patterns)} has the field '{name}'.{hint}"
-    return Slip(where, patterns, problem)
+    return UnknownName(where, patterns, problem)

@@ -4,16 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from toolcrib.calls.conversations.tracker import History
+from toolcrib.calls.faults import tool_faults
 from toolcrib.calls.placeholders import fill
 from toolcrib.calls.rules import AppliedRule, Subject, applied_rules, rules_for
 from toolcrib.core.errors import ToolError
-from toolcrib.core.profile import Profile, names_call
-from toolcrib.toolkit.builtin import Act, BuiltinTool
+from toolcrib.core.profile import Profile, matches_tool
+from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject, RequestTool
 from toolcrib.toolkit.schema_tool import names_of
 from toolcrib.toolkit.tool import Tool
 
 if TYPE_CHECKING:
-    from toolcrib.calls.prepare import Ready
+    from toolcrib.calls.validation import ValidatedCall
 
 DENIED = "TOOL_NOT_ALLOWED"
 
@@ -32,50 +33,70 @@ class Decision(NamedTuple):
     """What a denied call answers."""
     ruling: dict[str, Any] | None = None
     """The rule that asks or denies, for the call's record."""
-    acts: Sequence[Act] = ()
+    subjects: Sequence[PolicySubject] = ()
+
+    @property
+    def asks(self) -> bool:
+        return self.verdict == "ask"
 
 
 async def decide(
-    ready: "Ready", find: Callable[[str], Tool[Any] | None], history: History
+    valid: "ValidatedCall", find: Callable[[str], Tool[Any] | None], history: History
 ) -> Decision:
-    """Whether a prepared call runs, waits for approval, or is denied. The strictest rule wins."""
-    call, tool, action = ready.call, ready.tool, ready.action.name
-    acts: Sequence[Act] = ()
+    """Whether a valid call runs, waits for approval, or is denied. The strictest rule wins."""
+    call, tool, action = valid.call, valid.tool, valid.action.name
+    subjects: Sequence[PolicySubject] = ()
     try:
-        tool.screen(ready.args, call.profile)
-        if isinstance(tool, BuiltinTool):
-            acts = await tool.acts(action, ready.args, ready.context())
-        args = acts[0].args if acts else ready.args
-        subjects = [Subject(tool, names_of(tool), action, args, call.unknown)]
-        subjects += [_subject_of(ready, act, find(act.tool)) for act in acts[1:]]
+        with tool_faults(tool.name):
+            tool.screen(valid.args, call.profile)
+            if isinstance(tool, BuiltinTool):
+                subjects = await tool.subjects(action, valid.args, valid.context())
+            args, unknown = (
+                (subjects[0].args, subjects[0].unknown) if subjects else (valid.args, ())
+            )
+            judged = [Subject(tool, names_of(tool), action, args, unknown)]
+            judged += [_subject_of(valid, each, find(each.tool)) for each in subjects[1:]]
+            found = [rule for each in judged for rule in await applied_rules(call, each, history)]
     except ToolError as error:
         return Decision("deny", error)
-    if not call.profile.all_rules:
-        return Decision("allow", acts=acts)
 
-    found = [each for subject in subjects for each in await applied_rules(call, subject, history)]
+    if not found:
+        return Decision("allow", subjects=subjects)
     if denying := [each for each in found if each.rule.then == "deny"]:
         ruling = _ruling(denying)
         why = ruling["reason"] or "A rule of this profile forbids this call."
         return Decision("deny", Refused("PERMISSION_DENIED", why, reason=why), ruling)
-    if found and call.instead:
-        ruling = _ruling(found)
+    ruling = _ruling(found)
+    if isinstance(tool, RequestTool):
         why = f"{ruling['reason'] or ''} This needs approval, which only a tool call can wait for."
         return Decision("deny", Refused("PERMISSION_DENIED", why.strip()), ruling)
-    return Decision("ask", None, _ruling(found), acts) if found else Decision("allow", acts=acts)
+    return Decision("ask", None, ruling, subjects)
 
 
-def _subject_of(ready: "Ready", act: Act, tool: Tool[Any] | None) -> Subject:
+def require_separate_users(valid: "ValidatedCall") -> None:
+    """Refuse to pool a user's data with the others', unless the profile says `per_user: false`."""
+    profile, tool = valid.call.profile, valid.tool
+    is_unsaid = valid.call.caller.user is not None and "per_user" not in profile.model_fields_set
+    if is_unsaid and isinstance(tool, BuiltinTool) and tool.keeps_data:
+        raise Refused(
+            "PERMISSION_DENIED",
+            f"This call names a user, and {tool.name} keeps data. In profiles/{profile.id}.yaml, "
+            "write `per_user: true` to keep each user's data apart, which leaves the earlier data "
+            "to the operator, or `per_user: false` to let all users share it.",
+        )
+
+
+def _subject_of(valid: "ValidatedCall", other: PolicySubject, tool: Tool[Any] | None) -> Subject:
     """The call as another tool's. Raises ToolError if the profile could not call that tool."""
-    call = ready.call
-    if error := refusal(call.profile, act.tool, act.action, call.in_burst):
+    call = valid.call
+    if error := refusal(call.profile, other.tool, other.action, call.in_burst):
         raise error
-    action = tool.actions.get(act.action) if tool else None
+    action = tool.actions.get(other.action) if tool else None
     required = action.schema.get("required", ()) if action else ()
-    for name, fixed in call.profile.fixed_arguments(act.tool, act.action).items():
-        if name in required and act.args.get(name) != fill(fixed, call.caller):
-            raise Refused("PERMISSION_DENIED", f"This profile fixes the {name} of {act.tool}.")
-    return Subject(tool, (act.tool,), act.action, act.args)
+    for name, fixed in call.profile.fixed_arguments(other.tool, other.action).items():
+        if name in required and other.args.get(name) != fill(fixed, call.caller):
+            raise Refused("PERMISSION_DENIED", f"This profile fixes the {name} of {other.tool}.")
+    return Subject(tool, (other.tool,), other.action, other.args)
 
 
 def _ruling(found: list[AppliedRule]) -> dict[str, Any]:
@@ -94,8 +115,8 @@ def refusal(
     if stasis and tool == "runtime_info":
         return None
     narrowed = profile.burst.allowed_tools if in_burst else None
-    if not names_call(profile.allowed_tools, names, action) or (
-        narrowed is not None and not names_call(narrowed, names, action)
+    if not matches_tool(profile.allowed_tools, names, action) or (
+        narrowed is not None and not matches_tool(narrowed, names, action)
     ):
         return denial(profile, f"{tool}.{action}" if action else tool)
     if stasis:
@@ -109,6 +130,8 @@ def refusal(
 
 def offered(profile: Profile, tool: Tool, in_burst: bool) -> list[str]:
     """The actions that this profile may call."""
+    if isinstance(tool, BuiltinTool) and not tool.needs_allowlist:
+        return list(tool.actions)
     return [name for name in tool.actions if not refusal(profile, names_of(tool), name, in_burst)]
 
 

@@ -1,21 +1,22 @@
 """The tools that this service has, and each profile's view of them."""
 
 import logging
-from collections.abc import Sequence
-from itertools import product
 from typing import Any, NamedTuple
 
 from toolcrib.calls import names, policy
 from toolcrib.calls.call import Call
 from toolcrib.calls.pipeline import Pipeline
+from toolcrib.calls.record import CallRecord
 from toolcrib.calls.sizes import off_loop
 from toolcrib.calls.source import Offered, ToolSource
 from toolcrib.core.caller import Caller
 from toolcrib.core.jsontext import as_text
 from toolcrib.core.profile import Profile
 from toolcrib.core.profiles import Profiles
+from toolcrib.core.secrets import redact
 from toolcrib.core.settings import SettingsFile
 from toolcrib.db import Database
+from toolcrib.toolkit.repair import repair_name
 from toolcrib.toolkit.schema_tool import SchemaTool, names_of
 from toolcrib.toolkit.tool import Finding, Tool
 
@@ -38,6 +39,7 @@ class ToolRegistry:
         self.sources: list[ToolSource] = []
         self.pipeline = Pipeline(self, profiles, db)
         self._by_any_name: dict[str, Tool[Any]] = {}
+        self._mounted = names.MountedNames()
         self._profiles = profiles
         self._settings = settings
         profiles.check = lambda profile, source: names.check_profile(
@@ -57,11 +59,25 @@ class ToolRegistry:
     def may_name(self, pattern: str) -> bool:
         return any(source.may_name(pattern) for source in self.sources)
 
-    async def before_calls(self, calls: Sequence[Call]) -> None:
-        for source, call in product(self.sources, calls):
-            await source.redirect(call)
+    async def resolve(self, call: Call, record: CallRecord) -> tuple[Call, Tool[Any] | None]:
+        """The call that is meant, and its tool if there is one. `record` gets the tool's name."""
+        repairs = record.repairs
+        assert repairs is not None
         for source in self.sources:
-            await source.before_calls(calls)
+            call = await source.unwrap(call, repairs)
+        if not isinstance(call.tool, str):
+            record.tool = call.tool.name
+            return call, call.tool
+        name = repair_name(call.name, repairs)
+        for source in self.sources:
+            await source.before_call(call.profile, name)
+        tool = self.find(name)
+        record.tool = tool.name if tool else redact(name)
+        return call, tool
+
+    def check_names(self, profile: Profile, tool: Tool[Any]) -> None:
+        """Raise ToolError if the profile may have meant to restrict this tool, and does not."""
+        self._mounted.check(profile, tool, self.tools)
 
     async def before_listing(self, profile: Profile) -> None:
         for source in self.sources:

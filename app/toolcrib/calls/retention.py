@@ -8,7 +8,8 @@ from sqlalchemy import Connection, func, select
 
 from toolcrib.calls import rates
 from toolcrib.calls.list_store import STORED_SIZE, TEXT_SIZE, first_ids
-from toolcrib.calls.store import ENDED, entries, id_at, rewrite, time_of
+from toolcrib.calls.record import ENDED, id_at, time_of
+from toolcrib.calls.store import records, rewrite
 from toolcrib.core import times
 from toolcrib.core.settings import Retention, SettingsFile
 from toolcrib.db import Database
@@ -78,8 +79,8 @@ def _release(db: Connection, before: int, limit: int) -> int:
     """Free the idempotency keys that have expired, and cut their results to the log's size."""
     expired = select(calls.c.id).where(calls.c.state.in_(ENDED), calls.c.due_at < before)
     if ids := first_ids(db, expired.limit(limit), TEXT_SIZE, RELEASE_BYTES):
-        old = entries(db.execute(select(calls).where(calls.c.id.in_(ids))))
-        rewrite(db, [replace(entry, key=None, due_at=None) for entry in old])
+        old = records(db.execute(select(calls).where(calls.c.id.in_(ids))))
+        rewrite(db, [replace(record, key=None, due_at=None) for record in old])
     return len(ids)
 
 

@@ -1,49 +1,117 @@
-"""What an approver is shown of a call, so that what runs later can be held to it."""
+"""What an approver is shown of a call, so that only this can run once they approve."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from toolcrib.calls.policy import Decision
-from toolcrib.calls.prepare import Ready
+from toolcrib.calls.call import Call
+from toolcrib.calls.faults import tool_faults
+from toolcrib.calls.policy import Decision, Refused
+from toolcrib.calls.record import CallRecord, for_log, redacted_cut
 from toolcrib.calls.sizes import off_loop_if_large
-from toolcrib.calls.store import Entry, redacted_cut
-from toolcrib.core.errors import ToolError
+from toolcrib.calls.validation import ValidatedCall
+from toolcrib.core.errors import RequestError, ToolError
+from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import RESULT_CHARS
+from toolcrib.core.profile import Profile
+from toolcrib.core.secrets import BLANK
 from toolcrib.db.columns import json_text
 from toolcrib.db.rows import digest
 from toolcrib.toolkit.builtin import BuiltinTool
 
+if TYPE_CHECKING:
+    from toolcrib.calls.pipeline import Pipeline
+
 EXCERPT_CHARS = 16_000
 
 
-async def as_shown(entry: Entry, ready: Ready, decision: Decision) -> Entry:
-    """The entry with its whole arguments, its preview, and a digest of what it would do now."""
-    ready.preview = await _preview(ready)
-    # Its own act has the paths and addresses as they resolve now.
-    effect = [ready.arguments, decision.acts[:1], ready.preview]
+class Approval(NamedTuple):
+    """A person's consent to one held call."""
+
+    held: CallRecord
+    by: str
+    agreed: str | None
+    """The digest of what they consent to: the call as it was shown, or as they edited it."""
+
+    def covers(self, now: CallRecord) -> bool:
+        """Whether the call would still do that. A call held in format 0001 has no digest."""
+        return self.held.shown is None or now.shown == self.agreed
+
+
+async def approve(
+    pipeline: "Pipeline", profile: Profile, held: CallRecord, by: str, edited: dict[str, Any] | None
+) -> CallRecord:
+    """Send a held call through the pipeline again, with the approver's edit if there is one.
+
+    Raises RequestError if the edit may not run. The call then stays held.
+    """
+    call = Call(held.caller, profile, held.tool, held.arguments, burst_tick=held.burst_tick, wait=0)
+    if edited is None:
+        return await pipeline.approve(call, Approval(held, by, held.shown))
+
+    # The profile, the settings or a file may have changed while the approver was editing.
+    valid, decision = await pipeline.judge(call)
+    is_as_shown = valid and (await as_shown(held, valid, decision)).shown == held.shown
+    call, now = await _judge_edit(pipeline, call, held, edited)
+    if held.asked is None and now.arguments != held.arguments:
+        held = replace(held, approval={**(held.approval or {}), "asked": for_log(held.arguments)})
+    return await pipeline.approve(call, Approval(held, by, now.shown if is_as_shown else None))
+
+
+async def _judge_edit(
+    pipeline: "Pipeline", call: Call, held: CallRecord, edited: dict[str, Any]
+) -> tuple[Call, CallRecord]:
+    """The edited call, and the record as it would be shown."""
+
+    def adds_a_blank() -> bool:
+        return dumps(edited).count(BLANK) > dumps(held.arguments).count(BLANK)
+
+    if await off_loop_if_large([edited, held.arguments], adds_a_blank):
+        message = f"{BLANK} only stands for a hidden value. Give the real one, or do not edit."
+        raise RequestError(422, "INVALID_ARGUMENTS", message)
+    selector = next(iter(held.arguments), "")
+    call = replace(call, arguments={selector: held.action, **edited} if held.action else edited)
+    valid, decision = await pipeline.judge(call)
+    if error := decision.error:
+        status = 403 if isinstance(error, Refused) or error.code == "PERMISSION_DENIED" else 422
+        raise RequestError(status, error.code, f"The edited call cannot run. {error}")
+    assert valid
+    if valid.action.name != held.action:
+        raise RequestError(422, "INVALID_ARGUMENTS", f"An edit must keep the {selector}.")
+    return call, await as_shown(held, valid, decision)
+
+
+async def as_shown(record: CallRecord, valid: ValidatedCall, decision: Decision) -> CallRecord:
+    """The record with its whole arguments, its preview, and a digest of what it would do now."""
+    valid.preview = await _preview(valid)
+    # The first subject has the paths and addresses as they resolve now.
+    resolved = [(each.tool, each.action, each.args) for each in decision.subjects[:1]]
 
     def approval() -> dict[str, Any]:
-        preview = redacted_cut(ready.preview, RESULT_CHARS, "The arguments have the rest.")
-        found = {"shown": digest(effect), "preview": preview, "asked": entry.asked}
-        if len(json_text(ready.arguments)) > RESULT_CHARS:
-            advice = f"GET /operator/approvals/{entry.id} has the rest."
-            found["excerpt"] = redacted_cut(ready.arguments, EXCERPT_CHARS, advice)
+        found = {
+            "shown": digest([valid.arguments, resolved, valid.preview]),
+            "preview": redacted_cut(valid.preview, RESULT_CHARS, "The arguments have the rest."),
+            "asked": record.asked,
+        }
+        if len(json_text(valid.arguments)) > RESULT_CHARS:
+            advice = f"GET /operator/approvals/{record.id} has the rest."
+            found["excerpt"] = redacted_cut(valid.arguments, EXCERPT_CHARS, advice)
         return found
 
     return replace(
-        entry,
-        arguments=ready.arguments,
-        claims=dict(ready.call.caller.claims) or None,
-        ruling=decision.ruling or entry.ruling,
-        approval=await off_loop_if_large([ready.arguments, ready.preview], approval),
+        record,
+        arguments=valid.arguments,
+        claims=dict(valid.call.caller.claims) or None,
+        ruling=decision.ruling or record.ruling,
+        approval=await off_loop_if_large([valid.arguments, valid.preview], approval),
     )
 
 
-async def _preview(ready: Ready) -> dict[str, Any] | None:
+async def _preview(valid: ValidatedCall) -> dict[str, Any] | None:
     """The tool's preview, or its error, which the operator may fix while the call waits."""
-    if not isinstance(ready.tool, BuiltinTool):
+    if not isinstance(valid.tool, BuiltinTool):
         return None
-    try:
-        return await ready.tool.preview(ready.args, ready.context())
-    except ToolError as error:
-        return {"problem": str(error)}
+    with tool_faults(valid.tool.name):
+        try:
+            return await valid.tool.preview(valid.args, valid.context())
+        except ToolError as error:
+            return {"problem": str(error)}

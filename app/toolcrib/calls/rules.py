@@ -13,7 +13,7 @@ from toolcrib.calls.conversations.store import Origin
 from toolcrib.calls.conversations.tracker import History
 from toolcrib.calls.conversations.values import as_value
 from toolcrib.calls.sizes import off_loop_if_large
-from toolcrib.core.profile import Profile, Rule, names_call
+from toolcrib.core.profile import Profile, Rule, matches_tool
 from toolcrib.core.rules import TEXT_FUNCTIONS, Condition
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.tool import Tool
@@ -54,11 +54,13 @@ class AppliedRule(NamedTuple):
 
 def rules_for(profile: Profile, names: tuple[str, ...], action: str) -> dict[str, Rule]:
     rules = profile.all_rules.items()
-    return {place: rule for place, rule in rules if names_call(rule.tools, names, action)}
+    return {place: rule for place, rule in rules if matches_tool(rule.tools, names, action)}
 
 
 async def applied_rules(call: Call, subject: Subject, history: History) -> list[AppliedRule]:
     """The rules that name this subject, and whose conditions are true or cannot be evaluated."""
+    if not call.profile.all_rules:
+        return []
     rules = rules_for(call.profile, subject.names, subject.action)
     conditions = {rule.condition for rule in rules.values() if rule.condition}
     outcomes = await _Evaluation(call, subject, history).run(conditions) if conditions else {}
@@ -82,7 +84,7 @@ class _Evaluation:
     async def run(self, conditions: Collection[Condition]) -> Outcomes:
         """CEL cannot await, so it runs again once the values that it asked for are looked up."""
         off_loop = partial(off_loop_if_large, self._call.arguments, chars=SMALL_CHARS)
-        args, outcomes = await off_loop(partial(self._screen, conditions))
+        args, outcomes = await off_loop(partial(self._readable_arguments, conditions))
         left = [each for each in conditions if each not in outcomes]
         variables = await self._variables(left)
         try:
@@ -99,7 +101,9 @@ class _Evaluation:
             left = [each for each in left if each.names & {"vouched", "seen"}]
         return outcomes | dict.fromkeys(left, _TOO_COSTLY)
 
-    def _screen(self, conditions: Collection[Condition]) -> tuple[dict[str, Any], Outcomes]:
+    def _readable_arguments(
+        self, conditions: Collection[Condition]
+    ) -> tuple[dict[str, Any], Outcomes]:
         """The arguments that will be read, and the faults of the conditions that cannot run."""
         args = _arguments(self._subject)
         size_of = cache(lambda name: _size(args[name]))

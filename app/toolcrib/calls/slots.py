@@ -1,51 +1,37 @@
 """How many calls of one owner run at once in a worker. Further ones queue."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, nullcontext
 
+from toolcrib.calls.call import Call
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.policy import Refused
-from toolcrib.core.caller import Owner
+from toolcrib.core.limiter import Limiter, Slot
 
 QUEUED = 256
+"""How many may queue beyond those that run, or four times those if that is more."""
 QUEUE_SECONDS = 600
-
-
-@dataclass
-class _Queue:
-    slots: asyncio.Semaphore
-    calls: int = 0
 
 
 class Slots:
     def __init__(self, deadlines: Deadlines) -> None:
         self._deadlines = deadlines
-        self._queues: dict[tuple[Owner, int], _Queue] = {}
+        self._limiter = Limiter()
 
     @asynccontextmanager
-    async def taken(self, owner: Owner, limit: int) -> AsyncIterator[None]:
+    async def taken(self, call: Call) -> AsyncIterator[Slot]:
         """Raises Refused if the queue is too long, or too slow."""
-        queue = self._queues.setdefault((owner, limit), _Queue(asyncio.Semaphore(limit)))
-        queue.calls += 1
+        limit = call.profile.calls_at_once
+        slot = self._limiter.slot(call.owner, limit)
         try:
-            await self._wait(queue, limit)
-            try:
-                yield
-            finally:
-                queue.slots.release()
-        finally:
-            queue.calls -= 1
-            if not queue.calls:
-                del self._queues[owner, limit]
-
-    async def _wait(self, queue: _Queue, limit: int) -> None:
-        try:
-            if queue.calls > limit + QUEUED:
+            if slot.waiting >= max(QUEUED, 4 * limit):
                 raise TimeoutError
-            with self._deadlines.after(QUEUE_SECONDS):
-                await queue.slots.acquire()
+            async with self._deadlines.after(QUEUE_SECONDS) if slot.is_full else nullcontext():
+                await slot.acquire()
         except TimeoutError:
             message = f"Not run: {limit} of your calls may run at once (policy.calls_at_once)."
             raise Refused("RATE_LIMITED", f"{message} Wait for some to end.") from None
+        try:
+            yield slot
+        finally:
+            slot.release()

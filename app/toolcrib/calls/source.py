@@ -1,6 +1,6 @@
 """Where tools come from. Built-in, own and mounted tools all reach the registry this way."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, ClassVar
 
@@ -44,11 +44,12 @@ class ToolSource:
         """Change which of the tools that a profile may call are in its list."""
         return offered
 
-    async def redirect(self, call: Call) -> None:
-        """Turn a call, in place, into the call that it stands for."""
+    async def unwrap(self, call: Call, repairs: list[str]) -> Call:
+        """The call that this one stands for, as `tools.call` stands for the one inside it."""
+        return call
 
-    async def before_calls(self, calls: Sequence[Call]) -> None:
-        """Wait a moment for whatever these calls need to come up."""
+    async def before_call(self, profile: Profile, name: str) -> None:
+        """Wait a moment for whatever gives the tool of this name to come up."""
 
     async def before_listing(self, profile: Profile) -> None:
         """Wait a moment for the tools that this profile would list."""

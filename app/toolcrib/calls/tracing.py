@@ -8,15 +8,16 @@ from opentelemetry import context, trace
 from opentelemetry.trace import Link, Span, SpanContext, SpanKind, StatusCode, TraceFlags
 
 from toolcrib.calls.call import Call, Reply
-from toolcrib.calls.store import Entry, for_log
+from toolcrib.calls.record import CallRecord, for_log
 from toolcrib.core.errors import RequestError
 from toolcrib.core.jsontext import as_text
+from toolcrib.core.secrets import redact
 
 _tracer = trace.get_tracer("toolcrib")
 _FIELDS = ("traceparent", "tracestate", "baggage")
 
 
-async def traced(call: Call, entry: Entry, answer: Awaitable[Reply]) -> Reply:
+async def traced(call: Call, record: CallRecord, answer: Awaitable[Reply]) -> Reply:
     """Await a call's answer, or an approved call's run, in a span that its row names.
 
     With no SDK nothing is recorded, but the caller's trace is still noted and passed on.
@@ -27,33 +28,40 @@ async def traced(call: Call, entry: Entry, answer: Awaitable[Reply]) -> Reply:
     parent, *others = parents or [context.get_current()]
     over_mcp = "mcp.method.name" in call.span_attributes
     span = _tracer.start_span(
-        as_text(f"{call.span_attributes.get('mcp.method.name', 'execute_tool')} {entry.tool}"),
+        _name(call, record),
         parent,
         SpanKind.SERVER if over_mcp else SpanKind.INTERNAL,
-        _attributes(call, entry),
-        _links(parent, others, entry),
+        _attributes(call, record),
+        _links(parent, others, record),
     )
     current = (
         trace.set_span_in_context(span, parent) if span.get_span_context().is_valid else parent
     )
-    if (ids := _ids(current)).is_valid and entry.span_id is None:
-        entry.trace_id, entry.span_id = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
+    if (ids := _ids(current)).is_valid and record.span_id is None:
+        record.trace_id, record.span_id = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
     token = context.attach(current)
     try:
         reply = await answer
         if span.is_recording():
-            _record(span, entry, reply, over_mcp)
+            _record(span, record, reply, over_mcp)
         return reply
     except Exception as error:
         _fail(span, error.code if isinstance(error, RequestError) else type(error).__name__)
         raise
     finally:
         context.detach(token)
+        span.update_name(_name(call, record))  # its tool and action are known by now
+        span.set_attributes(_attributes(call, record))
         span.end()
 
 
 def has_provider() -> bool:
     return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+
+
+def _name(call: Call, record: CallRecord) -> str:
+    method = call.span_attributes.get("mcp.method.name", "execute_tool")
+    return as_text(f"{method} {redact(record.tool)}")
 
 
 def _parents(call: Call) -> list[context.Context]:
@@ -75,28 +83,30 @@ def _ids(of: context.Context) -> SpanContext:
     return trace.get_current_span(of).get_span_context()
 
 
-def _links(parent: context.Context, others: list[context.Context], entry: Entry) -> list[Link]:
+def _links(
+    parent: context.Context, others: list[context.Context], record: CallRecord
+) -> list[Link]:
     linked = [ids for ids in map(_ids, others) if ids.trace_id != _ids(parent).trace_id]
-    if entry.trace_id and entry.span_id:  # approved: the span in which it was held
-        trace_id, span_id = int(entry.trace_id, 16), int(entry.span_id, 16)
+    if record.trace_id and record.span_id:  # approved: the span in which it was held
+        trace_id, span_id = int(record.trace_id, 16), int(record.span_id, 16)
         linked.append(SpanContext(trace_id, span_id, True, TraceFlags(TraceFlags.SAMPLED)))
     return [Link(ids) for ids in linked]
 
 
-def _attributes(call: Call, entry: Entry) -> dict[str, str]:
+def _attributes(call: Call, record: CallRecord) -> dict[str, str]:
     known = {
         "gen_ai.operation.name": "execute_tool",
-        "gen_ai.tool.name": entry.tool,
+        "gen_ai.tool.name": redact(record.tool),
         "gen_ai.tool.type": "function",
-        "gen_ai.agent.name": entry.profile,
-        "gen_ai.conversation.id": entry.conversation,
-        "toolcrib.action": entry.action,
+        "gen_ai.agent.name": record.profile,
+        "gen_ai.conversation.id": record.conversation,
+        "toolcrib.action": record.action,
         **call.span_attributes,
     }
     return {name: as_text(value[:200]) for name, value in known.items() if value}
 
 
-def _record(span: Span, entry: Entry, reply: Reply, over_mcp: bool) -> None:
+def _record(span: Span, record: CallRecord, reply: Reply, over_mcp: bool) -> None:
     span.set_attribute("toolcrib.call_id", reply.call_id)
     result = reply.result if isinstance(reply.result, dict) else {}
     if not reply.ok:
@@ -107,10 +117,10 @@ def _record(span: Span, entry: Entry, reply: Reply, over_mcp: bool) -> None:
         span.set_attribute("toolcrib.held", True)
     capture = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "")
     if capture.lower() in ("true", "span_only", "span_and_event"):
-        span.set_attribute("gen_ai.tool.call.arguments", as_text(for_log(entry.arguments)))
+        span.set_attribute("gen_ai.tool.call.arguments", as_text(for_log(record.arguments)))
         span.set_attribute("gen_ai.tool.call.result", as_text(for_log(reply.result)))
-        if entry.user_id:
-            span.set_attribute("user.id", as_text(entry.user_id))
+        if record.user_id:
+            span.set_attribute("user.id", as_text(record.user_id))
 
 
 def _fail(span: Span, kind: str) -> None:

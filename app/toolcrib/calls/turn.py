@@ -1,43 +1,90 @@
-"""What the calls of one request share: the time left to wait, and whether one was held."""
+"""What the calls of one request share: their order, the time to wait, and whether to go on."""
 
-from toolcrib.calls.call import Call
+import asyncio
+from collections.abc import Sequence
+from itertools import takewhile
+
+from toolcrib.calls.call import Call, Reply
 from toolcrib.calls.policy import Refused
-from toolcrib.calls.prepare import Ready
+from toolcrib.calls.record import CallRecord
 from toolcrib.calls.rules import rules_for
-from toolcrib.core.errors import ToolError
+from toolcrib.calls.validation import ValidatedCall
 from toolcrib.toolkit.schema_tool import names_of
+from toolcrib.toolkit.tool import Action
 
 
 class Turn:
-    def __init__(self, call: Call) -> None:
-        policy = call.profile.policy
-        self.wait_left = policy.approval_wait_seconds if call.wait is None else call.wait
+    """The calls are validated together. Then neighbouring reads overlap, and all else queues."""
+
+    def __init__(self, calls: Sequence[Call], is_admitted: bool = False) -> None:
+        policy = calls[0].profile.policy
+        self.size = len(calls)
+        self.is_admitted = is_admitted
+        self.wait_left = policy.approval_wait_seconds if calls[0].wait is None else calls[0].wait
         """Seconds that all of its held calls together may still wait for decisions."""
-        self._stops = policy.hold_stops_turn
-        self._stopped = False
-        self.resumes = bool(self.wait_left) or self._stops
+        self.resumes = bool(self.wait_left) or policy.hold_stops_turn
         """Whether a repeat of a held call gets its end. Otherwise it gets its first reply."""
+        self.has_changed = False
+        """Whether a call may have changed something, so that the turn cannot be sent again."""
+        self.replies: dict[str, asyncio.Task[Reply]] = {}
+        """By the calls' ids, in the model's order."""
+        self._stops = policy.hold_stops_turn
+        self._stopped_by: str | None = None
+        self._overlaps: dict[str, bool] = {}
+        self._all_validated = asyncio.Event()
 
-    def left_undone(self) -> None:
-        """One of its calls needed approval, and has not had it."""
-        self._stopped = self._stops
+    async def wait_for_earlier(self, record: CallRecord, valid: ValidatedCall | None) -> None:
+        """Return when this call may go on. `valid` is None for one that is refused.
 
-    def check(self, ready: Ready) -> None:
-        if self._stopped and ready.action.effect != "read":
+        None goes on before all are validated, so that a 409 comes before anything has run.
+        """
+        if self.size == 1 or record.id in self._overlaps:
+            return
+        self._overlaps[record.id] = valid is None or _may_overlap(valid)
+        if len(self._overlaps) == self.size:
+            self._all_validated.set()
+        await self._all_validated.wait()
+        earlier = list(takewhile(record.id.__ne__, self.replies))
+        while earlier and self._overlaps[record.id] and self._overlaps[earlier[-1]]:
+            earlier.pop()
+        for call_id in earlier:
+            await self.replies[call_id]
+            self.has_changed |= not self._overlaps[call_id]
+
+    def abandon(self) -> None:
+        """If the request has failed before all calls were validated, end those that wait."""
+        if not self._all_validated.is_set():
+            for reply in self.replies.values():
+                reply.cancel()
+
+    def note(self, action: Action, record: CallRecord) -> None:
+        """Stop the turn if this call did not go as the model expected when it wrote the rest."""
+        if record.held_until is not None and not (record.state == "done" and record.ok):
+            self.stop("needs approval and has not gone through")
+        elif record.asked is not None:
+            self.stop("ran with other arguments, which its approver gave")
+        elif not record.ok and action.effect == "external" and not action.read_only:
+            self.stop("failed")
+
+    def stop(self, cause: str) -> None:
+        if self._stops:
+            self._stopped_by = self._stopped_by or cause
+
+    def check(self, valid: ValidatedCall) -> None:
+        """Raise Refused if the turn has stopped, and this call would change something."""
+        if self._stopped_by and valid.action.effect != "read" and not valid.action.read_only:
             raise Refused(
                 "SKIPPED",
-                "Not run, since an earlier call of this turn needs approval and has not gone "
-                "through. Once you know how that one ended, call this again if it still applies.",
+                f"Not run, since an earlier call of this turn {self._stopped_by}. "
+                "Read how that one ended, and write this call again if it still applies.",
             )
 
 
-def may_overlap(ready: Ready | ToolError) -> bool:
+def _may_overlap(valid: ValidatedCall) -> bool:
     """Whether it only reads, and no earlier call of its turn can change how it is judged."""
-    if isinstance(ready, ToolError):
-        return True
-    profile = ready.call.profile
-    rules = rules_for(profile, names_of(ready.tool), ready.action.name).values()
-    return ready.action.effect == "read" and not any(
+    profile = valid.call.profile
+    rules = rules_for(profile, names_of(valid.tool), valid.action.name).values()
+    return valid.action.effect == "read" and not any(
         rule.then == "ask" or (rule.condition and rule.condition.names & profile.tracked)
         for rule in rules
     )

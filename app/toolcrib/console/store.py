@@ -5,7 +5,8 @@ from collections.abc import Collection
 from sqlalchemy import Connection, func, select
 
 from toolcrib.calls.list_store import LISTED
-from toolcrib.calls.store import HELD, Entry, entries, unindexed
+from toolcrib.calls.record import HELD, CallRecord
+from toolcrib.calls.store import records, unindexed
 from toolcrib.core import times
 from toolcrib.db.tables import call_counts, calls, replies
 
@@ -20,12 +21,12 @@ def count_held(db: Connection, profiles: Profiles) -> int:
     return int(db.scalars(query).one())
 
 
-def last_decided(db: Connection, profiles: Profiles, limit: int) -> list[Entry]:
+def last_decided(db: Connection, profiles: Profiles, limit: int) -> list[CallRecord]:
     ends = select(replies.c.call_id).where(replies.c.call_id.is_not(None))
     if profiles is not None:
         ends = ends.where(replies.c.profile.in_(profiles))
     ids = db.scalars(ends.order_by(replies.c.seq.desc()).limit(limit)).all()
-    found = entries(db.execute(LISTED.where(calls.c.id.in_(ids))))
+    found = records(db.execute(LISTED.where(calls.c.id.in_(ids))))
     return sorted(found, key=lambda entry: ids.index(entry.id))
 
 

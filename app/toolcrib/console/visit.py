@@ -36,7 +36,7 @@ NOTICE = "toolcrib_notice"
 FORM_FIELDS = 1000
 
 
-Panel = Callable[["Visit"], Awaitable[Markup]]
+Panel = Callable[["ConsoleRequest"], Awaitable[Markup]]
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Pages:
     router: APIRouter = field(default_factory=lambda: APIRouter(route_class=_PageRoute))
     panels: dict[str, Panel] = field(default_factory=dict)
     """By the place that shows each: `tiles`, `waiting` or `settings`."""
-    counts: dict[str, Callable[["Visit"], Awaitable[int]]] = field(default_factory=dict)
+    counts: dict[str, Callable[["ConsoleRequest"], Awaitable[int]]] = field(default_factory=dict)
     """The count beside each page's link, by its name. Approvers see only these pages."""
 
     def panel(self, place: str) -> Callable[[Panel], Panel]:
@@ -54,7 +54,7 @@ class Pages:
 
 
 @dataclass
-class Visit:
+class ConsoleRequest:
     request: Request
     service: Service
     operator: Identity
@@ -138,12 +138,12 @@ class Visit:
         return self.done(f"{did}: {len(self.chosen) - len(faults)}.{rest}", not faults)
 
 
-async def _approvers_visit(request: Request, service: TheService) -> Visit:
+async def _approvers_visit(request: Request, service: TheService) -> ConsoleRequest:
     cookie = request.cookies.get(SESSION, "")
     operator = OPERATOR if service.no_auth else await _session_identity(service, cookie)
     token = hashlib.sha256(f"form:{cookie}".encode()).hexdigest()
     if request.method != "POST":
-        return Visit(request, service, operator, token, _address(request), {}, [])
+        return ConsoleRequest(request, service, operator, token, _address(request), {}, [])
     request.scope[SENDER] = operator.id
     sent = await form_of(request)
     form = {name: value for name, value in sent if name not in ("back", "token", "chosen")}
@@ -151,20 +151,20 @@ async def _approvers_visit(request: Request, service: TheService) -> Visit:
     if not hmac.compare_digest(given.get("token", "").encode(errors="replace"), token.encode()):
         raise RequestError(403, "FORBIDDEN", "This form is out of date. Reload the page.")
     chosen = [value for name, value in sent if name == "chosen"]
-    return Visit(request, service, operator, token, given.get("back", ""), form, chosen)
+    return ConsoleRequest(request, service, operator, token, given.get("back", ""), form, chosen)
 
 
-TheApproversVisit = Annotated[Visit, Depends(_approvers_visit)]
+TheApproversVisit = Annotated[ConsoleRequest, Depends(_approvers_visit)]
 """For a page that keeps to the profiles which `visit.operator` oversees."""
 
 
-async def _operators_visit(visit: TheApproversVisit) -> Visit:
+async def _operators_visit(visit: TheApproversVisit) -> ConsoleRequest:
     if not visit.is_operator:
         raise RequestError(403, "FORBIDDEN", "An approver's key opens Approvals and Inbox only.")
     return visit
 
 
-TheVisit = Annotated[Visit, Depends(_operators_visit)]
+TheConsoleRequest = Annotated[ConsoleRequest, Depends(_operators_visit)]
 
 
 async def _session_identity(service: Service, cookie: str) -> Identity:

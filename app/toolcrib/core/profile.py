@@ -11,13 +11,10 @@ from pydantic_core import to_jsonable_python
 
 from toolcrib.core import times
 from toolcrib.core.errors import ToolError, nearest
-from toolcrib.core.jsontext import dumps
+from toolcrib.core.jsontext import MAX_VALUES, dumps
 from toolcrib.core.rules import Condition, condition
 
 YEAR_SECONDS = 365 * 86_400
-# For each user of a per_user profile. Other profiles have no limit until they set one.
-CALLS_AT_ONCE = 32
-MAX_HELD_CALLS = 100
 PLACEHOLDER = re.compile(r"\{(user|conversation)\}")
 
 
@@ -45,16 +42,16 @@ def check_placeholders(value: Any) -> Any:
 FixedValue = Annotated[Any, BeforeValidator(check_placeholders)]
 
 
-def names_call(patterns: Iterable[str], tool: str | tuple[str, ...], action: str = "") -> bool:
+def matches_tool(patterns: Iterable[str], tool: str | tuple[str, ...], action: str = "") -> bool:
     """Whether a pattern (`tool`, `tool.action`, `github__*`, `*`) covers this call.
 
     An exclusion, such as `!bash`, wins wherever it stands, and on any of the tool's names.
     """
-    return _names_call(tuple(patterns), (tool,) if isinstance(tool, str) else tool, action)
+    return _matches_tool(tuple(patterns), (tool,) if isinstance(tool, str) else tool, action)
 
 
 @lru_cache(maxsize=16_384)
-def _names_call(patterns: tuple[str, ...], names: tuple[str, ...], action: str) -> bool:
+def _matches_tool(patterns: tuple[str, ...], names: tuple[str, ...], action: str) -> bool:
     def matches(pattern: str) -> bool:
         suffix = f".{action}" if "." in pattern else ""
         return any(fnmatchcase(name + suffix, pattern) for name in names)
@@ -108,7 +105,7 @@ class Policy(Block):
     calls_per_minute: int | None = Field(None, ge=1, le=10**9)
     approval_ttl_seconds: float = Field(86_400, gt=0, le=YEAR_SECONDS)
     approval_wait_seconds: float = Field(0, ge=0, le=600)
-    hold_stops_turn: bool = False
+    hold_stops_turn: bool = True
     calls_at_once: int | None = Field(None, ge=1, le=10**6)
     max_held_calls: int | None = Field(None, ge=1, le=10**6)
     max_json_values: int | None = Field(None, ge=1000)
@@ -222,17 +219,23 @@ class Profile(Block):
         used = (name for rule in self.rules if rule.condition for name in rule.condition.names)
         return {"exposed", "vouched", "seen"}.intersection(used)
 
-    @property
-    def calls_at_once(self) -> int | None:
-        return self.policy.calls_at_once or (CALLS_AT_ONCE if self.per_user else None)
+    # These limits are each owner's. Without per_user, all callers are one owner, who needs more.
 
     @property
-    def max_held_calls(self) -> int | None:
-        return self.policy.max_held_calls or (MAX_HELD_CALLS if self.per_user else None)
+    def calls_at_once(self) -> int:
+        return self.policy.calls_at_once or (32 if self.per_user else 1024)
+
+    @property
+    def max_held_calls(self) -> int:
+        return self.policy.max_held_calls or (100 if self.per_user else 10_000)
+
+    @property
+    def max_json_values(self) -> int:
+        return self.policy.max_json_values or MAX_VALUES
 
     def fixed_arguments(self, tool: str | tuple[str, ...], action: str = "") -> dict[str, Any]:
         """What `arguments` fixes for this action, unfilled. The most exact pattern wins."""
-        patterns = [each for each in self.arguments if names_call([each], tool, action)]
+        patterns = [each for each in self.arguments if matches_tool([each], tool, action)]
         patterns.sort(key=lambda each: ("*" not in each, len(each)))
         return {name: value for each in patterns for name, value in self.arguments[each].items()}
 

@@ -27,7 +27,7 @@ def revision(db: Connection) -> str | None:
 
 
 def migrate(database: Database) -> None:
-    """All or nothing, and in the writer's turn, so that replicas may start together."""
+    """All or nothing, and holding the write lock, so that replicas may start together."""
     known = revisions()
     with database.snapshot() as db:
         found = revision(db)

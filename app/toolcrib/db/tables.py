@@ -120,7 +120,7 @@ sessions = Table(
     Column("expires_at", Instant, nullable=False),
 )
 
-# The log, the idempotency record and the approval queue. `calls.store.Entry` explains the columns.
+# The log, the idempotency record and the approval queue. `CallRecord` explains the columns.
 calls = Table(
     "calls",
     metadata,

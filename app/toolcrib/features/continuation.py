@@ -50,6 +50,7 @@ class ContinuationUpdateTool(BuiltinTool):
     """Your status document, for picking up where you left off."""
 
     name = "continuation_update"
+    keeps_data = True
     selector = "mode"
     default_action = "append"
     example = {"mode": "read"}

@@ -13,7 +13,7 @@ from toolcrib.calls.events import webhook
 from toolcrib.core.errors import ConfigError, ToolcribError, Unavailable, nearest
 from toolcrib.core.home import Home
 from toolcrib.core.masking import mask
-from toolcrib.core.profile import Profile, names_call
+from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.secrets import redact
 from toolcrib.core.settings import NAME, SettingsFile
@@ -160,7 +160,7 @@ def _world_readable(path: Path) -> Iterator[Finding]:
 
 def _allows(profile: Profile, tool: Tool[Any]) -> bool:
     """Also in stasis, which an operator may lift on the strength of this report."""
-    return any(names_call(profile.allowed_tools, tool.name, action) for action in tool.actions)
+    return any(matches_tool(profile.allowed_tools, tool.name, action) for action in tool.actions)
 
 
 async def _diagnose(tool: Tool[Any], profiles: list[Profile]) -> list[Finding]:

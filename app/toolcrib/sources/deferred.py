@@ -5,18 +5,18 @@ import re
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from toolcrib.calls.call import Call
 from toolcrib.calls.registry import SEARCH_TOOL, ToolRegistry, define
-from toolcrib.calls.sizes import max_values_for, off_loop_if_large
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.calls.source import Offered, ToolSource
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import page
-from toolcrib.core.profile import Profile, names_call
+from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.search.texts import TextSearch
 from toolcrib.sources.tool_search import ToolSearch
 from toolcrib.toolkit.builtin import BuiltinTool
@@ -67,6 +67,7 @@ class ToolsTool(BuiltinTool):
     """More tools than are listed. Search here before you say that you cannot do something."""
 
     name = SEARCH_TOOL
+    needs_allowlist = False
     example = {"action": "search", "query": "list open invoices"}
 
     def __init__(self, registry: ToolRegistry, texts: TextSearch) -> None:
@@ -85,7 +86,7 @@ class ToolsTool(BuiltinTool):
     def screen(self, args: Any, profile: Profile) -> None:
         if profile.policy.stasis_mode:
             raise ToolError("STASIS", "You are in stasis: only runtime_info works.")
-        if isinstance(args, Forward):  # any other call was redirected before this
+        if isinstance(args, Forward):  # any other call was unwrapped before this
             raise invalid(f"'{self.name}' cannot call itself. Give a name that search found.")
 
     @action("read")
@@ -104,14 +105,12 @@ class ToolsTool(BuiltinTool):
     @action("external", destructive=True)
     async def call(self, args: Forward) -> None:
         """Run one, with arguments that fit its parameters."""
-        raise AssertionError("screen() refuses a call that was not redirected")
+        raise AssertionError("screen() refuses a call that was not unwrapped")
 
     def forwarded(self, call: Call, repairs: list[str]) -> Forward | None:
         """The call inside a `call`. With any fault there is none, and the pipeline reports it."""
-        tools, allowed = self._registry.tools.values(), call.profile.allowed_tools
-        reachable = (tool for tool in tools if names_call(allowed, names_of(tool)))
         with suppress(ToolError):
-            given = as_object(call.arguments, repairs, max_values_for(call.profile, reachable))
+            given = as_object(call.arguments, repairs, call.profile.max_json_values)
             if (chosen := self.choose(given, repairs)).name == "call":
                 inner: Forward = self.validate(chosen, self.repair(chosen, given, repairs))
                 return inner if repair_name(inner.name, []) != self.name else None
@@ -137,7 +136,7 @@ class Deferred(ToolSource):
 
     def may_name(self, pattern: str) -> bool:
         """Not `tools.call`: such a call is judged as the tool that it names."""
-        return names_call([pattern], SEARCH_TOOL, "search")
+        return matches_tool([pattern], SEARCH_TOOL, "search")
 
     def listed(self, profile: Profile, offered: Offered) -> Offered:
         if not (deferred := _deferred(profile, offered)):
@@ -150,15 +149,15 @@ class Deferred(ToolSource):
         }
         return {**rest, self._tool: list(self._tool.actions)} if _has_search(profile) else rest
 
-    async def redirect(self, call: Call) -> None:
-        if not _has_search(call.profile) or repair_name(call.tool, []) != SEARCH_TOOL:
-            return
-        repairs: list[str] = []
-        inner = await off_loop_if_large(call.arguments, lambda: self._tool.forwarded(call, repairs))
-        if inner:
-            call.tool, call.arguments, call.repairs = inner.name, inner.arguments, repairs
-        else:
-            call.route_tool = self._tool
+    async def unwrap(self, call: Call, repairs: list[str]) -> Call:
+        if not _has_search(call.profile) or repair_name(call.name, []) != SEARCH_TOOL:
+            return call
+        made: list[str] = []
+        inner = await off_loop_if_large(call.arguments, lambda: self._tool.forwarded(call, made))
+        if inner is None:
+            return replace(call, tool=self._tool)
+        repairs += made
+        return replace(call, tool=inner.name, arguments=inner.arguments)
 
 
 def _has_search(profile: Profile) -> bool:
@@ -166,7 +165,7 @@ def _has_search(profile: Profile) -> bool:
     if not profile.deferred_tools:
         return False
     exclusions = [pattern for pattern in profile.allowed_tools if pattern.startswith("!")]
-    return names_call([SEARCH_TOOL, *exclusions], SEARCH_TOOL, "search")
+    return matches_tool([SEARCH_TOOL, *exclusions], SEARCH_TOOL, "search")
 
 
 def _deferred(profile: Profile, offered: Offered) -> Offered:
@@ -174,7 +173,7 @@ def _deferred(profile: Profile, offered: Offered) -> Offered:
     return {
         tool: chosen
         for tool, actions in (offered.items() if patterns else ())
-        if (chosen := [name for name in actions if names_call(patterns, names_of(tool), name)])
+        if (chosen := [name for name in actions if matches_tool(patterns, names_of(tool), name)])
         and tool.name != SEARCH_TOOL
     }
 

@@ -12,7 +12,7 @@ from toolcrib.calls.source import ToolSource
 from toolcrib.core.background import every, in_thread
 from toolcrib.core.errors import ConfigError, ToolError, did_you_mean, nearest
 from toolcrib.core.files import RECHECK_SECONDS
-from toolcrib.core.profile import Profile, names_call
+from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Document, SettingsFile
 from toolcrib.sources.mounts import MountSettings, mount_name, prefix_of, reaches
@@ -215,7 +215,7 @@ class MountSource(ToolSource, Generic[S, M]):
 
         @cache  # many profiles have the same patterns
         def problem_with(pattern: str) -> str | None:
-            if not pattern.startswith(starts) or any(names_call([pattern], n) for n in known):
+            if not pattern.startswith(starts) or any(matches_tool([pattern], n) for n in known):
                 return None
             hint = did_you_mean(pattern, (tool.name for tool in mount.tools))
             return f"no tool is '{pattern}'.{hint or ' Correct it, or remove it.'}"

@@ -3,6 +3,7 @@
 These are not methods of `Tool`, where they would clash with the actions of users' tools.
 """
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 from zipfile import ZipFile
 
@@ -10,23 +11,31 @@ from pydantic import BaseModel
 
 from toolcrib.toolkit import filler
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.tool import Settings, Tool
+from toolcrib.toolkit.tool import Action, Settings, Tool
 
 
-class Act(NamedTuple):
+class PolicySubject(NamedTuple):
     """A call as the allowlist and the rules see it."""
 
     tool: str
     action: str
     args: dict[str, Any]
+    unknown: Collection[str] = ()
+    """Arguments that are not known beforehand, such as an upload's content."""
 
 
 class BuiltinTool(Tool[Settings]):
+    keeps_data = False
+    """Whether one call can read what another left, so that its profile must say whose that is."""
+    from_outside: Collection[str] = ()
+    """The actions whose results come from elsewhere, and not from what the agent can write."""
+    needs_allowlist = True
+    """False if another key of the profile gives the tool, as `deferred_tools` gives `tools`."""
     _is_filler = staticmethod(filler.for_builtin)
 
-    async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
+    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
         """The call under each of its names, its own first, with paths and addresses resolved."""
-        return [Act(self.name, action, args.model_dump(mode="json"))]
+        return [PolicySubject(self.name, action, args.model_dump(mode="json"))]
 
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
         """What the call would do now, for its approver. If that changes, it is held again."""
@@ -41,3 +50,14 @@ class BuiltinTool(Tool[Settings]):
         A tool that deletes rows by itself returns their count for each table.
         """
         return None
+
+
+class RequestTool(BuiltinTool):
+    """A tool that a route makes for one request, such as an upload.
+
+    Its work needs that request to be open, so its call cannot wait for approval.
+    """
+
+    def __init__(self, name: str, action: Action) -> None:
+        self.name = name
+        self.actions = {"": action}

@@ -305,7 +305,7 @@ def test_an_attachment_that_may_not_or_cannot_go_stops_the_mail(agent, server):
 def test_rules_see_bare_addresses_and_a_read_of_each_attachment(agent):
     args = Send(subject="", body="", recipients=["Boss <CEO@Example.com>", "user"])
     args.attachments = [f"{agent.root}/x/../a.txt"]
-    own, read = asyncio.run(agent.tool.acts("send", args, Context(agent.profile)))
+    own, read = asyncio.run(agent.tool.subjects("send", args, Context(agent.profile)))
     assert own.args == {
         "subject": "",
         "body": "",
@@ -315,7 +315,7 @@ def test_rules_see_bare_addresses_and_a_read_of_each_attachment(agent):
         "account_id": "main",
         "confirmation": None,
     }
-    assert read == ("read_file", "", {"path": "a.txt"})
+    assert read[:3] == ("read_file", "", {"path": "a.txt"})
 
 
 def test_only_the_bytes_that_the_approver_was_shown_are_sent(agent, server):

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import select
 
 from tests.users.traces import stored_bytes
-from toolcrib.calls.store import Entry, for_log
+from toolcrib.calls.record import CallRecord, for_log
 from toolcrib.db.tables import memories, vectors
 from toolcrib.features.memory.copies import ERASED, Copies
 
@@ -83,9 +83,9 @@ def test_pages_that_a_long_reader_kept_go_when_the_service_stops(new_site):
 def test_what_only_resembles_the_memory_stays():
     copies = Copies("abc", ["yes", NEW])
     alike = for_log({"text": NEW.replace("vexwort", "manager")})
-    for entry in (Entry("p", "echo", {"message": "yes"}), Entry("p", "memory", alike)):
+    for entry in (CallRecord("p", "echo", {"message": "yes"}), CallRecord("p", "memory", alike)):
         assert copies.clean(entry) == entry
-    assert copies.clean(Entry("p", "memory", {"text": "yes "})).arguments == {"text": ERASED}
+    assert copies.clean(CallRecord("p", "memory", {"text": "yes "})).arguments == {"text": ERASED}
 
 
 def test_a_cut_off_add_goes_and_nothing_else_changes_in_silence(site):

@@ -87,7 +87,7 @@ def test_a_profile_with_no_rules_is_judged_without_the_database():
     ctx = Context(Profile(id="scout", allowed_tools=["memory"]))
 
     def actions(action, args):
-        return [act.action for act in asyncio.run(tool.acts(action, args, ctx))]
+        return [act.action for act in asyncio.run(tool.subjects(action, args, ctx))]
 
     assert actions("delete", One(memory_id="a")) == ["delete"]
     replacing = BulkAdd(memories=[{"text": "New.", "replaces": "a"}])

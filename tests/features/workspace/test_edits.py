@@ -109,7 +109,7 @@ def test_an_approver_sees_the_diff_and_nothing_changes(agent):
 def test_rules_see_each_of_several_edits(agent):
     edits = [{"old_text": "a", "new_text": "b"}, {"old_text": "c", "new_text": "secret"}]
     args = Edit(path="x/../f", edits=edits)
-    acts = agent.portal.call(agent.tools["edit_file"].acts, "", args, agent.ctx)
+    acts = agent.portal.call(agent.tools["edit_file"].subjects, "", args, agent.ctx)
     assert [(act.args["path"], act.args["new_text"]) for act in acts] == [
         ("f", "b"),
         ("f", "secret"),

@@ -140,12 +140,12 @@ def test_a_wait_that_runs_out_says_so_and_bad_input_is_refused(agent, sandbox):
 
 def test_rules_see_input_as_a_command_and_cwd_resolved(agent):
     typed = Input(job_id="job_0", text="rm -rf x\n")
-    acts = agent.portal.call(agent.tools["bash_job"].acts, "input", typed, agent.ctx)
+    acts = agent.portal.call(agent.tools["bash_job"].subjects, "input", typed, agent.ctx)
     assert [act[:2] for act in acts] == [("bash_job", "input"), ("bash", "")]
     assert acts[1].args["command"] == "rm -rf x\n"
     put(agent.root / "a" / "f", "")
     run = Run(command="ls", cwd=f"{agent.root}/b/../a")
-    [act] = agent.portal.call(agent.tools["bash"].acts, "", run, agent.ctx)
+    [act] = agent.portal.call(agent.tools["bash"].subjects, "", run, agent.ctx)
     assert (act.args["cwd"], act.args.keys()) == ("a", acts[1].args.keys())
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from mcp import InvalidUriTemplate, MCPError, UriTemplate, types
@@ -18,13 +19,24 @@ from toolcrib.sources.mcp.exchange import ASK_SECONDS, Message
 from toolcrib.sources.mcp.mounts import Mounts
 from toolcrib.sources.mcp.normalize import LISTS
 from toolcrib.sources.mcp.server import Server
+from toolcrib.toolkit.builtin import PolicySubject, RequestTool
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.schema_tool import SchemaTool
+from toolcrib.toolkit.tool import Action
 
 Listing = list[tuple[Server, Message]]
 
 UNCACHED = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 """A profile can change at any moment, and each caller has its own."""
+
+
+class _CatalogRequest(RequestTool):
+    """Reads a resource, or gets a prompt, from a server that the profile's `mcp` names."""
+
+    needs_allowlist = False
+    from_outside = ("",)
+
+    async def subjects(self, action: str, args: Any, ctx: Context) -> list[PolicySubject]:
+        return [PolicySubject(self.name, action, args)]
 
 
 class Catalog:
@@ -127,11 +139,11 @@ class Catalog:
             )
 
         seconds = ASK_SECONDS + (server.settings.timeout_seconds if server else 0)
-        schema = {"type": "object"}
-        call.route_tool = SchemaTool(method, "", schema, send, effect="read", timeout=seconds)
-        call.tool, call.instead, call.key = method, send, None
-        call.arguments = {"server": server and server.name, **params}
-        reply = await self._pipeline.call(call)
+        tool = _CatalogRequest(
+            method, Action("", "", {"type": "object"}, dict, send, "read", seconds)
+        )
+        arguments = {"server": server and server.name, **params}
+        reply = await self._pipeline.call(replace(call, tool=tool, arguments=arguments, key=None))
         if reply.ok:
             return {**whole, "resultType": "complete", "_meta": {"toolcrib/call_id": reply.call_id}}
         raise_for_client(reply.result)

@@ -10,7 +10,7 @@ from toolcrib.api.mcp import tools
 from toolcrib.api.mcp.channel import Request, is_modern
 from toolcrib.calls.call import Call, Reply
 from toolcrib.calls.pipeline import Pipeline
-from toolcrib.calls.store import HELD, OPEN, REPEAT_WINDOW, Entry
+from toolcrib.calls.record import HELD, OPEN, REPEAT_WINDOW, CallRecord
 from toolcrib.core import times
 from toolcrib.core.caller import Owner
 from toolcrib.core.errors import RequestError
@@ -75,7 +75,7 @@ class Tasks:
                 raise
         return _Result()
 
-    async def _held_call(self, request: Request, params: _Params) -> Entry:
+    async def _held_call(self, request: Request, params: _Params) -> CallRecord:
         if not is_modern(request):
             raise MCPError(types.METHOD_NOT_FOUND, "Method not found", request.method)
         if not _knows_tasks(request):
@@ -97,7 +97,7 @@ def _knows_tasks(request: Request) -> bool:
     return is_modern(request) and EXTENSION in ((declared and declared.extensions) or {})
 
 
-def _task(entry: Entry) -> Message:
+def _task(entry: CallRecord) -> Message:
     ended = "cancelled" if entry.decided_by == _CANCELLED_BY else "completed"
     kept_for = (entry.held_until or entry.started_at) - entry.started_at
     return {

@@ -10,9 +10,9 @@ from toolcrib.api.access import TheApprover, TheService, checked_name
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
 from toolcrib.api.replies import JsonPage
 from toolcrib.auth.identity import Identity
-from toolcrib.calls import approvals, list_store, store
-from toolcrib.calls.approving import Approval
+from toolcrib.calls import approvals, list_store, review, store
 from toolcrib.calls.call import Call
+from toolcrib.calls.record import CallRecord
 from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError
@@ -101,8 +101,8 @@ async def approve(
     do something other than what was shown.
     """
     held = approvals.check_waiting(await _held(service, approver, call_id), shown)
-    approval = Approval(service.pipeline, service.db, service.profiles.get(held.profile), held)
-    return await _view(await approval.give(approver.name, body.arguments if body else None))
+    profile, edited = service.profiles.get(held.profile), body.arguments if body else None
+    return await _view(await review.approve(service.pipeline, profile, held, approver.name, edited))
 
 
 @router.post("/approvals/{call_id}/reject")
@@ -133,14 +133,14 @@ async def check_call(service: TheService, profile_id: str, body: Trial) -> dict[
     return {"decision": decision.verdict, **ruling, "error": error.code if error else None}
 
 
-async def _held(service: Service, approver: Identity, call_id: str) -> store.Entry:
+async def _held(service: Service, approver: Identity, call_id: str) -> CallRecord:
     entry = await service.db.read(store.get, call_id)
     if entry is None or entry.held_until is None or not approver.oversees(entry.profile):
         raise approvals.not_held(call_id)
     return entry
 
 
-async def _view(entry: store.Entry) -> dict[str, Any]:
+async def _view(entry: CallRecord) -> dict[str, Any]:
     return await off_loop_if_large(entry.arguments, entry.view)
 
 
@@ -149,7 +149,7 @@ async def _page(service: Service, only: list_store.Filter) -> Page:
     return Page(await asyncio.to_thread(_listed, found, only.query), after)
 
 
-def _listed(found: list[store.Entry], query: str | None) -> list[dict[str, Any]]:
+def _listed(found: list[CallRecord], query: str | None) -> list[dict[str, Any]]:
     """The calls' views, less those that match only in a secret, which a search could leak."""
     views = [each.view(listed=True) for each in found]
     if not query:

@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 
 from sqlalchemy import Connection, bindparam, func, select
 
-from toolcrib.calls.store import id_at, unindexed
+from toolcrib.calls.record import id_at
+from toolcrib.calls.store import unindexed
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
 from toolcrib.db import ids_matching, insert_all

@@ -2,16 +2,17 @@
 
 import logging
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from toolcrib.calls.conversations import store
 from toolcrib.calls.conversations.store import Conversation, Origin, State
 from toolcrib.calls.conversations.values import new_values, values_in
+from toolcrib.calls.record import CallRecord
 from toolcrib.calls.sizes import off_loop_if_large
-from toolcrib.calls.store import Entry
 from toolcrib.core.caller import Caller
-from toolcrib.core.profile import Profile, names_call
-from toolcrib.db import Database, Lookup
+from toolcrib.core.profile import Profile, matches_tool
+from toolcrib.db import Connection, Database, Lookup
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.schema_tool import names_of
 from toolcrib.toolkit.tool import Tool
@@ -23,6 +24,8 @@ PHRASES = {Origin.SAID: 5000, Origin.TRUSTED: 2000, Origin.OUTSIDE: 500}
 SMALL_CHARS = 1000
 VALUES_A_WRITE = 1000
 CACHED_STATES = 10_000
+
+Change = Callable[[Connection], object]
 
 
 class Conversations:
@@ -55,28 +58,42 @@ class Conversations:
             phrases = PHRASES[Origin.SAID]
             await self._learn(conversation, Origin.SAID, text, lambda: values_in([text], phrases))
 
-    async def expose(self, profile: Profile, caller: Caller, entry: Entry) -> None:
+    async def expose(self, profile: Profile, caller: Caller, record: CallRecord) -> None:
         """Mark the conversation as exposed by a stored call's result, before that is sent."""
-        if profile.tracked and entry.has_run and not self.trusts(profile, entry):
-            await self.of(caller).note(exposes=True)
+        exposes = profile.tracked and record.has_run and not self.trusts(profile, record)
+        if exposes and (change := await self.of(caller).use(exposes=True)):
+            await self.db.write(change)
 
-    def trusts(self, profile: Profile, entry: Entry) -> bool:
-        tool = self._find(entry.tool)
+    async def exposure_by(self, profile: Profile, record: CallRecord) -> Change | None:
+        """Set whether the call's reply exposes its conversation, and return what to store first.
+
+        A call that was held while rules asked keeps track even if none does now: one may again.
+        """
+        if not profile.tracked and record.exposes is None:
+            return None
+        record.exposes = not self.trusts(profile, record)
+        return await self.of(record.caller).use(record.exposes)
+
+    def trusts(self, profile: Profile, record: CallRecord) -> bool:
+        tool = self._find(record.tool)
         # The search among deferred tools shows only what the list of tools would.
-        if entry.tool == "tools" and (tool is None or isinstance(tool, BuiltinTool)):
+        if record.tool == "tools" and (tool is None or isinstance(tool, BuiltinTool)):
             return True
-        return names_call(
-            profile.trusted_tools, names_of(tool) if tool else entry.tool, entry.action
+        return matches_tool(
+            profile.trusted_tools, names_of(tool) if tool else record.tool, record.action
         )
 
-    async def learn(self, profile: Profile, tool: Tool[Any], ended: Entry) -> None:
+    async def learn(self, profile: Profile, tool: Tool[Any], ended: CallRecord) -> None:
         """Take the values of a result that is trusted, or else that came from outside."""
-        if not (ended.ok and (conversation := Conversation.of(ended.caller))):
+        if not (profile.tracked and ended.ok and (conversation := Conversation.of(ended.caller))):
             return
-        if names_call(profile.trusted_tools, names_of(tool), ended.action):
+        if matches_tool(profile.trusted_tools, names_of(tool), ended.action):
             origin, asked_by = Origin.TRUSTED, {"vouched", "seen"}
         else:
-            origin, asked_by = Origin.OUTSIDE, {"seen"} if _is_outside(tool) else set()
+            origin, asked_by = (
+                Origin.OUTSIDE,
+                {"seen"} if _is_outside(tool, ended.action) else set(),
+            )
         if ended.tool == "tools" or not asked_by & profile.tracked:
             return
         result = ended.result if ended.structured is None else [ended.result, ended.structured]
@@ -132,14 +149,14 @@ class History:
         found = await self._tracker.known.get(question) or set()
         return {value: {each[id] for id in found & each.keys()} for value, each in ids.items()}
 
-    async def note(self, exposes: bool) -> None:
-        """Store that the conversation goes on. Raises Unavailable, so call it before the tool."""
+    async def use(self, exposes: bool) -> Change | None:
+        """The write which notes that the conversation goes on. None if that is stored already."""
         if self._conversation:
             state = await self.state()
             if (exposes and not state.exposed) or not state.is_recent:
-                await self._tracker.db.write(store.use, self._conversation, exposes)
+                return partial(store.use, conversation=self._conversation, exposes=exposes)
+        return None
 
 
-def _is_outside(tool: Tool[Any]) -> bool:
-    """Whether its results come from elsewhere, and not from what the agent can write itself."""
-    return tool.name == "web_search" or not isinstance(tool, BuiltinTool)
+def _is_outside(tool: Tool[Any], action: str) -> bool:
+    return not isinstance(tool, BuiltinTool) or action in tool.from_outside

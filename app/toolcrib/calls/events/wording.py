@@ -49,7 +49,7 @@ def _text(event: AnyRow) -> str:
         case "inbox_reply":
             return f"A message from {who} was answered"
         case "task_ready":
-            return f"A task is ready for {who}"
+            return f"A task is valid for {who}"
     return f"A task for {who} has ended: {details['status']}"
 
 

@@ -8,13 +8,13 @@ from markupsafe import Markup
 from toolcrib.api.operator import calls
 from toolcrib.console import store
 from toolcrib.console.outcomes import outcome
-from toolcrib.console.visit import Pages, TheApproversVisit, Visit
+from toolcrib.console.visit import ConsoleRequest, Pages, TheApproversVisit
 from toolcrib.core import jsontext
 from toolcrib.core.errors import RequestError
 from toolcrib.core.secrets import BLANK
 
 
-async def _count(visit: Visit) -> int:
+async def _count(visit: ConsoleRequest) -> int:
     return await visit.service.db.read(store.count_held, visit.operator.profiles)
 
 
@@ -69,25 +69,25 @@ async def decide_chosen(visit: TheApproversVisit) -> Response:
 
 
 @pages.panel("tiles")
-async def tile(visit: Visit) -> Markup:
+async def tile(visit: ConsoleRequest) -> Markup:
     count = await _count(visit)
     return visit.part("tiles", tiles=[(count, "To approve", "/approvals", {}, "accent")])
 
 
 @pages.panel("waiting")
-async def waiting(visit: Visit) -> Markup:
+async def waiting(visit: ConsoleRequest) -> Markup:
     only = calls.HeldFilter(limit=4, order="oldest")
     page = await calls.list_approvals(visit.service, visit.operator, only)
     return visit.part("held_rows", held=page.items)
 
 
 async def _approve(
-    visit: Visit, call_id: str, shown: str, edit: calls.Edit | None = None
+    visit: ConsoleRequest, call_id: str, shown: str, edit: calls.Edit | None = None
 ) -> dict[str, Any]:
     return await calls.approve(visit.service, visit.operator, call_id, edit, shown or None)
 
 
-async def _reject(visit: Visit, call_id: str) -> dict[str, Any]:
+async def _reject(visit: ConsoleRequest, call_id: str) -> dict[str, Any]:
     why = calls.Rejection(reason=visit.field("reason").strip() or None)
     return await calls.reject(visit.service, visit.operator, call_id, why)
 
@@ -123,7 +123,7 @@ def _problem(call: dict[str, Any]) -> str | None:
     return None if label == "ok" else f"Approved, but its outcome is '{label}'. See Decided."
 
 
-def _decided(visit: Visit, notice: str, good: bool) -> Response:
+def _decided(visit: ConsoleRequest, notice: str, good: bool) -> Response:
     """Redirect after a decision.
 
     Without JavaScript it leads to the call's page, as the next card would move under the pointer.

@@ -6,7 +6,7 @@ from fastapi import Response
 
 from toolcrib.api.operator import calls
 from toolcrib.console.render import PICTURES, base_of
-from toolcrib.console.visit import Pages, TheApproversVisit, TheVisit, redirect
+from toolcrib.console.visit import Pages, TheApproversVisit, TheConsoleRequest, redirect
 from toolcrib.core.errors import RequestError
 
 pages = Pages()
@@ -14,13 +14,13 @@ router = pages.router
 
 
 @router.get("/calls")
-async def call_list(visit: TheVisit) -> Response:
+async def call_list(visit: TheConsoleRequest) -> Response:
     page = await calls.list_calls(visit.service, visit.filter(calls.LogFilter, 50))
     return await visit.show("calls", page=page, tools=sorted(visit.service.registry.tools))
 
 
 @router.get("/conversation")
-async def conversation(visit: TheVisit, profile: str, conversation: str) -> Response:
+async def conversation(visit: TheConsoleRequest, profile: str, conversation: str) -> Response:
     only = visit.filter(calls.LogFilter, 100, order="oldest")
     page = await calls.list_calls(visit.service, only)
     # With no user named, the filter also finds users' conversations of the same id.
@@ -37,7 +37,7 @@ async def call(visit: TheApproversVisit, call_id: str) -> Response:
 
 
 @router.get("/calls/{call_id}/files/{position}")
-async def call_file(visit: TheVisit, call_id: str, position: int) -> Response:
+async def call_file(visit: TheConsoleRequest, call_id: str, position: int) -> Response:
     """A picture is shown. Any other file is a download, and none can run as a page."""
     entry = await visit.service.pipeline.find(call_id)
     files = await visit.service.pipeline.files_of(entry) if entry else []

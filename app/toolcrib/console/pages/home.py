@@ -8,7 +8,7 @@ from fastapi import Response
 from toolcrib.console import store
 from toolcrib.console.chart import Chart, Period
 from toolcrib.console.render import base_of, render
-from toolcrib.console.visit import Pages, TheApproversVisit, TheVisit, redirect
+from toolcrib.console.visit import Pages, TheApproversVisit, TheConsoleRequest, redirect
 from toolcrib.core import times
 from toolcrib.core.errors import ConfigError
 from toolcrib.service import Service
@@ -40,7 +40,7 @@ async def pulse(visit: TheApproversVisit) -> Response:
 
 
 @router.get("/settings")
-async def settings(visit: TheVisit) -> Response:
+async def settings(visit: TheConsoleRequest) -> Response:
     faults = _settings_faults(visit.service)
     return await visit.show("settings", panels=await visit.panels("settings"), faults=faults)
 

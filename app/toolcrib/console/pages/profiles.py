@@ -9,9 +9,9 @@ from fastapi import Response
 from toolcrib.api.operator import calls, keys
 from toolcrib.auth.keys import every, view
 from toolcrib.console.pages.approvals import typed_arguments
-from toolcrib.console.visit import Pages, TheVisit, Visit
+from toolcrib.console.visit import ConsoleRequest, Pages, TheConsoleRequest
 from toolcrib.core.files import read_text
-from toolcrib.core.profile import Profile, names_call
+from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.db.paging import slice_of
 from toolcrib.service import Service
 
@@ -20,17 +20,17 @@ router = pages.router
 
 
 @router.get("/profiles")
-async def profile_list(visit: TheVisit) -> Response:
+async def profile_list(visit: TheConsoleRequest) -> Response:
     return await _show_all(visit)
 
 
 @router.get("/profiles/{profile_id}")
-async def profile(visit: TheVisit, profile_id: str) -> Response:
+async def profile(visit: TheConsoleRequest, profile_id: str) -> Response:
     return await _show_one(visit, profile_id)
 
 
 @router.post("/check")
-async def check(visit: TheVisit) -> Response:
+async def check(visit: TheConsoleRequest) -> Response:
     given: dict[str, Any] = visit.filled()
     profile_id, text = given.pop("id", ""), given.pop("arguments", "{}")
     trial = calls.Trial.model_validate({**given, "arguments": typed_arguments(text)})
@@ -39,7 +39,7 @@ async def check(visit: TheVisit) -> Response:
 
 
 @router.post("/keys")
-async def create_key(visit: TheVisit) -> Response:
+async def create_key(visit: TheConsoleRequest) -> Response:
     # No redirect: the key is shown in this one reply, and is kept nowhere on the way.
     given: dict[str, Any] = visit.filled()
     if kind := given.pop("kind", None):
@@ -54,12 +54,12 @@ async def create_key(visit: TheVisit) -> Response:
 
 
 @router.post("/keys/revoke")
-async def revoke_key(visit: TheVisit) -> Response:
+async def revoke_key(visit: TheConsoleRequest) -> Response:
     await keys.revoke_key(visit.service, visit.field("id"))
     return visit.done("The key is revoked.")
 
 
-async def _show_all(visit: Visit, made: dict[str, Any] | None = None) -> Response:
+async def _show_all(visit: ConsoleRequest, made: dict[str, Any] | None = None) -> Response:
     service = visit.service
     entries = service.profiles.entries()
     page = slice_of([{"id": id} for id in entries], visit.query.get("cursor"), 50)
@@ -69,7 +69,7 @@ async def _show_all(visit: Visit, made: dict[str, Any] | None = None) -> Respons
     return await visit.show("profiles", page=page, tools=tools, keys=others, made=made)
 
 
-async def _show_one(visit: Visit, id: str, **values: Any) -> Response:
+async def _show_one(visit: ConsoleRequest, id: str, **values: Any) -> Response:
     service = visit.service
     entries = service.profiles.entries()
     found = entries[id].profile if id in entries else service.profiles.get(id)
@@ -93,7 +93,9 @@ def _tools(service: Service, profile: Profile | None) -> dict[str, dict[str, boo
     if profile is None:
         return {}
     return {
-        tool.name: {each: names_call(profile.require_approval, tool.name, each) for each in actions}
+        tool.name: {
+            each: matches_tool(profile.require_approval, tool.name, each) for each in actions
+        }
         for tool, actions in service.registry.offered(profile).items()
     }
 

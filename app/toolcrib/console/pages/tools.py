@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from toolcrib.console.visit import Pages, TheVisit
+from toolcrib.console.visit import Pages, TheConsoleRequest
 from toolcrib.sources.mount_source import MountSource
 from toolcrib.sources.python import OwnTools
 
@@ -10,7 +10,7 @@ pages = Pages()
 
 
 @pages.router.get("/tools")
-async def tools(visit: TheVisit) -> Response:
+async def tools(visit: TheConsoleRequest) -> Response:
     service = visit.service
     sources = [each for each in service.registry.sources if isinstance(each, MountSource)]
     mounts = [(each.kind, state) for each in sources for state in each.states()]

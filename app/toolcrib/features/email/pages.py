@@ -3,7 +3,7 @@
 from fastapi import Response
 from markupsafe import Markup
 
-from toolcrib.console.visit import Pages, TheVisit, Visit
+from toolcrib.console.visit import ConsoleRequest, Pages, TheConsoleRequest
 from toolcrib.core.errors import ConfigError, RequestError
 from toolcrib.features.email import routes
 from toolcrib.features.email.accounts import no_account
@@ -14,7 +14,7 @@ router = pages.router
 
 
 @pages.panel("settings")
-async def accounts(visit: Visit) -> Markup:
+async def accounts(visit: ConsoleRequest) -> Markup:
     try:
         return visit.part("accounts", accounts=routes.editor(visit.service).accounts())
     except ConfigError:
@@ -22,7 +22,7 @@ async def accounts(visit: Visit) -> Markup:
 
 
 @router.get("/settings/account")
-async def account_page(visit: TheVisit, id: str | None = None) -> Response:
+async def account_page(visit: TheConsoleRequest, id: str | None = None) -> Response:
     accounts = {each["id"]: each for each in routes.editor(visit.service).accounts()}
     if id is not None and id not in accounts:
         raise no_account(id)
@@ -30,7 +30,7 @@ async def account_page(visit: TheVisit, id: str | None = None) -> Response:
 
 
 @router.post("/settings/account")
-async def save_account(visit: TheVisit) -> Response:
+async def save_account(visit: TheConsoleRequest) -> Response:
     editor, account_id = routes.editor(visit.service), visit.field("id").strip()
     if visit.field("new") and any(each["id"] == account_id for each in editor.accounts()):
         raise RequestError(409, "CONFLICT", f"There is an account '{account_id}'. Take another id.")
@@ -45,12 +45,12 @@ async def save_account(visit: TheVisit) -> Response:
 
 
 @router.post("/settings/account/test")
-async def check_account(visit: TheVisit) -> Response:
+async def check_account(visit: TheConsoleRequest) -> Response:
     check = await routes.check_account(visit.service, visit.field("id"))
     return visit.done(check["detail"], check["reachable"])
 
 
 @router.post("/settings/account/remove")
-async def remove_account(visit: TheVisit) -> Response:
+async def remove_account(visit: TheConsoleRequest) -> Response:
     await routes.remove_account(visit.service, visit.field("id"))
     return visit.done("The account is removed.", to="/settings")

@@ -9,13 +9,13 @@ from uuid import uuid4
 from pydantic import AfterValidator, BaseModel, Field
 
 from toolcrib.core.errors import ToolError
-from toolcrib.core.profile import Profile, names_call
+from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.features.email import smtp
 from toolcrib.features.email.address import Mailbox, lower, one_line
 from toolcrib.features.email.attachments import MAX_FILES, Files, describe, read_all
 from toolcrib.features.email.message import Mail
 from toolcrib.features.email.settings import MAX_TIMEOUT, WHERE, Account, EmailSettings
-from toolcrib.toolkit.builtin import Act, BuiltinTool
+from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Args, Finding, action
 
@@ -73,7 +73,7 @@ class EmailTool(BuiltinTool[EmailSettings]):
         fields = dict(shown["parameters"]["properties"])
         if profile and profile.per_user and "recipients" in fields:
             fields["recipients"] = {**fields["recipients"], "description": "Addresses."}
-        if profile and not names_call(profile.allowed_tools, "read_file"):
+        if profile and not matches_tool(profile.allowed_tools, "read_file"):
             fields.pop("attachments", None)
             shown["description"] = shown["description"].replace(", attachments?", "")
         return {**shown, "parameters": {**shown["parameters"], "properties": fields}}
@@ -83,13 +83,13 @@ class EmailTool(BuiltinTool[EmailSettings]):
         if isinstance(args, Send) and is_restricted:
             _resolve(args.recipients + args.cc, self.settings, profile)
 
-    async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
+    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
         """Recipients are bare addresses in lower case, and each attachment is also a read_file."""
         if not isinstance(args, Send):
-            return await super().acts(action, args, ctx)
+            return await super().subjects(action, args, ctx)
         return list(await self.invoke(self._acts_of_send, args, ctx))
 
-    def _acts_of_send(self, args: Send, ctx: Context) -> list[Act]:
+    def _acts_of_send(self, args: Send, ctx: Context) -> list[PolicySubject]:
         settings, fields = self.settings, args.model_dump(mode="json")
         user = _user(settings, ctx.profile)
         for line in ("recipients", "cc"):
@@ -98,8 +98,8 @@ class EmailTool(BuiltinTool[EmailSettings]):
         default = next((each.id for each in settings.senders(ctx.profile.id)), None)
         fields["account_id"] = args.account_id or default
         paths = [self._files.for_rules(ctx, path) for path in args.attachments]
-        reads = [Act("read_file", "", {"path": path}) for path in paths]
-        return [Act(self.name, "send", fields | {"attachments": paths}), *reads]
+        reads = [PolicySubject("read_file", "", {"path": path}) for path in paths]
+        return [PolicySubject(self.name, "send", fields | {"attachments": paths}), *reads]
 
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
         if not isinstance(args, Send):

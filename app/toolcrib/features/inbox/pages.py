@@ -5,11 +5,11 @@ from typing import Any
 from fastapi import Response
 from markupsafe import Markup
 
-from toolcrib.console.visit import Pages, TheApproversVisit, Visit
+from toolcrib.console.visit import ConsoleRequest, Pages, TheApproversVisit
 from toolcrib.features.inbox import operator_actions, routes
 
 
-async def _count(visit: Visit) -> int:
+async def _count(visit: ConsoleRequest) -> int:
     return await visit.service.db.read(operator_actions.count_waiting, visit.operator.profiles)
 
 
@@ -70,17 +70,17 @@ async def act_on_chosen(visit: TheApproversVisit) -> Response:
 
 
 @pages.panel("tiles")
-async def tile(visit: Visit) -> Markup:
+async def tile(visit: ConsoleRequest) -> Markup:
     return visit.part("tiles", tiles=[(await _count(visit), "To answer", "/inbox", {}, "accent")])
 
 
 @pages.panel("waiting")
-async def waiting(visit: Visit) -> Markup:
+async def waiting(visit: ConsoleRequest) -> Markup:
     found = await _list(visit, waiting=True, order="urgency", limit=5)
     return visit.part("message_rows", messages=found)
 
 
-async def _list(visit: Visit, **only: Any) -> list[dict[str, Any]]:
+async def _list(visit: ConsoleRequest, **only: Any) -> list[dict[str, Any]]:
     page = await routes.list_messages(visit.service, routes.InboxFilter(**only), visit.operator)
     return page.items
 

@@ -32,6 +32,7 @@ class CreatorInboxTool(BuiltinTool):
     """Messages between you and your human operator."""
 
     name = "creator_inbox"
+    keeps_data = True
     example = {"action": "replies"}
 
     def __init__(self, db: Database) -> None:

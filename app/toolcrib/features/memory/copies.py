@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from toolcrib.calls.store import Entry
+from toolcrib.calls.record import CallRecord
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.secrets import redact
 from toolcrib.db.columns import json_text
@@ -39,7 +39,7 @@ class Copies:
         starts += [f'"{text[:CUT_OFF_CHARS]}' for text in self._texts]
         return {json_text(start)[1:-1] for start in starts}
 
-    def clean(self, entry: Entry) -> Entry:
+    def clean(self, entry: CallRecord) -> CallRecord:
         """The call's record with every copy replaced by `ERASED`."""
         own, failed = entry.tool == "memory", entry.ok is False
         values = {name: self._without(getattr(entry, name), own, failed) for name in FIELDS}
@@ -50,7 +50,7 @@ class Copies:
             values["arguments"]["query"] = self._without_words(arguments["query"], entry.result)
         return replace(entry, **values)
 
-    def resembles(self, entry: Entry) -> bool:
+    def resembles(self, entry: CallRecord) -> bool:
         """Whether the call holds a text that starts as the memory does, over many words."""
         stored = json_text([getattr(entry, name) for name in FIELDS])
         starts = (text[: 4 * DISTINCT_CHARS] for text in self._texts)

@@ -11,7 +11,7 @@ from toolcrib.db import Connection
 from toolcrib.db.rows import AnyRow
 from toolcrib.features.memory import queries, store
 from toolcrib.features.memory.lines import MemoryLine, digest_of, first_version
-from toolcrib.features.memory.scopes import Reach
+from toolcrib.features.memory.scopes import ScopeAccess
 from toolcrib.features.memory.store import Author, Terms
 from toolcrib.toolkit.repair import invalid
 
@@ -22,7 +22,7 @@ class Note:
     """A memory to add. `fields` are the keys of its line, as far as they were given."""
 
     def __init__(
-        self, fields: Result, reach: Reach, scope: str | None, replaces: str | None
+        self, fields: Result, reach: ScopeAccess, scope: str | None, replaces: str | None
     ) -> None:
         self.fields, self.scope, self.replaces = fields, scope, replaces
         self.text: str = fields["text"]
@@ -36,7 +36,7 @@ class Note:
 
 @dataclass(frozen=True)
 class Editor:
-    reach: Reach
+    reach: ScopeAccess
     author: Author
     terms: Terms | None
     """None leaves the words to the indexer."""

@@ -7,7 +7,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Text, func, select, type_coerce
 
-from toolcrib.calls.store import OPEN, entries
+from toolcrib.calls.record import OPEN
+from toolcrib.calls.store import records
 from toolcrib.core import times
 from toolcrib.db import Database
 from toolcrib.db.tables import calls, memories
@@ -39,7 +40,7 @@ def rewrite_calls(
     A call that may still run is left alone: it would run with what was written over it.
     """
     changed, left = 0, []
-    for entry in entries(db.execute(select(calls).where(calls.c.id.in_(ids)))):
+    for entry in records(db.execute(select(calls).where(calls.c.id.in_(ids)))):
         cleaned = copies.clean(entry)
         may_run = entry.state in OPEN or entry.retryable
         if cleaned != entry and not may_run:

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from fastapi import Query, Response
 
-from toolcrib.console.visit import Pages, TheVisit
+from toolcrib.console.visit import Pages, TheConsoleRequest
 from toolcrib.features.memory import history, routes
 from toolcrib.features.memory.tool import MemoryTool
 
@@ -14,7 +14,7 @@ router = pages.router
 
 
 @router.get("/memories")
-async def memory_list(visit: TheVisit) -> Response:
+async def memory_list(visit: TheConsoleRequest) -> Response:
     service = visit.service
     return await visit.show(
         "memories",
@@ -25,12 +25,12 @@ async def memory_list(visit: TheVisit) -> Response:
 
 
 @router.get("/memory")
-async def memory(visit: TheVisit, id: str) -> Response:
+async def memory(visit: TheConsoleRequest, id: str) -> Response:
     return await visit.show("memory", memory=await routes.get_memory(visit.service, id))
 
 
 @router.post("/memories/edit")
-async def edit_memory(visit: TheVisit) -> Response:
+async def edit_memory(visit: TheConsoleRequest) -> Response:
     given = {"text": visit.field("text"), "category": visit.field("category")}
     tags = [tag.strip() for tag in visit.field("tags").splitlines() if tag.strip()]
     edit = routes.Edit.model_validate({**given, "tags": tags})
@@ -39,13 +39,13 @@ async def edit_memory(visit: TheVisit) -> Response:
 
 
 @router.post("/memories/delete")
-async def delete_memory(visit: TheVisit) -> Response:
+async def delete_memory(visit: TheConsoleRequest) -> Response:
     await routes.delete_memory(visit.service, visit.field("id"), visit.operator)
     return visit.done("Deleted. It can be restored.")
 
 
 @router.post("/memories/restore")
-async def restore_memory(visit: TheVisit) -> Response:
+async def restore_memory(visit: TheConsoleRequest) -> Response:
     to = routes.Restore.model_validate({"version": visit.field("version") or None})
     restored = await routes.restore_memory(visit.service, visit.field("id"), to, visit.operator)
     other = " The other note on its topic is deleted." if restored.get("displaced") else ""
@@ -53,7 +53,7 @@ async def restore_memory(visit: TheVisit) -> Response:
 
 
 @router.post("/memories/erase")
-async def erase_memory(visit: TheVisit) -> Response:
+async def erase_memory(visit: TheConsoleRequest) -> Response:
     erased = await routes.erase_memory(visit.service, visit.field("id"), visit.operator)
     if remaining := erased.get("remaining"):
         ids = urlencode([("call", call["call_id"]) for call in remaining])
@@ -66,14 +66,14 @@ async def erase_memory(visit: TheVisit) -> Response:
 
 @router.get("/memories/left")
 async def calls_left(
-    visit: TheVisit, call: Annotated[list[str], Query(max_length=100)]
+    visit: TheConsoleRequest, call: Annotated[list[str], Query(max_length=100)]
 ) -> Response:
     found = [await visit.service.pipeline.find(call_id) for call_id in call]
     return await visit.show("calls_left", calls=[each.view(listed=True) for each in found if each])
 
 
 @router.post("/memories/left")
-async def erase_calls(visit: TheVisit) -> Response:
+async def erase_calls(visit: TheConsoleRequest) -> Response:
     async def erase(call_id: str) -> str | None:
         done = await routes.erase_calls(
             visit.service, routes.Calls(call_ids=[call_id]), visit.operator

@@ -43,7 +43,7 @@ def writable_names(profile: Profile) -> list[str]:
     return [scope.name for scope in scopes if scope.name in allowed and scope.folder is None]
 
 
-class Reach:
+class ScopeAccess:
     """One caller's scopes. Every read and change of the tool starts here."""
 
     def __init__(self, profile: Profile, owner: Owner) -> None:

@@ -34,13 +34,13 @@ from toolcrib.features.memory.arguments import (
 from toolcrib.features.memory.edits import Editor, Note, Result, not_found
 from toolcrib.features.memory.folders import Folders
 from toolcrib.features.memory.queries import Filter
-from toolcrib.features.memory.scopes import Reach, scopes_of, writable_names
+from toolcrib.features.memory.scopes import ScopeAccess, scopes_of, writable_names
 from toolcrib.features.memory.search import MemorySearch
 from toolcrib.features.memory.similar import Similar
 from toolcrib.features.memory.store import Author
 from toolcrib.search.models import ModelSettings
 from toolcrib.search.words import QUICK_CHARS
-from toolcrib.toolkit.builtin import Act, BuiltinTool
+from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.tool import Finding, action
@@ -56,6 +56,7 @@ class MemoryTool(BuiltinTool[MemorySettings]):
     """Durable notes that outlive the conversation."""
 
     name = "memory"
+    keeps_data = True
     example = {"action": "recall"}
 
     def __init__(self, db: Database, search: MemorySearch, folders: Folders) -> None:
@@ -81,7 +82,7 @@ class MemoryTool(BuiltinTool[MemorySettings]):
         folders = await self.folders.diagnose(embeds=bool(models.encoder.wanted()))
         return [*await models.diagnose(), *folders]
 
-    async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
+    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
         """An act for each scope that changes. A note that `replaces` another is also an update."""
         if isinstance(args, BulkAdd):
             items = await off_loop(partial(_valid_items, args))
@@ -91,8 +92,8 @@ class MemoryTool(BuiltinTool[MemorySettings]):
         if ctx.profile.all_rules and (named := _named(action, args)):
             found = await self._db.read(queries.by_id, named, reach.readable())
         if isinstance(args, BulkAdd):
-            return await off_loop(partial(_acts, action, args, found, reach.default))
-        return _acts(action, args.model_copy(), found, reach.default)
+            return await off_loop(partial(_subjects, action, args, found, reach.default))
+        return _subjects(action, args.model_copy(), found, reach.default)
 
     async def export_user(self, user: str, archive: ZipFile) -> None:
         await asyncio.to_thread(users.export, self._db, user, archive)
@@ -248,7 +249,7 @@ class MemoryTool(BuiltinTool[MemorySettings]):
         await ctx.wait(self.search_index.indexer.catch_up(keys), INDEXING_SECONDS)
         return result
 
-    def _note(self, args: Add, reach: Reach, ctx: Context) -> Note:
+    def _note(self, args: Add, reach: ScopeAccess, ctx: Context) -> Note:
         fields = args.model_dump(exclude={"scope", "replaces"}, exclude_none=True)
         self.refuse_secrets(fields)
         if args.expires_at is not None:
@@ -292,7 +293,9 @@ def _named(action: str, args: BaseModel) -> list[str]:
     return [id for each in _changes(args) if (id := _target(each))]
 
 
-def _acts(action: str, args: BaseModel, found: Mapping[str, AnyRow], default: str) -> list[Act]:
+def _subjects(
+    action: str, args: BaseModel, found: Mapping[str, AnyRow], default: str
+) -> list[PolicySubject]:
     """`found` has the memories that the call names. Each change in `args` is given its scope."""
     updates = []
     for each in _changes(args):
@@ -300,16 +303,16 @@ def _acts(action: str, args: BaseModel, found: Mapping[str, AnyRow], default: st
         each.scope = each.scope or (found[id].scope if id and id in found else default)
         if id and isinstance(each, Add):
             update = Update(memory_id=id, **each.model_dump(include=set(Update.model_fields)))
-            updates.append(Act(MemoryTool.name, "update", update.model_dump(mode="json")))
+            updates.append(PolicySubject(MemoryTool.name, "update", update.model_dump(mode="json")))
     named = [found[id].scope for id in _named(action, args) if id in found]
     scopes = dict.fromkeys([each.scope for each in _changes(args)] or named)
     given = args.model_dump(mode="json")
     scoped = [given | {"scope": scope} for scope in scopes]
-    return [Act(MemoryTool.name, action, each) for each in scoped or [given]] + updates
+    return [PolicySubject(MemoryTool.name, action, each) for each in scoped or [given]] + updates
 
 
-def _reach(ctx: Context) -> Reach:
-    return Reach(ctx.profile, ctx.owner)
+def _reach(ctx: Context) -> ScopeAccess:
+    return ScopeAccess(ctx.profile, ctx.owner)
 
 
 async def _editor(ctx: Context, text: str = "") -> Editor:

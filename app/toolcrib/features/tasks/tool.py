@@ -103,6 +103,7 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
     """A queue of tasks between agents."""
 
     name = "task_inbox"
+    keeps_data = True
     example = {"action": "list"}
 
     def __init__(self, db: Database, profiles: Profiles, tell_operator: store.TellOperator) -> None:

@@ -6,7 +6,7 @@ from fastapi import Response
 from markupsafe import Markup
 
 from toolcrib.api.operator import settings
-from toolcrib.console.visit import Pages, TheVisit, Visit
+from toolcrib.console.visit import ConsoleRequest, Pages, TheConsoleRequest
 from toolcrib.core.errors import ConfigError
 from toolcrib.features.web.tool import MODES, Mode, WebSearchSettings
 
@@ -15,7 +15,7 @@ router = pages.router
 
 
 @pages.panel("settings")
-async def web_search(visit: Visit) -> Markup:
+async def web_search(visit: ConsoleRequest) -> Markup:
     try:
         web = visit.service.settings.section(WebSearchSettings, "tool_config", "web_search")
     except ConfigError:
@@ -24,7 +24,7 @@ async def web_search(visit: Visit) -> Markup:
 
 
 @router.post("/settings/web")
-async def save_web_search(visit: TheVisit) -> Response:
+async def save_web_search(visit: TheConsoleRequest) -> Response:
     given: dict[str, Any] = {
         "modes": {m: {k: visit.field(f"{m}.{k}") for k in Mode.model_fields} for m in MODES},
         "ignored_sites": visit.field("ignored_sites"),

@@ -14,12 +14,12 @@ from typing import Any
 from toolcrib.core.background import every, in_thread
 from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolcribError, ToolError
+from toolcrib.core.limiter import Limiter
 from toolcrib.core.profile import Profile
 from toolcrib.features.workspace import saved_results
 from toolcrib.features.workspace.environment import environment, listed_hosts
 from toolcrib.features.workspace.files.grants import Access, Grants
 from toolcrib.features.workspace.jobs import Jobs
-from toolcrib.features.workspace.owner_semaphore import OwnerSemaphore
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.proxy import Proxy
 from toolcrib.features.workspace.sandbox.base import PATH, Network, Sandbox, SandboxSpec
@@ -86,7 +86,7 @@ class Commands:
         self._guard = AddressGuard if no_auth else guard
         self._no_auth = no_auth
         self._launcher = Launcher()
-        self._starts = OwnerSemaphore(STARTING_AT_ONCE)
+        self._starts = Limiter()
         self._running: Counter[Owner] = Counter()
         self._background: set[asyncio.Task[None]] = set()
 
@@ -105,13 +105,13 @@ class Commands:
         self, ctx: Context, text: str, cwd: str, timeout: float
     ) -> tuple[Outcome, dict[str, Any]]:
         """How the command ended, and more fields for its result."""
-        async with self._starts.acquire(ctx.owner) as release:
+        async with self._starts.slot(ctx.owner, STARTING_AT_ONCE) as slot:
             command = await in_thread(partial(self._prepare, ctx, text, cwd, tty=False))
             command.launch = command.launch._replace(timeout=timeout)
-            return await self._run(command, release), command.notes
+            return await self._run(command, slot.release), command.notes
 
     async def start_job(self, ctx: Context, text: str, cwd: str, tty: bool) -> str:
-        async with self._starts.acquire(ctx.owner):
+        async with self._starts.slot(ctx.owner, STARTING_AT_ONCE):
             command = await in_thread(partial(self._prepare, ctx, text, cwd, tty=tty))
             most = command.settings.max_jobs
             job = await in_thread(partial(self.jobs.create, ctx.owner, text, most, tty))

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from toolcrib.core.errors import ToolError
-from toolcrib.core.profile import names_call
+from toolcrib.core.profile import matches_tool
 from toolcrib.features.workspace.files.pinned import pinned
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.sandbox.output import Spill
@@ -21,7 +21,7 @@ FOLDER = ".results"
 def may_keep(ctx: Context) -> bool:
     """Whether the caller could read the file, and no other user could."""
     is_alone = ctx.profile.per_user or ctx.user is None
-    return is_alone and names_call(ctx.profile.allowed_tools, "read_file")
+    return is_alone and matches_tool(ctx.profile.allowed_tools, "read_file")
 
 
 def keep_whole(workspaces: Workspaces, ctx: Context, text: str) -> str | None:

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from toolcrib.api.access import BEARER, TheCaller, TheService
@@ -24,15 +25,21 @@ from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.documents.kinds import media_type_of
 from toolcrib.features.workspace.settings import MB
 from toolcrib.features.workspace.tools.read_file import ReadFileTool
+from toolcrib.features.workspace.tools.write_file import WriteFileTool
 from toolcrib.features.workspace.transfer import Transfer
 from toolcrib.features.workspace.workspace import as_tool_errors
 from toolcrib.service import Service
+from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject, RequestTool
 from toolcrib.toolkit.context import Context
 
 router = APIRouter(
     prefix="/profiles/{profile_id}/files", tags=["Files"], responses=FAILURES, dependencies=[BEARER]
 )
 
+Work = Callable[[Context, str], Awaitable[dict[str, Any]]]
+
+# A file takes as long as its client's line needs. A body that stalls is cut off elsewhere.
+_SECONDS = 6 * 3600
 # Other uploads use up the same disk, so a long one looks again at these steps.
 _ROOM_STEP = 16 * MB
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
@@ -66,7 +73,7 @@ async def download_file(
         _transfer(service).check_size(size)
         return {"status": "downloaded", "path": path, "bytes": size}
 
-    reply = await _call(request, service, caller, "read_file", path, open_file)
+    reply = await _call(request, service, caller, ReadFileTool, path, open_file)
     if not reply.ok:
         for file in opened:
             file.close()
@@ -116,7 +123,7 @@ async def upload_file(
             await run_sync(spool.close)
         return {"status": "uploaded", "path": path, "bytes": size}
 
-    return _answer(await _call(request, service, caller, "write_file", path, receive_file))
+    return _answer(await _call(request, service, caller, WriteFileTool, path, receive_file))
 
 
 @router.delete("/{path:path}")
@@ -129,32 +136,45 @@ async def delete_file(
         await run_sync(_transfer(service).delete, ctx, path)
         return {"status": "deleted", "path": path}
 
-    return _answer(await _call(request, service, caller, "write_file", path, delete))
+    return _answer(await _call(request, service, caller, WriteFileTool, path, delete))
+
+
+class _TransferTool(RequestTool):
+    """Is judged as read_file or write_file is, and does the route's work in that tool's place."""
+
+    keeps_data = True
+
+    def __init__(self, judged_as: BuiltinTool, work: Work) -> None:
+        action = replace(judged_as.actions[""], run=self._run, timeout=_SECONDS)
+        super().__init__(judged_as.name, action)
+        self.placeholders = {"content": ""} if judged_as.name == "write_file" else {}
+        self._judged_as = judged_as
+        self._work = work
+
+    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
+        own, *others = await self._judged_as.subjects(action, args, ctx)
+        return [own._replace(unknown=tuple(self.placeholders)), *others]
+
+    async def _run(self, args: Any, ctx: Context) -> dict[str, Any]:
+        if args.model_dump(exclude_defaults=True, exclude={"path"}) != self.placeholders:
+            message = f"This profile fixes arguments of {self.name} that a transfer cannot keep to."
+            raise ToolError("PERMISSION_DENIED", message)
+        return await self._work(ctx, args.path)
 
 
 async def _call(
     request: Request,
     service: Service,
     caller: Caller,
-    tool: str,
+    judged_as: type[BuiltinTool],
     path: str,
-    work: Callable[[Context, str], Awaitable[dict[str, Any]]],
+    work: Work,
 ) -> Reply:
-    """Send a call of the tool through the pipeline, where `work` runs in the tool's place."""
-    placeholders = {"content": ""} if tool == "write_file" else {}
-    arguments = {"path": path, **placeholders}
-
-    async def instead(args: Any, ctx: Context) -> dict[str, Any]:
-        if args.model_dump(exclude_defaults=True, exclude={"path"}) != placeholders:
-            message = f"This profile fixes arguments of {tool} that a transfer cannot keep to."
-            raise ToolError("PERMISSION_DENIED", message)
-        return await work(ctx, args.path)
-
-    profile = await service.pipeline.profile_for(caller, tool)
-    call = call_from(request, caller, profile, tool, arguments)
+    tool = _TransferTool(service.part(judged_as), work)
+    profile = await service.pipeline.profile_for(caller, tool.name)
+    call = call_from(request, caller, profile, tool.name, {"path": path, **tool.placeholders})
     # These methods are idempotent as they are, and a repeat could not compare the bytes.
-    call = replace(call, key=None, wait=0, instead=instead, unknown=tuple(placeholders))
-    return await service.pipeline.call(call)
+    return await service.pipeline.call(replace(call, tool=tool, key=None))
 
 
 def _answer(reply: Reply) -> Response:

@@ -10,6 +10,7 @@ from pydantic import Field
 from sqlalchemy import Connection, select
 
 from toolcrib.calls import store as calls
+from toolcrib.calls.record import CallRecord, id_at, time_of
 from toolcrib.core import times
 from toolcrib.db.rows import IfValid, Instant, Line, Name, digest
 from toolcrib.db.tables import calls as table
@@ -32,10 +33,10 @@ def with_ids(lines: Iterable[DenialLine]) -> Iterator[DenialLine]:
         scratch.execute("CREATE TABLE seen (row TEXT PRIMARY KEY, n INTEGER)")
         count = "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET n = n + 1 RETURNING n"
         for line in lines:
-            if calls.time_of(line.call_id) is None:
+            if time_of(line.call_id) is None:
                 mark = digest(line.original)
                 nth = scratch.execute(count, [mark]).fetchone()
-                line.call_id = calls.id_at(line.timestamp, digest([mark, nth])[:9])
+                line.call_id = id_at(line.timestamp, digest([mark, nth])[:9])
             yield line
 
 
@@ -48,8 +49,8 @@ def save(db: Connection, lines: Sequence[DenialLine]) -> Counter[str]:
     return Counter(added=len(new), known=len(lines) - len(new))
 
 
-def _entry(line: DenialLine) -> calls.Entry:
-    return calls.Entry(
+def _entry(line: DenialLine) -> CallRecord:
+    return CallRecord(
         line.profile,
         line.requested_capability,
         line.tool_args,

@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 from prometheus_client.core import SummaryMetricFamily as Summary
 
-from toolcrib.calls.store import OPEN
+from toolcrib.calls.record import OPEN
 from toolcrib.core import times
 from toolcrib.core.profiles import ProfileEntry
 from toolcrib.db.rows import Rows

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select
 
-from toolcrib.calls.store import OPEN
+from toolcrib.calls.record import OPEN
 from toolcrib.db.rows import Rows, digest
 from toolcrib.db.tables import call_counts, calls, messages, notices, tasks
 from toolcrib.ops import replicas

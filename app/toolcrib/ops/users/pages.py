@@ -4,7 +4,7 @@ from fastapi import Response
 
 from toolcrib.api.operator import calls, keys
 from toolcrib.api.operator.requests import Scratch
-from toolcrib.console.visit import Pages, TheVisit
+from toolcrib.console.visit import Pages, TheConsoleRequest
 from toolcrib.ops.users import routes
 
 pages = Pages()
@@ -12,13 +12,15 @@ router = pages.router
 
 
 @router.get("/users")
-async def user_list(visit: TheVisit, prefix: str = "", cursor: str | None = None) -> Response:
+async def user_list(
+    visit: TheConsoleRequest, prefix: str = "", cursor: str | None = None
+) -> Response:
     page = await routes.list_users(visit.service, prefix or None, 50, cursor)
     return await visit.show("users", page=page)
 
 
 @router.get("/user")
-async def user(visit: TheVisit, user: routes.User) -> Response:
+async def user(visit: TheConsoleRequest, user: routes.User) -> Response:
     return await visit.show(
         "user",
         user=user,
@@ -28,11 +30,11 @@ async def user(visit: TheVisit, user: routes.User) -> Response:
 
 
 @router.get("/user/export")
-async def export_user(visit: TheVisit, user: routes.User, file: Scratch) -> Response:
+async def export_user(visit: TheConsoleRequest, user: routes.User, file: Scratch) -> Response:
     return await routes.export_user(visit.service, user, file)
 
 
 @router.post("/user/erase")
-async def erase_user(visit: TheVisit, user: routes.User) -> Response:
+async def erase_user(visit: TheConsoleRequest, user: routes.User) -> Response:
     await routes.erase_user(visit.service, user)
     return visit.done("The user's data, keys and files are erased.", to="/users")

@@ -10,6 +10,7 @@ from toolcrib.auth.erasures import BLANK_CALL
 from toolcrib.calls import store as call_store
 from toolcrib.calls.conversations import store as conversations
 from toolcrib.calls.list_store import STORED_SIZE, first_ids
+from toolcrib.calls.record import HELD, RUNNING
 from toolcrib.db import tables
 from toolcrib.db.rows import AnyRow
 from toolcrib.db.tables import call_files, calls
@@ -25,7 +26,7 @@ def rows(db: Connection, table: str, user: str) -> Iterator[dict[str, Any]]:
     query = select(found).where(found.c.user_id == user).order_by(*found.primary_key)
     for row in db.execute(query.execution_options(yield_per=500)):
         if found is calls:
-            yield call_store.entries([row])[0].view()
+            yield call_store.records([row])[0].view()
         else:
             yield keys.view(row) if found is tables.keys else row._asdict()
 
@@ -54,7 +55,7 @@ def erase(db: Connection, table: str, user: str) -> int:
 def _blank_calls(db: Connection, ids: list[str]) -> int:
     """The rows stay, so that the log's counts hold. A held call can no longer be approved."""
     these = calls.update().where(calls.c.id.in_(ids))
-    for was, becomes in ((call_store.HELD, "rejected"), (call_store.RUNNING, "unknown")):
+    for was, becomes in ((HELD, "rejected"), (RUNNING, "unknown")):
         db.execute(these.where(calls.c.state == was), {"state": becomes, "ok": False})
     db.execute(call_files.delete().where(call_files.c.call_id.in_(ids)))
     return db.execute(these, BLANK_CALL).rowcount

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from toolcrib.calls.call import Call
 from toolcrib.calls.registry import ToolRegistry
 from toolcrib.core.errors import ConfigError, ToolError, did_you_mean
-from toolcrib.core.profile import Profile, names_call
+from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Document, SettingsFile
 from toolcrib.db import Database
@@ -21,7 +20,6 @@ from toolcrib.sources.mcp.settings import MOUNTED_BY, ServerSettings
 from toolcrib.sources.mcp.tool import MountedTool, tools_of
 from toolcrib.sources.mount_source import LIST_WAIT_SECONDS, MountSource
 from toolcrib.sources.mounts import mount_name, reaches
-from toolcrib.toolkit.repair import repair_name
 from toolcrib.toolkit.schema_tool import names_of
 from toolcrib.toolkit.tool import Finding
 
@@ -64,13 +62,12 @@ class Mounts(MountSource[ServerSettings, Server]):
     def named(self, names: Sequence[str]) -> list[Server]:
         """The servers of a profile's `mcp.resources` or `mcp.prompts`."""
         patterns = [name if {*name} & {*"*?[!"} else mount_name(name) for name in names]
-        return [self.mounts[name] for name in sorted(self.mounts) if names_call(patterns, name)]
+        return [self.mounts[name] for name in sorted(self.mounts) if matches_tool(patterns, name)]
 
-    async def before_calls(self, calls: Sequence[Call]) -> None:
-        """Wait for the pending health checks of these calls' servers."""
-        for call in calls if self.mounts else ():
-            for server in self._servers_for(call):
-                await server.wait_for_check()
+    async def before_call(self, profile: Profile, name: str) -> None:
+        """Wait for the pending health check of this tool's server."""
+        for server in self._servers_for(name, profile.allowed_tools) if self.mounts else ():
+            await server.wait_for_check()
 
     async def before_listing(self, profile: Profile) -> None:
         """Clients list once, as they start, and would miss a server that is a moment late."""
@@ -99,11 +96,10 @@ class Mounts(MountSource[ServerSettings, Server]):
         server.tools = await asyncio.to_thread(tools_of, server, listed)
         self.publish(server.name)
 
-    def _servers_for(self, call: Call) -> list[Server]:
-        name, allowed = repair_name(call.tool, []), call.profile.allowed_tools
-        tool = call.route_tool or self._registry.tools.get(name) or self.tools.get(name)
+    def _servers_for(self, name: str, allowed: Sequence[str]) -> list[Server]:
+        tool = self._registry.tools.get(name) or self.tools.get(name)
         if isinstance(tool, MountedTool):
-            return [tool.server] if names_call(allowed, names_of(tool)) else []
+            return [tool.server] if matches_tool(allowed, names_of(tool)) else []
         starts = {server: (f"{server.name}__", server.prefix) for server in self.mounts.values()}
         unknown = (server for server in starts if not tool and name.startswith(starts[server]))
         return [server for server in unknown if reaches(allowed, *starts[server])]

@@ -1,12 +1,11 @@
 """The APIs under `apis`, as a source of tools."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from toolcrib.calls.call import Call
 from toolcrib.calls.registry import ToolRegistry
 from toolcrib.core.errors import ConfigError, ToolError
 from toolcrib.core.home import Home
@@ -16,7 +15,6 @@ from toolcrib.core.settings import Document, SettingsFile
 from toolcrib.sources.mount_source import LIST_WAIT_SECONDS, MountSource, read_block
 from toolcrib.sources.mounts import prefix_of, reaches
 from toolcrib.sources.openapi.settings import ApiSettings
-from toolcrib.toolkit.repair import repair_name
 
 if TYPE_CHECKING:
     from toolcrib.sources.openapi.api import Api
@@ -47,10 +45,9 @@ class Apis(MountSource[ApiSettings, "Api"]):
     async def first_tries(self) -> None:
         await self._wait_for(["*"])
 
-    async def before_calls(self, calls: Sequence[Call]) -> None:
+    async def before_call(self, profile: Profile, name: str) -> None:
         if self.entries():
-            names = {repair_name(each.tool[:200], []) for each in calls if not each.route_tool}
-            await self._wait_for(names)
+            await self._wait_for([name])
 
     async def before_listing(self, profile: Profile) -> None:
         await self._wait_for(profile.allowed_tools)

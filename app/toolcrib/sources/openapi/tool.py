@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import httpx
 
 from toolcrib.calls.placeholders import fill_headers
-from toolcrib.calls.sizes import max_values_for, off_loop
+from toolcrib.calls.sizes import off_loop
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile
 from toolcrib.sources.openapi.operations import VARIABLE, Operation
@@ -88,7 +88,7 @@ class OperationTool(SchemaTool):
                 raise ToolError("UNAVAILABLE", f"The API did not answer: {cause}") from None
             message = f"The request was sent and may have taken effect, but it broke off: {cause}"
             raise ToolError("OUTCOME_UNKNOWN", message) from None
-        max_values = max_values_for(ctx.profile, [self])
+        max_values = ctx.profile.max_json_values
         return await off_loop(lambda: result_of(response, body, self._api, max_values))
 
     def _headers(self, ctx: Context) -> Mapping[str, str]:

@@ -21,7 +21,7 @@ from toolcrib.features.workspace.sandbox.choice import choose
 from toolcrib.features.workspace.sandbox.launch import Outcome
 from toolcrib.features.workspace.settings import BashSettings
 from toolcrib.features.workspace.users import add_to_archive, remove_tree
-from toolcrib.toolkit.builtin import Act, BuiltinTool
+from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.tool import Args, Finding, action
@@ -44,6 +44,7 @@ class BashTool(BuiltinTool[BashSettings]):
     end with it. Files stay."""
 
     name = "bash"
+    keeps_data = True
     example = {"command": "echo hello"}
 
     def __init__(self, commands: Commands) -> None:
@@ -92,7 +93,7 @@ class BashTool(BuiltinTool[BashSettings]):
         is_long = ended.stdout.size + ended.stderr.size > PAGE_CHARS // 8
         return await self.invoke(_result, ended, notes) if is_long else _result(ended, notes)
 
-    async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
+    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
         assert isinstance(args, Run)
         fixed = ctx.profile.fixed_arguments(self.name, action)
         if args.tty and not args.background and "background" in fixed:
@@ -100,7 +101,7 @@ class BashTool(BuiltinTool[BashSettings]):
         fields = args.model_dump(mode="json") | {"background": args.background or args.tty}
         if args.cwd != ".":
             fields["cwd"] = await self.invoke(self._workspaces.for_rules, ctx, args.cwd)
-        return [Act(self.name, action, fields)]
+        return [PolicySubject(self.name, action, fields)]
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:

@@ -16,7 +16,7 @@ from toolcrib.features.workspace.jobs import STOP_SECONDS, Jobs
 from toolcrib.features.workspace.sandbox.jobfolder import JobFolder
 from toolcrib.features.workspace.sandbox.screen import Screen
 from toolcrib.features.workspace.tools.bash import MAX_SECONDS, Run
-from toolcrib.toolkit.builtin import Act, BuiltinTool
+from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.tool import Args, action
@@ -54,6 +54,7 @@ class BashJobTool(BuiltinTool):
     """Follow the commands that bash started with background or tty."""
 
     name = "bash_job"
+    keeps_data = True
     example = {"action": "list"}
 
     def __init__(self, jobs: Jobs) -> None:
@@ -91,13 +92,13 @@ class BashJobTool(BuiltinTool):
         jobs = self._jobs.list(ctx.owner)
         return {"status": "ok", "count": len(jobs), "jobs": jobs}
 
-    async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
+    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
         """What is typed into a shell runs, so it is judged as a command too."""
-        acts = await super().acts(action, args, ctx)
+        subjects = await super().subjects(action, args, ctx)
         if isinstance(args, Input):
             command = Run(command=args.text, background=True, tty=True)
-            acts.append(Act("bash", "", command.model_dump(mode="json")))
-        return acts
+            subjects.append(PolicySubject("bash", "", command.model_dump(mode="json")))
+        return subjects
 
     async def _follow(
         self, job: JobFolder, args: Output, pattern: Pattern | None, ctx: Context

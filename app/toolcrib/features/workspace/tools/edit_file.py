@@ -13,7 +13,7 @@ from toolcrib.features.workspace.files.pinned import PinnedPath, pinned
 from toolcrib.features.workspace.policy import PathText
 from toolcrib.features.workspace.tools.base import FileTool
 from toolcrib.features.workspace.workspace import as_tool_errors
-from toolcrib.toolkit.builtin import Act
+from toolcrib.toolkit.builtin import PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Action, Args, action
 
@@ -68,11 +68,11 @@ class EditFileTool(FileTool):
         rest = {name: value for name, value in given.items() if name not in meant}
         return super().repair(chosen, rest, repairs) | meant
 
-    async def acts(self, action: str, args: BaseModel, ctx: Context) -> list[Act]:
+    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
         """One for each of `edits`, so that a rule on `args.new_text` sees them all."""
         assert isinstance(args, Edit)
-        [act] = await super().acts(action, args, ctx)
-        return [act._replace(args=act.args | step.model_dump()) for step in args.steps]
+        [subject] = await super().subjects(action, args, ctx)
+        return [subject._replace(args=subject.args | step.model_dump()) for step in args.steps]
 
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
         return dict(await self.invoke(self._preview, args, ctx))

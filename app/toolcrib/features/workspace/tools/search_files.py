@@ -10,12 +10,12 @@ from typing import Any, BinaryIO
 from pydantic import BaseModel, Field
 
 from toolcrib.core.errors import ToolError
+from toolcrib.core.limiter import Limiter
 from toolcrib.core.limits import PAGE_CHARS, page
 from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.commands import Commands
 from toolcrib.features.workspace.files.grants import Access
 from toolcrib.features.workspace.files.pinned import pinned
-from toolcrib.features.workspace.owner_semaphore import OwnerSemaphore
 from toolcrib.features.workspace.policy import PathText
 from toolcrib.features.workspace.search.ripgrep import Ripgrep, find_ripgrep
 from toolcrib.features.workspace.search.tree import Narrow, TreeSearch
@@ -59,11 +59,11 @@ class SearchFilesTool(FileTool[SearchSettings]):
         self._commands = commands
         self._reader = reader
         self._seconds = seconds
-        self._searches = OwnerSemaphore(AT_ONCE)
+        self._searches = Limiter()
 
     @action("read")
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
-        async with self._searches.acquire(ctx.owner):
+        async with self._searches.slot(ctx.owner, AT_ONCE):
             return await self._search(args, ctx)
 
     async def _search(self, args: Search, ctx: Context) -> dict[str, Any]:

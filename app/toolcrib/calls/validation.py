@@ -1,30 +1,32 @@
 """From a call as it came to one that can be judged: allowlist, repair, fixed values, validation."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from toolcrib.calls import policy
 from toolcrib.calls.call import Call
+from toolcrib.calls.faults import tool_faults
 from toolcrib.calls.placeholders import fill
-from toolcrib.calls.sizes import max_values_for
-from toolcrib.calls.store import Entry
+from toolcrib.calls.record import CallRecord
+from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import RESULT_CHARS
-from toolcrib.core.secrets import redact, redact_fields
+from toolcrib.core.secrets import redact_fields
 from toolcrib.core.text import decode
+from toolcrib.db.rows import digest
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import as_object, invalid, repair_name, repair_value
-from toolcrib.toolkit.schema_tool import names_of
+from toolcrib.toolkit.schema_tool import SchemaTool, names_of
 from toolcrib.toolkit.tool import Action, Tool
 
 LISTED_REPAIRS = 20
 
 
 @dataclass(slots=True)
-class Ready:
+class ValidatedCall:
     """A call with valid arguments, of a tool that its profile has."""
 
     call: Call
@@ -42,31 +44,37 @@ class Ready:
         return Context(call.profile, burst_tick=call.burst_tick, caller=call.caller)
 
 
-def prepare(find: Callable[[str], Tool[Any] | None], call: Call, entry: Entry) -> Ready:
-    """Raises ToolError. Either way, `entry` is filled in with what was learned."""
-    repairs = entry.repairs = list(call.repairs)
-    name = repair_name(call.tool[:200], repairs)
-    tool = call.route_tool or find(name)
-    entry.tool = tool.name if tool else redact(name)
-    max_values, unreadable = max_values_for(call.profile, [tool] if tool else []), None
+async def validate(call: Call, tool: Tool[Any] | None, record: CallRecord) -> ValidatedCall:
+    """Raises ToolError. Either way, `record` is filled in with what was learned."""
+    work = partial(_validate, call, tool, record)
+    with tool_faults(record.tool):
+        # A check by a JSON Schema can take 0.1 s, however small the arguments.
+        if isinstance(tool, SchemaTool):
+            return await off_loop(work)
+        return await off_loop_if_large(call.arguments, work)
+
+
+def _validate(call: Call, tool: Tool[Any] | None, record: CallRecord) -> ValidatedCall:
+    repairs, unreadable = record.repairs, None
+    assert repairs is not None
     try:
-        entry.arguments = given = as_object(call.arguments, repairs, max_values)
+        record.arguments = given = as_object(call.arguments, repairs, call.profile.max_json_values)
     except ToolError as error:
         # Not the error itself: through its traceback, it would keep this frame and the body.
         raw, unreadable = call.arguments, str(error)
         raw = decode(raw) if isinstance(raw, bytes) else raw
-        entry.arguments = redact_fields(raw[:RESULT_CHARS]) if isinstance(raw, str) else raw
+        record.arguments = redact_fields(raw[:RESULT_CHARS]) if isinstance(raw, str) else raw
 
     profile, in_burst = call.profile, call.in_burst
     if tool is None:
-        raise policy.denial(profile, name)
-    offered = list(tool.actions) if call.route_tool else policy.offered(profile, tool, in_burst)
+        raise policy.denial(profile, repair_name(call.name, []))
+    offered = policy.offered(profile, tool, in_burst)
     if not offered:
         raise policy.why_none(profile, tool, in_burst)
     if unreadable:
         raise invalid(unreadable)
     action = tool.choose(given, repairs, offered)
-    entry.action = action.name
+    record.action = action.name
     if action.name not in offered:
         raise policy.denial(profile, f"{tool.name}.{action.name}")
 
@@ -83,9 +91,13 @@ def prepare(find: Callable[[str], Tool[Any] | None], call: Call, entry: Entry) -
         repairs += [f"{key}: ignored, as the profile sets it" for key in overruled]
         if isinstance(tool, BuiltinTool):
             own = {name: _items_without(value, fixed) for name, value in own.items()}
-        own, entry.arguments = _without(own, fixed) | values, _without(given, fixed) | values
+        own, record.arguments = _without(own, fixed) | values, _without(given, fixed) | values
     arguments = {tool.selector: action.name, **own} if action.name else own
-    return Ready(call, tool, action, tool.validate(action, own), arguments)
+    valid = ValidatedCall(call, tool, action, tool.validate(action, own), arguments)
+    if record.key is not None or profile.all_rules:
+        user = [record.user_id] if record.user_id else []
+        record.fingerprint = digest([record.profile, record.tool, arguments, *user])
+    return valid
 
 
 def _without(arguments: dict[str, Any], fixed: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Running one action: its deadline, its commit, and what its failure becomes."""
 
 import json
-import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -11,88 +10,84 @@ from pydantic_core import to_jsonable_python
 
 from toolcrib.calls import files, store
 from toolcrib.calls.deadlines import GRACE_SECONDS, Deadlines
-from toolcrib.calls.prepare import Ready
+from toolcrib.calls.faults import internal_error
+from toolcrib.calls.record import CallRecord
 from toolcrib.calls.sizes import off_loop, off_loop_if_large
-from toolcrib.calls.store import Entry
+from toolcrib.calls.validation import ValidatedCall
 from toolcrib.core.errors import RequestError, ToolError, Unavailable
+from toolcrib.core.limiter import Slot
 from toolcrib.core.limits import RESULT_CHARS, fit, fits
 from toolcrib.core.logs import current_call
-from toolcrib.core.secrets import redact
 from toolcrib.db import Conflict, Connection, Database
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.result import File, Result
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 KeepWhole = Callable[[Context, str], str | None]
 """Saves a result that is too long, and returns the path for read_file. None if it cannot."""
 
-# A file takes as long as its client's line needs. A body that stalls is cut off elsewhere.
-TRANSFER_SECONDS = 6 * 3600
 _NOT_KEPT = "The rest was not kept."
 
 
-class Run(Context):
-    """The context that an action gets from the pipeline."""
+class Execution(Context):
+    """One run of an action, and the context that the action gets."""
 
     def __init__(
         self,
-        ready: Ready,
-        entry: Entry,
+        valid: ValidatedCall,
+        record: CallRecord,
         db: Database,
         deadlines: Deadlines,
-        claimed: bool,
-        keep_whole: KeepWhole | None = None,
+        slot: Slot,
+        keep_whole: KeepWhole | None,
     ) -> None:
-        call = ready.call
-        self._seconds = TRANSFER_SECONDS if call.instead else ready.action.timeout
-        deadline = time.monotonic() + self._seconds
-        approved = entry.decided_by is not None
+        call = valid.call
         super().__init__(
-            call.profile,
-            entry.id,
-            deadline,
-            approved,
-            call.burst_tick,
-            call.gone,
-            call.caller,
-            call.client,
+            profile=call.profile,
+            call_id=record.id,
+            deadline=time.monotonic() + valid.action.timeout,
+            approved=record.decided_by is not None,
+            burst_tick=call.burst_tick,
+            gone=call.gone,
+            caller=call.caller,
+            client=call.client,
+            previewed=valid.preview,
         )
-        self.previewed = ready.preview
-        self._ready = ready
-        self._entry = entry
+        self.valid = valid
+        self.has_row = record.due_at is not None
+        """Whether the call was stored, with a lease, before it ran."""
+        self.committed: CallRecord | None = None
+        self.files: Sequence[File] = ()
+        self._record = record
         self._db = db
         self._deadlines = deadlines
+        self._slot = slot
         self._keep_whole = keep_whole
-        self._claimed = claimed
-        """Whether the call's row was stored before it ran."""
-        self.committed: Entry | None = None
-        self.files: Sequence[File] = ()
 
-    async def to_end(self) -> Entry:
-        action, outer = self._ready.action, current_call.set(self.call_id)
+    async def execute(self) -> CallRecord:
+        """Run the action, and return the ended record."""
+        action, outer = self.valid.action, current_call.set(self.call_id)
         try:
-            with self._deadlines.after(self._seconds, GRACE_SECONDS) as self._limit:
-                run = self._ready.call.instead or action.run
-                returned = await run(self._ready.args, self)
+            async with self._deadlines.after(action.timeout, GRACE_SECONDS) as self._timeout:
+                returned = await action.run(self.valid.args, self)
             return self.committed or await self._succeeded(returned)
         except (Exception, SystemExit) as error:
-            if isinstance(error, Unavailable | Conflict) and not (self._claimed or self.committed):
+            if isinstance(error, Unavailable | Conflict) and not (self.has_row or self.committed):
                 raise  # nothing has happened, so the client may simply try again
             return self.committed or self._ended(False, self._explain(error).result)
         finally:
             current_call.reset(outer)
 
     async def commit(self, change: Callable[[Any], T]) -> T:
-        def change_and_record(db: Connection) -> tuple[T, Entry | None, Sequence[File]]:
+        def change_and_record(db: Connection) -> tuple[T, CallRecord | None, Sequence[File]]:
             if (returned := change(db)) is None:
                 return returned, None, ()
             result = files.within_limits(Result.of(returned))
             ended = _with_parts(self._ended(True, result.value), result)
             if result.files:
                 files.save(db, ended.id, result.files)
-            if self._claimed:
+            if self.has_row:
                 store.finish(db, ended)
             else:
                 store.add(db, ended)
@@ -101,14 +96,15 @@ class Run(Context):
         if self.committed:
             raise RuntimeError("An action commits once, as its last step.")
         # A commit cannot be called back, so no deadline may claim that it failed.
-        self._limit.lift()
+        self._timeout.reschedule(None)
         returned, self.committed, self.files = await self._db.write(change_and_record)
         return returned
 
     async def wait(self, event: Awaitable[object], seconds: float) -> bool:
-        return await self._deadlines.wait(event, self.gone, seconds)
+        async with self._slot.lent():
+            return await self._deadlines.wait(event, self.gone, seconds)
 
-    async def _succeeded(self, returned: Any) -> Entry:
+    async def _succeeded(self, returned: Any) -> CallRecord:
         def as_json() -> tuple[Result, Any]:
             result = files.within_limits(Result.of(returned))
             return result, _plain(result.value)
@@ -117,7 +113,7 @@ class Run(Context):
         result, value = await off_loop_if_large(given, as_json, RESULT_CHARS)
         if not fits(value, RESULT_CHARS):
             value = await off_loop(lambda: self._cut(value))
-        ended = _with_parts(self._entry.ended(True, value), result)
+        ended = _with_parts(self._record.ended(True, value), result)
         if result.files:
             self.files = result.files
             with suppress(Unavailable):  # the call has run, so its caller is answered in any case
@@ -132,15 +128,15 @@ class Run(Context):
             text = value if is_text else json.dumps(value, ensure_ascii=False, indent=1)
             if path := self._keep_whole(self, text):
                 return fit(value, RESULT_CHARS, f"read_file has all of it in {path}")
-        action = self._ready.action
+        action = self.valid.action
         is_narrowable = action.schema.get("properties") and (
             action.effect == "read" or action.read_only
         )
         advice = " Ask for less, if the arguments allow it." if is_narrowable else ""
         return fit(value, RESULT_CHARS, _NOT_KEPT + advice)
 
-    def _ended(self, ok: bool, value: Any) -> Entry:
-        return self._entry.ended(ok, fit(_plain(value), RESULT_CHARS, _NOT_KEPT))
+    def _ended(self, ok: bool, value: Any) -> CallRecord:
+        return self._record.ended(ok, fit(_plain(value), RESULT_CHARS, _NOT_KEPT))
 
     def _explain(self, error: BaseException) -> ToolError:
         if isinstance(error, ToolError):
@@ -150,20 +146,14 @@ class Run(Context):
         if isinstance(error, TimeoutError):
             why = "the service is stopping" if self._deadlines.stopping else "it took too long"
             return ToolError("TIMEOUT", f"This call was ended, as {why}. It may be partly done.")
-        return internal_error(self._entry.tool, error)
+        return internal_error(self._record.tool, error)
 
 
 def _plain(value: Any) -> Any:
     return value if isinstance(value, str) else to_jsonable_python(value, inf_nan_mode="null")
 
 
-def _with_parts(ended: Entry, result: Result) -> Entry:
+def _with_parts(ended: CallRecord, result: Result) -> CallRecord:
     ended.structured = result.structured
     ended.files = [file.reference() for file in result.files] or None
     return ended
-
-
-def internal_error(tool: str, error: BaseException) -> ToolError:
-    """Log a fault in a tool's own code, and make the answer of the call that met it."""
-    log.error("%s failed", tool, exc_info=error)
-    return ToolError("INTERNAL", redact(f"{type(error).__name__}: {error}"[:2000]))

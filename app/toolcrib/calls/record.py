@@ -1,0 +1,245 @@
+"""The record of one call: its states, and the forms in which it is stored and shown."""
+
+import logging
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from toolcrib.core import times
+from toolcrib.core.caller import Caller
+from toolcrib.core.limits import LOG_CHARS, fit, fits, is_surely_longer
+from toolcrib.core.secrets import redact, redact_fields
+from toolcrib.db.columns import Encoded, json_text
+from toolcrib.db.rows import random_tail
+
+log = logging.getLogger("toolcrib.calls")
+
+HELD, RUNNING = "pending_approval", "running"
+OPEN = (HELD, RUNNING)
+ENDED = ("done", "rejected", "expired", "unknown")
+REPEAT_WINDOW = times.DAY
+Stored = dict[str, Any]
+Key = tuple[str, str, str | None, int | None]
+
+
+def id_at(instant: int, tail: str = "") -> str:
+    """An id starts with its time, so the primary key also serves for order, paging and age."""
+    return f"{max(instant, 0):015x}{tail}"
+
+
+def time_of(call_id: str) -> int | None:
+    return int(call_id[:15], 16) if re.fullmatch("[0-9a-f]{24}", call_id) else None
+
+
+def for_log(value: Any) -> Any:
+    """Cut, and with no secrets. The first cut only bounds the search for them."""
+    if fits(value, LOG_CHARS):
+        return redact(value)
+    advice = "The log keeps 4 KB."
+    return fit(redacted_cut(value, 4 * LOG_CHARS, advice), LOG_CHARS, advice)
+
+
+def redacted_cut(value: Any, limit: int, advice: str) -> Any:
+    cut = fit(value, limit, advice)
+    # An object that lost its shape is text, where its fields are known only by their look.
+    return redact(cut if type(cut) is type(value) else redact_fields(cut))
+
+
+def _logged(value: Any) -> Any:
+    """`for_log`, with one encoding for the many values that it would leave as they are."""
+    is_small = value is not None and not is_surely_longer(value, LOG_CHARS)
+    if is_small and len(text := json_text(value)) <= LOG_CHARS and redact(value) == value:
+        return Encoded(text)
+    return for_log(value)
+
+
+@dataclass
+class CallRecord:
+    profile: str
+    tool: str
+    arguments: Any
+    action: str = ""
+    id: str = ""
+    state: str = RUNNING
+    ok: bool | None = None
+    denied: bool = False
+    result: Any = None
+    repairs: list[str] | None = None
+    burst_tick: int | None = None
+    started_at: int = field(default_factory=times.now)
+    duration_ms: float | None = None
+    due_at: int | None = None
+    """When its approval expires, its lease runs out or, once ended, no repeat can need it."""
+    key: str | None = None
+    key_index: int | None = None
+    key_count: int | None = None
+    """The idempotency key, this call's place in its batch, and that batch's size."""
+    fingerprint: str | None = None
+    held_until: int | None = None
+    repeats: str | None = None
+    """The held call that this one asked for again."""
+    decided_by: str | None = None
+    decided_at: int | None = None
+    original: dict[str, Any] | None = None
+    user_id: str | None = None
+    owner: str = ""
+    """The user, if idempotency keys are each user's own. Empty if the profile's share them."""
+    conversation: str | None = None
+    key_id: str | None = None
+    claims: dict[str, Any] | None = None
+    """A token's claims, kept only while the call is held: its rules may ask again."""
+    trace_id: str | None = None
+    span_id: str | None = None
+    files: list[dict[str, Any]] | None = None
+    """References to the result's files. `calls.files` has the bytes."""
+    structured: Any = None
+    ruling: dict[str, Any] | None = None
+    """The rule that held or denied the call: its place in the profile, and its reason."""
+    exposes: bool | None = None
+    """Whether its reply exposes its conversation. None if no rule asked to keep track."""
+    approval: dict[str, Any] | None = None
+    """What only a held call has. `calls.approvals` explains the keys."""
+
+    def __post_init__(self) -> None:
+        self.id = self.id or id_at(self.started_at, random_tail())
+
+    @classmethod
+    def of(cls, caller: Caller, tool: str) -> "CallRecord":
+        """The record of a call that has just arrived."""
+        user, conversation = caller.user, caller.conversation
+        return cls(
+            caller.profile, tool, None, user_id=user, conversation=conversation, key_id=caller.key
+        )
+
+    @property
+    def whole_key(self) -> Key:
+        return self.profile, self.owner, self.key, self.key_index
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(
+            self.profile,
+            self.user_id,
+            conversation=self.conversation,
+            key=self.key_id,
+            claims=self.claims or {},
+            bound=bool(self.owner),
+        )
+
+    @property
+    def shown(self) -> str | None:
+        return (self.approval or {}).get("shown")
+
+    @property
+    def asked(self) -> Any:
+        """The agent's own arguments, if the approver edited them."""
+        return (self.approval or {}).get("asked")
+
+    @property
+    def error(self) -> str | None:
+        return (
+            self.result.get("error") if self.ok is False and isinstance(self.result, dict) else None
+        )
+
+    @property
+    def has_run(self) -> bool:
+        """Whether its result may hold anything from its tool."""
+        return self.state in ("done", "unknown") and not self.denied and self.exposes is not False
+
+    @property
+    def retryable(self) -> bool:
+        """Whether it was approved, surely had no effect, and may be approved again."""
+        if not (self.state == "done" and self.shown and self.due_at and self.error):
+            return False
+        return self.result.get("retryable") is True and (self.held_until or 0) > times.now()
+
+    def ended(self, ok: bool, result: Any, state: str = "done") -> "CallRecord":
+        now = times.now()
+        asked_again = self.key is not None or self.held_until is not None
+        # An approved call's time is its run, not its wait.
+        duration = (now - (self.decided_at or self.started_at)) / 1000
+        return replace(
+            self,
+            state=state,
+            ok=ok,
+            result=self._with_edit(result)
+            if state == "done" and self.asked is not None
+            else result,
+            due_at=now + REPEAT_WINDOW if asked_again else None,
+            duration_ms=duration if state == "done" else None,
+        )
+
+    def _with_edit(self, result: Any) -> dict[str, Any]:
+        """The result itself tells of an edit, since it is all that a model gets on any route."""
+        asked, ran = self.asked, for_log(self.arguments)
+        if isinstance(asked, dict) and isinstance(ran, dict):
+            same = {name for name in asked.keys() & ran.keys() if asked[name] == ran[name]}
+            asked, ran = ({k: v for k, v in each.items() if k not in same} for each in (asked, ran))
+        fields = result if isinstance(result, dict) else {"result": result}
+        return {**fields, "edited_by_approver": {"asked": asked, "ran": ran}}
+
+    def as_stored(self) -> Stored:
+        """Arguments stay whole only while they may run, and a result while it may be asked for."""
+        row = {**self.__dict__, "repairs": redact(self.repairs) if self.repairs else None}
+        if self.state != HELD and not self.retryable:
+            row["arguments"], row["claims"] = _logged(self.arguments), None
+            row["approval"] = None if self.asked is None else {"asked": self.asked}
+        if self.due_at is None:
+            row["result"], row["structured"] = _logged(self.result), None
+        return row
+
+    def view(self, *, listed: bool = False) -> dict[str, Any]:
+        """For the operator. In a list, an excerpt stands for long arguments."""
+        approval, ruling = self.approval or {}, self.ruling or {}
+        excerpt = approval.get("excerpt") if listed else None
+        return {
+            "call_id": self.id,
+            "profile": self.profile,
+            "user": self.user_id,
+            "conversation": self.conversation,
+            "key": self.key_id,
+            "trace_id": self.trace_id,
+            "tool": self.tool,
+            "action": self.action or None,
+            "arguments": excerpt or redact(self.arguments),
+            "truncated": excerpt is not None,
+            "asked_arguments": self.asked,
+            "result": redact(self.result),
+            "files": self.files or [],
+            "ok": self.ok,
+            "error": self.error,
+            "state": self.state,
+            "started_at": times.iso(self.started_at),
+            "duration_ms": self.duration_ms,
+            "repairs": self.repairs or [],
+            "exposes": self.exposes,
+            **{name: ruling.get(name) for name in ("rule", "when", "reason", "fault")},
+            "preview": approval.get("preview"),
+            "shown": self.shown,
+            "held_again": self.state == HELD and approval.get("held_again", False),
+            "retryable": self.retryable,
+            "expires_at": times.iso(self.held_until),
+            "decided_by": self.decided_by,
+            "decided_at": times.iso(self.decided_at),
+        }
+
+
+def announce(record: CallRecord) -> CallRecord:
+    """Write the call's line in the service's log, without its arguments and result."""
+    # A line for each plain success would cost a fifth of a small call, and say nothing new.
+    level = logging.DEBUG if record.ok and record.decided_by is None else logging.INFO
+    if not log.isEnabledFor(level):
+        return record
+    fields = {
+        "call_id": record.id,
+        "profile": record.profile,
+        "tool": record.tool,
+        "action": record.action or None,
+        "state": record.state,
+        "ok": record.ok,
+        "error": record.error,
+        "duration_ms": record.duration_ms,
+        "decided_by": record.decided_by,
+    }
+    log.log(level, "call", extra={"fields": fields})
+    return record
