@@ -9,7 +9,7 @@ import pytest
 
 from tests import harness
 from tests.harness import ROOT, need
-from tests.promises.surface import surface
+from tests.surface import surface
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 README = PAGES[0].read_text("utf-8")

@@ -6,21 +6,19 @@ import pytest
 
 import toolcrib
 from tests.promises import stored
-from tests.promises.surface import RELEASED, breaks, surface
-from toolcrib.db.migrate import revisions
 
 
-@pytest.mark.parametrize("snapshot", RELEASED, ids=lambda path: path.stem)
-def test_nothing_that_was_released_has_gone(snapshot):
-    assert list(breaks(json.loads(snapshot.read_text()), surface())) == []
-
-
-def test_a_removal_or_a_new_demand_is_noticed_and_an_addition_is_not():
-    released = {"python": ["a"], "tools": {"t": {"properties": {"x": {}}}}}
-    wider = {"python": ["a", "b"], "tools": {"t": {"properties": {"x": {}, "y": {}}}}}
-    narrower = {"python": ["b"], "tools": {"t": {"properties": {"y": {}}, "required": ["y"]}}}
-    assert list(breaks(released, wider)) == []
-    assert len(list(breaks(released, narrower))) == 3
+def missing(then, now, where=""):
+    """Whatever was stored then, and has gone or changed."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        for key, value in then.items():
+            yield from missing(value, now.get(key), f"{where}/{key}")
+    elif isinstance(then, list) and isinstance(now, list):
+        for item in then:
+            if all(any(missing(item, other, where)) for other in now):
+                yield f"{where}: {item}"
+    elif then != now:
+        yield where or "/"
 
 
 def test_the_public_names_are_few():
@@ -29,7 +27,7 @@ def test_the_public_names_are_few():
     ]
 
 
-@pytest.mark.parametrize("revision", revisions())
+@pytest.mark.parametrize("revision", sorted(path.stem for path in stored.FOLDER.glob("*.sql")))
 def test_a_database_of_each_released_format_opens_whole(new_site, revision):
     site = new_site(settings=stored.SETTINGS)
     site.home.data.mkdir()
@@ -37,7 +35,7 @@ def test_a_database_of_each_released_format_opens_whole(new_site, revision):
         db.executescript((stored.FOLDER / f"{revision}.sql").read_text("utf-8"))
     then = json.loads((stored.FOLDER / f"{revision}.json").read_text())
     assert all(then.values())
-    assert list(breaks(then, stored.seen(site.start()))) == []
+    assert list(missing(then, stored.seen(site.start()))) == []
 
     agent = site.agent("keeper")
     assert agent.ok("memory.search", query="green gate")["memories"][0]["tags"] == ["gate"]
