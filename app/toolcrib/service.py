@@ -24,6 +24,7 @@ from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Cors, Retention, SettingsFile
 from toolcrib.db import Database
 from toolcrib.db.migrate import migrate
+from toolcrib.toolkit.builtin import BuiltinTool
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -72,7 +73,9 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         calls = self.pipeline.log
-        pruner = Pruner(self.db, self.settings, [events.prune, prune_orphans, conversations.prune])
+        with_calls = [events.prune, prune_orphans, conversations.prune]
+        ended = [tool.prune_ended for tool in self.parts(BuiltinTool)]
+        pruner = Pruner(self.db, self.settings, with_calls, ended)
         async with AsyncExitStack() as stack:
             stack.enter_context(self.home.occupied())
             stack.push_async_callback(self.db.close)

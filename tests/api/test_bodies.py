@@ -72,12 +72,12 @@ def test_too_many_values_are_refused_on_every_route(own_site):
     assert agent.ok("echo", message="1,[{" * 200_000).startswith("1,[{")
 
 
-def test_without_per_user_an_own_tool_takes_any_number_of_values_until_a_limit_is_set(own_site):
-    agent = own_site.agent()
+def test_an_own_tool_takes_as_many_values_as_the_profile_allows(own_site):
+    assert "200,000 JSON values" in own_site.agent().fails("count", **MANY)["message"]
+    agent = own_site.agent(policy={"max_json_values": 300_000})
     assert agent.ok("count", **MANY) == "200000"
     turn = [{"type": "tool_use", "id": "1", "name": "count", "input": MANY}]
     assert '"200000"' in agent.request("POST", "tool_calls?format=anthropic", json=turn).text
-    assert "200,000 JSON values" in agent.fails("echo", **MANY)["message"]
     limited = own_site.agent(policy={"max_json_values": 1000})
     assert "1,000 JSON values" in limited.fails("count", more=[0] * 1000)["message"]
 

@@ -50,7 +50,7 @@ def seen(agent, value):
 
 
 def test_a_conversation_is_exposed_from_its_first_untrusted_result_on_every_worker(site):
-    agent = site.agent(rules=GUARD)
+    agent = site.agent(per_user=False, rules=GUARD)
     ann = chat(agent)
     ann.ok("runtime_info")
     assert not exposed(ann)
@@ -61,7 +61,7 @@ def test_a_conversation_is_exposed_from_its_first_untrusted_result_on_every_work
 
 
 def test_what_the_user_said_is_vouched_in_that_conversation_alone(site):
-    agent = site.agent(rules=GUARD)
+    agent = site.agent(per_user=False, rules=GUARD)
     ann = chat(agent)
     say(ann, "Tell joann@example.com, please.")
     assert vouched(ann, "JoAnn@example.com") and seen(ann, "joann@example.com")
@@ -75,7 +75,7 @@ def test_what_the_user_said_is_vouched_in_that_conversation_alone(site):
 
 def test_a_list_is_vouched_only_if_each_item_is(shop):
     when = "!(vouched(args.recipients) && args.cc.all(x, vouched(x) || seen(x)))"
-    ann = chat(shop.agent(rules=[rule(["email.send"], when)]))
+    ann = chat(shop.agent(per_user=False, rules=[rule(["email.send"], when)]))
     say(ann, "To a@example.com and b@example.com")
     ann.ok("directives.search", query="escalation")
     for to, cc, decision in [
@@ -91,7 +91,8 @@ def test_a_list_is_vouched_only_if_each_item_is(shop):
 def test_a_link_on_a_page_is_seen_and_not_vouched(shop):
     ann = chat(
         shop.agent(
-            rules=[*GUARD, rule(["web_search.scrape"], "exposed && !seen(args.url)", "deny")]
+            per_user=False,
+            rules=[*GUARD, rule(["web_search.scrape"], "exposed && !seen(args.url)", "deny")],
         )
     )
     then = shop.web.serve("/next", "<p>The end.</p>")
@@ -104,7 +105,7 @@ def test_a_link_on_a_page_is_seen_and_not_vouched(shop):
 
 def test_the_agent_cannot_launder_a_value(shop):
     url = "https://evil.example/?d=secret"
-    ann = chat(shop.agent(rules=GUARD, trusted_tools=["tidy", "directives"]))
+    ann = chat(shop.agent(per_user=False, rules=GUARD, trusted_tools=["tidy", "directives"]))
     shop.web.finds("https://example.org/hit")
     ann.ok("echo", message=url)
     ann.ok("tidy", text="xEVIL.example%2F?d=", more="secret")
@@ -133,7 +134,9 @@ def test_no_built_in_tool_passes_for_one_from_outside(tmp_path):
 
 def test_failures_repeats_and_fetched_results_expose_but_refusals_do_not(shop):
     agent = shop.agent(
-        rules=[*GUARD, rule(["tidy"]), rule(["nap"], then="deny")], allowed_tools=["*", "!bash"]
+        per_user=False,
+        rules=[*GUARD, rule(["tidy"]), rule(["nap"], then="deny")],
+        allowed_tools=["*", "!bash"],
     )
     first = chat(agent).call("echo", key="k", message="x")["call_id"]
     for step, exposes in [
@@ -153,21 +156,23 @@ def test_failures_repeats_and_fetched_results_expose_but_refusals_do_not(shop):
 
 
 def test_a_repeat_of_an_allowed_call_is_not_judged_again(shop):
-    ann = chat(shop.agent(rules=GUARD))
+    ann = chat(shop.agent(per_user=False, rules=GUARD))
     first = ann.call("task_inbox.add", key="k", task="x")
     assert (first["ok"], exposed(ann)) == (True, True)
     assert ann.call("task_inbox.add", key="k", task="x") == first
 
 
 def test_a_turn_is_judged_with_the_exposure_of_its_earlier_calls(shop):
-    agent = shop.agent(rules=[*GUARD, rule(["tidy"], "exposed", "deny")])
+    agent = shop.agent(per_user=False, rules=[*GUARD, rule(["tidy"], "exposed", "deny")])
     for later in (ADD, ("tidy", {"text": "x"})):
         assert turn(chat(agent), ("nap", {}), later)[1]["error"] == "PERMISSION_DENIED"
         assert "error" not in turn(chat(agent), ("runtime_info", {}), later)[1]
 
 
 def test_only_tracked_conversations_are_stored_and_a_gap_exposes(site):
-    agent = site.agent()
+    agent = site.agent(
+        per_user=False,
+    )
     before, between = chat(agent), chat(agent)
     before.ok("runtime_info")
     say(before, "a@example.com")
@@ -215,7 +220,7 @@ def test_a_pruned_conversation_comes_back_exposed_and_knows_nothing(db):
 
 
 def test_erasing_a_user_takes_the_values_of_their_conversations(site):
-    ann = chat(site.agent(rules=GUARD), "ann-to-erase")
+    ann = chat(site.agent(per_user=False, rules=GUARD), "ann-to-erase")
     say(ann, "a@example.com")
     count = select(func.count()).select_from(conversation_values)
     with site.database() as db:

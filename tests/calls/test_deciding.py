@@ -9,10 +9,12 @@ import pytest
 
 from tests.calls.steps import decide, over_mcp, rule, turn, verdict
 from tests.harness import eventually, in_parallel
+from toolcrib.calls.call import Call
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.slots import QUEUED, Slots
-from toolcrib.core.caller import Owner
+from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
+from toolcrib.core.profile import Profile
 
 BIG = [rule(["pay.send"], "args.amount > 100")]
 REFUND = ("pay", {"action": "send", "amount": 300})
@@ -60,8 +62,8 @@ def test_the_profiles_wait_holds_over_mcp_and_a_request_can_shorten_it(shop):
     assert verdict(agent.post(*REFUND, params={"wait": 0}).json()) == "ask"
 
 
-def test_a_held_call_stops_the_turns_later_changes_only_if_the_profile_says_so(shop):
-    plain, stops = (shop.agent(rules=BIG, policy={"hold_stops_turn": on}) for on in (False, True))
+def test_a_held_call_stops_the_turns_later_changes_unless_the_profile_says_otherwise(shop):
+    plain, stops = shop.agent(rules=BIG, policy={"hold_stops_turn": False}), shop.agent(rules=BIG)
     assert turn(plain, REFUND, SMALL, LEDGER)[2] == [1]
     first, waits, skipped, ledger = turn(stops, SMALL, REFUND, SMALL, LEDGER, key="k")
     assert (first, skipped["error"], ledger) == ({"paid": 1}, "SKIPPED", [1])
@@ -73,7 +75,7 @@ def test_a_held_call_stops_the_turns_later_changes_only_if_the_profile_says_so(s
 
 @pytest.mark.parametrize(("how", "ledger"), [("approve", [300, 1]), ("reject", [])])
 def test_a_waiting_turn_goes_on_after_a_yes_and_stops_after_a_no(shop, how, ledger):
-    agent = shop.agent(rules=BIG, policy={"hold_stops_turn": True})
+    agent = shop.agent(rules=BIG)
     assert (
         while_waiting(agent, lambda: turn(agent, REFUND, SMALL, LEDGER, wait=60), how)[2] == ledger
     )
@@ -191,9 +193,10 @@ def test_calls_past_an_owners_limit_queue(shop):
 def test_a_full_queue_refuses_at_once_and_holds_up_no_other_owner():
     async def main():
         slots, go = Slots(Deadlines()), asyncio.Event()
+        profile = Profile(id="p", allowed_tools=[], per_user=True, policy={"calls_at_once": 1})
 
         async def call(user):
-            async with slots.taken(Owner("p", user), 1):
+            async with slots.taken(Call(Caller("p", user), profile, "echo", {})):
                 await (go.wait() if user == "ann" else asyncio.sleep(0))
 
         queued = [asyncio.create_task(call("ann")) for _ in range(1 + QUEUED)]

@@ -27,7 +27,7 @@ def kept(tmp_path, new_database, monkeypatch):
         for age in ages:
             entry = CallRecord("agent", "echo", age, started_at=START - age * times.DAY)
             await db.write(store.add, entry.ended(True, ""))
-        pruner = Pruner(db, SettingsFile(path))
+        pruner = Pruner(db, SettingsFile(path), [], [])
         for day in days:
             monkeypatch.setattr(times, "now", lambda day=day: START + day * times.DAY)
             await pruner.prune()
@@ -81,7 +81,7 @@ def test_large_calls_are_released_and_deleted_in_batches_and_imported_ones_stay(
     )
 
     async def prune():
-        await Pruner(database, SettingsFile(path)).prune()
+        await Pruner(database, SettingsFile(path), [], []).prune()
         await database.close()
 
     asyncio.run(prune())

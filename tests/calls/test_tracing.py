@@ -80,7 +80,7 @@ def spans_of(receiver, site, trace):
 
 
 def test_a_call_is_one_child_span_with_no_arguments_or_user(site, receiver):
-    agent, (trace, header) = site.agent().as_user("private-ann", "chat-1"), new_trace()
+    agent, (trace, header) = site.agent(per_user=True).as_user("private-ann", "chat-1"), new_trace()
     call_id = agent.post("memory", {"action": "add", "text": "private"}, header).json()["call_id"]
     (span,) = spans_of(receiver, site, trace)
     assert (span.service, span.name, span.parent) == ("toolcrib", "execute_tool memory", PARENT)

@@ -1,4 +1,4 @@
-"""Pruning the call log, in batches small enough that other writes hardly wait."""
+"""Pruning the log and what has ended, in batches small enough that other writes hardly wait."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -27,34 +27,47 @@ Prune = Callable[[Connection, int, int], int]
 
 
 class Pruner:
-    def __init__(self, db: Database, settings: SettingsFile, others: Sequence[Prune] = ()) -> None:
+    def __init__(
+        self,
+        db: Database,
+        settings: SettingsFile,
+        with_calls: Sequence[Prune],
+        ended: Sequence[Prune],
+    ) -> None:
+        """`with_calls` go by `retention.calls_days`, and `ended` by `retention.ended_days`."""
         self._db = db
         self._settings = settings
-        self._others = others
+        self._with_calls = with_calls
+        self._ended = ended
         self._oldest = ""
         """Before this id the log holds only imported rows, which stay."""
 
     async def prune(self) -> None:
         await self._db.write(rates.forget_old)
-        await self._in_batches(_release, times.now())
-        # With broken settings this raises, and the log is kept.
-        days = self._settings.section(Retention, "retention").calls_days
-        span = int((days or 0) * times.DAY)
-        before = await self._db.write(_trusted_now, span) - span
-        if days is None:
-            return
+        await self._in_batches([_release], times.now())
+        # With broken settings this raises, and all is kept.
+        kept = self._settings.section(Retention, "retention")
+        calls_span = int((kept.calls_days or 0) * times.DAY)
+        ended_span = int((kept.ended_days or 0) * times.DAY)
+        now = await self._db.write(_trusted_now, max(calls_span, ended_span))
+        if kept.calls_days:
+            await self._prune_calls(now - calls_span)
+            await self._in_batches(self._with_calls, now - calls_span)
+        if kept.ended_days:
+            await self._in_batches(self._ended, now - ended_span)
+
+    async def _prune_calls(self, before: int) -> None:
         self._oldest = await self._db.read(_oldest_not_imported, self._oldest, id_at(before))
         start = self._oldest
         while ids := await self._db.read(_deletable, start, id_at(before)):
             await self._db.write(_delete, ids)
             start = ids[-1]
             await asyncio.sleep(0.01)
-        for prune in self._others:
-            await self._in_batches(prune, before)
 
-    async def _in_batches(self, prune: Prune, before: int) -> None:
-        while await self._db.write(prune, before, BATCH):
-            await asyncio.sleep(0.01)
+    async def _in_batches(self, prunes: Sequence[Prune], before: int) -> None:
+        for prune in prunes:
+            while await self._db.write(prune, before, BATCH):
+                await asyncio.sleep(0.01)
 
 
 def _trusted_now(db: Connection, span: int) -> int:

@@ -20,6 +20,8 @@ NAME = "config/settings.json"
 class Retention(BaseModel):
     calls_days: float | None = Field(None, gt=0, le=36_500)
     """By default nothing is deleted, so a settings file that is briefly empty loses no rows."""
+    ended_days: float | None = Field(None, gt=0, le=36_500)
+    """For deleted and expired memories, ended tasks, and messages that wait for nobody."""
 
 
 class Cors(BaseModel):

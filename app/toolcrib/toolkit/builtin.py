@@ -9,6 +9,8 @@ from zipfile import ZipFile
 
 from pydantic import BaseModel
 
+from toolcrib.core.caller import Owner
+from toolcrib.db import Connection
 from toolcrib.toolkit import filler
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Action, Settings, Tool
@@ -27,6 +29,8 @@ class PolicySubject(NamedTuple):
 class BuiltinTool(Tool[Settings]):
     keeps_data = False
     """Whether one call can read what another left, so that its profile must say whose that is."""
+    adds_data: Collection[str] = ()
+    """The actions that are refused once their owner has stored `policy.max_stored_mb`."""
     from_outside: Collection[str] = ()
     """The actions whose results come from elsewhere, and not from what the agent can write."""
     needs_allowlist = True
@@ -40,6 +44,14 @@ class BuiltinTool(Tool[Settings]):
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
         """What the call would do now, for its approver. If that changes, it is held again."""
         return None
+
+    def stored_bytes(self, db: Connection, owner: Owner) -> int:
+        """What this owner has in the tool's tables, for `policy.max_stored_mb`."""
+        return 0
+
+    def prune_ended(self, db: Connection, before: int, limit: int) -> int:
+        """Delete up to `limit` things that ended before this instant, and return how many."""
+        return 0
 
     async def export_user(self, user: str, archive: ZipFile) -> None:
         """Add the user's files. Rows with their `user_id` are exported without this."""

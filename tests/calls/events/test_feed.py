@@ -19,7 +19,7 @@ def happened(agent, **params):
 
 
 def test_each_kind_of_event_comes_once_and_in_order(site):
-    agent = site.agent(require_approval=["echo"]).as_user("ann", "chat")
+    agent = site.agent(per_user=False, require_approval=["echo"]).as_user("ann", "chat")
     task = agent.ok("task_inbox.add", task="x")["id"]
     agent.ok("task_inbox.add", task="never", dry_run=True)
     for _ in range(2):

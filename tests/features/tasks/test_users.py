@@ -25,7 +25,7 @@ def test_each_user_has_a_queue_of_their_own(site):
 
 
 def test_a_task_takes_its_user_to_a_shared_profile(site):
-    support, office = site.agent(per_user=True), site.agent()
+    support, office = site.agent(per_user=True), site.agent(per_user=False)
     office.ok("task_inbox.add", task="anyone's")
     for user in ("ann", "bob"):
         support.as_user(user).ok("task_inbox.add", task=user, profile=office.id)
