@@ -8,11 +8,7 @@ from hypothesis import strategies as st
 
 from tests.calls.steps import decide, over_mcp, rule, turn, verdict
 from tests.harness import ROOT
-from toolcrib.calls.names import MountedNames
-from toolcrib.core.errors import ToolError
-from toolcrib.core.profile import Profile
 from toolcrib.core.rules import Condition
-from toolcrib.toolkit.schema_tool import SchemaTool
 
 
 def check(agent, tool, user=None, **arguments):
@@ -190,8 +186,9 @@ def test_a_restriction_that_names_nothing_breaks_the_profile(shop, profile, faul
         {"allowed_tools": ["*", "!billing__delte*"]},
         {"allowed_tools": ["*", "!b_delte*"]},
         {"rules": [rule(["billing__refnd"])]},
-        {"rules": [rule(["billing__refund"], "args.amuont > 1")]},
-        {"arguments": {"billing__*": {"customer": "x"}}},
+        {"require_approval": ["b_long_gone"]},
+        {"rules": [rule(["b_refund"], "args.amuont > 1")]},
+        {"arguments": {"b_*": {"customer": "x"}}},
     ],
 )
 def test_such_a_slip_under_a_mounted_server_refuses_only_that_servers_calls(shop, profile):
@@ -201,26 +198,39 @@ def test_such_a_slip_under_a_mounted_server_refuses_only_that_servers_calls(shop
     assert agent.ok("echo", message="x") == "x"
 
 
-@pytest.mark.parametrize("name", ["b_", "billing__"])
-def test_restrictions_hold_under_either_name_of_a_mounted_tool(shop, name):
+def test_a_mounted_tool_has_one_name(shop):
     agent = shop.agent(
-        allowed_tools=[f"!{name}delete*", "billing__*"],
-        rules=[rule(["*"], f"tool == '{name}refund' && args.amount > 100")],
-        burst={"allowed_tools": ["*", f"!{name}invoices"]},
+        allowed_tools=["!b_delete*", "b_*"],
+        rules=[rule(["*"], "tool == 'b_refund' && args.amount > 100")],
+        burst={"allowed_tools": ["*", "!b_invoices"]},
     )
     assert list(agent.tools()) == ["b_refund", "b_invoices"]
     assert list(agent.tools({"Burst-Tick": "0"})) == ["b_refund"]
-    for called in ("b_", "billing__"):
-        assert verdict(agent.call(f"{called}delete_customer", customer_id=1)) == "TOOL_NOT_ALLOWED"
-        assert verdict(agent.call(f"{called}refund", customer_id="a", amount=101)) == "ask"
-        in_burst = agent.post(f"{called}invoices", {"customer_id": "a"}, {"Burst-Tick": "0"})
-        assert verdict(in_burst.json()) == "TOOL_NOT_ALLOWED"
+    assert verdict(agent.call("b_delete_customer", customer_id=1)) == "TOOL_NOT_ALLOWED"
+    assert verdict(agent.call("b_refund", customer_id="a", amount=101)) == "ask"
+    assert verdict(shop.agent().call("billing__invoices", customer_id="a")) == "TOOL_NOT_ALLOWED"
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [
+        {"allowed_tools": ["*", "!billing__*"]},
+        {"allowed_tools": ["*", "!*__delete*"]},
+        {"require_approval": ["billing__refund"]},
+        {"rules": [rule(["*"], "tool == 'billing__refund'")]},
+        {"arguments": {"billing__*": {"customer_id": "x"}}},
+    ],
+)
+def test_a_restriction_that_ignores_a_mounts_prefix_stops_that_mount(shop, profile):
+    refused = shop.agent(**profile).fails("b_invoices", customer_id="x")
+    assert refused["error"] == "UNAVAILABLE"
+    assert "Write its mount's prefix" in refused["message"]
 
 
 def test_a_fixed_argument_leaves_the_definition_and_cannot_be_set(shop):
     agent = shop.agent(
-        arguments={"billing__*": {"customer_id": "{user}"}, "echo": {"message": "{conversation}!"}},
-        rules=[rule(["billing__refund"], "args.customer_id == '7'")],
+        arguments={"b_*": {"customer_id": "{user}"}, "echo": {"message": "{conversation}!"}},
+        rules=[rule(["b_refund"], "args.customer_id == '7'")],
     )
     assert list(agent.tools()["b_refund"]["parameters"]["properties"]) == ["amount"]
     tricky = agent.as_user("a,{conversation}", "c")
@@ -265,16 +275,6 @@ def test_a_tool_that_cannot_describe_itself_costs_no_list(shop):
     assert [tool["name"] for tool in over_mcp(agent, "tools/list")["tools"]] == ["echo"]
     assert list(agent.request("GET", "openapi.json").json()["paths"]) == ["/tools/echo"]
     assert "no description" in shop.log()
-
-
-def test_under_an_empty_prefix_a_slip_also_stops_the_tool_that_it_resembles():
-    names = {"bash": None, "echo": None, "refund": "billing__refund"}
-    tools = {name: SchemaTool(name, "", {}, None, full) for name, full in names.items()}
-    profile = Profile(id="a", allowed_tools=["*", "!bsah"])
-    for name in ("bash", "refund"):
-        with pytest.raises(ToolError, match="no tool is called 'bsah'"):
-            MountedNames().check(profile, tools[name], tools)
-    assert MountedNames().check(profile, tools["echo"], tools) is None
 
 
 def test_the_manuals_rules_work_as_they_stand(shop):

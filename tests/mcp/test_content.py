@@ -166,14 +166,6 @@ def test_by_default_and_in_stasis_there_are_none(gateway, profile):
         assert post(agent, method, params).json()["error"]["code"] == types.INVALID_PARAMS
 
 
-def test_a_restriction_on_the_full_name_holds_under_a_prefix(gateway):
-    agent = gateway.agent(allowed_tools=["old_*", "!older__echo"], require_approval=["older__find"])
-    assert "old_find" in agent.tools()
-    assert "old_echo" not in agent.tools()
-    assert agent.fails("old_echo")["error"] == "TOOL_NOT_ALLOWED"
-    assert agent.ok("old_find")["status"] == "pending_approval"
-
-
 def test_the_caller_and_the_trace_reach_the_servers_headers(gateway):
     agent, trace = gateway.agent(), "0af7651916cd43dd8448eb211c80319c"
     meta = {"toolcrib/user": "Zoë {conversation}", "toolcrib/conversation": "7"}

@@ -280,7 +280,7 @@ def test_each_servers_state_is_a_finding(new_site):
     findings = asyncio.run(service.registry.diagnose())
     details = {(each.subject.split()[-1], each.level): each.detail for each in findings}
     assert details["odd", "ok"] == "Gives 9 tools."
-    assert "Did you mean 'odd__crash'?" in details["odd", "warning"]
+    assert "Did you mean 'odd__crash'?" in details["odd", "failure"]
     assert details["leaky", "failure"].endswith("bad login [redacted]")
     assert details["line", "failure"].startswith("There is no program 'npx ...'. Put its arg")
     assert "config/settings.json:" in details["faulty", "failure"]

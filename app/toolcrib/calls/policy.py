@@ -10,7 +10,6 @@ from toolcrib.calls.rules import AppliedRule, Subject, applied_rules, rules_for
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject, RequestTool
-from toolcrib.toolkit.schema_tool import names_of
 from toolcrib.toolkit.tool import Tool
 
 if TYPE_CHECKING:
@@ -54,7 +53,7 @@ async def decide(
             args, unknown = (
                 (subjects[0].args, subjects[0].unknown) if subjects else (valid.args, ())
             )
-            judged = [Subject(tool, names_of(tool), action, args, unknown)]
+            judged = [Subject(tool, tool.name, action, args, unknown)]
             judged += [_subject_of(valid, each, find(each.tool)) for each in subjects[1:]]
             found = [rule for each in judged for rule in await applied_rules(call, each, history)]
     except ToolError as error:
@@ -96,7 +95,7 @@ def _subject_of(valid: "ValidatedCall", other: PolicySubject, tool: Tool[Any] | 
     for name, fixed in call.profile.fixed_arguments(other.tool, other.action).items():
         if name in required and other.args.get(name) != fill(fixed, call.caller):
             raise Refused("PERMISSION_DENIED", f"This profile fixes the {name} of {other.tool}.")
-    return Subject(tool, (other.tool,), other.action, other.args)
+    return Subject(tool, other.tool, other.action, other.args)
 
 
 def _ruling(found: list[AppliedRule]) -> dict[str, Any]:
@@ -107,16 +106,14 @@ def _ruling(found: list[AppliedRule]) -> dict[str, Any]:
     return {**rule, "reason": " ".join(reasons) or None}
 
 
-def refusal(
-    profile: Profile, names: str | tuple[str, ...], action: str, in_burst: bool
-) -> Refused | None:
+def refusal(profile: Profile, tool: str, action: str, in_burst: bool) -> Refused | None:
     """The part of the decision that needs no arguments, and so also says what is listed."""
-    tool, stasis = names if isinstance(names, str) else names[0], profile.policy.stasis_mode
+    stasis = profile.policy.stasis_mode
     if stasis and tool == "runtime_info":
         return None
     narrowed = profile.burst.allowed_tools if in_burst else None
-    if not matches_tool(profile.allowed_tools, names, action) or (
-        narrowed is not None and not matches_tool(narrowed, names, action)
+    if not matches_tool(profile.allowed_tools, tool, action) or (
+        narrowed is not None and not matches_tool(narrowed, tool, action)
     ):
         return denial(profile, f"{tool}.{action}" if action else tool)
     if stasis:
@@ -132,16 +129,16 @@ def offered(profile: Profile, tool: Tool, in_burst: bool) -> list[str]:
     """The actions that this profile may call."""
     if isinstance(tool, BuiltinTool) and not tool.needs_allowlist:
         return list(tool.actions)
-    return [name for name in tool.actions if not refusal(profile, names_of(tool), name, in_burst)]
+    return [name for name in tool.actions if not refusal(profile, tool.name, name, in_burst)]
 
 
 def why_none(profile: Profile, tool: Tool, in_burst: bool) -> ToolError:
     """The error for a tool with no allowed action. An unlisted tool looks like an unknown one."""
-    errors = (refusal(profile, names_of(tool), name, in_burst) for name in tool.actions)
+    errors = (refusal(profile, tool.name, name, in_burst) for name in tool.actions)
     return next((e for e in errors if e and e.code != DENIED), denial(profile, tool.name))
 
 
 def may_ask(profile: Profile, tool: Tool[Any]) -> bool:
     """Whether a call of this tool could be held by a rule that names it."""
-    rules = (rules_for(profile, names_of(tool), action).values() for action in tool.actions)
+    rules = (rules_for(profile, tool.name, action).values() for action in tool.actions)
     return any(rule.then == "ask" for each in rules for rule in each)

@@ -17,7 +17,7 @@ from toolcrib.core.secrets import redact
 from toolcrib.core.settings import SettingsFile
 from toolcrib.db import Database
 from toolcrib.toolkit.repair import repair_name
-from toolcrib.toolkit.schema_tool import SchemaTool, names_of
+from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Finding, Tool
 
 log = logging.getLogger(__name__)
@@ -38,8 +38,6 @@ class ToolRegistry:
         self.tools: dict[str, Tool[Any]] = {}
         self.sources: list[ToolSource] = []
         self.pipeline = Pipeline(self, profiles, db)
-        self._by_any_name: dict[str, Tool[Any]] = {}
-        self._mounted = names.MountedNames()
         self._profiles = profiles
         self._settings = settings
         profiles.check = lambda profile, source: names.check_profile(
@@ -54,7 +52,7 @@ class ToolRegistry:
 
     def find(self, name: str) -> Tool[Any] | None:
         stand_ins = (source.stand_in(name) for source in self.sources)
-        return self._by_any_name.get(name) or next(filter(None, stand_ins), None)
+        return self.tools.get(name) or next(filter(None, stand_ins), None)
 
     def may_name(self, pattern: str) -> bool:
         return any(source.may_name(pattern) for source in self.sources)
@@ -77,7 +75,8 @@ class ToolRegistry:
 
     def check_names(self, profile: Profile, tool: Tool[Any]) -> None:
         """Raise ToolError if the profile may have meant to restrict this tool, and does not."""
-        self._mounted.check(profile, tool, self.tools)
+        for source in self.sources:
+            source.check_names(profile, tool)
 
     async def before_listing(self, profile: Profile) -> None:
         for source in self.sources:
@@ -116,14 +115,13 @@ class ToolRegistry:
         """A mounted tool whose `prefix` would give it another's name keeps its full name."""
         tools: dict[str, Tool[Any]] = {}
         every = [(source, tool) for source in self.sources for tool in source.tools.values()]
-        full_names = {SEARCH_TOOL, *(names_of(tool)[-1] for _, tool in every)}
+        full_names = {SEARCH_TOOL, *(name for source in self.sources for name in source.tools)}
         for source, tool in every:
             if isinstance(tool, SchemaTool) and (tool.name in tools or tool.name in full_names):
                 tool.name = tool.full_name
             if source.replaces or tool.name not in tools:
                 tool.settings_file, tools[tool.name] = self._settings, tool
         self.tools = tools
-        self._by_any_name = {names_of(tool)[-1]: tool for tool in tools.values()} | tools
 
 
 def define(offered: Offered, profile: Profile) -> list[Listed]:

@@ -1,6 +1,6 @@
 """Evaluating a profile's rules on a call. A condition that cannot be evaluated applies."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from decimal import Decimal
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -39,7 +39,7 @@ class Subject(NamedTuple):
     """A call under one of its names."""
 
     tool: Tool[Any] | None
-    names: tuple[str, ...]
+    name: str
     action: str
     args: Any
     unknown: Collection[str] = ()
@@ -52,16 +52,16 @@ class AppliedRule(NamedTuple):
     """Why its condition could not be evaluated."""
 
 
-def rules_for(profile: Profile, names: tuple[str, ...], action: str) -> dict[str, Rule]:
+def rules_for(profile: Profile, tool: str, action: str) -> dict[str, Rule]:
     rules = profile.all_rules.items()
-    return {place: rule for place, rule in rules if matches_tool(rule.tools, names, action)}
+    return {place: rule for place, rule in rules if matches_tool(rule.tools, tool, action)}
 
 
 async def applied_rules(call: Call, subject: Subject, history: History) -> list[AppliedRule]:
     """The rules that name this subject, and whose conditions are true or cannot be evaluated."""
     if not call.profile.all_rules:
         return []
-    rules = rules_for(call.profile, subject.names, subject.action)
+    rules = rules_for(call.profile, subject.name, subject.action)
     conditions = {rule.condition for rule in rules.values() if rule.condition}
     outcomes = await _Evaluation(call, subject, history).run(conditions) if conditions else {}
     return [
@@ -88,12 +88,12 @@ class _Evaluation:
         left = [each for each in conditions if each not in outcomes]
         variables = await self._variables(left)
         try:
-            contexts = await off_loop(partial(self._contexts, {**variables, "args": args}))
+            context = await off_loop(partial(self._context, {**variables, "args": args}))
         except (ValueError, TypeError, OverflowError):
             return outcomes | dict.fromkeys(left, "CEL cannot hold one of the arguments.")
         for _ in range(MAX_LOOKUPS):
             for each in left:
-                outcomes[each] = await off_loop(partial(_outcome, each, contexts))
+                outcomes[each] = await off_loop(partial(_outcome, each, context))
             if not self._asked:
                 return outcomes
             self._origins |= await self._history.origins(self._asked)
@@ -129,12 +129,11 @@ class _Evaluation:
             variables["exposed"] = (await self._history.state()).exposed
         return variables
 
-    def _contexts(self, variables: dict[str, Any]) -> list[Any]:
-        """One for each of the tool's names."""
+    def _context(self, variables: dict[str, Any]) -> Any:
         from cel import Context
 
         functions = {**TEXT_FUNCTIONS, "vouched": self._vouched, "seen": self._seen}
-        return [Context({**variables, "tool": name}, functions) for name in self._subject.names]
+        return Context({**variables, "tool": self._subject.name}, functions)
 
     def _vouched(self, given: Any) -> bool:
         return self._all_come_from(given, {Origin.SAID, Origin.TRUSTED})
@@ -156,17 +155,15 @@ class _Evaluation:
         return len(values) == len(items) and all(is_known)
 
 
-def _outcome(condition: Condition, contexts: Iterable[Any]) -> bool | str:
+def _outcome(condition: Condition, context: Any) -> bool | str:
     # The library's own messages may quote an argument, so they stay out.
-    for context in contexts:
-        try:
-            if (outcome := condition.execute(context)) is not False:
-                return outcome is True or "Its condition is neither true nor false."
-        except KeyError:
-            return "A field that it reads is absent. Test for that with has()."
-        except Exception as error:
-            return f"Its condition failed on these arguments ({type(error).__name__})."
-    return False
+    try:
+        outcome = condition.execute(context)
+    except KeyError:
+        return "A field that it reads is absent. Test for that with has()."
+    except Exception as error:
+        return f"Its condition failed on these arguments ({type(error).__name__})."
+    return outcome if isinstance(outcome, bool) else "Its condition is neither true nor false."
 
 
 def _arguments(subject: Subject) -> dict[str, Any]:

@@ -36,6 +36,9 @@ class ToolSource:
         """Whether a name in a profile could match a tool that is not known yet."""
         return False
 
+    def check_names(self, profile: Profile, tool: Tool[Any]) -> None:
+        """Raise ToolError if the profile may have meant to restrict this tool, and does not."""
+
     def stand_in(self, name: str) -> Tool[Any] | None:
         """A tool that answers for this name while the source's own are not known."""
         return None

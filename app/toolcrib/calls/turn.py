@@ -9,7 +9,6 @@ from toolcrib.calls.policy import Refused
 from toolcrib.calls.record import CallRecord
 from toolcrib.calls.rules import rules_for
 from toolcrib.calls.validation import ValidatedCall
-from toolcrib.toolkit.schema_tool import names_of
 from toolcrib.toolkit.tool import Action
 
 
@@ -83,7 +82,7 @@ class Turn:
 def _may_overlap(valid: ValidatedCall) -> bool:
     """Whether it only reads, and no earlier call of its turn can change how it is judged."""
     profile = valid.call.profile
-    rules = rules_for(profile, names_of(valid.tool), valid.action.name).values()
+    rules = rules_for(profile, valid.tool.name, valid.action.name).values()
     return valid.action.effect == "read" and not any(
         rule.then == "ask" or (rule.condition and rule.condition.names & profile.tracked)
         for rule in rules

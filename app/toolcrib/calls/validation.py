@@ -19,7 +19,7 @@ from toolcrib.db.rows import digest
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import as_object, invalid, repair_name, repair_value
-from toolcrib.toolkit.schema_tool import SchemaTool, names_of
+from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Action, Tool
 
 LISTED_REPAIRS = 20
@@ -78,7 +78,7 @@ def _validate(call: Call, tool: Tool[Any] | None, record: CallRecord) -> Validat
     if action.name not in offered:
         raise policy.denial(profile, f"{tool.name}.{action.name}")
 
-    fixed = profile.fixed_arguments(names_of(tool), action.name) if profile.arguments else {}
+    fixed = profile.fixed_arguments(tool.name, action.name) if profile.arguments else {}
     try:
         own = tool.repair(action, _without(given, fixed), repairs)
     finally:

@@ -22,7 +22,7 @@ from toolcrib.sources.tool_search import ToolSearch
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import as_object, invalid, repair_name
-from toolcrib.toolkit.schema_tool import names_of
+from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Args, NotBlank, Tool, action
 
 SEARCHED_CHARS = 1000
@@ -77,7 +77,7 @@ class ToolsTool(BuiltinTool):
 
     def describe(self, profile: Profile | None) -> str:
         deferred = _deferred(profile, self._registry.offered(profile)) if profile else {}
-        groups = Counter(names_of(tool)[-1].partition("__")[0] for tool in deferred)
+        groups = Counter(_full_name(tool).partition("__")[0] for tool in deferred)
         summary = ", ".join(f"{name} ({n})" if n > 1 else name for name, n in groups.most_common())
         if len(summary) > SUMMARY_CHARS:
             summary = f"{summary[:SUMMARY_CHARS].rpartition(', ')[0]} and more"
@@ -173,7 +173,7 @@ def _deferred(profile: Profile, offered: Offered) -> Offered:
     return {
         tool: chosen
         for tool, actions in (offered.items() if patterns else ())
-        if (chosen := [name for name in actions if matches_tool(patterns, names_of(tool), name)])
+        if (chosen := [name for name in actions if matches_tool(patterns, tool.name, name)])
         and tool.name != SEARCH_TOOL
     }
 
@@ -182,13 +182,18 @@ def _index_of(profile: Profile, made_from: object, deferred: Offered) -> ToolInd
     listed = define(deferred, profile)
     by_name: dict[str, list[Tool[Any]]] = {}
     for tool, _, _ in listed:
-        for name in {*names_of(tool), names_of(tool)[-1].partition("__")[2]} - {""}:
+        for name in {tool.name, _full_name(tool), _full_name(tool).partition("__")[2]} - {""}:
             by_name.setdefault(name.lower(), []).append(tool)
     texts = tuple(
-        f"{_words(names_of(tool)[-1])}: {definition['description'][:SEARCHED_CHARS]}"
+        f"{_words(_full_name(tool))}: {definition['description'][:SEARCHED_CHARS]}"
         for tool, _, definition in listed
     )
     return ToolIndex(profile, made_from, deferred, [each.tool for each in listed], texts, by_name)
+
+
+def _full_name(tool: Tool[Any]) -> str:
+    """With its mount's name, which says what the tool is about."""
+    return tool.full_name if isinstance(tool, SchemaTool) else tool.name
 
 
 def _words(name: str) -> str:

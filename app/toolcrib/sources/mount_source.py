@@ -2,21 +2,22 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import cache
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
+from toolcrib.calls.names import Tools, UnknownName, patterns_of, unknown_names
 from toolcrib.calls.registry import ToolRegistry
 from toolcrib.calls.source import ToolSource
 from toolcrib.core.background import every, in_thread
-from toolcrib.core.errors import ConfigError, ToolError, did_you_mean, nearest
+from toolcrib.core.errors import ConfigError, ToolError, nearest
 from toolcrib.core.files import RECHECK_SECONDS
 from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Document, SettingsFile
-from toolcrib.sources.mounts import MountSettings, mount_name, prefix_of, reaches
-from toolcrib.toolkit.schema_tool import SchemaTool, names_of
+from toolcrib.sources.mounts import UNHASHED_CHARS, MountSettings, mount_name, prefix_of, reaches
+from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Action, Finding, Tool
 
 log = logging.getLogger(__name__)
@@ -78,6 +79,7 @@ class MountSource(ToolSource, Generic[S, M]):
         self._document: Document | None = None
         self._entries: dict[str, S | ConfigError] = {}
         self._background: set[asyncio.Task[None]] = set()
+        self._checked: dict[str, tuple[Profile, Tools, dict[str, list[UnknownName]]]] = {}
         self._running = False
 
     def read_entries(self, document: Document) -> dict[str, S | ConfigError]:
@@ -141,9 +143,8 @@ class MountSource(ToolSource, Generic[S, M]):
         self.changed()
         if "" in self._prefixes().values():
             self._profiles.forget()  # with no prefix, only the list shows which names are misspelt
-        if mount := self.mounts.get(name):
-            # On a thread, since it may have to read every profile again.
-            self._in_background(in_thread(lambda: self._log_warnings(name, mount)))
+        # On a thread, since it may have to read every profile again.
+        self._in_background(in_thread(lambda: self._log_warnings(name)))
 
     def states(self) -> list[MountState]:
         """Each entry, as this worker last found it."""
@@ -162,12 +163,22 @@ class MountSource(ToolSource, Generic[S, M]):
                     return True
         return False
 
+    def stopped_for(self, profile: Profile) -> dict[str, str]:
+        """The mounts that this profile cannot use, each with the restriction that misses."""
+        found = self._unknown_names(profile).items()
+        return {name: each.problem for name, all in found for each in all[::-1] if each.restricts}
+
+    def check_names(self, profile: Profile, tool: Tool[Any]) -> None:
+        if isinstance(tool, SchemaTool):
+            for name, problem in self.stopped_for(profile).items():
+                if tool.full_name.startswith(f"{name}__"[:UNHASHED_CHARS]):
+                    raise ToolError("UNAVAILABLE", f"profiles/{profile.id}.yaml: {problem}")
+
     def stand_in(self, name: str) -> Tool[Any] | None:
         for key, entry in self.entries().items():
-            if not (key in self.mounts and self.is_up(self.mounts[key])):
-                for prefix in filter(name.startswith, (f"{key}__", prefix_of(key, entry))):
-                    full_name = f"{key}__{name.removeprefix(prefix)}"
-                    return _StandIn(name, full_name, self.unavailable(key))
+            is_up = key in self.mounts and self.is_up(self.mounts[key])
+            if not is_up and name.startswith((f"{key}__", prefix_of(key, entry))):
+                return _StandIn(name, self.unavailable(key))
         return None
 
     async def diagnose(self) -> list[Finding]:
@@ -180,8 +191,7 @@ class MountSource(ToolSource, Generic[S, M]):
             subject = f"{self.kind} {name}"
             if state == "up":
                 findings.append(Finding(subject, "ok", f"Gives {len(tools)} tools."))
-                warnings = self._warnings(name, self.mounts[name])
-                findings += [Finding(subject, "warning", each) for each in warnings]
+                findings += self._warnings(name)
             if fault or state == "starting":
                 silent = "It has not answered yet. If this lasts, check its entry in the settings."
                 findings.append(Finding(subject, "failure", fault or silent))
@@ -203,40 +213,68 @@ class MountSource(ToolSource, Generic[S, M]):
         self._background.add(task := asyncio.create_task(work))
         task.add_done_callback(self._background.discard)
 
-    def _log_warnings(self, name: str, mount: M) -> None:
-        for warning in self._warnings(name, mount):
-            log.warning("%s %s: %s", self.kind, name, warning)
+    def _log_warnings(self, name: str) -> None:
+        for each in self._warnings(name):
+            log.warning("%s: %s", each.subject, each.detail)
 
-    def _warnings(self, name: str, mount: M) -> Iterator[str]:
-        """Tools that are left out, and names under this mount that match none of its tools."""
-        yield from (f"Left out {why}" for why in mount.left_out[:20])
-        starts = (f"{name}__", prefix_of(name, mount.settings) or f"{name}__")
-        known = [names_of(tool) for tool in self._registry.tools.values()]
-
-        @cache  # many profiles have the same patterns
-        def problem_with(pattern: str) -> str | None:
-            if not pattern.startswith(starts) or any(matches_tool([pattern], n) for n in known):
-                return None
-            hint = did_you_mean(pattern, (tool.name for tool in mount.tools))
-            return f"no tool is '{pattern}'.{hint or ' Correct it, or remove it.'}"
-
+    def _warnings(self, name: str) -> list[Finding]:
+        """The tools that a mount leaves out, and the names in profiles that miss its tools."""
+        left_out = mount.left_out[:20] if (mount := self.mounts.get(name)) else ()
+        subject = f"{self.kind} {name}"
+        found = [Finding(subject, "warning", f"Left out {why}") for why in left_out]
         for profile in self.working_profiles():
-            lists = {key: rule.tools for key, rule in profile.all_rules.items()}
-            lists |= {"allowed_tools": profile.allowed_tools, "arguments": [*profile.arguments]}
-            for key, patterns in lists.items():
-                for pattern in patterns:
-                    if problem := problem_with(pattern.removeprefix("!").strip()):
-                        yield f"Profile {profile.id}, {key}: {problem}"
+            for each in self._unknown_names(profile).get(name, ()):
+                detail = f"Profile {profile.id}, {each.problem}"
+                found.append(Finding(subject, "failure" if each.restricts else "warning", detail))
+        return found
+
+    def _unknown_names(self, profile: Profile) -> dict[str, list[UnknownName]]:
+        """For each mount whose tools are known, the profile's names that miss them."""
+        tools = self._registry.tools
+        kept = self._checked.get(profile.id)
+        if kept is None or kept[0] is not profile or kept[1] is not tools:
+            unknown, found = [*unknown_names(profile, tools)], {}
+            for name, mount in list(self.mounts.items()):
+                prefix = prefix_of(name, mount.settings)
+                lacking = (each for each in unknown if _is_under(each.patterns, name, prefix))
+                found[name] = [*_under_full_names(profile, mount), *lacking] if mount.tools else []
+            kept = self._checked[profile.id] = profile, tools, found
+        return kept[2]
 
     def _prefixes(self) -> dict[str, str]:
         return {name: prefix_of(name, entry) for name, entry in self._entries.items()}
 
 
+def _is_under(patterns: Sequence[str], name: str, prefix: str) -> bool:
+    """Whether a pattern could be for this mount. With no prefix, any could but another mount's."""
+    own = (each for each in patterns if prefix or "__" not in each)
+    return reaches(patterns, f"{name}__") or reaches(own, prefix)
+
+
+def _under_full_names(profile: Profile, mount: Mount) -> Iterator[UnknownName]:
+    """The patterns and conditions that say `MOUNT__tool`, where a `prefix` gives another name.
+
+    A pattern such as `*__delete` may match other tools, and so is not found as unknown.
+    """
+    renamed = [tool for tool in mount.tools if tool.name != tool.full_name]
+    for where, pattern, restricts in patterns_of(profile) if renamed else ():
+        missed = (tool for tool in renamed if not matches_tool([pattern], tool.name))
+        if tool := next((each for each in missed if matches_tool([pattern], each.full_name)), None):
+            problem = f"{where[0]}: '{pattern}' misses the tool that is called '{tool.name}'."
+            yield UnknownName(where, [], f"{problem} Write its mount's prefix.", restricts)
+    for rule in profile.rules:
+        for word in re.findall(r"[\w-]*__[\w-]*", rule.when or ""):
+            missed = (tool for tool in renamed if word in tool.full_name and word not in tool.name)
+            if tool := next((each for each in missed if matches_tool(rule.tools, each.name)), None):
+                problem = f"rules: '{word}' misses the tool that is called '{tool.name}'."
+                yield UnknownName(["rules"], [], f"{problem} Write its mount's prefix.")
+
+
 class _StandIn(SchemaTool):
     """Answers for any name under a mount whose tools are not known."""
 
-    def __init__(self, name: str, full_name: str, answer: ToolError) -> None:
-        super().__init__(name, "", {}, self._refuse, full_name)
+    def __init__(self, name: str, answer: ToolError) -> None:
+        super().__init__(name, "", {}, self._refuse)
         self._answer = answer
 
     def validate(self, chosen: Action, arguments: dict[str, Any]) -> Any:

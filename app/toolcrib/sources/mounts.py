@@ -24,6 +24,7 @@ from toolcrib.core.secrets import BLANK, is_secret_name, redact
 from toolcrib.sources.variables import expand, variables_in
 
 NAME_CHARS = 64
+UNHASHED_CHARS = NAME_CHARS - 7
 
 _LIKE_A_KEY = re.compile(r"[\w+=-]*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}[\w+=-]*")
 _LIKE_A_WORD = re.compile(r"[A-Za-z]{1,15}|\d{1,9}")
@@ -161,7 +162,7 @@ def tool_names(prefix: str, tools: Iterable[str]) -> dict[str, str]:
         name = mount_name(prefix + plain)
         if not name or len(name) > NAME_CHARS or (tool != plain and counts[plain] > 1):
             digest = hashlib.sha256(tool.encode(errors="replace")).hexdigest()[:6]
-            name = f"{name[: NAME_CHARS - 7]}_{digest}"
+            name = f"{name[:UNHASHED_CHARS]}_{digest}"
         names[tool] = name
     return names
 

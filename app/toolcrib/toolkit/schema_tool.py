@@ -34,17 +34,13 @@ class SchemaTool(Tool):
     ) -> None:
         self.name = name
         self.full_name = full_name or name
-        """A mounted tool's `NAME__tool`, whatever `prefix` it is shown under."""
+        """A mounted tool's `MOUNT__tool`, which is its name unless the mount sets a `prefix`."""
         self._description = description
         self._schema = schema
         self.actions = {"": Action("", "", simplify(schema), self._check, run, **marks)}
 
     def describe(self, profile: Profile | None) -> str:
         return self._description
-
-    @property
-    def _names(self) -> tuple[str, ...]:
-        return names_of(self)
 
     @cached_property
     def _checker(self) -> "Checker":
@@ -76,10 +72,3 @@ class SchemaTool(Tool):
             why = f"This must fit {dumps({fault.validator: fault.validator_value})}"
         field = ".".join(map(str, fault.absolute_path))[:80]
         return self._invalid(self.actions[""], f"{f'{field}: ' if field else ''}{why[:400]}.")
-
-
-def names_of(tool: Tool[Any]) -> tuple[str, ...]:
-    """The names by which a profile can mean this tool. A restriction on any of them holds."""
-    if isinstance(tool, SchemaTool) and tool.full_name != tool.name:
-        return tool.name, tool.full_name
-    return (tool.name,)

@@ -108,7 +108,7 @@ class Tool(Generic[Settings]):
         shown = [a for a in self.actions.values() if actions is None or a.name in actions]
         schemas = {each.name: each.schema for each in shown}
         if profile and profile.arguments:
-            fixed = {name: profile.fixed_arguments(self._names, name) for name in schemas}
+            fixed = {name: profile.fixed_arguments(self.name, name) for name in schemas}
             schemas = {name: without_fields(schemas[name], fixed[name]) for name in schemas}
         lines = [self.describe(profile)]
         for each in shown:
@@ -206,10 +206,6 @@ class Tool(Generic[Settings]):
             return chosen.validate(arguments)
         except ValidationError as error:
             raise self._invalid(chosen, explain(error)) from None
-
-    @property
-    def _names(self) -> tuple[str, ...]:
-        return (self.name,)
 
     def _invalid(self, chosen: Action, problem: str) -> ToolError:
         takes = signature(chosen.schema) or "no arguments"

@@ -175,19 +175,19 @@ def test_a_slow_or_broken_answer_says_what_may_have_happened(shop, api):
     assert agent.fails("shop__deleteItem", id="cut")["error"] == "OUTCOME_UNKNOWN"
 
 
-def test_restrictions_hold_under_any_prefix(shop):
-    agent = shop.agent(allowed_tools=["*", "!edited__delete*"], require_approval=["edited__refund"])
+def test_restrictions_hold_under_an_empty_prefix(shop):
+    agent = shop.agent(allowed_tools=["*", "!delete*"], require_approval=["refund"])
     assert "getItem" in (tools := agent.tools()) and "deleteItem" not in tools
     for name in ("deleteItem", "edited__deleteItem"):
         assert agent.fails(name, id="1")["error"] == "TOOL_NOT_ALLOWED"
     assert agent.ok("refund", amount=1)["status"] == "pending_approval"
+    assert shop.agent(allowed_tools=["*", "!bsah"]).post("echo", {}).status_code == 503
 
 
-@pytest.mark.parametrize("slip", ["edited__refnud", "edited__ref"])
-def test_a_misspelt_approval_stops_the_tool_that_was_meant(shop, slip):
-    agent = shop.agent(require_approval=[slip, "edited__long_gone"])
-    refused = agent.fails("refund", amount=1)
-    assert refused["error"] == "UNAVAILABLE" and slip in refused["message"]
+def test_a_misspelt_approval_stops_its_mount_and_no_other(shop):
+    agent = shop.agent(require_approval=["shop__refnud"])
+    refused = agent.fails("shop__getItem", id="1")
+    assert refused["error"] == "UNAVAILABLE" and "Did you mean 'shop__refund'" in refused["message"]
     agent.ok("getItem", id="1")
 
 

@@ -6,7 +6,6 @@ from toolcrib.api.dialects.definitions import described, split
 from toolcrib.calls.registry import Listed
 from toolcrib.core.profile import Profile
 from toolcrib.toolkit.schema import Schema, options_of
-from toolcrib.toolkit.schema_tool import names_of
 from toolcrib.toolkit.tool import Tool
 
 # The limits of ChatGPT Actions.
@@ -60,7 +59,7 @@ def _examples(tool: Tool[Any], actions: list[str], profile: Profile) -> list[Any
         value = {tool.selector: each.name} if each.name else {}
         value |= minimal if isinstance(minimal, dict) else {}
         value = own if own is not None and each.name in ("", own_action) else value
-        fixed = profile.fixed_arguments(names_of(tool), each.name)
+        fixed = profile.fixed_arguments(tool.name, each.name)
         examples.append({name: item for name, item in value.items() if name not in fixed})
     return examples
 

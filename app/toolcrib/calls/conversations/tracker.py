@@ -14,7 +14,6 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.db import Connection, Database, Lookup
 from toolcrib.toolkit.builtin import BuiltinTool
-from toolcrib.toolkit.schema_tool import names_of
 from toolcrib.toolkit.tool import Tool
 
 log = logging.getLogger(__name__)
@@ -79,15 +78,13 @@ class Conversations:
         # The search among deferred tools shows only what the list of tools would.
         if record.tool == "tools" and (tool is None or isinstance(tool, BuiltinTool)):
             return True
-        return matches_tool(
-            profile.trusted_tools, names_of(tool) if tool else record.tool, record.action
-        )
+        return matches_tool(profile.trusted_tools, record.tool, record.action)
 
     async def learn(self, profile: Profile, tool: Tool[Any], ended: CallRecord) -> None:
         """Take the values of a result that is trusted, or else that came from outside."""
         if not (profile.tracked and ended.ok and (conversation := Conversation.of(ended.caller))):
             return
-        if matches_tool(profile.trusted_tools, names_of(tool), ended.action):
+        if matches_tool(profile.trusted_tools, tool.name, ended.action):
             origin, asked_by = Origin.TRUSTED, {"vouched", "seen"}
         else:
             origin, asked_by = (

@@ -20,7 +20,6 @@ from toolcrib.sources.mcp.settings import MOUNTED_BY, ServerSettings
 from toolcrib.sources.mcp.tool import MountedTool, tools_of
 from toolcrib.sources.mount_source import LIST_WAIT_SECONDS, MountSource
 from toolcrib.sources.mounts import mount_name, reaches
-from toolcrib.toolkit.schema_tool import names_of
 from toolcrib.toolkit.tool import Finding
 
 
@@ -97,9 +96,9 @@ class Mounts(MountSource[ServerSettings, Server]):
         self.publish(server.name)
 
     def _servers_for(self, name: str, allowed: Sequence[str]) -> list[Server]:
-        tool = self._registry.tools.get(name) or self.tools.get(name)
+        tool = self._registry.tools.get(name)
         if isinstance(tool, MountedTool):
-            return [tool.server] if matches_tool(allowed, names_of(tool)) else []
+            return [tool.server] if matches_tool(allowed, tool.name) else []
         starts = {server: (f"{server.name}__", server.prefix) for server in self.mounts.values()}
         unknown = (server for server in starts if not tool and name.startswith(starts[server]))
         return [server for server in unknown if reaches(allowed, *starts[server])]

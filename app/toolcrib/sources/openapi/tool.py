@@ -17,7 +17,7 @@ from toolcrib.sources.openapi.request import build_request, path_of
 from toolcrib.sources.openapi.settings import ApiSettings
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
-from toolcrib.toolkit.schema_tool import SchemaTool, names_of
+from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Action
 
 REPLY_BYTES = 20 * 1024 * 1024
@@ -67,7 +67,7 @@ class OperationTool(SchemaTool):
 
     def screen(self, args: Any, profile: Profile) -> None:
         """Where a name is in two places, fixing `id` must not leave `body_id` free."""
-        fixed = profile.fixed_arguments(names_of(self))
+        fixed = profile.fixed_arguments(self.name)
         for name, place in self._operation.places.items():
             if place.name in fixed and name in args and args[name] != args.get(place.name):
                 message = f"This profile fixes '{place.name}'. Leave '{name}' out."
