@@ -23,33 +23,18 @@ def load(tmp_path, content, name="a.yaml"):
 def test_a_profile_reads_the_same_however_it_was_saved(tmp_path, encoding):
     entry = load(tmp_path, GOOD.replace("\n", "\r\n").encode(encoding), "a.yml")
     assert (entry.profile.description, entry.profile.allowed_tools) == ("Café", ["echo"])
-    assert (entry.profile.voice_id, entry.warnings) == ("x", [])
+    assert entry.warnings == []
 
 
 @pytest.mark.parametrize(
     ("text", "fault"),
     [
         ("", "1: allowed_tools: This key is required"),
-        (
-            "model: x\nalowed_tools: [a]",
-            "2: There is no key 'alowed_tools'. Did you mean 'allowed_",
-        ),
-        ("tools: [a]", "1: There is no key 'tools'. Did you mean 'allowed_tools'?"),
-        ("disallowed_tools: [a]", "1: allowed_tools: This key is required"),
+        ("model: x\nalowed_tools: [a]", "2: There is no key 'alowed_tools'. Did you mean 'allowed"),
         ("allowed_tools: []\nper_user: !!bool maybe", "1: This file cannot be read"),
-        ("allowed_tools: []\narguments: &a [*a]", "1: This file cannot be read"),
+        ("allowed_tools: []\narguments: {a: {b: &a [*a]}}", "1: This file cannot be read"),
         ("- echo", "1: the file: This should be a mapping"),
-        ("allowed_tools: [echo]\nrequire_aproval: [echo]", "2: 'require_aproval' would restrict"),
-        ("allowed_tools: []\nRequire-Approval: [echo]", "2: 'Require-Approval' would restrict"),
-        ("allowed_tools: []\npolicy:\n  stasis_mod: true", "3: 'stasis_mod' would restrict"),
-        ("allowed_tools: []\nstasis_mode: true", "2: 'stasis_mode' would restrict"),
-        ("allowed_tools: []\npolicy:\n  require_approval: [a]", "3: 'require_approval' would"),
-        ("allowed_tools: []\nmemory: {scope: [a]}", "2: 'scope' would restrict"),
-        ("allowed_tools: []\nemail: {allowed_recipient: [a]}", "2: 'allowed_recipient' would"),
-        ("allowed_tools: []\nneeds_approval: [a]", "2: 'needs_approval' would restrict"),
-        ("allowed_tools: []\npolicies: {stasis_mode: true}", "2: 'policies' would restrict"),
-        ("allowed_tools: []\nburst: {alowed_tools: []}", "2: 'alowed_tools' would restrict"),
-        ("allowed_tools: []\ndisallowed_tools: [a]", "2: 'disallowed_tools' would restrict"),
+        ("allowed_tools: []\npolicy:\n  stasis_mod: true", "3: There is no key 'stasis_mod'. Did"),
         ("allowed_tools: [a]\nallowed_tools: [b]", "2: 'allowed_tools' is given twice"),
         ("allowed_tools: []\ntasks:\n  lease_seconds: soon", "3: tasks.lease_seconds: "),
         ("allowed_tools: [*]", "1: expected alphabetic"),
@@ -61,14 +46,6 @@ def test_a_fault_names_its_file_and_line(tmp_path, text, fault):
     entry = load(tmp_path, text)
     assert entry.profile is None
     assert entry.fault.startswith(f"profiles/a.yaml:{fault}")
-
-
-def test_a_harmless_typo_is_a_warning(tmp_path):
-    entry = load(tmp_path, "allowed_tools: echo, memory\ndescripton: x")
-    assert entry.profile.allowed_tools == ["echo", "memory"]
-    assert entry.warnings == [
-        "profiles/a.yaml:2: 'descripton' is ignored. Did you mean 'description'?"
-    ]
 
 
 @pytest.mark.parametrize("name", ["shared.yaml", "memory.yaml", "My Agent.yaml"])
@@ -97,12 +74,10 @@ def test_a_broken_profile_answers_503_until_mended_and_stops_no_other(plain_site
     assert agent.fails("echo", message="x")["error"] == "TOOL_NOT_ALLOWED"
 
 
-def test_another_programs_keys_break_nothing(tmp_path):
-    text = (
-        "allowed_tools: []\nallowed_models: [a]\nenabled: true\nmemory: {policy: lru}\napprover: x"
-    )
+def test_the_owners_keys_and_the_older_runtimes_are_known(tmp_path):
+    text = "x-tools: &t [a]\nallowed_tools: *t\nname: A\npolicy: {max_iterations: 5, x-by: me}"
     entry = load(tmp_path, text)
-    assert (entry.fault, entry.warnings) == (None, [])
+    assert (entry.profile.allowed_tools, entry.warnings) == (["a"], [])
 
 
 def test_recipients_that_are_all_commented_out_allow_nobody(tmp_path):
@@ -125,36 +100,27 @@ RULE = "rules:\n  - tools: [echo]\n    then: ask\n"
         ("per_user:", "2: per_user: "),
         ("per_user: {enabled: true}", "2: per_user: "),
         ("arguments: {memory.add: [{scope: a}]}", "2: arguments.memory.add: "),
-        ("peruser: true", "2: 'peruser' would restrict nothing here. Write per_user"),
-        ("Per-User: yes", "2: 'Per-User' would restrict"),
-        ("policy: {per_user: true}", "2: 'per_user' would restrict"),
-        ("hold_stops_turn: true", "Write policy.hold_stops_turn"),
-        ("policy: {hold_stop_turn: true}", "Write policy.hold_stops_turn"),
-        ("policy: {hold_stops_turn true}", "Write policy.hold_stops_turn"),
-        ("policy.hold_stops_turn: true", "Write policy.hold_stops_turn"),
-        ("polcy: {hold_stops_turn: true}", "Write policy.hold_stops_turn"),
-        ("policy: {max_held_call: 3}", "Write policy.max_held_calls"),
-        ("memory: {writes: [a]}", "Write memory.write"),
-        ("memory.write: [a]", "Write memory.write"),
-        ("trusted_tool: []", "Write trusted_tools"),
-        ("argument: {echo: {message: x}}", "Write arguments"),
-        ('args: {echo: {message: "{user}"}}', "Write it under arguments"),
-        ('arguments:\n"billing__*": {id: "{user}"}', "3: 'billing__*' would restrict"),
+        ("Per-User: yes", "2: There is no key 'Per-User'. Did you mean 'per_user'?"),
+        ("stasis_mode: true", "Did you mean 'policy.stasis_mode'?"),
+        ("policy: {per_user: true}", "2: There is no key 'per_user'."),
+        ("colour: red", "start it with 'x-'"),
+        ("5: red", "There is no key '5'"),
+        ("rules: [{deny: [bash]}]", "2: There is no key 'deny'"),
+        ("rules: Be kind.", "2: rules: "),
+        ("timezone: Pacific Time", "2: timezone: "),
+        ("mcp: [github]", "2: mcp: "),
         ('arguments: {message: "{user}"}', "2: arguments.message: This should be a mapping"),
         ("arguments: [{echo: {message: x}}]", "2: arguments: This should be a mapping"),
-        ("arguments:\n  echo:\n    message: {user}", "4: arguments.echo.message: Write the pl"),
-        ('arguments: {echo: {message: "{user_id}"}}', 'as "{user}"'),
-        ('arguments: {echo: {message: "{{user}}"}}', 'as "{user}"'),
-        ('arguments: {echo: {message: ["${conversation}"]}}', 'as "{conversation}"'),
-        (RULE.replace("rules", "rule"), "2: 'rule' would restrict"),
-        (RULE.replace("rules", "guardrails"), "Write rules"),
-        ("policy: {rules: [{tools: [echo], then: ask}]}", "Write rules"),
+        ("arguments:\n  echo:\n    message: {user}", "4: arguments.echo.message: YAML reads"),
+        ("arguments: {echo: {message: [{user}]}}", "with the quotes"),
+        ('arguments: {echo: {message: "{user_id}"}}', "no placeholder {user_id}. Write {user}"),
+        ('arguments: {echo: {message: {a: ["{user.token}"]}}}', "no placeholder {user.token}"),
         ("rules: {tools: [echo], then: ask}", "2: rules: "),
         ("rules: [Be kind, {tools: [echo], then: ask}]", "2: rules.0: "),
-        ("rules: [{tool: echo, then: ask}]", "2: rules.0.tools: This key is required"),
+        ("rules: [{tool: echo, then: ask}]", "Did you mean 'tools'?"),
         ("rules: [{tools: [], then: ask}]", "2: rules.0.tools: "),
         (RULE.replace("ask", "allow"), "4: rules.0.then: Input should be 'ask' or 'deny'"),
-        (RULE + "    wen: exposed", "5: rules.0.wen: There is no such key"),
+        (RULE + "    wen: exposed", "5: There is no key 'wen'. Did you mean 'when'?"),
         (RULE + "    when: args.amount >", "5: rules.0.when: This does not compile at char"),
         (RULE + "    when: exposed and true", "Write CEL"),
         (RULE + "    when: exposd", "5: rules.0.when: There is no variable 'exposd'. Did you"),
@@ -166,44 +132,10 @@ RULE = "rules:\n  - tools: [echo]\n    then: ask\n"
         ("policy: {approval_wait_seconds: 9999}", "2: policy.approval_wait_seconds: "),
     ],
 )
-def test_a_slip_in_a_later_key_breaks_the_profile(tmp_path, text, fault):
+def test_an_unknown_key_or_a_wrong_value_breaks_the_profile(tmp_path, text, fault):
     entry = load(tmp_path, f"allowed_tools: [echo]\n{text}")
     assert entry.profile is None
     assert fault in entry.fault
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "rules: [Be kind., Never guess.]",
-        "rules: Be kind.",
-        "rules: [{name: tone, text: Be kind.}]",
-        "rules: {tone: kind}",
-        "roles: [admin, writer]",
-        "rule: Be kind.",
-        "arguments: [--verbose]",
-        "arguments: {temperature: 1}",
-        "per_user: {quota: 5}",
-        "per_user: 100",
-        "vision: To be the best.",
-        "vision: {model: x}",
-        "timezone: Pacific Time",
-        "timezone: -5",
-        "mcp: [github]",
-        "mcp: {resources: true}",
-        "deferred_tools: {a: b}",
-        "memory: {write: true}",
-        "memory: {folders: [a]}",
-        "policy: {approval_wait_second: 5}",
-    ],
-)
-def test_a_later_key_with_another_programs_value_only_warns(tmp_path, text):
-    entry = load(tmp_path, f"allowed_tools: [echo]\n{text}")
-    (warning,) = entry.warnings
-    assert warning.startswith("profiles/a.yaml:2: '")
-    plain = load(tmp_path, "allowed_tools: [echo]").profile
-    for key in ("rules", "arguments", "per_user", "vision", "timezone", "mcp", "memory"):
-        assert getattr(entry.profile, key) == getattr(plain, key)
 
 
 @pytest.mark.parametrize("write", ["", "false", "[]"])

@@ -1,10 +1,12 @@
 def test_it_reports_the_profile_and_only_the_host_of_its_url(plain_site):
     url = "https://user:hunter2@llm.example:8443/v1?key=abc"
-    agent = plain_site.agent(provider="ollama", model=3.1, base_url=url, policy={"extra": 25})
+    agent = plain_site.agent(
+        provider="ollama", model=3.1, base_url=url, policy={"max_iterations": 25}
+    )
     info = agent.ok("runtime_info")
     assert (info["agent"], info["model"], info["base_url_host"]) == (agent.id, "3.1", "llm.example")
     assert (info["execution_mode"], info["diff"], info["diff_count"]) == ("interactive", [], 0)
-    assert info["policy"]["extra"] == 25
+    assert info["policy"]["max_iterations"] == 25
     assert info["memory"]["scopes"] == info["directives"]["scopes"] == ["shared", agent.id]
     assert {"temperature", "window_size", "allowed_tools", "now", "sandbox"} <= set(info)
     assert "burst" not in info

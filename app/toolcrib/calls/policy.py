@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from toolcrib.calls.conversations.tracker import History
 from toolcrib.calls.faults import tool_faults
-from toolcrib.calls.placeholders import fill
 from toolcrib.calls.rules import AppliedRule, Subject, applied_rules, rules_for
 from toolcrib.core.errors import ToolError
+from toolcrib.core.placeholders import fill
 from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject, RequestTool
 from toolcrib.toolkit.tool import Tool

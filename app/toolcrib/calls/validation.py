@@ -8,11 +8,11 @@ from typing import Any
 from toolcrib.calls import policy
 from toolcrib.calls.call import Call
 from toolcrib.calls.faults import tool_faults
-from toolcrib.calls.placeholders import fill
 from toolcrib.calls.record import CallRecord
 from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import RESULT_CHARS
+from toolcrib.core.placeholders import fill
 from toolcrib.core.secrets import redact_fields
 from toolcrib.core.text import decode
 from toolcrib.db.rows import digest

@@ -1,20 +1,61 @@
-"""Reporting a fault in a profile or the settings with its file, line and fix."""
+"""Checking a profile or the settings, and reporting a fault with its file, line and fix."""
 
 import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
 
-from toolcrib.core.errors import ConfigError
+from toolcrib.core.errors import ConfigError, nearest
 from toolcrib.core.files import read_text
 
 T = TypeVar("T")
 Where = Sequence[str | int]
+
+
+class StrictModel(BaseModel):
+    """A mapping in a profile or the settings. An unknown key is a fault, but for `x-` keys."""
+
+    model_config = ConfigDict(
+        coerce_numbers_to_str=True, allow_inf_nan=False, hide_input_in_errors=True, defer_build=True
+    )
+
+    ignored_keys: ClassVar[frozenset[str]] = frozenset()
+    """Other programs' keys, which are known to restrict nothing."""
+    if_blank: ClassVar[dict[str, Any]] = {}
+    """A null counts as absent, except for these keys, where it stands for the value given here."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        for key in map(str, data):
+            if key not in known and key not in cls.ignored_keys and not key.startswith("x-"):
+                context = {"key": key[:80], "fix": _fix_for(key, cls)}
+                raise PydanticCustomError("unknown_key", "There is no key '{key}'. {fix}", context)
+        return {
+            key: cls.if_blank[key] if value is None else value
+            for key, value in data.items()
+            if key in known and (value is not None or key in cls.if_blank)
+        }
+
+
+def _fix_for(key: str, model: type[BaseModel]) -> str:
+    """Name the nearest key, which may belong one level further in."""
+    paths = {name: name for name in model.model_fields}
+    for name, field in model.model_fields.items():
+        for inner in getattr(field.annotation, "model_fields", ()):
+            paths.setdefault(inner, f"{name}.{inner}")
+    if meant := nearest(key, paths):
+        return f"Did you mean '{paths[meant]}'?"
+    return "Move or remove it, or start it with 'x-' if it is your own."
 
 
 @dataclass(frozen=True)
@@ -53,6 +94,8 @@ class Source:
             first = error.errors()[0]
             where = [*under, *first["loc"]]
             problem = first["msg"].removeprefix("Value error, ")
+            if first["type"] == "unknown_key":
+                raise self.fault([*where, first["ctx"]["key"]], problem) from None
             if first["type"] == "missing":
                 problem = "This key is required. Add it"
             elif first["type"] in ("model_type", "dict_type"):

@@ -1,21 +1,20 @@
 """A profile: one agent, and what it may do."""
 
-import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 from pydantic_core import to_jsonable_python
 
-from toolcrib.core import times
-from toolcrib.core.errors import ToolError, nearest
-from toolcrib.core.jsontext import MAX_VALUES, dumps
+from toolcrib.core import placeholders, times
+from toolcrib.core.config import StrictModel
+from toolcrib.core.errors import ToolError
+from toolcrib.core.jsontext import MAX_VALUES
 from toolcrib.core.rules import Condition, condition
 
 YEAR_SECONDS = 365 * 86_400
-PLACEHOLDER = re.compile(r"\{(user|conversation)\}")
 
 
 def _names(value: Any) -> Any:
@@ -29,17 +28,16 @@ _BOOL_AS_TEXT = BeforeValidator(lambda v: str(v).lower() if isinstance(v, bool) 
 EnvValue = Annotated[str, _BOOL_AS_TEXT]
 
 
-def check_placeholders(value: Any) -> Any:
-    """Refuse a near miss of a placeholder, which would give every user the same value."""
-    value = to_jsonable_python(value)
-    for found in re.finditer(r"""\$?\{+[\s"]*([\w.-]+)(?:":null)?\s*\}+""", dumps([value])):
-        meant = nearest(found[1], ("user", "conversation"))
-        if meant and found[0] != f"{{{meant}}}":
-            raise ValueError(f'Write the placeholder as "{{{meant}}}", with the quotes')
-    return value
+def _fixed_value(value: Any) -> Any:
+    if isinstance(value, dict) and list(value.values()) == [None]:
+        raise ValueError('YAML reads bare braces as a mapping. Write "{user}", with the quotes')
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _fixed_value(item)
+    return placeholders.check(to_jsonable_python(value))
 
 
-FixedValue = Annotated[Any, BeforeValidator(check_placeholders)]
+FixedValue = Annotated[Any, BeforeValidator(_fixed_value)]
 
 
 def matches_tool(patterns: Iterable[str], tool: str | tuple[str, ...], action: str = "") -> bool:
@@ -60,29 +58,7 @@ def _matches_tool(patterns: tuple[str, ...], names: tuple[str, ...], action: str
     return any(map(matches, patterns)) and not any(map(matches, excluded))
 
 
-class Block(BaseModel):
-    """A mapping in a profile. Unknown keys are kept, as other programs read these files too."""
-
-    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, allow_inf_nan=False)
-
-    if_blank: ClassVar[dict[str, Any]] = {}
-    """A blank key counts as absent, except these, whose defaults would give more rights."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _read_blanks(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        return {
-            str(key): cls.if_blank.get(key) if value is None else value
-            for key, value in data.items()
-            if value is not None or key not in cls.model_fields or key in cls.if_blank
-        }
-
-
-class Rule(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-
+class Rule(StrictModel):
     tools: Annotated[Names, Field(min_length=1)]
     when: Annotated[str, _BOOL_AS_TEXT] | None = None
     then: Annotated[Literal["ask", "deny"], BeforeValidator(lambda word: str(word).lower())]
@@ -98,9 +74,7 @@ class Rule(BaseModel):
         return None if self.when is None else condition(self.when)
 
 
-class Policy(Block):
-    if_blank = {"hold_stops_turn": ""}
-
+class Policy(StrictModel):
     stasis_mode: bool = False
     calls_per_minute: int | None = Field(None, ge=1, le=10**9)
     approval_ttl_seconds: float = Field(86_400, gt=0, le=YEAR_SECONDS)
@@ -109,9 +83,12 @@ class Policy(Block):
     calls_at_once: int | None = Field(None, ge=1, le=10**6)
     max_held_calls: int | None = Field(None, ge=1, le=10**6)
     max_json_values: int | None = Field(None, ge=1000)
+    # The older runtime's own, which runtime_info reports.
+    max_iterations: int | None = None
+    tool_failure_mode: str | None = None
 
 
-class Scoped(Block):
+class Scoped(StrictModel):
     enabled: bool = True
     scopes: Names = []
 
@@ -128,7 +105,7 @@ class Scoped(Block):
 class Memory(Scoped):
     if_blank = {"write": []}
 
-    write: Names | None = None
+    write: Annotated[Names, BeforeValidator(lambda v: [] if v is False else v)] | None = None
     folders: dict[str, str] = {}
     max_items: int = Field(20, ge=1, le=10**6)
     similarity_threshold: float = Field(0.85, ge=0, le=1)
@@ -138,12 +115,12 @@ class Directives(Scoped):
     max_sections: int = Field(5, ge=1)
 
 
-class Tasks(Block):
+class Tasks(StrictModel):
     lease_seconds: float = Field(0, ge=0, le=YEAR_SECONDS)
     max_attempts: int = Field(5, ge=1, le=10**6)
 
 
-class Workspace(Block):
+class Workspace(StrictModel):
     root: str | None = None
     read: list[str] = []
     write: list[str] = []
@@ -151,25 +128,26 @@ class Workspace(Block):
     env: dict[str, EnvValue] = {}
 
 
-class Email(Block):
+class Email(StrictModel):
     if_blank = {"allowed_recipients": []}
 
     allowed_recipients: Names | None = None
 
 
-class Mcp(Block):
+class Mcp(StrictModel):
     resources: Names = []
     prompts: Names = []
 
 
-class Burst(Block):
+class Burst(StrictModel):
     burst_ticks: int | None = None
     max_steps_per_tick: int | None = None
     max_tool_calls_per_tick: int | None = None
     allowed_tools: Names | None = None
 
 
-class Profile(Block):
+class Profile(StrictModel):
+    ignored_keys = frozenset({"name", "system_prompt", "voice_id"})
     if_blank = {"per_user": "", "trusted_tools": []}
 
     id: str

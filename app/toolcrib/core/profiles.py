@@ -13,7 +13,6 @@ from toolcrib.core.config import Source
 from toolcrib.core.errors import ConfigError, RequestError, Unavailable, did_you_mean
 from toolcrib.core.files import RECHECK_SECONDS
 from toolcrib.core.profile import Profile
-from toolcrib.core.profile_slips import drop_foreign, require_allowlist, typos
 from toolcrib.core.profile_yaml import parse
 
 log = logging.getLogger(__name__)
@@ -153,11 +152,10 @@ class Profiles:
             rule = "lower-case letters, digits, _ and -, and is not 'shared' or 'memory'"
             raise source.fault([], f"Rename this file: a profile's id has {rule}.")
         data = source.validate(dict, parse(source) or {})
-        require_allowlist(data, source)
-        foreign = drop_foreign(data, source)
         profile = source.validate(Profile, {**data, "id": id})
-        warnings = [*foreign, *typos(profile, source), *self.check(profile, source)]
-        return ProfileEntry(profile, warnings=[str(warning) for warning in warnings])
+        return ProfileEntry(
+            profile, warnings=[str(warning) for warning in self.check(profile, source)]
+        )
 
 
 def _report(entry: ProfileEntry) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from toolcrib.core.config import Source
+from toolcrib.core.config import Source, StrictModel
 from toolcrib.core.errors import ConfigError
 from toolcrib.core.files import Watched, write_atomically
 
@@ -17,14 +17,14 @@ T = TypeVar("T")
 NAME = "config/settings.json"
 
 
-class Retention(BaseModel):
+class Retention(StrictModel):
     calls_days: float | None = Field(None, gt=0, le=36_500)
     """By default nothing is deleted, so a settings file that is briefly empty loses no rows."""
     ended_days: float | None = Field(None, gt=0, le=36_500)
     """For deleted and expired memories, ended tasks, and messages that wait for nobody."""
 
 
-class Cors(BaseModel):
+class Cors(StrictModel):
     origins: list[str] = []
 
 

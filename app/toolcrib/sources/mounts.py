@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from toolcrib.core.profile import check_placeholders
+from toolcrib.core import placeholders
 from toolcrib.core.secrets import BLANK, is_secret_name, redact
 from toolcrib.sources.variables import expand, variables_in
 
@@ -31,7 +31,7 @@ _LIKE_A_WORD = re.compile(r"[A-Za-z]{1,15}|\d{1,9}")
 # After an escape, such as \n or %3D, a word starts although a letter or digit stands before it.
 _WORD_START = r"(?:(?<![A-Za-z\d])|(?<=\\[nrt])|(?<=%[\dA-F]{2}))"
 
-HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$"), AfterValidator(check_placeholders)]
+HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$"), AfterValidator(placeholders.check)]
 
 
 class MountSettings(BaseModel):

@@ -12,7 +12,7 @@ SETTINGS = {
     "tool_config": {
         "email": {
             "accounts": [
-                {"id": "one", **ACCOUNT, "password": "HIDE-1", "colour": "red"},
+                {"id": "one", **ACCOUNT, "password": "HIDE-1", "x-colour": "red"},
                 {"id": "two", **ACCOUNT, "password": 80808080, "password_env": "HIDE-2"},
             ]
         },
@@ -129,7 +129,7 @@ def test_an_account_keeps_its_password_until_told_otherwise(site):
     for shown in site.get("/operator/email/accounts")["items"]:
         send(site, "PUT", f"email/accounts/{shown['id']}", {**shown, "is_default": True})
     one, two = accounts(site).values()
-    assert (one["password"], one["colour"], two["password_env"]) == ("HIDE-1", "red", "HIDE-2")
+    assert (one["password"], one["x-colour"], two["password_env"]) == ("HIDE-1", "red", "HIDE-2")
     assert "is_default" not in one
     assert not send(site, "PUT", "email/accounts/one", {**ACCOUNT, "password": None})[
         "has_password"

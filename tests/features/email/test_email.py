@@ -239,12 +239,12 @@ def test_a_broken_account_is_reported_with_its_line(agent, server):
 )
 def test_a_misspelled_or_misplaced_restriction_opens_no_account(agent, server, key):
     agent.configure(server.account(**{key: "other"}))
-    assert f"'{key}' would restrict nothing" in agent.send()["message"]
+    assert f"There is no key '{key}'" in agent.send()["message"]
     assert server.mails == []
 
 
-def test_other_programs_keys_in_an_account_are_left_alone(agent, server):
-    agent.configure(server.account(colour="red", default=True, imap_server="a.example"))
+def test_the_owners_keys_in_an_account_are_left_alone(agent, server):
+    agent.configure(server.account(**{"x-colour": "red"}))
     assert agent.send()["status"] == "sent"
 
 

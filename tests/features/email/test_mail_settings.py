@@ -30,7 +30,7 @@ def test_a_password_is_taken_as_written_and_an_empty_one_means_no_login(password
 
 
 def test_no_dump_or_error_holds_a_password():
-    account = Account(**BASE, password="hunter2", old_password="hunter2")
+    account = Account(**BASE, password="hunter2")
     assert account.model_dump()["has_password"] is True
     assert "password" not in account.model_dump()
     with pytest.raises(ValidationError) as caught:

@@ -13,8 +13,8 @@ def api(**entry):
     [
         ({"header": {"X-User": "{user}"}}, "Did you mean 'headers'"),
         ({"disable": True}, "Did you mean 'disabled'"),
-        ({"headers": {"X-User": "{user_id}"}}, '"{user}"'),
-        ({"headers": {"X-User": "{User}"}}, '"{user}"'),
+        ({"headers": {"X-User": "{user_id}"}}, "Write {user}"),
+        ({"headers": {"X-User": "{User}"}}, "Write {user}"),
     ],
 )
 def test_a_slip_that_would_widen_rights_is_refused(entry, fix):

@@ -3,23 +3,20 @@
 import os
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, SecretStr, computed_field, field_validator, model_validator
+from pydantic import Field, SecretStr, computed_field, field_validator, model_validator
 
+from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolError
-from toolcrib.core.profile import Block
 from toolcrib.core.settings import NAME
 from toolcrib.features.email.address import Mailbox
 from toolcrib.features.email.oauth import OAuth
-from toolcrib.toolkit.slips import refuse_slips
 
 WHERE = f"{NAME} -> tool_config.email"
 MAX_TIMEOUT = 300
 
 
-class Account(Block):
+class Account(StrictModel):
     """No dump of it holds the password, so one is safe to show, and must not be saved back."""
-
-    model_config = ConfigDict(extra="ignore", hide_input_in_errors=True, defer_build=True)
 
     id: str = Field(max_length=100)
     label: str = ""
@@ -44,12 +41,6 @@ class Account(Block):
     def _empty_is_absent(cls, data: Any) -> Any:
         """Forms, and older settings files, leave an empty string in a field that is not used."""
         return {k: v for k, v in data.items() if v != ""} if isinstance(data, dict) else data
-
-    @model_validator(mode="before")
-    @classmethod
-    def _has_no_slip(cls, data: Any) -> Any:
-        refuse_slips(data, cls.model_fields, ["agent_default", "ca_file", "allowed_recipients"])
-        return data
 
     @field_validator("email")
     @classmethod
@@ -111,18 +102,10 @@ class Account(Block):
         return f"{body.rstrip()}\n\n-- \n{signature}" if signature.strip() else body
 
 
-class EmailSettings(Block):
-    model_config = ConfigDict(extra="ignore", hide_input_in_errors=True, defer_build=True)
-
+class EmailSettings(StrictModel):
     timeout: float = Field(30, gt=0, le=MAX_TIMEOUT)
     require_confirmation: bool = True
     accounts: list[Account] = []
-
-    @model_validator(mode="before")
-    @classmethod
-    def _has_no_slip(cls, data: Any) -> Any:
-        refuse_slips(data, cls.model_fields, ["allowed_recipients", "require_approval"])
-        return data
 
     @field_validator("accounts")
     @classmethod

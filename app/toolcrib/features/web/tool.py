@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator
 
+from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolError
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS
@@ -22,7 +23,6 @@ from toolcrib.features.web.client import NO_TEXT, Web
 from toolcrib.net.addresses import AddressGuard, split_host
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.slips import refuse_slips
 from toolcrib.toolkit.tool import Args, Finding, action
 
 ModeName = Literal["fast", "normal", "deep"]
@@ -30,7 +30,7 @@ MAX_URL_CHARS = 4000
 TEST_QUERY = "weather"
 
 
-class Mode(BaseModel):
+class Mode(StrictModel):
     pages: int = Field(ge=0, le=20)
     return_count: int = Field(ge=1, le=20)
     word_limit: int = Field(ge=1, le=100_000)
@@ -55,19 +55,13 @@ def _hosts(value: object) -> list[str]:
     return hosts
 
 
-class WebSearchSettings(BaseModel):
+class WebSearchSettings(StrictModel):
     searxng_url: str = "http://127.0.0.1:8080"
     require_justification: bool = True
     ignored_sites: Annotated[list[str], BeforeValidator(_hosts)] = []
     allow_private_hosts: Annotated[list[str], BeforeValidator(_hosts)] = []
     timeout: float = Field(15, gt=0, le=45)
     modes: dict[str, Mode] = MODES
-
-    @model_validator(mode="before")
-    @classmethod
-    def _has_no_slip(cls, data: Any) -> Any:
-        refuse_slips(data, cls.model_fields, ["ignored_sites"])
-        return data
 
     @field_validator("modes", mode="before")
     @classmethod

@@ -18,9 +18,9 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry import propagate
 from pydantic import TypeAdapter
 
-from toolcrib.calls.placeholders import fill_headers
 from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core.errors import ToolError
+from toolcrib.core.placeholders import fill_headers
 from toolcrib.sources.mcp import transport
 from toolcrib.sources.mcp.exchange import Exchange, Message, current
 from toolcrib.sources.mcp.login import login_of

@@ -7,9 +7,9 @@ from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError
 from pydantic import ValidationError
 
-from toolcrib.calls.placeholders import fill_headers
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError, explain
+from toolcrib.core.placeholders import fill_headers
 from toolcrib.sources.mcp.client import MAX_PAGES, Connection
 from toolcrib.sources.mcp.exchange import Exchange, Message, Requester, current
 from toolcrib.sources.mcp.normalize import LISTS

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import httpx
 
-from toolcrib.calls.placeholders import fill_headers
 from toolcrib.core.background import in_thread
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import RECHECK_SECONDS, Watched
 from toolcrib.core.home import Home
+from toolcrib.core.placeholders import fill_headers
 from toolcrib.sources.mounts import prefix_of, tool_names
 from toolcrib.sources.openapi.document import Document, DocumentError
 from toolcrib.sources.openapi.operations import read_operations

@@ -7,9 +7,9 @@ from urllib.parse import unquote
 
 import httpx
 
-from toolcrib.calls.placeholders import fill_headers
 from toolcrib.calls.sizes import off_loop
 from toolcrib.core.errors import ToolError
+from toolcrib.core.placeholders import fill_headers
 from toolcrib.core.profile import Profile
 from toolcrib.sources.openapi.operations import VARIABLE, Operation
 from toolcrib.sources.openapi.reply import read_body, result_of

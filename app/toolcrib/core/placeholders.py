@@ -1,0 +1,74 @@
+"""Placeholders such as `{user}`, which a call fills in a profile's or a mount's values.
+
+A placeholder is a dotted name in braces, with no `$` before it. Other braces are text.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from urllib.parse import quote
+
+from pydantic import AfterValidator
+
+from toolcrib.core.errors import ToolError
+
+if TYPE_CHECKING:  # a caller has a profile, and a profile has placeholders
+    from toolcrib.core.caller import Caller
+
+T = TypeVar("T")
+
+PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_][\w-]*(?:\.[\w-]+)*)\}")
+VALUES: dict[str, Callable[["Caller"], str | None]] = {
+    "user": lambda caller: caller.user,
+    "conversation": lambda caller: caller.conversation,
+}
+"""Every placeholder, and where its value comes from."""
+
+
+def check(value: T) -> T:
+    """Raise ValueError if a JSON value holds an unknown placeholder."""
+
+    def known(name: str) -> str:
+        if name not in VALUES:
+            choices = " or ".join(f"{{{each}}}" for each in VALUES)
+            raise ValueError(f"There is no placeholder {{{name[:80]}}}. Write {choices}")
+        return name
+
+    _replace(value, known)
+    return value
+
+
+Template = Annotated[str, AfterValidator(check)]
+"""A text in a profile or the settings that may hold placeholders."""
+
+
+def fill(value: T, caller: "Caller", encode: Callable[[str], str] = str) -> T:
+    """A checked JSON value with its placeholders filled. Raises ToolError if one has no value."""
+
+    def value_of(name: str) -> str:
+        if (text := VALUES[name](caller)) is None:
+            message = f"This call needs a {name}. Name one in the Toolcrib-{name.title()} header."
+            raise ToolError("PERMISSION_DENIED", message)
+        return encode(text)
+
+    filled: T = _replace(value, value_of)
+    return filled
+
+
+def fill_headers(headers: Mapping[str, str], caller: "Caller | None") -> dict[str, str]:
+    """The headers for a call, with percent-encoded ids. With no caller, those that need none."""
+    if caller is None:
+        return {name: value for name, value in headers.items() if not PLACEHOLDER.search(value)}
+    return fill(dict(headers), caller, partial(quote, safe=""))
+
+
+def _replace(value: Any, text_for: Callable[[str], str]) -> Any:
+    """Replace in one pass, so that a user's id is never read as a placeholder itself."""
+    if isinstance(value, str):
+        return PLACEHOLDER.sub(lambda found: text_for(found[1]), value)
+    if isinstance(value, list):
+        return [_replace(item, text_for) for item in value]
+    if isinstance(value, dict):
+        return {_replace(key, text_for): _replace(item, text_for) for key, item in value.items()}
+    return value
