@@ -18,7 +18,7 @@ from tests.users.traces import erase, export, traces
 from tests.web import WebServer
 from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolError
-from toolcrib.features.workspace.sandbox.choice import choose
+from toolcrib.sandbox.base import choose
 
 USERS = ["../x", ".", "shared", "CON", "ann@example.com", "Ann@example.com", "🙂" * 200, "a\0/b%2F"]
 NEXT = str.maketrans("0123456789abcdef", "123456789abcdef0")

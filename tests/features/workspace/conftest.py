@@ -16,9 +16,9 @@ from toolcrib.core.profile import Profile
 from toolcrib.core.settings import SettingsFile
 from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.policy import Workspaces
-from toolcrib.features.workspace.sandbox.choice import choose
 from toolcrib.features.workspace.toolset import workspace_tools
 from toolcrib.net.addresses import AddressGuard
+from toolcrib.sandbox.base import choose
 from toolcrib.search.models import Models
 from toolcrib.search.texts import TextSearch
 from toolcrib.toolkit.context import Context

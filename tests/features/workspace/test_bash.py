@@ -13,9 +13,8 @@ import yaml
 from tests.features.workspace.conftest import need_sandbox, put, running
 from tests.harness import eventually
 from toolcrib.core.caller import Caller
-from toolcrib.features.workspace.files import grants, pinned
-from toolcrib.features.workspace.sandbox import choice, keeper, launcher, spawn
-from toolcrib.features.workspace.sandbox.base import PATH
+from toolcrib.sandbox import base, grants, keeper, launcher, pinned, spawn
+from toolcrib.sandbox.base import PATH
 from toolcrib.toolkit.context import Context
 
 
@@ -164,14 +163,14 @@ def elsewhere(monkeypatch):
     """Makes our own modules take another system's branches. The system itself stays Linux."""
 
     def pretend(platform):
-        for module in (choice, launcher, keeper, spawn, pinned, grants):
+        for module in (base, launcher, keeper, spawn, pinned, grants):
             monkeypatch.setattr(
                 module, "sys", SimpleNamespace(**vars(sys) | {"platform": platform})
             )
-        choice._try.cache_clear()
+        base._try.cache_clear()
 
     yield pretend
-    choice._try.cache_clear()
+    base._try.cache_clear()
 
 
 def test_the_way_that_windows_takes_runs_commands_and_edits_files(agent, elsewhere):

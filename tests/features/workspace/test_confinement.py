@@ -10,9 +10,9 @@ import pytest
 
 from tests.features.workspace.conftest import PRIVATE, SECRET, need_sandbox, put
 from tests.harness import need
-from toolcrib.features.workspace.sandbox import base
-from toolcrib.features.workspace.sandbox.choice import choose
 from toolcrib.features.workspace.trusted import ServiceFiles
+from toolcrib.sandbox import base
+from toolcrib.sandbox.base import choose
 
 
 def python(agent, code):

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from toolcrib.core.errors import ToolError
-from toolcrib.features.workspace import proxy, skills
-from toolcrib.features.workspace.files import diff
-from toolcrib.features.workspace.files.edits import Content
-from toolcrib.features.workspace.files.ignore import is_ignored, parse_rules
-from toolcrib.features.workspace.files.patterns import glob
+from toolcrib.features.workspace import skills
+from toolcrib.features.workspace.edits import Content, diff
+from toolcrib.features.workspace.patterns import glob
 from toolcrib.features.workspace.search.lines import LineFinder
+from toolcrib.features.workspace.walk import is_ignored, parse_rules
+from toolcrib.sandbox import proxy
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
 
@@ -66,12 +66,12 @@ def patched(before, patch):
 def test_a_diff_turns_the_old_text_into_the_new(parts):
     head, old, new, tail = parts
     before, after = head + old + tail, head + new + tail
-    assert patched(before, diff.diff("f", before, after)) == after
+    assert patched(before, diff("f", before, after)) == after
 
 
 def test_a_diff_too_long_to_compare_is_still_right():
     before, after = "same\n" * 9 + "a\n" * 6000, "same\n" * 9 + "b\n" * 6000 + "end"
-    assert patched(before, diff.diff("f", before, after)) == after
+    assert patched(before, diff("f", before, after)) == after
 
 
 @seeded

@@ -3,7 +3,7 @@ import os
 from tests.features.workspace.conftest import running
 from tests.harness import eventually
 from toolcrib.features.workspace.jobs import Jobs
-from toolcrib.features.workspace.sandbox.jobfolder import SEGMENT_BYTES
+from toolcrib.sandbox.jobfolder import SEGMENT_BYTES
 
 
 def start(agent, command):

@@ -13,10 +13,9 @@ from tests.features.workspace.conftest import put
 from tests.features.workspace.test_confinement import python
 from tests.harness import need
 from tests.loopback import LoopbackServer
-from toolcrib.features.workspace.proxy import is_listed, parse_entry
-from toolcrib.features.workspace.sandbox.base import PATH
-from toolcrib.features.workspace.sandbox.choice import choose
 from toolcrib.net.addresses import AddressGuard
+from toolcrib.sandbox.base import PATH, choose
+from toolcrib.sandbox.proxy import is_listed, parse_entry
 
 
 class Quiet(SimpleHTTPRequestHandler):

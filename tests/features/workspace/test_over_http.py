@@ -11,7 +11,7 @@ import pytest
 from tests.features.workspace.conftest import need_sandbox, put, running
 from tests.features.workspace.test_network import serving
 from tests.harness import eventually, in_parallel, need
-from toolcrib.features.workspace.sandbox.base import PATH
+from toolcrib.sandbox.base import PATH
 
 pytestmark = pytest.mark.slow
 

@@ -2,8 +2,8 @@ import pytest
 
 from tests.features.workspace.conftest import SECRET, put
 from tests.harness import eventually
-from toolcrib.features.workspace.files import grants
-from toolcrib.features.workspace.files.pinned import pinned
+from toolcrib.sandbox import grants
+from toolcrib.sandbox.pinned import pinned
 
 
 def attempts(agent, path):

@@ -9,10 +9,9 @@ import pytest
 
 from tests.features.workspace.conftest import put, running
 from tests.harness import eventually, need
-from toolcrib.features.workspace.sandbox.base import PATH
-from toolcrib.features.workspace.sandbox.screen import Screen
-from toolcrib.features.workspace.tools.bash import Run
-from toolcrib.features.workspace.tools.bash_job import Input
+from toolcrib.features.workspace.tools.bash import Input, Run
+from toolcrib.sandbox.base import PATH
+from toolcrib.sandbox.output import Terminal
 
 pytestmark = pytest.mark.slow
 
@@ -31,10 +30,10 @@ class Job:
 
 def shown(*chunks, tty=False):
     parts = []
-    screen = Screen(parts.append, tty=tty)
+    terminal = Terminal(parts.append, tty=tty)
     for chunk in chunks:
-        screen.feed(chunk)
-    screen.flush()
+        terminal.feed(chunk)
+    terminal.flush()
     return "".join(parts)
 
 

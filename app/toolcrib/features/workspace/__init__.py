@@ -1,1 +1,1 @@
-"""The shell, files and skills. This file imports nothing: see `sandbox/launcher.py`."""
+"""The shell, files and skills."""

@@ -18,19 +18,17 @@ from toolcrib.core.limiter import Limiter
 from toolcrib.core.profile import Profile
 from toolcrib.features.workspace import saved_results
 from toolcrib.features.workspace.environment import environment, listed_hosts
-from toolcrib.features.workspace.files.grants import Access, Grants
 from toolcrib.features.workspace.jobs import Jobs
 from toolcrib.features.workspace.policy import Workspaces
-from toolcrib.features.workspace.proxy import Proxy
-from toolcrib.features.workspace.sandbox.base import PATH, Network, Sandbox, SandboxSpec
-from toolcrib.features.workspace.sandbox.choice import choose
-from toolcrib.features.workspace.sandbox.jobfolder import JobFolder
-from toolcrib.features.workspace.sandbox.launch import Launch, Limits, Outcome
-from toolcrib.features.workspace.sandbox.launcher import Launcher
-from toolcrib.features.workspace.sandbox.output import Capture
-from toolcrib.features.workspace.settings import MB, BashSettings
-from toolcrib.features.workspace.workspace import Workspace
+from toolcrib.features.workspace.workspace import MB, BashSettings, Workspace
 from toolcrib.net.addresses import AddressGuard
+from toolcrib.sandbox.base import PATH, Network, Sandbox, SandboxSpec, choose
+from toolcrib.sandbox.grants import Access, Grants
+from toolcrib.sandbox.jobfolder import JobFolder
+from toolcrib.sandbox.launch import Launch, Limits, Outcome
+from toolcrib.sandbox.launcher import Launcher
+from toolcrib.sandbox.output import Capture
+from toolcrib.sandbox.proxy import Proxy
 from toolcrib.toolkit.context import Context
 
 log = logging.getLogger(__name__)

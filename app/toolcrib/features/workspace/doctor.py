@@ -12,13 +12,12 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile
 from toolcrib.features.workspace.commands import Commands, network_of, why_withheld
 from toolcrib.features.workspace.environment import listed_hosts
-from toolcrib.features.workspace.files.grants import Access, lineage, within
 from toolcrib.features.workspace.policy import Workspaces
-from toolcrib.features.workspace.proxy import parse_entry
-from toolcrib.features.workspace.sandbox.base import Sandbox, with_system
-from toolcrib.features.workspace.sandbox.choice import choose
-from toolcrib.features.workspace.sandbox.launch import PROXY
 from toolcrib.features.workspace.workspace import Workspace
+from toolcrib.sandbox.base import Sandbox, choose, with_system
+from toolcrib.sandbox.grants import Access, lineage, within
+from toolcrib.sandbox.launch import PROXY
+from toolcrib.sandbox.proxy import parse_entry
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Finding
 

@@ -5,10 +5,10 @@ import sys
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile
-from toolcrib.features.workspace.proxy import parse_entry
-from toolcrib.features.workspace.sandbox.base import PATH, Network
-from toolcrib.features.workspace.sandbox.launch import PROXY
 from toolcrib.features.workspace.workspace import Workspace
+from toolcrib.sandbox.base import PATH, Network
+from toolcrib.sandbox.launch import PROXY
+from toolcrib.sandbox.proxy import parse_entry
 
 _ALWAYS = {"LANG": "C.UTF-8", "PAGER": "cat", "GIT_PAGER": "cat", "PYTHONUNBUFFERED": "1"}
 # Nobody is there to edit, or to type a password.

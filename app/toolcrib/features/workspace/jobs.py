@@ -15,7 +15,7 @@ from toolcrib.core import times
 from toolcrib.core.caller import Owner, user_folder
 from toolcrib.core.errors import ToolError
 from toolcrib.core.home import Home
-from toolcrib.features.workspace.sandbox.jobfolder import JobFolder
+from toolcrib.sandbox.jobfolder import JobFolder
 
 KEPT_ENDED = 20
 STOP_SECONDS = 20

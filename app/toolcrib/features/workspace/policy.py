@@ -14,14 +14,13 @@ from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolError
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
-from toolcrib.features.workspace.files.grants import Access, Grants, trace, within
-from toolcrib.features.workspace.files.pinned import PinnedPath, pinned
-from toolcrib.features.workspace.sandbox.choice import has_mounts
-from toolcrib.features.workspace.settings import BashSettings
 from toolcrib.features.workspace.storage import Storage
 from toolcrib.features.workspace.trusted import ServiceFiles, Trusted, exposed_link
 from toolcrib.features.workspace.users import UserFolders, is_another_users
-from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
+from toolcrib.features.workspace.workspace import BashSettings, Workspace, as_tool_errors
+from toolcrib.sandbox.base import has_mounts
+from toolcrib.sandbox.grants import Access, Grants, trace, within
+from toolcrib.sandbox.pinned import PinnedPath, pinned
 from toolcrib.toolkit.context import Context
 
 # Files share these by a hash, so with few, one owner's long write would hold up another's.

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import matches_tool
-from toolcrib.features.workspace.files.pinned import pinned
 from toolcrib.features.workspace.policy import Workspaces
-from toolcrib.features.workspace.sandbox.output import Spill
 from toolcrib.features.workspace.workspace import Workspace
+from toolcrib.sandbox.output import Spill
+from toolcrib.sandbox.pinned import pinned
 from toolcrib.toolkit.context import Context
 
 KEPT = 50

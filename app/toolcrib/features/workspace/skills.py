@@ -12,7 +12,7 @@ import yaml
 
 from toolcrib.core.files import read_text
 from toolcrib.features.workspace.cost_cache import CostCache
-from toolcrib.features.workspace.files.grants import within
+from toolcrib.sandbox.grants import within
 from toolcrib.toolkit.tool import Finding
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)

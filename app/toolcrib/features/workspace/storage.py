@@ -11,8 +11,7 @@ from functools import lru_cache
 from toolcrib.core.errors import ToolError
 from toolcrib.core.home import Home
 from toolcrib.features.workspace.cost_cache import CostCache
-from toolcrib.features.workspace.settings import MB, BashSettings
-from toolcrib.features.workspace.workspace import Workspace
+from toolcrib.features.workspace.workspace import MB, BashSettings, Workspace
 
 USER_MB = 10 * 1024
 RESERVE_BYTES = 200 * MB

@@ -5,11 +5,10 @@ import tempfile
 from typing import BinaryIO
 
 from toolcrib.core.errors import ToolError
-from toolcrib.features.workspace.files.grants import Access
-from toolcrib.features.workspace.files.pinned import pinned
 from toolcrib.features.workspace.policy import Workspaces
-from toolcrib.features.workspace.settings import MB
-from toolcrib.features.workspace.workspace import as_tool_errors
+from toolcrib.features.workspace.workspace import MB, as_tool_errors
+from toolcrib.sandbox.grants import Access
+from toolcrib.sandbox.pinned import pinned
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 

@@ -23,11 +23,10 @@ from toolcrib.calls.policy import DENIED
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.documents.kinds import media_type_of
-from toolcrib.features.workspace.settings import MB
 from toolcrib.features.workspace.tools.read_file import ReadFileTool
 from toolcrib.features.workspace.tools.write_file import WriteFileTool
 from toolcrib.features.workspace.transfer import Transfer
-from toolcrib.features.workspace.workspace import as_tool_errors
+from toolcrib.features.workspace.workspace import MB, as_tool_errors
 from toolcrib.service import Service
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject, RequestTool
 from toolcrib.toolkit.context import Context

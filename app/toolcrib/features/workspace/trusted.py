@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from toolcrib.core.home import BUNDLED, PACKAGE, Home
 from toolcrib.features.workspace.cost_cache import CostCache
-from toolcrib.features.workspace.files.grants import Access, trace, within
 from toolcrib.features.workspace.skills import is_skill
+from toolcrib.sandbox.grants import Access, trace, within
 
 _NOT_LOADED = {".git", "__pycache__"}
 

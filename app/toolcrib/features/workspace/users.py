@@ -27,9 +27,9 @@ from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolError
 from toolcrib.core.files import write_atomically
 from toolcrib.core.home import Home
-from toolcrib.features.workspace.files.grants import Access, Grants
-from toolcrib.features.workspace.files.pinned import pinned
-from toolcrib.features.workspace.files.walk import regular_files
+from toolcrib.features.workspace.walk import regular_files
+from toolcrib.sandbox.grants import Access, Grants
+from toolcrib.sandbox.pinned import pinned
 
 _USER_FOLDER = re.compile(r"u-[0-9a-f]{32}", re.IGNORECASE)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from toolcrib.core.errors import ToolError
-from toolcrib.features.workspace.files.patterns import Pattern
+from toolcrib.features.workspace.patterns import Pattern
 from toolcrib.features.workspace.search.prefilter import ODD_CASES, prefilter
 
 SHOWN_CHARS = 400

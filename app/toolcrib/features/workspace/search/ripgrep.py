@@ -12,8 +12,8 @@ from contextlib import suppress
 
 from toolcrib.core.errors import ToolError
 from toolcrib.features.workspace.commands import Commands
-from toolcrib.features.workspace.files.grants import Access, Grants
-from toolcrib.features.workspace.sandbox.base import PATH
+from toolcrib.sandbox.base import PATH
+from toolcrib.sandbox.grants import Access, Grants
 
 _OPTIONS = "--no-config --no-unicode --text --files-with-matches"
 

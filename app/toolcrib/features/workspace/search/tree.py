@@ -10,12 +10,12 @@ from itertools import groupby, islice
 from typing import Any, TextIO
 
 from toolcrib.documents.kinds import DOCUMENT_SUFFIXES
-from toolcrib.features.workspace.files.grants import Grants
-from toolcrib.features.workspace.files.patterns import glob
-from toolcrib.features.workspace.files.pinned import PinnedPath, pinned
-from toolcrib.features.workspace.files.text import open_text
-from toolcrib.features.workspace.files.walk import is_open, regular_files
+from toolcrib.features.workspace.patterns import glob
 from toolcrib.features.workspace.search.lines import LineFinder, add_context
+from toolcrib.features.workspace.text import open_text
+from toolcrib.features.workspace.walk import is_open, regular_files
+from toolcrib.sandbox.grants import Grants
+from toolcrib.sandbox.pinned import PinnedPath, pinned
 
 # So many files are read in less time than ripgrep takes to start.
 FEW_FILES = 150

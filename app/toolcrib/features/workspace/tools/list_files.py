@@ -8,12 +8,12 @@ from pydantic import Field
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import page
-from toolcrib.features.workspace.files.grants import Access
-from toolcrib.features.workspace.files.patterns import glob
-from toolcrib.features.workspace.files.walk import walk
+from toolcrib.features.workspace.patterns import glob
 from toolcrib.features.workspace.policy import PathText
 from toolcrib.features.workspace.tools.base import FileTool
+from toolcrib.features.workspace.walk import walk
 from toolcrib.features.workspace.workspace import as_tool_errors
+from toolcrib.sandbox.grants import Access
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Args, action
 

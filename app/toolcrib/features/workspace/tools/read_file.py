@@ -9,8 +9,8 @@ from toolcrib.core.errors import ToolError
 from toolcrib.documents.document import Document
 from toolcrib.documents.kinds import DOCUMENT_SUFFIXES, HEAD_BYTES, kind_of
 from toolcrib.documents.reader import Reader
-from toolcrib.features.workspace.files.text import open_text, read_page
 from toolcrib.features.workspace.policy import PathText, Workspaces
+from toolcrib.features.workspace.text import open_text, read_page
 from toolcrib.features.workspace.tools.base import FileTool
 from toolcrib.features.workspace.transfer import Transfer
 from toolcrib.features.workspace.workspace import as_tool_errors

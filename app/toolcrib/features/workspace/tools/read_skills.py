@@ -11,13 +11,13 @@ from toolcrib.core.errors import ToolError, did_you_mean
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS, page
 from toolcrib.core.profile import Profile
-from toolcrib.features.workspace.files.grants import Access, Grants, trace
-from toolcrib.features.workspace.files.pinned import pinned
-from toolcrib.features.workspace.files.text import open_text, read_page
-from toolcrib.features.workspace.files.walk import walk
 from toolcrib.features.workspace.policy import PathText, Workspaces
 from toolcrib.features.workspace.skills import Skill, Skills
+from toolcrib.features.workspace.text import open_text, read_page
+from toolcrib.features.workspace.walk import walk
 from toolcrib.features.workspace.workspace import as_tool_errors
+from toolcrib.sandbox.grants import Access, Grants, trace
+from toolcrib.sandbox.pinned import pinned
 from toolcrib.search.texts import TextSearch
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context

@@ -14,13 +14,13 @@ from toolcrib.core.limiter import Limiter
 from toolcrib.core.limits import PAGE_CHARS, page
 from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.commands import Commands
-from toolcrib.features.workspace.files.grants import Access
-from toolcrib.features.workspace.files.pinned import pinned
 from toolcrib.features.workspace.policy import PathText
 from toolcrib.features.workspace.search.ripgrep import Ripgrep, find_ripgrep
 from toolcrib.features.workspace.search.tree import Narrow, TreeSearch
 from toolcrib.features.workspace.tools.base import FileTool
 from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
+from toolcrib.sandbox.grants import Access
+from toolcrib.sandbox.pinned import pinned
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Args, action
 

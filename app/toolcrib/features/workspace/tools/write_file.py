@@ -1,22 +1,25 @@
-"""The `write_file` tool."""
+"""The tools that change a file: `write_file` and `edit_file`."""
 
+import time
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, model_validator
 
 from toolcrib.core.errors import ToolError
-from toolcrib.features.workspace.files.diff import diff
-from toolcrib.features.workspace.files.edits import MAX_BYTES, Content
-from toolcrib.features.workspace.files.grants import Access
-from toolcrib.features.workspace.files.pinned import PinnedPath, pinned
+from toolcrib.features.workspace.edits import MAX_BYTES, Content, diff, too_large
 from toolcrib.features.workspace.policy import PathText
 from toolcrib.features.workspace.tools.base import FileTool
 from toolcrib.features.workspace.workspace import as_tool_errors
+from toolcrib.sandbox.grants import Access
+from toolcrib.sandbox.pinned import PinnedPath, pinned
+from toolcrib.toolkit.builtin import PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
-from toolcrib.toolkit.tool import Args, action
+from toolcrib.toolkit.tool import Action, Args, action
+
+MAX_EDITS = 100
 
 
 class Write(Args):
@@ -76,3 +79,94 @@ def _existing(entry: PinnedPath) -> tuple[Content, int]:
         size = file.seek(0, 2)
         return Content.read(file), size
     return Content(), size
+
+
+class Replacement(Args):
+    old_text: str = Field(min_length=1)
+    new_text: str
+    replace_all: bool = False
+
+
+class Edit(Args):
+    path: PathText
+    old_text: str | None = Field(None, min_length=1)
+    """Copied exactly from the file, with enough around it to occur once."""
+    new_text: str | None = None
+    replace_all: bool = False
+    edits: list[Replacement] = Field([], max_length=MAX_EDITS)
+    """In place of those three: several edits, made in order. All are made, or none."""
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        given = [self.old_text is not None, self.new_text is not None]
+        if (any(given) or self.replace_all) if self.edits else not all(given):
+            raise ValueError("Give both old_text and new_text, or else only edits")
+        return self
+
+    @property
+    def steps(self) -> list[Replacement]:
+        one = self.model_dump(include=set(Replacement.model_fields))
+        return self.edits or [Replacement(**one)]
+
+
+class EditFileTool(FileTool):
+    """Replace pieces of text in a file. The rest stays, as do its encoding and line ends."""
+
+    name = "edit_file"
+    example = {"path": "hello.txt", "old_text": "world", "new_text": "again"}
+
+    @action("external", destructive=True)
+    def edit(self, args: Edit, ctx: Context) -> dict[str, Any]:
+        adds = sum(len(step.new_text) - len(step.old_text) for step in args.steps)
+        with self._workspaces.changing(ctx, args.path, adds=adds) as entry:
+            edited, count = _edited(_read(entry, args.path), args)
+            entry.write(edited.mark + edited.encode(edited.text))
+        return {"success": True, "replacements": count}
+
+    def repair(self, chosen: Action, given: dict[str, Any], repairs: list[str]) -> dict[str, Any]:
+        """Beside `old_text`, an empty `new_text` is no filler: it deletes."""
+        meant = {"new_text": ""} if given.get("old_text") and given.get("new_text") == "" else {}
+        rest = {name: value for name, value in given.items() if name not in meant}
+        return super().repair(chosen, rest, repairs) | meant
+
+    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
+        """One for each of `edits`, so that a rule on `args.new_text` sees them all."""
+        assert isinstance(args, Edit)
+        [subject] = await super().subjects(action, args, ctx)
+        return [subject._replace(args=subject.args | step.model_dump()) for step in args.steps]
+
+    async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
+        return dict(await self.invoke(self._preview, args, ctx))
+
+    def _preview(self, args: Edit, ctx: Context) -> dict[str, Any]:
+        workspace = self._workspaces.of(ctx, create=False)
+        real = workspace.resolve(args.path, Access.WRITE)
+        with as_tool_errors(args.path), pinned(real) as entry:
+            before = _read(entry, args.path)
+        path = workspace.relative(real)
+        return {"path": path, "diff": diff(path, before.text, _edited(before, args)[0].text)}
+
+
+def _read(entry: PinnedPath, path: str) -> Content:
+    with entry.open() as file:
+        if file.seek(0, 2) >= MAX_BYTES:
+            raise too_large(path)
+        return Content.read(file)
+
+
+def _edited(content: Content, args: Edit) -> tuple[Content, int]:
+    total = 0
+    for number, step in enumerate(args.steps):
+        started = time.thread_time()
+        try:
+            content, count = content.replaced(
+                step.old_text, step.new_text, step.replace_all, args.path
+            )
+        except ToolError as error:
+            if not args.edits:
+                raise
+            raise ToolError(error.code, f"edits[{number}]: {error} No edit was made.") from None
+        total += count
+        # Scanning a large file holds the GIL, so let the event loop catch up between edits.
+        time.sleep((time.thread_time() - started) / 2)
+    return content, total

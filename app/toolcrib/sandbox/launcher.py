@@ -14,13 +14,13 @@ from typing import Any
 import anyio
 
 from toolcrib.core.home import PACKAGE
-from toolcrib.features.workspace.sandbox.launch import Launch, Outcome
+from toolcrib.sandbox.launch import Launch, Outcome
 
 # An empty stand-in for the package keeps pydantic and the rest out of the fork server.
 _BOOT = """import sys
 sys.modules["toolcrib"] = package = type(sys)("toolcrib")
 package.__path__ = sys.argv[1:]
-from toolcrib.features.workspace.sandbox.forkserver import main
+from toolcrib.sandbox.keeper import main
 main()"""
 
 
@@ -93,7 +93,7 @@ class Launcher:
 
 
 async def _run_in_thread(launch: Launch, stop: asyncio.Future[Any]) -> Outcome:
-    from toolcrib.features.workspace.sandbox.keeper import keep
+    from toolcrib.sandbox.keeper import keep
 
     cancelled = threading.Event()
     try:

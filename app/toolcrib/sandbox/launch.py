@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from toolcrib.features.workspace.sandbox.output import Capture
+from toolcrib.sandbox.output import Capture
 
 # Where a command finds the proxy. Nothing listens there outside its sandbox.
 PROXY = ("127.0.0.1", 61080)

@@ -1,10 +1,15 @@
-"""Output as a terminal would show it: redraws are applied, and colours dropped.
+"""A command's output as a terminal would show it, in flat memory.
 
-Unlike a terminal's, lines never wrap, so that a model can copy them.
+Redraws are applied and colours dropped. Lines never wrap, so that a model can copy them.
 """
 
+import codecs
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from toolcrib.sandbox.pinned import pinned
 
 ROWS, COLUMNS = 50, 200
 _LONGEST_LINE = 65_536
@@ -17,7 +22,66 @@ _UNFINISHED = re.compile(r"(?:\r|\x1b(?:\[[0-?]*[ -/]*|[]P_][^\x07\x1b\n]*\x1b?|
 _SILENT = dict.fromkeys(b"\x00\x07\x0e\x0f")
 
 
-class Screen:
+class Spill(NamedTuple):
+    """The file that takes a stream which is too long for a result."""
+
+    real: str
+    shown: str
+    """Its path as the agent gives it."""
+    most: int
+
+
+class Capture:
+    """The start and the end of a stream, as a terminal would show it."""
+
+    def __init__(self, kept: int = 32_000, spill: Spill | None = None) -> None:
+        self.head = self.tail = b""
+        self.size = 0
+        self._kept = kept
+        self._spill = spill
+        self._spilled = 0
+
+    def take(self, chunks: Iterable[bytes]) -> None:
+        terminal = Terminal(lambda text: self._write(text.encode()))
+        for text in codecs.iterdecode(chunks, "utf-8", "replace"):
+            terminal.feed(text)
+        terminal.flush()
+
+    def text(self, room: int) -> str:
+        """All of it if it fits in `room` bytes, else both ends and a note of the gap."""
+        kept = self.head + self.tail
+        if self.size > room:
+            if len(kept) == self.size and not self._spilled:
+                self._save(kept)
+            half = room // 2
+            note = f"\n[truncated: {self.size - 2 * half} bytes. {self._advice()}]\n"
+            kept = kept[:half] + note.encode() + kept[-half:]
+        return kept.decode(errors="replace")
+
+    def _advice(self) -> str:
+        if not (self._spill and self._spilled):
+            return "To see them, send the output to a file and show it in parts."
+        part = "The whole is" if self._spilled == self.size else f"Its first {self._spilled} are"
+        return f"{part} in {self._spill.shown}"
+
+    def _write(self, data: bytes) -> None:
+        if self.size + len(data) > 2 * self._kept:
+            self._save(data if self._spilled else self.head + self.tail + data)
+        room = self._kept - len(self.head)
+        self.head += data[:room]
+        self.tail = (self.tail + data[room:][-self._kept :])[-self._kept :]
+        self.size += len(data)
+
+    def _save(self, data: bytes) -> None:
+        if self._spill and (data := data[: max(self._spill.most - self._spilled, 0)]):
+            spill, self._spill = self._spill, None  # After a failure the file would have a gap.
+            with suppress(OSError), pinned(spill.real, create=True) as entry:
+                with entry.open("ab") as file:
+                    self._spilled += file.write(data)
+                self._spill = spill
+
+
+class Terminal:
     """Rows that scroll off the top go to `write`. From a pipe, CRLF line ends stay as they are."""
 
     def __init__(self, write: Callable[[str], object], *, tty: bool = False) -> None:

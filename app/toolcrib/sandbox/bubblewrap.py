@@ -6,8 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from toolcrib.features.workspace.files.grants import Access, Grants, lineage
-from toolcrib.features.workspace.sandbox.base import (
+from toolcrib.sandbox.base import (
     PATH,
     SYSTEM,
     Sandbox,
@@ -15,8 +14,9 @@ from toolcrib.features.workspace.sandbox.base import (
     find_bash,
     with_system,
 )
-from toolcrib.features.workspace.sandbox.launch import Confinement
-from toolcrib.features.workspace.sandbox.seccomp import seccomp_filter
+from toolcrib.sandbox.grants import Access, Grants, lineage
+from toolcrib.sandbox.launch import Confinement
+from toolcrib.sandbox.seccomp import seccomp_filter
 
 _ISOLATE = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
 _KERNEL = ["--proc", "/proc", "--dev", "/dev"]

@@ -8,8 +8,8 @@ from functools import cache
 import pyseccomp
 from pyseccomp import EQ, GE, GT, MASKED_EQ, NE, Arg
 
-from toolcrib.features.workspace.sandbox import kernel
-from toolcrib.features.workspace.sandbox.base import Network
+from toolcrib.sandbox import kernel
+from toolcrib.sandbox.base import Network
 
 _REFUSED = (
     # A namespace of its own would let a command rearrange its mounts.

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from toolcrib.features.workspace.files.grants import Access, Grants, lineage
-from toolcrib.features.workspace.sandbox import kernel
-from toolcrib.features.workspace.sandbox.base import Sandbox, SandboxSpec, find_bash, with_system
-from toolcrib.features.workspace.sandbox.launch import Confinement, Ruleset
-from toolcrib.features.workspace.sandbox.seccomp import SUPERVISED, seccomp_filter
+from toolcrib.sandbox import kernel
+from toolcrib.sandbox.base import Sandbox, SandboxSpec, find_bash, with_system
+from toolcrib.sandbox.grants import Access, Grants, lineage
+from toolcrib.sandbox.launch import Confinement, Ruleset
+from toolcrib.sandbox.seccomp import SUPERVISED, seccomp_filter
 
 _RIGHTS = {
     Access.READ: kernel.EXECUTE | kernel.READ_FILE | kernel.READ_DIR,

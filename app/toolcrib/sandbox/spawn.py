@@ -11,15 +11,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from toolcrib.features.workspace.sandbox import kernel
-from toolcrib.features.workspace.sandbox.launch import Launch, Limits, Ruleset
-from toolcrib.features.workspace.sandbox.screen import COLUMNS, ROWS
+from toolcrib.sandbox import kernel
+from toolcrib.sandbox.launch import Launch, Limits, Ruleset
+from toolcrib.sandbox.output import COLUMNS, ROWS
 
 if sys.platform != "win32":
     import fcntl
     import termios
 if sys.platform == "linux":
-    from toolcrib.features.workspace.sandbox import relay, supervisor
+    from toolcrib.sandbox import supervisor
 
 
 def spawn(
@@ -110,8 +110,8 @@ def _listening_inside(channel: socket.socket) -> Iterator[tuple[int, int]]:
             os.close(block)
         # If this fails, the command runs with no network.
         with suppress(OSError):
-            if listener := relay.listen_inside(pipe.read()):
-                start_thread(relay.pass_on, listener, channel)
+            if listener := supervisor.listen_inside(pipe.read()):
+                start_thread(supervisor.pass_on, listener, channel)
 
 
 def _scratch_file() -> IO[bytes]:

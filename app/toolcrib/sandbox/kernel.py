@@ -5,7 +5,7 @@ import os
 import stat
 import struct
 
-from toolcrib.features.workspace.sandbox.launch import Ruleset
+from toolcrib.sandbox.launch import Ruleset
 
 # From <linux/landlock.h>. The system calls have these numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446

@@ -1,15 +1,19 @@
 """Going through a tree as git sees it, within the grants."""
 
 import os
+import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePath
 
-from toolcrib.features.workspace.files.grants import Access, Grants, lineage
-from toolcrib.features.workspace.files.ignore import Ignore, is_ignored, parse_rules
-from toolcrib.features.workspace.files.pinned import pinned
-from toolcrib.features.workspace.files.text import open_text
+from toolcrib.core.errors import ToolError
+from toolcrib.features.workspace.patterns import Pattern, glob
+from toolcrib.features.workspace.text import open_text
+from toolcrib.sandbox.grants import Access, Grants, lineage
+from toolcrib.sandbox.pinned import pinned
 
 _MAX_RULES = 5000
 
@@ -73,7 +77,7 @@ def is_open(path: str, grants: Grants) -> bool:
     return bool(grants.at(path)) and (os.name != "nt" or os.path.realpath(path) == path)
 
 
-def _inherited(top: str, grants: Grants, deadline: float) -> list[Ignore]:
+def _inherited(top: str, grants: Grants, deadline: float) -> "list[Ignore]":
     """The rules from above, up to the repository's root.
 
     None hold inside a folder that they ignore: the caller asked for that folder by name.
@@ -87,7 +91,7 @@ def _inherited(top: str, grants: Grants, deadline: float) -> list[Ignore]:
     return []
 
 
-def _rules_in(folder: str, grants: Grants, deadline: float) -> list[Ignore]:
+def _rules_in(folder: str, grants: Grants, deadline: float) -> "list[Ignore]":
     rules = []
     for name in (".git/info/exclude", ".gitignore"):
         path = os.path.join(folder, name)
@@ -103,3 +107,50 @@ def _rules_in(folder: str, grants: Grants, deadline: float) -> list[Ignore]:
 
 def _slashed(folder: str) -> str:
     return PurePath(folder).as_posix().rstrip("/") + "/"
+
+
+@dataclass
+class Ignore:
+    """One line. Most never come near a name, so each is compiled at first need."""
+
+    folder: str
+    """Where the file lies, ending in a slash."""
+    source: str
+    literal: str
+    """Text that is in the name of all that it matches."""
+    ignores: bool
+    folders_only: bool
+    deadline: float
+
+    def matches(self, path: str, is_folder: bool) -> bool:
+        if (self.folders_only and not is_folder) or self.literal not in path.rpartition("/")[2]:
+            return False
+        return self._pattern is not None and self._pattern.matches(path[len(self.folder) :])
+
+    @cached_property
+    def _pattern(self) -> Pattern | None:
+        try:
+            return glob(self.source, self.deadline, braces=False)
+        except ToolError:  # Git skips what it cannot read, too.
+            return None
+
+
+def parse_rules(folder: str, lines: Iterable[str], deadline: float) -> "list[Ignore]":
+    rules = []
+    for line in lines:
+        text = line.rstrip("\r\n")
+        text = text.rstrip(" ") + (" " if text.rstrip(" ").endswith("\\") else "")
+        body = text.removeprefix("!").removesuffix("/")
+        if body and not text.startswith("#"):
+            source = body.removeprefix("/") if "/" in body else f"**/{body}"
+            name = re.sub(r"\[.*\]", "*", source[:1000]).rpartition("/")[2]
+            literal = max(re.split(r"[*?\[\\]", name), key=len) if len(source) <= 1000 else ""
+            rules.append(Ignore(folder, source, literal, text[0] != "!", text[-1] == "/", deadline))
+    return rules
+
+
+def is_ignored(rules: list[Ignore], path: str, is_folder: bool) -> bool:
+    for rule in reversed(rules):
+        if rule.matches(path, is_folder):
+            return rule.ignores
+    return False

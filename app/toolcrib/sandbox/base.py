@@ -1,21 +1,24 @@
-"""The interface of a sandbox, and the parts of the system that every command needs."""
+"""The interface of a sandbox, the parts of the system that it shows, and the choice of one."""
 
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar, Literal
 
-from toolcrib.features.workspace.files.grants import Access, Grants
-from toolcrib.features.workspace.sandbox.launch import Confinement
+from toolcrib.core.errors import ToolError
+from toolcrib.sandbox.grants import Access, Grants
+from toolcrib.sandbox.launch import Confinement
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store"]
 SYSTEM += ["/sys/devices/system/cpu", "/etc/resolv.conf"]
 
 Network = Literal["none", "proxy", "all"]
+SandboxName = Literal["auto", "bubblewrap", "landlock", "none"]
 
 
 @dataclass(frozen=True)
@@ -104,3 +107,40 @@ def private_in(top: str) -> Iterator[str]:
 def _system() -> tuple[list[str], list[str]]:
     present = [os.path.realpath(path) for path in SYSTEM if os.path.exists(path)]
     return present, list(private_in("/etc"))
+
+
+def choose(setting: SandboxName) -> Sandbox:
+    """Raises ToolError. `auto` never means `none`."""
+    faults = []
+    for name in ("bubblewrap", "landlock") if setting == "auto" else (setting,):
+        if isinstance(found := _try(name), Sandbox):
+            return found
+        faults.append(f"{name}: {found}.")
+    raise ToolError(
+        "UNAVAILABLE",
+        f"bash has no sandbox. {' '.join(faults)} In config/settings.json, tool_config.bash.sandbox"
+        ' is "auto", "bubblewrap", "landlock", or "none" to run commands unconfined.',
+    )
+
+
+def has_mounts(setting: SandboxName) -> bool:
+    """Whether commands get mounts of their own, and so a /tmp."""
+    return setting in ("auto", "bubblewrap") and isinstance(_try("bubblewrap"), Sandbox)
+
+
+@cache
+def _try(name: str) -> Sandbox | str:
+    """The sandbox, or why there is none."""
+    sandbox: Sandbox = Unconfined()
+    if name != "none":
+        if sys.platform != "linux":
+            return "it needs Linux"
+        try:
+            import pyseccomp  # noqa: F401
+        except RuntimeError:
+            return "it needs libseccomp. Install the package libseccomp2"
+        from toolcrib.sandbox.bubblewrap import Bubblewrap
+        from toolcrib.sandbox.landlock import Landlock
+
+        sandbox = Bubblewrap() if name == "bubblewrap" else Landlock()
+    return sandbox.fault() or sandbox

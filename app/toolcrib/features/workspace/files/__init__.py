@@ -1,1 +1,0 @@
-"""Reading and changing an agent's files, while its commands may be changing them too."""
