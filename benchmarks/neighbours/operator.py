@@ -128,7 +128,8 @@ def fill_user(site, user):
     with site.database() as db:
         insert_all(db, tasks, rows)
         for id in ids[:100]:
-            files.save(db, id, [File(b"x" * 10**6, "image/png", "a.png")])
+            record = CallRecord("busy", "echo", {}, id=id)
+            files.save(db, record, [File(id.encode().ljust(10**6), "image/png", "a.png")])
 
 
 def case_export_a_user(bench):

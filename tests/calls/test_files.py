@@ -4,14 +4,16 @@ import json
 from base64 import b64decode
 
 import pytest
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
 
 from tests.harness import Site, eventually
 from toolcrib import File
 from toolcrib.calls import files
-from toolcrib.calls.record import id_at
+from toolcrib.calls.record import CallRecord, id_at
 from toolcrib.core import times
-from toolcrib.db.tables import call_files, calls
+from toolcrib.db import Database
+from toolcrib.db.migrate import upgrade
+from toolcrib.db.tables import call_files, calls, file_contents
 
 TOOL = '''
 import os
@@ -31,6 +33,10 @@ class Camera(Tool):
     @action("external")
     def shoot(self, args: Size):
         return ["Two.", File(b"\\0\\xff", "image/png", "a.png"), File(os.urandom(args.size))]
+
+    @action("read")
+    def reprint(self, args: Size):
+        return File(b"x" * args.size)
 
     @action("write")
     async def develop(self, ctx: Context):
@@ -68,6 +74,30 @@ def test_a_repeat_gives_the_same_files(site, name):
     assert agent.state(first["call_id"])["files"] == first["files"]
 
 
+def test_equal_files_count_once_and_a_full_owner_stores_no_more(site):
+    agent = site.agent(per_user=True, policy={"max_stored_mb": 1})
+    ann, bo = agent.as_user("ann"), agent.as_user("bo")
+    calls = [ann.call("camera.reprint", size=400_000)["call_id"] for _ in range(4)]
+    assert all(ann.state(call_id)["files"] for call_id in calls)
+    ann.ok("camera.shoot", size=599_000)
+    unkept = ann.call("camera.shoot", size=5000)
+    assert unkept["files"] and "files" not in ann.state(unkept["call_id"])
+    assert bo.state(bo.call("camera.shoot", size=5000)["call_id"])["files"]
+
+
+def test_the_files_of_format_0002_move_whole(tmp_path, new_database):
+    database = Database(new_database() or f"sqlite:///{tmp_path}/db")
+    old = text("INSERT INTO call_files VALUES (:id, 0, 'a.png', 'image/png', :data)")
+    stored = {"a": b"\0same", "b": b"\0same", "c": b"other"}
+    with database.transaction() as db:
+        upgrade(db, "0002")
+        db.execute(old, [{"id": id, "data": data} for id, data in stored.items()])
+        upgrade(db)
+        assert {id: files.load(db, id)[0].data for id in stored} == stored
+        assert db.scalar(select(func.count()).select_from(file_contents)) == 2
+    database.engine.dispose()
+
+
 def test_an_approved_call_gives_its_files(site):
     agent = site.agent(require_approval=["camera"])
     call_id = agent.call("camera.shoot")["call_id"]
@@ -97,7 +127,11 @@ def test_a_cut_result_is_kept_whole_where_the_agent_can_read_it(site):
 
 def test_a_cut_names_no_path_that_the_caller_lacks_or_shares(site):
     unread = site.agent(allowed_tools=["camera"]).ok("camera.count")
-    shared = site.agent().post("camera", {"action": "count"}, {"Toolcrib-User": "ann"}).json()
+    shared = (
+        site.agent(per_user=False)
+        .post("camera", {"action": "count"}, {"Toolcrib-User": "ann"})
+        .json()
+    )
     for result in (unread, shared["result"]):
         assert "$TMPDIR" not in json.dumps(result)
         assert result[-1].endswith("The rest was not kept.]")
@@ -110,7 +144,7 @@ def test_the_bytes_go_with_the_row_and_so_do_those_that_a_crash_left(site):
 
     ids = [site.agent().call("camera.shoot")["call_id"], id_at(times.now(), "lost")]
     with site.database() as db:
-        files.save(db, ids[1], [File(b"a")])
+        files.save(db, CallRecord("p", "camera", {}, id=ids[1]), [File(b"a")])
     assert stored() == 3
     site.write_settings({"retention": {"calls_days": 1e-6}})
     eventually(lambda: not stored())

@@ -72,7 +72,7 @@ def test_large_calls_are_released_and_deleted_in_batches_and_imported_ones_stay(
             age = {"started_at": times.now() - 20 * times.DAY + number}
             entry = CallRecord("agent", "echo", {}, key=f"{number}", **age)
             store.add(db, replace(entry.ended(True, "x" * 60_000), due_at=1))
-            files.save(db, entry.id, [File(b"x" * 400_000, "image/png", "a.png")])
+            files.save(db, entry, [File(bytes([number]) * 400_000, "image/png", "a.png")])
             store.add(db, CallRecord("agent", "bash", {}, original={}, **age).ended(False, ""))
         store.add(db, CallRecord("agent", "today", {}).ended(True, ""))
     batches, delete = [], retention._delete
@@ -88,6 +88,7 @@ def test_large_calls_are_released_and_deleted_in_batches_and_imported_ones_stay(
     assert [len(ids) for ids in batches] == [3] * 6 + [2]
     with database.snapshot() as db:
         tools = db.exec_driver_sql("SELECT tool FROM calls ORDER BY tool").scalars().all()
+        assert db.exec_driver_sql("SELECT count(*) FROM file_contents").scalar() == 0
         assert db.exec_driver_sql("SELECT count(*) FROM call_files").scalar() == 0
     database.engine.dispose()
     assert tools == ["bash"] * 20 + ["today"]

@@ -21,7 +21,7 @@ from toolcrib.service import Service
 Authenticate = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 
 SENDER = "toolcrib.sender"
-"""The scope's key for who sent the request, once known. Each sender has its own room for bodies."""
+"""The scope's key for who sent the request, once known. Buffered bytes are limited for each."""
 _IDENTITY = "toolcrib.identity"
 
 # Only for the API document, so that Swagger UI asks for a key.
@@ -90,6 +90,7 @@ async def caller_of(request: Request, profile_id: str) -> Caller:
         message = f"This {identity.kind} key, '{identity.name}', does not reach that profile."
         raise RequestError(403, "FORBIDDEN", message)
     user = _named(request.scope, "Toolcrib-User")
+    is_blank = user is None and header(request.scope, b"toolcrib-user") is not None
     if bound := identity.kind in ("user", "oauth"):
         if user not in (None, identity.user):
             raise _other_user()
@@ -102,6 +103,7 @@ async def caller_of(request: Request, profile_id: str) -> Caller:
         key=identity.id,
         claims=identity.claims or {},
         bound=bound,
+        user_is_unfilled=is_blank,
     )
 
 
@@ -116,6 +118,8 @@ def with_meta(caller: Caller, meta: Mapping[str, Any] | None) -> Caller:
             continue
         if not isinstance(value, str):
             raise RequestError(400, "BAD_REQUEST", f"{where} must be a string.")
+        if field == "user" and caller.user is None:
+            caller = replace(caller, user_is_unfilled=is_unfilled(value))
         if checked_name(value, where) in (None, known := getattr(caller, field)):
             continue
         if field == "user" and caller.bound:

@@ -38,7 +38,7 @@ async def list_events(
     query: Annotated[EventsQuery, Query()],
 ) -> Page:
     """Tasks, held calls and inbox messages, oldest first. With no user, every user's."""
-    if caller.user is None and "toolcrib-user" in request.headers:
+    if caller.user_is_unfilled:
         raise unfilled("Toolcrib-User")
     wait = partial(
         service.pipeline.deadlines.wait, gone=partial(hung_up, request.receive), seconds=query.wait

@@ -14,8 +14,9 @@ from toolcrib.auth import users
 from toolcrib.core import times
 from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import RequestError
+from toolcrib.db import files
 from toolcrib.db.rows import AnyRow
-from toolcrib.db.tables import call_files, calls, erasures
+from toolcrib.db.tables import calls, erasures
 
 CallRow = Mapping[str, Any]
 
@@ -103,7 +104,7 @@ def _of_erased_users(db: Connection, rows: Sequence[CallRow]) -> Iterator[tuple[
 
 def _erase_leftovers(db: Connection, row: CallRow, erasure: AnyRow) -> None:
     """Delete the call's files, and repeat the erasure if the call was running when it began."""
-    db.execute(call_files.delete().where(call_files.c.call_id == row["id"]))
+    files.delete(db, [row["id"]])
     ended_at = (row["decided_at"] or row["started_at"]) + (row["duration_ms"] or 0) * 1000
     # Once the user has come back, another run would take their new data too.
     is_back = erasure.ended_at is not None and users.is_listed(db, row["user_id"])

@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic_core import to_jsonable_python
@@ -86,7 +85,7 @@ class Execution(Context):
             result = files.within_limits(Result.of(returned))
             ended = _with_parts(self._ended(True, result.value), result)
             if result.files:
-                files.save(db, ended.id, result.files)
+                files.save(db, ended, result.files)
             if self.has_row:
                 store.finish(db, ended)
             else:
@@ -113,12 +112,8 @@ class Execution(Context):
         result, value = await off_loop_if_large(given, as_json, RESULT_CHARS)
         if not fits(value, RESULT_CHARS):
             value = await off_loop(lambda: self._cut(value))
-        ended = _with_parts(self._record.ended(True, value), result)
-        if result.files:
-            self.files = result.files
-            with suppress(Unavailable):  # the call has run, so its caller is answered in any case
-                await self._db.write(files.save, ended.id, result.files)
-        return ended
+        self.files = result.files
+        return _with_parts(self._record.ended(True, value), result)
 
     def _cut(self, value: Any) -> Any:
         """Cut a long result, with advice that leads to the rest where there is any."""

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from sqlalchemy import Connection, exists, select
 
-from toolcrib.calls.record import id_at
+from toolcrib.calls.record import CallRecord, id_at
+from toolcrib.core.caller import Owner
+from toolcrib.db import files as stored
 from toolcrib.db.tables import call_files, calls
 from toolcrib.toolkit.result import File, Result
 
@@ -31,13 +33,13 @@ def within_limits(result: Result) -> Result:
     return replace(result, value=value, files=kept, structured=None)
 
 
-def save(db: Connection, call_id: str, files: Sequence[File]) -> None:
-    rows = [{"call_id": call_id, "position": at, **vars(file)} for at, file in enumerate(files)]
-    db.execute(call_files.insert(), rows)
+def save(db: Connection, record: CallRecord, files: Sequence[File]) -> None:
+    parts = [(bytes(file.data), file.media_type, file.name) for file in files]
+    stored.save(db, Owner(record.profile, record.user_id), record.id, parts)
 
 
 def load(db: Connection, call_id: str) -> list[File]:
-    query = select(call_files).where(call_files.c.call_id == call_id).order_by("position")
+    query = stored.WITH_CONTENT.where(call_files.c.call_id == call_id).order_by("position")
     return [File(row.data, row.media_type, row.name) for row in db.execute(query)]
 
 
@@ -46,4 +48,4 @@ def prune_orphans(db: Connection, before: int, limit: int) -> int:
     owner = call_files.c.call_id
     orphans = select(owner).where(owner < id_at(before), ~exists().where(calls.c.id == owner))
     ids = db.scalars(orphans.limit(limit)).all()
-    return db.execute(call_files.delete().where(owner.in_(ids))).rowcount if ids else 0
+    return stored.delete(db, ids) if ids else 0

@@ -12,7 +12,7 @@ from toolcrib.core import times
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.db.columns import Json, json_text
 from toolcrib.db.rows import bad_cursor
-from toolcrib.db.tables import call_files, calls
+from toolcrib.db.tables import call_files, calls, file_contents
 
 SEARCHED_ROWS = 10_000
 """A text search reads at most this many rows for one page, and `next` goes on after them."""
@@ -38,8 +38,8 @@ def _length(*texts: ColumnElement[Any]) -> ColumnElement[int]:
 _LISTED_SIZE = _length(_SHORT_ARGUMENTS, calls.c.result, calls.c.approval)
 TEXT_SIZE = _length(calls.c.arguments, calls.c.result, calls.c.structured, calls.c.approval)
 STORED_SIZE = TEXT_SIZE + (
-    select(func.coalesce(func.sum(func.length(call_files.c.data)), 0))
-    .where(call_files.c.call_id == calls.c.id)
+    select(func.coalesce(func.sum(file_contents.c.size), 0))
+    .where(call_files.c.call_id == calls.c.id, call_files.c.content_id == file_contents.c.id)
     .scalar_subquery()
 )
 """A call's text and its files."""

@@ -15,6 +15,7 @@ from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.execution import Execution, KeepWhole
 from toolcrib.calls.log import LEASE_SECONDS, CallLog
 from toolcrib.calls.policy import DENIED, Decision, Refused
+from toolcrib.calls.quota import Quota
 from toolcrib.calls.record import OPEN, RUNNING, CallRecord, announce, time_of
 from toolcrib.calls.review import Approval, as_shown
 from toolcrib.calls.sizes import current_owner
@@ -52,6 +53,7 @@ class Pipeline:
         self._ends = Watcher(db, store.ended_among)
         self._by_key = Lookup(db, store.with_keys)
         self._slots = Slots(self.deadlines)
+        self._quota = Quota(db, lambda: registry.tools.values())
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def _answer(
@@ -224,6 +226,7 @@ class Pipeline:
         then leaves a trace, and a concurrent repeat finds the idempotency key taken.
         """
         profile, effect = valid.call.profile, valid.action.effect
+        await self._quota.take_for(valid)
         exposure = await self.conversations.exposure_by(profile, record)
         needs_row = effect == "external" or (effect == "read" and record.key is not None)
         if not (exposure or needs_row or approval):
@@ -251,6 +254,11 @@ class Pipeline:
         """Store how the call ended, unless its own commit has done so."""
         await self.conversations.learn(run.profile, run.valid.tool, ended)
         if not run.committed:
+            # The call has run, so its caller gets the files even if they cannot be kept.
+            with suppress(Unavailable, Refused):
+                if run.files:
+                    await self._quota.take(run.valid.call, sum(len(f.data) for f in run.files))
+                    await self._db.write(files.save, ended, run.files)
             await self.log.save(ended, has_row=run.has_row)
         turn.note(run.valid.action, ended)
         return Reply.of(announce(ended), run.files)

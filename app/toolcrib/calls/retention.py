@@ -12,8 +12,8 @@ from toolcrib.calls.record import ENDED, id_at, time_of
 from toolcrib.calls.store import records, rewrite
 from toolcrib.core import times
 from toolcrib.core.settings import Retention, SettingsFile
-from toolcrib.db import Database
-from toolcrib.db.tables import call_files, calls, clock
+from toolcrib.db import Database, files
+from toolcrib.db.tables import calls, clock
 
 BATCH = 200
 BATCH_BYTES = 1_000_000
@@ -111,5 +111,5 @@ def _deletable(db: Connection, start: str, end: str) -> Sequence[str]:
 
 
 def _delete(db: Connection, ids: Sequence[str]) -> None:
-    db.execute(call_files.delete().where(call_files.c.call_id.in_(ids)))
+    files.delete(db, ids)
     db.execute(calls.delete().where(calls.c.id.in_(ids)))

@@ -26,6 +26,8 @@ class Caller:
     claims: Mapping[str, Any] = field(default_factory=dict)
     bound: bool = False
     """Whether the credential is this user's own, and so can name no other."""
+    user_is_unfilled: bool = False
+    """Whether the request named its user by a blank or a `{{placeholder}}`. It may only list."""
 
 
 class Owner(NamedTuple):
@@ -38,6 +40,9 @@ class Owner(NamedTuple):
     @classmethod
     def of_data(cls, profile: Profile, caller: Caller) -> "Owner":
         """The owner of memories, workspaces and the like: the user, if the profile is per_user."""
+        if caller.user_is_unfilled:
+            message = "The user is blank, or a placeholder that the client left unfilled."
+            raise RequestError(400, "BAD_REQUEST", f"{message} Give an id in Toolcrib-User.")
         if not profile.per_user:
             return cls(profile.id)
         if caller.user is None:
@@ -48,9 +53,8 @@ class Owner(NamedTuple):
     @classmethod
     def of_calls(cls, profile: Profile, caller: Caller) -> "Owner":
         """The owner of calls, idempotency keys and replies: also the user of a user's key."""
-        if caller.bound and caller.user is not None:
-            return cls(profile.id, caller.user)
-        return cls.of_data(profile, caller)
+        owner = cls.of_data(profile, caller)
+        return cls(profile.id, caller.user) if caller.bound else owner
 
     def sees(self, profile: str, user: str | None) -> bool:
         """Whether a row recorded for this profile and user is this owner's to read."""

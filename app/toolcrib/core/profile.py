@@ -83,6 +83,7 @@ class Policy(StrictModel):
     calls_at_once: int | None = Field(None, ge=1, le=10**6)
     max_held_calls: int | None = Field(None, ge=1, le=10**6)
     max_json_values: int | None = Field(None, ge=1000)
+    max_stored_mb: float | None = Field(None, gt=0, le=10**9)
     # The older runtime's own, which runtime_info reports.
     max_iterations: int | None = None
     tool_failure_mode: str | None = None
@@ -206,6 +207,10 @@ class Profile(StrictModel):
     @property
     def max_held_calls(self) -> int:
         return self.policy.max_held_calls or (100 if self.per_user else 10_000)
+
+    @property
+    def max_stored_mb(self) -> float | None:
+        return self.policy.max_stored_mb or (100 if self.per_user else None)
 
     @property
     def max_json_values(self) -> int:

@@ -183,6 +183,16 @@ call_files = Table(
     Column("position", Integer, primary_key=True),
     Column("name", AnyText, nullable=False),
     Column("media_type", AnyText, nullable=False),
+    Column("content_id", Text, nullable=False, server_default=""),
+    Index("call_files_content", "content_id"),
+)
+
+# The bytes of those files, once for each owner. `id` is a digest of the owner, then of the bytes.
+file_contents = Table(
+    "file_contents",
+    metadata,
+    Column("id", Text().with_variant(Text(collation="C"), "postgresql"), primary_key=True),
+    Column("size", BigInteger, nullable=False),
     Column("data", LargeBinary, nullable=False),
 )
 

@@ -11,7 +11,7 @@ from toolcrib.calls import store as call_store
 from toolcrib.calls.conversations import store as conversations
 from toolcrib.calls.list_store import STORED_SIZE, first_ids
 from toolcrib.calls.record import HELD, RUNNING
-from toolcrib.db import tables
+from toolcrib.db import files, tables
 from toolcrib.db.rows import AnyRow
 from toolcrib.db.tables import call_files, calls
 
@@ -33,7 +33,7 @@ def rows(db: Connection, table: str, user: str) -> Iterator[dict[str, Any]]:
 
 def files_of_calls(db: Connection, user: str) -> Iterator[AnyRow]:
     theirs = select(calls.c.id).where(calls.c.user_id == user)
-    query = select(call_files).where(call_files.c.call_id.in_(theirs))
+    query = files.WITH_CONTENT.where(call_files.c.call_id.in_(theirs))
     yield from db.execute(query.execution_options(yield_per=1))
 
 
@@ -57,5 +57,5 @@ def _blank_calls(db: Connection, ids: list[str]) -> int:
     these = calls.update().where(calls.c.id.in_(ids))
     for was, becomes in ((HELD, "rejected"), (RUNNING, "unknown")):
         db.execute(these.where(calls.c.state == was), {"state": becomes, "ok": False})
-    db.execute(call_files.delete().where(call_files.c.call_id.in_(ids)))
+    files.delete(db, ids)
     return db.execute(these, BLANK_CALL).rowcount

@@ -1,0 +1,69 @@
+"""`policy.max_stored_mb`: how much one owner may keep in the database."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from toolcrib.calls.call import Call
+from toolcrib.calls.policy import Refused
+from toolcrib.calls.validation import ValidatedCall
+from toolcrib.core.caller import Owner
+from toolcrib.db import Connection, Database, files
+from toolcrib.db.columns import json_text
+from toolcrib.toolkit.builtin import BuiltinTool
+
+MB = 1_000_000
+RECOUNT_SECONDS = 5
+"""Between counts a worker adds up its own calls, so it learns of the others' this late."""
+CACHED_OWNERS = 10_000
+
+
+@dataclass(eq=False)
+class _Usage:
+    stored: int
+    counted_at: float
+
+
+class Quota:
+    def __init__(self, db: Database, tools: Callable[[], Iterable[object]]) -> None:
+        self._db = db
+        self._tools = tools
+        self._usage: dict[Owner, _Usage] = {}
+
+    async def take_for(self, valid: ValidatedCall) -> None:
+        """Make room for the arguments of an action that stores them."""
+        tool = valid.tool
+        adds_data = isinstance(tool, BuiltinTool) and valid.action.name in tool.adds_data
+        if adds_data and valid.call.profile.max_stored_mb:
+            await self.take(valid.call, len(json_text(valid.arguments)))
+
+    async def take(self, call: Call, size: int) -> None:
+        """Count these bytes towards the caller's limit. Raises Refused if they do not fit."""
+        if (megabytes := call.profile.max_stored_mb) is None:
+            return
+        owner, room = call.owner, megabytes * MB - size
+        usage = self._usage.get(owner)
+        if (
+            not usage
+            or usage.stored > room
+            or time.monotonic() - usage.counted_at > RECOUNT_SECONDS
+        ):
+            if len(self._usage) >= CACHED_OWNERS:
+                self._usage.clear()
+            stored = await self._db.read(self._count, owner)
+            # Calls that were counted meanwhile may not be in the database yet.
+            if (newer := self._usage.get(owner)) in (None, usage):
+                newer = self._usage[owner] = _Usage(stored, time.monotonic())
+            assert newer
+            usage = newer
+        if usage.stored > room:
+            raise Refused(
+                "TOO_LARGE",
+                f"Not stored: your notes, tasks, messages and files may take {megabytes:g} MB "
+                "(policy.max_stored_mb). Delete some, or ask the operator for more room.",
+            )
+        usage.stored += size
+
+    def _count(self, db: Connection, owner: Owner) -> int:
+        tools = (tool for tool in self._tools() if isinstance(tool, BuiltinTool))
+        return files.stored_bytes(db, owner) + sum(tool.stored_bytes(db, owner) for tool in tools)
