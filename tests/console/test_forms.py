@@ -3,7 +3,7 @@ from urllib.parse import parse_qsl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolcrib.console.visit import parse_form
+from toolcrib.console.request import parse_form
 
 PIECES = [
     "a",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fastapi import APIRouter, FastAPI
 
 from toolcrib.console.pages import approvals, calls, home, login, profiles, tools
-from toolcrib.console.visit import Pages
+from toolcrib.console.request import Pages
 
 
 def add_console(app: FastAPI, features: Sequence[Pages]) -> None:

@@ -8,14 +8,14 @@ from markupsafe import Markup
 from toolcrib.api.operator import calls
 from toolcrib.console import store
 from toolcrib.console.outcomes import outcome
-from toolcrib.console.visit import ConsoleRequest, Pages, TheApproversVisit
+from toolcrib.console.request import ConsoleRequest, Pages, TheApproversRequest
 from toolcrib.core import jsontext
 from toolcrib.core.errors import RequestError
 from toolcrib.core.secrets import BLANK
 
 
-async def _count(visit: ConsoleRequest) -> int:
-    return await visit.service.db.read(store.count_held, visit.operator.profiles)
+async def _count(console: ConsoleRequest) -> int:
+    return await console.service.db.read(store.count_held, console.operator.profiles)
 
 
 pages = Pages(counts={"approvals": _count})
@@ -23,11 +23,11 @@ router = pages.router
 
 
 @router.get("/approvals")
-async def approvals(visit: TheApproversVisit) -> Response:
-    service, approver = visit.service, visit.operator
-    only = visit.filter(calls.HeldFilter, 25, order="oldest")
+async def approvals(console: TheApproversRequest) -> Response:
+    service, approver = console.service, console.operator
+    only = console.filter(calls.HeldFilter, 25, order="oldest")
     decided = await service.db.read(store.last_decided, approver.profiles, 8)
-    return await visit.show(
+    return await console.show(
         "approvals",
         page=await calls.list_approvals(service, approver, only),
         decided=[entry.view(listed=True) for entry in decided],
@@ -35,61 +35,61 @@ async def approvals(visit: TheApproversVisit) -> Response:
 
 
 @router.get("/approvals/{call_id}")
-async def approval(visit: TheApproversVisit, call_id: str) -> Response:
-    call = await calls.get_approval(visit.service, visit.operator, call_id)
-    return await visit.show("call", call=call, section="approvals")
+async def approval(console: TheApproversRequest, call_id: str) -> Response:
+    call = await calls.get_approval(console.service, console.operator, call_id)
+    return await console.show("call", call=call, section="approvals")
 
 
 @router.post("/approvals/approve")
-async def approve(visit: TheApproversVisit) -> Response:
-    edit = _edit(visit.form["arguments"]) if "arguments" in visit.form else None
-    call = await _approve(visit, visit.field("id"), visit.field("shown"), edit)
+async def approve(console: TheApproversRequest) -> Response:
+    edit = _edit(console.form["arguments"]) if "arguments" in console.form else None
+    call = await _approve(console, console.field("id"), console.field("shown"), edit)
     problem = _problem(call)
-    return _decided(visit, problem or f"Approved, and {call['tool']} ran.", not problem)
+    return _decided(console, problem or f"Approved, and {call['tool']} ran.", not problem)
 
 
 @router.post("/approvals/reject")
-async def reject(visit: TheApproversVisit) -> Response:
-    call = await _reject(visit, visit.field("id"))
-    return _decided(visit, f"Rejected. {call['profile']} will be told.", True)
+async def reject(console: TheApproversRequest) -> Response:
+    call = await _reject(console, console.field("id"))
+    return _decided(console, f"Rejected. {call['profile']} will be told.", True)
 
 
 @router.post("/approvals/chosen")
-async def decide_chosen(visit: TheApproversVisit) -> Response:
-    approves = visit.field("verb") == "approve"
+async def decide_chosen(console: TheApproversRequest) -> Response:
+    approves = console.field("verb") == "approve"
 
     async def decide(chosen: str) -> str | None:
         call_id, _, shown = chosen.partition(":")
         if approves:
-            return _problem(await _approve(visit, call_id, shown))
-        await _reject(visit, call_id)
+            return _problem(await _approve(console, call_id, shown))
+        await _reject(console, call_id)
         return None
 
-    return await visit.for_chosen(decide, "Approved and run" if approves else "Rejected")
+    return await console.for_chosen(decide, "Approved and run" if approves else "Rejected")
 
 
 @pages.panel("tiles")
-async def tile(visit: ConsoleRequest) -> Markup:
-    count = await _count(visit)
-    return visit.part("tiles", tiles=[(count, "To approve", "/approvals", {}, "accent")])
+async def tile(console: ConsoleRequest) -> Markup:
+    count = await _count(console)
+    return console.part("tiles", tiles=[(count, "To approve", "/approvals", {}, "accent")])
 
 
 @pages.panel("waiting")
-async def waiting(visit: ConsoleRequest) -> Markup:
+async def waiting(console: ConsoleRequest) -> Markup:
     only = calls.HeldFilter(limit=4, order="oldest")
-    page = await calls.list_approvals(visit.service, visit.operator, only)
-    return visit.part("held_rows", held=page.items)
+    page = await calls.list_approvals(console.service, console.operator, only)
+    return console.part("held_rows", held=page.items)
 
 
 async def _approve(
-    visit: ConsoleRequest, call_id: str, shown: str, edit: calls.Edit | None = None
+    console: ConsoleRequest, call_id: str, shown: str, edit: calls.Edit | None = None
 ) -> dict[str, Any]:
-    return await calls.approve(visit.service, visit.operator, call_id, edit, shown or None)
+    return await calls.approve(console.service, console.operator, call_id, edit, shown or None)
 
 
-async def _reject(visit: ConsoleRequest, call_id: str) -> dict[str, Any]:
-    why = calls.Rejection(reason=visit.field("reason").strip() or None)
-    return await calls.reject(visit.service, visit.operator, call_id, why)
+async def _reject(console: ConsoleRequest, call_id: str) -> dict[str, Any]:
+    why = calls.Rejection(reason=console.field("reason").strip() or None)
+    return await calls.reject(console.service, console.operator, call_id, why)
 
 
 def _edit(text: str) -> calls.Edit:
@@ -123,10 +123,10 @@ def _problem(call: dict[str, Any]) -> str | None:
     return None if label == "ok" else f"Approved, but its outcome is '{label}'. See Decided."
 
 
-def _decided(visit: ConsoleRequest, notice: str, good: bool) -> Response:
+def _decided(console: ConsoleRequest, notice: str, good: bool) -> Response:
     """Redirect after a decision.
 
     Without JavaScript it leads to the call's page, as the next card would move under the pointer.
     """
-    is_scripted = "x-requested-with" in visit.request.headers
-    return visit.done(notice, good, None if is_scripted else f"/approvals/{visit.field('id')}")
+    is_scripted = "x-requested-with" in console.request.headers
+    return console.done(notice, good, None if is_scripted else f"/approvals/{console.field('id')}")

@@ -8,7 +8,7 @@ from fastapi import Response
 from toolcrib.console import store
 from toolcrib.console.chart import Chart, Period
 from toolcrib.console.render import base_of, render
-from toolcrib.console.visit import Pages, TheApproversVisit, TheConsoleRequest, redirect
+from toolcrib.console.request import Pages, TheApproversRequest, TheOperatorsRequest, redirect
 from toolcrib.core import times
 from toolcrib.core.errors import ConfigError
 from toolcrib.service import Service
@@ -19,30 +19,30 @@ router = pages.router
 
 @router.get("")
 @router.get("/")
-async def home(visit: TheApproversVisit, period: Period = "day") -> Response:
-    if not visit.is_operator:
-        return redirect(visit.request, f"{base_of(visit.request)}/approvals")
+async def home(console: TheApproversRequest, period: Period = "day") -> Response:
+    if not console.is_operator:
+        return redirect(console.request, f"{base_of(console.request)}/approvals")
     chart = Chart(period, times.now())
-    chart.add(await visit.service.db.read(store.outcomes, chart.since))
-    return await visit.show(
+    chart.add(await console.service.db.read(store.outcomes, chart.since))
+    return await console.show(
         "home",
         chart=chart,
-        tiles=await visit.panels("tiles"),
-        waiting=[panel for panel in await visit.panels("waiting") if panel.strip()],
-        faults=await _faults(visit.service),
+        tiles=await console.panels("tiles"),
+        waiting=[panel for panel in await console.panels("waiting") if panel.strip()],
+        faults=await _faults(console.service),
     )
 
 
 @router.get("/pulse")
-async def pulse(visit: TheApproversVisit) -> Response:
+async def pulse(console: TheApproversRequest) -> Response:
     """The navigation with its counts, which static pages poll every two seconds."""
-    return render(visit.request, "pages", visit=visit, counts=await visit.counts())
+    return render(console.request, "pages", console=console, counts=await console.counts())
 
 
 @router.get("/settings")
-async def settings(visit: TheConsoleRequest) -> Response:
-    faults = _settings_faults(visit.service)
-    return await visit.show("settings", panels=await visit.panels("settings"), faults=faults)
+async def settings(console: TheOperatorsRequest) -> Response:
+    faults = _settings_faults(console.service)
+    return await console.show("settings", panels=await console.panels("settings"), faults=faults)
 
 
 async def _faults(service: Service) -> list[str]:

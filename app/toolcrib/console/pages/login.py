@@ -11,11 +11,11 @@ from toolcrib.api.access import TheService
 from toolcrib.auth import keys, sessions
 from toolcrib.calls import rates
 from toolcrib.console.render import base_of, render
-from toolcrib.console.visit import (
+from toolcrib.console.request import (
     MAY_LOG_IN,
     SESSION,
     Pages,
-    TheApproversVisit,
+    TheApproversRequest,
     form_of,
     redirect,
     set_cookie,
@@ -62,8 +62,8 @@ async def log_in(request: Request, service: TheService) -> Response:
 
 
 @router.post("/logout")
-async def log_out(request: Request, visit: TheApproversVisit) -> Response:
-    await visit.service.db.write(sessions.end, request.cookies.get(SESSION, ""))
+async def log_out(request: Request, console: TheApproversRequest) -> Response:
+    await console.service.db.write(sessions.end, request.cookies.get(SESSION, ""))
     response = redirect(request, f"{base_of(request)}/login")
     set_cookie(request, response, SESSION, "", 0)
     return response

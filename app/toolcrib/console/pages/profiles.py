@@ -9,7 +9,7 @@ from fastapi import Response
 from toolcrib.api.operator import calls, keys
 from toolcrib.auth.keys import every, view
 from toolcrib.console.pages.approvals import typed_arguments
-from toolcrib.console.visit import ConsoleRequest, Pages, TheConsoleRequest
+from toolcrib.console.request import ConsoleRequest, Pages, TheOperatorsRequest
 from toolcrib.core.files import read_text
 from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.db.paging import slice_of
@@ -20,60 +20,60 @@ router = pages.router
 
 
 @router.get("/profiles")
-async def profile_list(visit: TheConsoleRequest) -> Response:
-    return await _show_all(visit)
+async def profile_list(console: TheOperatorsRequest) -> Response:
+    return await _show_all(console)
 
 
 @router.get("/profiles/{profile_id}")
-async def profile(visit: TheConsoleRequest, profile_id: str) -> Response:
-    return await _show_one(visit, profile_id)
+async def profile(console: TheOperatorsRequest, profile_id: str) -> Response:
+    return await _show_one(console, profile_id)
 
 
 @router.post("/check")
-async def check(visit: TheConsoleRequest) -> Response:
-    given: dict[str, Any] = visit.filled()
+async def check(console: TheOperatorsRequest) -> Response:
+    given: dict[str, Any] = console.filled()
     profile_id, text = given.pop("id", ""), given.pop("arguments", "{}")
     trial = calls.Trial.model_validate({**given, "arguments": typed_arguments(text)})
-    verdict = await calls.check_call(visit.service, profile_id, trial)
-    return await _show_one(visit, profile_id, verdict=verdict)
+    verdict = await calls.check_call(console.service, profile_id, trial)
+    return await _show_one(console, profile_id, verdict=verdict)
 
 
 @router.post("/keys")
-async def create_key(visit: TheConsoleRequest) -> Response:
+async def create_key(console: TheOperatorsRequest) -> Response:
     # No redirect: the key is shown in this one reply, and is kept nowhere on the way.
-    given: dict[str, Any] = visit.filled()
+    given: dict[str, Any] = console.filled()
     if kind := given.pop("kind", None):
         given[kind] = given.pop("name", None)
     if only := given.pop("only", None):
         given["profiles"] = [only]
     new = keys.NewKey.model_validate(given)
-    made = await keys.create_key(visit.service, new)
+    made = await keys.create_key(console.service, new)
     return await (
-        _show_one(visit, new.profile, made=made) if new.profile else _show_all(visit, made)
+        _show_one(console, new.profile, made=made) if new.profile else _show_all(console, made)
     )
 
 
 @router.post("/keys/revoke")
-async def revoke_key(visit: TheConsoleRequest) -> Response:
-    await keys.revoke_key(visit.service, visit.field("id"))
-    return visit.done("The key is revoked.")
+async def revoke_key(console: TheOperatorsRequest) -> Response:
+    await keys.revoke_key(console.service, console.field("id"))
+    return console.done("The key is revoked.")
 
 
-async def _show_all(visit: ConsoleRequest, made: dict[str, Any] | None = None) -> Response:
-    service = visit.service
+async def _show_all(console: ConsoleRequest, made: dict[str, Any] | None = None) -> Response:
+    service = console.service
     entries = service.profiles.entries()
-    page = slice_of([{"id": id} for id in entries], visit.query.get("cursor"), 50)
+    page = slice_of([{"id": id} for id in entries], console.query.get("cursor"), 50)
     tools = {each["id"]: _tools(service, entries[each["id"]].profile) for each in page.items}
     # Also the keys of a profile whose file is gone, which no other page would show.
     others = [k for k in await _keys(service) if k["kind"] != "profile" or k["name"] not in entries]
-    return await visit.show("profiles", page=page, tools=tools, keys=others, made=made)
+    return await console.show("profiles", page=page, tools=tools, keys=others, made=made)
 
 
-async def _show_one(visit: ConsoleRequest, id: str, **values: Any) -> Response:
-    service = visit.service
+async def _show_one(console: ConsoleRequest, id: str, **values: Any) -> Response:
+    service = console.service
     entries = service.profiles.entries()
     found = entries[id].profile if id in entries else service.profiles.get(id)
-    return await visit.show(
+    return await console.show(
         "profile",
         id=id,
         tools=_tools(service, found),

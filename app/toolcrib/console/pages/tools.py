@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from toolcrib.console.visit import Pages, TheConsoleRequest
+from toolcrib.console.request import Pages, TheOperatorsRequest
 from toolcrib.sources.mount_source import MountSource
 from toolcrib.sources.python import OwnTools
 
@@ -10,8 +10,8 @@ pages = Pages()
 
 
 @pages.router.get("/tools")
-async def tools(visit: TheConsoleRequest) -> Response:
-    service = visit.service
+async def tools(console: TheOperatorsRequest) -> Response:
+    service = console.service
     sources = [each for each in service.registry.sources if isinstance(each, MountSource)]
     mounts = [(each.kind, state) for each in sources for state in each.states()]
-    return await visit.show("tools", mounts=mounts, own=service.part(OwnTools).findings)
+    return await console.show("tools", mounts=mounts, own=service.part(OwnTools).findings)

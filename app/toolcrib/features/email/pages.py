@@ -3,7 +3,7 @@
 from fastapi import Response
 from markupsafe import Markup
 
-from toolcrib.console.visit import ConsoleRequest, Pages, TheConsoleRequest
+from toolcrib.console.request import ConsoleRequest, Pages, TheOperatorsRequest
 from toolcrib.core.errors import ConfigError, RequestError
 from toolcrib.features.email import routes
 from toolcrib.features.email.accounts import no_account
@@ -14,43 +14,43 @@ router = pages.router
 
 
 @pages.panel("settings")
-async def accounts(visit: ConsoleRequest) -> Markup:
+async def accounts(console: ConsoleRequest) -> Markup:
     try:
-        return visit.part("accounts", accounts=routes.editor(visit.service).accounts())
+        return console.part("accounts", accounts=routes.editor(console.service).accounts())
     except ConfigError:
         return Markup()  # the page names the fault
 
 
 @router.get("/settings/account")
-async def account_page(visit: TheConsoleRequest, id: str | None = None) -> Response:
-    accounts = {each["id"]: each for each in routes.editor(visit.service).accounts()}
+async def account_page(console: TheOperatorsRequest, id: str | None = None) -> Response:
+    accounts = {each["id"]: each for each in routes.editor(console.service).accounts()}
     if id is not None and id not in accounts:
         raise no_account(id)
-    return await visit.show("account", account=accounts.get(id, {}), first=not accounts)
+    return await console.show("account", account=accounts.get(id, {}), first=not accounts)
 
 
 @router.post("/settings/account")
-async def save_account(visit: TheConsoleRequest) -> Response:
-    editor, account_id = routes.editor(visit.service), visit.field("id").strip()
-    if visit.field("new") and any(each["id"] == account_id for each in editor.accounts()):
+async def save_account(console: TheOperatorsRequest) -> Response:
+    editor, account_id = routes.editor(console.service), console.field("id").strip()
+    if console.field("new") and any(each["id"] == account_id for each in editor.accounts()):
         raise RequestError(409, "CONFLICT", f"There is an account '{account_id}'. Take another id.")
-    given = {name: value for name, value in visit.form.items() if name in Account.model_fields}
+    given = {name: value for name, value in console.form.items() if name in Account.model_fields}
     # Through the model, so that the file gets numbers and booleans rather than a form's text.
     account = Account.model_validate({**given, "id": account_id})
     typed = account.model_dump(exclude_unset=True)
-    if visit.field("password") or visit.field("forget_password"):
-        typed["password"] = visit.field("password")
+    if console.field("password") or console.field("forget_password"):
+        typed["password"] = console.field("password")
     await editor.put_account(account_id, typed)
-    return visit.done(f"Saved the account '{account_id}'.", to="/settings")
+    return console.done(f"Saved the account '{account_id}'.", to="/settings")
 
 
 @router.post("/settings/account/test")
-async def check_account(visit: TheConsoleRequest) -> Response:
-    check = await routes.check_account(visit.service, visit.field("id"))
-    return visit.done(check["detail"], check["reachable"])
+async def check_account(console: TheOperatorsRequest) -> Response:
+    check = await routes.check_account(console.service, console.field("id"))
+    return console.done(check["detail"], check["reachable"])
 
 
 @router.post("/settings/account/remove")
-async def remove_account(visit: TheConsoleRequest) -> Response:
-    await routes.remove_account(visit.service, visit.field("id"))
-    return visit.done("The account is removed.", to="/settings")
+async def remove_account(console: TheOperatorsRequest) -> Response:
+    await routes.remove_account(console.service, console.field("id"))
+    return console.done("The account is removed.", to="/settings")

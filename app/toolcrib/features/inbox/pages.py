@@ -5,12 +5,12 @@ from typing import Any
 from fastapi import Response
 from markupsafe import Markup
 
-from toolcrib.console.visit import ConsoleRequest, Pages, TheApproversVisit
+from toolcrib.console.request import ConsoleRequest, Pages, TheApproversRequest
 from toolcrib.features.inbox import operator_actions, routes
 
 
-async def _count(visit: ConsoleRequest) -> int:
-    return await visit.service.db.read(operator_actions.count_waiting, visit.operator.profiles)
+async def _count(console: ConsoleRequest) -> int:
+    return await console.service.db.read(operator_actions.count_waiting, console.operator.profiles)
 
 
 pages = Pages(counts={"inbox": _count})
@@ -18,42 +18,44 @@ router = pages.router
 
 
 @router.get("/inbox")
-async def messages(visit: TheApproversVisit) -> Response:
+async def messages(console: TheApproversRequest) -> Response:
     """Those that wait, unless the filter asks for others."""
-    if {"waiting", "status"} & visit.query.keys():
-        only, earlier = visit.filter(routes.InboxFilter, 25), []
+    if {"waiting", "status"} & console.query.keys():
+        only, earlier = console.filter(routes.InboxFilter, 25), []
     else:
-        only = visit.filter(routes.InboxFilter, 25, waiting=True, order="urgency")
-        earlier = await _list(visit, profile=only.profile, user=only.user, waiting=False, limit=5)
-    page = await routes.list_messages(visit.service, only, visit.operator)
-    return await visit.show("inbox", page=page, earlier=earlier)
+        only = console.filter(routes.InboxFilter, 25, waiting=True, order="urgency")
+        earlier = await _list(console, profile=only.profile, user=only.user, waiting=False, limit=5)
+    page = await routes.list_messages(console.service, only, console.operator)
+    return await console.show("inbox", page=page, earlier=earlier)
 
 
 @router.get("/inbox/{message_id:path}")
-async def message(visit: TheApproversVisit, message_id: str) -> Response:
-    found = await routes.get_message(visit.service, message_id, visit.operator)
-    return await visit.show("message", message=found)
+async def message(console: TheApproversRequest, message_id: str) -> Response:
+    found = await routes.get_message(console.service, message_id, console.operator)
+    return await console.show("message", message=found)
 
 
 @router.post("/inbox/reply")
-async def reply(visit: TheApproversVisit) -> Response:
+async def reply(console: TheApproversRequest) -> Response:
     answer = routes.Reply.model_validate(
-        {"body": visit.field("body"), "approved": visit.field("approved") or None}
+        {"body": console.field("body"), "approved": console.field("approved") or None}
     )
-    sent = await routes.reply_to_message(visit.service, visit.field("id"), answer, visit.operator)
+    sent = await routes.reply_to_message(
+        console.service, console.field("id"), answer, console.operator
+    )
     verdict = {True: ": approved", False: ": declined", None: ""}[answer.approved]
-    return visit.done(f"Replied to {sent['from']}{verdict}.{_still_waits(sent)}")
+    return console.done(f"Replied to {sent['from']}{verdict}.{_still_waits(sent)}")
 
 
 @router.post("/inbox/read")
-async def mark_read(visit: TheApproversVisit) -> Response:
-    read = await routes.mark_message_read(visit.service, visit.field("id"), visit.operator)
-    return visit.done(f"Marked as read.{_still_waits(read)}")
+async def mark_read(console: TheApproversRequest) -> Response:
+    read = await routes.mark_message_read(console.service, console.field("id"), console.operator)
+    return console.done(f"Marked as read.{_still_waits(read)}")
 
 
 @router.post("/inbox/chosen")
-async def act_on_chosen(visit: TheApproversVisit) -> Response:
-    service, approver, verb = visit.service, visit.operator, visit.field("verb")
+async def act_on_chosen(console: TheApproversRequest) -> Response:
+    service, approver, verb = console.service, console.operator, console.field("verb")
 
     async def act(id: str) -> str | None:
         if verb not in ("approve", "decline"):
@@ -66,22 +68,24 @@ async def act_on_chosen(visit: TheApproversVisit) -> Response:
         return None
 
     did = {"approve": "Approved", "decline": "Declined"}.get(verb, "Marked as read")
-    return await visit.for_chosen(act, did)
+    return await console.for_chosen(act, did)
 
 
 @pages.panel("tiles")
-async def tile(visit: ConsoleRequest) -> Markup:
-    return visit.part("tiles", tiles=[(await _count(visit), "To answer", "/inbox", {}, "accent")])
+async def tile(console: ConsoleRequest) -> Markup:
+    return console.part(
+        "tiles", tiles=[(await _count(console), "To answer", "/inbox", {}, "accent")]
+    )
 
 
 @pages.panel("waiting")
-async def waiting(visit: ConsoleRequest) -> Markup:
-    found = await _list(visit, waiting=True, order="urgency", limit=5)
-    return visit.part("message_rows", messages=found)
+async def waiting(console: ConsoleRequest) -> Markup:
+    found = await _list(console, waiting=True, order="urgency", limit=5)
+    return console.part("message_rows", messages=found)
 
 
-async def _list(visit: ConsoleRequest, **only: Any) -> list[dict[str, Any]]:
-    page = await routes.list_messages(visit.service, routes.InboxFilter(**only), visit.operator)
+async def _list(console: ConsoleRequest, **only: Any) -> list[dict[str, Any]]:
+    page = await routes.list_messages(console.service, routes.InboxFilter(**only), console.operator)
     return page.items
 
 

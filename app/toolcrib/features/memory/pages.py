@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from fastapi import Query, Response
 
-from toolcrib.console.visit import Pages, TheConsoleRequest
+from toolcrib.console.request import Pages, TheOperatorsRequest
 from toolcrib.features.memory import history, routes
 from toolcrib.features.memory.tool import MemoryTool
 
@@ -14,70 +14,74 @@ router = pages.router
 
 
 @router.get("/memories")
-async def memory_list(visit: TheConsoleRequest) -> Response:
-    service = visit.service
-    return await visit.show(
+async def memory_list(console: TheOperatorsRequest) -> Response:
+    service = console.service
+    return await console.show(
         "memories",
-        page=await routes.list_memories(service, visit.filter(routes.MemoryFilter, 30)),
+        page=await routes.list_memories(service, console.filter(routes.MemoryFilter, 30)),
         scopes=await service.db.read(history.scopes),
         folders=await service.part(MemoryTool).folders.progress(),
     )
 
 
 @router.get("/memory")
-async def memory(visit: TheConsoleRequest, id: str) -> Response:
-    return await visit.show("memory", memory=await routes.get_memory(visit.service, id))
+async def memory(console: TheOperatorsRequest, id: str) -> Response:
+    return await console.show("memory", memory=await routes.get_memory(console.service, id))
 
 
 @router.post("/memories/edit")
-async def edit_memory(visit: TheConsoleRequest) -> Response:
-    given = {"text": visit.field("text"), "category": visit.field("category")}
-    tags = [tag.strip() for tag in visit.field("tags").splitlines() if tag.strip()]
+async def edit_memory(console: TheOperatorsRequest) -> Response:
+    given = {"text": console.field("text"), "category": console.field("category")}
+    tags = [tag.strip() for tag in console.field("tags").splitlines() if tag.strip()]
     edit = routes.Edit.model_validate({**given, "tags": tags})
-    await routes.edit_memory(visit.service, visit.field("id"), edit, visit.operator)
-    return visit.done("Saved as a new version.")
+    await routes.edit_memory(console.service, console.field("id"), edit, console.operator)
+    return console.done("Saved as a new version.")
 
 
 @router.post("/memories/delete")
-async def delete_memory(visit: TheConsoleRequest) -> Response:
-    await routes.delete_memory(visit.service, visit.field("id"), visit.operator)
-    return visit.done("Deleted. It can be restored.")
+async def delete_memory(console: TheOperatorsRequest) -> Response:
+    await routes.delete_memory(console.service, console.field("id"), console.operator)
+    return console.done("Deleted. It can be restored.")
 
 
 @router.post("/memories/restore")
-async def restore_memory(visit: TheConsoleRequest) -> Response:
-    to = routes.Restore.model_validate({"version": visit.field("version") or None})
-    restored = await routes.restore_memory(visit.service, visit.field("id"), to, visit.operator)
+async def restore_memory(console: TheOperatorsRequest) -> Response:
+    to = routes.Restore.model_validate({"version": console.field("version") or None})
+    restored = await routes.restore_memory(
+        console.service, console.field("id"), to, console.operator
+    )
     other = " The other note on its topic is deleted." if restored.get("displaced") else ""
-    return visit.done(f"Restored.{other}")
+    return console.done(f"Restored.{other}")
 
 
 @router.post("/memories/erase")
-async def erase_memory(visit: TheConsoleRequest) -> Response:
-    erased = await routes.erase_memory(visit.service, visit.field("id"), visit.operator)
+async def erase_memory(console: TheOperatorsRequest) -> Response:
+    erased = await routes.erase_memory(console.service, console.field("id"), console.operator)
     if remaining := erased.get("remaining"):
         ids = urlencode([("call", call["call_id"]) for call in remaining])
-        return visit.done(
+        return console.done(
             "Erased, but some calls may still hold it.", False, f"/memories/left?{ids}"
         )
     warning = erased.get("warning", "")
-    return visit.done(f"Erased for good. {warning}", not warning, to="/memories")
+    return console.done(f"Erased for good. {warning}", not warning, to="/memories")
 
 
 @router.get("/memories/left")
 async def calls_left(
-    visit: TheConsoleRequest, call: Annotated[list[str], Query(max_length=100)]
+    console: TheOperatorsRequest, call: Annotated[list[str], Query(max_length=100)]
 ) -> Response:
-    found = [await visit.service.pipeline.find(call_id) for call_id in call]
-    return await visit.show("calls_left", calls=[each.view(listed=True) for each in found if each])
+    found = [await console.service.pipeline.find(call_id) for call_id in call]
+    return await console.show(
+        "calls_left", calls=[each.view(listed=True) for each in found if each]
+    )
 
 
 @router.post("/memories/left")
-async def erase_calls(visit: TheConsoleRequest) -> Response:
+async def erase_calls(console: TheOperatorsRequest) -> Response:
     async def erase(call_id: str) -> str | None:
         done = await routes.erase_calls(
-            visit.service, routes.Calls(call_ids=[call_id]), visit.operator
+            console.service, routes.Calls(call_ids=[call_id]), console.operator
         )
         return "It is still running." if done["remaining"] else None
 
-    return await visit.for_chosen(erase, "Erased")
+    return await console.for_chosen(erase, "Erased")

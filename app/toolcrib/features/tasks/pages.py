@@ -3,7 +3,7 @@
 from fastapi import Response
 from markupsafe import Markup
 
-from toolcrib.console.visit import ConsoleRequest, Pages, TheConsoleRequest
+from toolcrib.console.request import ConsoleRequest, Pages, TheOperatorsRequest
 from toolcrib.features.tasks import operator_actions, routes
 from toolcrib.features.tasks.store import STATUSES
 
@@ -12,11 +12,11 @@ router = pages.router
 
 
 @router.get("/tasks")
-async def task_list(visit: TheConsoleRequest) -> Response:
-    return await visit.show(
+async def task_list(console: TheOperatorsRequest) -> Response:
+    return await console.show(
         "tasks",
-        page=await routes.list_tasks(visit.service, visit.filter(routes.TaskFilter, 30)),
-        queues=await visit.service.db.read(operator_actions.queues),
+        page=await routes.list_tasks(console.service, console.filter(routes.TaskFilter, 30)),
+        queues=await console.service.db.read(operator_actions.queues),
         most=operator_actions.MOST_COUNTED,
         # A task that was taken with no lease is stored as `done`, though nobody has said so.
         names={name: "taken" if name == "done" else name for name in STATUSES},
@@ -24,29 +24,29 @@ async def task_list(visit: TheConsoleRequest) -> Response:
 
 
 @router.post("/tasks")
-async def add_task(visit: TheConsoleRequest) -> Response:
-    task = await routes.add_task(visit.service, routes.NewTask.model_validate(visit.filled()))
+async def add_task(console: TheOperatorsRequest) -> Response:
+    task = await routes.add_task(console.service, routes.NewTask.model_validate(console.filled()))
     did = "Scheduled" if task["status"] == "scheduled" else "Queued"
-    return visit.done(f"{did} for {task['profile']}.")
+    return console.done(f"{did} for {task['profile']}.")
 
 
 @router.post("/tasks/retry")
-async def retry_task(visit: TheConsoleRequest) -> Response:
-    task = await routes.retry_task(visit.service, visit.field("id"))
-    return visit.done(f"Queued again for {task['profile']}.")
+async def retry_task(console: TheOperatorsRequest) -> Response:
+    task = await routes.retry_task(console.service, console.field("id"))
+    return console.done(f"Queued again for {task['profile']}.")
 
 
 @router.post("/tasks/cancel")
-async def cancel_task(visit: TheConsoleRequest) -> Response:
-    await routes.cancel_task(visit.service, visit.field("id"))
-    return visit.done("The task is cancelled.")
+async def cancel_task(console: TheOperatorsRequest) -> Response:
+    await routes.cancel_task(console.service, console.field("id"))
+    return console.done("The task is cancelled.")
 
 
 @pages.panel("tiles")
-async def tiles(visit: ConsoleRequest) -> Markup:
-    queues = (await visit.service.db.read(operator_actions.queues)).values()
+async def tiles(console: ConsoleRequest) -> Markup:
+    queues = (await console.service.db.read(operator_actions.queues)).values()
     shown = [("failed", "Failed tasks", "bad"), ("pending", "Queued tasks", "")]
-    return visit.part(
+    return console.part(
         "tiles",
         tiles=[
             (

@@ -6,7 +6,7 @@ from fastapi import Response
 from markupsafe import Markup
 
 from toolcrib.api.operator import settings
-from toolcrib.console.visit import ConsoleRequest, Pages, TheConsoleRequest
+from toolcrib.console.request import ConsoleRequest, Pages, TheOperatorsRequest
 from toolcrib.core.errors import ConfigError
 from toolcrib.features.web.tool import MODES, Mode, WebSearchSettings
 
@@ -15,21 +15,21 @@ router = pages.router
 
 
 @pages.panel("settings")
-async def web_search(visit: ConsoleRequest) -> Markup:
+async def web_search(console: ConsoleRequest) -> Markup:
     try:
-        web = visit.service.settings.section(WebSearchSettings, "tool_config", "web_search")
+        web = console.service.settings.section(WebSearchSettings, "tool_config", "web_search")
     except ConfigError:
         return Markup()  # the page names the fault
-    return visit.part("web_search", web=web, modes=MODES, hosts=web.ignored_hosts)
+    return console.part("web_search", web=web, modes=MODES, hosts=web.ignored_hosts)
 
 
 @router.post("/settings/web")
-async def save_web_search(visit: TheConsoleRequest) -> Response:
+async def save_web_search(console: TheOperatorsRequest) -> Response:
     given: dict[str, Any] = {
-        "modes": {m: {k: visit.field(f"{m}.{k}") for k in Mode.model_fields} for m in MODES},
-        "ignored_sites": visit.field("ignored_sites"),
-        "require_justification": "require_justification" in visit.form,
+        "modes": {m: {k: console.field(f"{m}.{k}") for k in Mode.model_fields} for m in MODES},
+        "ignored_sites": console.field("ignored_sites"),
+        "require_justification": "require_justification" in console.form,
     }
     web = WebSearchSettings.model_validate(given).model_dump(include=set(given))
-    await settings.patch_settings(visit.service, {"tool_config": {"web_search": web}})
-    return visit.done("Saved the web search settings.")
+    await settings.patch_settings(console.service, {"tool_config": {"web_search": web}})
+    return console.done("Saved the web search settings.")

@@ -4,7 +4,7 @@ from fastapi import Response
 
 from toolcrib.api.operator import calls, keys
 from toolcrib.api.operator.requests import Scratch
-from toolcrib.console.visit import Pages, TheConsoleRequest
+from toolcrib.console.request import Pages, TheOperatorsRequest
 from toolcrib.ops.users import routes
 
 pages = Pages()
@@ -13,28 +13,28 @@ router = pages.router
 
 @router.get("/users")
 async def user_list(
-    visit: TheConsoleRequest, prefix: str = "", cursor: str | None = None
+    console: TheOperatorsRequest, prefix: str = "", cursor: str | None = None
 ) -> Response:
-    page = await routes.list_users(visit.service, prefix or None, 50, cursor)
-    return await visit.show("users", page=page)
+    page = await routes.list_users(console.service, prefix or None, 50, cursor)
+    return await console.show("users", page=page)
 
 
 @router.get("/user")
-async def user(visit: TheConsoleRequest, user: routes.User) -> Response:
-    return await visit.show(
+async def user(console: TheOperatorsRequest, user: routes.User) -> Response:
+    return await console.show(
         "user",
         user=user,
-        calls=(await calls.list_calls(visit.service, calls.LogFilter(user=user, limit=15))).items,
-        keys=(await keys.list_keys(visit.service, keys.KeyFilter(user=user))).items,
+        calls=(await calls.list_calls(console.service, calls.LogFilter(user=user, limit=15))).items,
+        keys=(await keys.list_keys(console.service, keys.KeyFilter(user=user))).items,
     )
 
 
 @router.get("/user/export")
-async def export_user(visit: TheConsoleRequest, user: routes.User, file: Scratch) -> Response:
-    return await routes.export_user(visit.service, user, file)
+async def export_user(console: TheOperatorsRequest, user: routes.User, file: Scratch) -> Response:
+    return await routes.export_user(console.service, user, file)
 
 
 @router.post("/user/erase")
-async def erase_user(visit: TheConsoleRequest, user: routes.User) -> Response:
-    await routes.erase_user(visit.service, user)
-    return visit.done("The user's data, keys and files are erased.", to="/users")
+async def erase_user(console: TheOperatorsRequest, user: routes.User) -> Response:
+    await routes.erase_user(console.service, user)
+    return console.done("The user's data, keys and files are erased.", to="/users")

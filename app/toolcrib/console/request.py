@@ -103,7 +103,7 @@ class ConsoleRequest:
     def _shared(self) -> dict[str, Any]:
         profiles = self.service.profiles.entries().items()
         overseen = {name: entry for name, entry in profiles if self.operator.oversees(name)}
-        return {"visit": self, "query": self.query, "profiles": overseen}
+        return {"console": self, "query": self.query, "profiles": overseen}
 
     def done(self, notice: str, good: bool = True, to: str | None = None) -> Response:
         """Go back to the form's page, or on to another, and say there what happened."""
@@ -138,7 +138,7 @@ class ConsoleRequest:
         return self.done(f"{did}: {len(self.chosen) - len(faults)}.{rest}", not faults)
 
 
-async def _approvers_visit(request: Request, service: TheService) -> ConsoleRequest:
+async def _approvers_request(request: Request, service: TheService) -> ConsoleRequest:
     cookie = request.cookies.get(SESSION, "")
     operator = OPERATOR if service.no_auth else await _session_identity(service, cookie)
     token = hashlib.sha256(f"form:{cookie}".encode()).hexdigest()
@@ -154,17 +154,17 @@ async def _approvers_visit(request: Request, service: TheService) -> ConsoleRequ
     return ConsoleRequest(request, service, operator, token, given.get("back", ""), form, chosen)
 
 
-TheApproversVisit = Annotated[ConsoleRequest, Depends(_approvers_visit)]
-"""For a page that keeps to the profiles which `visit.operator` oversees."""
+TheApproversRequest = Annotated[ConsoleRequest, Depends(_approvers_request)]
+"""For a page that keeps to the profiles which `console.operator` oversees."""
 
 
-async def _operators_visit(visit: TheApproversVisit) -> ConsoleRequest:
-    if not visit.is_operator:
+async def _operators_request(console: TheApproversRequest) -> ConsoleRequest:
+    if not console.is_operator:
         raise RequestError(403, "FORBIDDEN", "An approver's key opens Approvals and Inbox only.")
-    return visit
+    return console
 
 
-TheConsoleRequest = Annotated[ConsoleRequest, Depends(_operators_visit)]
+TheOperatorsRequest = Annotated[ConsoleRequest, Depends(_operators_request)]
 
 
 async def _session_identity(service: Service, cookie: str) -> Identity:
