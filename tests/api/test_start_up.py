@@ -3,7 +3,6 @@ import sys
 
 SLOW = {
     "alembic",
-    "httpx",
     "jinja2",
     "jsonschema",
     "pyromark",

@@ -40,9 +40,8 @@ def names(monkeypatch):
     return answers
 
 
-def get(url, *allowed, ignored=(), tls=None):
-    tls = tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    return asyncio.run(fetch(url, AddressGuard(ignored, allowed), tls))
+def get(url, *allowed, ignored=()):
+    return asyncio.run(fetch(url, AddressGuard(ignored, allowed)))
 
 
 def failure(*args, **options):
@@ -95,17 +94,18 @@ def test_the_next_address_is_tried_when_one_is_down(site, names):
         assert get(f"http://wiki.test:{site.server_port}/", "wiki.test").body == b"hello"
 
 
-def test_a_certificate_is_checked_against_the_name(names):
+def test_a_certificate_is_checked_against_the_name(names, monkeypatch):
     authority = trustme.CA()
     server, client = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
+    monkeypatch.setattr("toolcrib.net.client._load_tls", lambda: client)
     authority.issue_cert("right.test").configure_cert(server)
     authority.configure_trust(client)
     names.update({"right.test": [["127.0.0.1"]], "wrong.test": [["127.0.0.1"]]})
     with WebServer(server) as site:
         site.serve("/", "hello")
         right, wrong = (f"https://{name}.test:{site.server_port}/" for name in ("right", "wrong"))
-        assert get(right, site.host, tls=client).body == b"hello"
-        assert "certificate" in str(failure(wrong, site.host, tls=client))
+        assert get(right, site.host).body == b"hello"
+        assert "certificate" in str(failure(wrong, site.host))
 
 
 def test_proxy_variables_are_not_followed(site, other, monkeypatch):
@@ -185,6 +185,6 @@ def test_the_cap_holds_while_unpacking(site):
 
 
 def test_a_caller_can_set_a_lower_limit(site):
-    rules, tls = AddressGuard(allow_private_hosts=[site.host]), ssl.create_default_context()
+    rules = AddressGuard(allow_private_hosts=[site.host])
     with pytest.raises(ToolError, match="limit of 1,000 bytes"):
-        asyncio.run(fetch(site.serve("/", site.endless), rules, tls, max_bytes=1000))
+        asyncio.run(fetch(site.serve("/", site.endless), rules, max_bytes=1000))

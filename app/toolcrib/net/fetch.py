@@ -16,6 +16,7 @@ import httpx
 from toolcrib.core.errors import ToolError
 from toolcrib.core.text import decode
 from toolcrib.net.addresses import AddressGuard
+from toolcrib.net.client import http_client, tls_context
 
 MAX_BYTES = 20 * 1024 * 1024
 MAX_REDIRECTS = 10
@@ -46,13 +47,11 @@ class Download:
     refresh: str = ""
 
 
-async def fetch(
-    url: str, guard: AddressGuard, tls: ssl.SSLContext, *, max_bytes: int = MAX_BYTES
-) -> Download:
+async def fetch(url: str, guard: AddressGuard, *, max_bytes: int = MAX_BYTES) -> Download:
     """Raises ToolError. The caller sets the deadline."""
-    transport = _GuardedTransport(guard, tls)
-    # A proxy would look the host up itself, out of the guard's sight.
-    client = httpx.AsyncClient(transport=transport, headers=_HEADERS, timeout=None, trust_env=False)
+    transport = _GuardedTransport(guard, await tls_context())
+    # A proxy would look the host up out of the guard's sight. Cookies last for this one download.
+    client = await http_client(transport=transport, headers=_HEADERS, cookies={}, trust_env=False)
     try:
         async with client:
             request = client.build_request("GET", _checked(httpx.URL(url)))

@@ -2,9 +2,7 @@
 
 import asyncio
 import json
-from functools import cache
 
-import httpx
 from mcp.shared.auth import InvalidRedirectUriError, OAuthClientInformationFull
 from pydantic import AnyUrl, BaseModel, ValidationError
 
@@ -16,8 +14,6 @@ from toolcrib.net.fetch import fetch
 
 DOCUMENT_BYTES = 65_536
 DOCUMENT_SECONDS = 5
-
-_tls_context = cache(httpx.create_ssl_context)
 
 
 class Client(OAuthClientInformationFull):
@@ -57,10 +53,9 @@ async def from_document(url: str, settings: SettingsFile) -> Client:
     """The client whose id is the URL of its metadata. Anyone can name a URL, hence the guard."""
     allowed = settings.section(_Guard, "tool_config", "web_search").allow_private_hosts
     try:
-        tls = await asyncio.to_thread(_tls_context)
         async with asyncio.timeout(DOCUMENT_SECONDS):
             download = await fetch(
-                url, AddressGuard(allow_private_hosts=allowed), tls, max_bytes=DOCUMENT_BYTES
+                url, AddressGuard(allow_private_hosts=allowed), max_bytes=DOCUMENT_BYTES
             )
         if download.url != url:
             raise _unusable("It must be served at that very URL, with no redirect.")

@@ -1,10 +1,8 @@
-"""Searches SearXNG, and fetches and reads pages under a deadline."""
+"""Fetches and reads pages under a deadline."""
 
 import asyncio
-import ssl
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 from urllib.parse import urldefrag, urljoin
 
 from toolcrib.core.caller import Owner
@@ -15,10 +13,7 @@ from toolcrib.documents.kinds import page_in
 from toolcrib.documents.reader import Reader
 from toolcrib.documents.recent import Recent
 from toolcrib.net.addresses import AddressGuard
-
-if TYPE_CHECKING:
-    from toolcrib.features.web.searxng import Reply
-    from toolcrib.net.fetch import Download
+from toolcrib.net.fetch import Download, fetch
 
 MAX_REFRESHES = 5
 NO_TEXT = "The page has no text. It may need JavaScript, or be a scan."
@@ -28,22 +23,11 @@ class Web:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._recent = Recent()
-        self._context: ssl.SSLContext | None = None
-        self._loading = asyncio.Lock()
-
-    async def search(self, url: str, query: str, **options: str | None) -> "Reply":
-        tls = await self._tls()
-        from toolcrib.features.web.searxng import Searxng
-
-        return await Searxng(url, tls).search(query, **options)
 
     async def read(
         self, url: str, guard: AddressGuard, seconds: float, owner: Owner, *, again: bool = False
     ) -> Document:
         """Fetch and convert a page. With `again`, a copy in the owner's own cache will do."""
-        tls = await self._tls()
-        from toolcrib.net.fetch import fetch
-
         if again and (kept := self._recent.get((url, guard, owner))):
             return kept
         stage, target = "arrive", url
@@ -51,7 +35,7 @@ class Web:
             async with asyncio.timeout(seconds):
                 for _ in range(MAX_REFRESHES + 1):
                     stage = "arrive"
-                    download = await fetch(target, guard, tls)
+                    download = await fetch(target, guard)
                     stage = "yield its text"
                     page = await self._read(download, owner)
                     if not (target := _next_url(download, page)):
@@ -88,7 +72,7 @@ class Web:
             await asyncio.gather(*tasks.values(), return_exceptions=True)
         return pages, failures
 
-    async def _read(self, download: "Download", owner: Owner) -> Document:
+    async def _read(self, download: Download, owner: Owner) -> Document:
         source = download.url, download.content_type, download.body
         page = await self._reader.read(*source, owner=owner)
         if (number := page_in(urldefrag(download.url).fragment)) in page.blank_pages:
@@ -96,22 +80,8 @@ class Web:
         # A page's Link header names its fonts and scripts.
         return page if "html" in download.content_type else replace(page, link=download.link)
 
-    async def _tls(self) -> ssl.SSLContext:
-        async with self._loading:
-            self._context = self._context or await asyncio.to_thread(_load_httpx)
-        return self._context
 
-
-def _load_httpx() -> ssl.SSLContext:
-    """Import httpx and its transport, and read the certificates: too slow for the event loop."""
-    import httpx
-
-    context = httpx.create_ssl_context()
-    httpx.AsyncHTTPTransport(verify=context)
-    return context
-
-
-def _next_url(download: "Download", page: Document) -> str:
+def _next_url(download: Download, page: Document) -> str:
     """Where a page that was answered 200 sends its reader on to, if anywhere."""
     here, fragment = urldefrag(download.url)
     with suppress(ValueError):

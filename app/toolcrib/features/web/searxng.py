@@ -3,13 +3,13 @@
 import asyncio
 import html
 import re
-import ssl
 from typing import Annotated, Any
 
 import httpx
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from toolcrib.core.errors import ToolError
+from toolcrib.net.client import http_client
 
 TIMEOUT_SECONDS = 12
 
@@ -52,7 +52,7 @@ class Reply(BaseModel):
 
 
 class Searxng:
-    def __init__(self, url: str, tls: ssl.SSLContext) -> None:
+    def __init__(self, url: str) -> None:
         try:
             base = httpx.URL(url.strip())
             if base.scheme not in ("http", "https") or not base.host or (base.port or 0) >= 2**16:
@@ -61,7 +61,6 @@ class Searxng:
             message = f"SearXNG's address should look like http://host:8080. Check {_SETTING}."
             raise ToolError("UNAVAILABLE", message) from None
         self._url = base.copy_with(path=base.path.rstrip("/").removesuffix("/search") + "/search")
-        self._tls = tls
 
     async def search(self, query: str, **options: str | None) -> Reply:
         response = await self._get(q=as_written(query), **{k: v for k, v in options.items() if v})
@@ -80,7 +79,7 @@ class Searxng:
 
     async def _get(self, **params: str) -> httpx.Response:
         # The operator chose this address, so it needs no guard, and a sidecar needs no proxy.
-        client = httpx.AsyncClient(verify=self._tls, timeout=None, trust_env=False)
+        client = await http_client(trust_env=False)
         try:
             async with client, asyncio.timeout(TIMEOUT_SECONDS):
                 return await client.get(self._url.copy_merge_params({**params, "format": "json"}))

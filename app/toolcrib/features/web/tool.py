@@ -20,6 +20,7 @@ from toolcrib.documents.excerpt import even_share, excerpt
 from toolcrib.documents.reader import Reader
 from toolcrib.features.web import knowledge_gate, passages
 from toolcrib.features.web.client import NO_TEXT, Web
+from toolcrib.features.web.searxng import Searxng
 from toolcrib.net.addresses import AddressGuard, split_host
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
@@ -142,8 +143,8 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
             knowledge_gate.check(args.reason, args.knowledge_check)
         mode = settings.modes[args.mode]
         self._reader.warm_up(mode.pages)
-        reply = await self._web.search(
-            self._searxng_url, args.query, time_range=args.time_range, language=args.language
+        reply = await self._searxng.search(
+            args.query, time_range=args.time_range, language=args.language
         )
         hits = {hit.url: hit for hit in reply.results if _is_wanted(hit.url, settings.guard)}
         urls = list(hits)
@@ -210,7 +211,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
         """A real search, since SearXNG stays healthy while its engines break."""
         try:
-            reply = await self._web.search(self._searxng_url, TEST_QUERY)
+            reply = await self._searxng.search(TEST_QUERY)
         except ToolError as error:
             return [Finding("SearXNG", "failure", str(error))]
         found = f"A search for '{TEST_QUERY}' has {len(reply.results)} results."
@@ -222,8 +223,8 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         return [Finding("SearXNG", "ok", found)]
 
     @property
-    def _searxng_url(self) -> str:
-        return os.environ.get("SEARXNG_URL") or self.settings.searxng_url
+    def _searxng(self) -> Searxng:
+        return Searxng(os.environ.get("SEARXNG_URL") or self.settings.searxng_url)
 
 
 def _part(page: Document, offset: int, words: int, room: int) -> dict[str, Any]:
