@@ -196,7 +196,7 @@ def test_a_full_queue_refuses_at_once_and_holds_up_no_other_owner():
         profile = Profile(id="p", allowed_tools=[], per_user=True, policy={"calls_at_once": 1})
 
         async def call(user):
-            async with slots.taken(Call(Caller("p", user), profile, "echo", {})):
+            async with await slots.take(Call(Caller("p", user), profile, "echo", {})):
                 await (go.wait() if user == "ann" else asyncio.sleep(0))
 
         queued = [asyncio.create_task(call("ann")) for _ in range(1 + QUEUED)]

@@ -2,8 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable
+from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 from toolcrib.toolkit.context import Gone, comes_first
 
@@ -13,7 +14,7 @@ GRACE_SECONDS = 10
 class Deadlines:
     def __init__(self) -> None:
         self._stopped_at = math.inf
-        self._graces: dict[asyncio.Timeout, float] = {}
+        self._graces: WeakKeyDictionary[asyncio.Timeout, float] = WeakKeyDictionary()
 
     @property
     def stopping(self) -> bool:
@@ -22,20 +23,17 @@ class Deadlines:
     def stop(self) -> None:
         """Call this on the event loop."""
         self._stopped_at = min(self._stopped_at, asyncio.get_running_loop().time())
-        for timeout, grace in self._graces.items():
-            if (when := timeout.when()) is not None and not timeout.expired():
-                timeout.reschedule(min(when, self._stopped_at + grace))
+        for timeout, grace in list(self._graces.items()):
+            with suppress(RuntimeError):  # it has ended
+                if (when := timeout.when()) is not None:
+                    timeout.reschedule(min(when, self._stopped_at + grace))
 
-    @asynccontextmanager
-    async def after(self, seconds: float, grace: float = 0) -> AsyncIterator[asyncio.Timeout]:
+    def after(self, seconds: float, grace: float = 0) -> asyncio.Timeout:
         """As `asyncio.timeout`, but it also ends `grace` seconds after `stop`."""
         when = min(asyncio.get_running_loop().time() + seconds, self._stopped_at + grace)
-        async with asyncio.timeout_at(when) as timeout:
-            self._graces[timeout] = grace
-            try:
-                yield timeout
-            finally:
-                del self._graces[timeout]
+        timeout = asyncio.timeout_at(when)
+        self._graces[timeout] = grace
+        return timeout
 
     async def wait(self, event: Awaitable[object], gone: Gone, seconds: float) -> bool:
         """A long poll's wait: whether `event` came in time, with the caller still there."""

@@ -70,7 +70,7 @@ class Pipeline:
                 return await self._replay(valid, first, turn)
             turn.check(valid)
 
-            async with self._slots.taken(call) as slot:
+            async with await self._slots.take(call) as slot:
                 decision = await self._decide(valid, approval)
                 record.ruling = decision.ruling
                 if decision.error:

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import dataclass, field
 from typing import Any
 
 from toolcrib.core import times
@@ -158,16 +159,14 @@ class CallRecord:
         asked_again = self.key is not None or self.held_until is not None
         # An approved call's time is its run, not its wait.
         duration = (now - (self.decided_at or self.started_at)) / 1000
-        return replace(
-            self,
-            state=state,
-            ok=ok,
-            result=self._with_edit(result)
-            if state == "done" and self.asked is not None
-            else result,
-            due_at=now + REPEAT_WINDOW if asked_again else None,
-            duration_ms=duration if state == "done" else None,
+        ended = copy(self)
+        ended.state, ended.ok = state, ok
+        ended.result = (
+            self._with_edit(result) if state == "done" and self.asked is not None else result
         )
+        ended.due_at = now + REPEAT_WINDOW if asked_again else None
+        ended.duration_ms = duration if state == "done" else None
+        return ended
 
     def _with_edit(self, result: Any) -> dict[str, Any]:
         """The result itself tells of an edit, since it is all that a model gets on any route."""

@@ -1,7 +1,6 @@
 """How many calls of one owner run at once in a worker. Further ones queue."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import suppress
 
 from toolcrib.calls.call import Call
 from toolcrib.calls.deadlines import Deadlines
@@ -18,20 +17,15 @@ class Slots:
         self._deadlines = deadlines
         self._limiter = Limiter()
 
-    @asynccontextmanager
-    async def taken(self, call: Call) -> AsyncIterator[Slot]:
-        """Raises Refused if the queue is too long, or too slow."""
+    async def take(self, call: Call) -> Slot:
+        """Raises Refused if the queue is too long, or too slow. `async with` frees the slot."""
         limit = call.profile.calls_at_once
         slot = self._limiter.slot(call.owner, limit)
-        try:
-            if slot.waiting >= max(QUEUED, 4 * limit):
-                raise TimeoutError
-            async with self._deadlines.after(QUEUE_SECONDS) if slot.is_full else nullcontext():
-                await slot.acquire()
-        except TimeoutError:
-            message = f"Not run: {limit} of your calls may run at once (policy.calls_at_once)."
-            raise Refused("RATE_LIMITED", f"{message} Wait for some to end.") from None
-        try:
-            yield slot
-        finally:
-            slot.release()
+        if not slot.is_full:
+            return await slot.acquire()
+        if slot.waiting < max(QUEUED, 4 * limit):
+            with suppress(TimeoutError):
+                async with self._deadlines.after(QUEUE_SECONDS):
+                    return await slot.acquire()
+        message = f"Not run: {limit} of your calls may run at once (policy.calls_at_once)."
+        raise Refused("RATE_LIMITED", f"{message} Wait for some to end.")

@@ -27,12 +27,13 @@ class Slot:
         """How many others queue under the same key."""
         return self._semaphore.waiting
 
-    async def acquire(self) -> None:
+    async def acquire(self) -> Self:
         self._semaphore.waiting += 1
         try:
-            self._is_held = await self._semaphore.acquire()
+            self._is_held = self._is_held or await self._semaphore.acquire()
         finally:
             self._semaphore.waiting -= 1
+        return self
 
     def release(self) -> None:
         if self._is_held:
@@ -47,8 +48,7 @@ class Slot:
         await self.acquire()
 
     async def __aenter__(self) -> Self:
-        await self.acquire()
-        return self
+        return await self.acquire()
 
     async def __aexit__(self, *_: object) -> None:
         self.release()
