@@ -11,7 +11,12 @@ from tests import harness
 from tests.harness import ROOT, need
 from tests.surface import surface
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "CHANGELOG.md",
+    *sorted((ROOT / "docs").rglob("*.md")),
+]
 README = PAGES[0].read_text("utf-8")
 
 

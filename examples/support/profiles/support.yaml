@@ -8,8 +8,6 @@ per_user: true
 # The model neither sees nor sets whose orders these are.
 arguments:
   billing: {customer_id: "{user}"}
-policy:
-  hold_stops_turn: true
 rules:
   - tools: [billing.refund]
     when: args.amount > 100
