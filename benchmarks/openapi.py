@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.scratch import scratch_site
 from tests.sources.openapi.server import Recorder
-from toolcrib.sources.openapi.document import Document
+from toolcrib.sources.openapi.document import OpenApiDocument
 from toolcrib.sources.openapi.operations import METHODS
 
 PEER = """
@@ -54,7 +54,7 @@ def main():
     with Recorder() as server, scratch_site(postgres=False) as site:
         agent = site.start().agent(allowed_tools=["api__*"])
         for path in args.documents:
-            items = Document(path.read_bytes()).root["paths"].values()
+            items = OpenApiDocument(path.read_bytes()).root["paths"].values()
             total = sum(method in item for item in items for method in METHODS)
             site.write(path.name, path.read_bytes())
             site.write_settings({"apis": {"api": {"openapi": path.name, "base_url": server.url}}})

@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.scratch import scratch_site
 from tests.sources.openapi.server import document, operation
 from toolcrib.search.models import ModelSettings
-from toolcrib.sources.mounts import tool_names
+from toolcrib.sources.mount import tool_names
 
 MODEL = ModelSettings().embedding_model
 METHODS = {

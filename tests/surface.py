@@ -13,7 +13,7 @@ from toolcrib import cli
 from toolcrib.app import create_service
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
-from toolcrib.sources.mcp.settings import ServerSettings
+from toolcrib.sources.settings import ServerSettings
 
 INTERNAL = {"TOOLCRIB_MOUNTED_BY"}
 
@@ -38,7 +38,7 @@ def surface():
     with tempfile.TemporaryDirectory() as folder:
         service = create_service(Home(Path(folder)))
     sections = {".".join(where): model for where, model in service.sections().items()}
-    del sections["mcp_servers"], sections["mcpServers"]
+    del sections["mcp_servers"], sections["mcpServers"], sections["servers"]
     sections |= {"mcp_servers.*": ServerSettings}
     source = "".join(path.read_text("utf-8") for path in (ROOT / "app").rglob("*.py"))
     return {

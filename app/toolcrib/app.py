@@ -57,8 +57,7 @@ from toolcrib.search.models import Models
 from toolcrib.search.texts import TextSearch
 from toolcrib.service import Service
 from toolcrib.sources.deferred import Deferred
-from toolcrib.sources.mcp.mounts import Mounts
-from toolcrib.sources.openapi.apis import Apis
+from toolcrib.sources.mounts import Mounts
 from toolcrib.sources.python import OwnTools
 from toolcrib.toolkit.tool import Tool
 
@@ -133,8 +132,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     ]
     service.registry.register(ToolSource(builtin))
     service.registry.register(OwnTools(home.tools, settings))
-    service.registry.register(Mounts(home.root, settings, profiles, db, service.registry))
-    service.registry.register(Apis(home, settings, profiles, service.registry))
+    service.registry.register(Mounts(home, settings, profiles, db, service.registry))
     service.registry.register(Deferred(service.registry, texts))
     return service
 

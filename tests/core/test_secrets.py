@@ -1,7 +1,7 @@
 import pytest
 
 from toolcrib.core.secrets import redact
-from toolcrib.sources.mcp.settings import ServerSettings
+from toolcrib.sources.settings import ServerSettings
 
 BEGIN, END = "-----BEGIN RSA PRIVATE KEY-----", "-----END RSA PRIVATE KEY-----"
 BODY = ["MIIEowIBAAKCAQEA" * 4] * 3 + ["dGFpbA=="]

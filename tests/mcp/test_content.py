@@ -166,6 +166,14 @@ def test_by_default_and_in_stasis_there_are_none(gateway, profile):
         assert post(agent, method, params).json()["error"]["code"] == types.INVALID_PARAMS
 
 
+def test_a_misspelt_exclusion_of_a_server_gives_no_prompts(gateway):
+    def prompts(*names):
+        agent = gateway.agent(mcp={"prompts": names})
+        return post(agent, "prompts/list", {}).json()["result"]["prompts"]
+
+    assert prompts("shop", "!older") and not prompts("shop", "older", "!odler")
+
+
 def test_the_caller_and_the_trace_reach_the_servers_headers(gateway):
     agent, trace = gateway.agent(), "0af7651916cd43dd8448eb211c80319c"
     meta = {"toolcrib/user": "Zoë {conversation}", "toolcrib/conversation": "7"}

@@ -16,7 +16,7 @@ from tests.harness import TOOLCRIB, Site, eventually
 from tests.mcp.peers import RAW, hints, is_open, npm_program, shop_on
 from tests.postgres import free_port
 from toolcrib.app import create_service
-from toolcrib.sources.mcp.mounts import Mounts
+from toolcrib.sources.mounts import Mounts
 
 pytestmark = pytest.mark.slow
 
@@ -271,10 +271,9 @@ def test_each_servers_state_is_a_finding(new_site):
         "line": {"command": "npx tool --token hunter2"},
         "faulty": {"url": "ftp://hunter2@localhost"},
         "unset": {"command": "x", "env": {"REGION": "${NO_SUCH_VARIABLE}"}},
-        "off": {"command": "x", "enabled": False, "envFile": "${workspaceFolder}/.env"},
+        "off": {"command": "x", "enabled": False, "x-note": "${UNSET}"},
     }
-    pasted = {"mcp": {"servers": {"other": {"command": "x"}}}}
-    site = new_site(settings={"mcp_servers": servers, **pasted})
+    site = new_site(settings={"mcp_servers": servers})
     site.agent("slip", require_approval=["odd__crahs"], mcp={"prompts": ["od"]})
     service = create_service(site.home)
     findings = asyncio.run(service.registry.diagnose())
@@ -285,8 +284,6 @@ def test_each_servers_state_is_a_finding(new_site):
     assert details["line", "failure"].startswith("There is no program 'npx ...'. Put its arg")
     assert "config/settings.json:" in details["faulty", "failure"]
     assert "NO_SUCH_VARIABLE is not set" in details["unset", "failure"]
-    assert details["off", "warning"].startswith('"envFile" is not read')
-    assert 'under "mcp" are not mounted' in details["servers", "warning"]
-    assert "Did you mean 'odd'?" in details["slip", "warning"]
-    assert ("off", "disabled", None, []) in service.part(Mounts).states()
+    assert "Did you mean 'odd'?" in details["odd", "warning"]
+    assert ("off", "MCP server", "disabled", None, [], []) in service.part(Mounts).states()
     assert "hunter2" not in str(findings)

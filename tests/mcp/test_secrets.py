@@ -1,6 +1,6 @@
 import pytest
 
-from toolcrib.sources.mcp.settings import ServerSettings
+from toolcrib.sources.settings import ServerSettings
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,15 @@ from contextlib import suppress
 import pytest
 from mcp_types.methods import validate_server_result
 
-from tests.sources.openapi.server import NUMBER, TEXT, document, fields, operation, parameter
+from tests.sources.openapi.server import (
+    NUMBER,
+    TEXT,
+    document,
+    fields,
+    idle_api,
+    operation,
+    parameter,
+)
 from toolcrib import ToolError
 from toolcrib.api.dialects.unparsed import SEARCHED_CHARS, missed_call
 from toolcrib.core.jsontext import dumps
@@ -17,7 +25,6 @@ from toolcrib.sources.mcp.normalize import normalize_result
 from toolcrib.sources.openapi.api import make_tools
 from toolcrib.sources.openapi.document import DocumentError
 from toolcrib.sources.openapi.operations import FORM, MULTIPART
-from toolcrib.sources.openapi.settings import ApiSettings
 
 PET = {"$ref": "#/components/schemas/Pet"}
 ODD = [None, True, 0, 2.5, "", "é \n", "/{", "object", [], [None], ["a"], {}, {"a": {}}, PET]
@@ -67,10 +74,10 @@ SENT = {"id": "7", "q": "a", "X-Tag": "b", "seen": "c", "age": 3, "friend": {"ag
 
 
 def test_any_document_gives_tools_that_take_or_refuse_arguments():
-    settings, taken = ApiSettings(openapi="shop.json"), 0
+    api, taken = idle_api(), 0
     for content, sent in zip(mutations(SHOP, 300), mutations(SENT, 300), strict=True):
         with suppress(DocumentError):
-            for tool in make_tools("shop", json.dumps(content).encode(), settings, None)[0]:
+            for tool in make_tools(api, json.dumps(content).encode())[0]:
                 action = tool.actions[""]
                 known = {k: v for k, v in sent.items() if k in action.schema["properties"]}
                 with suppress(ToolError):

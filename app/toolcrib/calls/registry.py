@@ -17,7 +17,6 @@ from toolcrib.core.secrets import redact
 from toolcrib.core.settings import SettingsFile
 from toolcrib.db import Database
 from toolcrib.toolkit.repair import repair_name
-from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Finding, Tool
 
 log = logging.getLogger(__name__)
@@ -112,16 +111,10 @@ class ToolRegistry:
         return offered
 
     def _collect(self) -> None:
-        """A mounted tool whose `prefix` would give it another's name keeps its full name."""
-        tools: dict[str, Tool[Any]] = {}
-        every = [(source, tool) for source in self.sources for tool in source.tools.values()]
-        full_names = {SEARCH_TOOL, *(name for source in self.sources for name in source.tools)}
-        for source, tool in every:
-            if isinstance(tool, SchemaTool) and (tool.name in tools or tool.name in full_names):
-                tool.name = tool.full_name
-            if source.replaces or tool.name not in tools:
-                tool.settings_file, tools[tool.name] = self._settings, tool
-        self.tools = tools
+        """A later source's tool replaces an earlier one of the same name."""
+        self.tools = {name: tool for each in self.sources for name, tool in each.tools.items()}
+        for tool in self.tools.values():
+            tool.settings_file = self._settings
 
 
 def define(offered: Offered, profile: Profile) -> list[Listed]:

@@ -15,8 +15,6 @@ Offered = dict[Tool[Any], list[str]]
 class ToolSource:
     """A fixed set of tools. A source whose tools change overrides more."""
 
-    replaces: ClassVar[bool] = True
-    """Whether its tools replace an earlier source's of the same name."""
     sections: ClassVar[Mapping[tuple[str, ...], Any]] = {}
     """The models of its parts of the settings, by the keys that lead to each."""
 

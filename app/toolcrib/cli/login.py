@@ -12,11 +12,11 @@ from toolcrib.core.errors import ToolcribError, did_you_mean
 from toolcrib.core.home import Home
 from toolcrib.core.settings import SettingsFile
 from toolcrib.db import Database
+from toolcrib.sources.settings import ServerSettings, read_entries, safe_name
 
 if TYPE_CHECKING:
     from mcp.client.oauth import UserAuth
 
-    from toolcrib.sources.mcp.settings import ServerSettings
 
 _PASTED_REDIRECT = "http://127.0.0.1:8765/{issuer_hash}/callback"
 
@@ -36,22 +36,20 @@ def login(
         print(f"{server}: {asyncio.run(_run(settings, db, paste, forget))}")
 
 
-def _settings_of(server: str, home: Home) -> "ServerSettings":
-    from toolcrib.sources.mcp.entries import read_entries
-    from toolcrib.sources.mounts import mount_name
-
+def _settings_of(server: str, home: Home) -> ServerSettings:
     entries = read_entries(SettingsFile(home.settings).document())
-    if (entry := entries.get(mount_name(server))) is None:
-        hint = did_you_mean(server, entries) or " Add it to mcp_servers in the settings."
-        raise ToolcribError(f"There is no MCP server '{server}'.{hint}")
+    entry = entries[name].settings if (name := safe_name(server)) in entries else None
     if isinstance(entry, ToolcribError):
         raise entry
+    if not isinstance(entry, ServerSettings):
+        hint = did_you_mean(server, entries) or " Add it to mcp_servers in the settings."
+        raise ToolcribError(f"There is no MCP server '{server}'.{hint}")
     if not entry.url:
         raise ToolcribError(f"'{server}' is a program, with no login. Give its key in \"env\".")
     return entry
 
 
-async def _run(settings: "ServerSettings", db: Database, paste: bool, forget: bool) -> str:
+async def _run(settings: ServerSettings, db: Database, paste: bool, forget: bool) -> str:
     from mcp.client import oauth
 
     from toolcrib.sources.mcp.login import login_of

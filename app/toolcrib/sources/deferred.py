@@ -18,11 +18,11 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import page
 from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.search.texts import TextSearch
+from toolcrib.sources.mount import MountedTool
 from toolcrib.sources.tool_search import ToolSearch
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import as_object, invalid, repair_name
-from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Args, NotBlank, Tool, action
 
 SEARCHED_CHARS = 1000
@@ -193,7 +193,7 @@ def _index_of(profile: Profile, made_from: object, deferred: Offered) -> ToolInd
 
 def _full_name(tool: Tool[Any]) -> str:
     """With its mount's name, which says what the tool is about."""
-    return tool.full_name if isinstance(tool, SchemaTool) else tool.name
+    return tool.full_name if isinstance(tool, MountedTool) else tool.name
 
 
 def _words(name: str) -> str:

@@ -1,181 +1,318 @@
-"""What mounted MCP servers and REST APIs share: their settings, secrets and tools' names."""
+"""The source of mounted tools: one MCP server or REST API for each entry in the settings."""
 
-import hashlib
-import json
+import asyncio
+import logging
+import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from functools import cached_property
-from typing import Annotated, Any, Self
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from itertools import chain
+from typing import Any, Literal, NamedTuple
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    ModelWrapValidatorHandler,
-    model_validator,
+from toolcrib.calls.names import Tools, UnknownName, patterns_of, unknown_names
+from toolcrib.calls.registry import SEARCH_TOOL, ToolRegistry
+from toolcrib.calls.source import ToolSource
+from toolcrib.core.background import every, in_thread
+from toolcrib.core.errors import ConfigError, ToolError, did_you_mean, nearest
+from toolcrib.core.files import RECHECK_SECONDS
+from toolcrib.core.home import Home
+from toolcrib.core.profile import Profile, matches_tool
+from toolcrib.core.profiles import Profiles
+from toolcrib.core.settings import Document, SettingsFile
+from toolcrib.db import Database
+from toolcrib.sources.mcp.server import Server
+from toolcrib.sources.mount import Mount, MountedTool, down
+from toolcrib.sources.openapi.api import Api
+from toolcrib.sources.settings import (
+    BLOCKS,
+    MOUNTED_BY,
+    ApiSettings,
+    Entry,
+    ServerSettings,
+    read_entries,
+    safe_name,
 )
+from toolcrib.toolkit.schema_tool import SchemaTool
+from toolcrib.toolkit.tool import Action, Finding, Tool
 
-from toolcrib.core import placeholders
-from toolcrib.core.secrets import BLANK, is_secret_name, redact
-from toolcrib.sources.variables import expand, variables_in
-
-NAME_CHARS = 64
-UNHASHED_CHARS = NAME_CHARS - 7
-
-_LIKE_A_KEY = re.compile(r"[\w+=-]*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}[\w+=-]*")
-_LIKE_A_WORD = re.compile(r"[A-Za-z]{1,15}|\d{1,9}")
-# After an escape, such as \n or %3D, a word starts although a letter or digit stands before it.
-_WORD_START = r"(?:(?<![A-Za-z\d])|(?<=\\[nrt])|(?<=%[\dA-F]{2}))"
-
-HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$"), AfterValidator(placeholders.check)]
+log = logging.getLogger(__name__)
 
 
-class MountSettings(BaseModel):
-    """One entry of `mcp_servers` or `apis`. Keys that other programs use are ignored."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
-
-    description: str = ""
-    prefix: Annotated[str, Field(pattern=r"^([A-Za-z_][A-Za-z0-9_-]{0,39})?$")] | None = None
-    headers: dict[str, HeaderValue] = {}
-    timeout_seconds: float = Field(60, gt=0, le=3600)
-    disabled: bool = False
-    _variables: dict[str, str] = {}
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _fill_variables(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
-        if not isinstance(data, dict):
-            return validate(data)
-        given = {key: value for key, value in cls.respelled(data).items() if value is not None}
-        given = {key: value for key, value in given.items() if key in cls.model_fields}
-        own = given["env"] if isinstance(given.get("env"), dict) else ()
-        filled = {key: expand(value, own if key == "args" else ()) for key, value in given.items()}
-        settings = validate(filled)
-        settings._variables = variables_in(given)
-        return settings
-
-    @classmethod
-    def respelled(cls, entry: dict[str, Any]) -> dict[str, Any]:
-        """The entry with other programs' names for its keys changed to ours."""
-        return {**entry, "disabled": True} if entry.get("enabled") is False else entry
-
-    def addresses(self) -> Iterable[str]:
-        """The values that may be URLs with a secret in them."""
-        return ()
-
-    def named_values(self) -> Iterable[tuple[str, str]]:
-        """More values that are secrets if their names, or their looks, say so."""
-        return ()
-
-    def describe(self, tool: str) -> str:
-        """A tool's description, after that of its server or API."""
-        return "\n".join(filter(None, [self.description, self.without_secrets(tool)]))
-
-    def without_secrets(self, value: Any) -> Any:
-        """For results, where blanking a harmless value such as a path would spoil the answer."""
-        return self._secrets.blank(value)
-
-    def without_values(self, text: str) -> str:
-        """For the log, which can do without any of the values."""
-        urls = (address for address in self.addresses() if "://" in address)
-        values = Secrets([*urls, *(value for _, value in self._values())])
-        return str(redact(values.blank(text)))
-
-    @cached_property
-    def _secrets(self) -> "Secrets":
-        return Secrets(
-            value
-            for name, value in self._values()
-            if is_secret_name(name, or_key=True) or _LIKE_A_KEY.fullmatch(value)
-        )
-
-    def _values(self) -> Iterator[tuple[str, str]]:
-        """Each value with its name, and the parts of it that could turn up alone."""
-        for name, value in [*self.headers.items(), *self._variables.items(), *self.named_values()]:
-            yield name, value
-            if name.lower().endswith("authorization"):
-                yield name, value.rpartition(" ")[2]
-        for address in self.addresses():
-            with suppress(ValueError):
-                if (parts := urlsplit(address)).netloc:
-                    # As in postgres://postgres:postgres@db, a password that the URL shows anyway
-                    # is hidden only in its place.
-                    shown = parts.password in (parts.scheme, parts.username, parts.hostname)
-                    yield "password", f":{parts.password}@" if shown else parts.password or ""
-                    yield "user", parts.username or ""
-                    yield from parse_qsl(parts.query)
-                    steps = parts.path.split("/")
-                    yield from (("", step) for step in steps if _LIKE_A_KEY.fullmatch(step))
+class MountState(NamedTuple):
+    name: str
+    kind: str
+    state: Literal["up", "starting", "down", "disabled", "faulty"]
+    fault: str | None
+    """Why it is down, or why it is stopped for some profiles."""
+    tools: list[str]
+    warnings: list[str]
 
 
-class Secrets:
-    """Values to blank, as they are and as JSON or a URL would spell them."""
+class Mounts(ToolSource):
+    """Keeps one mount for each entry, in step with the settings."""
 
-    def __init__(self, values: Iterable[str]) -> None:
-        forms = {
-            form
-            for value in values
-            for form in (value, json.dumps(value)[1:-1], quote(value, safe=""), unquote(value))
-        }
-        # USE_AUTH=true is no secret, and blanking it would spoil any JSON.
-        kept = (form for form in forms if len(form) >= 4 and form.lower() not in ("true", "false"))
-        self._longest_first = sorted(kept, key=len, reverse=True)
+    sections = {(key,): dict[str, model] for key, model in BLOCKS.items()}  # type: ignore[valid-type]
 
-    def blank(self, value: Any) -> Any:
-        """A JSON value without them. One that is a word or a number stays inside a longer one."""
-        if not self._longest_first:
-            return value
-        if isinstance(value, dict):
-            return {key: self.blank(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.blank(item) for item in value]
-        for secret in self._longest_first if isinstance(value, str) else ():
-            if secret in value and _LIKE_A_WORD.fullmatch(secret):
-                value = re.sub(rf"{_WORD_START}{secret}(?![A-Za-z\d])", BLANK, value)
-            else:
-                value = value.replace(secret, BLANK)
-        return value
+    def __init__(
+        self,
+        home: Home,
+        settings: SettingsFile,
+        profiles: Profiles,
+        db: Database,
+        registry: ToolRegistry,
+    ) -> None:
+        super().__init__()
+        self.mounts: dict[str, Mount] = {}
+        self._home = home
+        self._settings = settings
+        self._profiles = profiles
+        self._db = db
+        self._registry = registry
+        self._taken = {SEARCH_TOOL, *registry.tools}
+        self._document: Document | None = None
+        self._entries: dict[str, Entry] = {}
+        self._checked: dict[str, tuple[Profile, Tools, dict[Mount, list[UnknownName]]]] = {}
+        self._background: set[asyncio.Task[None]] = set()
+        self._running = False
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self._running = True
+        try:
+            await self._follow_settings()
+            async with every(RECHECK_SECONDS, self._follow_settings):
+                yield
+        finally:
+            self._running = False
+            stops = (each.stop() for each in self.mounts.values())
+            await asyncio.gather(*self._background, *stops)
+            self.mounts.clear()
+
+    def entries(self) -> dict[str, Entry]:
+        """The entries of the settings, by name. While the file is broken, the last good ones."""
+        with suppress(ConfigError):
+            if (document := self._settings.document()) is not self._document:
+                self._document, before = document, self._entries
+                self._entries = read_entries(document)
+                if _prefixes(self._entries) != _prefixes(before):
+                    self._profiles.forget()
+        return self._entries
+
+    async def _follow_settings(self) -> None:
+        """Stop the mounts whose entries changed or went, and start the missing ones."""
+        wanted = self.entries() if self._running else {}
+        for name, mount in list(self.mounts.items()):
+            if name not in wanted or mount.settings != wanted[name].settings:
+                self._in_background(self.mounts.pop(name).stop())
+                self._publish(name)
+        for name, (_, prefix, settings) in wanted.items():
+            if name in self.mounts or isinstance(settings, ConfigError) or not settings.is_on:
+                continue
+            changed, root = partial(self._publish, name), self._home.root
+            if isinstance(settings, ApiSettings):
+                self.mounts[name] = Api(name, prefix, changed, settings, self._home)
+            # A pasted block may name `toolcrib mcp` itself, which must not start it again.
+            elif isinstance(settings, ServerSettings) and os.environ.get(MOUNTED_BY) != str(root):
+                self.mounts[name] = Server(name, prefix, changed, settings, root, self._db)
+
+    def _publish(self, name: str) -> None:
+        """Give the registry every mount's tools, in the same order on each worker.
+
+        A tool whose name is taken is left out. Under another name, its restrictions would miss it.
+        """
+        tools = [tool for each in sorted(self.mounts) for tool in self.mounts[each].tools]
+        self.tools = {}
+        for tool in sorted(tools, key=lambda each: each.name != each.full_name):
+            if tool.name not in self._taken:
+                self.tools.setdefault(tool.name, tool)
+        self.changed()
+        if not all(entry.prefix for entry in self._entries.values()):
+            self._profiles.forget()  # with no prefix, only the list shows which names are misspelt
+        # On a thread, since it may have to read every profile again.
+        self._in_background(in_thread(partial(self._log_faults, name)))
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)
+
+    async def before_call(self, profile: Profile, name: str) -> None:
+        tool = self._registry.tools.get(name)
+        if isinstance(tool, MountedTool) and matches_tool(profile.allowed_tools, name):
+            await tool.mount.wait_for_check()
+        elif tool is None:
+            for mount in await self._reached_by(profile):
+                if name.startswith(mount.prefix):
+                    await mount.wait_for_check()
+
+    async def before_listing(self, profile: Profile) -> None:
+        await asyncio.gather(*(each.before_listing() for each in await self._reached_by(profile)))
+
+    async def _reached_by(self, profile: Profile) -> list[Mount]:
+        await self._follow_settings()
+        return [m for m in self.mounts.values() if _reaches(profile.allowed_tools, m.prefix)]
+
+    def stand_in(self, name: str) -> Tool[Any] | None:
+        for key, entry in self.entries().items():
+            if name.startswith(entry.prefix) and not (
+                key in self.mounts and self.mounts[key].is_up
+            ):
+                return _StandIn(name, down(key))
+        return None
+
+    def servers_named(self, profile: Profile, kind: str) -> list[Server]:
+        """The servers whose "resources" or "prompts" the profile's `mcp` names."""
+        patterns = _server_patterns(getattr(profile.mcp, kind))
+        named = (self.mounts[name] for name in sorted(self.mounts) if matches_tool(patterns, name))
+        return [
+            each for each in named if isinstance(each, Server) and not self._stop(profile, each)
+        ]
+
+    # The names in profiles. A restriction that misses a mount's tools stops that mount.
+
+    def may_name(self, pattern: str) -> bool:
+        """Whether a name in a profile could be a mounted tool's, whatever is up at the moment."""
+        for name, entry in self.entries().items():
+            if _reaches([pattern], f"{name}__"):
+                return True
+            is_listed = name in self.mounts and self.mounts[name].tools
+            # A short prefix must not hide a typo in the name of a tool that is not mounted.
+            if _reaches([pattern], entry.prefix) and (entry.prefix or not is_listed):
+                return not nearest(pattern.partition(".")[0], self._taken, 0.75)
+        return False
+
+    def check_names(self, profile: Profile, tool: Tool[Any]) -> None:
+        if isinstance(tool, MountedTool) and (problem := self._stop(profile, tool.mount)):
+            raise ToolError("UNAVAILABLE", f"profiles/{profile.id}.yaml: {problem}")
+
+    def _stop(self, profile: Profile, mount: Mount) -> str | None:
+        """Why the profile cannot use this mount, if so."""
+        unknown = self._unknown_names(profile, mount)
+        return next((each.problem for each in unknown if each.restricts), None)
+
+    def _unknown_names(self, profile: Profile, mount: Mount) -> list[UnknownName]:
+        """The profile's names that may be meant for this mount, and miss."""
+        tools, kept = self._registry.tools, self._checked.get(profile.id)
+        if kept is None or kept[0] is not profile or kept[1] is not tools:
+            kept = self._checked[profile.id] = profile, tools, {}
+        if mount not in kept[2]:
+            unknown = unknown_names(profile, tools) if mount.tools else ()
+            kept[2][mount] = [
+                *_ignoring_prefix(profile, mount),
+                *(each for each in unknown if _is_under(each.patterns, mount)),
+                *(_unknown_servers(profile, self._entries) if isinstance(mount, Server) else ()),
+            ]
+        return kept[2][mount]
+
+    # For the log, `doctor` and the console.
+
+    def states(self) -> list[MountState]:
+        """Each entry, as this worker last found it. It may have to read every profile."""
+        return [self._state(name, entry) for name, entry in sorted(self.entries().items())]
+
+    async def diagnose(self) -> list[Finding]:
+        if not self._running:
+            async with self.running():
+                return await self.diagnose()
+        await asyncio.gather(*(m.wait_for_check() for m in self.mounts.values() if not m.fault))
+        findings = []
+        for name, kind, state, fault, tools, warnings in await in_thread(self.states):
+            subject = f"{kind} {name}"
+            if state == "up":
+                findings.append(Finding(subject, "ok", f"Gives {len(tools)} tools."))
+            if fault or state == "starting":
+                silent = "It has not answered yet. If this lasts, check its entry in the settings."
+                findings.append(Finding(subject, "failure", fault or silent))
+            findings += [Finding(subject, "warning", each) for each in warnings]
+        return findings
+
+    def _state(self, name: str, entry: Entry) -> MountState:
+        if isinstance(entry.settings, ConfigError):
+            return MountState(name, entry.kind, "faulty", str(entry.settings), [], [])
+        if not (mount := self.mounts.get(name)):
+            state: Any = "starting" if entry.settings.is_on else "disabled"
+            return MountState(name, entry.kind, state, None, [], [])
+        state = "up" if mount.is_up else "down" if mount.fault else "starting"
+        stops, warnings = self._faults(mount)
+        fault = " ".join(filter(None, [mount.fault, *stops[:20]])) or None
+        tools = [tool.name for tool in mount.tools if self.tools.get(tool.name) is tool]
+        return MountState(name, entry.kind, state, fault, tools, warnings)
+
+    def _faults(self, mount: Mount) -> tuple[list[str], list[str]]:
+        """What stops the mount for a profile, and what only deserves a warning."""
+        taken = (tool.name for tool in mount.tools if self.tools.get(tool.name) is not tool)
+        clashes = [f"'{name}', as another tool has that name. Set a prefix." for name in taken]
+        stops, warnings = [], [f"Left out {why}" for why in [*clashes, *mount.left_out][:20]]
+        for id, entry in self._profiles.entries().items():
+            for each in self._unknown_names(entry.profile, mount) if entry.profile else ():
+                if each.restricts:
+                    stops.append(f"It is stopped for the profile {id}, by {each.problem}")
+                else:
+                    warnings.append(f"Profile {id}, {each.problem}")
+        return stops, warnings
+
+    def _log_faults(self, name: str) -> None:
+        if mount := self.mounts.get(name):
+            for fault in chain(*self._faults(mount)):
+                log.warning("%s %s: %s", mount.settings.kind, name, fault)
 
 
-def mount_name(key: str) -> str:
-    """An entry's key as it stands in tools' names. Gemini wants a letter or _ first."""
-    return re.sub(r"^(?=[\d-])", "_", _safe(key))
+def _prefixes(entries: dict[str, Entry]) -> dict[str, str]:
+    return {name: entry.prefix for name, entry in entries.items()}
 
 
-def prefix_of(name: str, settings: object) -> str:
-    """What the mount's tools' names start with, also if its entry is faulty."""
-    prefix = settings.prefix if isinstance(settings, MountSettings) else None
-    return f"{name}__" if prefix is None else prefix
-
-
-def tool_names(prefix: str, tools: Iterable[str]) -> dict[str, str]:
-    """For each tool, a name that every provider takes. One too long, or a clash, ends in a hash."""
-    safe = {tool: _safe(tool) for tool in tools}
-    counts = Counter(safe.values())
-    names = {}
-    for tool, plain in safe.items():
-        name = mount_name(prefix + plain)
-        if not name or len(name) > NAME_CHARS or (tool != plain and counts[plain] > 1):
-            digest = hashlib.sha256(tool.encode(errors="replace")).hexdigest()[:6]
-            name = f"{name[:UNHASHED_CHARS]}_{digest}"
-        names[tool] = name
-    return names
-
-
-def reaches(patterns: Iterable[str], *prefixes: str) -> bool:
-    """Whether one of a profile's patterns could match a name with one of these prefixes."""
+def _reaches(patterns: Iterable[str], prefix: str) -> bool:
+    """Whether one of a profile's patterns could match a name with this prefix."""
     heads = ((re.split(r"[*?[]", pattern)[0], pattern) for pattern in patterns)
-    return any(
-        head.startswith(prefix) or (head != whole and prefix.startswith(head))
-        for head, whole in heads
-        for prefix in prefixes
-    )
+    return any(h.startswith(prefix) or (h != whole and prefix.startswith(h)) for h, whole in heads)
 
 
-def _safe(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+def _is_under(patterns: Sequence[str], mount: Mount) -> bool:
+    """Whether a pattern could be for this mount. With no prefix, any could but another mount's."""
+    own = (each for each in patterns if mount.prefix or "__" not in each)
+    return _reaches(patterns, f"{mount.name}__") or _reaches(own, mount.prefix)
+
+
+def _ignoring_prefix(profile: Profile, mount: Mount) -> Iterator[UnknownName]:
+    """The patterns and conditions that say `MOUNT__tool`, where a `prefix` gives another name.
+
+    A pattern such as `*__delete` may match other tools, and so is not found as unknown.
+    """
+    renamed = [tool for tool in mount.tools if tool.name != tool.full_name]
+    for where, pattern, restricts in patterns_of(profile) if renamed else ():
+        missed = (tool for tool in renamed if not matches_tool([pattern], tool.name))
+        if tool := next((each for each in missed if matches_tool([pattern], each.full_name)), None):
+            problem = f"{where[0]}: '{pattern}' misses the tool that is called '{tool.name}'."
+            yield UnknownName(where, [], f"{problem} Write its mount's prefix.", restricts)
+    for rule in profile.rules:
+        for word in re.findall(r"[\w-]*__[\w-]*", rule.when or ""):
+            missed = (tool for tool in renamed if word in tool.full_name and word not in tool.name)
+            if tool := next((each for each in missed if matches_tool(rule.tools, each.name)), None):
+                problem = f"rules: '{word}' misses the tool that is called '{tool.name}'."
+                yield UnknownName(["rules"], [], f"{problem} Write its mount's prefix.")
+
+
+def _server_patterns(names: Iterable[str]) -> list[str]:
+    return [name if {*name} & {*"*?[!"} else safe_name(name) for name in names]
+
+
+def _unknown_servers(profile: Profile, servers: Iterable[str]) -> Iterator[UnknownName]:
+    for pattern in _server_patterns([*profile.mcp.resources, *profile.mcp.prompts]):
+        name = pattern.removeprefix("!").strip()
+        if not any(matches_tool([name], each) for each in servers):
+            problem = f"mcp: no server is called '{name}'.{did_you_mean(name, servers)}"
+            yield UnknownName(["mcp"], [], problem, restricts=pattern.startswith("!"))
+
+
+class _StandIn(SchemaTool):
+    """Answers for any name under a mount whose tools are not known."""
+
+    def __init__(self, name: str, answer: ToolError) -> None:
+        super().__init__(name, "", {}, self._refuse)
+        self._answer = answer
+
+    def validate(self, chosen: Action, arguments: dict[str, Any]) -> Any:
+        self._refuse()
+
+    def _refuse(self, *_: object) -> Any:
+        raise self._answer

@@ -29,14 +29,11 @@ class SchemaTool(Tool):
         description: str,
         schema: Schema,
         run: Callable[[dict[str, Any], Context], Awaitable[Any]],
-        full_name: str | None = None,
         **marks: Any,
     ) -> None:
         self.name = name
-        self.full_name = full_name or name
-        """A mounted tool's `MOUNT__tool`, which is its name unless the mount sets a `prefix`."""
         self._description = description
-        self._schema = schema
+        self.schema = schema
         self.actions = {"": Action("", "", simplify(schema), self._check, run, **marks)}
 
     def describe(self, profile: Profile | None) -> str:
@@ -46,7 +43,7 @@ class SchemaTool(Tool):
     def _checker(self) -> "Checker":
         from toolcrib.toolkit.schema_check import Checker
 
-        return Checker(self._schema)
+        return Checker(self.schema)
 
     def _check(self, arguments: dict[str, Any]) -> dict[str, Any]:
         try:

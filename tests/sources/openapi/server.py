@@ -5,6 +5,8 @@ from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
 
 from tests.loopback import LoopbackServer
+from toolcrib.sources.mount import Mount
+from toolcrib.sources.settings import ApiSettings
 
 
 class Seen(NamedTuple):
@@ -48,6 +50,13 @@ class Handler(BaseHTTPRequestHandler):
 
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+
+
+def idle_api(**settings):
+    """Enough of a mounted API to make tools of, and to check their arguments."""
+    api = Mount("shop", "", lambda: None)
+    api.settings = ApiSettings(**{"openapi": "shop.json", **settings})
+    return api
 
 
 def document(paths, version="3.1.0", **more):

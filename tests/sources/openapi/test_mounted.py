@@ -200,9 +200,12 @@ def test_a_fixed_argument_holds_in_each_of_its_places(shop, api):
 
 def test_an_edited_document_is_followed_and_replaces_no_tool(shop):
     agent = shop.agent()
-    shop.write("apis/edited.yaml", json.dumps(document({"/echo": {"get": operation("echo")}})))
-    eventually(lambda: "edited__echo" in agent.tools())
-    assert (agent.ok("echo", message="a"), agent.ok("edited__echo")) == ("a", {"fine": True})
+    paths = {f"/{id}": {"get": operation(id)} for id in ("echo", "shop__refund", "ping")}
+    shop.write("apis/edited.yaml", json.dumps(document(paths)))
+    eventually(lambda: "ping" in agent.tools())
+    assert agent.ok("echo", message="a") == "a"
+    assert agent.tools()["shop__refund"]["description"].startswith("Our shop.")
+    eventually(lambda: "Left out 'echo', as another tool has that name" in shop.log())
     shop.write("apis/edited.yaml", json.dumps(SHOP))
     eventually(lambda: "getItem" in agent.tools())
 

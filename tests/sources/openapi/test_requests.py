@@ -7,22 +7,29 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.sources.openapi.server import NUMBER, TEXT, document, fields, operation, parameter
+from tests.sources.openapi.server import (
+    NUMBER,
+    TEXT,
+    document,
+    fields,
+    idle_api,
+    operation,
+    parameter,
+)
 from toolcrib import ToolError
-from toolcrib.sources.openapi.document import Document, DocumentError
+from toolcrib.sources.openapi.document import DocumentError, OpenApiDocument
 from toolcrib.sources.openapi.operations import FORM, MULTIPART, read_operations
 from toolcrib.sources.openapi.request import build_request
-from toolcrib.sources.openapi.settings import ApiSettings
 from toolcrib.sources.openapi.tool import OperationTool
 
 BASE = "https://shop.example/v1"
 
 
 def read(content, **settings):
-    settings = ApiSettings(**{"openapi": "shop.json", "base_url": BASE, **settings})
+    api = idle_api(**{"base_url": BASE, **settings})
     data = content if isinstance(content, bytes) else json.dumps(content).encode()
-    operations, left_out = read_operations(Document(data), settings)
-    tools = [OperationTool((o.id, o.id), o, operations, settings, None) for o in operations]
+    operations, left_out = read_operations(OpenApiDocument(data), api.settings)
+    tools = [OperationTool(o.id, api, o, operations) for o in operations]
     return operations, tools, left_out
 
 
@@ -211,8 +218,8 @@ def test_each_operation_gets_a_name_of_its_own():
         (None, "https://docs.example/"),
         ([{"url": "/v2"}], "https://docs.example/v2"),
         (
-            [{"url": "https://{r}.example", "variables": {"r": {"default": "eu"}}}],
-            "https://eu.example",
+            [{"url": "https://{r}.example", "variables": {"r": {"default": "docs"}}}],
+            "https://docs.example",
         ),
     ],
 )
@@ -220,6 +227,20 @@ def test_without_base_url_the_document_names_the_server(servers, base):
     content = document({"/x": {"get": operation("o")}}, servers=servers)
     [made], _, _ = read(content, base_url="", openapi="https://docs.example/api/spec.json")
     assert str(made.base) == base
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["https://api.example", "//api.example/v1", "http://docs.example", "https://docs.example:8"],
+)
+def test_a_fetched_document_cannot_send_calls_to_another_origin(url):
+    elsewhere = {"servers": [{"url": url}]}
+    paths = {"/a": {"get": operation("a", **elsewhere)}, "/b": {"get": operation("b"), **elsewhere}}
+    fetched = {"openapi": "https://docs.example/spec.json"}
+    for content in (document(paths), document({"/c": {"get": {}}}, **elsewhere)):
+        operations, _, left_out = read(content, base_url="", **fetched)
+        assert not operations and all("Set base_url" in why for why in left_out)
+        assert {str(each.base) for each in read(content, **fetched)[0]} == {BASE}
 
 
 def test_yaml_is_read_as_openapi_means_it():
@@ -250,7 +271,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
 )
 def test_what_is_no_document_is_refused_with_the_cause(text, says):
     with pytest.raises(DocumentError, match=says):
-        Document(text.encode())
+        OpenApiDocument(text.encode())
 
 
 def test_a_parameter_stays_although_responses_share_its_read_only_schema():

@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from toolcrib.sources.openapi.settings import ApiSettings
+from toolcrib.sources.settings import ApiSettings
 
 
 def api(**entry):
@@ -23,7 +23,7 @@ def test_a_slip_that_would_widen_rights_is_refused(entry, fix):
 
 
 def test_enabled_false_turns_an_api_off():
-    assert api(enabled=False).disabled and not api(enabled=True, comment="Ours").disabled
+    assert api(enabled=True).is_on and not api(enabled=False).is_on
 
 
 def test_a_headers_variable_is_a_secret_under_any_name(monkeypatch):

@@ -16,9 +16,9 @@ from toolcrib.core.profile import Profile
 from toolcrib.sources.mcp import relay
 from toolcrib.sources.mcp.content import blanked, text_of
 from toolcrib.sources.mcp.exchange import ASK_SECONDS, Message
-from toolcrib.sources.mcp.mounts import Mounts
 from toolcrib.sources.mcp.normalize import LISTS
 from toolcrib.sources.mcp.server import Server
+from toolcrib.sources.mounts import Mounts
 from toolcrib.toolkit.builtin import PolicySubject, RequestTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Action
@@ -46,7 +46,7 @@ class Catalog:
 
     def servers(self, profile: Profile, kind: str) -> list[Server]:
         """The servers whose "resources" or "prompts" the profile gets."""
-        return [] if profile.policy.stasis_mode else self._mounts.named(getattr(profile.mcp, kind))
+        return [] if profile.policy.stasis_mode else self._mounts.servers_named(profile, kind)
 
     async def listing(self, call: Call, method: str) -> Message:
         """The servers' lists as one. It is not cached, as a server may show each user another."""

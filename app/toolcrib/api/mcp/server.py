@@ -23,9 +23,9 @@ from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core.errors import RequestError
 from toolcrib.service import Service
 from toolcrib.sources.mcp.exchange import Message
-from toolcrib.sources.mcp.mounts import Mounts
 from toolcrib.sources.mcp.normalize import normalize_result
-from toolcrib.sources.mcp.tool import MountedTool
+from toolcrib.sources.mcp.relay import ServerTool
+from toolcrib.sources.mounts import Mounts
 from toolcrib.toolkit.context import never
 
 _AS_SENT = "as sent"
@@ -97,9 +97,7 @@ class _Methods:
         """The instructions of each mounted server from which the profile gets anything."""
         profile, registry = call.profile, self._service.registry
         await self._service.part(Mounts).before_listing(profile)
-        servers = {
-            tool.server for tool in registry.offered(profile) if isinstance(tool, MountedTool)
-        }
+        servers = {tool.mount for tool in registry.offered(profile) if isinstance(tool, ServerTool)}
         servers.update(*(self._catalog.servers(profile, kind) for kind in ("prompts", "resources")))
         parts = []
         for server in sorted(servers, key=lambda each: each.name):

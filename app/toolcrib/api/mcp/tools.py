@@ -14,8 +14,7 @@ from toolcrib.core.jsontext import as_text
 from toolcrib.core.profile import Profile
 from toolcrib.sources.mcp.content import blocks_of
 from toolcrib.sources.mcp.exchange import Message
-from toolcrib.sources.mcp.relay import FOR_THE_CLIENT
-from toolcrib.sources.mcp.tool import MountedTool
+from toolcrib.sources.mcp.relay import FOR_THE_CLIENT, ServerTool
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.result import File
 
@@ -31,7 +30,7 @@ def definition(listed: Listed, profile: Profile) -> Message:
         "destructiveHint": any(action.destructive for action in actions),
     }
     more: Message = {}
-    if isinstance(tool, MountedTool):
+    if isinstance(tool, ServerTool):
         hints |= {k: v for k, v in tool.listed.get("annotations", {}).items() if k not in hints}
         # Clients refuse a result without the declared data, as that of a held call would be.
         keys = ["title", "icons", "_meta", *([] if may_ask(profile, tool) else ["outputSchema"])]

@@ -4,7 +4,7 @@ from mcp.client import oauth
 
 from toolcrib.db import Database
 from toolcrib.sources.mcp import store
-from toolcrib.sources.mcp.settings import ServerSettings
+from toolcrib.sources.settings import ServerSettings
 
 
 def login_of(settings: ServerSettings, db: Database) -> oauth.UserAuth:

@@ -1,20 +1,26 @@
-"""A caller's request to a mounted server, with its progress and questions. Slow to import."""
+"""A mounted server's tools, and requests to it, with progress and questions. Slow to import."""
 
 import asyncio
 import math
+from typing import Any
 
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError
 from pydantic import ValidationError
 
+from toolcrib.calls.sizes import off_loop
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError, explain
 from toolcrib.core.placeholders import fill_headers
 from toolcrib.sources.mcp.client import MAX_PAGES, Connection
-from toolcrib.sources.mcp.exchange import Exchange, Message, Requester, current
+from toolcrib.sources.mcp.content import result_of
+from toolcrib.sources.mcp.exchange import ASK_SECONDS, Exchange, Message, Requester, current
 from toolcrib.sources.mcp.normalize import LISTS
-from toolcrib.sources.mcp.server import NO_SESSION, Server, down
-from toolcrib.toolkit.context import comes_first
+from toolcrib.sources.mcp.server import NO_SESSION, Server
+from toolcrib.sources.mount import MountedTool, down, tool_names
+from toolcrib.toolkit.context import Context, comes_first
+from toolcrib.toolkit.result import Result
+from toolcrib.toolkit.tool import Action
 
 MAX_ROUNDS = 20
 _RESOURCE_NOT_FOUND = -32002  # up to 2025-11-25
@@ -24,6 +30,55 @@ _CODES = {
 }
 FOR_THE_CLIENT = (types.MISSING_REQUIRED_CLIENT_CAPABILITY, types.URL_ELICITATION_REQUIRED)
 """Errors on which an MCP client acts by itself."""
+
+
+class ServerTool(MountedTool):
+    mount: Server
+
+    def __init__(self, name: str, server: Server, listed: Message) -> None:
+        self.mount = server
+        self.listed: Message = server.blank(listed)
+        self._own_name = listed["name"]
+        hints = listed.get("annotations", {})
+        read_only = hints.get("readOnlyHint", False)
+        super().__init__(
+            name,
+            server.settings.describe(self.listed.get("description") or listed.get("title", "")),
+            _defaults_optional(self.listed["inputSchema"]),
+            self._call,
+            # The relay enforces timeout_seconds. The rest is for a person's answers.
+            timeout=server.settings.timeout_seconds + ASK_SECONDS,
+            read_only=read_only,
+            destructive=not read_only and hints.get("destructiveHint", True),
+        )
+
+    def validate(self, chosen: Action, arguments: dict[str, Any]) -> Any:
+        # Refused this early, the call uses up no idempotency key and asks for no approval.
+        if self.mount.connection is None:
+            raise down(self.mount.name)
+        return super().validate(chosen, arguments)
+
+    async def _call(self, arguments: dict[str, Any], ctx: Context) -> Result:
+        params = {"name": self._own_name, "arguments": arguments}
+        given = await request(self.mount, "tools/call", params, ctx.caller, ctx.client)
+        result = await off_loop(lambda: result_of(given, self.mount.blank))
+        if given.get("isError"):
+            raise ToolError("TOOL_FAILED", result.value)
+        return result
+
+
+def _defaults_optional(schema: Message) -> Message:
+    """Make the fields with a default optional. Zod lists them as required, though they are not."""
+    fields = schema.get("properties", {}).items()
+    filled = [name for name, field in fields if isinstance(field, dict) and "default" in field]
+    required = [name for name in schema.get("required", ()) if name not in filled]
+    return {**schema, "required": required} if "required" in schema else schema
+
+
+def tools_of(server: Server, tools: list[Message]) -> list[ServerTool]:
+    listed = {tool["name"]: tool for tool in tools}
+    names = tool_names(server.prefix, listed)
+    return [ServerTool(names[name], server, tool) for name, tool in listed.items()]
 
 
 async def request(

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,13 +13,12 @@ from urllib.parse import urlsplit
 
 import anyio
 
-from toolcrib.core.errors import ToolcribError, ToolError
+from toolcrib.core.errors import ToolcribError
 from toolcrib.db import Database
 from toolcrib.sources.mcp.exchange import Message
 from toolcrib.sources.mcp.sdk import import_with_sdk
-from toolcrib.sources.mcp.settings import ServerSettings
-from toolcrib.sources.mounts import Secrets, prefix_of
-from toolcrib.toolkit.schema_tool import SchemaTool
+from toolcrib.sources.mount import LIST_WAIT_SECONDS, Mount
+from toolcrib.sources.settings import Secrets, ServerSettings
 
 if TYPE_CHECKING:
     from toolcrib.sources.mcp.client import Connection
@@ -56,44 +55,41 @@ class _Ended(NamedTuple):
     """How long it was up. Negative if it never was."""
 
 
-class Server:
+class Server(Mount):
+    settings: ServerSettings
+
     def __init__(
         self,
         name: str,
+        prefix: str,
+        changed: Callable[[], None],
         settings: ServerSettings,
         home: Path,
         db: Database,
-        changed: Callable[["Server", list[Message]], Awaitable[None]],
     ) -> None:
-        self.name = name
+        super().__init__(name, prefix, changed)
         self.settings = settings
-        self.prefix = prefix_of(name, settings)
         self.home = home
         self.db = db
         self._listed: list[Message] = []
-        self.tools: Sequence[SchemaTool] = []
-        """As last listed. They stay while the server is down, so that prompt caches hold."""
         self.instructions = ""
         self.changes: Counter[str] = Counter()
         """How often its "prompts" and its "resources" may have changed."""
         self.connection: Connection | None = None
-        self.fault: str | None = None
         self.needs_login = False
         self._tokens: list[str] = []
-        self._changed = changed
         self._attempts = _attempts(settings)
         self._checked = asyncio.Event()
         """Clear while a connection attempt or a health check is pending."""
         self._check_wanted = asyncio.Event()
-        self._check_wanted_at = self.created_at = time.monotonic()
+        self._check_wanted_at = self._created_at = time.monotonic()
         self._timed_out = False
         self._life = anyio.CancelScope()
         self._task = asyncio.create_task(self._run())
 
     @property
-    def left_out(self) -> list[str]:
-        names = sorted(self.connection.left_out) if self.connection else []
-        return [f"'{name}', which is not a valid tool." for name in names]
+    def is_up(self) -> bool:
+        return self.connection is not None
 
     async def stop(self) -> None:
         # Task.cancel() would break off the SDK's clean-up too, and leave the process behind.
@@ -105,6 +101,11 @@ class Server:
         if self.connection is None:
             self.request_check()
         await _wait(self._checked, self._check_wanted_at + seconds - time.monotonic())
+
+    async def before_listing(self) -> None:
+        is_new = time.monotonic() - self._created_at < LIST_WAIT_SECONDS
+        if self.needs_login or (is_new and not (self.fault or self.connection)):
+            await self.wait_for_check(LIST_WAIT_SECONDS)
 
     def request_check(self, *, timed_out: bool = False) -> None:
         """Ask for a health check, which also lists the tools again."""
@@ -203,9 +204,12 @@ class Server:
         return self.unauthorized() if refused else error
 
     async def _up(self, connection: "Connection", tools: list[Message]) -> None:
+        from toolcrib.sources.mcp.relay import tools_of
+
+        self.left_out = [f"'{name}', which is not a valid tool." for name in connection.left_out]
         if tools != self._listed:
-            await self._changed(self, tools)
-            self._listed = tools
+            self.tools, self._listed = await asyncio.to_thread(tools_of, self, tools), tools
+            self.changed()
         if self.connection is None:
             log.info("The MCP server '%s' is up, with %d tools.", self.name, len(tools))
             self.instructions = self.blank(connection.client.instructions or "")
@@ -228,11 +232,6 @@ class Server:
         self.fault += f" It last printed: {printed[-500:]}" if printed else ""
         if not was_down:
             log.error("The MCP server '%s' is down, and is tried again. %s", self.name, self.fault)
-
-
-def down(name: str) -> ToolError:
-    message = f"The MCP server '{name}' is down, or still starting. Try again in a minute."
-    return ToolError("UNAVAILABLE", message)
 
 
 def _attempts(settings: ServerSettings) -> list[Attempt]:

@@ -14,7 +14,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from toolcrib.core.errors import ToolcribError
-from toolcrib.sources.mcp.settings import MOUNTED_BY, ServerSettings
+from toolcrib.sources.settings import MOUNTED_BY, ServerSettings
 
 STDERR_BYTES = 64_000
 EVENT_BYTES = 32 * 2**20

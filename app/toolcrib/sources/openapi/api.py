@@ -5,9 +5,9 @@ import hashlib
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
-from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
 
 import httpx
@@ -17,12 +17,13 @@ from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import RECHECK_SECONDS, Watched
 from toolcrib.core.home import Home
 from toolcrib.core.placeholders import fill_headers
-from toolcrib.sources.mounts import prefix_of, tool_names
-from toolcrib.sources.openapi.document import Document, DocumentError
-from toolcrib.sources.openapi.operations import read_operations
+from toolcrib.net.client import http_client
+from toolcrib.sources.mount import LIST_WAIT_SECONDS, Mount, tool_names
+from toolcrib.sources.openapi.document import DocumentError, OpenApiDocument
+from toolcrib.sources.openapi.operations import read_operations, same_origin
 from toolcrib.sources.openapi.reply import read_body
-from toolcrib.sources.openapi.settings import ApiSettings, web_address
 from toolcrib.sources.openapi.tool import HEADERS, OperationTool
+from toolcrib.sources.settings import ApiSettings
 
 log = logging.getLogger(__name__)
 
@@ -30,61 +31,67 @@ DOCUMENT_BYTES = 64 * 1024 * 1024
 FETCH_SECONDS = 20
 RETRY_SECONDS = 3
 REFRESH_SECONDS = 300
+LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2)
 
 
 class _Unauthorized(DocumentError):
     pass
 
 
-class Api:
+class Api(Mount):
+    """If the document cannot be read, the tools of an earlier reading stay."""
+
+    settings: ApiSettings
+    client: httpx.AsyncClient
+
     def __init__(
-        self, name: str, settings: ApiSettings, home: Home, changed: Callable[[], None]
+        self, name: str, prefix: str, changed: Callable[[], None], settings: ApiSettings, home: Home
     ) -> None:
-        self.name = name
+        super().__init__(name, prefix, changed)
         self.settings = settings
-        self.tools: list[OperationTool] = []
-        self.left_out: list[str] = []
-        self.fault: str | None = None
-        """Why the document was not read. The tools of an earlier reading stay."""
-        self.tried = asyncio.Event()
         self._home = home
-        self._changed = changed
+        self._tried = asyncio.Event()
         self._digest = b""
-        self._client: httpx.AsyncClient | None = None
         self._task = asyncio.create_task(self._run())
 
+    async def wait_for_check(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LIST_WAIT_SECONDS):
+                await self._tried.wait()
+
     async def stop(self) -> None:
-        self.tried.set()
+        self._tried.set()
         self._task.cancel()
         await asyncio.wait([self._task])
 
     async def _run(self) -> None:
-        url = web_address(self.settings.openapi)
         file = Watched(lambda: [self._path], lambda _: time.monotonic())
-        try:
-            while True:
-                saved = file.get()
-                await self._load(url)
-                self.tried.set()
-                if url:
-                    await asyncio.sleep(REFRESH_SECONDS if self.tools else RETRY_SECONDS)
-                while not url and file.get() == saved:
-                    await asyncio.sleep(RECHECK_SECONDS)
-        finally:
-            if self._client:
-                await self._client.aclose()
+        url = self.settings.document_url
+        with self._faults():  # such as a proxy variable that httpx cannot read
+            async with await http_client(limits=LIMITS) as self.client:
+                while True:
+                    saved = file.get()
+                    with self._faults():
+                        await self._load(url)
+                    if url:
+                        await asyncio.sleep(REFRESH_SECONDS if self.tools else RETRY_SECONDS)
+                    while not url and file.get() == saved:
+                        await asyncio.sleep(RECHECK_SECONDS)
 
-    async def _load(self, url: httpx.URL | None) -> None:
+    async def _load(self, url: str) -> None:
+        async with asyncio.timeout(FETCH_SECONDS):
+            data = await (self._fetch(url) if url else in_thread(self._read))
+        if (digest := hashlib.sha256(data).digest()) != self._digest:
+            self.tools, self.left_out = await in_thread(partial(make_tools, self, data))
+            self._digest = digest
+            self.changed()
+        self.fault = None
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        """Keep an error as the mount's fault, and log it if it is new."""
         try:
-            client = self._client = self._client or await in_thread(_new_client)
-            async with asyncio.timeout(FETCH_SECONDS):
-                data = await (self._fetch(client, url) if url else in_thread(self._read))
-            if (digest := hashlib.sha256(data).digest()) != self._digest:
-                make = partial(make_tools, self.name, data, self.settings, client)
-                self.tools, self.left_out = await in_thread(make)
-                self._digest = digest
-                self._changed()
-            self.fault = None
+            yield
         except Exception as error:
             said = error.strerror if isinstance(error, OSError) else str(error)
             why = self.settings.without_values(said or type(error).__name__).rstrip(".")
@@ -93,6 +100,7 @@ class Api:
                 expected = isinstance(error, ToolcribError | OSError | httpx.HTTPError)
                 log.error("%s", fault, exc_info=not expected)
             self.fault = fault
+        self._tried.set()
 
     @property
     def _path(self) -> Path:
@@ -107,49 +115,34 @@ class Api:
             raise DocumentError(f"It is over {DOCUMENT_BYTES >> 20} MB")
         return self._path.read_bytes()
 
-    async def _fetch(self, client: httpx.AsyncClient, url: httpx.URL) -> bytes:
-        """The API's headers go only to its own origin, or to a document that will name it."""
-        base = web_address(self.settings.base_url)
-        is_own = base is not None and (base.scheme, base.netloc) == (url.scheme, url.netloc)
-        credentials = fill_headers(self.settings.headers, None)
+    async def _fetch(self, url: str) -> bytes:
+        """The API's headers go to the document's server only if that is the API's own."""
+        base, credentials = self.settings.base_url, fill_headers(self.settings.headers, None)
         try:
-            return await _get(client, url, credentials if is_own else {})
+            return await self._get(url, credentials if base and same_origin(base, url) else {})
         except _Unauthorized:
             if base or not credentials:
                 raise
-        return await _get(client, url, credentials)
+        return await self._get(url, credentials)
+
+    async def _get(self, url: str, credentials: dict[str, str]) -> bytes:
+        headers, follow = HEADERS | credentials, not credentials
+        async with self.client.stream("GET", url, headers=headers, follow_redirects=follow) as got:
+            if not got.is_success:
+                why = f"Its server answered HTTP {got.status_code}"
+                raise (_Unauthorized if got.status_code == 401 else DocumentError)(why)
+            return await read_body(got, DOCUMENT_BYTES)
 
 
-def make_tools(
-    name: str, data: bytes, settings: ApiSettings, client: httpx.AsyncClient
-) -> tuple[list[OperationTool], list[str]]:
+def make_tools(api: Api, data: bytes) -> tuple[list[OperationTool], list[str]]:
     """A document's tools, and why any operation is left out."""
-    operations, left_out = read_operations(Document(data), settings)
+    operations, left_out = read_operations(OpenApiDocument(data), api.settings)
     if not operations:
         raise DocumentError(left_out[0] if left_out else "It has no operation")
-    ids = [each.id for each in operations]
-    shown, full = tool_names(prefix_of(name, settings), ids), tool_names(f"{name}__", ids)
-    tools = []
+    names, tools = tool_names(api.prefix, (each.id for each in operations)), []
     for each in operations:
         try:
-            names = shown[each.id], full[each.id]
-            tools.append(OperationTool(names, each, operations, settings, client))
+            tools.append(OperationTool(names[each.id], api, each, operations))
         except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
             left_out.append(f"{each.method} {each.path}: Its schema cannot be read.")
     return tools, left_out
-
-
-def _new_client() -> httpx.AsyncClient:
-    """One client serves every user, so it keeps no cookie. The call's own deadline ends a wait."""
-    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2)
-    return httpx.AsyncClient(cookies=no_cookies, limits=limits, timeout=None)
-
-
-async def _get(client: httpx.AsyncClient, url: httpx.URL, credentials: dict[str, str]) -> bytes:
-    headers = {**HEADERS, **credentials}
-    async with client.stream("GET", url, headers=headers, follow_redirects=not credentials) as got:
-        if not got.is_success:
-            why = f"Its server answered HTTP {got.status_code}"
-            raise (_Unauthorized if got.status_code == 401 else DocumentError)(why)
-        return await read_body(got, DOCUMENT_BYTES)

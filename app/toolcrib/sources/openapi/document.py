@@ -41,7 +41,7 @@ for _tag, _pattern, _first in [
     )
 
 
-class Document:
+class OpenApiDocument:
     def __init__(self, data: bytes) -> None:
         self.root = _parse(decode(data))
         self._schemas: dict[str, tuple[Schema, set[str]]] = {}

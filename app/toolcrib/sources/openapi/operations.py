@@ -7,9 +7,10 @@ from typing import Any
 from urllib.parse import urljoin
 
 import httpx
+from httpx import InvalidURL
 
-from toolcrib.sources.openapi.document import Document, DocumentError
-from toolcrib.sources.openapi.settings import ApiSettings, web_address
+from toolcrib.sources.openapi.document import DocumentError, OpenApiDocument
+from toolcrib.sources.settings import ApiSettings
 from toolcrib.toolkit.schema import Schema
 
 METHODS = ("get", "post", "put", "patch", "delete", "head", "options")
@@ -53,7 +54,9 @@ class Operation:
     needs_body: bool
 
 
-def read_operations(document: Document, settings: ApiSettings) -> tuple[list[Operation], list[str]]:
+def read_operations(
+    document: OpenApiDocument, settings: ApiSettings
+) -> tuple[list[Operation], list[str]]:
     """The operations, and why any other is left out."""
     operations: dict[str, Operation] = {}
     left_out = []
@@ -67,13 +70,13 @@ def read_operations(document: Document, settings: ApiSettings) -> tuple[list[Ope
                     operations[made.id] = made
             except DocumentError as error:
                 left_out.append(f"{method.upper()} {path}: {error}.")
-            except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+            except (AttributeError, KeyError, TypeError, ValueError, RecursionError, InvalidURL):
                 left_out.append(f"{method.upper()} {path}: It is not valid OpenAPI.")
     return list(operations.values()), left_out
 
 
 def _operation(
-    document: Document, settings: ApiSettings, path: str, method: str, shared: dict[str, Any]
+    document: OpenApiDocument, settings: ApiSettings, path: str, method: str, shared: dict[str, Any]
 ) -> Operation:
     if not path.startswith("/"):
         raise DocumentError("A path must start with /")
@@ -129,13 +132,24 @@ def _base(settings: ApiSettings, servers: Any) -> httpx.URL:
     text = VARIABLE.sub(
         lambda at: str(variables.get(at[1], {}).get("default", at[0])), server["url"]
     )
-    url = web_address(urljoin(settings.openapi, text))
-    if url is None or VARIABLE.search(text):
+    url = httpx.URL(urljoin(settings.document_url, text))
+    if url.scheme not in ("http", "https") or not url.host or VARIABLE.search(text):
         raise DocumentError("The document names no server's URL. Set base_url")
+    # Whoever serves the document must not choose who gets the headers and the arguments.
+    if settings.document_url and not same_origin(url, settings.document_url):
+        origin = f"{url.scheme}://{url.netloc.decode()}"
+        raise DocumentError(f"Its server, {origin}, is not the document's own. Set base_url")
     return url
 
 
-def _reserved(document: Document, settings: ApiSettings, base: httpx.URL) -> set[tuple[str, str]]:
+def same_origin(first: httpx.URL | str, second: str) -> bool:
+    one, other = httpx.URL(first), httpx.URL(second)
+    return (one.scheme, one.netloc) == (other.scheme, other.netloc)
+
+
+def _reserved(
+    document: OpenApiDocument, settings: ApiSettings, base: httpx.URL
+) -> set[tuple[str, str]]:
     """The parameters that hold credentials, or that the operator has set."""
     schemes = (document.root.get("components") or {}).get("securitySchemes") or {}
     keys = [each for each in schemes.values() if isinstance(each, dict) and "in" in each]
@@ -149,7 +163,7 @@ def _reserved(document: Document, settings: ApiSettings, base: httpx.URL) -> set
 
 
 def _parameters(
-    document: Document, declared: list[Any], path: str, reserved: Collection[tuple[str, str]]
+    document: OpenApiDocument, declared: list[Any], path: str, reserved: Collection[tuple[str, str]]
 ) -> Iterator[Place]:
     """The path's come first, so that they keep their names in a clash."""
     found: dict[tuple[str, str], Any] = {("path", name): {} for name in VARIABLE.findall(path)}
@@ -172,7 +186,7 @@ def _parameters(
         yield Place(part, name, _described(schema, each), required, style, explode)
 
 
-def _body(document: Document, body: dict[str, Any]) -> tuple[str, list[Place], Any]:
+def _body(document: OpenApiDocument, body: dict[str, Any]) -> tuple[str, list[Place], Any]:
     """The media type, the body's places, and the schema of any field that it does not name."""
     if not (content := body.get("content")):
         return "", [], False
@@ -197,7 +211,7 @@ def _body(document: Document, body: dict[str, Any]) -> tuple[str, list[Place], A
     return media_type, places, others or False
 
 
-def _fields(document: Document, schema: Any) -> tuple[dict[str, Any], set[str], Any]:
+def _fields(document: OpenApiDocument, schema: Any) -> tuple[dict[str, Any], set[str], Any]:
     """An object's fields through `allOf` and unions, the required ones, and what others may be."""
     node = _resolved(document, schema)
     fields = {str(name): field for name, field in (node.get("properties") or {}).items()}
@@ -219,11 +233,11 @@ def _fields(document: Document, schema: Any) -> tuple[dict[str, Any], set[str], 
     return fields, required, others
 
 
-def _resolved(document: Document, schema: Any) -> Schema:
+def _resolved(document: OpenApiDocument, schema: Any) -> Schema:
     return document.resolve(schema) if isinstance(schema, dict) else {}
 
 
-def _is_file(document: Document, field: Schema) -> bool:
+def _is_file(document: OpenApiDocument, field: Schema) -> bool:
     item = _resolved(document, field.get("items", field))
     return item.get("format") == "binary" or "contentMediaType" in item
 

@@ -12,7 +12,7 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import fit
 from toolcrib.core.text import decode
 from toolcrib.sources.openapi.operations import is_json
-from toolcrib.sources.openapi.settings import ApiSettings
+from toolcrib.sources.settings import ApiSettings
 from toolcrib.toolkit.result import File
 
 ERROR_CHARS = 4000

@@ -2,52 +2,49 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import httpx
+from opentelemetry import propagate
 
 from toolcrib.calls.sizes import off_loop
 from toolcrib.core.errors import ToolError
 from toolcrib.core.placeholders import fill_headers
 from toolcrib.core.profile import Profile
+from toolcrib.sources.mount import MountedTool
 from toolcrib.sources.openapi.operations import VARIABLE, Operation
 from toolcrib.sources.openapi.reply import read_body, result_of
 from toolcrib.sources.openapi.request import build_request, path_of
-from toolcrib.sources.openapi.settings import ApiSettings
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
-from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Action
+
+if TYPE_CHECKING:
+    from toolcrib.sources.openapi.api import Api
 
 REPLY_BYTES = 20 * 1024 * 1024
 HEADERS = {"User-Agent": "Toolcrib", "Accept": "application/json, */*;q=0.8"}
 
 
-class OperationTool(SchemaTool):
+class OperationTool(MountedTool):
+    mount: "Api"
+
     def __init__(
-        self,
-        names: tuple[str, str],
-        operation: Operation,
-        siblings: Sequence[Operation],
-        settings: ApiSettings,
-        client: httpx.AsyncClient,
+        self, name: str, api: "Api", operation: Operation, siblings: Sequence[Operation]
     ) -> None:
-        is_read = operation.method == "GET"
         super().__init__(
-            names[0],
-            settings.describe(operation.description),
+            name,
+            api.settings.describe(operation.description),
             operation.schema,
             self._send,
-            full_name=names[1],
-            effect="read" if is_read else "external",
-            timeout=settings.timeout_seconds,
+            effect="read" if operation.method == "GET" else "external",
+            timeout=api.settings.timeout_seconds,
             destructive=operation.method not in ("GET", "HEAD", "OPTIONS"),
         )
         self._operation = operation
         self._siblings = siblings
-        self._api = settings
-        self._client = client
+        self.mount = api
 
     def validate(self, chosen: Action, arguments: dict[str, Any]) -> Any:
         """Also refuse, before any approval is asked, what could not be sent."""
@@ -77,25 +74,23 @@ class OperationTool(SchemaTool):
         headers = self._headers(ctx)
         request = await off_loop(lambda: build_request(self._operation, arguments, headers))
         try:
-            response = await self._client.send(request, stream=True)
+            response = await self.mount.client.send(request, stream=True)
             try:
                 body = await read_body(response, REPLY_BYTES)
             finally:
                 await response.aclose()
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            cause = self._api.without_values(str(error) or type(error).__name__)
+            cause = self.mount.settings.without_values(str(error) or type(error).__name__)
             if self._operation.method == "GET" or isinstance(error, httpx.ConnectError):
                 raise ToolError("UNAVAILABLE", f"The API did not answer: {cause}") from None
             message = f"The request was sent and may have taken effect, but it broke off: {cause}"
             raise ToolError("OUTCOME_UNKNOWN", message) from None
         max_values = ctx.profile.max_json_values
-        return await off_loop(lambda: result_of(response, body, self._api, max_values))
+        return await off_loop(lambda: result_of(response, body, self.mount.settings, max_values))
 
     def _headers(self, ctx: Context) -> Mapping[str, str]:
-        from opentelemetry import propagate
-
         headers = httpx.Headers(HEADERS)
-        headers.update(fill_headers(self._api.headers, ctx.caller))
+        headers.update(fill_headers(self.mount.settings.headers, ctx.caller))
         if self._operation.method != "GET":
             headers["Idempotency-Key"] = ctx.call_id
         propagate.inject(headers)

@@ -1,0 +1,68 @@
+"""What a mounted MCP server and a mounted REST API have in common."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from toolcrib.core.errors import ToolError
+from toolcrib.sources.settings import MountSettings, safe_name
+from toolcrib.toolkit.schema_tool import SchemaTool
+
+NAME_CHARS = 64
+LIST_WAIT_SECONDS = 25  # most clients give a list 30
+
+
+class Mount:
+    """One running server or API. It calls `changed` after it has changed `tools`."""
+
+    settings: MountSettings
+
+    def __init__(self, name: str, prefix: str, changed: Callable[[], None]) -> None:
+        self.name = name
+        self.prefix = prefix
+        self.changed = changed
+        self.tools: Sequence[MountedTool] = []
+        """As last listed. They stay while the mount is down, so that prompt caches hold."""
+        self.left_out: list[str] = []
+        """What it offers that is no tool here, each with the cause."""
+        self.fault: str | None = None
+
+    @property
+    def is_up(self) -> bool:
+        return bool(self.tools)
+
+    async def wait_for_check(self) -> None:
+        """Wait a while until it is known to be up or down."""
+        raise NotImplementedError
+
+    async def before_listing(self) -> None:
+        """Clients list once, as they start, and would miss a mount that is a moment late."""
+        await self.wait_for_check()
+
+    async def stop(self) -> None:
+        raise NotImplementedError
+
+
+class MountedTool(SchemaTool):
+    mount: Mount
+
+    @property
+    def full_name(self) -> str:
+        """Its name if the mount set no `prefix`. No call or profile can use it."""
+        return f"{self.mount.name}__{self.name.removeprefix(self.mount.prefix)}"
+
+
+def down(name: str) -> ToolError:
+    message = f"The mount '{name}' is down, or still starting. Try again in a minute."
+    return ToolError("UNAVAILABLE", f"{message} 'toolcrib doctor' says why.")
+
+
+def tool_names(prefix: str, tools: Iterable[str]) -> dict[str, str]:
+    """For each tool, a name that every provider takes. One too long, or a clash, ends in a hash."""
+    names = {tool: safe_name(prefix + tool) for tool in tools}
+    counts = Counter(names.values())
+    for tool, name in names.items():
+        if not name or len(name) > NAME_CHARS or (name != prefix + tool and counts[name] > 1):
+            digest = hashlib.sha256(tool.encode(errors="replace")).hexdigest()[:6]
+            names[tool] = f"{name[: NAME_CHARS - 7]}_{digest}"
+    return names
