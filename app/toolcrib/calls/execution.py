@@ -52,6 +52,7 @@ class Execution(Context):
             caller=call.caller,
             client=call.client,
             previewed=valid.preview,
+            rules_allow=valid.rules_allow,
         )
         self.valid = valid
         self.has_row = record.due_at is not None

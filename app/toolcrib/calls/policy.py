@@ -59,6 +59,12 @@ async def decide(
     except ToolError as error:
         return Decision("deny", error)
 
+    async def rules_allow(name: str, args: dict[str, Any]) -> bool:
+        # A rule that applies to this call too has been approved by the time that the call runs.
+        applied = await applied_rules(call, Subject(find(name), name, "", args), history)
+        return {each.place for each in applied} <= {each.place for each in found}
+
+    valid.rules_allow = rules_allow
     if not found:
         return Decision("allow", subjects=subjects)
     if denying := [each for each in found if each.rule.then == "deny"]:
@@ -87,7 +93,9 @@ def require_separate_users(valid: "ValidatedCall") -> None:
 
 def _subject_of(valid: "ValidatedCall", other: PolicySubject, tool: Tool[Any] | None) -> Subject:
     """The call as another tool's. Raises ToolError if the profile could not call that tool."""
-    call = valid.call
+    call, subject = valid.call, Subject(tool, other.tool, other.action, other.args, other.unknown)
+    if other.rules_only:
+        return subject
     if error := refusal(call.profile, other.tool, other.action, call.in_burst):
         raise error
     action = tool.actions.get(other.action) if tool else None
@@ -95,7 +103,7 @@ def _subject_of(valid: "ValidatedCall", other: PolicySubject, tool: Tool[Any] | 
     for name, fixed in call.profile.fixed_arguments(other.tool, other.action).items():
         if name in required and other.args.get(name) != fill(fixed, call.caller):
             raise Refused("PERMISSION_DENIED", f"This profile fixes the {name} of {other.tool}.")
-    return Subject(tool, other.tool, other.action, other.args)
+    return subject
 
 
 def _ruling(found: list[AppliedRule]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from toolcrib.core.secrets import redact_fields
 from toolcrib.core.text import decode
 from toolcrib.db.rows import digest
 from toolcrib.toolkit.builtin import BuiltinTool
-from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.context import Context, RulesAllow
 from toolcrib.toolkit.repair import as_object, invalid, repair_name, repair_value
 from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Action, Tool
@@ -37,6 +37,8 @@ class ValidatedCall:
     """As repaired: what an approval shows and stores, and what a repeat is compared with."""
     preview: dict[str, Any] | None = None
     """For an approved call, the whole of the preview that was approved."""
+    rules_allow: RulesAllow | None = None
+    """For its context, once the call has been judged."""
 
     def context(self) -> Context:
         """For the tool to look at the call, before it runs."""

@@ -24,6 +24,8 @@ class PolicySubject(NamedTuple):
     args: dict[str, Any]
     unknown: Collection[str] = ()
     """Arguments that are not known beforehand, such as an upload's content."""
+    rules_only: bool = False
+    """True if that tool's rules hold for the call, but the profile need not have that tool."""
 
 
 class BuiltinTool(Tool[Settings]):

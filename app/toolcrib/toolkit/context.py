@@ -12,6 +12,7 @@ from toolcrib.core.profile import Profile
 
 T = TypeVar("T")
 Gone = Callable[[], Awaitable[object]]
+RulesAllow = Callable[[str, dict[str, Any]], Awaitable[bool]]
 
 
 async def never() -> None:
@@ -47,6 +48,8 @@ class Context:
     """The MCP client that made the call, if one did."""
     previewed: dict[str, Any] | None = None
     """What a built-in tool's `preview` showed to whoever approved this call."""
+    rules_allow: RulesAllow | None = None
+    """Whether the rules would let this caller call a tool with these arguments, unasked."""
 
     def __post_init__(self) -> None:
         if not self.caller.profile:
