@@ -64,7 +64,7 @@ def case_approvals_list_with_five_held(bench):
 
 
 def case_one_held_call_as_a_page(bench):
-    return getting(bench.site, f"/console/approvals/{hold(bench.site, 1)[0]}", b"Approve as edited")
+    return getting(bench.site, f"/console/approvals/{hold(bench.site, 1)[0]}", b"Reject")
 
 
 def case_one_held_call_as_json(bench):

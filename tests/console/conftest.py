@@ -12,7 +12,7 @@ PATIENCE_MS = 90_000
 expect.set_options(timeout=PATIENCE_MS)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     chromium = need(shutil.which("chromium"), "Chromium")
     with sync_playwright() as playwright:

@@ -31,7 +31,7 @@ def test_a_double_click_sends_one_mail_once(visit, site, smtp, scripts):
     button.scroll_into_view_if_needed()
     place = button.bounding_box()
     page.mouse.dblclick(place["x"] + 9, place["y"] + 9)
-    expect(page.locator(f"#call-{first}:not([inert])")).to_have_count(0)
+    expect(card).to_contain_text("Approved by")
     page.mouse.click(place["x"] + 9, place["y"] + 9)
     assert agent.state(first, wait=60)["result"]["status"] == "sent"
     assert [subject for subject in smtp.subjects if agent.id in subject] == [f"{agent.id} 1"]
@@ -40,7 +40,7 @@ def test_a_double_click_sends_one_mail_once(visit, site, smtp, scripts):
 
 def test_the_queue_follows_without_a_reload_and_moves_no_button(visit, site):
     agent = site.agent(require_approval=["echo"])
-    page = visit(site, "/console/approvals")
+    page = visit(site, f"/console/approvals?profile={agent.id}")
     ids = [agent.ok("echo", message=f"call {n}")["call_id"] for n in range(2)]
     gone, mine = (page.locator(f"#call-{id}") for id in ids)
     mine.get_by_label("Reason for rejecting").fill("Too loud")
@@ -48,7 +48,7 @@ def test_the_queue_follows_without_a_reload_and_moves_no_button(visit, site):
     site.http.post(f"/operator/approvals/{ids[0]}/approve")
     late = page.locator(f"#call-{agent.ok('echo', message='late')['call_id']}")
     expect(late).to_be_visible()
-    expect(gone).to_have_attribute("inert", "")
+    expect(gone).to_contain_text("Approved by operator")
     assert mine.bounding_box() == place
     late.get_by_label("Reason for rejecting").fill("A draft")
     mine.get_by_label("Reason for rejecting").press("Enter")
@@ -79,7 +79,7 @@ def test_an_account_is_added_tested_edited_and_used(visit, site, smtp):
     expect(page.get_by_role("alert")).to_contain_text("There is an account 'main'")
     page.fill("[name=id]", "shop")  # all else is still there
     press(page, "Save account")
-    row = page.get_by_role("listitem").filter(has_text="shop@example.com")
+    row = page.locator("#account-shop")
     row.get_by_role("link", name="Edit").click()
     assert smtp.password not in page.content()
     page.get_by_label("Signature").fill("The shop")

@@ -1,18 +1,29 @@
 """Pages of the log and of the approval queue."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, Text, case, func, or_, select, type_coerce
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    Text,
+    case,
+    exists,
+    func,
+    or_,
+    select,
+    type_coerce,
+)
 
-from toolcrib.calls.record import HELD, CallRecord, id_at, time_of
+from toolcrib.calls.record import HELD, REPEAT_WINDOW, CallRecord, id_at, time_of
 from toolcrib.calls.store import FAILED, records, unindexed
 from toolcrib.core import times
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.db.columns import Json, json_text
-from toolcrib.db.rows import bad_cursor
-from toolcrib.db.tables import call_files, calls, file_contents
+from toolcrib.db.rows import bad_cursor, read_cursor
+from toolcrib.db.tables import call_files, calls, file_contents, replies
 
 SEARCHED_ROWS = 10_000
 """A text search reads at most this many rows for one page, and `next` goes on after them."""
@@ -45,6 +56,23 @@ STORED_SIZE = TEXT_SIZE + (
 """A call's text and its files."""
 
 
+def _has(column: ColumnElement[Any], text: str) -> ColumnElement[bool]:
+    return func.coalesce(type_coerce(column, Text), "").icontains(text, autoescape=True)
+
+
+# Calls that are `ok` for the model, though they did not do what they were made for.
+_EXITED_BADLY = _has(calls.c.result, '"timed_out":true') | (
+    _has(calls.c.result, '"exit_code":')
+    & ~_has(calls.c.result, '"exit_code":0')
+    & ~_has(calls.c.result, '"exit_code":null')
+)
+_WENT_WRONG = (
+    (calls.c.tool == "bash") & _EXITED_BADLY,
+    (calls.c.tool == "bash_job") & _EXITED_BADLY,
+    (calls.c.tool == "email") & _has(calls.c.result, '"status":"partial"'),
+)
+
+
 def first_ids(db: Connection, ids: Select[str], size: ColumnElement[int], limit: int) -> list[str]:
     """The query's first ids, up to and including the one whose `size` takes them past `limit`."""
     found = []
@@ -71,6 +99,7 @@ class Filter:
     tool: str | None = None
     state: str | None = None
     ok: bool | None = None
+    failed: bool | None = None
     since: int | None = None
     until: int | None = None
     query: str | None = None
@@ -87,12 +116,37 @@ def page(db: Connection, only: Filter) -> tuple[list[CallRecord], str | None]:
         if cursor := db.scalar(query.offset(SEARCHED_ROWS).limit(1)):
             query = query.where(calls.c.id >= cursor if newest else calls.c.id <= cursor)
         query = query.where(_contains(only.query))
-    matching = db.scalars(query.limit(only.limit + 1)).all()
+    # Each way to fail has its own index, which one query with OR would not use.
+    queries = [query.where(each) for each in (FAILED, *_WENT_WRONG)] if only.failed else [query]
+    found_ids = {id for each in queries for id in db.scalars(each.limit(only.limit + 1))}
+    matching = sorted(found_ids, reverse=newest)
     wanted = select(calls.c.id).where(calls.c.id.in_(matching[: only.limit])).order_by(order)
     ids = first_ids(db, wanted, _LISTED_SIZE, PAGE_BYTES)
     # The filter again, since a call may have been decided between the queries.
     found = records(db.execute(LISTED.where(calls.c.id.in_(ids), *where).order_by(order)))
     return found, ids[-1] if 0 < len(ids) < len(matching) else cursor
+
+
+def decided(db: Connection, only: Filter, retryable: bool) -> tuple[list[CallRecord], str | None]:
+    """Held calls that have ended, the last first, or only those that can be tried again."""
+    # Each end is a reply to the agent. A call that was tried again has several: take its last.
+    where = [calls.c.id == replies.c.call_id, replies.c.at >= func.coalesce(calls.c.decided_at, 0)]
+    where += [calls.c.ok.is_not(None), *_conditions(replace(only, cursor=None))]
+    where += [_contains(only.query)] if only.query else []
+    ends = select(replies.c.call_id, replies.c.seq).where(replies.c.call_id.is_not(None))
+    if retryable:
+        ends = ends.where(replies.c.at > times.now() - REPEAT_WINDOW)
+        where += [calls.c.held_until > times.now(), _has(calls.c.approval, '"shown":')]
+    if only.user is not None:
+        ends = ends.where(replies.c.user_id == only.user)
+    if only.cursor is not None:
+        ends = ends.where(replies.c.seq < read_cursor(only.cursor, parts=1)[0])
+    ends = ends.where(exists().where(*where)).order_by(replies.c.seq.desc())
+    rows = db.execute(ends.limit(only.limit + 1)).all()
+    seqs = {row.call_id: row.seq for row in rows[: only.limit]}
+    found = records(db.execute(LISTED.where(calls.c.id.in_(seqs))))
+    found.sort(key=lambda record: -seqs[record.id])
+    return found, str(min(seqs.values())) if len(rows) > only.limit else None
 
 
 def _conditions(only: Filter) -> Iterator[Any]:
@@ -119,6 +173,8 @@ def _conditions(only: Filter) -> Iterator[Any]:
         yield unindexed(calls.c.profile).in_(only.profiles)
     if only.ok is not None:
         yield calls.c.ok if only.ok else FAILED
+    if only.failed is False:
+        yield calls.c.ok & ~or_(*_WENT_WRONG)
     if only.held or only.state in (HELD, "running"):
         is_due = calls.c.due_at > (times.now() if only.held else 0)
         still_open = select(calls.c.id).where(calls.c.state == (only.state or HELD), is_due)
@@ -131,6 +187,10 @@ def _conditions(only: Filter) -> Iterator[Any]:
 
 def _contains(words: str) -> ColumnElement[bool]:
     """Ignores ASCII case. JSON is stored with escapes, so the words are escaped alike."""
-    stored = json_text(words)[1:-1]
-    texts = (calls.c.arguments, calls.c.result, calls.c.ruling, calls.c.tool, calls.c.id)
-    return or_(*(type_coerce(each, Text).icontains(stored, autoescape=True) for each in texts))
+    words = words.strip()
+    names = (calls.c.tool + "." + calls.c.action, calls.c.user_id, calls.c.conversation, calls.c.id)
+    values = (calls.c.arguments, calls.c.result, calls.c.ruling, calls.c.approval)
+    return or_(
+        *(each.icontains(words, autoescape=True) for each in (*names, calls.c.profile)),
+        *(_has(each, json_text(words)[1:-1]) for each in values),
+    )

@@ -12,9 +12,9 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup, escape
 
 from toolcrib.console.outcomes import outcome
-from toolcrib.core import times
 from toolcrib.core.home import PACKAGE
 from toolcrib.core.jsontext import as_text
+from toolcrib.db.rows import digest
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -69,7 +69,7 @@ def _templates() -> "Environment":
     )
     templates.globals |= {"version": version("toolcrib"), "pictures": PICTURES}
     templates.filters |= {
-        "ago": ago,
+        "digest": digest,
         "editable": _editable,
         "gist": gist,
         "typed_json": _typed_json,
@@ -104,17 +104,6 @@ def _pretty(value: Any) -> str:
         return value
     line = json.dumps(value, ensure_ascii=False)
     return line if len(line) <= 80 else json.dumps(value, indent=2, ensure_ascii=False)
-
-
-def ago(moment: str) -> str:
-    span = times.now() - times.parse(moment)
-    if abs(span) > 30 * times.DAY:
-        return moment[:10]
-    for unit, size in (("d", times.DAY), ("h", times.HOUR), ("min", times.MINUTE)):
-        if abs(span) >= size:
-            amount = f"{round(abs(span) / size)} {unit}"
-            return f"{amount} ago" if span > 0 else f"in {amount}"
-    return "just now" if span > 0 else "in under a minute"
 
 
 def gist(arguments: Any) -> str:

@@ -20,12 +20,13 @@ from starlette.exceptions import HTTPException
 
 from toolcrib.api.access import SENDER, TheService
 from toolcrib.api.operator.requests import Handler, Paging
-from toolcrib.api.replies import as_request_error
+from toolcrib.api.replies import Json, as_request_error
 from toolcrib.auth import sessions
 from toolcrib.auth.identity import OPERATOR, Identity
 from toolcrib.console.render import base_of, markup, render
 from toolcrib.core.errors import RequestError, ToolError, explain
 from toolcrib.core.limits import REQUEST_BYTES
+from toolcrib.db.rows import digest
 from toolcrib.service import Service
 
 Filter = TypeVar("Filter", bound=Paging)
@@ -64,12 +65,15 @@ class ConsoleRequest:
     here: str
     """The page that is shown, or that the form was on."""
     form: dict[str, str]
-    chosen: list[str]
-    """The ids that were ticked, for an action on a selection."""
 
     @property
     def is_operator(self) -> bool:
         return self.operator.kind == "operator"
+
+    @property
+    def is_scripted(self) -> bool:
+        """Whether console.js sent the form, and will update the page itself."""
+        return "x-requested-with" in self.request.headers
 
     @property
     def path(self) -> str:
@@ -106,10 +110,14 @@ class ConsoleRequest:
         return {"console": self, "query": self.query, "profiles": overseen}
 
     def done(self, notice: str, good: bool = True, to: str | None = None) -> Response:
-        """Go back to the form's page, or on to another, and say there what happened."""
-        response = redirect(self.request, base_of(self.request) + to if to else self.here)
-        text = quote(f"{'good' if good else 'bad'}:{notice[:300]}", errors="replace")
-        set_cookie(self.request, response, NOTICE, text, 60)
+        """Stay on the form's page, or go on to another, and say there what happened."""
+        address = to and base_of(self.request) + to
+        response: Response = redirect(self.request, address or self.here)
+        if self.is_scripted:
+            response = Json({"text": notice[:300], "good": good, "to": address})
+        if to or not self.is_scripted:
+            text = quote(f"{'good' if good else 'bad'}:{notice[:300]}", errors="replace")
+            set_cookie(self.request, response, NOTICE, text, 60)
         return response
 
     def field(self, name: str) -> str:
@@ -122,20 +130,20 @@ class ConsoleRequest:
     def filter(self, model: type[Filter], limit: int, **defaults: Any) -> Filter:
         return model.model_validate({"limit": limit, **defaults, **self.query})
 
-    async def for_chosen(self, act: Callable[[str], Awaitable[str | None]], did: str) -> Response:
-        """Act on each id that was ticked. `act` returns what went wrong, if something did."""
-        if not self.chosen:
-            raise RequestError(422, "INVALID_ARGUMENTS", "Tick at least one first.")
+    def check_unchanged(self, stored: Any) -> None:
+        """Refuse a form that was filled in from an earlier value, which it would bring back."""
+        if self.field("version") != digest(stored):
+            raise changed_meanwhile()
 
-        async def attempt(id: str) -> str | None:
-            try:
-                return await act(id)
-            except (RequestError, ToolError) as error:
-                return str(error)
 
-        faults = [fault for fault in await asyncio.gather(*map(attempt, self.chosen)) if fault]
-        rest = f" Not so for {len(faults)}: {faults[0]}" if faults else ""
-        return self.done(f"{did}: {len(self.chosen) - len(faults)}.{rest}", not faults)
+def changed_meanwhile() -> RequestError:
+    advice = "Nothing was saved. Copy what you typed, and reload."
+    return RequestError(409, "CONFLICT", f"This was changed or removed meanwhile. {advice}")
+
+
+def invalid(field: str, problem: str) -> RequestError:
+    """An error that the form shows under this field's label."""
+    return RequestError(422, "INVALID_ARGUMENTS", f"{field}: {problem}")
 
 
 async def _approvers_request(request: Request, service: TheService) -> ConsoleRequest:
@@ -143,15 +151,12 @@ async def _approvers_request(request: Request, service: TheService) -> ConsoleRe
     operator = OPERATOR if service.no_auth else await _session_identity(service, cookie)
     token = hashlib.sha256(f"form:{cookie}".encode()).hexdigest()
     if request.method != "POST":
-        return ConsoleRequest(request, service, operator, token, _address(request), {}, [])
+        return ConsoleRequest(request, service, operator, token, _address(request), {})
     request.scope[SENDER] = operator.id
-    sent = await form_of(request)
-    form = {name: value for name, value in sent if name not in ("back", "token", "chosen")}
-    given = dict(sent)
-    if not hmac.compare_digest(given.get("token", "").encode(errors="replace"), token.encode()):
+    form = dict(await form_of(request))
+    if not hmac.compare_digest(form.pop("token", "").encode(errors="replace"), token.encode()):
         raise RequestError(403, "FORBIDDEN", "This form is out of date. Reload the page.")
-    chosen = [value for name, value in sent if name == "chosen"]
-    return ConsoleRequest(request, service, operator, token, given.get("back", ""), form, chosen)
+    return ConsoleRequest(request, service, operator, token, form.pop("back", ""), form)
 
 
 TheApproversRequest = Annotated[ConsoleRequest, Depends(_approvers_request)]

@@ -4,11 +4,10 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, func, select
 
-from toolcrib.calls.list_store import LISTED
-from toolcrib.calls.record import HELD, CallRecord
-from toolcrib.calls.store import records, unindexed
+from toolcrib.calls.record import HELD
+from toolcrib.calls.store import unindexed
 from toolcrib.core import times
-from toolcrib.db.tables import call_counts, calls, replies
+from toolcrib.db.tables import call_counts, calls, keys
 
 Profiles = Collection[str] | None
 """The only ones that an approver may see. None is all."""
@@ -21,13 +20,9 @@ def count_held(db: Connection, profiles: Profiles) -> int:
     return int(db.scalars(query).one())
 
 
-def last_decided(db: Connection, profiles: Profiles, limit: int) -> list[CallRecord]:
-    ends = select(replies.c.call_id).where(replies.c.call_id.is_not(None))
-    if profiles is not None:
-        ends = ends.where(replies.c.profile.in_(profiles))
-    ids = db.scalars(ends.order_by(replies.c.seq.desc()).limit(limit)).all()
-    found = records(db.execute(LISTED.where(calls.c.id.in_(ids))))
-    return sorted(found, key=lambda entry: ids.index(entry.id))
+def key_label(db: Connection, key_id: str | None) -> str | None:
+    key = db.execute(select(keys.c.label, keys.c.name).where(keys.c.id == key_id)).first()
+    return (key.label or key.name) if key else None
 
 
 def outcomes(db: Connection, since: int) -> list[tuple[int, str, int]]:

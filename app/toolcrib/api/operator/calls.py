@@ -39,6 +39,7 @@ class HeldFilter(Paging):
 
 class LogFilter(HeldFilter):
     ok: bool | None = None
+    failed: bool | None = Field(None, description="Not `ok`, or a command or mail that went wrong.")
     state: (
         Literal["pending_approval", "running", "done", "rejected", "expired", "unknown"] | None
     ) = None
@@ -146,13 +147,14 @@ async def _view(entry: CallRecord) -> dict[str, Any]:
 
 async def _page(service: Service, only: list_store.Filter) -> Page:
     found, after = await service.db.read(list_store.page, only)
-    return Page(await asyncio.to_thread(_listed, found, only.query), after)
+    return Page(await asyncio.to_thread(listed, found, only.query), after)
 
 
-def _listed(found: list[CallRecord], query: str | None) -> list[dict[str, Any]]:
+def listed(found: list[CallRecord], query: str | None) -> list[dict[str, Any]]:
     """The calls' views, less those that match only in a secret, which a search could leak."""
     views = [each.view(listed=True) for each in found]
     if not query:
         return views
-    words, texts = dumps(query)[1:-1].lower(), (dumps(view).lower() for view in views)
+    words = dumps(query.strip())[1:-1].lower()
+    texts = (dumps([view, f"{view['tool']}.{view['action']}"]).lower() for view in views)
     return [v for v, text in zip(views, texts, strict=True) if BLANK not in text or words in text]

@@ -1,12 +1,21 @@
 """The call log, a conversation's timeline, and the files that calls returned."""
 
+from typing import Any
 from urllib.parse import quote
 
 from fastapi import Response
 
 from toolcrib.api.operator import calls
+from toolcrib.console import store
 from toolcrib.console.render import PICTURES, base_of
-from toolcrib.console.request import Pages, TheApproversRequest, TheOperatorsRequest, redirect
+from toolcrib.console.request import (
+    ConsoleRequest,
+    Pages,
+    TheApproversRequest,
+    TheOperatorsRequest,
+    redirect,
+)
+from toolcrib.core import times
 from toolcrib.core.errors import RequestError
 
 pages = Pages()
@@ -15,8 +24,15 @@ router = pages.router
 
 @router.get("/calls")
 async def call_list(console: TheOperatorsRequest) -> Response:
-    page = await calls.list_calls(console.service, console.filter(calls.LogFilter, 50))
-    return await console.show("calls", page=page, tools=sorted(console.service.registry.tools))
+    only = console.filter(calls.LogFilter, 50)
+    return await console.show(
+        "calls",
+        page=await calls.list_calls(console.service, only),
+        tools=sorted(console.service.registry.tools),
+        since=times.iso(only.since),
+        until=times.iso(only.until),
+        hour_ago=times.iso(times.now() - times.HOUR),
+    )
 
 
 @router.get("/conversation")
@@ -33,7 +49,12 @@ async def call(console: TheApproversRequest, call_id: str) -> Response:
     if not console.is_operator:  # a webhook's notice links here
         return redirect(console.request, f"{base_of(console.request)}/approvals/{quote(call_id)}")
     found = await calls.get_logged_call(console.service, call_id)
-    return await console.show("call", call=found, section="calls")
+    return await show_call(console, found, "calls")
+
+
+async def show_call(console: ConsoleRequest, call: dict[str, Any], section: str) -> Response:
+    label = await console.service.db.read(store.key_label, call["key"])
+    return await console.show("call", call=call, section=section, key_label=label)
 
 
 @router.get("/calls/{call_id}/files/{position}")

@@ -32,7 +32,10 @@ async def account_page(console: TheOperatorsRequest, id: str | None = None) -> R
 @router.post("/settings/account")
 async def save_account(console: TheOperatorsRequest) -> Response:
     editor, account_id = routes.editor(console.service), console.field("id").strip()
-    if console.field("new") and any(each["id"] == account_id for each in editor.accounts()):
+    stored = next((each for each in editor.accounts() if each["id"] == account_id), None)
+    if not console.field("new"):
+        console.check_unchanged(stored)
+    elif stored:
         raise RequestError(409, "CONFLICT", f"There is an account '{account_id}'. Take another id.")
     given = {name: value for name, value in console.form.items() if name in Account.model_fields}
     # Through the model, so that the file gets numbers and booleans rather than a form's text.

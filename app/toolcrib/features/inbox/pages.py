@@ -5,7 +5,8 @@ from typing import Any
 from fastapi import Response
 from markupsafe import Markup
 
-from toolcrib.console.request import ConsoleRequest, Pages, TheApproversRequest
+from toolcrib.console.request import ConsoleRequest, Pages, TheApproversRequest, invalid
+from toolcrib.core.errors import RequestError
 from toolcrib.features.inbox import operator_actions, routes
 
 
@@ -37,38 +38,25 @@ async def message(console: TheApproversRequest, message_id: str) -> Response:
 
 @router.post("/inbox/reply")
 async def reply(console: TheApproversRequest) -> Response:
-    answer = routes.Reply.model_validate(
-        {"body": console.field("body"), "approved": console.field("approved") or None}
-    )
-    sent = await routes.reply_to_message(
-        console.service, console.field("id"), answer, console.operator
-    )
+    service, approver, id = console.service, console.operator, console.field("id")
+    body, approved = console.field("body"), console.field("approved") or None
+    if approved is None and not body.strip():
+        raise invalid("body", "Write something first.")
+    if approved and not (await routes.get_message(service, id, approver))["needs_approval"]:
+        raise RequestError(409, "CONFLICT", "This message asks for no decision.")
+    answer = routes.Reply.model_validate({"body": body, "approved": approved})
+    sent = await routes.reply_to_message(service, id, answer, approver)
     verdict = {True: ": approved", False: ": declined", None: ""}[answer.approved]
-    return console.done(f"Replied to {sent['from']}{verdict}.{_still_waits(sent)}")
+    return _done(console, f"Replied to {sent['from']}{verdict}.", sent)
 
 
 @router.post("/inbox/read")
 async def mark_read(console: TheApproversRequest) -> Response:
+    """In bulk, a reply that was typed goes along, as the card is about to leave."""
+    if console.field("bulk") and console.field("body").strip():
+        return await reply(console)
     read = await routes.mark_message_read(console.service, console.field("id"), console.operator)
-    return console.done(f"Marked as read.{_still_waits(read)}")
-
-
-@router.post("/inbox/chosen")
-async def act_on_chosen(console: TheApproversRequest) -> Response:
-    service, approver, verb = console.service, console.operator, console.field("verb")
-
-    async def act(id: str) -> str | None:
-        if verb not in ("approve", "decline"):
-            await routes.mark_message_read(service, id, approver)
-        elif (await routes.get_message(service, id, approver))["needs_approval"]:
-            decision = routes.Reply(approved=verb == "approve")
-            await routes.reply_to_message(service, id, decision, approver)
-        else:
-            return "It asks for no decision."
-        return None
-
-    did = {"approve": "Approved", "decline": "Declined"}.get(verb, "Marked as read")
-    return await console.for_chosen(act, did)
+    return _done(console, "Marked as read.", read)
 
 
 @pages.panel("tiles")
@@ -89,5 +77,10 @@ async def _list(console: ConsoleRequest, **only: Any) -> list[dict[str, Any]]:
     return page.items
 
 
-def _still_waits(message: dict[str, Any]) -> str:
-    return " It still waits for your decision." if message["waiting"] else ""
+def _done(console: ConsoleRequest, did: str, message: dict[str, Any]) -> Response:
+    """A bulk action counts only the messages that it took out of the queue."""
+    if not message["waiting"]:
+        return console.done(did)
+    if console.field("bulk"):
+        return console.done("A question stays until it is approved or declined.", good=False)
+    return console.done(f"{did} It still waits for your decision.")

@@ -78,10 +78,7 @@ async def calls_left(
 
 @router.post("/memories/left")
 async def erase_calls(console: TheOperatorsRequest) -> Response:
-    async def erase(call_id: str) -> str | None:
-        done = await routes.erase_calls(
-            console.service, routes.Calls(call_ids=[call_id]), console.operator
-        )
-        return "It is still running." if done["remaining"] else None
-
-    return await console.for_chosen(erase, "Erased")
+    which = routes.Calls(call_ids=[console.field("id")])
+    if (await routes.erase_calls(console.service, which, console.operator))["remaining"]:
+        return console.done("It is still running.", good=False)
+    return console.done("The call's text is erased.")

@@ -13,23 +13,32 @@ from toolcrib.features.web.tool import MODES, Mode, WebSearchSettings
 pages = Pages()
 router = pages.router
 
+FIELDS = {"modes", "ignored_sites", "require_justification"}
+
 
 @pages.panel("settings")
 async def web_search(console: ConsoleRequest) -> Markup:
     try:
-        web = console.service.settings.section(WebSearchSettings, "tool_config", "web_search")
+        web = _stored(console)
     except ConfigError:
         return Markup()  # the page names the fault
-    return console.part("web_search", web=web, modes=MODES, hosts=web.ignored_hosts)
+    return console.part("web_search", web=web, modes=MODES, stored=web.model_dump(include=FIELDS))
 
 
 @router.post("/settings/web")
 async def save_web_search(console: TheOperatorsRequest) -> Response:
+    console.check_unchanged(_stored(console).model_dump(include=FIELDS))
     given: dict[str, Any] = {
         "modes": {m: {k: console.field(f"{m}.{k}") for k in Mode.model_fields} for m in MODES},
-        "ignored_sites": console.field("ignored_sites"),
+        "ignored_sites": console.field("ignored_sites").replace(";", " "),
         "require_justification": "require_justification" in console.form,
     }
-    web = WebSearchSettings.model_validate(given).model_dump(include=set(given))
+    web = WebSearchSettings.model_validate(given).model_dump(include=FIELDS)
     await settings.patch_settings(console.service, {"tool_config": {"web_search": web}})
     return console.done("Saved the web search settings.")
+
+
+def _stored(console: ConsoleRequest) -> WebSearchSettings:
+    """From the file, and not this worker's cache: another may just have saved the form."""
+    document = console.service.settings.document(now=True)
+    return document.section(WebSearchSettings, "tool_config", "web_search")
