@@ -85,7 +85,7 @@ def test_an_edit_is_checked_again_and_both_versions_reach_the_record_and_the_age
     agent = shop.agent(rules=[*BIG, rule(["pay.send"], "args.amount > 500", "deny")])
     call_id = agent.call("pay.send", amount=300, currency="EUR")["call_id"]
     assert decide(shop, call_id, arguments={"amount": 600}).status_code == 403
-    for edit in ({"amount": "lots"}, LEDGER[1], {"amount": 1, "to": "[redacted]"}):
+    for edit in ({"amount": "lots"}, LEDGER[1]):
         assert decide(shop, call_id, arguments=edit).status_code == 422
     record = decide(shop, call_id, arguments={"amount": 150, "currency": "EUR"}).json()
     assert (record["asked_arguments"]["amount"], record["arguments"]["amount"]) == (300, 150)

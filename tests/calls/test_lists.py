@@ -73,11 +73,11 @@ def test_a_list_shows_an_excerpt_of_long_arguments_and_the_whole_runs(site):
     for path in ("/operator/approvals", "/operator/calls"):
         (row,) = site.get(path, profile=agent.id)["items"]
         assert (row["truncated"], row["arguments"]["path"]) == (True, "big.txt")
-        assert len(json.dumps(row)) < 120_000 and KEY not in json.dumps(row)
-    assert site.get("/operator/approvals", profile=agent.id, query=KEY[:12])["items"] == []
+        assert len(json.dumps(row)) < 120_000
     whole = site.get(f"/operator/approvals/{call_id}")["arguments"]["content"]
-    assert whole == content.replace(KEY, "[redacted]")
+    assert whole == content
     assert decide(site, call_id).json()["ok"] is True
+    assert KEY not in json.dumps(site.get(f"/operator/calls/{call_id}"))
     assert agent.ok("search_files", pattern=KEY)["matches"]
 
 

@@ -1,7 +1,11 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 
-from toolcrib.core.secrets import redact
-from toolcrib.sources.settings import ServerSettings
+from tests.calls.steps import decide
+from toolcrib.core.secrets import Secrets, redact
+from toolcrib.core.settings_editor import mask, unmask
 
 BEGIN, END = "-----BEGIN RSA PRIVATE KEY-----", "-----END RSA PRIVATE KEY-----"
 BODY = ["MIIEowIBAAKCAQEA" * 4] * 3 + ["dGFpbA=="]
@@ -19,9 +23,10 @@ def test_no_command_hides_behind_a_keys_first_line(between):
 
 def test_a_field_is_blanked_by_its_name():
     secret = dict.fromkeys(
-        ["private_key", "passphrase", "bot_token", "clientSecret", "Cookie"], "x"
+        ["private_key", "passphrase", "bot_token", "clientSecret", "Cookie"], "x-1"
     )
-    harmless = dict.fromkeys(["key", "max_tokens", "nextPageToken", "bypass", "author"], "x")
+    harmless = dict.fromkeys(["key", "max_tokens", "nextPageToken", "bypass", "author"], "x-1")
+    harmless |= {"token": "ETH", "auth": True, "pass": 2}
     assert redact(secret | harmless) == dict.fromkeys(secret, "[redacted]") | harmless
 
 
@@ -32,29 +37,85 @@ def test_arguments_that_were_cut_off_put_no_secret_in_the_log(plain_site):
     assert logged == '{"password": "[redacted]", "text": "key:\\n[redacted]", "more":'
 
 
-def test_a_mounted_servers_keys_are_blanked_and_its_names_are_not():
-    args = [
-        "postgresql://postgres:hunter2@localhost/db",
-        "--api-key",
-        "opensesame",
-        "--token=abcde",
-    ]
-    server = ServerSettings(command="x", args=args, env={"PROJECT": "shop-prod-482913"})
-    said = server.without_secrets("postgres shop-prod-482913 hunter2 opensesame abcde")
-    assert said == "postgres shop-prod-482913" + " [redacted]" * 3
+JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhbm4ifQ.c2lnbmF0dXJl"
 
 
 @pytest.mark.parametrize(
-    "secret",
-    ["sk-" + "a1" * 2000, "4242 4242 4242 4242", "\n".join([BEGIN, *BODY[:1] * 400, END])],
-    ids=["key", "card", "private key"],
+    ("text", "secret"),
+    [
+        ("A=1\r\nDB_PASSWORD={}\r\nB=2", "a&b;c,d"),
+        ("DB_PASSWORD={}; rm x", "swordfish"),
+        ("export SMTP_PASS='{}' # mail", "two words"),
+        ("STRIPE_KEY={} make", "abc123"),
+        ("db:\n  password: {}\n", "hunter2"),
+        ('{{"a": 1, "apiKey": "{}", "b": 2}}', 'a\\"b'),
+        ('-d "{{\\"password\\": \\"{}\\"}}"', "hunter2"),
+        ("curl -H 'Authorization: Bearer {}' x", "abcdef"),
+        ("curl -H 'authorization: Basic {}' x", "YTpi=="),
+        ("curl -H 'X-Api-Key: {}' x", "k-123"),
+        ("curl -u ann:{} x", "hunter2"),
+        ("curl 'https://x.example/?a=1&access_token={}&b=2' -v", "t0k3n"),
+        ("psql postgresql://ann:{}@db:5432/shop", "p@ss"),
+        ("REDIS_URL=redis://:{}@cache", "hunter2"),
+        ("login --password {} --quiet", "hunter2"),
+        ("got {} back", JWT),
+        ("." * 20_000 + " {} end", "4242 4242 4242 4242"),
+    ],
+    ids=lambda value: value[-30:],
 )
-def test_a_secret_is_blanked_whole_wherever_it_lies_in_a_long_text(secret):
-    for start in (*range(15_960, 16_010), *range(16_960, 17_010)):
-        assert redact(f"{'.' * start} {secret} end") == f"{'.' * start} [redacted] end"
+def test_a_secret_in_a_text_is_blanked_and_nothing_else_is(text, secret):
+    blanked = text.format("[redacted]")
+    assert redact(text.format(secret)) == redact(blanked) == blanked
 
 
-def test_no_secret_starts_inside_a_word_that_spans_two_pieces():
-    for start in range(15_995, 16_005):
-        text = "x" * start + "sk-" + "a1" * 20
-        assert redact(text) == text
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SORT_KEY=created_at PWD=/srv USE_AUTH=true max_tokens=4096",
+        "Swap the token: ETH. The password is in the safe.",
+        "PASSWORD=$DB_PASSWORD TOKEN=${TOKEN} run --password-stdin",
+        "http://example.com:8080/@ann and git@example.com:a/b",
+        "if password == other: pass",
+        "xsk-" + "a1" * 20,
+    ],
+)
+def test_plain_text_is_no_secret(text):
+    assert redact(text) == text
+
+
+def test_known_values_are_blanked_and_plain_words_are_not():
+    named = {
+        "": "postgresql://postgres:hunter2@localhost/db?api_key=k-12",
+        "Authorization": "Bearer opensesame",
+        "PASSWORD": "admin",
+        "SORT_KEY": "name",
+        "PROJECT": "shop-prod-482913",
+    }
+    secrets, plain = Secrets.among(named.items()), "postgres shop-prod-482913 name administrator"
+    assert secrets.blank([f"{plain} hunter2 k-12 opensesame admin"]) == [plain + " [redacted]" * 4]
+
+
+@pytest.mark.parametrize("key", ["base_url", "openapi", "searxng_url", "description"])
+@pytest.mark.parametrize(
+    "url", ["h/botHIDE/v1", "h?HIDE", "h#HIDE", "HIDE@h", "a:HIDE/HIDE@h", "h/a@HIDE"]
+)
+def test_the_settings_show_no_secret_in_any_url(key, url):
+    settings = {"apis": {"shop": {key: f"https://{url}"}}}
+    assert "HIDE" not in str(mask(settings))
+    assert unmask(mask(settings), settings) == settings
+
+
+def test_a_kept_result_is_stored_without_its_secrets_and_says_so(plain_site):
+    text, key = "DB_PASSWORD=hunter2-kept", {"Idempotency-Key": "secrets"}
+    first = plain_site.agent().post("echo", {"message": text}, key).json()
+    assert first["result"] == text
+
+    agent = plain_site.agent(require_approval=["echo"])
+    call_id = agent.call("echo", message=text)["call_id"]
+    assert plain_site.get(f"/operator/approvals/{call_id}")["arguments"] == {"message": text}
+    decide(plain_site, call_id)
+    stored = agent.request("GET", f"calls/{call_id}").json()["result"]
+    assert stored["result"] == "DB_PASSWORD=[redacted]"
+    assert "was not stored" in stored["redacted"]
+    with closing(sqlite3.connect(plain_site.home.database)) as db:
+        assert "hunter2-kept" not in "".join(db.iterdump())

@@ -8,8 +8,8 @@ from typing import Any
 
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
-from toolcrib.core.limits import LOG_CHARS, fit, fits, is_surely_longer
-from toolcrib.core.secrets import redact, redact_fields
+from toolcrib.core.limits import LOG_CHARS, fit, is_surely_longer
+from toolcrib.core.secrets import BLANK, redact
 from toolcrib.db.columns import Encoded, json_text
 from toolcrib.db.rows import random_tail
 
@@ -19,6 +19,10 @@ HELD, RUNNING = "pending_approval", "running"
 OPEN = (HELD, RUNNING)
 ENDED = ("done", "rejected", "expired", "unknown")
 REPEAT_WINDOW = times.DAY
+REDACTED = (
+    f"This is the stored copy of the result. Each {BLANK} stands for a value that looks like a "
+    "secret, and was not stored. Do not use it, or write it back, as if it were that value."
+)
 Stored = dict[str, Any]
 Key = tuple[str, str, str | None, int | None]
 
@@ -34,16 +38,13 @@ def time_of(call_id: str) -> int | None:
 
 def for_log(value: Any) -> Any:
     """Cut, and with no secrets. The first cut only bounds the search for them."""
-    if fits(value, LOG_CHARS):
-        return redact(value)
     advice = "The log keeps 4 KB."
-    return fit(redacted_cut(value, 4 * LOG_CHARS, advice), LOG_CHARS, advice)
+    return fit(redact(fit(value, 4 * LOG_CHARS, advice)), LOG_CHARS, advice)
 
 
-def redacted_cut(value: Any, limit: int, advice: str) -> Any:
-    cut = fit(value, limit, advice)
-    # An object that lost its shape is text, where its fields are known only by their look.
-    return redact(cut if type(cut) is type(value) else redact_fields(cut))
+def _with_note(result: Any, **note: Any) -> dict[str, Any]:
+    """A note goes in the result itself, since that is all that a model gets on any route."""
+    return {**(result if isinstance(result, dict) else {"result": result}), **note}
 
 
 def _logged(value: Any) -> Any:
@@ -169,26 +170,42 @@ class CallRecord:
         return ended
 
     def _with_edit(self, result: Any) -> dict[str, Any]:
-        """The result itself tells of an edit, since it is all that a model gets on any route."""
         asked, ran = self.asked, for_log(self.arguments)
         if isinstance(asked, dict) and isinstance(ran, dict):
             same = {name for name in asked.keys() & ran.keys() if asked[name] == ran[name]}
             asked, ran = ({k: v for k, v in each.items() if k not in same} for each in (asked, ran))
-        fields = result if isinstance(result, dict) else {"result": result}
-        return {**fields, "edited_by_approver": {"asked": asked, "ran": ran}}
+        return _with_note(result, edited_by_approver={"asked": asked, "ran": ran})
+
+    @property
+    def may_run(self) -> bool:
+        """Whether an approver can still have it run."""
+        return self.state == HELD or self.retryable
+
+    @property
+    def is_redacted(self) -> bool:
+        """Whether this stored result lacks secrets that the tool gave."""
+        return isinstance(self.result, dict) and self.result.get("redacted") == REDACTED
 
     def as_stored(self) -> Stored:
-        """Arguments stay whole only while they may run, and a result while it may be asked for."""
+        """Arguments stay whole while they may run, and a result uncut while it may be asked for.
+
+        No result is stored with its secrets, so one that had any says so to whoever asks again.
+        """
         row = {**self.__dict__, "repairs": redact(self.repairs) if self.repairs else None}
-        if self.state != HELD and not self.retryable:
+        if not self.may_run:
             row["arguments"], row["claims"] = _logged(self.arguments), None
             row["approval"] = None if self.asked is None else {"asked": self.asked}
         if self.due_at is None:
             row["result"], row["structured"] = _logged(self.result), None
+        elif (blanked := redact([self.result, self.structured])) != [self.result, self.structured]:
+            row["result"], row["structured"] = _with_note(blanked[0], redacted=REDACTED), None
         return row
 
     def view(self, *, listed: bool = False) -> dict[str, Any]:
-        """For the operator. In a list, an excerpt stands for long arguments."""
+        """For the operator. In a list, an excerpt stands for long arguments.
+
+        Nothing is blanked in the arguments of a call that may run: its approver must see them all.
+        """
         approval, ruling = self.approval or {}, self.ruling or {}
         excerpt = approval.get("excerpt") if listed else None
         return {
@@ -200,7 +217,7 @@ class CallRecord:
             "trace_id": self.trace_id,
             "tool": self.tool,
             "action": self.action or None,
-            "arguments": excerpt or redact(self.arguments),
+            "arguments": excerpt or (self.arguments if self.may_run else redact(self.arguments)),
             "truncated": excerpt is not None,
             "asked_arguments": self.asked,
             "result": redact(self.result),

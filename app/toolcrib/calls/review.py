@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from toolcrib.calls.call import Call
 from toolcrib.calls.faults import tool_faults
 from toolcrib.calls.policy import Decision, Refused
-from toolcrib.calls.record import CallRecord, for_log, redacted_cut
+from toolcrib.calls.record import CallRecord, for_log
 from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.calls.validation import ValidatedCall
 from toolcrib.core.errors import RequestError, ToolError
-from toolcrib.core.jsontext import dumps
-from toolcrib.core.limits import RESULT_CHARS
+from toolcrib.core.limits import RESULT_CHARS, fit
 from toolcrib.core.profile import Profile
-from toolcrib.core.secrets import BLANK
 from toolcrib.db.columns import json_text
 from toolcrib.db.rows import digest
 from toolcrib.toolkit.builtin import BuiltinTool
@@ -61,13 +59,6 @@ async def _judge_edit(
     pipeline: "Pipeline", call: Call, held: CallRecord, edited: dict[str, Any]
 ) -> tuple[Call, CallRecord]:
     """The edited call, and the record as it would be shown."""
-
-    def adds_a_blank() -> bool:
-        return dumps(edited).count(BLANK) > dumps(held.arguments).count(BLANK)
-
-    if await off_loop_if_large([edited, held.arguments], adds_a_blank):
-        message = f"{BLANK} only stands for a hidden value. Give the real one, or do not edit."
-        raise RequestError(422, "INVALID_ARGUMENTS", message)
     selector = next(iter(held.arguments), "")
     call = replace(call, arguments={selector: held.action, **edited} if held.action else edited)
     valid, decision = await pipeline.judge(call)
@@ -89,12 +80,12 @@ async def as_shown(record: CallRecord, valid: ValidatedCall, decision: Decision)
     def approval() -> dict[str, Any]:
         found = {
             "shown": digest([valid.arguments, resolved, valid.preview]),
-            "preview": redacted_cut(valid.preview, RESULT_CHARS, "The arguments have the rest."),
+            "preview": fit(valid.preview, RESULT_CHARS, "The arguments have the rest."),
             "asked": record.asked,
         }
         if len(json_text(valid.arguments)) > RESULT_CHARS:
             advice = f"GET /operator/approvals/{record.id} has the rest."
-            found["excerpt"] = redacted_cut(valid.arguments, EXCERPT_CHARS, advice)
+            found["excerpt"] = fit(valid.arguments, EXCERPT_CHARS, advice)
         return found
 
     return replace(

@@ -13,7 +13,6 @@ from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.core.placeholders import fill
-from toolcrib.core.secrets import redact_fields
 from toolcrib.core.text import decode
 from toolcrib.db.rows import digest
 from toolcrib.toolkit.builtin import BuiltinTool
@@ -65,7 +64,7 @@ def _validate(call: Call, tool: Tool[Any] | None, record: CallRecord) -> Validat
         # Not the error itself: through its traceback, it would keep this frame and the body.
         raw, unreadable = call.arguments, str(error)
         raw = decode(raw) if isinstance(raw, bytes) else raw
-        record.arguments = redact_fields(raw[:RESULT_CHARS]) if isinstance(raw, str) else raw
+        record.arguments = raw[:RESULT_CHARS] if isinstance(raw, str) else raw
 
     profile, in_burst = call.profile, call.in_burst
     if tool is None:

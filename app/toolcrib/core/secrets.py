@@ -1,21 +1,28 @@
-"""Evident secrets: kept out of memories, and blanked in the call log."""
+"""Blanking secrets: by their form or their name with `redact`, and known values with `Secrets`."""
 
-import re
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+import regex
 
 BLANK = "[redacted]"
-_PIECE_CHARS = 16_000
+LONG_CHARS = 16_000
+"""The search of a longer text gives up the GIL."""
 
-_SECRET = re.compile(
+# After an escape, such as \n or %3D, a word starts although a letter or digit stands before it.
+_WORD_START = r"(?:(?<![A-Za-z\d])|(?<=\\[nrt]|%[\dA-F]{2}))"
+_BY_FORM = regex.compile(
     r"""
-    # Only what can be part of the key: whoever approves a call must see all the rest of it.
+    # Only what can be part of the key, so that no command hides behind its first line.
     (?P<private_key>
         -----BEGIN\ [A-Z ]{0,20}PRIVATE\ KEY(?:\ BLOCK)?-----
         (?:(?:\s|\\[rn])++(?:[A-Za-z0-9+/=]{20,}+|(?:Proc-Type|DEK-Info):\ [\w,-]++))*+
         (?:(?:(?:\s|\\[rn])++[A-Za-z0-9+/=]++){0,2}(?:\s|\\[rn])*+-----END[A-Z ]{0,40}-----)?)
-    | (?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))(?:
+    | (?:(?<![\w-])|(?<=\\[nrt]))(?:
         (?P<API_key>
             sk-(?=[\w-]{0,200}[A-Za-z0-9]{16})[\w-]{20,}  # OpenAI, Anthropic and their like
           | [sr]k_(?:live|test)_\w{16,}                   # Stripe
@@ -26,75 +33,111 @@ _SECRET = re.compile(
           | (?:hf|gsk|npm)_[A-Za-z0-9]{30,} | xai-[A-Za-z0-9]{30,}
           | tc_[0-9a-f]{8}_[\w-]{30,}                     # our own
         )
+      | (?P<signed_token>eyJ[\w-]{8,}+(?:\.[\w-]*+){2,4})  # a JWT
       # By the issuers' prefixes and lengths, as one number in ten passes Luhn by chance.
       | (?P<card_number>(?<!\d\.)(?:
             (?:4\d{3}|5[1-5]\d\d|2[2-7]\d\d|6[0245]\d\d|35\d\d)(?:[ -]?\d{4}){3}
           | 3[47]\d\d[ -]?\d{6}[ -]?\d{5}
         )(?![\w-]))
     )""",
-    re.VERBOSE | re.ASCII,
+    regex.VERBOSE | regex.ASCII,
 )
-_SECRET_NAME = re.compile(
-    r"(?:password|passwd|passphrase|secret|credential|authorization|cookie)s?$"
-    r"|(?:api|private|secret|access|license)[_-]?keys?$"
-    r"|(?<!page_)(?<!next_)token$|(?:^|[_-])(?:pass|pwd|auth|dsn|pat)$"
+# Each match is the secret alone. What stands before it is only looked at.
+_BY_PLACE = regex.compile(
+    r"""
+      ://[^\s/:@]{0,200}+:\K[^\s/]{1,500}(?=@)
+    | (?i:authorization)\W{1,5}(?i:bearer|basic|token)\ +\K[\w.~+/=-]++
+    | Bearer\ \K[\w.~+/=-]{16,}+
+    | \ (?:-u|--user)\ ["']?[A-Za-z][\w.@-]{0,200}+:\K[^\s"']++""",
+    regex.VERBOSE | regex.ASCII,
 )
-_FIELD = re.compile(r'"([\w-]{3,60})"(\s{0,9}:\s{0,9})"(?:\\.|[^"\\]){1,500}+')
+# A name and what leads to its value, as in a .env file, JSON, YAML, a header or a command.
+_NAME = regex.compile(
+    r"""(?<![\w-])(?:
+      (?P<name>[\w-]{3,60}+)\\?["']?[ \t]*+[:=](?![:=])[ \t]*+
+    | (?P<name>--[\w-]{3,60}+)\ (?!-))""",
+    regex.VERBOSE | regex.ASCII,
+)
+_VALUE = regex.compile(
+    r"""(?P<quote>\\?["'])\K(?:(?!(?P=quote))(?:\\.|.))++
+    | (?:Bearer\ |Basic\ )?+\K(?:[^\s"']{1,200}+(?=\r?$)|[^\s"'`;&|,]++)""",
+    regex.VERBOSE | regex.MULTILINE,
+)
 
-
-@lru_cache(maxsize=1024)
-def is_secret_name(name: str, *, or_key: bool = False) -> bool:
-    """In settings, any `key` is a secret. In a call's arguments, most are not."""
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    return bool(_SECRET_NAME.search(name) or (or_key and re.search("keys?$", name)))
-
-
-def _luhn(number: str) -> bool:
-    digits = [int(digit) for digit in reversed(number) if digit.isdigit()]
-    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
-
-
-def _is_secret(match: re.Match[str]) -> bool:
-    return match.lastgroup != "card_number" or _luhn(match[0])
-
-
-def _candidates(text: str) -> Iterator[re.Match[str]]:
-    """As `finditer`, but a piece at a time: one search of a long text would hold the GIL."""
-    start = 0
-    while start < len(text):
-        end = start + _PIECE_CHARS
-        # Any secret is told by its first few hundred characters, though it may go on past them.
-        found = _SECRET.search(text, start, end + 1000)
-        if found and found.start() < end and (whole := _SECRET.match(text, found.start())):
-            yield whole
-            start = whole.end()
-        else:
-            start = end
-
-
-def secret_in(text: str) -> str | None:
-    """What kind of secret the text holds, if any."""
-    match = next(filter(_is_secret, _candidates(text)), None)
-    return match and str(match.lastgroup).replace("_", " ")
+_PASSWORD_NAME = regex.compile(r"(?:password|passwd|passphrase|secret)s?$|[_-](?:pwd|pass)$")
+_TOKEN_NAME = regex.compile(
+    r"(?:credential|authorization|cookie|(?:api|private|secret|access|license)[_-]?key)s?$"
+    r"|(?<!page_|next_)token$|(?:^|[_-])(?:pass|auth|dsn|pat)$"
+)
+_NO_VALUE = regex.compile(r"(?i)|true|false|none|null|[{\[|>]|\$\{?\w+\}?(?-i:(?<=[A-Z_}]))")
+_WORD = regex.compile(r"(?:[A-Za-z][a-z]{0,14}|[A-Z]{1,15}|\d{1,9})[.,]?")
+_WORDS = regex.compile(r"[A-Za-z_ ,.-]{1,19}|\d{1,9}")
+_LIKE_A_KEY = regex.compile(r"[\w+=-]*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}[\w+=-]*")
 
 
 def redact(value: Any) -> Any:
-    """A JSON value, less its evident secrets and any field that is named as one."""
-    if isinstance(value, str):
-        return _blanked(value)
+    """A JSON value, less its evident secrets and the fields that are named as secrets."""
     if isinstance(value, dict):
         return {
-            _shown_key(key, at): BLANK if is_secret_name(str(key)[-60:]) else redact(item)
+            _shown_key(key, at): BLANK if is_secret(str(key)[-60:], item) else redact(item)
             for at, (key, item) in enumerate(value.items())
         }
     if isinstance(value, list):
         return [redact(item) for item in value]
-    return value
+    if not isinstance(value, str):
+        return value
+    is_long = len(value) > LONG_CHARS
+    text = _BY_FORM.sub(lambda m: BLANK if _is_real(m) else m[0], value, concurrent=is_long)
+    return _without_named_values(_BY_PLACE.sub(BLANK, text, concurrent=is_long))
 
 
-def redact_fields(text: str) -> str:
-    """For JSON that could not be parsed, so that its fields are known only by their look."""
-    return _FIELD.sub(lambda m: f'"{m[1]}"{m[2]}"{BLANK}' if is_secret_name(m[1]) else m[0], text)
+def secret_in(text: str) -> str | None:
+    """What kind of secret the text holds, if its form alone shows one."""
+    match = next(filter(_is_real, _BY_FORM.finditer(text)), None)
+    return str(match.lastgroup).replace("_", " ") if match else None
+
+
+def is_secret(name: str, value: Any) -> bool:
+    """Whether a value of this name is a secret. A plain word is none, unless it is a password."""
+    if (harmless := _harmless_values(name)) is None:
+        return False
+    return not (_NO_VALUE.fullmatch(text := str(value)) or harmless.fullmatch(text))
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a setting of this name may hold a secret."""
+    return _harmless_values(name) is not None or name.lower().endswith(("key", "keys"))
+
+
+@lru_cache(maxsize=1024)
+def _harmless_values(name: str) -> "regex.Pattern[str] | None":
+    """The values that are no secrets under this name. None if it names no secret at all."""
+    words = regex.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    if _PASSWORD_NAME.search(words):
+        return _NO_VALUE
+    if _TOKEN_NAME.search(words):
+        return _WORD
+    # Most fields that are called a key are ids. Most such variables are secrets.
+    return _WORDS if name.endswith(("KEY", "KEYS")) else None
+
+
+def _is_real(match: "regex.Match[str]") -> bool:
+    """A card's number must pass Luhn's check."""
+    if match.lastgroup != "card_number":
+        return True
+    digits = [int(digit) for digit in reversed(match[0]) if digit.isdigit()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+
+
+def _without_named_values(text: str) -> str:
+    kept, start = [], 0
+    for named in _NAME.finditer(text, concurrent=len(text) > LONG_CHARS):
+        if named.start() >= start and _harmless_values(named["name"]):
+            value = _VALUE.match(text, named.end(), concurrent=False)
+            if value and is_secret(named["name"], value[0]):
+                kept.append(text[start : value.start()])
+                start = value.end()
+    return BLANK.join([*kept, text[start:]])
 
 
 def _shown_key(key: Any, at: int) -> Any:
@@ -103,9 +146,52 @@ def _shown_key(key: Any, at: int) -> Any:
     return key if shown == key else f"{shown} {at}"
 
 
-def _blanked(text: str) -> str:
-    kept, start = [], 0
-    for secret in filter(_is_secret, _candidates(text)):
-        kept.append(text[start : secret.start()])
-        start = secret.end()
-    return BLANK.join([*kept, text[start:]])
+class Secrets:
+    """Known values to blank, as they are and as JSON or a URL would spell them."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        forms = {
+            form
+            for value in values
+            for form in (value, json.dumps(value)[1:-1], quote(value, safe=""), unquote(value))
+        }
+        kept = (form for form in forms if len(form) >= 4 and not _NO_VALUE.fullmatch(form))
+        self._longest_first = sorted(kept, key=len, reverse=True)
+
+    @classmethod
+    def among(cls, named: Iterable[tuple[str, str]]) -> "Secrets":
+        """Those of a server's headers, variables and URLs that are secrets by name or by look."""
+        parts = (part for name, value in named for part in _parts(name, value))
+        return cls(v for name, v in parts if is_secret(name.upper(), v) or _LIKE_A_KEY.fullmatch(v))
+
+    def blank(self, value: Any) -> Any:
+        """A JSON value without them. One that is a word or a number stays inside a longer one."""
+        if not self._longest_first:
+            return value
+        if isinstance(value, dict):
+            return {self.blank(key): self.blank(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.blank(item) for item in value]
+        for secret in self._longest_first if isinstance(value, str) else ():
+            if secret in value and _WORD.fullmatch(secret):
+                value = regex.sub(
+                    rf"{_WORD_START}{regex.escape(secret)}(?![A-Za-z\d])", BLANK, value
+                )
+            else:
+                value = value.replace(secret, BLANK)
+        return value
+
+
+def _parts(name: str, value: str) -> Iterator[tuple[str, str]]:
+    """The value, and the parts of it that could turn up alone, each with a name."""
+    yield name, value
+    if name.lower().endswith("authorization"):
+        yield "password", value.rpartition(" ")[2]
+    with suppress(ValueError):
+        if (url := urlsplit(value)).netloc:
+            # As in postgres://postgres:postgres@db, a password that the URL shows anyway is
+            # hidden only in its place.
+            is_shown = url.password in (url.scheme, url.username, url.hostname)
+            yield "password", f":{url.password}@" if is_shown else url.password or ""
+            yield from parse_qsl(url.query)
+            yield from (("", step) for step in [url.username or "", *url.path.split("/")])

@@ -2,13 +2,14 @@
 
 import asyncio
 import copy
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from toolcrib.core.errors import RequestError, explain
-from toolcrib.core.masking import mask, unmask
+from toolcrib.core.secrets import BLANK, is_secret_name, redact
 from toolcrib.core.settings import Document, SettingsFile
 
 Data = dict[str, Any]
@@ -17,6 +18,11 @@ Sections = Mapping[tuple[str, ...], Any]
 
 # For these keys null is a value, and does not remove the key.
 _NULLABLE = {"embedding_model"}
+# All under these keys of a mounted server is hidden.
+_SECRET_BLOCKS = ("env", "headers", "args")
+# Clients are told these addresses. Any other may hold a secret anywhere but in its host.
+_PUBLIC_URLS = ("public_url", "issuer", "audience")
+_URL = re.compile(r"(?P<scheme>\b\w+://)(?P<login>[^/?#\s]*@)?(?P<host>[^/?#\s]*)(?P<rest>\S*)")
 
 
 class SettingsEditor:
@@ -75,3 +81,63 @@ def valid(model: Any, value: Any, place: str) -> Any:
 
 def invalid(message: str) -> RequestError:
     return RequestError(422, "INVALID_ARGUMENTS", message)
+
+
+def mask(value: Any, key: str = "", secret: bool = False) -> Any:
+    """Settings as they may be shown: each secret, and all of a URL but its host, is blanked."""
+    if not (key == "auth" and isinstance(value, dict) and "issuers" in value):
+        secret = secret or key in _SECRET_BLOCKS or is_secret_name(key)
+    if isinstance(value, dict):
+        return {name: mask(item, name, secret) for name, item in value.items()}
+    if isinstance(value, list):
+        return [mask(item, key, secret) for item in value]
+    if value is None or value == "" or isinstance(value, bool):
+        return value
+    # People put the password itself where its variable's name belongs.
+    if secret or (key == "password_env" and not re.fullmatch("[A-Z_][A-Z0-9_]*", str(value))):
+        return BLANK
+    if not isinstance(value, str) or key in _PUBLIC_URLS:
+        return redact(value)
+    if key.lower().endswith("url") and not _URL.fullmatch(value.strip()):
+        return BLANK
+    return redact(_URL.sub(_host_only, value))
+
+
+def _host_only(url: re.Match[str]) -> str:
+    if "@" in url["rest"]:  # a password with a slash in it, which would pass for the host
+        return url["scheme"] + BLANK
+    login = f"{BLANK}@" if url["login"] else ""
+    rest = f"/{BLANK}" if url["rest"].strip("/") else url["rest"]
+    return url["scheme"] + login + url["host"] + rest
+
+
+def unmask(given: Any, stored: Any) -> Any:
+    """`given`, with the stored value wherever it repeats that value's mask."""
+    return _unmask(given, stored, mask(stored), [])
+
+
+def _unmask(given: Any, stored: Any, shown: Any, where: list[str]) -> Any:
+    if given == shown and BLANK in str(given):
+        return stored
+    if isinstance(given, dict):
+        stored, shown = (each if isinstance(each, dict) else {} for each in (stored, shown))
+        return {k: _unmask(v, stored.get(k), shown.get(k), [*where, k]) for k, v in given.items()}
+    if isinstance(given, list):
+        # By id and never by place, or one account could get another's password.
+        stored, shown = _by_id(stored), _by_id(shown)
+        return [
+            _unmask(item, stored.get(_id(item)), shown.get(_id(item)), [*where, str(place)])
+            for place, item in enumerate(given)
+        ]
+    if isinstance(given, str) and BLANK in given:
+        message = f"{'.'.join(where)[:200]}: no stored value fits {BLANK} here. Give the real one."
+        raise RequestError(422, "INVALID_ARGUMENTS", message)
+    return given
+
+
+def _id(item: Any) -> str | None:
+    return str(item["id"]) if isinstance(item, dict) and "id" in item else None
+
+
+def _by_id(items: Any) -> dict[str | None, Any]:
+    return {_id(item): item for item in items if _id(item)} if isinstance(items, list) else {}

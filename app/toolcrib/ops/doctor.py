@@ -12,11 +12,11 @@ from typing import Any
 from toolcrib.calls.events import webhook
 from toolcrib.core.errors import ConfigError, ToolcribError, Unavailable, nearest
 from toolcrib.core.home import Home
-from toolcrib.core.masking import mask
 from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.secrets import redact
 from toolcrib.core.settings import NAME, SettingsFile
+from toolcrib.core.settings_editor import mask
 from toolcrib.db import Database, dump
 from toolcrib.db.migrate import migrate, revision, revisions
 from toolcrib.ops import replicas

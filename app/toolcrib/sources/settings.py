@@ -115,7 +115,7 @@ class MountSettings(StrictModel):
         return Secrets(
             value
             for name, value in self._values()
-            if is_secret_name(name, or_key=True) or _LIKE_A_KEY.fullmatch(value)
+            if is_secret_name(name) or _LIKE_A_KEY.fullmatch(value)
         )
 
     def _values(self) -> Iterator[tuple[str, str]]:
@@ -228,7 +228,7 @@ class ServerSettings(MountSettings):
         yield from self.env.items()
         yield "secret", self.oauth.client_secret or ""
         for flag, value in pairwise(part for each in self.args for part in each.split("=", 1)):
-            if is_secret_name(flag, or_key=True):
+            if is_secret_name(flag):
                 yield flag, value
 
 

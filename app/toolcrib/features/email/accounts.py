@@ -1,8 +1,16 @@
 """Changing the mail accounts in the settings file."""
 
 from toolcrib.core.errors import RequestError, did_you_mean
-from toolcrib.core.masking import mask, unmask
-from toolcrib.core.settings_editor import Data, SettingsEditor, invalid, merge, under, valid
+from toolcrib.core.settings_editor import (
+    Data,
+    SettingsEditor,
+    invalid,
+    mask,
+    merge,
+    under,
+    unmask,
+    valid,
+)
 from toolcrib.features.email.settings import Account, EmailSettings
 
 _EMAIL = ("tool_config", "email")

@@ -30,7 +30,7 @@ class Account(StrictModel):
     password: SecretStr = Field(SecretStr(""), exclude=True)
     password_env: str = ""
     oauth: OAuth | None = None
-    """Shown only through `masking.mask`, which hides its secrets."""
+    """Shown only through `settings_editor.mask`, which hides its secrets."""
     signature: str = ""
     is_default: bool = False
     is_user_email: bool = False
