@@ -23,7 +23,7 @@ while True:
     cursor = saved.read_text() if saved.exists() else ""
     page = crib.get("/events", params={"cursor": cursor, "wait": 60}).raise_for_status().json()
     for event in (each for each in page["items"] if each["kind"] in PROMPTS):
-        whose = {f"Toolcrib-{name}": quote(event[name] or "") for name in ("user", "conversation")}
+        whose = {f"Toolcrib-{k}": quote(event[k]) for k in ("user", "conversation") if event[k]}
         tools = crib.get("/tools").raise_for_status().json()
         messages = [{"role": "user", "content": PROMPTS[event["kind"]].format(**event)}]
         for _ in range(20):

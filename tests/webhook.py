@@ -21,6 +21,7 @@ class Webhook(LoopbackServer):
         self.raw = []
         """The headers and bytes of each post."""
         self.statuses = []
+        self.retry_after = "0"
         self.gate = threading.Event()
         self.gate.set()
 
@@ -39,6 +40,7 @@ class Handler(BaseHTTPRequestHandler):
         self.server.gate.wait()
         with suppress(OSError):
             self.send_response(status)
+            self.send_header("Retry-After", self.server.retry_after)
             self.end_headers()
 
     def log_message(self, *_):

@@ -2,7 +2,7 @@
 
 from benchmarks.neighbours import posting
 from tests.smtp import SmtpServer
-from toolcrib.features.email.attachments import MAX_BYTES
+from toolcrib.features.email.message import MAX_BYTES
 
 
 def sending(bench, agent, fields):

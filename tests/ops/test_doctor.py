@@ -38,7 +38,7 @@ def test_a_sound_home_passes_while_it_serves(new_site, new_database, tmp_path):
             assert f" {subject}: " in said
         assert (smtp.mails, hook.posts) == ([], [])
         assert findings(site, "--test-webhook")["webhook"].startswith("ok")
-        assert [post["event"] for post in hook.posts] == ["test"]
+        assert [post["text"] for post in hook.posts] == ["A test from toolcrib doctor"]
 
 
 def test_each_fault_is_named_with_its_fix_and_no_secret(new_site):

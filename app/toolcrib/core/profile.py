@@ -117,6 +117,9 @@ class Directives(Scoped):
 
 
 class Tasks(StrictModel):
+    if_blank = {"send_to": []}
+
+    send_to: Names | None = None
     lease_seconds: float = Field(0, ge=0, le=YEAR_SECONDS)
     max_attempts: int = Field(5, ge=1, le=10**6)
 

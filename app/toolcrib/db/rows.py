@@ -18,7 +18,19 @@ from pydantic import (
     ValidationError,
     WrapValidator,
 )
-from sqlalchemy import Column, Connection, Row, Select, Table, select, tuple_
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    LargeBinary,
+    Row,
+    Select,
+    Table,
+    cast,
+    func,
+    select,
+    tuple_,
+)
 
 from toolcrib.core import times
 from toolcrib.core.errors import ToolError
@@ -27,6 +39,9 @@ from toolcrib.db import insert_all
 Rows = Sequence[Row[*tuple[Any, ...]]]
 AnyRow = Row[*tuple[Any, ...]]
 AnySelect = Select[*tuple[Any, ...]]
+
+ROW_BYTES = 500
+"""About what a row's ids, times and index entries take."""
 
 # Ids guard nothing, and the system's source would have the writer give up the GIL for each.
 _random = random.Random()
@@ -53,6 +68,16 @@ def digest(value: Any) -> str:
     for start in range(0, len(data), 2047):
         hashed.update(data[start : start + 2047])
     return hashed.hexdigest()
+
+
+def total_bytes(db: Connection, texts: Sequence[Column[str]], *where: ColumnElement[bool]) -> int:
+    """The size of these columns in the rows that match, and ROW_BYTES for the rest of each row."""
+    on_sqlite = db.dialect.name == "sqlite"  # which has octet_length only from 3.43
+    sizes = (
+        func.length(cast(t, LargeBinary)) if on_sqlite else func.octet_length(t) for t in texts
+    )
+    row_size = sum(func.coalesce(size, 0) for size in sizes) + ROW_BYTES
+    return int(db.scalar(select(func.sum(row_size)).where(*where)) or 0)
 
 
 def cursor_of(row: AnyRow) -> str:

@@ -146,9 +146,8 @@ async def _webhook(file: SettingsFile, send: bool) -> list[Finding]:
         return []
     if not send:
         return [Finding("webhook", "ok", "It is set. --test-webhook posts a message to it.")]
-    async with webhook.connection() as client:
-        notice = {"text": "A test from toolcrib doctor", "event": "test"}
-        await webhook.post(client, target, notice, public_url=None)
+    notice = {"text": "A test from toolcrib doctor", "event": "test"}
+    await webhook.post(target, notice, public_url=None)
     return [Finding("webhook", "ok", "It took a test message.")]
 
 

@@ -10,6 +10,7 @@ from tests.harness import eventually, in_parallel
 from tests.promises.stored import FOLDER
 from tests.web import closed_port
 from tests.webhook import Webhook
+from toolcrib.core import times
 from toolcrib.db.tables import events, notices, webhook_cursor
 
 pytestmark = pytest.mark.slow
@@ -33,7 +34,9 @@ def urgent(agent, subject="Help", **more):
 
 
 def test_each_held_call_and_urgent_message_is_posted_once(new_site, new_database, hook):
-    site = new_site(new_database(), settings={"notify": {"webhook_url": hook.url}})
+    site = new_site(
+        new_database(), settings={"notify": {"webhook_url": hook.url, "format": "json"}}
+    )
     agent = site.start("--workers", 2).agent("ann", require_approval=["memory.add"])
     held = in_parallel(lambda n: agent.ok("memory.add", text=f"private {n % 10}"), 30)
     sent = in_parallel(lambda n: urgent(agent, key=f"key {n % 15}"), 30)
@@ -50,16 +53,17 @@ def test_each_held_call_and_urgent_message_is_posted_once(new_site, new_database
     assert "private" not in str(hook.posts)
 
 
-def test_an_agents_words_stay_text_and_lose_their_secrets(new_site, hook):
+def test_an_agents_words_stay_text_and_a_busy_receiver_sets_the_pause(new_site, hook):
     site = new_site(settings={"notify": {"webhook_url": hook.url}}).start()
-    urgent(site.agent("ann"), f"<!channel> é {site.key}")
+    hook.statuses, hook.retry_after = [429], "120"
+    urgent(site.agent("ann"), f"<!channel> é http://a.test {site.key}")
     (post,) = eventually(lambda: hook.posts)
-    assert post["text"] == "Urgent, from ann: &lt;!channel&gt; é [redacted]"
-    assert post["subject"] == "<!channel> é [redacted]"
+    assert post["text"] == "Urgent, from ann: &lt;!channel&gt; é http[:]//a[.]test [redacted]"
+    eventually(lambda: outbox(site)[0].due_at > times.after(100))
 
 
 def test_a_receiver_that_hangs_holds_up_no_call_and_no_shutdown(new_site, hook):
-    site = new_site(settings={"notify": {"webhook_url": hook.url}}).start()
+    site = new_site(settings={"notify": {"webhook_url": hook.url, "format": "json"}}).start()
     agent = site.agent()
     hook.gate.clear()
     urgent(agent)
@@ -77,7 +81,7 @@ def test_a_notice_outlasts_a_receiver_that_is_down_and_a_crash(new_site, hook):
         eventually(lambda: "could not be reached" in site.log())
         assert hook.SECRET not in site.log()
         site.kill()
-    site.write_settings({"notify": {"webhook_url": hook.url}}, wait=False)
+    site.write_settings({"notify": {"webhook_url": hook.url, "format": "json"}}, wait=False)
     hook.statuses = [503]
     site.start()
 
@@ -103,7 +107,7 @@ def test_a_refusal_is_final_and_no_webhook_keeps_no_backlog(new_site, hook):
     urgent(agent, "Kept until the settings are mended")
     eventually(lambda: "notify.webhook_url" in site.log())
     hook.statuses = [404]
-    site.write_settings({"notify": {"webhook_url": hook.url}})
+    site.write_settings({"notify": {"webhook_url": hook.url, "format": "json"}})
     eventually(lambda: not outbox(site))
     assert [post["subject"] for post in hook.posts] == ["Kept until the settings are mended"]
     assert "answered 404" in site.log()
@@ -113,9 +117,14 @@ def test_a_refusal_is_final_and_no_webhook_keeps_no_backlog(new_site, hook):
 def test_posts_are_chosen_signed_and_linked_and_name_no_user(new_site, hook):
     key = b"a signing key of 24 bytes"
     secret = "whsec_" + base64.b64encode(key).decode()
-    notify = {"webhook_url": hook.url, "secret": secret, "headers": {"X-Team": "blue"}}
+    notify = {
+        "webhook_url": hook.url,
+        "format": "json",
+        "secret": secret,
+        "headers": {"X-Team": "blue"},
+    }
     site = new_site(settings={"notify": notify, "public_url": "https://crib.test/"}).start()
-    boss = site.agent("boss").as_user("ann@example.org", "chat-1")
+    boss = site.agent("boss", per_user=False).as_user("ann@example.org", "chat-1")
     worker = site.agent("worker")
     asked = boss.ok(
         "creator_inbox.send", subject="May I?", body="Do.", priority="low", needs_approval=True
@@ -128,7 +137,7 @@ def test_posts_are_chosen_signed_and_linked_and_name_no_user(new_site, hook):
     signature = base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
     assert (headers["webhook-signature"], headers["X-Team"]) == (f"v1,{signature}", "blue")
 
-    site.write_settings({"notify": {**notify, "events": ["task_ended"], "format": "json"}})
+    site.write_settings({"notify": {**notify, "events": ["task_ended"]}})
     urgent(boss)
     task_id = boss.ok("task_inbox.add", task="private", profile="worker")["id"]
     worker.ok("task_inbox.ack", task_id=task_id)
@@ -138,7 +147,7 @@ def test_posts_are_chosen_signed_and_linked_and_name_no_user(new_site, hook):
 
 
 def test_a_notice_that_the_first_format_left_unsent_goes_out(new_site, hook):
-    site = new_site(settings={"notify": {"webhook_url": hook.url}})
+    site = new_site(settings={"notify": {"webhook_url": hook.url, "format": "json"}})
     site.home.data.mkdir()
     body = '{"text": "Urgent, from ann: Help", "event": "urgent_message", "id": "abc"}'
     with closing(sqlite3.connect(site.home.database)) as db, db:

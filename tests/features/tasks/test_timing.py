@@ -57,6 +57,10 @@ def test_a_time_in_the_past_is_due_now(given):
         ({"repeat": "0 25 * * *"}, "Bad hour", "0 9 * * MON"),
         ({"repeat": "0 0 31 2 *"}, "day-of-month", "0 9 * * MON"),
         ({"repeat": "0 0 */31 2 MON#2"}, "No day fits", "0 9 * * MON"),
+        ({"repeat": "*/90 * * * *"}, "each hour, so it cannot keep /90", "in_seconds"),
+        ({"repeat": "0 1,0-23/36 * * *"}, "each day, so it cannot keep /36", "in_seconds"),
+        ({"repeat": "0 0 */45 * *"}, "each month", "in_seconds"),
+        ({"repeat": "0 0 * * MON/14"}, "each week", "in_seconds"),
         ({"timezone": "Europe/Olso"}, "no time zone", "Europe/Oslo"),
         ({"timezone": "../../etc/passwd"}, "no time zone", "Europe/Oslo"),
         ({"at": "tomorrow"}, "no valid time", "2030-03-01T09:00"),
@@ -70,3 +74,8 @@ def test_a_bad_value_names_its_cause_and_gives_an_example(given, cause, example)
         Timing(**given)
     assert cause in explain(error.value)
     assert example in explain(error.value)
+
+
+def test_only_a_step_with_uneven_gaps_gets_a_warning():
+    crons = ["*/45 * * * *", "0 0 */2 * *", "*/60 */24 * */3 *", "@daily"]
+    assert [bool(Timing(repeat=cron).warning()) for cron in crons] == [True, True, False, False]

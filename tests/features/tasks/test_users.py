@@ -25,7 +25,8 @@ def test_each_user_has_a_queue_of_their_own(site):
 
 
 def test_a_task_takes_its_user_to_a_shared_profile(site):
-    support, office = site.agent(per_user=True), site.agent(per_user=False)
+    office = site.agent(per_user=False)
+    support = site.agent(per_user=True, tasks={"send_to": [office.id]})
     office.ok("task_inbox.add", task="anyone's")
     for user in ("ann", "bob"):
         support.as_user(user).ok("task_inbox.add", task=user, profile=office.id)
@@ -65,3 +66,29 @@ def test_an_unknown_receiver_reveals_no_other_profile(site):
     agent, other = site.agent("asker"), site.agent()
     for name in ("nobody", other.id[:-1] + "z"):
         assert other.id not in agent.fails("task_inbox.add", task="x", profile=name)["message"]
+
+
+def test_send_to_limits_the_receivers_and_per_user_has_none_by_default(plain_site):
+    office, other = plain_site.agent(), plain_site.agent()
+    for profile, reached in [
+        ({"per_user": True}, []),
+        ({"per_user": False, "tasks": {"send_to": None}}, []),
+        ({"per_user": False, "tasks": {"send_to": [office.id]}}, [office.id]),
+    ]:
+        agent = plain_site.agent(**profile).as_user("ann")
+        for name in (office.id, other.id, "nobody", agent.id, "me"):
+            result = agent.call("task_inbox.add", task="x", profile=name)["result"]
+            is_allowed = name in (*reached, agent.id, "me")
+            assert result.get("error") == (None if is_allowed else "PERMISSION_DENIED")
+
+
+def test_tasks_and_messages_fill_their_users_room_alone(plain_site):
+    agent = plain_site.agent(per_user=True, policy={"max_stored_mb": 0.05})
+    ann = agent.as_user("ann")
+    task = ann.ok("task_inbox.add", task="x" * 30_000)["id"]
+    ann.ok("creator_inbox.send", subject="s", body="x" * 8000)
+    ann.ok("creator_inbox.send", subject="s", body="x" * 8000)
+    assert ann.fails("creator_inbox.send", subject="s", body="x" * 8000)["error"] == "TOO_LARGE"
+    assert ann.fails("task_inbox.add", task="x" * 8000)["error"] == "TOO_LARGE"
+    ann.ok("task_inbox.ack", task_id=task)
+    agent.as_user("bob").ok("task_inbox.add", task="x" * 8000)

@@ -1,22 +1,39 @@
-"""Posting the feed's events to the webhook. Every worker tries, and one claims each notice."""
+"""The webhook's outbox, which is filled from the feed. One worker claims and posts each notice."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable
-from functools import partial
+import re
+from collections.abc import Collection
+
+from sqlalchemy import Connection, select
 
 from toolcrib.auth.settings import public_url
-from toolcrib.calls.events import notices, webhook
-from toolcrib.calls.events.wording import notice_of
+from toolcrib.calls.events import store, webhook
+from toolcrib.core import times
+from toolcrib.core.secrets import redact
 from toolcrib.core.settings import SettingsFile
-from toolcrib.db import Database
-from toolcrib.db.rows import AnyRow
+from toolcrib.db import Database, insert_all
+from toolcrib.db.rows import AnyRow, Rows
+from toolcrib.db.tables import notices, webhook_cursor
 
 log = logging.getLogger(__name__)
 
 AT_ONCE = 20
 CLAIM_SECONDS = 3 * webhook.TIMEOUT_SECONDS
 RETRY_SECONDS = (5, 30, 120, 600, 3600)
+MAX_RETRY_SECONDS = 86_400
+_BATCH = 500
+_OLDEST = select(notices.c.seq).order_by(notices.c.seq)
+_TEXTS = {
+    "call_held": "{who} waits for your approval of {tool}",
+    "call_ended": "A held call of {who} has ended: {state}",
+    "urgent_message": "Urgent, from {who}: {subject}",
+    "question": "{who} waits for your decision: {subject}",
+    "inbox_message": "From {who}: {subject}",
+    "inbox_reply": "A message from {who} was answered",
+    "task_ready": "A task is ready for {who}",
+    "task_ended": "A task for {who} has ended: {status}",
+}
 
 
 class Notifier:
@@ -26,32 +43,91 @@ class Notifier:
 
     async def deliver(self) -> None:
         """Post all notices that are new or due for a retry."""
-        while await self._db.read(notices.any_work):
+        while await self._db.read(_any_work):
             # With broken settings this raises, and the events wait until they are fixed.
             notify = self._settings.section(webhook.Notify, "notify")
             if notify.webhook_url is None:
-                await self._db.write(notices.skip_all)
+                await self._db.write(_skip_all)
                 return
             base = public_url(self._settings)
-            wanted = partial(notice_of, kinds=notify.events)
-            is_behind = await self._db.write(notices.enqueue, wanted)
-            if claimed := await self._db.write(notices.claim, AT_ONCE, CLAIM_SECONDS):
-                async with webhook.connection() as client:
-                    post = partial(webhook.post, client, notify, public_url=base)
-                    await asyncio.gather(*(self._send(n, post(n.body)) for n in claimed))
-            elif not is_behind:
-                return
+            await self._db.write(_enqueue, notify.events)
+            claimed = await self._db.write(_claim)
+            await asyncio.gather(*(self._post(notify, notice, base) for notice in claimed))
 
-    async def _send(self, notice: AnyRow, sending: Awaitable[None]) -> None:
-        """Await a post, and remove its notice from the outbox or schedule a retry."""
+    async def _post(self, notify: webhook.Notify, notice: AnyRow, base: str | None) -> None:
+        """Post a notice, and remove it from the outbox or schedule a retry."""
+        this = notices.c.seq == notice.seq
         try:
-            await sending
+            await webhook.post(notify, notice.body, base)
         except webhook.Undelivered as error:
             about = {"fields": {name: notice.body[name] for name in ("event", "id")}}
-            if error.retry and notice.attempts <= len(RETRY_SECONDS):
-                pause = RETRY_SECONDS[notice.attempts - 1]
+            if error.retry_after is not None and notice.attempts <= len(RETRY_SECONDS):
+                asked = min(error.retry_after, MAX_RETRY_SECONDS)
+                pause = max(RETRY_SECONDS[notice.attempts - 1], asked)
                 log.warning("%s Next try in %d s.", error, pause, extra=about)
-                await self._db.write(notices.postpone, notice.seq, pause)
+                later = notices.update().where(this).values(due_at=times.after(pause))
+                await self._db.write(lambda db: db.execute(later).rowcount)
                 return
             log.error("%s This notice is not sent again.", error, extra=about)
-        await self._db.write(notices.remove, notice.seq)
+        await self._db.write(lambda db: db.execute(notices.delete().where(this)).rowcount)
+
+
+def notice_of(event: AnyRow, kinds: Collection[str] | None) -> webhook.Notice | None:
+    """The event's notice, or None if it is not posted. The default is what needs a person."""
+    details = redact(event.details)
+    is_urgent, asks = details.get("priority") == "urgent", details.get("needs_approval")
+    needs_a_person = event.kind == "call_held" or is_urgent or asks
+    if not (needs_a_person if kinds is None else event.kind in kinds):
+        return None
+    if event.details.get("receiver", event.profile) != event.profile:
+        return None  # the sender's copy of a task's end
+    name = "urgent_message" if is_urgent else {"call_held": "held_call"}.get(event.kind, event.kind)
+    template = _TEXTS["urgent_message" if is_urgent else "question" if asks else event.kind]
+    words = details | {"who": event.profile, "subject": defang(details.get("subject", ""))}
+    # The user is left out, since the post goes to a third party.
+    about = {"id": event.id, "profile": event.profile, "at": times.iso(event.at)}
+    return {"text": template.format_map(words), "event": name, **about, **details}
+
+
+def defang(text: str) -> str:
+    """An agent's text on one line, in which no chat finds a link: `https[:]//example[.]com`."""
+    text = re.sub(r":(?=[^\s\d])|\.(?=[^\s\d.]|\d+\.\d)", r"[\g<0>]", " ".join(text.split()))
+    return text.replace("](", "] (")
+
+
+def _any_work(db: Connection) -> bool:
+    """Whether the feed has new events, or a notice is due."""
+    due = _OLDEST.where(notices.c.due_at <= times.now()).limit(1)
+    return store.latest(db) > _cursor(db) or db.scalar(due) is not None
+
+
+def _enqueue(db: Connection, kinds: Collection[str] | None) -> None:
+    """Put the notices of a batch of new events in the outbox."""
+    if events := store.after(db, _cursor(db), _BATCH):
+        bodies = ((event.user_id, notice_of(event, kinds)) for event in events)
+        rows = [{"user_id": u, "body": b, "attempts": 0, "due_at": 0} for u, b in bodies if b]
+        insert_all(db, notices, rows)
+        _move_cursor(db, events[-1].seq)
+
+
+def _skip_all(db: Connection) -> None:
+    """Drop the outbox and pass over all events, so that no backlog builds with no webhook."""
+    _move_cursor(db, store.latest(db))
+    db.execute(notices.delete())
+
+
+def _cursor(db: Connection) -> int:
+    return db.scalar(select(webhook_cursor.c.after)) or 0
+
+
+def _move_cursor(db: Connection, after: int) -> None:
+    if not db.execute(webhook_cursor.update().values(after=after)).rowcount:
+        db.execute(webhook_cursor.insert(), {"after": after})
+
+
+def _claim(db: Connection) -> Rows:
+    """Lease the notices that are due, so that no other worker posts them meanwhile."""
+    due = _OLDEST.where(notices.c.due_at <= times.now()).limit(AT_ONCE)
+    taken = {"attempts": notices.c.attempts + 1, "due_at": times.after(CLAIM_SECONDS)}
+    update = notices.update().where(notices.c.seq.in_(due)).values(taken)
+    return db.execute(update.returning(notices)).all()

@@ -1,23 +1,32 @@
-"""One POST to the operator's webhook. The URL is its password, so no message repeats it."""
+"""One post to the operator's webhook, in its format. No message repeats the URL, a password."""
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated
+from email.utils import parsedate_to_datetime
+from html import escape
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, HttpUrl
+import httpx
+from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl
+from standardwebhooks import Webhook
 
 from toolcrib.calls.events.store import Kind
-from toolcrib.calls.events.wording import Format, Notice, render
+from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolcribError
+from toolcrib.core.jsontext import dumps
 from toolcrib.db.rows import digest
+from toolcrib.net.client import http_client
 
-if TYPE_CHECKING:
-    from httpx import AsyncClient
+Format = Literal["slack", "discord", "ntfy", "json"]
+Notice = dict[str, Any]
 
 TIMEOUT_SECONDS = 10
+_KIND_OF_EVENT = {"held_call": "call_held", "urgent_message": "inbox_message"}
+_PAGES = {"call": "/console/calls/{}", "inbox": "/console/inbox/{}", "task": "/console/tasks"}
+_DISCORD_NO_EMBEDS = 4
 
 
 def _sendable(headers: dict[str, str]) -> dict[str, str]:
@@ -29,79 +38,77 @@ def _sendable(headers: dict[str, str]) -> dict[str, str]:
 
 def _signing_key(secret: str) -> str:
     key = secret.strip().removeprefix("whsec_").rstrip("=")
-    if not re.fullmatch("[A-Za-z0-9+/]{2,}", key) or len(key) % 4 == 1:
+    if secret and (not re.fullmatch("[A-Za-z0-9+/]{2,}", key) or len(key) % 4 == 1):
         raise ValueError("Give a key in base64, such as whsec_ and 'openssl rand -base64 32'")
     return key
 
 
-_BlankIsNone = BeforeValidator(lambda value: value or None)
-
-
-class Notify(BaseModel):
-    webhook_url: Annotated[HttpUrl | None, _BlankIsNone] = Field(None, repr=False)
+class Notify(StrictModel):
+    webhook_url: Annotated[
+        HttpUrl | None, BeforeValidator(lambda url: url or None), Field(repr=False)
+    ] = None
     events: list[Kind] | None = None
     """The kinds to post. The default is what needs a person."""
     headers: Annotated[dict[str, str], AfterValidator(_sendable)] = Field({}, repr=False)
-    secret: Annotated[Annotated[str, AfterValidator(_signing_key)] | None, _BlankIsNone] = Field(
-        None, repr=False
-    )
+    secret: Annotated[str, AfterValidator(_signing_key)] = Field("", repr=False)
     format: Format = "slack"
 
 
 class Undelivered(ToolcribError):
-    def __init__(self, cause: str, *, retry: bool) -> None:
+    def __init__(self, cause: str, retry_after: float | None = 0) -> None:
         super().__init__(f"The webhook {cause}. Check notify.webhook_url in config/settings.json.")
-        self.retry = retry
-        """Whether it surely did not arrive, and may yet."""
+        self.retry_after = retry_after
+        """The least seconds to wait before another try. None if that would fail too."""
 
 
-@asynccontextmanager
-async def connection() -> AsyncIterator["AsyncClient"]:
-    async with await asyncio.to_thread(_client) as client:
-        yield client
+def render(notice: Notice, format: Format, public_url: str | None) -> tuple[bytes, dict[str, str]]:
+    """A post's body and headers. A chat service gets only its own fields, and pings nobody."""
+    kind = _KIND_OF_EVENT.get(notice["event"]) or str(notice["event"])
+    page = _PAGES.get(kind.partition("_")[0], "/console").format(quote(notice.get("id", ""), ""))
+    url, text = (public_url or "").rstrip("/") + page, notice["text"]
+    if format == "ntfy":
+        headers = {"Content-Type": "text/plain; charset=utf-8", "Title": "Toolcrib"}
+        headers |= {"Click": quote(url, "%/:[]")} if public_url else {}
+        headers |= {"Priority": "high"} if notice["event"] == "urgent_message" else {}
+        return text.encode(errors="replace"), headers
+    body = {**notice, "kind": kind, "url": url}
+    if format == "slack":
+        # Mattermost and others that take Slack's format also ping on a plain @name.
+        text = re.sub(r"(?<![^\W_])@", "@\u200b", escape(text, quote=False))
+        text += f" <{url}|Open>" if public_url else ""
+        body = {"text": text, "unfurl_links": False, "unfurl_media": False}
+    elif format == "discord":
+        text = re.sub(r"([\\\[\]<>*_~|`])", r"\\\1", text) + (f" <{url}>" if public_url else "")
+        body = {"content": text, "allowed_mentions": {"parse": []}, "flags": _DISCORD_NO_EMBEDS}
+    return dumps(body).encode(), {"Content-Type": "application/json"}
 
 
-def _client() -> "AsyncClient":
-    """Make the client. It imports httpx and reads certificates, so keep it off the event loop."""
-    import httpx
-
-    return httpx.AsyncClient(timeout=httpx.Timeout(None, connect=TIMEOUT_SECONDS / 2))
-
-
-def _signature(secret: str, notice: Notice, body: bytes) -> dict[str, str]:
-    """The headers of Standard Webhooks. A retry has the id of the first try."""
-    from standardwebhooks import Webhook
-
-    message_id, now = f"msg_{digest(notice)}", datetime.now(UTC)
-    return {
-        "webhook-id": message_id,
-        "webhook-timestamp": str(int(now.timestamp())),
-        "webhook-signature": Webhook(secret).sign(message_id, now, body.decode()),
-    }
-
-
-async def post(
-    client: "AsyncClient", notify: Notify, notice: Notice, public_url: str | None
-) -> None:
-    import httpx
-
+async def post(notify: Notify, notice: Notice, public_url: str | None) -> None:
     body, usual = render(notice, notify.format, public_url)
     headers = httpx.Headers(usual)
     headers.update(notify.headers)
-    if notify.secret:
-        headers.update(_signature(notify.secret, notice, body))
+    if notify.secret:  # as Standard Webhooks signs, with one id for all tries
+        post_id, now = f"msg_{digest(notice)}", datetime.now(UTC)
+        headers["webhook-id"], headers["webhook-timestamp"] = post_id, str(int(now.timestamp()))
+        headers["webhook-signature"] = Webhook(notify.secret).sign(post_id, now, body.decode())
     try:
         async with (
+            await http_client() as client,
             asyncio.timeout(TIMEOUT_SECONDS),
-            client.stream(
-                "POST", str(notify.webhook_url), content=body, headers=headers
-            ) as response,
+            client.stream("POST", str(notify.webhook_url), content=body, headers=headers) as reply,
         ):
-            status = response.status_code
-    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-        cause = str(error) or "no answer"
-        raise Undelivered(f"could not be reached ({cause})", retry=True) from None
+            status, asked = reply.status_code, reply.headers.get("Retry-After", "")
+    except (httpx.ConnectError, httpx.ProxyError) as error:
+        raise Undelivered(f"could not be reached ({error})") from None
     except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
-        raise Undelivered(f"gave no answer ({type(error).__name__})", retry=False) from None
+        raise Undelivered(f"gave no answer ({type(error).__name__})") from None
     if status >= 300:
-        raise Undelivered(f"answered {status}", retry=status in (408, 429) or status >= 500)
+        may_pass = status in (408, 429) or status >= 500
+        raise Undelivered(f"answered {status}", retry_seconds(asked) if may_pass else None)
+
+
+def retry_seconds(header: str) -> float:
+    """The wait that a Retry-After asks for, in seconds or as a date. 0 if it is neither."""
+    with suppress(ValueError, OverflowError):
+        return parsedate_to_datetime(header).timestamp() - datetime.now(UTC).timestamp()
+    return float(header) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header) else 0

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+import idna
+
 # No quotes, and no `%` or `!`: with those a relay passes mail on to a domain in the local part.
 _ATOM = r"(?:[\w#$&'*+/=?^`{|}~-]|[^\x00-\x7f])+"
 _ADDRESS = re.compile(rf"(?P<local>{_ATOM}(?:\.{_ATOM})*)@(?P<domain>[^@\s]+)")
@@ -68,8 +70,6 @@ class Mailbox:
 
 @lru_cache(maxsize=1024)  # IDNA is slow, and a call parses each address at several steps.
 def _ascii_domain(domain: str) -> str | None:
-    import idna
-
     try:
         return idna.encode(domain.removesuffix("."), uts46=True).decode()
     except UnicodeError:

@@ -1,7 +1,8 @@
-"""A mail, and its bytes on the wire."""
+"""A mail to send, as its approver sees it and as its bytes on the wire."""
 
 import base64
 import codecs
+import hashlib
 import secrets
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -10,15 +11,30 @@ from email.header import Header
 from email.message import EmailMessage
 from email.policy import SMTPUTF8
 from email.utils import encode_rfc2231, formatdate, quote
+from pathlib import PurePath
+from typing import Any, BinaryIO, Protocol
 
+from toolcrib.core.errors import ToolError
+from toolcrib.documents.kinds import media_type_of
 from toolcrib.features.email.address import Mailbox, lower
+from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.result import File
 
+MAX_FILES = 20
+MAX_BYTES = 20 * 1024 * 1024
 # We encode headers ourselves, and `email` leaves them alone. Given plain text it would decode any
 # `=?utf-8?q?=0A?=` in it to a line break, and it can lose the quotes of a name that it folds.
 _POLICY = SMTPUTF8.clone(refold_source="none", cte_type="7bit")
 # A line of base64 holds 57 bytes.
 _CHUNK_BYTES = 57 * 2048
+
+
+class Files(Protocol):
+    """The caller's files, under the path policy. Both methods block."""
+
+    def open(self, ctx: Context, path: str) -> BinaryIO: ...
+
+    def for_rules(self, ctx: Context, path: str) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -34,6 +50,20 @@ class Mail:
     def recipients(self) -> list[str]:
         """Each address once."""
         return list({lower(box.address): box.address for box in self.to + self.cc}.values())
+
+    def shown(self) -> dict[str, Any]:
+        files = [
+            {
+                "name": file.name,
+                "media_type": file.media_type,
+                "bytes": len(file.data),
+                "sha256": hashlib.sha256(file.data).hexdigest(),
+            }
+            for file in self.attachments
+        ]
+        to, cc = ([str(box) for box in boxes] for boxes in (self.to, self.cc))
+        head = {"from": str(self.sender), "to": to, "cc": cc, "subject": self.subject}
+        return {**head, "body": self.body, "attachments": files}
 
     def chunks(self, message_id: str) -> Iterator[bytes]:
         """The MIME message, in chunks of whole lines.
@@ -61,6 +91,22 @@ class Mail:
             yield from map(base64.encodebytes, _split(file.data))
             yield b"\r\n"
         yield closing
+
+
+def read_attachments(files: Files, ctx: Context, paths: Sequence[str]) -> list[File]:
+    attached, room = [], MAX_BYTES
+    for path in paths:
+        with files.open(ctx, path) as file:
+            data = file.read(room + 1)
+        if (room := room - len(data)) < 0:
+            limit = f"Attachments may have {MAX_BYTES >> 20} MB in all"
+            raise ToolError("TOO_LARGE", f"{limit}, and {path} passes that. Nothing was sent.")
+        # Mail programs decode `=?...?=` and obey direction marks, and would show another name.
+        name = "".join(c if c.isprintable() else "_" for c in PurePath(path).name).replace(
+            "=?", "=_"
+        )
+        attached.append(File(data, media_type_of(name), name))
+    return attached
 
 
 def _attachment_headers(file: File) -> bytes:

@@ -1,27 +1,26 @@
-"""Access tokens for an SMTP login by OAuth (XOAUTH2), as Microsoft 365 and Gmail take it."""
+"""Access tokens for a mail login by OAuth (XOAUTH2), as Microsoft 365 and Gmail take it."""
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass
-from ipaddress import ip_address
 from typing import Self
 from urllib.parse import urlsplit
 
-from anyio import to_thread
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+import httpx
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
+from toolcrib.api.gate import is_loopback
+from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolError
 from toolcrib.core.secrets import BLANK
+from toolcrib.net.client import http_client
 from toolcrib.sources.variables import UnsetVariable, expand
 
 # A token is renewed this long before its end, so that it outlasts the login.
 MARGIN_SECONDS = 120
 
 
-class OAuth(BaseModel):
+class OAuth(StrictModel, frozen=True):
     """With a refresh token, that grant is used, and else the client credentials grant."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     token_url: str
     client_id: str
@@ -34,7 +33,7 @@ class OAuth(BaseModel):
         if not (self.client_secret or self.refresh_token):
             raise ValueError("Give client_secret, refresh_token, or both")
         url = urlsplit(self.token_url)
-        if url.scheme != "https" and not (url.scheme == "http" and _is_local(url.hostname)):
+        if url.scheme != "https" and not (url.scheme == "http" and is_loopback(url.hostname or "")):
             raise ValueError("token_url must start with https://")
         return self
 
@@ -47,36 +46,30 @@ class _Grant(BaseModel):
     error_description: str = ""
 
 
-@dataclass
-class _Tokens:
-    access: str = ""
-    until: float = 0
-    refresh: str = ""
-    """The newest one, since some providers replace it at each use."""
-
-
-_tokens: dict[OAuth, _Tokens] = {}
+_access_tokens: dict[OAuth, tuple[str, float]] = {}
+"""Each with the time, on the monotonic clock, at which it is renewed."""
+_refresh_tokens: dict[OAuth, str | None] = {}
+"""The newest of each, since some providers replace it at each use."""
 
 
 async def access_token(oauth: OAuth, timeout: float) -> str:
-    held = _tokens.setdefault(oauth, _Tokens())
-    if time.monotonic() >= held.until:
-        # If the newest refresh token is refused, the next try starts again from the settings.
-        newest, held.refresh = held.refresh, ""
-        grant = await _ask(oauth, newest, timeout)
-        held.access, held.refresh = grant.access_token, grant.refresh_token or newest
-        held.until = time.monotonic() + grant.expires_in - MARGIN_SECONDS
-    return held.access
+    token, renew_at = _access_tokens.get(oauth, ("", 0))
+    if time.monotonic() < renew_at:
+        return token
+    # If the newest refresh token is refused, the next try starts again from the settings.
+    newest = _refresh_tokens.pop(oauth, None)
+    grant = await _ask(oauth, newest, timeout)
+    _refresh_tokens[oauth] = grant.refresh_token or newest
+    _access_tokens[oauth] = grant.access_token, time.monotonic() + grant.expires_in - MARGIN_SECONDS
+    return grant.access_token
 
 
 def forget(oauth: OAuth) -> None:
     """The server refused the token, so the next login asks for another."""
-    _tokens.setdefault(oauth, _Tokens()).until = 0
+    _access_tokens.pop(oauth, None)
 
 
-async def _ask(oauth: OAuth, refresh_token: str, timeout: float) -> _Grant:
-    import httpx
-
+async def _ask(oauth: OAuth, refresh_token: str | None, timeout: float) -> _Grant:
     try:
         form = expand(oauth.model_dump(exclude_defaults=True))
     except UnsetVariable as error:
@@ -85,9 +78,8 @@ async def _ask(oauth: OAuth, refresh_token: str, timeout: float) -> _Grant:
     if oauth.refresh_token and refresh_token:
         form["refresh_token"] = refresh_token
     form["grant_type"] = "refresh_token" if oauth.refresh_token else "client_credentials"
-    tls, by_proxy = await to_thread.run_sync(httpx.create_ssl_context), url.startswith("https")
     try:
-        async with httpx.AsyncClient(verify=tls, timeout=timeout, trust_env=by_proxy) as client:
+        async with await http_client(timeout=timeout, trust_env=url.startswith("https")) as client:
             response = await client.post(url, data=form)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise _failed(f"token_url is out of reach ({str(error) or type(error).__name__})") from None
@@ -103,13 +95,5 @@ async def _ask(oauth: OAuth, refresh_token: str, timeout: float) -> _Grant:
 
 
 def _failed(problem: str) -> ToolError:
-    message = (
-        f"No OAuth token for the login: {problem}. Nothing was sent. Check the account's oauth."
-    )
+    message = f"No OAuth token for the login: {problem}. Check the account's oauth."
     return ToolError("UNAVAILABLE", message, retryable=True)
-
-
-def _is_local(host: str | None) -> bool:
-    with suppress(ValueError):
-        return ip_address(host or "").is_loopback
-    return host == "localhost"

@@ -6,7 +6,6 @@ from markupsafe import Markup
 from toolcrib.console.request import ConsoleRequest, Pages, TheOperatorsRequest
 from toolcrib.core.errors import ConfigError, RequestError
 from toolcrib.features.email import routes
-from toolcrib.features.email.accounts import no_account
 from toolcrib.features.email.settings import Account
 
 pages = Pages()
@@ -16,23 +15,23 @@ router = pages.router
 @pages.panel("settings")
 async def accounts(console: ConsoleRequest) -> Markup:
     try:
-        return console.part("accounts", accounts=routes.editor(console.service).accounts())
+        return console.part("accounts", accounts=routes.accounts(console.service))
     except ConfigError:
         return Markup()  # the page names the fault
 
 
 @router.get("/settings/account")
 async def account_page(console: TheOperatorsRequest, id: str | None = None) -> Response:
-    accounts = {each["id"]: each for each in routes.editor(console.service).accounts()}
+    accounts = {each["id"]: each for each in routes.accounts(console.service)}
     if id is not None and id not in accounts:
-        raise no_account(id)
+        raise routes.no_account(id)
     return await console.show("account", account=accounts.get(id, {}), first=not accounts)
 
 
 @router.post("/settings/account")
 async def save_account(console: TheOperatorsRequest) -> Response:
-    editor, account_id = routes.editor(console.service), console.field("id").strip()
-    stored = next((each for each in editor.accounts() if each["id"] == account_id), None)
+    accounts, account_id = routes.accounts(console.service), console.field("id").strip()
+    stored = next((each for each in accounts if each["id"] == account_id), None)
     if not console.field("new"):
         console.check_unchanged(stored)
     elif stored:
@@ -43,7 +42,7 @@ async def save_account(console: TheOperatorsRequest) -> Response:
     typed = account.model_dump(exclude_unset=True)
     if console.field("password") or console.field("forget_password"):
         typed["password"] = console.field("password")
-    await editor.put_account(account_id, typed)
+    await routes.put_account(console.service, account_id, typed)
     return console.done(f"Saved the account '{account_id}'.", to="/settings")
 
 

@@ -1,52 +1,107 @@
 """The operator's routes for mail accounts. Passwords go in and never come out."""
 
-from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
 
 from toolcrib.api.access import TheService
 from toolcrib.api.operator.requests import JsonRoute, Paging
-from toolcrib.core.settings_editor import Data
-from toolcrib.db import paging as browse
+from toolcrib.core.errors import RequestError
+from toolcrib.core.settings_editor import (
+    Data,
+    SettingsEditor,
+    invalid,
+    mask,
+    merge,
+    under,
+    unmask,
+    valid,
+)
+from toolcrib.db.paging import Page, slice_of
 from toolcrib.features.email import smtp
-from toolcrib.features.email.accounts import AccountEditor, no_account
+from toolcrib.features.email.settings import Account, EmailSettings
 from toolcrib.service import Service
 
 router = APIRouter(route_class=JsonRoute)
 
-ACCOUNT = {"email": "agent@example.com", "smtp_server": "smtp.example.com", "password": "..."}
-
-
-def editor(service: Service) -> AccountEditor:
-    return AccountEditor(service.settings, service.sections())
+_EMAIL = ("tool_config", "email")
+_EXAMPLE = {"email": "agent@example.com", "smtp_server": "smtp.example.com", "password": "..."}
 
 
 @router.get("/email/accounts")
-async def list_accounts(service: TheService, only: Annotated[Paging, Query()]) -> browse.Page:
-    return browse.slice_of(editor(service).accounts(only.profile), only.cursor, only.limit)
+async def list_accounts(service: TheService, only: Annotated[Paging, Query()]) -> Page:
+    return slice_of(accounts(service, only.profile), only.cursor, only.limit)
 
 
 @router.put("/email/accounts/{account_id:path}")
 async def put_account(
-    service: TheService, account_id: str, account: Annotated[Data, Body(examples=[ACCOUNT])]
+    service: TheService, account_id: str, account: Annotated[Data, Body(examples=[_EXAMPLE])]
 ) -> Data:
-    """Adds or replaces it. Without `password` it keeps the one it has; `null` removes that."""
-    await editor(service).put_account(account_id, account)
-    return next((each for each in editor(service).accounts() if each["id"] == account_id), {})
+    """Adds or replaces it. It keeps its `password` and `oauth` unless given; `null` removes one."""
+    if str(account.get("id", account_id)) != account_id:
+        raise invalid("id: it differs from the id in the path. Leave it out.")
+
+    def put(data: Data) -> None:
+        listed = _stored(data)
+        if (stored := _find(listed, account_id)) is None:
+            listed.append(stored := {})
+        kept = {k: v for k, v in stored.items() if k in ("password", "oauth") or k.startswith("x-")}
+        whole = {"id": account_id, **kept, **unmask(account, stored), "has_password": None}
+        stored.clear()
+        stored.update({k: v for k, v in whole.items() if v not in (None, "")})
+        checked = valid(Account, stored, "")
+        for role in ("is_default", "is_user_email"):
+            for other in listed:
+                if other is not stored and getattr(checked, role):
+                    other.pop(role, None)
+
+    await SettingsEditor(service.settings, service.sections()).save(put)
+    return _find(accounts(service), account_id) or {}
 
 
 @router.delete("/email/accounts/{account_id:path}")
 async def remove_account(service: TheService, account_id: str) -> Data:
-    await editor(service).remove_account(account_id)
+    def remove(data: Data) -> None:
+        if (stored := _find(listed := _stored(data), account_id)) is None:
+            raise no_account(account_id)
+        listed.remove(stored)
+
+    await SettingsEditor(service.settings, service.sections()).save(remove)
     return {"status": "removed", "id": account_id}
 
 
 @router.post("/email/accounts/{account_id:path}/test")
-async def check_account(service: TheService, account_id: str) -> dict[str, Any]:
+async def check_account(service: TheService, account_id: str) -> Data:
     """Connects and logs in, and sends nothing."""
-    email = editor(service).email()
+    email = _settings(service)
     for account in email.accounts:
         if account.id == account_id and account.smtp_server:
-            return asdict(await smtp.check(account, email.timeout))
+            return await smtp.check(account, email.timeout)
     raise no_account(account_id)
+
+
+def accounts(service: Service, profile: str | None = None) -> list[Data]:
+    """The accounts with their secrets hidden: all, or those that a profile may use."""
+    every = _settings(service).accounts
+    return [mask(a.model_dump()) for a in every if profile is None or a.is_open_to(profile)]
+
+
+def _settings(service: Service) -> EmailSettings:
+    return service.settings.document(now=True).section(EmailSettings, *_EMAIL)
+
+
+def no_account(account_id: str) -> RequestError:
+    return RequestError(404, "NOT_FOUND", f"There is no email account '{account_id[:80]}'.")
+
+
+def _stored(data: Data) -> list[Data]:
+    """The list of accounts in the settings file's data, to be changed in place."""
+    merge(data, {"tool_config": {"email": {}}})
+    email = under(data, _EMAIL)
+    listed: list[Data] = valid(list[Data], email.get("accounts") or [], "In the accounts, ")
+    email["accounts"] = listed
+    return listed
+
+
+def _find(listed: list[Data], account_id: str) -> Data | None:
+    return next((each for each in listed if str(each.get("id")) == account_id), None)

@@ -1,6 +1,7 @@
 """`tool_config.email`: the accounts, and which of them a profile may use."""
 
 import os
+import ssl
 from typing import Any, Literal, Self
 
 from pydantic import Field, SecretStr, computed_field, field_validator, model_validator
@@ -9,7 +10,7 @@ from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolError
 from toolcrib.core.settings import NAME
 from toolcrib.features.email.address import Mailbox
-from toolcrib.features.email.oauth import OAuth
+from toolcrib.features.email.oauth import OAuth, access_token
 
 WHERE = f"{NAME} -> tool_config.email"
 MAX_TIMEOUT = 300
@@ -80,19 +81,26 @@ class Account(StrictModel):
     def mailbox(self) -> Mailbox:
         return Mailbox.parse(self.email)
 
-    @property
-    def login_name(self) -> str:
-        return self.username or self.mailbox.address
-
-    def credentials(self) -> tuple[str, str] | None:
-        """The name and password to log in with, or None for no login."""
+    async def credentials(self, timeout: float) -> tuple[str, str] | None:
+        """The name to log in with, and the password or access token. None for no login."""
+        name = self.username or self.mailbox.address
+        if self.oauth:
+            return name, await access_token(self.oauth, timeout)
         password = self.password.get_secret_value()
         if self.password_env and not (password := os.environ.get(self.password_env, "")):
             # Its name stays out of the message: people put the password itself there.
             problem = f"The variable that password_env names for account '{self.id}' is not set"
             fix = "Set it for the service, and restart that."
             raise ToolError("UNAVAILABLE", f"{problem}. {fix}", retryable=True)
-        return (self.login_name, password) if password else None
+        return (name, password) if password else None
+
+    def tls_context(self) -> ssl.SSLContext:
+        try:
+            return ssl.create_default_context(cafile=self.ca_file or None)
+        except (OSError, ValueError) as error:
+            problem = f"The ca_file of account '{self.id}' cannot be read: {error}"
+            fix = "Give the full path of a PEM file."
+            raise ToolError("UNAVAILABLE", f"{problem}. {fix}", retryable=True) from None
 
     def is_open_to(self, profile: str) -> bool:
         return self.is_default or self.agent_default in ("", profile)

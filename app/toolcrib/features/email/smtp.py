@@ -5,8 +5,10 @@ import ssl
 from base64 import b64encode
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
+
+import aiosmtplib
+from aiosmtplib import SMTP, SMTPDataError, SMTPException, SMTPStatus
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.secrets import BLANK
@@ -14,38 +16,23 @@ from toolcrib.features.email import oauth
 from toolcrib.features.email.message import Mail
 from toolcrib.features.email.settings import WHERE, Account
 
-if TYPE_CHECKING:
-    from aiosmtplib import SMTP
-
 QUIT_SECONDS = 1
 
 
-@dataclass(frozen=True)
-class Check:
-    id: str
-    reachable: bool
-    detail: str
-
-
-async def check(account: Account, timeout: float) -> Check:
+async def check(account: Account, timeout: float) -> dict[str, Any]:
     """Connect and log in, and send nothing."""
     try:
         async with _session(account, timeout) as client:
             await client.noop()
     except ToolError as error:
-        return Check(account.id, False, str(error))
-    login = (
-        "logged in" if account.has_password or account.oauth else "no login, as it has no password"
-    )
-    return Check(
-        account.id, True, f"Connected to {_server(account)} ({account.security}); {login}."
-    )
+        return {"id": account.id, "reachable": False, "detail": str(error)}
+    login = "logged in" if account.has_password or account.oauth else "no password, so no login"
+    detail = f"Connected to {_server(account)} ({account.security}); {login}."
+    return {"id": account.id, "reachable": True, "detail": detail}
 
 
 async def send(account: Account, mail: Mail, message_id: str, timeout: float) -> dict[str, str]:
     """Hand the mail over. Returns the refused recipients, each with the server's reason."""
-    from aiosmtplib import SMTPDataError, SMTPException
-
     chunks = await asyncio.to_thread(lambda: list(map(_dot_stuffed, mail.chunks(message_id))))
     async with _session(account, timeout) as client:
         refused = await _envelope(client, account, mail)
@@ -68,10 +55,8 @@ def _dot_stuffed(chunk: bytes) -> bytes:
     return b"\r\n".join(lines) + b"\r\n"
 
 
-async def _data(client: "SMTP", chunks: list[bytes]) -> None:
+async def _data(client: SMTP, chunks: list[bytes]) -> None:
     """Like `client.data`, which would block the event loop to escape and encrypt a whole mail."""
-    from aiosmtplib import SMTPDataError, SMTPStatus
-
     protocol, reply = client.protocol, await client.execute_command(b"DATA")
     if protocol is None or reply.code != SMTPStatus.start_input:
         raise SMTPDataError(reply.code, reply.message)
@@ -82,22 +67,20 @@ async def _data(client: "SMTP", chunks: list[bytes]) -> None:
         raise SMTPDataError(reply.code, reply.message)
 
 
-async def _envelope(client: "SMTP", account: Account, mail: Mail) -> dict[str, str]:
-    from aiosmtplib import SMTPRecipientRefused, SMTPSenderRefused
-
+async def _envelope(client: SMTP, account: Account, mail: Mail) -> dict[str, str]:
     options = [] if "".join([mail.sender.address, *mail.recipients]).isascii() else ["SMTPUTF8"]
     if options and not client.supports_extension("smtputf8"):
         raise _refusal(account, "addresses that are not ASCII before the @ (it lacks SMTPUTF8)")
     refused = {}
     try:
         await client.mail(mail.sender.address, options=options, encoding="utf-8")
-    except SMTPSenderRefused as error:
+    except aiosmtplib.SMTPSenderRefused as error:
         fix = f"Check its email and password in {WHERE}.accounts."
         raise _refusal(account, f"the sender ({_reason(error)})", fix) from None
     for address in mail.recipients:
         try:
             await client.rcpt(address, encoding="utf-8")
-        except SMTPRecipientRefused as error:
+        except aiosmtplib.SMTPRecipientRefused as error:
             if not client.is_connected:
                 raise
             refused[address] = _reason(error)
@@ -110,16 +93,8 @@ async def _envelope(client: "SMTP", account: Account, mail: Mail) -> dict[str, s
 
 
 @asynccontextmanager
-async def _session(account: Account, timeout: float) -> AsyncIterator["SMTP"]:
-    from aiosmtplib import SMTP, SMTPException, SMTPHeloError
-
-    if not account.smtp_server:
-        raise ToolError(
-            "UNAVAILABLE", f"Account '{account.id}' has no smtp_server: it only receives."
-        )
-    if account.oauth:
-        token = await oauth.access_token(account.oauth, timeout)
-    credentials = (account.login_name, token) if account.oauth else account.credentials()
+async def _session(account: Account, timeout: float) -> AsyncIterator[SMTP]:
+    credentials = await account.credentials(timeout)
     client = SMTP(
         hostname=account.smtp_server,
         port=account.smtp_port,
@@ -127,7 +102,7 @@ async def _session(account: Account, timeout: float) -> AsyncIterator["SMTP"]:
         # Both are always stated: left to itself, it logs in unencrypted where it finds no STARTTLS.
         use_tls=account.security == "tls",
         start_tls=False,
-        tls_context=await asyncio.to_thread(_tls_context, account),
+        tls_context=await asyncio.to_thread(account.tls_context),
     )
     step = "connect"
     try:
@@ -138,7 +113,7 @@ async def _session(account: Account, timeout: float) -> AsyncIterator["SMTP"]:
         step = "talk"
         try:
             await client.ehlo()
-        except SMTPHeloError:
+        except aiosmtplib.SMTPHeloError:
             await client.helo()
         if credentials:
             step = "login"
@@ -153,7 +128,7 @@ async def _session(account: Account, timeout: float) -> AsyncIterator["SMTP"]:
             oauth.forget(account.oauth)
         reason = _reason(error, credentials if step == "login" else None)
         problem = f"Account '{account.id}', at {_server(account)}, failed: {reason}."
-        fix = f"{_advice(account, step, error)} ({WHERE}.accounts)"
+        fix = f"{_advice(account, step, error.__cause__ or error)} ({WHERE}.accounts)"
         raise ToolError(
             "UNAVAILABLE", f"{problem} Nothing was sent. {fix}.", retryable=True
         ) from None
@@ -161,38 +136,17 @@ async def _session(account: Account, timeout: float) -> AsyncIterator["SMTP"]:
         client.close()
 
 
-def _tls_context(account: Account) -> ssl.SSLContext | None:
-    try:
-        return ssl.create_default_context(cafile=account.ca_file) if account.ca_file else None
-    except (OSError, ValueError) as error:
-        problem = f"The ca_file of account '{account.id}' cannot be read: {_reason(error)}"
-        fix = "Give the full path of a PEM file."
-        raise ToolError("UNAVAILABLE", f"{problem}. {fix}", retryable=True) from None
-
-
-def _advice(account: Account, step: str, error: Exception) -> str:
-    from aiosmtplib import SMTPAuthenticationError, SMTPReadTimeoutError, SMTPServerDisconnected
-
-    cause = error.__cause__ or error
+def _advice(account: Account, step: str, cause: BaseException) -> str:
     if isinstance(cause, ssl.SSLCertVerificationError):
         return "Set smtp_server to a name on its certificate, or name its issuer in ca_file"
-    if step == "connect" and isinstance(cause, ssl.SSLError):
-        return 'This port does not start with TLS: set security to "starttls", or change smtp_port'
-    silent = isinstance(cause, SMTPReadTimeoutError | SMTPServerDisconnected)
-    if step == "connect" and silent and account.security != "tls":
-        return (
-            'It gave no greeting, so it may expect TLS: set security to "tls", or change smtp_port'
-        )
-    if isinstance(error, SMTPAuthenticationError) and account.oauth:
-        return "Check username and oauth.scope, and that the mailbox may use SMTP with OAuth"
-    if isinstance(error, SMTPAuthenticationError):
-        return "Check username and password; many providers want an app password"
-    if isinstance(error, OSError) or step == "talk":
-        return "Check that it is up, and smtp_server, smtp_port and timeout"
-    return {
-        "starttls": 'Use a port with TLS, or set security to "none" for a relay that you trust',
-        "login": "Check security, or remove the password if this server takes no login",
-    }.get(step, "Check smtp_server and smtp_port")
+    if step == "login":
+        secret = "oauth.scope" if account.oauth else "password; many providers want an app password"
+        return f"Check security, username and {secret}"
+    if step == "starttls":
+        return 'Use a port with TLS, or set security to "none" for a relay that you trust'
+    other = "starttls" if account.security == "tls" else "tls"
+    hint = f'. If it is, set security to "{other}"' if step == "connect" else ""
+    return f"Check smtp_server, smtp_port and timeout, and that the server is up{hint}"
 
 
 def _refusal(account: Account, what: str, fix: str = "") -> ToolError:
@@ -206,10 +160,8 @@ def _server(account: Account) -> str:
 
 def _reason(error: Exception, credentials: tuple[str, str] | None = None) -> str:
     """What the server or the system said, on one line."""
-    from aiosmtplib import SMTPResponseException
-
     said = str(error) or type(error).__name__
-    if isinstance(error, SMTPResponseException):
+    if isinstance(error, aiosmtplib.SMTPResponseException):
         said = f"{error.code} {error.message}"
     if credentials:
         # Some servers quote the line that they refuse.

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Collection, Sequence
-from dataclasses import asdict
 from typing import Annotated, Any
 from uuid import uuid4
 
@@ -12,8 +11,7 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.features.email import smtp
 from toolcrib.features.email.address import Mailbox, lower, one_line
-from toolcrib.features.email.attachments import MAX_FILES, Files, describe, read_all
-from toolcrib.features.email.message import Mail
+from toolcrib.features.email.message import MAX_FILES, Files, Mail, read_attachments
 from toolcrib.features.email.settings import MAX_TIMEOUT, WHERE, Account, EmailSettings
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
@@ -87,9 +85,9 @@ class EmailTool(BuiltinTool[EmailSettings]):
         """Recipients are bare addresses in lower case, and each attachment is also a read_file."""
         if not isinstance(args, Send):
             return await super().subjects(action, args, ctx)
-        return list(await self.invoke(self._acts_of_send, args, ctx))
+        return list(await self.invoke(self._subjects_of_send, args, ctx))
 
-    def _acts_of_send(self, args: Send, ctx: Context) -> list[PolicySubject]:
+    def _subjects_of_send(self, args: Send, ctx: Context) -> list[PolicySubject]:
         settings, fields = self.settings, args.model_dump(mode="json")
         user = _user(settings, ctx.profile)
         for line in ("recipients", "cc"):
@@ -105,7 +103,7 @@ class EmailTool(BuiltinTool[EmailSettings]):
         if not isinstance(args, Send):
             return None
         account = self.settings.sender(ctx.profile.id, args.account_id)
-        return dict(await self.invoke(lambda: _shown(self._compose(account, args, ctx))))
+        return dict(await self.invoke(lambda: self._compose(account, args, ctx).shown()))
 
     @action("external", timeout=TIMEOUT)
     async def send(self, args: Send, ctx: Context) -> dict[str, Any]:
@@ -115,9 +113,13 @@ class EmailTool(BuiltinTool[EmailSettings]):
         mail = await self.invoke(self._compose, account, args, ctx)
         confirmed = ctx.approved or (args.confirmation or "").strip().lower() == "confirmed"
         if settings.require_confirmation and not confirmed:
-            return await asyncio.to_thread(_ask_to_confirm, mail)
+            preview = await asyncio.to_thread(mail.shown)
+            if not mail.attachments:
+                del preview["attachments"]
+            message = 'Not sent yet. To send it, repeat the call with confirmation: "confirmed".'
+            return {"status": "awaiting_confirmation", "message": message, "preview": preview}
         # A running job could have swapped a file in the moment since the approval was checked.
-        if ctx.previewed and ctx.previewed != await asyncio.to_thread(_shown, mail):
+        if ctx.previewed and ctx.previewed != await asyncio.to_thread(mail.shown):
             message = "The mail has changed since it was approved. Nothing was sent."
             raise ToolError("CONFLICT", message, retryable=True)
         message_id = f"<{ctx.call_id or uuid4().hex}@{mail.sender.domain}>"
@@ -137,7 +139,7 @@ class EmailTool(BuiltinTool[EmailSettings]):
         named = args.account_id
         accounts = [settings.sender(caller, named)] if named else settings.senders(caller)
         checks = await asyncio.gather(*(smtp.check(each, settings.timeout) for each in accounts))
-        return {"status": "ok", "accounts": [asdict(check) for check in checks]}
+        return {"status": "ok", "accounts": checks}
 
     @action("read")
     async def accounts(self, ctx: Context) -> dict[str, Any]:
@@ -158,8 +160,8 @@ class EmailTool(BuiltinTool[EmailSettings]):
         accounts = [account for account in settings.accounts if account.smtp_server]
         checks = await asyncio.gather(*(smtp.check(each, settings.timeout) for each in accounts))
         findings = [
-            Finding(f"email {check.id}", "ok" if check.reachable else "failure", check.detail)
-            for check in checks
+            Finding(f"email {each['id']}", "ok" if each["reachable"] else "failure", each["detail"])
+            for each in checks
         ]
         if without := [profile.id for profile in profiles if not settings.senders(profile.id)]:
             fix = f"Add one in the console, or in {WHERE}.accounts."
@@ -171,7 +173,7 @@ class EmailTool(BuiltinTool[EmailSettings]):
     def _compose(self, account: Account, args: Send, ctx: Context) -> Mail:
         settings = self.settings
         to, cc = (_resolve(names, settings, ctx.profile) for names in (args.recipients, args.cc))
-        files = read_all(self._files, ctx, args.attachments)
+        files = read_attachments(self._files, ctx, args.attachments)
         return Mail(account.mailbox, to, cc, args.subject, account.sign(args.body), files)
 
 
@@ -205,25 +207,3 @@ def _resolve(names: list[str], settings: EmailSettings, profile: Profile) -> lis
             )
         boxes.append(box)
     return boxes
-
-
-def _shown(mail: Mail) -> dict[str, Any]:
-    return {
-        "from": str(mail.sender),
-        "to": [str(box) for box in mail.to],
-        "cc": [str(box) for box in mail.cc],
-        "subject": mail.subject,
-        "body": mail.body,
-        "attachments": [describe(file) for file in mail.attachments],
-    }
-
-
-def _ask_to_confirm(mail: Mail) -> dict[str, Any]:
-    preview = _shown(mail)
-    if not mail.attachments:
-        del preview["attachments"]
-    return {
-        "status": "awaiting_confirmation",
-        "message": 'Not sent yet. To send it, repeat the call with confirmation: "confirmed".',
-        "preview": preview,
-    }

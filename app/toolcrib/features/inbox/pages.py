@@ -7,11 +7,11 @@ from markupsafe import Markup
 
 from toolcrib.console.request import ConsoleRequest, Pages, TheApproversRequest, invalid
 from toolcrib.core.errors import RequestError
-from toolcrib.features.inbox import operator_actions, routes
+from toolcrib.features.inbox import routes, store
 
 
 async def _count(console: ConsoleRequest) -> int:
-    return await console.service.db.read(operator_actions.count_waiting, console.operator.profiles)
+    return await console.service.db.read(store.count_waiting, console.operator.profiles)
 
 
 pages = Pages(counts={"inbox": _count})

@@ -9,7 +9,7 @@ from toolcrib.api.access import TheApprover, TheService
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
 from toolcrib.api.replies import JsonPage
 from toolcrib.db.paging import Item, Page
-from toolcrib.features.inbox import operator_actions
+from toolcrib.features.inbox import store
 
 router = APIRouter(prefix="/inbox", route_class=JsonRoute)
 
@@ -18,8 +18,9 @@ class InboxFilter(Paging):
     status: str | None = Field(None, description="`unread`, `read` or `replied`.")
     user: str | None = None
     priority: Literal["low", "normal", "high", "urgent"] | None = None
+    needs_approval: bool | None = None
     waiting: bool | None = Field(None, description="Unread, or a question with no decision.")
-    order: operator_actions.Order = "newest"
+    order: store.Order = "newest"
 
 
 class Reply(Body):
@@ -38,12 +39,12 @@ async def list_messages(
     service: TheService, only: Annotated[InboxFilter, Query()], approver: TheApprover
 ) -> Page:
     filters = only.model_dump()
-    return await service.db.read(operator_actions.inbox, **filters, profiles=approver.profiles)
+    return await service.db.read(store.inbox, **filters, profiles=approver.profiles)
 
 
 @router.get("/{message_id:path}")
 async def get_message(service: TheService, message_id: str, approver: TheApprover) -> Item:
-    return await service.db.read(operator_actions.message, message_id, approver.profiles)
+    return await service.db.read(store.message, message_id, approver.profiles)
 
 
 @router.post("/{message_id:path}/reply")
@@ -52,10 +53,10 @@ async def reply_to_message(
 ) -> Item:
     """The sender finds it under `creator_inbox.replies`. A second decision is 409."""
     return await service.db.write(
-        operator_actions.reply, message_id, reply.body, reply.approved, approver.profiles
+        store.reply, message_id, reply.body, reply.approved, approver.profiles
     )
 
 
 @router.post("/{message_id:path}/read")
 async def mark_message_read(service: TheService, message_id: str, approver: TheApprover) -> Item:
-    return await service.db.write(operator_actions.mark_read, message_id, approver.profiles)
+    return await service.db.write(store.mark_read, message_id, approver.profiles)

@@ -33,7 +33,10 @@ class CreatorInboxTool(BuiltinTool):
 
     name = "creator_inbox"
     keeps_data = True
+    adds_data = ("send",)
     example = {"action": "replies"}
+    stored_bytes = staticmethod(store.stored_bytes)
+    prune_ended = staticmethod(store.prune)
 
     def __init__(self, db: Database) -> None:
         self._db = db

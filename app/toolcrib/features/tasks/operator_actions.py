@@ -1,8 +1,8 @@
-"""What the operator does about tasks: count, list, retry and cancel."""
+"""What the operator does about tasks: count, list, retry, cancel and prune."""
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Connection, select, text
+from sqlalchemy import BigInteger, Connection, func, select, text
 
 from toolcrib.core.errors import RequestError
 from toolcrib.db.columns import AnyText
@@ -72,10 +72,24 @@ def retry(db: Connection, task_id: str) -> dict[str, Any]:
 
 
 def cancel(db: Connection, task_id: str) -> dict[str, Any]:
-    if not store.cancel(db, row := _stored(db, task_id)):
-        message = f"This task is {row.status}. Only a scheduled or pending one can be cancelled."
+    if (row := _stored(db, task_id)).status == "failed":
+        store.change(db, row, status="cancelled")
+    elif not store.cancel(db, row):
+        message = f"This task is {row.status}. Only one that waits or has failed can be cancelled."
         raise RequestError(409, "CONFLICT", message)
     return task(db, task_id)
+
+
+def prune(db: Connection, before: int, limit: int) -> int:
+    """Delete tasks that ended before this instant. Imported ones stay, as in the call log."""
+    ended = select(tasks.c.seq).where(
+        tasks.c.profile.in_(queues(db, most=0)),
+        tasks.c.status.in_(["done", *store.ENDED]),
+        tasks.c.created_at < before,
+        func.coalesce(tasks.c.acked_at, tasks.c.done_at, 0) < before,
+        tasks.c.original.is_(None),
+    )
+    return db.execute(tasks.delete().where(tasks.c.seq.in_(ended.limit(limit)))).rowcount
 
 
 def task(db: Connection, task_id: str) -> dict[str, Any]:

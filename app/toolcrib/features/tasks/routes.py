@@ -57,7 +57,7 @@ async def add_task(service: TheService, new: NewTask) -> dict[str, Any]:
         task_id = await service.db.write(add_and_list_user)
     except ToolError as full:
         raise RequestError(409, full.code, str(full)) from None
-    return await service.db.read(operator_actions.task, task_id)
+    return await service.db.read(operator_actions.task, task_id) | new.warning()
 
 
 @router.post("/{task_id:path}/retry")
@@ -68,5 +68,5 @@ async def retry_task(service: TheService, task_id: str) -> dict[str, Any]:
 
 @router.post("/{task_id:path}/cancel")
 async def cancel_task(service: TheService, task_id: str) -> dict[str, Any]:
-    """Ends a `scheduled` or `pending` task as `cancelled`."""
+    """Ends a `scheduled`, `pending` or `failed` task as `cancelled`."""
     return await service.db.write(operator_actions.cancel, task_id)

@@ -12,12 +12,12 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, select, union
 
 from toolcrib.calls.events import store as events
 from toolcrib.core import times
-from toolcrib.core.caller import Caller
+from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.core.profile import Profile, Tasks
 from toolcrib.db import defer, insert_all, insert_last
-from toolcrib.db.rows import AnyRow, AnySelect, Rows, new_id, newest_first
+from toolcrib.db.rows import AnyRow, AnySelect, Rows, new_id, newest_first, total_bytes
 from toolcrib.db.tables import tasks
 from toolcrib.features.tasks.timing import Schedule, next_firing
 
@@ -38,14 +38,7 @@ _CHANGE = tasks.update().where(tasks.c.seq == bindparam("at"))
 _OVERDUE = select(tasks).where(tasks.c.lease_expires_at < bindparam("now")).limit(_BATCH)
 _DUE = select(tasks).where(tasks.c.due_at <= bindparam("now")).order_by(tasks.c.due_at)
 _ANY_DUE = select(_OVERDUE.exists() | _DUE.exists())
-_OLDEST = select(tasks.c.created_at, tasks.c.seq).where(
-    tasks.c.profile == bindparam("receiver"), _PENDING
-)
-_OLDEST_OF_ALL = _OLDEST.order_by(tasks.c.created_at, tasks.c.seq).limit(1)
-# PostgreSQL takes the order from the index only if it names the column that is null.
-_OLDEST_OF_ONE = _OLDEST.order_by(tasks.c.user_id, tasks.c.created_at, tasks.c.seq).limit(1)
-_OLDEST_OF_USER = _OLDEST_OF_ONE.where(tasks.c.user_id == bindparam("user"))
-_OLDEST_OF_NOBODY = _OLDEST_OF_ONE.where(tasks.c.user_id.is_(None))
+_QUEUE = select(tasks.c.created_at, tasks.c.seq).where(tasks.c.profile == bindparam("to"), _PENDING)
 _CLAIM = _CHANGE.values(attempt=tasks.c.attempt + 1).returning(tasks)
 
 
@@ -92,8 +85,7 @@ def _sending_profile(sender: str | None) -> str | None:
 
 def add(db: Connection, draft: Draft) -> str:
     """Add a task that is pending at once."""
-    row = draft.row("pending")
-    defer(db, _insert_last, row)
+    defer(db, _insert_last, row := draft.row("pending"))
     _announce(db, "task_ready", draft.profile, row)
     return str(row["id"])
 
@@ -127,9 +119,12 @@ def get(db: Connection, task_id: str) -> AnyRow | None:
 
 def claim(db: Connection, reader: Reader, rules: Tasks) -> AnyRow | None:
     """Hand out the oldest pending task."""
-    queries = [_OLDEST_OF_NOBODY if user is None else _OLDEST_OF_USER for user in reader.users]
-    whose = {"receiver": reader.profile, "user": next(iter(reader.users), None)}
-    oldest = [tuple(row) for each in queries or [_OLDEST_OF_ALL] for row in db.execute(each, whose)]
+    # PostgreSQL takes the order from the index only if it names the column that is null.
+    queues = [_QUEUE.filter_by(user_id=user).order_by(tasks.c.user_id) for user in reader.users]
+    firsts = (
+        each.order_by(tasks.c.created_at, tasks.c.seq).limit(1) for each in queues or [_QUEUE]
+    )
+    oldest = [tuple(row) for first in firsts for row in db.execute(first, {"to": reader.profile})]
     if not oldest:
         return None
     values = {
@@ -157,13 +152,15 @@ def with_pending(db: Connection, waiting: Mapping[Reader, int]) -> dict[Reader, 
     return {
         reader: sum(pending[reader.profile, user] for user in reader.users)
         if reader.users
-        else len(db.execute(_OLDEST.limit(most), {"receiver": reader.profile}).all())
+        else len(db.execute(_QUEUE.limit(most), {"to": reader.profile}).all())
         for reader, most in waiting.items()
     }
 
 
 def change(db: Connection, task: AnyRow, **values: Any) -> None:
     """Update a task, with the event of its new status. Its lease and schedule end, unless named."""
+    if values.get("status") in ("failed", "cancelled"):
+        values["done_at"] = times.now()  # retention counts from then
     db.execute(_CHANGE, {"at": task.seq, "lease_expires_at": None, "due_at": None, **values})
     if (status := values.get("status", task.status)) == task.status:
         return
@@ -263,6 +260,12 @@ def involving(db: Connection, reader: Reader, status: str | None, limit: int) ->
             break
         chars += own_chars
     return db.execute(newest_first(select(tasks).where(tasks.c.seq.in_(seqs)), tasks, None)).all()
+
+
+def stored_bytes(db: Connection, owner: Owner) -> int:
+    """The size of the tasks that a user has sent or got as this profile."""
+    involved = (tasks.c.profile == owner.profile) | (tasks.c.sender == sender_name(owner.profile))
+    return total_bytes(db, [tasks.c.task, tasks.c.result], tasks.c.user_id == owner.user, involved)
 
 
 def view(task: AnyRow) -> dict[str, Any]:

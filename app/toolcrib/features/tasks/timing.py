@@ -1,5 +1,6 @@
 """When a task is due: a time or a delay, and a cron expression for one that repeats."""
 
+import re
 from typing import Annotated, NamedTuple, Self
 
 from cronsim import CronSim, CronSimError
@@ -10,6 +11,7 @@ from toolcrib.core.profile import YEAR_SECONDS
 
 _CRON_EXAMPLE = "Give minute, hour, day, month and weekday, such as '0 9 * * MON'"
 _LAST_YEAR = 9000  # so that the time can still be shown in any zone
+_PERIODS = ((60, "hour"), (24, "day"), (31, "month"), (12, "year"), (7, "week"))
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -35,8 +37,20 @@ def next_firing(repeat: str, zone: str, after: int) -> int:
     raise ValueError(f"No day fits this. {_CRON_EXAMPLE}")
 
 
+def _steps(repeat: str) -> list[tuple[int, int, str]]:
+    """Each step in the expression, with the size of its field and the period that restarts it."""
+    fields = zip(repeat.split(), _PERIODS, strict=False)
+    return [
+        (int(step), *period) for field, period in fields for step in re.findall(r"/(\d+)", field)
+    ]
+
+
 def _cron(repeat: str) -> str:
     next_firing(repeat, "UTC", times.now())
+    for step, size, period in _steps(repeat):
+        if step > size:
+            problem = f"Cron starts counting again each {period}, so it cannot keep /{step}"
+            raise ValueError(f"{problem}. List the times, or add each next task with in_seconds")
     return repeat
 
 
@@ -70,6 +84,13 @@ class Timing(BaseModel):
         if self.at is not None and self.in_seconds is not None:
             raise ValueError("Give 'at' or 'in_seconds', not both")
         return self
+
+    def warning(self) -> dict[str, str]:
+        """A result's note on a step that does not divide its period, such as 45 minutes."""
+        for step, size, period in _steps(self.repeat or ""):
+            if size % step:
+                return {"warning": f"/{step} starts again each {period}, so the gaps may differ."}
+        return {}
 
     def schedule(self, default_zone: str) -> Schedule | None:
         """None for a task that is due now, and does not repeat."""

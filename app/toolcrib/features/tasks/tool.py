@@ -17,7 +17,7 @@ from toolcrib.core.profile import YEAR_SECONDS
 from toolcrib.core.profiles import Profiles
 from toolcrib.db import Connection, Database, Watcher
 from toolcrib.db.rows import AnyRow
-from toolcrib.features.tasks import store
+from toolcrib.features.tasks import operator_actions, store
 from toolcrib.features.tasks.timing import Schedule, Timing
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
@@ -104,7 +104,10 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
 
     name = "task_inbox"
     keeps_data = True
+    adds_data = ("add",)
     example = {"action": "list"}
+    stored_bytes = staticmethod(store.stored_bytes)
+    prune_ended = staticmethod(operator_actions.prune)
 
     def __init__(self, db: Database, profiles: Profiles, tell_operator: store.TellOperator) -> None:
         self._tell = tell_operator
@@ -139,21 +142,28 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
         schedule = args.schedule(ctx.profile.timezone)
         draft = store.Draft(receiver, sender, args.task, ctx.user, ctx.conversation)
         add = self.adding(draft, schedule)
-        due = {"due_at": times.iso(schedule.due_at)} if schedule else {}
+        due = {"due_at": times.iso(schedule.due_at)} | args.warning() if schedule else {}
         return await self._write(args, ctx, lambda db: {"status": "added", "id": add(db), **due})
 
     def _receiver(self, named: str | None, ctx: Context) -> str:
-        me = ctx.profile.id
-        if named is None:
+        me, allowed = ctx.profile.id, ctx.profile.tasks.send_to
+        if named is None or named == me:
             return me
+        means_me = named.lower() in ("you", "me", "self")  # as small models write it
+        if named not in (allowed or ()) and (allowed is not None or ctx.profile.per_user):
+            if means_me:
+                return me
+            message = f"You may give tasks only to: {', '.join([me, *(allowed or ())])}."
+            fix = f"profiles/{me}.yaml -> tasks.send_to"
+            raise ToolError("PERMISSION_DENIED", message, how_to_enable=fix)
         try:
             if self._profiles.get(named).per_user and ctx.user is None:
                 raise invalid(f"'{named}' takes only tasks for a user, and this call names none.")
         except Unavailable:
             pass  # its file is broken, and the task waits until that is fixed
         except RequestError:
-            if named.lower() in ("you", "me", "self"):
-                return me  # as small models write it
+            if means_me:
+                return me
             # Only its own name is suggested: other profiles' ids are not its to learn.
             hint = did_you_mean(named, [me]) or " To add it for yourself, leave 'profile' out."
             raise ToolError("NOT_FOUND", f"No profile is called '{named[:80]}'.{hint}") from None
