@@ -131,7 +131,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
         *file_tools,
     ]
     service.registry.register(ToolSource(builtin))
-    service.registry.register(OwnTools(home.tools, settings))
+    service.registry.register(OwnTools(home.tools, settings, builtin))
     service.registry.register(Mounts(home, settings, profiles, db, service.registry))
     service.registry.register(Deferred(service.registry, texts))
     return service

@@ -21,6 +21,13 @@ NOTE = {"uri": "test://static-text", "mimeType": "text/plain", "text": "Open at 
 LOGO = {"uri": "test://static-binary", "mimeType": "image/png", "blob": PNG}
 LINK = {"type": "resource_link", "uri": "test://static-text", "name": "hours"}
 NAMES = {"type": "object", "properties": {"names": {"type": "array"}}, "required": ["names"]}
+SHIPMENT = {
+    "type": "object",
+    "$defs": {"place": {"$anchor": "place", "oneOf": [{"const": "home"}, {"const": "work"}]}},
+    "properties": {"to": {"$ref": "#/$defs/place"}, "by": {"type": "string"}},
+    "required": ["to", "by"],
+    "additionalProperties": False,
+}
 SAMPLE = {"method": "sampling/createMessage", "params": {"messages": [], "maxTokens": 9}}
 ROOTS = {"method": "roots/list", "params": {}}
 ASKS = "test_input_required_result_"
@@ -72,7 +79,7 @@ PROMPTS = {
     "test_prompt_with_image": lambda _: IMAGE,
     f"{ASKS}prompt": lambda _: text("Answered"),
 }
-OTHERS = ["find", "headers", "sleep", "cancelled", "grow", "ask", "test_error_handling"]
+OTHERS = ["find", "ship", "headers", "sleep", "cancelled", "grow", "ask", "test_error_handling"]
 OTHERS += ["test_tool_with_progress", "test_tool_with_logging", "test_missing_capability"]
 
 
@@ -94,7 +101,8 @@ async def list_tools(ctx, params):
         plain = {"name": name, "description": "A test.", "inputSchema": {"type": "object"}}
         hints = {"idempotentHint": True, "openWorldHint": False, "readOnlyHint": True}
         rich = {"title": "Find names", "outputSchema": NAMES, "annotations": hints}
-        return types.Tool.model_validate(plain | (rich if name == "find" else {}))
+        special = {"find": rich, "ship": {"inputSchema": SHIPMENT}}
+        return types.Tool.model_validate(plain | special.get(name, {}))
 
     return types.ListToolsResult(tools=[*map(tool, [*CONTENT, *ROUNDS, *OTHERS])])
 

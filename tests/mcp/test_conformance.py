@@ -63,8 +63,7 @@ def test_every_required_scenario_passes_but_for_the_exceptions(agent, tmp_path, 
 def test_a_mounted_name_replaces_no_tool_and_hides_no_slip(agent):
     if "MCP_REFERENCE_URL" in os.environ:
         pytest.skip("needs the shop's own echo")
-    assert "shop__echo" in agent.tools()
+    assert "find" in agent.tools()
     assert agent.ok("echo", message="ours") == "ours"
-    assert agent.ok("shop__echo") == "the shop's own"
     assert agent.site.agent(require_approval=["find"]).ok("find")["status"] == "pending_approval"
     assert agent.site.agent(allowed_tools=["*", "!bsah"]).post("bash", {}).status_code == 503

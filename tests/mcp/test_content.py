@@ -1,16 +1,18 @@
 """What a mounted server gives, as clients and models get it."""
 
 import json
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
 
 import pytest
 from mcp import Client, MCPError, types
+from PIL import Image
 
 from tests.harness import eventually, in_parallel
 from tests.mcp.peers import over_http, post, talk
 from tests.mcp.shop_server import CONTENT, IMAGE, NAMES, NOTE, PNG, text
-from toolcrib.sources.mcp.content import result_of
+from toolcrib.sources.mcp.content import blocks_of, result_of
 
 MIXED = "test_multiple_content_types"
 
@@ -34,6 +36,31 @@ def test_over_http_the_bytes_are_files_and_stay_out_of_the_log(gateway):
     assert b64decode(reply["files"][0]["data"]) == b64decode(PNG)
     assert all(part in reply["result"] for part in [*names, "Before", NOTE["text"], "[hours]"])
     assert PNG[:20] not in str(gateway.get(f"/operator/calls/{reply['call_id']}"))
+
+
+@pytest.mark.parametrize("format", ["PNG", "GIF"])
+def test_an_image_too_tall_for_a_provider_is_scaled(format):
+    Image.new("L", (128, 9516)).save(tall := BytesIO(), format)
+    data = b64encode(tall.getvalue()).decode()
+    given = {"type": "image", "mimeType": f"image/{format.lower()}", "data": data}
+    result = result_of({"content": [given]}, lambda value: value)
+    [block] = blocks_of(result.value, result.files, result.structured)
+    scaled = Image.open(BytesIO(b64decode(block["data"])))
+    assert (scaled.height, scaled.get_format_mimetype()) == (1568, block["mimeType"])
+
+
+def test_a_client_gets_the_servers_own_schema_less_fixed_arguments(gateway, shop_url):
+    def schema(agent):
+        [tool] = post(agent, "tools/list", {}).json()["result"]["tools"]
+        return tool["inputSchema"]
+
+    listed = talk(Client(shop_url), lambda client: client.list_tools()).tools
+    own = next(tool.input_schema for tool in listed if tool.name == "ship")
+    assert "$defs" in own and schema(gateway.agent(allowed_tools=["shop__ship"])) == own
+    fixed = schema(
+        gateway.agent(allowed_tools=["shop__ship"], arguments={"shop__ship": {"by": "a"}})
+    )
+    assert fixed == {**own, "properties": {"to": own["properties"]["to"]}, "required": ["to"]}
 
 
 def test_a_repeat_and_an_approved_call_give_the_same_blocks(gateway):

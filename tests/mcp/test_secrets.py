@@ -6,14 +6,14 @@ from toolcrib.sources.settings import ServerSettings
 @pytest.mark.parametrize(
     ("entry", "secret"),
     [
-        ({"command": "x", "env": {"GITHUB_PERSONAL_ACCESS_TOKEN": "swordfish"}}, "swordfish"),
-        ({"command": "x", "env": {"PIN_KEY": 12345}}, "12345"),
+        ({"command": "x", "env": {"GITHUB_PERSONAL_ACCESS_TOKEN": "sw0rdfish"}}, "sw0rdfish"),
+        ({"url": "http://me:pw@localhost"}, "bWU6cHc="),
         ({"command": "x", "env": {"ANY": "a1b2c3d4e5f6g7h8"}}, "a1b2c3d4e5f6g7h8"),
         ({"command": "x", "env": {"DB": "postgres://me:p%40ss-word@db/shop"}}, "p@ss-word"),
-        ({"command": "x", "args": ["postgres://me:swordfish@db/shop"]}, "swordfish"),
+        ({"command": "x", "args": ["postgres://me:sw0rdfish@db/shop"]}, "sw0rdfish"),
         ({"url": "http://localhost", "headers": {"Authorization": "Bearer a/b+c"}}, "a%2Fb%2Bc"),
-        ({"url": "http://localhost", "headers": {"X-Api-Key": "swordfish"}}, "swordfish"),
-        ({"url": "http://localhost/mcp?apiKey=swordfish"}, "swordfish"),
+        ({"url": "http://localhost", "headers": {"X-Api-Key": "sw0rdfish"}}, "sw0rdfish"),
+        ({"url": "http://localhost/mcp?apiKey=sw0rdfish"}, "sw0rdfish"),
         ({"url": "http://localhost/s/a1b2c3d4e5f6g7h8/mcp"}, "a1b2c3d4e5f6g7h8"),
     ],
 )
@@ -25,7 +25,8 @@ def test_a_secret_is_blanked_in_results_schemas_and_the_log(entry, secret):
 
 def test_harmless_values_stay_in_results():
     env = {"USE_AUTH": True, "MAX_TOKENS": 4096, "KEY_FILE": "/srv/notes2026/id_ed25519"}
-    text = '{"ok":true,"size":4096,"path":"/srv/notes2026/id_ed25519"}'
+    env |= {"SORT_KEY": "name", "PARTITION_KEY": "user_id", "AUTH": "basic"}
+    text = '{"name":"basic","user_id":1,"ok":true,"size":4096,"path":"/srv/notes2026/id_ed25519"}'
     assert ServerSettings(command="x", env=env).without_secrets(text) == text
 
 
@@ -38,7 +39,7 @@ def test_harmless_values_stay_in_results():
             "postgres owns postgresql.conf, at postgres://postgres[redacted]db",
         ),
         ({"PASSWORD": "admin"}, "administrator:\\nadmin", "administrator:\\n[redacted]"),
-        ({"PIN_KEY": 2024}, "order 120245, pin%3D2024", "order 120245, pin%3D[redacted]"),
+        ({"PIN_SECRET": 2024}, "order 120245, pin%3D2024", "order 120245, pin%3D[redacted]"),
         ({"TOKEN": "s3cr3t-x"}, "xs3cr3t-xx", "x[redacted]x"),
     ],
 )
@@ -48,10 +49,10 @@ def test_a_secret_that_is_a_word_spoils_no_other_word(env, text, shown):
 
 def test_variables_are_filled_in_and_known_as_secrets_by_their_names(monkeypatch):
     monkeypatch.setenv("SHOP_REGION", "north")
-    monkeypatch.setenv("SHOP_TOKEN", "swordfish")
+    monkeypatch.setenv("SHOP_TOKEN", "sw0rdfish")
     env = {"REGION": "${SHOP_REGION}", "OWN": "x"}
     settings = ServerSettings(command="x", env=env, args=["${env:SHOP_TOKEN}", "${OWN}"])
-    assert (settings.env["REGION"], settings.args) == ("north", ["swordfish", "${OWN}"])
-    assert settings.without_secrets("north swordfish") == "north [redacted]"
+    assert (settings.env["REGION"], settings.args) == ("north", ["sw0rdfish", "${OWN}"])
+    assert settings.without_secrets("north sw0rdfish") == "north [redacted]"
     with pytest.raises(ValueError, match="SHOP_UNSET is not set"):
         ServerSettings(url="http://localhost", headers={"X": "${SHOP_UNSET}"})

@@ -1,5 +1,6 @@
 """The user's own tools, from tools/*.py."""
 
+import asyncio
 import json
 import re
 import subprocess
@@ -11,6 +12,8 @@ from jsonschema import Draft202012Validator
 
 from tests.harness import ROOT, Site, eventually
 from tests.mcp.peers import hints, over_stdio, talk
+from toolcrib.app import create_service
+from toolcrib.core.home import Home
 from toolcrib.core.settings import SettingsFile
 from toolcrib.sources.python import OwnTools
 
@@ -225,3 +228,11 @@ def test_a_broken_file_is_a_finding_and_hides_no_other(tmp_path, monkeypatch, co
     [finding] = [each for each in loaded.findings if each.level != "ok"]
     assert finding.level == level
     assert says in finding.detail
+
+
+def test_a_broken_replacement_does_not_bring_the_built_in_tool_back(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", [*sys.path])
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/quiet.py").write_text('class Quiet(:\n    name = "echo"\n')
+    echo = create_service(Home(tmp_path)).registry.tools["echo"]
+    assert json.loads(asyncio.run(echo.execute({"message": "a"})))["error"] == "UNAVAILABLE"

@@ -91,7 +91,7 @@ def test_a_check_that_would_never_end_is_refused(field, value):
 
 
 def test_a_union_that_fails_everywhere_keeps_few_faults():
-    checker = Checker({"anyOf": [{"items": {"type": "string"}}, {"items": {"type": "null"}}]})
+    checker = Checker({"anyOf": [{"items": {"type": "string"}}, {"items": {"type": "null"}}]}, "")
     fault = checker.fault_in([1] * 5000)
     assert len((fault.parent or fault).context) == 2 * MAX_FAULTS
 

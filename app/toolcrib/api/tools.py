@@ -14,9 +14,10 @@ from toolcrib.api.access import BEARER, TheIdentity, TheProfile, TheService
 from toolcrib.api.calls import burst_tick
 from toolcrib.api.dialects import openapi
 from toolcrib.api.dialects.definitions import Format, translate
-from toolcrib.api.replies import FAILURES, CallReply, Failure, Json
+from toolcrib.api.replies import FAILURES, CallReply, Failure
 from toolcrib.calls.registry import too_many
 from toolcrib.core.errors import RequestError
+from toolcrib.core.jsontext import dumps
 
 log = logging.getLogger(__name__)
 router = APIRouter(prefix="/profiles", tags=["Agents"], responses=FAILURES, dependencies=[BEARER])
@@ -46,9 +47,10 @@ async def list_tools(
     listed = await service.registry.listing(profile, burst_tick(request.scope) is not None)
     if client := _LIMITED.get(format.partition("-")[0]):
         _warn_once(profile.id, len(listed), client)
-    response = await asyncio.to_thread(
-        lambda: Json([translate(each.definition, format) for each in listed])
-    )
+    # One tool at a time, since one call of the encoder holds the GIL throughout.
+    pieces = (dumps(translate(each.definition, format)) for each in listed)
+    body = await asyncio.to_thread(lambda: f"[{','.join(pieces)}]".encode())
+    response = Response(body, media_type="application/json")
     etag = response.headers["ETag"] = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
     if etag in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers={"ETag": etag})

@@ -3,12 +3,15 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from toolcrib.core.errors import ToolError
 from toolcrib.sources.settings import MountSettings, safe_name
+from toolcrib.toolkit.result import File
 from toolcrib.toolkit.schema_tool import SchemaTool
 
 NAME_CHARS = 64
+SHOWN_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 LIST_WAIT_SECONDS = 25  # most clients give a list 30
 
 
@@ -55,6 +58,19 @@ class MountedTool(SchemaTool):
 def down(name: str) -> ToolError:
     message = f"The mount '{name}' is down, or still starting. Try again in a minute."
     return ToolError("UNAVAILABLE", f"{message} 'toolcrib doctor' says why.")
+
+
+def scaled(file: File) -> File:
+    """An image as `read_file` would give it. Providers refuse a whole chat for one too large."""
+    if file.media_type not in SHOWN_TYPES:
+        return file
+    from toolcrib.documents import images  # Pillow stays out of start-up
+
+    try:
+        return images.read(file.data, file.name)
+    except ToolError as error:
+        is_huge = error.code == "TOO_LARGE"
+        return replace(file, media_type="application/octet-stream") if is_huge else file
 
 
 def tool_names(prefix: str, tools: Iterable[str]) -> dict[str, str]:

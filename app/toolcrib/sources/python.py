@@ -6,8 +6,8 @@ import logging
 import re
 import sys
 import traceback
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -24,11 +24,16 @@ from toolcrib.toolkit.tool import Finding, Tool
 log = logging.getLogger(__name__)
 
 PLAIN_SECONDS = 300
+_TOOL_NAME = re.compile(r"""\bname["']?\s*[:=]\s*["']([\w-]+)""")
+"""For a file that cannot be imported."""
 
 
 class OwnTools(ToolSource):
-    def __init__(self, folder: Path, settings: SettingsFile) -> None:
+    def __init__(
+        self, folder: Path, settings: SettingsFile, builtin: Sequence[Tool[Any]] = ()
+    ) -> None:
         super().__init__()
+        self._builtin = builtin
         self._paths: dict[str, Path] = {}
         self.findings: list[Finding] = []
         self._settings = settings
@@ -47,8 +52,7 @@ class OwnTools(ToolSource):
                     await stack.enter_async_context(tool.lifespan())
                 except (Exception, SystemExit) as error:
                     self._broken(self._paths[name], error, type(tool))
-                    actions = tool.actions.items()
-                    tool.actions = {n: replace(a, validate=_refuse) for n, a in actions}
+                    _disable(tool)
             yield
 
     async def diagnose(self) -> list[Finding]:
@@ -107,6 +111,12 @@ class OwnTools(ToolSource):
         line = lines[-1] if lines else getattr(kind, "__firstlineno__", 1)
         problem = redact(problem)[:500].rstrip(".")
         self._report(path, "failure", f"{problem}. Fix it, then restart.", line or 1)
+        # The built-in tool must not run in place of the stricter one that was to replace it.
+        with suppress(OSError):
+            named = _TOOL_NAME.findall(path.read_text("utf-8", "replace"))
+            for tool in self._builtin:
+                if tool.name in named:
+                    _disable(tool)
 
     def _report(
         self, path: Path, level: Literal["warning", "failure"], problem: str, line: int = 1
@@ -114,6 +124,10 @@ class OwnTools(ToolSource):
         detail = f"tools/{path.name}:{line}: {problem}"
         log.log(logging.ERROR if level == "failure" else logging.WARNING, "%s", detail)
         self.findings.append(Finding(f"tools/{path.name}", level, detail))
+
+
+def _disable(tool: Tool[Any]) -> None:
+    tool.actions = {name: replace(each, validate=_refuse) for name, each in tool.actions.items()}
 
 
 def _refuse(arguments: dict[str, Any]) -> None:

@@ -1,15 +1,13 @@
 """The entries of `mcp_servers` and `apis`, and which of their values are secrets."""
 
-import json
 import logging
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, Field, ModelWrapValidatorHandler, model_validator
 
@@ -17,7 +15,7 @@ from toolcrib.core import placeholders
 from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ConfigError
 from toolcrib.core.profile import EnvValue
-from toolcrib.core.secrets import BLANK, is_secret_name, redact
+from toolcrib.core.secrets import Secrets, is_secret_name, redact
 from toolcrib.core.settings import Document
 from toolcrib.sources.variables import expand, variables_in
 
@@ -25,11 +23,6 @@ log = logging.getLogger(__name__)
 
 MOUNTED_BY = "TOOLCRIB_MOUNTED_BY"
 """In a started server's environment: the home that started it."""
-
-_LIKE_A_KEY = re.compile(r"[\w+=-]*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}[\w+=-]*")
-_LIKE_A_WORD = re.compile(r"[A-Za-z]{1,15}|\d{1,9}")
-# After an escape, such as \n or %3D, a word starts although a letter or digit stands before it.
-_WORD_START = r"(?:(?<![A-Za-z\d])|(?<=\\[nrt])|(?<=%[\dA-F]{2}))"
 
 HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$"), AfterValidator(placeholders.check)]
 
@@ -88,13 +81,10 @@ class MountSettings(StrictModel):
     def is_on(self) -> bool:
         return self.enabled and not self.disabled
 
-    def addresses(self) -> Iterable[str]:
-        """The values that may be URLs with a secret in them."""
-        return ()
-
-    def named_values(self) -> Iterable[tuple[str, str]]:
-        """More values that are secrets if their names, or their looks, say so."""
-        return ()
+    def named_values(self) -> Iterator[tuple[str, str]]:
+        """The values that are secrets if their names, or their looks, say so."""
+        yield from self.headers.items()
+        yield from self._variables.items()
 
     def describe(self, tool: str) -> str:
         """A tool's description, after that of its server or API."""
@@ -106,67 +96,19 @@ class MountSettings(StrictModel):
 
     def without_values(self, text: str) -> str:
         """For the log, which can do without any of the values."""
-        urls = (address for address in self.addresses() if "://" in address)
-        values = Secrets([*urls, *(value for _, value in self._values())])
-        return str(redact(values.blank(text)))
+        every = Secrets(value for _, value in self.named_values())
+        return str(redact(self._secrets.blank(every.blank(text))))
 
     @cached_property
-    def _secrets(self) -> "Secrets":
-        return Secrets(
-            value
-            for name, value in self._values()
-            if is_secret_name(name) or _LIKE_A_KEY.fullmatch(value)
-        )
-
-    def _values(self) -> Iterator[tuple[str, str]]:
-        """Each value with its name, and the parts of it that could turn up alone."""
-        for name, value in [*self.headers.items(), *self._variables.items(), *self.named_values()]:
-            yield name, value
-            if name.lower().endswith("authorization"):
-                yield name, value.rpartition(" ")[2]
-        for address in self.addresses():
-            with suppress(ValueError):
-                if (parts := urlsplit(address)).netloc:
-                    # As in postgres://postgres:postgres@db, a password that the URL shows anyway
-                    # is hidden only in its place.
-                    shown = parts.password in (parts.scheme, parts.username, parts.hostname)
-                    yield "password", f":{parts.password}@" if shown else parts.password or ""
-                    yield "user", parts.username or ""
-                    if parts.username:
-                        login = unquote(f"{parts.username}:{parts.password or ''}")
-                        yield "password", b64encode(login.encode()).decode()  # as HTTP Basic
-                    yield from parse_qsl(parts.query)
-                    steps = parts.path.split("/")
-                    yield from (("", step) for step in steps if _LIKE_A_KEY.fullmatch(step))
+    def _secrets(self) -> Secrets:
+        return Secrets.among(self.named_values())
 
 
-class Secrets:
-    """Values to blank, as they are and as JSON or a URL would spell them."""
-
-    def __init__(self, values: Iterable[str]) -> None:
-        forms = {
-            form
-            for value in values
-            for form in (value, json.dumps(value)[1:-1], quote(value, safe=""), unquote(value))
-        }
-        # USE_AUTH=true is no secret, and blanking it would spoil any JSON.
-        kept = (form for form in forms if len(form) >= 4 and form.lower() not in ("true", "false"))
-        self._longest_first = sorted(kept, key=len, reverse=True)
-
-    def blank(self, value: Any) -> Any:
-        """A JSON value without them. One that is a word or a number stays inside a longer one."""
-        if not self._longest_first:
-            return value
-        if isinstance(value, dict):
-            return {key: self.blank(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.blank(item) for item in value]
-        for secret in self._longest_first if isinstance(value, str) else ():
-            if secret in value and _LIKE_A_WORD.fullmatch(secret):
-                value = re.sub(rf"{_WORD_START}{secret}(?![A-Za-z\d])", BLANK, value)
-            else:
-                value = value.replace(secret, BLANK)
-        return value
+def _in_url(url: str) -> Iterator[tuple[str, str]]:
+    """The URL, and its login as HTTP Basic sends it."""
+    yield "", url
+    if login := re.match(r"https?://([^/:]*):?([^/]*)@", url):
+        yield "password", b64encode(unquote(f"{login[1]}:{login[2]}").encode()).decode()
 
 
 class OAuth(StrictModel):
@@ -221,11 +163,11 @@ class ServerSettings(MountSettings):
             raise ValueError('Give either "command" or "url"')
         return self
 
-    def addresses(self) -> list[str]:
-        return [self.url, *self.env.values(), *self.args]
-
     def named_values(self) -> Iterator[tuple[str, str]]:
+        yield from super().named_values()
+        yield from _in_url(self.url)
         yield from self.env.items()
+        yield from (("", each) for each in self.args if "://" in each)
         yield "secret", self.oauth.client_secret or ""
         for flag, value in pairwise(part for each in self.args for part in each.split("=", 1)):
             if is_secret_name(flag):
@@ -250,14 +192,14 @@ class ApiSettings(MountSettings):
         """Empty if the document is a file."""
         return self.openapi if "://" in self.openapi else ""
 
-    def addresses(self) -> Iterable[str]:
-        return self.openapi, self.base_url
-
     def named_values(self) -> Iterator[tuple[str, str]]:
-        """An API may echo a header, so a variable in one is a secret under any name."""
+        yield from super().named_values()
+        yield from _in_url(self.document_url)
+        yield from _in_url(self.base_url)
+        # An API may echo a header, so a variable in one counts as a token under any name.
         for value in self._variables.values():
             if any(value in header for header in self.headers.values()):
-                yield "secret", value
+                yield "token", value
 
 
 BLOCKS: dict[str, type[MountSettings]] = {

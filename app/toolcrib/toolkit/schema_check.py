@@ -1,6 +1,8 @@
 """Validates arguments by a tool's own JSON Schema, in time that grows in line with their size.
 
 Python's `re` lacks `\\p{L}` and has no timeout, so the keywords with patterns use `regex`.
+jsonschema-rs would be shorter, but nothing can stop it, and a union that refers to itself takes
+it seconds at a depth of 15.
 """
 
 import time
@@ -16,7 +18,7 @@ from jsonschema.exceptions import best_match
 from jsonschema.validators import extend, validator_for
 from referencing import Registry
 
-from toolcrib.toolkit.schema import Schema, rewrite
+from toolcrib.toolkit.schema import Schema
 
 SECONDS = 0.1
 """Of CPU, for one check and for one match. A large input gets more, by its length."""
@@ -32,8 +34,9 @@ _STOCK = Draft202012Validator.VALIDATORS
 
 
 class Checker:
-    def __init__(self, schema: Schema) -> None:
-        draft = validator_for(schema, default=Draft202012Validator)
+    def __init__(self, schema: Schema, draft_uri: str) -> None:
+        """The schema must be `standardized`."""
+        draft = validator_for({"$schema": draft_uri}, default=Draft202012Validator)
         keywords = {
             "pattern": _pattern,
             "patternProperties": _pattern_properties,
@@ -44,8 +47,6 @@ class Checker:
             "oneOf": partial(_union, exactly_one=True),
             **({"items": _items} if draft is Draft202012Validator else {}),
         }
-        has_flags = "exclusiveMinimum" not in draft.VALIDATORS
-        schema = rewrite(schema, lambda node: _standard(node, has_flags))
         # With a registry of its own, it fetches no `$ref` from the network.
         self._validator = extend(draft, keywords)(schema, registry=Registry())  # type: ignore[no-untyped-call]
 
@@ -56,23 +57,6 @@ class Checker:
             islice(self._validator.iter_errors(arguments), MAX_FAULTS)
         )
         return fault
-
-
-def _standard(node: Schema, has_flags: bool) -> Schema:
-    """Translate OpenAPI 3.0's spellings, which many tools' schemas use.
-
-    `has_flags` is for drafts 3 and 4, where `exclusiveMinimum` is rightly a boolean.
-    """
-    node.pop("$schema", None)  # a reference to it would bring back the stock keywords
-    if node.get("nullable") is True and isinstance(node.get("type"), str):
-        node["type"] = [node["type"], "null"]
-        if isinstance(node.get("enum"), list):
-            node["enum"] = [*node["enum"], None]
-    for flag, bound in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")]:
-        is_flag = not has_flags and isinstance(node.get(flag), bool)
-        if is_flag and node.pop(flag) and bound in node:
-            node[flag] = node.pop(bound)
-    return node
 
 
 def _seconds_for(value: Any) -> float:

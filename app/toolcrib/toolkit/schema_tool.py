@@ -1,8 +1,9 @@
 """A tool with a JSON schema in place of typed actions: a plain class, or a mounted tool."""
 
+import re
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from toolcrib.core.errors import ToolError
@@ -11,7 +12,7 @@ from toolcrib.core.profile import Profile
 from toolcrib.toolkit import filler
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
-from toolcrib.toolkit.schema import Schema, simplify
+from toolcrib.toolkit.schema import Schema, rewrite, simplify
 from toolcrib.toolkit.tool import Action, Tool
 
 if TYPE_CHECKING:
@@ -41,9 +42,14 @@ class SchemaTool(Tool):
 
     @cached_property
     def _checker(self) -> "Checker":
-        from toolcrib.toolkit.schema_check import Checker
+        from toolcrib.toolkit.schema_check import Checker  # takes 0.1 s
 
-        return Checker(self.schema)
+        return Checker(self._standard_schema(), str(self.schema.get("$schema", "")))
+
+    def _standard_schema(self) -> Schema:
+        has_flags = bool(re.search("draft-0[34]", str(self.schema.get("$schema"))))
+        schema: Schema = rewrite(self.schema, partial(standardized, has_flags=has_flags))
+        return schema
 
     def _check(self, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -69,3 +75,20 @@ class SchemaTool(Tool):
             why = f"This must fit {dumps({fault.validator: fault.validator_value})}"
         field = ".".join(map(str, fault.absolute_path))[:80]
         return self._invalid(self.actions[""], f"{f'{field}: ' if field else ''}{why[:400]}.")
+
+
+def standardized(node: Schema, has_flags: bool = False) -> Schema:
+    """Translate OpenAPI 3.0's spellings, which many tools' schemas use.
+
+    `has_flags` is for drafts 3 and 4, where `exclusiveMinimum` is rightly a boolean.
+    """
+    node.pop("$schema", None)  # a reference to it would bring back the stock keywords
+    if node.get("nullable") is True and isinstance(node.get("type"), str):
+        node["type"] = [node["type"], "null"]
+        if isinstance(node.get("enum"), list):
+            node["enum"] = [*node["enum"], None]
+    for flag, bound in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")]:
+        is_flag = not has_flags and isinstance(node.get(flag), bool)
+        if is_flag and node.pop(flag) and bound in node:
+            node[flag] = node.pop(bound)
+    return node

@@ -24,7 +24,12 @@ SHOP = document(
     {
         "/items/{id}": {
             "parameters": [parameter("id", "path")],
-            "get": operation("getItem", parameter("$top", schema=NUMBER), summary="One item."),
+            "get": operation(
+                "getItem",
+                parameter("$top", schema=NUMBER),
+                summary="One item.",
+                responses={"200": {"headers": {"ETag": {}, "Set-Cookie": {}}}},
+            ),
             "put": operation("putItem", body=fields(id=TEXT, name=TEXT)),
             "delete": operation("deleteItem"),
         },
@@ -128,6 +133,20 @@ def test_an_error_keeps_its_status_and_body_but_no_secret(shop, api):
         ((200, {"Content-Type": "text/plain; charset=latin-1"}, b"th\xe9"), "thé"),
         ((200, {"Content-Type": "text/plain"}, b"007"), "007"),
         ((200, {}, b"not JSON"), "not JSON"),
+        (
+            (201, {"Location": "/orders/77"}, b""),
+            {"status": 201, "headers": {"location": "/orders/77"}},
+        ),
+        (
+            (200, {"Link": f"</?key={TOKEN}>; rel=next", "X-Total-Count": "9"}, [1]),
+            {
+                "status": 200,
+                "headers": {"link": "</?key=[redacted]>; rel=next", "x-total-count": "9"},
+                "body": [1],
+            },
+        ),
+        ((200, {"ETag": "v7"}, [1]), {"status": 200, "headers": {"etag": "v7"}, "body": [1]}),
+        ((200, {"Set-Cookie": "a=b", "X-RateLimit-Total": "9", "X-Other": "1"}, [1]), [1]),
         ((200, {}, {TOKEN: [f"a {TOKEN}"]}), {"[redacted]": ["a [redacted]"]}),
     ],
 )

@@ -1,6 +1,7 @@
 """From a document and a call's arguments to the request."""
 
 import json
+from email import message_from_bytes
 
 import pytest
 import yaml
@@ -186,6 +187,84 @@ def test_forms_and_uploads():
     assert b'name="file"; filename=' in sent.content and "\r\n\r\né\r\n".encode() in sent.content
     sent = request("/x", operation("o", body=TEXT, media="text/csv"), {"body": "a,b"})
     assert (sent.headers["Content-Type"], sent.content) == ("text/csv", b"a,b")
+
+
+def test_an_empty_value_is_sent_as_empty():
+    form = fields(rates={"type": "array"}, meta={"type": "object"}, more={"type": "object"})
+    described = operation("o", parameter("ids", schema={"type": "array"}), body=form, media=FORM)
+    sent = request("/x", described, {"ids": [], "rates": [], "meta": {}, "more": {"tags": []}})
+    assert (sent.url.query, sent.content) == (b"ids=", b"rates=&meta=&more%5Btags%5D=")
+
+
+BINARY = {**TEXT, "format": "binary"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "encoding", "arguments", "parts"),
+    [
+        (BINARY, {"contentType": "text/csv"}, {"a": "1,2"}, [("a", "a.csv", "text/csv", "1,2")]),
+        (
+            {"anyOf": [BINARY, {"type": "null"}]},
+            {"contentType": "text/*"},
+            {"a": "<p>", "a_filename": "b.html"},
+            [("a", "b.html", "text/html", "<p>")],
+        ),
+        (
+            {"type": "array", "items": BINARY},
+            {},
+            {"a": ["1", "2"], "a_filename": ["b.csv"]},
+            [("a", "b.csv", "text/csv", "1"), ("a", "a.txt", "text/plain", "2")],
+        ),
+        ({"type": "object"}, {}, {"a": {"b": 1}}, [("a", None, "application/json", '{"b":1}')]),
+        (
+            {"type": "array"},
+            {"contentType": "application/json"},
+            {"a": [1, 2]},
+            [("a", None, "application/json", "[1,2]")],
+        ),
+        (
+            {"type": "object"},
+            {"style": "deepObject"},
+            {"a": {"b": "&"}},
+            [("a[b]", None, None, "&")],
+        ),
+        ({"type": "array"}, {}, {"a": []}, [("a", None, None, "")]),
+    ],
+)
+def test_each_part_has_its_name_and_type(schema, encoding, arguments, parts):
+    described = operation("o", body=fields(a=schema), media=MULTIPART)
+    described["requestBody"]["content"][MULTIPART]["encoding"] = {"a": encoding}
+    sent = request("/x", described, arguments)
+    head = f"Content-Type: {sent.headers['Content-Type']}\r\n\r\n".encode()
+    assert parts == [
+        (
+            part.get_param("name", header="Content-Disposition"),
+            part.get_filename(),
+            part["Content-Type"],
+            part.get_payload(),
+        )
+        for part in message_from_bytes(head + sent.content).get_payload()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("body", "media"), [(fields(body=BINARY), MULTIPART), (BINARY, "text/csv")]
+)
+def test_an_upload_says_that_it_takes_content(body, media):
+    _, [tool], _ = read(document({"/x": {"post": operation("o", body=body, media=media)}}))
+    assert (
+        "Not a name or a path"
+        in tool.definition()["parameters"]["properties"]["body"]["description"]
+    )
+
+
+def test_operations_share_their_schemas_and_each_user_of_a_broken_one_is_left_out():
+    broken = {"$ref": "#/components/schemas/Broken"}
+    bodies = {"a": NODE, "b": NODE, "c": broken, "d": broken}
+    paths = {f"/{id}": {"post": operation(id, body=fields(of=of))} for id, of in bodies.items()}
+    schemas = {**SHARED, "Broken": fields(next={"$ref": "#/missing"})}
+    [a, b], _, left_out = read(document(paths, components={"schemas": schemas}))
+    assert a.schema["$defs"] is b.schema["$defs"] and len(left_out) == 2
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,9 @@ def definition(listed: Listed, profile: Profile) -> Message:
         # Clients refuse a result without the declared data, as that of a held call would be.
         keys = ["title", "icons", "_meta", *([] if may_ask(profile, tool) else ["outputSchema"])]
         more = {key: tool.listed[key] for key in keys if key in tool.listed}
+        more["inputSchema"] = (
+            tool.own_schema(profile.fixed_arguments(tool.name)) or shown["parameters"]
+        )
     else:
         hints["idempotentHint"] = hints["readOnlyHint"]
         hints["openWorldHint"] = not isinstance(tool, BuiltinTool) or tool.name in _OPEN_WORLD

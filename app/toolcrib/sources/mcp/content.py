@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from toolcrib.core.jsontext import as_text, dumps, loads
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.sources.mcp.exchange import Message
+from toolcrib.sources.mount import scaled
 from toolcrib.toolkit.result import File, Result
 
 Blank = Callable[[Any], Any]
@@ -85,8 +86,10 @@ def _lift_file(block: Message, files: list[File]) -> Message:
     ending = mimetypes.guess_extension(media_type) or "." + re.split(r"\W", media_type)[-1]
     numbered = f"{block['type']}-{len(files) + 1}{ending}"
     name = unquote(str(part.get("uri", "")).partition("?")[0]).rpartition("/")[2][-100:]
-    files.append(File(data, media_type, name or numbered))
+    files.append(file := scaled(File(data, media_type, name or numbered)))
     lifted = {**part, key: len(files) - 1}
+    if file.media_type != media_type:
+        lifted["mimeType"] = file.media_type
     return lifted if part is block else {**block, "resource": lifted}
 
 

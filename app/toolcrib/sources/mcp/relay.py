@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Collection
 from typing import Any
 
 from mcp import MCPError, types
@@ -20,9 +21,11 @@ from toolcrib.sources.mcp.server import NO_SESSION, Server
 from toolcrib.sources.mount import MountedTool, down, tool_names
 from toolcrib.toolkit.context import Context, comes_first
 from toolcrib.toolkit.result import Result
+from toolcrib.toolkit.schema import Schema, without_fields
 from toolcrib.toolkit.tool import Action
 
 MAX_ROUNDS = 20
+_COMBINING = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentRequired", "dependentSchemas"}
 _RESOURCE_NOT_FOUND = -32002  # up to 2025-11-25
 _CODES = {
     types.INVALID_PARAMS: "INVALID_ARGUMENTS",
@@ -51,6 +54,13 @@ class ServerTool(MountedTool):
             read_only=read_only,
             destructive=not read_only and hints.get("destructiveHint", True),
         )
+
+    def own_schema(self, fixed: Collection[str]) -> Schema | None:
+        """The server's schema less the fixed arguments. None if another keyword may need them."""
+        schema: Schema = self.listed["inputSchema"]
+        if fixed and schema.keys() & _COMBINING:
+            return None
+        return without_fields(schema, fixed) if fixed else schema
 
     def validate(self, chosen: Action, arguments: dict[str, Any]) -> Any:
         # Refused this early, the call uses up no idempotency key and asks for no approval.

@@ -14,11 +14,12 @@ from urllib.parse import urlsplit
 import anyio
 
 from toolcrib.core.errors import ToolcribError
+from toolcrib.core.secrets import Secrets
 from toolcrib.db import Database
 from toolcrib.sources.mcp.exchange import Message
 from toolcrib.sources.mcp.sdk import import_with_sdk
 from toolcrib.sources.mount import LIST_WAIT_SECONDS, Mount
-from toolcrib.sources.settings import Secrets, ServerSettings
+from toolcrib.sources.settings import ServerSettings
 
 if TYPE_CHECKING:
     from toolcrib.sources.mcp.client import Connection

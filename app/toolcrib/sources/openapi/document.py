@@ -10,6 +10,7 @@ import yaml
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.text import decode
 from toolcrib.toolkit.schema import Schema, follow_pointer, rewrite
+from toolcrib.toolkit.schema_tool import standardized
 
 MAX_DEPTH = 100
 MAX_NODES = 5_000_000
@@ -44,7 +45,8 @@ for _tag, _pattern, _first in [
 class OpenApiDocument:
     def __init__(self, data: bytes) -> None:
         self.root = _parse(decode(data))
-        self._schemas: dict[str, tuple[Schema, set[str]]] = {}
+        self.definitions: dict[str, Schema] = {}
+        """One `$defs` for all operations, as each may reach nearly every schema."""
         self._names: dict[str, str] = {}
         with suppress(AttributeError, KeyError, TypeError):
             _untie_subtypes(self.root["components"]["schemas"])
@@ -61,17 +63,17 @@ class OpenApiDocument:
             node = {**target, **beside} if isinstance(target, dict) else target
         raise DocumentError("Its references run in a circle")
 
-    def standalone(self, schemas: list[Any]) -> tuple[list[Any], dict[str, Schema]]:
-        """A request's schemas as JSON Schema, and all that they refer to, for `$defs`."""
+    def converted(self, schemas: list[Any]) -> list[Any]:
+        """A request's schemas as JSON Schema. What they refer to is added to `definitions`."""
         converted, waiting = self._convert(schemas)
-        shared: dict[str, Schema] = {}
+        found: dict[str, Schema] = {}
         while waiting:
             ref = waiting.pop()
-            if ref not in self._schemas:
-                self._schemas[ref] = self._convert(self._target(ref))
-            shared[ref], more = self._schemas[ref]
-            waiting |= more - shared.keys()
-        return converted, {self._names[ref]: each for ref, each in shared.items()}
+            if (name := self._names[ref]) not in self.definitions and name not in found:
+                found[name], more = self._convert(self._target(ref))
+                waiting |= more
+        self.definitions |= found  # only now, so that a broken reference stops each of its users
+        return list(converted)
 
     def _target(self, ref: Any) -> Any:
         if not isinstance(ref, str) or (target := follow_pointer(self.root, ref)) is None:
@@ -88,7 +90,7 @@ class OpenApiDocument:
                 if isinstance(target := self._target(ref), dict) and target.get("readOnly"):
                     node["readOnly"] = True
                 node["$ref"] = f"#/$defs/{self._names.setdefault(ref, str(len(self._names)))}"
-            return _loosened(_without_read_only(node))
+            return standardized(_loosened(_without_read_only(node)))
 
         return rewrite(schema, change), refs
 
@@ -119,8 +121,7 @@ def _without_read_only(node: Schema) -> Schema:
 
 def _loosened(node: Schema) -> Schema:
     """Loosen what real documents get wrong. The API itself judges the rest."""
-    for key in ("$id", "$schema"):
-        node.pop(key, None)
+    node.pop("$id", None)
     if node.get("default", ...) is None:
         del node["default"]  # to an API, null and no field at all are two things
     if isinstance(node.get("type"), str) and node["type"] not in _TYPES:

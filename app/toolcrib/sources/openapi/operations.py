@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urljoin
@@ -36,8 +37,10 @@ class Place:
     schema: Any
     required: bool = False
     style: str = "form"
-    """OpenAPI's, or `json`."""
+    """OpenAPI's, `json`, `file`, or `filename` for the name of the file in the field `name`."""
     explode: bool = True
+    media_type: str = ""
+    """Of a part of a multipart body, if the document declares one."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Operation:
     schema: Schema
     media_type: str
     needs_body: bool
+    reply_headers: frozenset[str]
+    """Those that the document declares, in lower case."""
 
 
 def read_operations(
@@ -93,12 +98,12 @@ def _operation(
     places: dict[str, Place] = {}
     reserved = _reserved(document, settings, base)
     for place in [*_parameters(document, declared, path, reserved), *fields]:
-        name = place.name
+        name = f"{place.name}_filename" if place.style == "filename" else place.name
         while name in places:
             name = f"{place.part}_{name}"
         places[name] = place
     needs_body = body.get("required") is True
-    (others, *schemas), defs = document.standalone([others, *(at.schema for at in places.values())])
+    others, *schemas = document.converted([others, *(at.schema for at in places.values())])
     schema = {
         "type": "object",
         "properties": dict(zip(places, schemas, strict=True)),
@@ -106,12 +111,20 @@ def _operation(
             k for k, v in places.items() if v.required and (v.part != "body" or needs_body)
         ],
         "additionalProperties": others,
-        "$defs": defs,
+        "$defs": document.definitions,
     }
     description = _description(given) or f"{method.upper()} {path}"
+    headers = frozenset(_reply_headers(document, given))
     return Operation(
-        id, method.upper(), base, path, description, places, schema, media_type, needs_body
+        id, method.upper(), base, path, description, places, schema, media_type, needs_body, headers
     )
+
+
+def _reply_headers(document: OpenApiDocument, operation: dict[str, Any]) -> Iterator[str]:
+    # A fault in a response is no reason to leave the operation out.
+    with suppress(DocumentError, AttributeError, TypeError):
+        for reply in operation.get("responses", {}).values():
+            yield from map(str.lower, document.resolve(reply).get("headers", ()))
 
 
 def _slug(method: str, path: str) -> str:
@@ -198,16 +211,21 @@ def _body(document: OpenApiDocument, body: dict[str, Any]) -> tuple[str, list[Pl
     schema = media.get("schema") or {} if is_structured else {"type": "string"}
     fields, required, others = _fields(document, schema)
     if not fields and others is not False:
-        whole = Place("whole", "body", _described(schema, body), body.get("required") is True)
+        schema = _described(schema, body) if is_structured else _as_content(schema, body)
+        whole = Place("whole", "body", schema, body.get("required") is True)
         return media_type, [whole], False
     places = []
     for name, field in fields.items():
         how, resolved = (media.get("encoding") or {}).get(name) or {}, _resolved(document, field)
         if not resolved.get("readOnly"):
-            style = "file" if _is_file(document, resolved) else how.get("style", "form")
-            places.append(
-                Place("body", name, field, name in required, style, how.get("explode", True))
+            declared = str(how.get("contentType") or "")
+            style = how.get("style") or (
+                "json" if declared != "*/*" and is_json(declared) else "form"
             )
+            place = Place(
+                "body", name, field, name in required, style, how.get("explode", True), declared
+            )
+            places += _as_upload(document, place) if media_type.startswith(MULTIPART) else [place]
     return media_type, places, others or False
 
 
@@ -237,9 +255,29 @@ def _resolved(document: OpenApiDocument, schema: Any) -> Schema:
     return document.resolve(schema) if isinstance(schema, dict) else {}
 
 
-def _is_file(document: OpenApiDocument, field: Schema) -> bool:
+def _as_upload(document: OpenApiDocument, place: Place) -> list[Place]:
+    """A field of a multipart body. If it is a file, it gets a second argument, for its name."""
+    field = _resolved(document, place.schema)
+    options = field.get("anyOf") or field.get("oneOf") or [field]  # as in "a file or null"
+    field = _resolved(document, options[0])
     item = _resolved(document, field.get("items", field))
-    return item.get("format") == "binary" or "contentMediaType" in item
+    if item.get("format") != "binary" and "contentMediaType" not in item:
+        return [place]
+    content = _as_content(place.schema, _resolved(document, place.schema))
+    media_type = place.media_type or str(item.get("contentMediaType", ""))
+    names = (
+        {"type": "array", "items": {"type": "string"}} if "items" in field else {"type": "string"}
+    )
+    return [
+        replace(place, schema=content, style="file", media_type=media_type),
+        Place("body", place.name, names, style="filename"),
+    ]
+
+
+def _as_content(schema: Schema, owner: dict[str, Any]) -> Schema:
+    """Else a model gives a file's name, and uploads those letters."""
+    text = f"The content itself, as text. Not a name or a path. {owner.get('description', '')}"
+    return {**schema, "description": text.strip()}
 
 
 def _described(schema: Any, owner: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """Turns an API's response into a result, a file or an error, without the API's secrets."""
 
 import mimetypes
+import re
 from email.message import EmailMessage
 from pathlib import PureWindowsPath
 from typing import Any
@@ -11,7 +12,8 @@ from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import fit
 from toolcrib.core.text import decode
-from toolcrib.sources.openapi.operations import is_json
+from toolcrib.sources.mount import scaled
+from toolcrib.sources.openapi.operations import Operation, is_json
 from toolcrib.sources.settings import ApiSettings
 from toolcrib.toolkit.result import File
 
@@ -23,6 +25,11 @@ _CODES = {
     **dict.fromkeys((404, 410), "NOT_FOUND"),
     **dict.fromkeys((409, 412), "CONFLICT"),
 }
+_TELLING = re.compile(
+    r"^link$|^content-range$|location$|\b(total|next|cursor|continuation|pages?)\b"
+)
+_NOISE = re.compile(r"cookie|auth|rate-?limit|request-id|^content-(type|length|location)$|^cache-")
+"""Credentials, and what documents declare on every reply although it says nothing of the call."""
 _TEXT_ENDINGS = ("/xml", "+xml", "yaml", "ndjson", "/javascript", "x-www-form-urlencoded")
 
 
@@ -37,13 +44,21 @@ async def read_body(response: httpx.Response, most_bytes: int) -> bytes:
 
 
 def result_of(
-    response: httpx.Response, body: bytes, settings: ApiSettings, max_values: int | None
+    response: httpx.Response,
+    body: bytes,
+    operation: Operation,
+    settings: ApiSettings,
+    max_values: int | None,
 ) -> Any:
     """JSON with more than `max_values` values is refused, since parsing it holds the GIL."""
     status = response.status_code
     value = _value(response, body, settings, max_values) if body else None
     if response.is_success:
-        return value if body else {"status": status}
+        headers = settings.without_secrets(_telling_headers(response, operation))
+        envelope = {"status": status, "headers": headers} if headers else {"status": status}
+        if body:
+            return {**envelope, "body": value} if headers else value
+        return envelope
     details = {
         "body": value.reference() if isinstance(value, File) else fit(value, ERROR_CHARS, ""),
         "retry_after": settings.without_secrets(response.headers.get("retry-after")),
@@ -55,6 +70,15 @@ def result_of(
     raise ToolError(_CODES.get(status, "UNAVAILABLE"), f"{message}.{more}", status=status, **given)
 
 
+def _telling_headers(response: httpx.Response, operation: Operation) -> dict[str, str]:
+    """The headers that are part of the answer: a new address, the next page, a total."""
+    return {
+        name: value
+        for name, value in response.headers.items()
+        if (name in operation.reply_headers or _TELLING.search(name)) and not _NOISE.search(name)
+    }
+
+
 def _value(
     response: httpx.Response, body: bytes, settings: ApiSettings, max_values: int | None
 ) -> Any:
@@ -63,7 +87,7 @@ def _value(
     if not (is_text or is_json(media_type) or (not media_type and b"\0" not in body)):
         data = settings.without_secrets(body.decode("latin-1")).encode("latin-1")
         name = settings.without_secrets(_file_name(response, media_type))
-        return File(data, media_type or "application/octet-stream", name)
+        return scaled(File(data, media_type or "application/octet-stream", name))
     charset = response.charset_encoding and response.encoding
     text = settings.without_secrets(body.decode(charset, "replace") if charset else decode(body))
     try:

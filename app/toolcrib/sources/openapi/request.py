@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from mimetypes import guess_extension
 from typing import Any
 from urllib.parse import quote
 
@@ -80,7 +81,7 @@ def _joined(place: Place, value: Any, escape: Callable[[str], str], between: str
         link = "=" if place.explode else between
         items = [f"{escape(key)}{link}{escape(as_text(item))}" for key, item in value.items()]
     else:
-        items = [escape(as_text(item)) for item in (value if isinstance(value, list) else [value])]
+        items = [escape(as_text(item)) for item in _items(value)]
     return between.join(items)
 
 
@@ -94,8 +95,9 @@ def _query(given: Given, taken: set[str]) -> str:
     """A query string, or a form. Its values are escaped, and its delimiters are not."""
     pairs: Pairs = []
     for place, value in given:
-        if place.style == "deepObject" or (place.part == "body" and isinstance(value, dict)):
-            pairs += _bracketed(place.name, value)
+        is_nested = place.part == "body" and isinstance(value, dict)
+        if place.style == "deepObject" or (is_nested and place.style != "json"):
+            pairs += [(name, _escape(text)) for name, text in _bracketed(place.name, value)]
         elif place.style == "json" or not place.explode or not isinstance(value, dict | list):
             text = _joined(place, value, _escape, _DELIMITERS.get(place.style, ","))
             pairs.append((place.name, "" if value is None else text))
@@ -109,16 +111,25 @@ def _query(given: Given, taken: set[str]) -> str:
 
 
 def _repeated(name: str, value: Any) -> Pairs:
-    return [(name, _escape(as_text(v))) for v in (value if isinstance(value, list) else [value])]
+    return [(name, _escape(_text(item))) for item in _items(value) or [None]]
 
 
 def _bracketed(name: str, value: Any) -> Iterator[tuple[str, str]]:
-    """As Stripe, Rails and PHP read nested values: `items[0][price]=5`."""
-    if isinstance(value, dict | list):
+    """As Stripe, Rails and PHP read nested values: `items[0][price]=5`. Nothing is escaped."""
+    if value and isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _bracketed(f"{name}[{key}]", item)
     else:
-        yield name, "" if value is None else _escape(as_text(value))
+        yield name, _text(value)
+
+
+def _items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _text(value: Any) -> str:
+    """An empty value is sent as empty. Left out, it would clear or filter nothing."""
+    return "" if value in (None, [], {}) else as_text(value)
 
 
 def _body(operation: Operation, given: dict[str, Given], headers: httpx.Headers) -> dict[str, Any]:
@@ -131,13 +142,29 @@ def _body(operation: Operation, given: dict[str, Given], headers: httpx.Headers)
         fields = [(Place("body", name, {}), item) for name, item in value.items()]
     if media_type.startswith(MULTIPART):
         headers.pop("Content-Type", None)  # httpx adds the boundary
-        return {"files": [part for place, item in fields for part in _parts(place, item)]}
+        return {"files": [*_parts(fields)]}
     headers.setdefault("Content-Type", media_type)
     if media_type.startswith(FORM) and isinstance(value, dict):
         return {"content": _query(fields, set())}
     return {"content": dumps(value) if is_json(media_type) else as_text(value)}
 
 
-def _parts(place: Place, value: Any) -> Iterator[tuple[str, tuple[str | None, str]]]:
-    for item in value if isinstance(value, list) else [] if value is None else [value]:
-        yield place.name, (f"{place.name}.txt" if place.style == "file" else None, as_text(item))
+def _parts(fields: Given) -> Iterator[tuple[str, tuple[str | None, str, str | None]]]:
+    """A multipart body's parts, as httpx takes them: a name, then a file's name, text and type."""
+    filenames = {at.name: _items(value) for at, value in fields if at.style == "filename"}
+    for place, value in fields:
+        declared = place.media_type.partition(",")[0].strip()
+        declared = "" if "*" in declared else declared
+        if place.style == "file":
+            names = iter(filenames.get(place.name, ()))
+            for item in [] if value is None else _items(value):
+                name = next(names, "") or place.name + (guess_extension(declared) or ".txt")
+                yield place.name, (name, as_text(item), declared or None)  # httpx goes by the name
+        elif place.style == "deepObject":
+            yield from ((name, (None, text, None)) for name, text in _bracketed(place.name, value))
+        elif place.style == "json":
+            yield place.name, (None, as_text(value), declared or "application/json")
+        elif place.style != "filename":
+            for item in _items(value) or [None]:
+                implied = "application/json" if isinstance(item, dict | list) else None
+                yield place.name, (None, _text(item), declared or implied)

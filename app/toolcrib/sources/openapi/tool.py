@@ -18,6 +18,7 @@ from toolcrib.sources.openapi.reply import read_body, result_of
 from toolcrib.sources.openapi.request import build_request, path_of
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
+from toolcrib.toolkit.schema import Schema
 from toolcrib.toolkit.tool import Action
 
 if TYPE_CHECKING:
@@ -46,6 +47,9 @@ class OperationTool(MountedTool):
         self._siblings = siblings
         self.mount = api
 
+    def _standard_schema(self) -> Schema:
+        return self.schema  # converted once for all of the document's operations
+
     def validate(self, chosen: Action, arguments: dict[str, Any]) -> Any:
         """Also refuse, before any approval is asked, what could not be sent."""
         checked = super().validate(chosen, arguments)
@@ -66,7 +70,8 @@ class OperationTool(MountedTool):
         """Where a name is in two places, fixing `id` must not leave `body_id` free."""
         fixed = profile.fixed_arguments(self.name)
         for name, place in self._operation.places.items():
-            if place.name in fixed and name in args and args[name] != args.get(place.name):
+            is_twin = place.name in fixed and place.style != "filename"
+            if is_twin and name in args and args[name] != args.get(place.name):
                 message = f"This profile fixes '{place.name}'. Leave '{name}' out."
                 raise ToolError("PERMISSION_DENIED", message)
 
@@ -85,8 +90,8 @@ class OperationTool(MountedTool):
                 raise ToolError("UNAVAILABLE", f"The API did not answer: {cause}") from None
             message = f"The request was sent and may have taken effect, but it broke off: {cause}"
             raise ToolError("OUTCOME_UNKNOWN", message) from None
-        max_values = ctx.profile.max_json_values
-        return await off_loop(lambda: result_of(response, body, self.mount.settings, max_values))
+        settings, limit = self.mount.settings, ctx.profile.max_json_values
+        return await off_loop(lambda: result_of(response, body, self._operation, settings, limit))
 
     def _headers(self, ctx: Context) -> Mapping[str, str]:
         headers = httpx.Headers(HEADERS)
