@@ -89,7 +89,7 @@ def closed_port():
 
 
 def pdf(*pages, title="A report", annotations=(), trailer=""):
-    """A PDF with one line of text on each page. The annotations go on the first."""
+    """Each page is a line of text, or drawing operators as bytes. The first has the annotations."""
     kids = " ".join(f"{5 + 2 * n} 0 R" for n in range(len(pages)))
     links = " ".join(f"{5 + 2 * len(pages) + n} 0 R" for n in range(len(annotations)))
     objects = [
@@ -99,7 +99,8 @@ def pdf(*pages, title="A report", annotations=(), trailer=""):
         f"<</Title({title})>>",
     ]
     for text in pages:
-        stream = f"BT /F 12 Tf 20 700 Td ({text}) Tj ET"
+        is_drawn = isinstance(text, bytes)
+        stream = text.decode() if is_drawn else f"BT /F 12 Tf 20 700 Td ({text}) Tj ET"
         objects += [
             "<</Type/Page/Parent 2 0 R/MediaBox[0 0 612 792]/Resources<</Font<</F 3 0 R>>>>"
             f"/Annots[{links if len(objects) == 4 else ''}]/Contents {len(objects) + 2} 0 R>>",

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolcrib.documents.document import Document
+from toolcrib.documents.content import Content
 from toolcrib.documents.html.page import read_html
 
 
@@ -141,7 +141,7 @@ def test_links_follow_the_base_element():
 
 def test_a_page_that_scripts_would_fill_gives_its_description():
     page = "<title>App</title><meta name=description content='Tide tables'><div id=root></div>"
-    assert read_html(page, "https://a.example/") == Document("Tide tables", "App")
+    assert read_html(page, "https://a.example/") == Content("Tide tables", "App")
 
 
 @pytest.mark.parametrize("opening", ["<div>", "<b>", "<ul><li>", "<table><td>", "<blockquote>"])

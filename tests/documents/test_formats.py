@@ -2,7 +2,7 @@ import pytest
 
 from tests.web import pdf
 from toolcrib.core.errors import ToolError
-from toolcrib.documents.document import Document
+from toolcrib.documents.content import Content
 from toolcrib.documents.formats import read
 
 URL = "https://a.example/"
@@ -33,15 +33,21 @@ def test_encodings_are_read_as_a_browser_would(kind, body, text):
     assert read(URL, kind, body).text == text
 
 
+def test_an_encoding_is_named_only_where_it_was_guessed():
+    body = "Товар;Цена".encode("cp1251")
+    assert read(URL, "text/csv", body) == Content("Товар;Цена", "", URL, guessed_encoding="cp1251")
+    assert read(URL, "text/csv; charset=windows-1251", body) == Content("Товар;Цена", "", URL)
+
+
 @pytest.mark.parametrize("kind", ["application/pdf", "text/plain", "text/html", ""])
 def test_a_pdf_is_read_whatever_its_label(kind):
     text = "[Page 1]\nOne\n\n[Page 2]\nTwo"
-    assert read(URL, kind, pdf("One", "Two")) == Document(text, "A report", URL, blank_pages=[])
+    assert read(URL, kind, pdf("One", "Two")) == Content(text, "A report", URL, blank_pages=[])
 
 
 @pytest.mark.parametrize("kind", ["", "application/octet-stream", "application/pdf"])
 def test_html_is_read_under_a_wrong_label(kind):
-    assert read(URL, kind, b"<!DOCTYPE html><title> A\n b</title><p>c") == Document("c", "A b", URL)
+    assert read(URL, kind, b"<!DOCTYPE html><title> A\n b</title><p>c") == Content("c", "A b", URL)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +60,7 @@ def test_html_is_read_under_a_wrong_label(kind):
     ],
 )
 def test_text_stays_as_it_is(kind, text):
-    assert read(URL, kind, text.encode()) == Document(text, "", URL)
+    assert read(URL, kind, text.encode()) == Content(text, "", URL)
 
 
 @pytest.mark.parametrize(

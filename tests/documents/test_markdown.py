@@ -45,7 +45,7 @@ CASES = {
     ),
     "spans keep the columns": (
         "<table><tr><th colspan=2>a<th>b<tr><td rowspan=2>c<td>d<td>e<tr><td>f<td>g</table>",
-        "| a |  | b |\n| --- | --- | --- |\n| c | d | e |\n|  | f | g |",
+        "| a | (merged) | b |\n| --- | --- | --- |\n| c | d | e |\n| c (merged) | f | g |",
     ),
     "a table for layout": ("<table><tr><td><h2>A</h2><p>b</table>", "## A\n\nb"),
     "powers and formulas": (
@@ -66,6 +66,14 @@ CASES = {
     "numbers of list items": (
         "<ol reversed><li>a<li>b</ol><ol><li value=7>c<li>d</ol>",
         "2. a\n1. b\n\n7. c\n8. d",
+    ),
+    "lines that a style keeps": (
+        "<p style='white-space:pre-wrap'>if a:\n    <b>go</b>()\nend</p><p>b\nc",
+        "if a:\n    go()\nend\n\nb c",
+    ),
+    "lines that a style sheet keeps": (
+        "<style>.post{white-space: pre-line}</style><ul><li class=post>a\nb</ul>",
+        "- a\n  b",
     ),
     "struck text": ("<p><del>$9</del> $5</p>", "~~$9~~ $5"),
     "labels side by side": ("<p><span>Acme</span><span>Pan</span></p>", "Acme Pan"),

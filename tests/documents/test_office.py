@@ -1,14 +1,13 @@
-from datetime import date, datetime, time
+from datetime import date
 from io import BytesIO
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import docx
-import openpyxl
 import pptx
 import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
-from pptx.chart.data import CategoryChartData
+from pptx.chart.data import CategoryChartData, XyChartData
 from pptx.enum.chart import XL_CHART_TYPE
 
 from tests.documents.samples import picture, rezipped, saved, xlsx
@@ -17,42 +16,11 @@ from toolcrib.documents.formats import read
 from toolcrib.documents.office import container
 
 SHEET = "xl/worksheets/sheet1.xml"
+EMPTY_DOCX = saved(docx.Document())
 
 
 def text_of(body):
     return read("/a", "text/plain", body).text
-
-
-def test_every_sheet_is_a_table_with_its_dates_and_exact_numbers():
-    sales = [
-        ["Sales"],
-        [],
-        [None, "when", "sum", "note"],
-        [None, date(2026, 1, 2), 1234567890123, "a|b\nc"],
-        [None, datetime(2026, 1, 2, 9, 30), 0.1 + 0.2, True],
-        [None, time(9, 30), 0, "007"],
-    ]
-    book = openpyxl.load_workbook(BytesIO(xlsx(Sales=sales, Rates=[[1e-7]], Spare=[])))
-    book["Rates"].sheet_state = "hidden"
-    assert text_of(saved(book)).split("\n") == [
-        "## Sales",
-        "",
-        "| Sales |  |  |  |",
-        "| --- | --- | --- | --- |",
-        "|  | when | sum | note |",
-        "|  | 2026-01-02 | 1234567890123 | a\\|b c |",
-        "|  | 2026-01-02 09:30:00 | 0.3 | TRUE |",
-        "|  | 09:30:00 | 0 | 007 |",
-        *["", "## Rates (hidden)", "", "| 1e-07 |", "| --- |"],
-        *["", "## Spare", "", "(empty)"],
-    ]
-
-
-def test_a_formula_gives_its_last_value_or_else_itself_and_an_error_shows():
-    fresh = xlsx(S=[[], [None, 2, "=B2*21", "#DIV/0!"]])
-    assert "| 2 | =B2*21 | #DIV/0! |" in text_of(fresh)
-    calculated = rezipped(fresh, SHEET, lambda xml: xml.replace(b"<v></v>", b"<v>42</v>"))
-    assert "| 2 | 42 | #DIV/0! |" in text_of(calculated)
 
 
 def test_a_word_file_keeps_its_structure_notes_and_margins():
@@ -68,9 +36,9 @@ def test_a_word_file_keeps_its_structure_notes_and_margins():
     document.sections[0].header.paragraphs[0].text = "Ref 77"
     text = text_of(saved(document))
     assert text.startswith(
-        "# Terms\n\nPay 10^3[1]\n\n- milk\n\n| a | b |\n| --- | --- |\n| c | d |"
+        "# Terms\n\nPay 10^3 [Comment: Too much?]\n\n- milk\n\n| a | b |\n| --- | --- |\n| c | d |"
     )
-    assert text.endswith("Too much?\n\n[Header] Ref 77")
+    assert text.endswith("|\n\n[Header] Ref 77")
 
 
 def test_clauses_have_the_numbers_that_word_shows():
@@ -113,6 +81,178 @@ def test_an_equation_becomes_tex_and_tracked_changes_count_as_accepted():
     assert text_of(saved(document)) == r"$\frac{3}{\sqrt{4}}$5"
 
 
+def run(text, properties=""):
+    return f'<w:r><w:rPr>{properties}</w:rPr><w:t xml:space="preserve">{text}</w:t></w:r>'
+
+
+def p(*content):
+    return f"<w:p>{''.join(content)}</w:p>"
+
+
+def box(checked, glyph):
+    state = f'<w14:checkbox><w14:checked w14:val="{checked}"/></w14:checkbox>'
+    return f"<w:sdt><w:sdtPr>{state}</w:sdtPr><w:sdtContent>{run(glyph)}</w:sdtContent></w:sdt>"
+
+
+def form_field(data):
+    begin = f'<w:fldChar w:fldCharType="begin"><w:ffData>{data}</w:ffData></w:fldChar>'
+    return f'<w:r>{begin}</w:r><w:r><w:fldChar w:fldCharType="end"/></w:r>'
+
+
+def clause(content, mark=""):
+    return p(f'<w:pPr><w:pStyle w:val="ListNumber"/><w:rPr>{mark}</w:rPr></w:pPr>', content)
+
+
+def cell(text, properties=""):
+    return f"<w:tc><w:tcPr>{properties}</w:tcPr>{p(run(text))}</w:tc>"
+
+
+def row(*cells, properties=""):
+    return f"<w:tr><w:trPr>{properties}</w:trPr>{''.join(cells)}</w:tr>"
+
+
+def table(*rows):
+    return f"<w:tbl>{row(cell('A'), cell('B'))}{''.join(rows)}</w:tbl>"
+
+
+HEAD = "| A | B |\n| --- | --- |\n"
+RAISED = '<w:vertAlign w:val="superscript"/>'
+SIZES = '<w:listEntry w:val="Small"/><w:listEntry w:val="Large"/>'
+WORD_SHOWS = {
+    "tick boxes": (p(box(1, "☒"), run("Vegan "), box(0, "☐"), run("Halal")), "[x] Vegan [ ] Halal"),
+    "older tick boxes": (
+        p(
+            form_field('<w:checkBox><w:default w:val="0"/><w:checked/></w:checkBox>') + run("Yes "),
+            form_field('<w:checkBox><w:default w:val="1"/><w:checked w:val="0"/></w:checkBox>'),
+            run("No"),
+        ),
+        "[x] Yes [ ] No",
+    ),
+    "a drop-down": (p(form_field(f'<w:ddList><w:result w:val="1"/>{SIZES}</w:ddList>')), "Large"),
+    "a field": (p(f'<w:fldSimple w:instr="REF a">{run("clause 4")}</w:fldSimple>'), "clause 4"),
+    "ruby": (
+        p(
+            f"<w:r><w:ruby><w:rt>{run('とう')}</w:rt><w:rubyBase>{run('東')}</w:rubyBase></w:ruby></w:r>"
+        ),
+        "東(とう)",
+    ),
+    "a direction": (p(f'<w:dir w:val="rtl">{run("abc")}</w:dir>'), "abc"),
+    "special characters": (
+        p(
+            '<w:r><w:t>12</w:t><w:cr/><w:sym w:font="Symbol" w:char="F0B3"/><w:t>3</w:t>'
+            '<w:noBreakHyphen/><w:t>4</w:t><w:sym w:font="Other" w:char="F021"/></w:r>'
+        ),
+        "12\n≥3-4[Symbol]",
+    ),
+    "a deleted clause": (
+        clause(run("Scope"))
+        + clause("<w:del><w:r><w:delText>Penalty</w:delText></w:r></w:del>", "<w:del/>")
+        + clause(run("Payment")),
+        "1. Scope\n\n2. Payment",
+    ),
+    "a moved clause": (
+        clause(f"<w:moveFrom>{run('Notice')}</w:moveFrom>", "<w:moveFrom/>")
+        + clause(run("Scope"))
+        + clause(f"<w:moveTo>{run('Notice')}</w:moveTo>", "<w:moveTo/>"),
+        "1. Scope\n\n2. Notice",
+    ),
+    "joined clauses": (clause(run("Pay "), "<w:del/>") + clause(run("now")), "1. Pay now"),
+    "struck text": (p(run("700", "<w:dstrike/>"), run(" 600")), "~~700~~ 600"),
+    "hidden text": (p(run("a "), run("b", "<w:vanish/>")), "a [Hidden: b]"),
+    "hidden raised text": (p(run("a"), run("2", RAISED + "<w:vanish/>")), "a[Hidden: 2]"),
+    "a power in two runs": (p(run("2"), run("1", RAISED), run("0", RAISED), run("5")), "2^10 5"),
+    "a late row": (
+        table(row(cell("1"), properties='<w:gridBefore w:val="1"/>')),
+        HEAD + "|  | 1 |",
+    ),
+    "merged cells": (
+        table(
+            row(cell("1"), cell("Ann", '<w:vMerge w:val="restart"/>')),
+            row(cell("2"), cell("", "<w:vMerge/>")),
+        ),
+        HEAD + "| 1 | Ann |\n| 2 | Ann (merged) |",
+    ),
+    "a deleted row, and one in a control": (
+        table(
+            row(cell("1"), cell("2"), properties="<w:del/>"),
+            f"<w:sdt><w:sdtContent>{row(cell('3'), cell('4'))}</w:sdtContent></w:sdt>",
+        ),
+        HEAD + "| 3 | 4 |",
+    ),
+    "what cannot be read": (
+        p("<w:r><w:pict/></w:r>") + "<w:altChunk/>",
+        "[Drawing]\n\n[Embedded document]",
+    ),
+}
+
+
+@pytest.mark.parametrize(("xml", "text"), WORD_SHOWS.values(), ids=WORD_SHOWS)
+def test_a_word_file_says_what_word_shows(xml, text):
+    def filled(part):
+        return part.replace(b"<w:body>", f"<w:body>{xml}".encode())
+
+    assert text_of(rezipped(EMPTY_DOCX, "word/document.xml", filled)) == text
+
+
+def one_slide():
+    deck = pptx.Presentation()
+    return deck, deck.slides.add_slide(deck.slide_layouts[6])
+
+
+def test_a_slide_marks_what_is_raised_struck_linked_or_hidden():
+    deck, slide = one_slide()
+    slide.element.set("show", "0")
+    line = slide.shapes.add_textbox(0, 0, 9, 9).text_frame.paragraphs[0]
+    styles = {"10": {}, "6": {"baseline": "30000"}, " £90": {"strike": "sngStrike"}, " here": {}}
+    for text, style in styles.items():
+        (last := line.add_run()).text = text
+        line.runs[-1].font.bold = True
+        slide.element.xpath("//a:rPr")[-1].attrib.update(style)
+    last.hyperlink.address = "https://a.example/"
+    slide.shapes.add_shape(1, 0, 0, 9, 9)
+    assert text_of(saved(deck)).split("\n\n") == [
+        "## Slide 1 (hidden)",
+        "10^6 ~~£90~~ [here](https://a.example/)",
+        "[Drawing: 1 without text]",
+    ]
+
+
+def test_a_slide_show_with_an_equation_is_read():
+    deck, slide = one_slide()
+    slide.shapes.add_textbox(0, 0, 9, 9).text = "Area "
+    choice = (
+        '<mc:AlternateContent xmlns:mc="http://schemas.openxmlformats.org/markup-compatibility/2006"'
+        ' xmlns:a14="http://schemas.microsoft.com/office/drawing/2010/main">'
+        '<mc:Choice Requires="a14"><p:sp>'
+    )
+    equation = f"</a:r><a14:m><m:oMath {nsdecls('m')}><m:r><m:t>x</m:t></m:r></m:oMath></a14:m>"
+
+    def wrapped(xml):
+        xml = xml.replace(b"<p:sp>", choice.encode()).replace(b"</a:r>", equation.encode())
+        return xml.replace(b"</p:sp>", b"</p:sp></mc:Choice></mc:AlternateContent>")
+
+    def as_show(xml):
+        return xml.replace(b"presentation.main", b"slideshow.main")
+
+    body = rezipped(saved(deck), "ppt/slides/slide1.xml", wrapped)
+    assert text_of(rezipped(body, "[Content_Types].xml", as_show)) == "## Slide 1\n\nArea $x$"
+
+
+def test_a_chart_has_both_coordinates_its_dates_and_its_gaps():
+    deck, slide = one_slide()
+    points, months = XyChartData(), CategoryChartData(number_format="0%")
+    series = points.add_series("Load")
+    series.add_data_point(15, 61)
+    series.add_data_point(25, 72)
+    months.categories = [date(2026, 1, 1), date(2026, 2, 1)]
+    months.add_series("Share", [None, 0.25])
+    slide.shapes.add_chart(XL_CHART_TYPE.XY_SCATTER, 0, 0, 9, 9, points)
+    slide.shapes.add_chart(XL_CHART_TYPE.LINE, 0, 9, 9, 9, months)
+    text = text_of(saved(deck))
+    assert "| 15 | 61 |\n| 25 | 72 |" in text
+    assert text.endswith("| --- |\n| 2026-02-01 | 25% |")
+
+
 def test_slides_have_their_groups_tables_charts_and_notes():
     deck = pptx.Presentation()
     slide = deck.slides.add_slide(deck.slide_layouts[5])
@@ -130,10 +270,9 @@ def test_slides_have_their_groups_tables_charts_and_notes():
         "## Slide 1: Plan",
         "grouped",
         "| cell |\n| --- |",
-        "Chart",
-        "|  | Sales |\n| --- | --- |\n| Q1 | 0 |\n| Q2 | 2.5 |",
+        "[Chart]\n|  | Sales |\n| --- | --- |\n| Q1 | 0 |\n| Q2 | 2.5 |",
         "[Image: image.png]",
-        "Notes: Speak up",
+        "> Notes: Speak up",
         "## Slide 2",
     ]
 
@@ -152,7 +291,7 @@ def ole(stream):
     ("body", "why"),
     [
         (xlsx(S=[[1]])[:-200], "damaged or cut off"),
-        (rezipped(saved(docx.Document()), "word/document.xml", lambda x: x[:99]), "damaged"),
+        (rezipped(EMPTY_DOCX, "word/document.xml", lambda x: x[:99]), "damaged"),
         (zipped("a.txt", "a"), "a ZIP archive"),
         (ole("EncryptedPackage"), "password"),
         (ole("WordDocument"), "Office 2003"),
@@ -168,10 +307,3 @@ def test_an_archive_that_unpacks_past_the_limit_is_not_unpacked(monkeypatch):
     monkeypatch.setattr(container, "MAX_UNPACKED_BYTES", 2**20)
     with pytest.raises(ToolError, match="unpacks to 3 MB"):
         text_of(rezipped(xlsx(S=[[1]]), SHEET, lambda xml: xml + b" " * 3 * 2**20))
-
-
-def test_a_sheet_that_spans_billions_of_cells_is_too_large_and_not_damaged():
-    book = openpyxl.Workbook()
-    book.active["A1"] = book.active["XFD1048576"] = 1
-    with pytest.raises(MemoryError):
-        text_of(saved(book))

@@ -10,11 +10,12 @@ from tests.documents.samples import picture, saved
 from tests.web import pdf
 from toolcrib.core.errors import ToolError
 from toolcrib.documents import images
+from toolcrib.documents.content import Selection
 from toolcrib.documents.formats import read
 
 
-def seen(body, page=None):
-    file = read("/dir/a.b", "text/plain", body, page).image
+def seen(body, page=0):
+    file = read("/dir/a.b", "text/plain", body, Selection(page)).image
     image = Image.open(BytesIO(file.data))
     assert Image.MIME[image.format] == file.media_type
     return file, image
@@ -37,6 +38,51 @@ def test_a_filled_form_has_its_labels_values_and_notes():
         "[Field] Newsletter: not ticked",
         "[Note] Paid",
     ]
+
+
+def drawn(*pieces, turn="1 0 0 1 0 0"):
+    """The lines of a page that has each `(x, y, text)` drawn by itself, in this order."""
+    stream = "".join(f"BT /F 12 Tf {x} {y} Td ({text}) Tj ET\n" for x, y, text in pieces)
+    return read("/a", "", pdf(f"{turn} cm {stream}".encode())).text.split("\n")
+
+
+@pytest.mark.parametrize("turn", ["1 0 0 1 0 0", "0 1 -1 0 600 0"], ids=["upright", "sideways"])
+def test_a_table_that_is_drawn_by_columns_is_read_by_rows(turn):
+    columns = {50: ["Item", "Tea", "Jam"], 150: ["Qty", "2", "7"], 250: ["Price", "4.00", "5.50"]}
+    cells = [(x, 500 - 20 * n, text) for x in columns for n, text in enumerate(columns[x])]
+    rows = [line.split() for line in drawn(*cells, turn=turn)]
+    assert rows == [["Item", "Qty", "Price"], ["Tea", "2", "4.00"], ["Jam", "7", "5.50"]]
+
+
+def test_an_amount_stands_under_its_heading_beside_a_blank_cell():
+    heading, first, second = drawn(
+        *[(50, 700, "Item"), (250, 700, "Paid out"), (350, 700, "Paid in")],
+        *[(50, 680, "Roe Ltd"), (250, 680, "120.00"), (50, 660, "Poe Ltd"), (350, 660, "75.00")],
+    )
+    assert first.index("120.00") == heading.index("Paid out")
+    assert second.index("75.00") == heading.index("Paid in")
+
+
+def test_columns_of_prose_are_read_one_after_the_other():
+    lines = [f"Line {n} of an article that has two columns" for n in range(8)]
+    pieces = [(50 + n // 4 * 270, 700 - n % 4 * 14, line) for n, line in enumerate(lines)]
+    assert drawn(*pieces) == lines
+
+
+def test_raised_and_lowered_digits_do_not_join_their_base():
+    small = "/F 8 Tf {} Ts ({}) Tj /F 12 Tf 0 Ts".format
+    stream = f"BT /F 12 Tf 50 700 Td (10) Tj {small(5, 6)} ( of H) Tj {small(-3, 2)} (O) Tj ET"
+    assert read("/a", "", pdf(stream.encode())).text == "10^6 of H_2O"
+
+
+def test_a_hyphen_at_a_lines_end_stays():
+    lines = ["Order AB-", "1234, and re-", "sign it"]
+    assert drawn(*((50, 700 - 14 * n, line) for n, line in enumerate(lines))) == lines
+
+
+def test_a_picture_beside_text_leaves_a_mark():
+    stream = b"BT /F 12 Tf 50 700 Td (See) Tj ET 9 0 0 9 0 0 cm BI /W 1/H 1/CS/G/BPC 8 ID a EI"
+    assert read("/a", "", pdf(stream)).text == "See\n[Image]"
 
 
 def test_a_page_of_a_pdf_is_drawn_at_a_models_size():

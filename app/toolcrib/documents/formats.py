@@ -2,12 +2,19 @@
 
 import re
 from dataclasses import replace
+from io import BytesIO
 from urllib.parse import unquote, urlsplit
 
-from w3lib.encoding import html_to_unicode
+from w3lib.encoding import (
+    html_body_declared_encoding,
+    html_to_unicode,
+    http_content_type_encoding,
+    read_bom,
+)
 
 from toolcrib.core.errors import ToolError
-from toolcrib.documents.document import Document
+from toolcrib.documents.content import WHOLE, Content, Selection
+from toolcrib.documents.encodings import guess_encoding
 from toolcrib.documents.html.page import read_html
 from toolcrib.documents.kinds import HEAD_BYTES, kind_of
 
@@ -16,11 +23,11 @@ _LOOKS_LIKE_HTML = re.compile(r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|b
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 
-def read(url: str, content_type: str, body: bytes, page: int | None = None) -> Document:
-    """The first bytes outrank the content type. With `page`, that page of a PDF as an image."""
-    kind = kind_of(body[:HEAD_BYTES])
-    if page and page > 1 and kind != "pdf":
-        raise ToolError("INVALID_ARGUMENTS", "Only a PDF has pages to show. Leave out page.")
+def read(url: str, content_type: str, body: bytes, selection: Selection = WHOLE) -> Content:
+    """The first bytes outrank the content type."""
+    kind, page = kind_of(body[:HEAD_BYTES]), selection.page
+    if kind != "office":
+        selection.check(is_pdf=kind == "pdf")
     address = urlsplit(url)
     name = unquote(address.path).rstrip("/").rpartition("/")[2] or "image"
     # Each library is imported at first need, so that a worker starts quickly.
@@ -32,19 +39,27 @@ def read(url: str, content_type: str, body: bytes, page: int | None = None) -> D
         case "office":
             from toolcrib.documents.office import container
 
-            document = Document(container.read(body))
+            document = Content(container.read(body, selection))
         case "image":
             from toolcrib.documents import images
 
-            document = Document(image=images.read(body, name))
+            document = Content(image=images.read(body, name))
         case None:
             document = _read_text(url, content_type, body)
     return replace(document, url=url, title=" ".join(document.title.split())[:_TITLE_CHARS])
 
 
-def _read_text(url: str, content_type: str, body: bytes) -> Document:
+def _read_text(url: str, content_type: str, body: bytes) -> Content:
     label = content_type.partition(";")[0].strip().lower()
-    text = html_to_unicode(content_type, body, url=url)[1]
+    if (
+        read_bom(body)[0]
+        or http_content_type_encoding(content_type)
+        or html_body_declared_encoding(body)
+    ):
+        guess, text = None, html_to_unicode(content_type, body)[1]
+    else:
+        guess = guess_encoding(BytesIO(body))
+        text = body.decode(guess or "utf-8", "replace")
     if len(_CONTROL.findall(text[:1024])) > 4 or label.startswith(("audio/", "video/")):
         raise ToolError(
             "UNREADABLE",
@@ -53,4 +68,5 @@ def _read_text(url: str, content_type: str, body: bytes) -> Document:
         )
     # HTML that is served as plain text is a source file, which is wanted as it is.
     is_html = "html" in label or (label != "text/plain" and _LOOKS_LIKE_HTML.match(text))
-    return read_html(text, url) if is_html and "<" in text else Document(text)
+    content = read_html(text, url) if is_html and "<" in text else Content(text)
+    return replace(content, guessed_encoding=guess)

@@ -8,7 +8,8 @@ from typing import Literal
 Kind = Literal["pdf", "office", "image"]
 
 HEAD_BYTES = 1024
-DOCUMENT_SUFFIXES = (".pdf", ".docx", ".docm", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".pptx")
+_SUFFIXES = ".pdf .docx .docm .dotx .xlsx .xlsm .xltx .xlsb .xls .ods .pptx .pptm .ppsx .potx"
+DOCUMENT_SUFFIXES = tuple(_SUFFIXES.split())
 
 # Python knows these only from the system's own list, which a container may lack.
 _OFFICE = "application/vnd.openxmlformats-officedocument"

@@ -10,21 +10,23 @@ from typing import Any
 from pypdfium2 import PdfDocument, PdfiumError, PdfPage, raw
 
 from toolcrib.core.errors import ToolError
-from toolcrib.documents.document import Document
+from toolcrib.documents import images
+from toolcrib.documents.content import Content
 from toolcrib.documents.kinds import page_in
+from toolcrib.documents.pdf_layout import page_text
 
 _TICKED = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
 _NOTES = (raw.FPDF_ANNOT_TEXT, raw.FPDF_ANNOT_FREETEXT, raw.FPDF_ANNOT_HIGHLIGHT)
 
 
-def read(body: bytes, fragment: str = "") -> Document:
+def read(body: bytes, fragment: str = "") -> Content:
     """The fragment `page=3` points at that page, as it does in a browser."""
     with _opened(body) as pdf:
         pages = [_text_of(page, pdf.formenv) for page in pdf]
         title = pdf.get_metadata_value("Title")
     blank = [number for number, text in enumerate(pages, 1) if not text]
     if len(pages) == 1 or not any(pages):
-        return Document("".join(pages), title, blank_pages=blank)
+        return Content("".join(pages), title, blank_pages=blank)
     marked = [
         f"[Page {number}]\n{text}" if text else f"[Page {number} has no text]"
         for number, text in enumerate(pages, 1)
@@ -32,18 +34,16 @@ def read(body: bytes, fragment: str = "") -> Document:
     target = None
     if (wanted := page_in(fragment)) and wanted <= len(pages):
         target = sum(len(text) + 2 for text in marked[: wanted - 1])
-    return Document("\n\n".join(marked), title, blank_pages=blank, target=target)
+    return Content("\n\n".join(marked), title, blank_pages=blank, target=target)
 
 
-def show(body: bytes, name: str, number: int) -> Document:
-    from toolcrib.documents import images
-
+def show(body: bytes, name: str, number: int) -> Content:
     with _opened(body) as pdf:
         if number > len(pdf):
             raise ToolError("INVALID_ARGUMENTS", f"page: this PDF ends with page {len(pdf)}.")
         page = pdf[number - 1]
         drawn = page.render(scale=images.LONG_EDGE / max(page.get_size())).to_pil()
-        return Document(image=images.encode(drawn, f"{PurePosixPath(name).stem}-page-{number}"))
+        return Content(image=images.encode(drawn, f"{PurePosixPath(name).stem}-page-{number}"))
 
 
 @contextmanager
@@ -61,7 +61,9 @@ def _opened(body: bytes) -> Iterator[PdfDocument]:
 
 
 def _text_of(page: PdfPage, form: Any) -> str:
-    lines = [page.get_textpage().get_text_bounded().strip()]
+    lines, box = [page_text(page).rstrip()], raw.FS_RECTF()
+    if lines[0] and any(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])):
+        lines.append("[Image]")
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         annotation = raw.FPDFPage_GetAnnot(page, index)
         kind = raw.FPDFAnnot_GetSubtype(annotation)
@@ -69,10 +71,12 @@ def _text_of(page: PdfPage, form: Any) -> str:
             lines.append(_field(annotation, form))
         elif kind in _NOTES and (note := _entry(annotation, b"Contents")):
             lines.append(f"[Note] {note}")
+        elif kind == raw.FPDF_ANNOT_STRIKEOUT and raw.FPDFAnnot_GetRect(annotation, box):
+            words = page.get_textpage().get_text_bounded(box.left, box.bottom, box.right, box.top)
+            lines.append(f"[Struck out] {words}")
         raw.FPDFPage_CloseAnnot(annotation)
     page.close()
-    # PDFium marks a word that was split at a line's end.
-    return re.sub("[\x02\ufffe]", "", re.sub("\r\n?", "\n", "\n".join(filter(None, lines))))
+    return re.sub("\r\n?", "\n", "\n".join(filter(None, lines)))
 
 
 def _field(widget: Any, form: Any) -> str:

@@ -17,13 +17,13 @@ from io import BytesIO
 from pathlib import PurePath
 from typing import Any, BinaryIO
 from urllib.parse import quote
-from weakref import WeakValueDictionary
 
 import anyio
+from cachetools import TTLCache
 
 from toolcrib.core.errors import ToolError
-from toolcrib.documents.document import Document
-from toolcrib.documents.recent import Recent
+from toolcrib.core.limiter import Limiter
+from toolcrib.documents.content import MAX_CHARS, WHOLE, Content, Selection
 from toolcrib.toolkit.result import File
 
 MAX_PROCESSES = 8
@@ -33,9 +33,10 @@ DOWNLOADS_PER_OWNER = 4
 IDLE_SECONDS = 120
 MAX_FILE_BYTES = 100 * 1024 * 1024
 FILE_SECONDS = 30
+KEPT_SECONDS = 600
 
-Arguments = tuple[str, str, int | None]
-"""The URL, the content type, and the page of a PDF to show."""
+Arguments = tuple[str, str, Selection]
+"""The URL, the content type, and what to read."""
 
 _CHUNK_BYTES = 256 * 1024
 _START = """
@@ -57,55 +58,49 @@ class Reader:
         self._idle: dict[_Process, asyncio.TimerHandle] = {}
         self._slots = anyio.Semaphore(MAX_PROCESSES)
         self._threads = anyio.CapacityLimiter(MAX_PROCESSES)
-        self._shares: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
-        self._recent = Recent()
+        self._shares = Limiter()
+        self.recent: TTLCache[Hashable, Content] = TTLCache(
+            MAX_CHARS, KEPT_SECONDS, getsizeof=_size
+        )
+        """What was read lately, so that reading on does not convert a long document again."""
 
     async def read(
-        self,
-        url: str,
-        content_type: str,
-        body: bytes,
-        *,
-        owner: Hashable = None,
-        page: int | None = None,
-    ) -> Document:
+        self, url: str, content_type: str, body: bytes, *, owner: Hashable = None, page: int = 0
+    ) -> Content:
         """Read a download. The caller sets the deadline."""
-        share = asyncio.Semaphore(DOWNLOADS_PER_OWNER)
-        async with self._shares.setdefault(("downloads", owner), share):
-            return await self._convert((url, content_type, page), BytesIO(body))
+        async with self._shares.slot(("downloads", owner), DOWNLOADS_PER_OWNER):
+            return await self._convert((url, content_type, Selection(page)), BytesIO(body))
 
     async def read_file(
-        self, file: BinaryIO, name: str, *, owner: Hashable = None, page: int | None = None
-    ) -> Document:
-        """Read an open file, which goes to the process in chunks and is never held here.
-
-        With `page`, that page of a PDF as an image.
-        """
+        self, file: BinaryIO, name: str, *, owner: Hashable = None, selection: Selection = WHOLE
+    ) -> Content:
+        """Read an open file, which goes to the process in chunks and is never held here."""
         found = os.fstat(file.fileno())
         if found.st_size > MAX_FILE_BYTES:
             sizes = f"{found.st_size >> 20:,} MB, and the limit is {MAX_FILE_BYTES >> 20} MB"
             raise ToolError("TOO_LARGE", f"This file is too large to read: it has {sizes}.")
         url = quote(os.fsencode(f"/{PurePath(name).name}"))
         changed = max(found.st_ctime_ns, found.st_mtime_ns)
-        key = url, page, found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns, changed
-        if document := self._recent.get(key):
+        key = url, selection, found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns, changed
+        if document := self.recent.get(key):
             return document
         # A file's clock is coarse: one that has only just changed may change again unseen.
         is_settled = time.time() - changed / 1e9 > 2
         content_type = "text/html" if name.lower().endswith((".html", ".htm")) else "text/plain"
         file.seek(0)
         try:
-            async with (
-                self._shares.setdefault(owner, asyncio.Semaphore(PROCESSES_PER_OWNER)),
-                asyncio.timeout(FILE_SECONDS),
-            ):
-                document = await self._convert((url, content_type, page), file)
+            async with self._shares.slot(owner, PROCESSES_PER_OWNER), asyncio.timeout(FILE_SECONDS):
+                document = await self._convert((url, content_type, selection), file)
         except TimeoutError:
             message = f"This file is too complex to read within {FILE_SECONDS} s."
             raise ToolError("TIMEOUT", message) from None
         if is_settled:
-            self._recent.keep(key, document)
+            self.keep(key, document)
         return document
+
+    def keep(self, key: Hashable, content: Content) -> None:
+        if not content.image:
+            self.recent[key] = content
 
     def warm_up(self, count: int) -> None:
         """Start processes ahead of their work, so that they load while the caller waits anyway."""
@@ -116,7 +111,7 @@ class Reader:
         for process in list(self._idle):
             self._retire(process)
 
-    async def _convert(self, arguments: Arguments, body: BinaryIO) -> Document:
+    async def _convert(self, arguments: Arguments, body: BinaryIO) -> Content:
         async with self._slots:
             process = self._acquire()
             try:
@@ -131,7 +126,7 @@ class Reader:
             raise ToolError(reply["error"], reply["message"])
         if image := reply["image"]:
             reply["image"] = File(b64decode(image["data"]), image["media_type"], image["name"])
-        return Document(**reply)
+        return Content(**reply)
 
     def _release(self, process: "_Process") -> None:
         loop = asyncio.get_running_loop()
@@ -149,6 +144,11 @@ class Reader:
     def _retire(self, process: "_Process") -> None:
         self._idle.pop(process).cancel()
         process.end()
+
+
+def _size(content: Content) -> int:
+    """A short text counts for more, so that only so many are kept."""
+    return max(len(content.text), 30_000)
 
 
 class _Process:

@@ -14,16 +14,16 @@ from contextlib import suppress
 from typing import Any
 
 from toolcrib.core.errors import ToolError
+from toolcrib.documents.content import MAX_CHARS, Selection
 from toolcrib.documents.formats import read
 
 MEMORY_BYTES = 1024**3
-# A small page can unfold: a long base URL is part of every link.
-MAX_CHARS = 25_000_000
 # The service ends a slow reader itself. This is for a reader that has outlived its service.
 LONGEST_SECONDS = 60
 
 _CHUNK_CHARS = 100_000
-_TOO_LARGE = {"error": "TOO_LARGE", "message": "The document is too large or complex to read."}
+_ADVICE = "The document is too large or complex to read. Of a workbook, ask for a sheet and range."
+_TOO_LARGE = {"error": "TOO_LARGE", "message": _ADVICE}
 
 
 def serve() -> None:
@@ -51,10 +51,10 @@ def _send(reply: dict[str, Any]) -> None:
     sys.stdout.flush()
 
 
-def _answer(url: str, content_type: str, page: int | None) -> dict[str, Any]:
+def _answer(url: str, content_type: str, selection: Selection) -> dict[str, Any]:
     body = b"".join(iter(lambda: pickle.load(sys.stdin.buffer), b""))
     try:
-        document = read(url, content_type, body, page)
+        document = read(url, content_type, body, selection)
     except ToolError as error:
         return {"error": error.code, "message": str(error)}
     except (MemoryError, RecursionError):

@@ -14,7 +14,6 @@ from io import BytesIO
 import httpx
 
 from toolcrib.core.errors import ToolError
-from toolcrib.core.text import decode
 from toolcrib.net.addresses import AddressGuard
 from toolcrib.net.client import http_client, tls_context
 
@@ -146,8 +145,9 @@ async def _failure(response: httpx.Response) -> ToolError:
             async for chunk in chunks:
                 if len(start := start + chunk) >= ERROR_BODY_BYTES:
                     break
+    text = start[:ERROR_BODY_BYTES].decode(response.encoding or "utf-8", "replace")
     details = {
-        "body": "" if _PAGE.match(start) else decode(start[:ERROR_BODY_BYTES]).strip(),
+        "body": "" if _PAGE.match(start) else text.strip(),
         "retry_after": response.headers.get("retry-after", "")[:_HEADER_CHARS],
         "link": response.headers.get("link", "")[:_HEADER_CHARS],
     }

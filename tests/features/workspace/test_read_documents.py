@@ -30,7 +30,8 @@ def test_a_long_workbook_comes_in_pages_and_a_new_version_is_read_afresh(agent):
     first = agent.ok("read_file", path="a.xlsx")
     offset = int(first.rpartition("offset=")[2].rstrip("]"))
     rest = agent.ok("read_file", path="a.xlsx", offset=offset, line_numbers=True)
-    assert rest.startswith(f"{offset}\t| {offset - 4} |") and "| 999 |" in rest
+    assert rest.startswith(f"{offset}\t| {offset - 4} | {offset - 5} |") and "| 999 |" in rest
+    assert agent.ok("read_file", path="a.xlsx", sheet="S", range="A900").endswith("| 900 | 899 |")
     put(agent, "a.xlsx", xlsx(New=[[1]]))
     assert agent.ok("read_file", path="a.xlsx").startswith("## New")
 

@@ -4,8 +4,17 @@ import re
 from itertools import islice, pairwise
 from urllib.parse import urljoin
 
+from toolcrib.documents.html.code import KEPT_BREAK, KEPT_SPACE
 from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element
-from toolcrib.documents.tables import markdown_table
+from toolcrib.documents.markup import (
+    INDEX_SIGNS,
+    MERGED,
+    covered,
+    index,
+    markdown_table,
+    padded,
+    struck,
+)
 
 TARGET = "data-toolcrib-target"
 MARK = "\0"
@@ -14,12 +23,10 @@ MARK = "\0"
 _LANGUAGE = re.compile(r"(?:\blang(?:uage)?-|\bhighlight-(?:source-)?|\bbrush: *)([\w+#]+)")
 _LINE_NUMBERS = re.compile(r"line-?nos?\b|linenodiv|\bgutter\b|\bline-?number\b|\blnt?\b")
 _TARGET_ESCAPES = str.maketrans({" ": "%20", "(": "%28", ")": "%29", "|": "%7C"})
+_KEPT = str.maketrans({KEPT_BREAK: "\n", KEPT_SPACE: " "})
 _SPACE = re.compile(r"\s+")
 _LABELS = {"a", "span", "time"}
 _MAX_SPAN = 50
-_INDEX_SIGNS = {"sup": "^", "sub": "_"}
-# Ordinals, marks and references in brackets cannot be misread, and so need no sign.
-_NO_INDEX = re.compile(r"st|nd|rd|th|er?|re|ème|TM|\[.*|[^\w+−-]*")
 
 
 class Writer:
@@ -34,8 +41,8 @@ class Writer:
         line: list[str] = []
 
         def end_paragraph() -> None:
-            if text := "".join(line).strip():
-                blocks.append(_tidy(text))
+            if text := _tidy("".join(line)):
+                blocks.append(text)
             line.clear()
 
         for before, child in pairwise(["", *element.children]):
@@ -99,14 +106,16 @@ class Writer:
                 while x in grid[y]:
                     x += 1
                 columns = range(x, x + _span(cell, "colspan"))
-                for covered in grid[y : y + _span(cell, "rowspan")]:
-                    covered.update(dict.fromkeys(columns, ""))
-                grid[y][x] = _marked(cell, self._line(cell))
+                text = self._line(cell)
+                for cells in grid[y : y + _span(cell, "rowspan")]:
+                    cells.update(dict.fromkeys(columns, text and MERGED))
+                    cells[x] = text and covered(text, is_below=True)
+                grid[y][x] = _marked(cell, text)
         used = sorted({x for cells in grid for x, text in cells.items() if text})
         return markdown_table([cells.get(x, "") for x in used] for cells in grid)
 
     def _line(self, element: Element) -> str:
-        return " ".join(self._inline(element).split())
+        return " ".join(self._inline(element).translate(_KEPT).split())
 
     def _inline(self, node: Element | str) -> str:
         if isinstance(node, str):
@@ -119,10 +128,10 @@ class Writer:
         text = "".join([_gap(before, child) + self._inline(child) for before, child in pairs])
         if node.tag == "a":
             return self._link(node, text)
-        if node.tag in ("del", "s", "strike") and text.strip():
-            return _padded(text, f"~~{text.strip()}~~")  # An old price is not the price.
-        if node.tag in _INDEX_SIGNS:
-            return _index(node.tag, text)
+        if node.tag in ("del", "s", "strike"):
+            return struck(text)
+        if node.tag in INDEX_SIGNS:
+            return index(node.tag, text)
         return f" {text} " if node.tag in BLOCKS else text
 
     def _link(self, element: Element, text: str) -> str:
@@ -138,15 +147,15 @@ class Writer:
             return text
         if label.count("[") != label.count("]"):
             label = re.sub(r"[][]", r"\\\g<0>", label)
-        return _padded(text, f"[{label}]({target.translate(_TARGET_ESCAPES)})")
+        return padded(text, f"[{label}]({target.translate(_TARGET_ESCAPES)})")
 
 
 def _gap(before: Element | str, after: Element | str) -> str:
     """A space between what only a style keeps apart: two labels, or an index and a number."""
     if isinstance(before, str):
         return ""
-    if before.tag in _INDEX_SIGNS:
-        is_index = not isinstance(after, str) and after.tag in _INDEX_SIGNS
+    if before.tag in INDEX_SIGNS:
+        is_index = not isinstance(after, str) and after.tag in INDEX_SIGNS
         following = after if isinstance(after, str) else after.text()
         return " " if following[:1].isdigit() and not is_index else ""
     if isinstance(after, str) or {before.tag, after.tag} - _LABELS:
@@ -155,14 +164,6 @@ def _gap(before: Element | str, after: Element | str) -> str:
     # One letter is a drop cap, and lower case may go on with a word.
     is_new = right[:1].isupper() or right[:1].isdigit() or after.tag == "a"
     return " " if is_new and len(left) > 1 and left[-1].isalnum() else ""
-
-
-def _index(tag: str, text: str) -> str:
-    """A superscript or subscript as in TeX, or 10² would read as 102."""
-    if _NO_INDEX.fullmatch(index := text.strip()):
-        return text
-    is_simple = len(index) == 1 or index.lstrip("-−").isdecimal()
-    return _padded(text, _INDEX_SIGNS[tag] + (index if is_simple else f"{{{index}}}"))
 
 
 def _marked(element: Element, text: str) -> str:
@@ -211,8 +212,8 @@ def _verbatim(node: Element | str) -> str:
     if node.tag == "button" or (node.tag == "span" and _LINE_NUMBERS.search(node.get("class"))):
         return ""
     text = "".join([_verbatim(child) for child in node.children])
-    if node.tag in _INDEX_SIGNS:
-        return _index(node.tag, text)
+    if node.tag in INDEX_SIGNS:
+        return index(node.tag, text)
     return f"{text}\n" if node.tag in BLOCKS and not text.endswith("\n") else text
 
 
@@ -220,18 +221,13 @@ def _ticked(text: str) -> str:
     if not (code := text.strip()):
         return text
     ticks = "`" * (_longest_ticks(code) + 1)
-    return _padded(text, f"{ticks} {code} {ticks}" if "`" in code else f"`{code}`")
+    return padded(text, f"{ticks} {code} {ticks}" if "`" in code else f"`{code}`")
 
 
 def _longest_ticks(code: str) -> int:
     return max(map(len, re.findall("`+", code)), default=0)
 
 
-def _padded(original: str, markup: str) -> str:
-    """The markup, with the spaces that stood at the ends of the text that it replaces."""
-    return " " * original[0].isspace() + markup + " " * original[-1].isspace()
-
-
 def _tidy(text: str) -> str:
     lines = "\n".join(" ".join(line.split()) for line in text.split("\n"))
-    return re.sub(r"\n{3,}", "\n\n", lines)
+    return re.sub(r"\n{3,}", "\n\n", lines.translate(_KEPT)).strip()

@@ -6,7 +6,7 @@ from urllib.parse import unquote, urldefrag, urljoin
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from toolcrib.core.errors import ToolError
-from toolcrib.documents.document import Document
+from toolcrib.documents.content import Content
 from toolcrib.documents.html import code, formulas, labels
 from toolcrib.documents.html.extract import main_content
 from toolcrib.documents.html.markdown import MARK, TARGET, Writer
@@ -22,7 +22,7 @@ _SLICE_CHARS = 50_000
 _MAX_DEPTH_IN_A_SLICE = 2000
 
 
-def read_html(html: str, url: str) -> Document:
+def read_html(html: str, url: str) -> Content:
     _check_nesting(html)
     page = LexborHTMLParser(html)
     heading = page.css_first("title:not(svg *)") or page.css_first("h1")
@@ -38,7 +38,7 @@ def read_html(html: str, url: str) -> Document:
         text = writer.write(tree_of(LexborHTMLParser(html), fragment))
     before, mark, after = text.partition(MARK)
     text = before + after.replace(MARK, "")
-    return Document(
+    return Content(
         text or _attribute(page, "meta[name=description]", "content"),
         title,
         target=before.rfind("\n") + 1 if mark else None,

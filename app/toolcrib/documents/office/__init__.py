@@ -1,1 +1,1 @@
-"""Word, Excel and PowerPoint files as Markdown."""
+"""Word, Excel, PowerPoint and OpenDocument files as Markdown."""

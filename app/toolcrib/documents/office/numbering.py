@@ -1,8 +1,12 @@
-"""The numbers that Word puts before list items, clauses and headings, which no file holds."""
+"""The numbers that Word puts before list items, clauses and headings, which no file holds.
+
+anydoc counts each list by itself, where Word counts on through all the lists of one scheme.
+"""
 
 import re
 from collections import defaultdict
-from typing import Any
+
+from toolcrib.documents.office.package import Xml, attribute
 
 _ROMAN = "m:1000 cm:900 d:500 cd:400 c:100 xc:90 l:50 xl:40 x:10 ix:9 v:5 iv:4 i:1"
 
@@ -10,9 +14,9 @@ _ROMAN = "m:1000 cm:900 d:500 cd:400 c:100 xc:90 l:50 xl:40 x:10 ix:9 v:5 iv:4 i
 class Numbering:
     """Counts paragraphs, given in the document's order, by `numbering.xml` and `styles.xml`."""
 
-    def __init__(self, *parts: Any) -> None:
-        def by_id(tag: str, key: str) -> dict[str, Any]:
-            return {_get(e, key): e for part in parts for e in part.iterfind(f"{{*}}{tag}")}
+    def __init__(self, *parts: Xml) -> None:
+        def by_id(tag: str, key: str) -> dict[str, Xml]:
+            return {attribute(e, key): e for part in parts for e in part.iterfind(f"{{*}}{tag}")}
 
         self._lists = by_id("num", "numId")
         self._schemes = by_id("abstractNum", "abstractNumId")
@@ -21,7 +25,7 @@ class Numbering:
         self._counts: dict[str, dict[int, int]] = defaultdict(dict)
         self._begun: set[tuple[str, int]] = set()
 
-    def next_label(self, paragraph: Any) -> str:
+    def next_label(self, paragraph: Xml) -> str:
         """Such as `2.1` or `(b)`. Empty for a bullet, and for a paragraph in no list."""
         list_id, depth = self._inherited(paragraph, "numId"), self._inherited(paragraph, "ilvl")
         if list_id not in self._lists:
@@ -29,7 +33,7 @@ class Numbering:
         own, depth = self._lists[list_id], depth or "0"
         scheme_id = _value(own, "abstractNumId")
         definitions = [e for e in (self._schemes.get(scheme_id), own) if e is not None]
-        levels = {_get(e, "ilvl"): e for each in definitions for e in each.iter("{*}lvl")}
+        levels = {attribute(e, "ilvl"): e for each in definitions for e in each.iter("{*}lvl")}
         if depth not in levels or not depth.isdecimal():
             return ""
         counts, at = self._counts[scheme_id], int(depth)
@@ -41,7 +45,9 @@ class Numbering:
         if (list_id, at) not in self._begun:
             self._begun.add((list_id, at))
             for override in own.iterfind("{*}lvlOverride"):
-                if _get(override, "ilvl") == depth and (first := _value(override, "startOverride")):
+                if attribute(override, "ilvl") == depth and (
+                    first := _value(override, "startOverride")
+                ):
                     counts[at] = int(first)
         for deeper in [level for level in counts if level > at]:
             del counts[deeper]
@@ -49,13 +55,13 @@ class Numbering:
         def number(placeholder: re.Match[str]) -> str:
             level = int(placeholder[1]) - 1
             style = _value(levels.get(str(level)), "numFmt")
-            return _spelled(counts.setdefault(level, start(level)), style)
+            return spelled(counts.setdefault(level, start(level)), style)
 
         if _value(levels[depth], "numFmt") in ("bullet", "none"):
             return ""
         return re.sub(r"%([1-9])", number, _value(levels[depth], "lvlText"))
 
-    def _inherited(self, paragraph: Any, name: str) -> str:
+    def _inherited(self, paragraph: Xml, name: str) -> str:
         """From the paragraph, or else from its style and those that it is based on."""
         element, style = paragraph, _value(paragraph, "pPr/{*}pStyle")
         for _ in range(10):
@@ -66,11 +72,12 @@ class Numbering:
         return found
 
 
-def _spelled(number: int, style: str) -> str:
+def spelled(number: int, style: str) -> str:
+    """In a style such as `upperRoman`, or anydoc's `lower_alpha`."""
     text = f"{number:02}" if style == "decimalZero" else str(number)
-    if style.endswith("Letter") and 0 < number < 800:
+    if style.endswith(("Letter", "alpha")) and 0 < number < 800:
         text = chr(ord("a") + (number - 1) % 26) * ((number + 25) // 26)
-    elif style.endswith("Roman") and 0 < number < 4000:
+    elif style.endswith(("Roman", "roman")) and 0 < number < 4000:
         text = ""
         for letters, worth in (pair.split(":") for pair in _ROMAN.split()):
             times, number = divmod(number, int(worth))
@@ -78,11 +85,5 @@ def _spelled(number: int, style: str) -> str:
     return text.upper() if style.startswith("upper") else text
 
 
-def _value(element: Any, path: str) -> str:
-    child = None if element is None else element.find(f"{{*}}{path}")
-    return "" if child is None else _get(child, "val")
-
-
-def _get(element: Any, name: str) -> str:
-    """An attribute, whose namespace differs between Word's usual and strict formats."""
-    return next((value for key, value in element.items() if key.endswith(f"}}{name}")), "")
+def _value(element: Xml, path: str) -> str:
+    return "" if element is None else attribute(element.find(f"{{*}}{path}"), "val")

@@ -1,88 +1,92 @@
-"""A workbook as one Markdown table for each sheet, with the values that were last calculated."""
+"""A workbook as one Markdown table for each sheet, with its row numbers and column letters."""
 
-import posixpath
 import re
-from collections.abc import Iterator
-from io import BytesIO
-from zipfile import ZipFile
-
-from lxml import etree
-from python_calamine import CalamineWorkbook, PasswordError, SheetVisibleEnum
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple, Self
 
 from toolcrib.core.errors import ToolError
-from toolcrib.documents.office.container import LOCKED
-from toolcrib.documents.tables import markdown_table
+from toolcrib.documents.content import Selection
+from toolcrib.documents.markup import covered, markdown_table
 
-# A cell with an error, or a formula with no value after it.
-_MAY_LACK_VALUES = re.compile(rb't="e"|f>\s*<(?:\w+:)?(?:v\s*/>|v></|/(?:\w+:)?c>)|f></')
-_CELL_NAME = re.compile(r"([A-Z]{1,3})([0-9]+)")
+_CORNER = r"\$?([A-Z]{0,3})\$?([0-9]{0,7})"
 
 
-def read(body: bytes, archive: ZipFile | None = None) -> str:
-    try:
-        book = CalamineWorkbook.from_filelike(BytesIO(body))
-    except PasswordError:
-        raise ToolError("UNREADABLE", LOCKED) from None
-    parts = _sheet_parts(archive) if archive else {}
-    sections = []
-    for about in book.sheets_metadata:
-        sheet = book.get_sheet_by_name(about.name)
-        top, left = sheet.start or (0, 0)
-        rows = {
-            y: [""] * left + list(map(_text, row)) for y, row in enumerate(sheet.to_python(), top)
-        }
-        if archive and about.name in parts:
-            for y, x, text in _valueless_cells(archive.read(parts[about.name])):
-                row = rows.setdefault(y, [])
-                row += [""] * (x + 1 - len(row))
-                row[x] = text
-        hidden = "" if about.visible == SheetVisibleEnum.Visible else " (hidden)"
-        table = markdown_table(rows[y] for y in sorted(rows))
-        sections.append(f"## {about.name}{hidden}\n\n{table or '(empty)'}")
-    return "\n\n".join(sections)
+class Area(NamedTuple):
+    """Rows and columns, from 1."""
+
+    rows: range
+    columns: range
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From `B2:D9`, `B2`, `B:D` or `2:9`. No text is the whole sheet."""
+        cells = text.rpartition("!")[2].strip().upper()
+        if not (found := re.fullmatch(f"{_CORNER}(?::{_CORNER})?", cells)):
+            raise ToolError("INVALID_ARGUMENTS", "range: give cells as in B2:D9, B:D or 2:9.")
+        left, top, right, bottom = found.groups() if ":" in cells else found.groups()[:2] * 2
+        ys = int(top or 1), int(bottom or 2**20)
+        xs = column_number(left or "A"), column_number(right or "XFD")
+        return cls(range(min(ys), max(ys) + 1), range(min(xs), max(xs) + 1))
 
 
-def _text(value: object) -> str:
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, float):
-        # Excel shows 15 digits, which hides the noise in 0.1 + 0.2.
-        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e16 else f"{value:.15g}"
-    return str(value)
+@dataclass
+class Sheet:
+    name: str
+    is_hidden: bool = False
+    rows: dict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
+    """The text of each cell that has any, by row and column."""
+    hidden_rows: set[int] = field(default_factory=set)
+    hidden_columns: set[int] = field(default_factory=set)
+    merged: list[Area] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What is in no cell, such as text boxes and charts."""
 
 
-def _sheet_parts(archive: ZipFile) -> dict[str, str]:
-    """Where each sheet of an XLSX lies in the archive, by the sheet's name."""
-    names = set(archive.namelist())
-    if not {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= names:
-        return {}
-    links = etree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-    paths = {link.get("Id"): posixpath.join("/xl", link.get("Target", ""))[1:] for link in links}
-    return {
-        sheet.get("name"): paths[link]
-        for sheet in etree.fromstring(archive.read("xl/workbook.xml")).iter("{*}sheet")
-        for key, link in sheet.items()
-        if key.endswith("}id") and paths.get(link) in names
-    }
+def write(sheets: Iterable[Sheet], selection: Selection) -> str:
+    Selection(selection.page).check()
+    area, names, parts = Area.parse(selection.range), [], []
+    for sheet in sheets:
+        names.append(sheet.name)
+        if selection.has_sheet(sheet.name):
+            table = markdown_table(_rows(sheet, area))
+            content = list(filter(None, [table, *sheet.notes])) or [
+                "(empty range)" if selection.range else "(empty)"
+            ]
+            parts += [f"## {_marked(sheet.name, sheet.is_hidden)}", *map(str.strip, content)]
+    if not parts:
+        raise ToolError("INVALID_ARGUMENTS", f"sheet: the sheets are {', '.join(names)[:2000]}.")
+    if len(names) > 1 and sum(map(len, parts)) > 20_000:
+        parts.insert(0, f"[Sheets: {', '.join(names)}]")  # The first page may end in the first.
+    return "\n\n".join(parts)
 
 
-def _valueless_cells(xml: bytes) -> Iterator[tuple[int, int, str]]:
-    """The row, column and text of errors, and of formulas that were never calculated.
+def _rows(sheet: Sheet, area: Area) -> Iterator[list[str]]:
+    rows = {y: cells for y, cells in sorted(sheet.rows.items()) if y in area.rows}
+    rows = {y: cells for y, cells in rows.items() if any(x in area.columns for x in cells)}
+    columns = sorted({x for cells in rows.values() for x in cells if x in area.columns})
+    for ys, xs in sheet.merged:
+        origin = sheet.rows.get(ys.start, {}).get(xs.start, "")
+        inside = [x for x in columns if x in xs]
+        for y in filter(rows.__contains__, ys):
+            for x in inside:
+                if (y, x) != (ys.start, xs.start):
+                    rows[y][x] = covered(origin, is_below=y > ys.start and x == xs.start)
+    yield ["", *(_marked(column_letters(x), x in sheet.hidden_columns) for x in columns)]
+    for y, cells in rows.items():
+        yield [_marked(str(y), y in sheet.hidden_rows), *(cells.get(x, "") for x in columns)]
 
-    calamine gives both as empty cells. Files that a script wrote have such formulas.
-    """
-    if not _MAY_LACK_VALUES.search(xml):
-        return
-    for _, row in etree.iterparse(BytesIO(xml), tag="{*}row"):
-        for cell in row:
-            value, formula = cell.findtext("{*}v"), cell.findtext("{*}f")
-            if cell.get("t") == "e" and value:
-                text = value
-            elif formula and not value and cell.get("t") != "str":
-                text = f"={formula}"
-            else:
-                continue
-            if name := _CELL_NAME.fullmatch(cell.get("r", "")):
-                column = sum((ord(c) - 64) * 26**n for n, c in enumerate(reversed(name[1])))
-                yield int(name[2]) - 1, column - 1, text
-        row.clear()
+
+def _marked(name: str, is_hidden: bool) -> str:
+    return f"{name} (hidden)" if is_hidden else name
+
+
+@cache
+def column_number(letters: str) -> int:
+    return sum((ord(letter) - 64) * 26**n for n, letter in enumerate(reversed(letters)))
+
+
+def column_letters(number: int) -> str:
+    return column_letters((number - 1) // 26) + chr(65 + (number - 1) % 26) if number > 0 else ""

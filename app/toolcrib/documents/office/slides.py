@@ -1,62 +1,84 @@
-"""A PowerPoint file as Markdown: each slide's text, tables, chart data and notes."""
+"""Prepare a PowerPoint file for anydoc: number its slides, and put their shapes in order."""
 
-from collections.abc import Iterable, Iterator
-from io import BytesIO
-from itertools import zip_longest
-from typing import Any
+from html import escape
 
-from pptx import Presentation
-from pptx.shapes.group import GroupShape
-from pptx.shapes.picture import Picture
+from lxml import etree
 
-from toolcrib.documents.tables import markdown_table
+from toolcrib.documents.office.drawings import describe
+from toolcrib.documents.office.package import Package, Xml, mark_runs, words_of
 
-
-def read(body: bytes) -> str:
-    blocks = []
-    for number, slide in enumerate(Presentation(BytesIO(body)).slides, 1):
-        title = slide.shapes.title
-        heading = " ".join(title.text.split()) if title and title.has_text_frame else ""
-        blocks.append(f"## Slide {number}: {heading}".removesuffix(": "))
-        blocks += _blocks(shape for shape in slide.shapes if not (heading and shape == title))
-        notes = slide.notes_slide.notes_text_frame if slide.has_notes_slide else None
-        if notes and (text := _text(notes)):
-            blocks.append(f"Notes: {text}")
-    return "\n\n".join(filter(None, blocks))
+_TEXT_BOX = """<sp xmlns="http://schemas.openxmlformats.org/presentationml/2006/main"
+xmlns:a="http://schemas.openxmlformats.org/drawingml/2006/main"
+><nvSpPr><nvPr>{}</nvPr></nvSpPr><txBody><a:p><a:r><a:t>{}</a:t></a:r></a:p></txBody></sp>"""
+_LINE_BREAK = "</a:t></a:r><a:br/><a:r><a:t>"
 
 
-def _blocks(shapes: Iterable[Any]) -> Iterator[str]:
-    """In reading order: from the top, and then from the left."""
-    for shape in sorted(shapes, key=lambda shape: (shape.top or 0, shape.left or 0)):
-        if isinstance(shape, GroupShape):
-            yield from _blocks(shape.shapes)
-        elif isinstance(shape, Picture):
-            described = "".join(shape.element.xpath("./*/p:cNvPr/@descr"))
-            yield f"[Image: {' '.join((described or shape.name).split())}]"
-        elif shape.has_text_frame:
-            yield _text(shape.text_frame)
-        elif getattr(shape, "has_table", False):
-            yield markdown_table([cell.text for cell in row.cells] for row in shape.table.rows)
-        elif getattr(shape, "has_chart", False):
-            yield from _chart(shape.chart)
+def prepared(package: Package) -> bytes:
+    for number, slide in enumerate(package.xml(package.main).iterfind("*/{*}sldId"), 1):
+        part = package.target(package.main, slide)
+        root, notes = package.xml(part), package.first(part, "notesSlide")
+        mark_runs([*root.iter("{*}p"), *notes.iter("{*}p")], _style_of)
+        heading = f"Slide {number}" + " (hidden)" * (root.get("show") in ("0", "false"))
+        for shapes in root.iterfind("*/{*}spTree"):
+            _arrange(package, part, shapes)
+            _add_heading(shapes, heading)
+            for comments in package.related(part, "comments"):
+                for text in package.xml(comments).iter("{*}text", "{*}txBody"):
+                    shapes.append(_text_box(f"[Comment: {words_of(text) or text.text}]"))
+        for body in notes.iterfind(".//{*}ph[@type='body']/../../../{*}txBody//{*}t"):
+            body.text = f"Notes: {body.text or ''}"
+            break
+    return package.saved()
 
 
-def _text(frame: Any) -> str:
-    lines = ("  " * p.level + p.text.replace("\v", "\n") for p in frame.paragraphs if p.text)
-    return "\n".join(lines).strip()
+def _arrange(package: Package, part: str, shapes: Xml) -> None:
+    """Sort shapes from the top and then from the left, and describe those that have no text."""
+    layout = package.first(part, "slideLayout")
+    ordered, drawn = sorted(shapes, key=lambda shape: _position(shape, layout)), 0
+    del shapes[:]
+    for shape in ordered:
+        kind = etree.QName(shape).localname
+        if kind == "grpSp":
+            _arrange(package, part, shape)
+        elif kind in ("sp", "cxnSp"):
+            drawn += not words_of(shape) and shape.find(".//{*}ph") is None
+        elif kind in ("pic", "graphicFrame", "AlternateContent") and not words_of(shape):
+            shape = _text_box(describe(package, part, shape))
+        for role in shape.iterfind("*/{*}nvPr/{*}ph"):
+            if role.get("type") in ("ftr", "dt"):  # anydoc would leave out a footer or a date.
+                role.set("type", "body")
+        shapes.append(shape)
+    if drawn:
+        shapes.append(_text_box(f"[Drawing: {drawn} without text]"))
 
 
-def _chart(chart: Any) -> Iterator[str]:
-    title = _text(chart.chart_title.text_frame) if chart.has_title else ""
-    yield f"Chart: {title}".removesuffix(": ")
-    try:
-        for plot in chart.plots:
-            labels = [" / ".join(levels) for levels in plot.categories.flattened_labels]
-            columns = [["", *labels], *([each.name, *each.values] for each in plot.series)]
-            yield markdown_table(list(map(_value, row)) for row in zip_longest(*columns))
-    except (ValueError, NotImplementedError):  # python-pptx does not know every type of chart.
-        yield "(Its data cannot be read.)"
+def _position(shape: Xml, layout: Xml) -> tuple[float, float]:
+    """A placeholder that has no position of its own has that of its twin in the layout."""
+    own = shape.find(".//{*}ph")
+    twins = [] if own is None else layout.iterfind(".//{*}ph")
+    sources = [shape, *(t.find("../../..") for t in twins if t.get("idx") == own.get("idx"))]
+    offset: Xml = next((each for source in sources for each in source.iterfind(".//{*}off")), {})
+    return float(offset.get("y", 0)), float(offset.get("x", 0))
 
 
-def _value(value: object) -> str:
-    return f"{value:.15g}" if isinstance(value, float) else str(value or "")
+def _add_heading(shapes: Xml, heading: str) -> None:
+    for role in shapes.iterfind("{*}sp/*/*/{*}ph"):
+        title = role.find("../../..")
+        if role.get("type") in ("title", "ctrTitle") and words_of(title):
+            first = title.find(".//{*}t")
+            first.text = f"{heading}: {first.text or ''}"
+            shapes.insert(0, title)
+            return
+    shapes.insert(0, _text_box(heading, '<ph type="title"/>'))
+
+
+def _style_of(run: Xml) -> str:
+    shape = next(run.iterancestors("{*}sp", "{*}graphicFrame"), run)
+    if shape.find("*/{*}cNvPr[@hidden='1']") is not None:
+        return "hidden"
+    raised = next((each.get("baseline", "0") for each in run.iterfind("{*}rPr")), "0")
+    return "sub" if raised.startswith("-") else "sup" if raised.strip("0%") else ""
+
+
+def _text_box(text: str, role: str = "") -> Xml:
+    return etree.fromstring(_TEXT_BOX.format(role, escape(text).replace("\n", _LINE_BREAK)))

@@ -1,93 +1,153 @@
-"""A Word file as Markdown, by way of mammoth's HTML.
-
-mammoth leaves out equations, the numbers of headings and clauses, and headers and footers. They
-are written into the text before it reads the file.
-"""
+"""Prepare a Word file for anydoc: what it would pass over is written into the text first."""
 
 import re
-from io import BytesIO
-from typing import Any
-from zipfile import ZipFile
+from functools import partial
 
-import mammoth
 from lxml import etree
-from selectolax.lexbor import LexborHTMLParser
 
-from toolcrib.documents.html.markdown import Writer
-from toolcrib.documents.html.page import tree_of
-from toolcrib.documents.office.equations import tex
+from toolcrib.documents.office.drawings import describe
 from toolcrib.documents.office.numbering import Numbering
+from toolcrib.documents.office.package import Package, Xml, attribute, is_on, mark_runs, words_of
 
-_TEXT_PART = re.compile(r"word/(document\d*|footnotes|endnotes)\.xml")
-_MARGIN_PART = re.compile(r"word/(header|footer)\d*\.xml")
-_STYLE_MAP = """
-p[style-name='Title'] => h1:fresh
-comment-reference => span
-"""
-
-
-def read(archive: ZipFile) -> str:
-    html = mammoth.convert_to_html(
-        _prepared(archive),
-        style_map=_STYLE_MAP,
-        include_embedded_style_map=False,
-        convert_image=mammoth.images.img_element(lambda image: {}),
-    ).value
-    page = LexborHTMLParser(html)
-    for image in page.css("img[alt]"):
-        image.replace_with(f"[Image: {image.attributes['alt']}]")
-    for link in page.css('a[href^="#"][href*="-ref-"]'):  # from a note back to its place
-        link.decompose()
-    return "\n\n".join(filter(None, [Writer("").write(tree_of(page)), *_margins(archive)]))
+# What these two fonts draw for each character of the first string.
+_SYMBOLS = {
+    "Symbol": ("abcdefghiklmnpqrstwDFGSW£³±´¸¹»°®·¥-", "αβχδεφγηικλμνπθρστωΔΦΓΣΩ≤≥±×÷≠≈°→•∞−"),
+    "Wingdings": ("¨oqþýxüûàè", "☐☐☐☑☒☒✓✗→→"),
+}
+_INDEXES = {"superscript": "sup", "subscript": "sub"}
 
 
-def _prepared(archive: ZipFile) -> BytesIO:
-    """A copy of the file's XML, in which equations and numbers are text."""
-    names = [name for name in archive.namelist() if name.endswith((".xml", ".rels"))]
-    tables = (f"word/{name}.xml" for name in ("numbering", "styles"))
-    numbering = Numbering(*(_parsed(archive, name) for name in tables if name in names))
-    with ZipFile(buffer := BytesIO(), "w") as copy:
-        for name in dict.fromkeys(names):
-            if _TEXT_PART.fullmatch(name):
-                root = _parsed(archive, name)
-                _spell_out(root, numbering)
-                copy.writestr(name, etree.tostring(root))
-            else:
-                copy.writestr(name, archive.read(name))
-    return buffer
+def prepared(package: Package) -> bytes:
+    main = package.main
+    styles = {attribute(s, "styleId"): s for s in package.first(main, "styles").iter("{*}style")}
+    comments = {attribute(c, "id"): c for c in package.first(main, "comments").iter("{*}comment")}
+    numbering = Numbering(package.first(main, "numbering"), package.first(main, "styles"))
+    for part in (main, *package.related(main, "footnotes", "endnotes", "header", "footer")):
+        root = package.xml(part)
+        _accept_changes(root)
+        _write_form_fields(root)
+        for element in list(root.iter("{*}drawing", "{*}pict", "{*}object")):
+            if element.find(".//{*}txbxContent") is None:
+                _replace(element, describe(package, part, element))
+        for element in list(root.iter("{*}commentReference")):
+            if (comment := comments.get(attribute(element, "id"))) is not None:
+                _replace(element, f" [Comment: {words_of(comment)}]")
+        _write_characters(root)
+        mark_runs(root.iter("{*}p"), partial(_style_of, styles))
+        _write_numbers(root, numbering)
+    for body in package.xml(main).iterfind("{*}body"):
+        for text in dict.fromkeys(_margins(package)):
+            _add(body, "p", "r", "t").text = text
+    return package.saved()
 
 
-def _spell_out(root: Any, numbering: Numbering) -> None:
-    w = f"{{{etree.QName(root).namespace}}}"
-
-    def run_of(text: str) -> Any:
-        run = etree.Element(f"{w}r")
-        etree.SubElement(run, f"{w}t").text = text
-        return run
-
-    for equation in list(root.iter("{*}oMath")):
-        whole = next(equation.iterancestors("{*}oMathPara"), None)
-        (equation if whole is None else whole).addprevious(run_of(f"${tex(equation)}$"))
-    for paragraph in list(root.iter(f"{w}p")):
-        if label := numbering.next_label(paragraph):
-            properties = paragraph.find(f"{w}pPr")
-            properties.addnext(run_of(f"{label} "))
-            # List 0 is no list, so that mammoth adds no number of its own.
-            etree.strip_elements(properties, f"{w}numPr")
-            in_list = etree.SubElement(properties, f"{w}numPr")
-            for tag in ("ilvl", "numId"):
-                etree.SubElement(in_list, w + tag, {f"{w}val": "0"})
+def _accept_changes(root: Xml) -> None:
+    """Remove what was deleted. A paragraph whose end was deleted joins the next."""
+    for mark in list(root.iter("{*}del", "{*}moveFrom")):
+        owner = mark.getparent().getparent()
+        if mark.getparent().tag.endswith("}trPr"):
+            owner.getparent().remove(owner)
+        elif owner.tag.endswith("}pPr"):
+            paragraph = owner.getparent()
+            if (following := paragraph.getnext()) is not None and following.tag == paragraph.tag:
+                following[:0] = [child for child in paragraph if child is not owner]
+                paragraph.getparent().remove(paragraph)
+            elif paragraph.find(".//{*}t") is None:
+                paragraph.remove(owner)  # With its properties goes its number.
+    etree.strip_elements(root, "{*}del", "{*}moveFrom")
 
 
-def _margins(archive: ZipFile) -> list[str]:
-    """Each distinct header and footer, once."""
-    found = []
-    for part in filter(None, map(_MARGIN_PART.fullmatch, sorted(archive.namelist()))):
-        pieces = _parsed(archive, part[0]).iter("{*}p", "{*}tab", "{*}br", "{*}t")
-        if words := "".join(piece.text or " " for piece in pieces).split():
-            found.append(f"[{part[1].title()}] {' '.join(words)}")
-    return list(dict.fromkeys(found))
+def _write_form_fields(root: Xml) -> None:
+    for box in root.findall(".//{*}sdtPr/{*}checkbox"):
+        if (glyph := next(box.getparent().getparent().iter("{*}t", "{*}sym"), None)) is not None:
+            _replace(glyph, _tick(box.find("{*}checked")) + (glyph.text or "").lstrip("☐☑☒"))
+    for field in root.findall(".//{*}ffData"):
+        if (box := field.find("{*}checkBox")) is not None:
+            _insert(field.getparent(), _tick(_set_or_default(box, "{*}checked")))
+        elif entries := field.findall("{*}ddList/{*}listEntry"):
+            chosen = attribute(_set_or_default(entries[0].getparent(), "{*}result"), "val")
+            _insert(field.getparent(), attribute(entries[int(chosen or 0) % len(entries)], "val"))
+    # anydoc misses the rows of a table that a content control wraps.
+    etree.strip_elements(root, "{*}sdtPr", "{*}sdtEndPr")
+    etree.strip_tags(root, "{*}sdt", "{*}sdtContent", "{*}customXml")
 
 
-def _parsed(archive: ZipFile, name: str) -> Any:
-    return etree.fromstring(archive.read(name))
+def _write_characters(root: Xml) -> None:
+    for symbol in root.findall(".//{*}sym"):
+        drawn = dict(zip(*_SYMBOLS.get(attribute(symbol, "font"), ("", "")), strict=True))
+        _replace(
+            symbol, drawn.get(chr(int(attribute(symbol, "char") or "0", 16) % 256), "[Symbol]")
+        )
+    for hyphen in root.findall(".//{*}noBreakHyphen"):
+        _replace(hyphen, "-")
+    for ruby in root.findall(".//{*}ruby"):
+        base, reading = (words_of(ruby.find(tag)) for tag in ("{*}rubyBase", "{*}rt"))
+        _replace(ruby, f"{base}({reading})")
+    for chunk in root.findall(".//{*}altChunk"):
+        chunk.tag = _named(chunk, "p")
+        _add(chunk, "r", "t").text = "[Embedded document]"
+
+
+def _write_numbers(root: Xml, numbering: Numbering) -> None:
+    for paragraph in root.findall(".//{*}p"):
+        # A text box is there twice, and counts once.
+        is_copy = next(paragraph.iterancestors("{*}Fallback"), None) is not None
+        if not is_copy and (label := numbering.next_label(paragraph)):
+            (text := _add(paragraph, "r", "t")).text = f"{label} "
+            paragraph.insert(0, text.getparent())
+            properties = paragraph.find("{*}pPr")
+            etree.strip_elements(properties, "{*}numPr")
+            _add(properties, "numPr", "numId").set(_named(root, "val"), "0")  # in no list
+
+
+def _style_of(styles: dict[str, Xml], run: Xml) -> str:
+    """From the run's own properties, or else from its style's, or its paragraph's."""
+    own, paragraph = run.find("{*}rPr"), run.getparent().find("{*}pPr/{*}pStyle")
+    names = (attribute(run.find("{*}rPr/{*}rStyle"), "val"), attribute(paragraph, "val"))
+    sources = (own, *(styles[name].find("{*}rPr") for name in names if name in styles))
+    given = [each for each in sources if each is not None]
+    hidden, raised = (
+        next((flag for each in given for flag in each.iterchildren(tag)), None)
+        for tag in ("{*}vanish", "{*}vertAlign")
+    )
+    return "hidden" if is_on(hidden) else _INDEXES.get(attribute(raised, "val"), "")
+
+
+def _margins(package: Package) -> list[str]:
+    texts = []
+    for kind in ("header", "footer"):
+        for root in map(package.xml, package.related(package.main, kind)):
+            etree.strip_elements(root, "{*}Fallback")  # A text box is there twice.
+            texts += [f"[{kind.title()}] {words}"] if (words := words_of(root)) else []
+    return texts
+
+
+def _set_or_default(field: Xml, tag: str) -> Xml | None:
+    return next(field.iter(tag), field.find("{*}default"))
+
+
+def _tick(state: Xml | None) -> str:
+    return "[x] " if is_on(state) else "[ ] "
+
+
+def _replace(element: Xml, text: str) -> None:
+    _insert(element, text)
+    element.getparent().remove(element)
+
+
+def _insert(element: Xml, text: str) -> None:
+    """Put text before an element of a run."""
+    for piece in re.split("(\n)", text):
+        element.addprevious(new := etree.Element(_named(element, "br" if piece == "\n" else "t")))
+        new.text = piece
+
+
+def _add(element: Xml, *tags: str) -> Xml:
+    """Add each element inside the one before, and return the last."""
+    for tag in tags:
+        element = etree.SubElement(element, _named(element, tag))
+    return element
+
+
+def _named(element: Xml, tag: str) -> str:
+    return f"{{{etree.QName(element).namespace}}}{tag}"

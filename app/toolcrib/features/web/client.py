@@ -7,11 +7,10 @@ from urllib.parse import urldefrag, urljoin
 
 from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolError
-from toolcrib.documents.document import Document
+from toolcrib.documents.content import Content
 from toolcrib.documents.html.refresh import parse_refresh
 from toolcrib.documents.kinds import page_in
 from toolcrib.documents.reader import Reader
-from toolcrib.documents.recent import Recent
 from toolcrib.net.addresses import AddressGuard
 from toolcrib.net.fetch import Download, fetch
 
@@ -22,13 +21,12 @@ NO_TEXT = "The page has no text. It may need JavaScript, or be a scan."
 class Web:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._recent = Recent()
 
     async def read(
         self, url: str, guard: AddressGuard, seconds: float, owner: Owner, *, again: bool = False
-    ) -> Document:
+    ) -> Content:
         """Fetch and convert a page. With `again`, a copy in the owner's own cache will do."""
-        if again and (kept := self._recent.get((url, guard, owner))):
+        if again and (kept := self._reader.recent.get((url, guard, owner))):
             return kept
         stage, target = "arrive", url
         try:
@@ -39,7 +37,7 @@ class Web:
                     stage = "yield its text"
                     page = await self._read(download, owner)
                     if not (target := _next_url(download, page)):
-                        self._recent.keep((url, guard, owner), page)
+                        self._reader.keep((url, guard, owner), page)
                         return page
         except TimeoutError:
             raise ToolError("TIMEOUT", f"The page did not {stage} within {seconds:g} s.") from None
@@ -47,12 +45,12 @@ class Web:
 
     async def read_first(
         self, urls: list[str], count: int, guard: AddressGuard, seconds: float, owner: Owner
-    ) -> tuple[dict[str, Document], dict[str, str]]:
+    ) -> tuple[dict[str, Content], dict[str, str]]:
         """Start on all at once, and wait for the first `count` in order that have some text.
 
         Returns those pages, and why each that was passed over failed.
         """
-        pages: dict[str, Document] = {}
+        pages: dict[str, Content] = {}
         failures: dict[str, str] = {}
         tasks = {url: asyncio.create_task(self.read(url, guard, seconds, owner)) for url in urls}
         try:
@@ -72,16 +70,16 @@ class Web:
             await asyncio.gather(*tasks.values(), return_exceptions=True)
         return pages, failures
 
-    async def _read(self, download: Download, owner: Owner) -> Document:
+    async def _read(self, download: Download, owner: Owner) -> Content:
         source = download.url, download.content_type, download.body
         page = await self._reader.read(*source, owner=owner)
-        if (number := page_in(urldefrag(download.url).fragment)) in page.blank_pages:
+        if (number := page_in(urldefrag(download.url).fragment) or 0) in page.blank_pages:
             return await self._reader.read(*source, owner=owner, page=number)
         # A page's Link header names its fonts and scripts.
         return page if "html" in download.content_type else replace(page, link=download.link)
 
 
-def _next_url(download: Download, page: Document) -> str:
+def _next_url(download: Download, page: Content) -> str:
     """Where a page that was answered 200 sends its reader on to, if anywhere."""
     here, fragment = urldefrag(download.url)
     with suppress(ValueError):

@@ -15,7 +15,7 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.core.profile import Profile
-from toolcrib.documents.document import Document
+from toolcrib.documents.content import Content
 from toolcrib.documents.excerpt import even_share, excerpt
 from toolcrib.documents.reader import Reader
 from toolcrib.features.web import knowledge_gate, passages
@@ -189,6 +189,8 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
             raise ToolError("INVALID_ARGUMENTS", message)
         result |= {"link": page.link} if page.link else {}
         warnings = _what_is_missing(page)
+        if page.guessed_encoding:
+            warnings.append(f"It names no encoding. {page.guessed_encoding} was guessed.")
         if args.find and args.find.strip():
             found, count = await self.invoke(passages.find, page.text, args.find, args.offset)
             result |= {"passages": found, "count": count}
@@ -227,7 +229,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         return Searxng(os.environ.get("SEARXNG_URL") or self.settings.searxng_url)
 
 
-def _part(page: Document, offset: int, words: int, room: int) -> dict[str, Any]:
+def _part(page: Content, offset: int, words: int, room: int) -> dict[str, Any]:
     """The text from `offset`. With none, the section that the URL's fragment names."""
     if offset or page.target is None:
         content, next_offset = excerpt(page.text, offset, words=words, room=room)
@@ -239,7 +241,7 @@ def _part(page: Document, offset: int, words: int, room: int) -> dict[str, Any]:
     return {"offset": page.target, "content": content, "next_offset": next_offset}
 
 
-def _what_is_missing(page: Document) -> list[str]:
+def _what_is_missing(page: Content) -> list[str]:
     if blank := page.blank_pages:
         what = f"{len(blank)} of its pages have no text" if page.text else "This PDF has no text"
         return [
@@ -252,7 +254,7 @@ def _what_is_missing(page: Document) -> list[str]:
     return []
 
 
-def _fill(results: list[dict[str, Any]], pages: dict[str, Document], words: int, room: int) -> None:
+def _fill(results: list[dict[str, Any]], pages: dict[str, Content], words: int, room: int) -> None:
     """Give each result its page's text. Where the room is short, the pages are cut evenly."""
     read = [(result, pages[result["url"]]) for result in results if result["url"] in pages]
     room = max(room, 100 * len(results))

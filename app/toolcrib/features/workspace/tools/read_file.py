@@ -6,7 +6,7 @@ from typing import TextIO
 from pydantic import Field
 
 from toolcrib.core.errors import ToolError
-from toolcrib.documents.document import Document
+from toolcrib.documents.content import Content, Selection
 from toolcrib.documents.kinds import DOCUMENT_SUFFIXES, HEAD_BYTES, kind_of
 from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.policy import PathText, Workspaces
@@ -31,6 +31,13 @@ class Read(Args):
     line_numbers: bool = False
     page: int | None = Field(None, ge=0)
     """A PDF's page to see as an image."""
+    sheet: str = ""
+    range: str = ""
+    """Of a sheet: A1:D50."""
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.page or 0, self.sheet, self.range)
 
 
 class ReadFileTool(FileTool):
@@ -65,15 +72,14 @@ class ReadFileTool(FileTool):
         with self.transfer.open(ctx, args.path) as file, as_tool_errors(args.path):
             if kind_of(file.read(HEAD_BYTES)):
                 return None
-            if args.page and args.page > 1:
-                raise invalid("Only a PDF has pages. To read on in this file, give offset.")
+            args.selection.check()
             return _part(open_text(file), args)
 
-    async def _read_document(self, args: Read, ctx: Context) -> Document:
+    async def _read_document(self, args: Read, ctx: Context) -> Content:
         try:
             with await self.invoke(self.transfer.open, ctx, args.path) as file:
                 return await self._reader.read_file(
-                    file, args.path, owner=ctx.owner, page=args.page or None
+                    file, args.path, owner=ctx.owner, selection=args.selection
                 )
         except ToolError as error:
             if error.code == "UNREADABLE" and not args.path.lower().endswith(DOCUMENT_SUFFIXES):

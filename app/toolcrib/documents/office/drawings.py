@@ -1,0 +1,56 @@
+"""The text that stands for a chart, a diagram, a picture or an embedded object."""
+
+from collections import defaultdict
+
+from toolcrib.documents.markup import markdown_table
+from toolcrib.documents.office.numbers import formatted
+from toolcrib.documents.office.package import Package, Xml, is_on, words_of
+
+
+def describe(package: Package, part: str, shape: Xml) -> str:
+    if (chart := shape.find(".//{*}chart")) is not None:
+        return _chart(package.xml(package.target(part, chart)))
+    names: Xml = next(shape.iter("{*}docPr", "{*}cNvPr"), {})
+    label = names.get("descr") or names.get("title") or ""
+    if (diagram := shape.find(".//{*}relIds")) is not None:
+        points = package.xml(package.target(part, diagram, "dm")).iterfind(".//{*}pt/{*}t")
+        kind, label = "Diagram", "; ".join(filter(None, map(words_of, points)))
+    elif next(shape.iter("{*}oleObj", "{*}OLEObject"), None) is not None:
+        kind = "Embedded object"
+    elif words := words_of(shape):
+        kind, label = "Text box", words
+    else:
+        kind = "Drawing" if next(shape.iter("{*}blip", "{*}imagedata"), None) is None else "Image"
+    return f"[{kind}: {' '.join(label.split())}]" if label else f"[{kind}]"
+
+
+def _chart(root: Xml) -> str:
+    """Its titles, and a table with a row for each category or x, and a column for each series."""
+    titles = "; ".join(filter(None, map(words_of, root.iter("{*}title"))))
+    is_1904 = is_on(root.find("{*}date1904"))
+    names: list[str] = []
+    rows: dict[tuple[int, str], dict[int, str]] = defaultdict(dict)
+    for series in root.iter("{*}ser"):
+        name = series.findtext("{*}tx//{*}v") or f"Series {len(names) + 1}"
+        labels = {}
+        for axis in series.iterchildren("{*}cat", "{*}xVal"):
+            labels = _points(axis, is_1904)
+        for axis in series.iterchildren("{*}val", "{*}yVal", "{*}bubbleSize"):
+            for at, value in _points(axis, is_1904).items():
+                rows[at, labels.get(at, str(at + 1))][len(names)] = value
+            names.append(f"{name} (size)" if axis.tag.endswith("Size") else name)
+    cells = ([key[1], *(rows[key].get(x, "") for x in range(len(names)))] for key in sorted(rows))
+    table = markdown_table([["", *names], *cells]) if rows else "(Its data cannot be read.)"
+    return f"[Chart: {titles}]\n{table}\n" if titles else f"[Chart]\n{table}\n"
+
+
+def _points(axis: Xml, is_1904: bool) -> dict[int, str]:
+    """The values of an axis by their index. Labels on several levels are joined, outer first."""
+    points: dict[int, str] = {}
+    for point in axis.iter("{*}pt"):
+        at, text = int(point.get("idx", 0)), point.findtext("{*}v") or ""
+        points[at] = f"{text} / {points[at]}" if at in points else text
+    if code := axis.findtext(".//{*}formatCode"):
+        numbers = {at: (text, code) for at, text in points.items()}
+        points |= zip(numbers, formatted(list(numbers.values()), is_1904), strict=True)
+    return points

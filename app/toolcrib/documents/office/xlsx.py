@@ -1,0 +1,167 @@
+"""Read the sheets of an XLSX, a row at a time.
+
+calamine and anydoc each leave out formulas, comments, links and what is struck, and openpyxl takes
+two passes, at several times the cost.
+"""
+
+import re
+from collections.abc import Iterator
+
+from lxml import etree
+
+from toolcrib.documents.content import Selection
+from toolcrib.documents.markup import index, struck
+from toolcrib.documents.office.drawings import describe
+from toolcrib.documents.office.numbers import Number, formatted
+from toolcrib.documents.office.package import Package, Xml, is_on, words_of
+from toolcrib.documents.office.sheets import Area, Sheet, column_letters, column_number
+
+_TRUE = ("1", "true")
+# Quoted text is matched too, so that nothing in it is taken for a cell's name.
+_REFERENCE = re.compile(r""""[^"]*"|'[^']*'|(?<![\w.$])(\$?)([A-Z]{1,3})(\$?)([0-9]+)(?![\w(!])""")
+_ESCAPE = re.compile("_x([0-9A-F]{4})_")
+
+
+def read(package: Package, selection: Selection) -> Iterator[Sheet]:
+    book = _Workbook(package)
+    for entry in package.xml(package.main).iterfind("*/{*}sheet"):
+        sheet = Sheet(entry.get("name", ""), entry.get("state", "visible") != "visible")
+        if selection.has_sheet(sheet.name) and (part := package.target(package.main, entry)):
+            root = book.read_cells(sheet, part, Area.parse(selection.range).rows)
+            _read_layout(sheet, root)
+            _read_attachments(sheet, root, package, part)
+        yield sheet
+
+
+class _Workbook:
+    def __init__(self, package: Package) -> None:
+        self._package = package
+        root, styles = package.xml(package.main), package.first(package.main, "styles")
+        settings = {k: v for e in root.iter("{*}workbookPr", "{*}calcPr") for k, v in e.items()}
+        self._is_1904 = settings.get("date1904") in _TRUE
+        # A script that writes formulas cannot calculate them. It stores 0, and asks for this.
+        self._is_stale = settings.get("fullCalcOnLoad") in _TRUE
+        self._strings = [_text(each) for each in package.first(package.main, "sharedStrings")]
+        codes = {e.get("numFmtId"): e.get("formatCode") for e in styles.iterfind("*/{*}numFmt")}
+        fonts = enumerate(styles.iterfind("{*}fonts/{*}font"))
+        struck_fonts = {str(n) for n, font in fonts if is_on(font.find("{*}strike"))}
+        uses = {str(n): xf for n, xf in enumerate(styles.iterfind("{*}cellXfs/{*}xf"))}
+        ids = {style: xf.get("numFmtId", "0") for style, xf in uses.items()}
+        self._formats = {style: codes.get(id) or int(id) for style, id in ids.items()}
+        self._struck = {style for style, xf in uses.items() if xf.get("fontId") in struck_fonts}
+
+    def read_cells(self, sheet: Sheet, part: str, wanted: range) -> Xml:
+        """Fill the sheet's rows. Returns the root of its XML, with the rows emptied."""
+        numbers: dict[tuple[int, int], Number] = {}
+        crossed, y = [], 0
+        self._shared: dict[str, tuple[str, Area]] = {}
+        self._arrays: list[tuple[str, Area]] = []
+        parser = etree.iterparse(
+            self._package.archive.open(part), tag="{*}row", remove_comments=True
+        )
+        for _, row in parser:
+            y, x = int(row.get("r", y + 1)), 0
+            self._note_formulas(row, y)
+            if row.get("hidden") in _TRUE:
+                sheet.hidden_rows.add(y)
+            for cell in row.iterchildren("{*}c") if y in wanted else ():
+                x = column_number(cell.get("r", "").rstrip("0123456789")) or x + 1
+                style = cell.get("s", "0")
+                text, is_number = self._value(cell, y, x)
+                if is_number:
+                    numbers[y, x] = text, self._formats.get(style, 0)
+                if text:
+                    sheet.rows[y][x] = text
+                    crossed += [(y, x)] if style in self._struck else []
+            row.clear()
+        texts = formatted(list(numbers.values()), self._is_1904)
+        for (y, x), text in zip(numbers, texts, strict=True):
+            sheet.rows[y][x] = text
+        for y, x in crossed:
+            sheet.rows[y][x] = struck(sheet.rows[y][x].replace("~~", ""))
+        return parser.root
+
+    def _note_formulas(self, row: Xml, y: int) -> None:
+        """Keep those that a row's cells define for other cells too."""
+        self._arrays = [(text, area) for text, area in self._arrays if y in area.rows]
+        for formula in row.iter("{*}f"):
+            if formula.get("t") == "array":
+                self._arrays.append((formula.text, Area.parse(formula.get("ref"))))
+            elif formula.get("ref") and formula.get("si"):
+                self._shared[formula.get("si")] = formula.text, Area.parse(formula.get("ref"))
+
+    def _value(self, cell: Xml, y: int, x: int) -> tuple[str, bool]:
+        """A cell's text, and whether that is a number."""
+        kind, value, formula = cell.get("t", "n"), "", None
+        for child in cell:
+            if child.tag.endswith("v"):
+                value = child.text or ""
+            elif child.tag.endswith("f"):
+                formula = child
+            elif child.tag.endswith("is"):
+                value = _text(child)
+        is_stale = value in ("", "0") if self._is_stale else not value and kind != "str"
+        for text, area in self._arrays if is_stale else ():
+            if y in area.rows and x in area.columns:
+                return f"{{={text}}}", False
+        if is_stale and formula is not None:
+            if formula.text or formula.get("si") not in self._shared:
+                return f"={formula.text or ''}", False
+            text, area = self._shared[formula.get("si")]
+            return f"={_moved(text, y - area.rows.start, x - area.columns.start)}", False
+        if value and kind == "s":
+            return self._strings[int(value)], False
+        if value and kind == "b":
+            return "TRUE" if value in _TRUE else "FALSE", False
+        return value, bool(value) and kind == "n"
+
+
+def _text(item: Xml) -> str:
+    """A string, whose runs may each be struck or raised. Phonetic guides are left out."""
+    pieces = [each.text or "" for each in item.iterchildren("{*}t")]
+    for run in item.iterchildren("{*}r"):
+        text = run.findtext("{*}t") or ""
+        for align in run.iterfind("*/{*}vertAlign"):
+            text = index(align.get("val")[:3], text) if align.get("val") != "baseline" else text
+        pieces.append(struck(text) if is_on(run.find("*/{*}strike")) else text)
+    return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), "".join(pieces))
+
+
+def _moved(formula: str, down: int, right: int) -> str:
+    """A formula as it is when copied so many cells down and to the right."""
+
+    def move(found: re.Match[str]) -> str:
+        fixed_x, x, fixed_y, y = found.groups()
+        if not x:
+            return found[0]
+        column = column_letters(column_number(x) + (0 if fixed_x else right))
+        return f"{fixed_x}{column}{fixed_y}{int(y) + (0 if fixed_y else down)}"
+
+    return _REFERENCE.sub(move, formula)
+
+
+def _read_layout(sheet: Sheet, root: Xml) -> None:
+    sheet.merged = [Area.parse(each.get("ref")) for each in root.iterfind("*/{*}mergeCell")]
+    for group in root.iterfind("{*}cols/{*}col"):
+        if group.get("hidden") in _TRUE:
+            sheet.hidden_columns.update(range(int(group.get("min")), int(group.get("max")) + 1))
+
+
+def _read_attachments(sheet: Sheet, root: Xml, package: Package, part: str) -> None:
+    """Links, comments and tick boxes go into their cells, and drawings under the table."""
+    for link in root.iterfind("*/{*}hyperlink"):
+        (y, *_), (x, *_) = Area.parse(link.get("ref").partition(":")[0])
+        target = "#".join(filter(None, [package.target(part, link), link.get("location")]))
+        sheet.rows[y][x] = f"[{sheet.rows[y].get(x, '')}]({target})"
+    for comment in package.first(part, "comments").iterfind("*/{*}comment"):
+        (y, *_), (x, *_) = Area.parse(comment.get("ref").partition(":")[0])
+        sheet.rows[y][x] = f"{sheet.rows[y].get(x, '')} [Comment: {words_of(comment)}]"
+    for drawing in package.related(part, "drawing"):
+        shapes = package.xml(drawing).iterchildren("{*}*")
+        sheet.notes += [describe(package, drawing, shape) for shape in shapes]
+    for control in root.iterfind(".//{*}control"):
+        state = package.xml(package.target(part, control))
+        if state.get("objectType") in ("CheckBox", "Radio"):
+            x, y = (int(control.findtext(f".//{{*}}{way}", "0")) + 1 for way in ("col", "row"))
+            tick = "[x]" if state.get("checked") == "Checked" else "[ ]"
+            sheet.rows[y][x] = f"{tick} {sheet.rows[y].get(x, '')}"

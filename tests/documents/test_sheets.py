@@ -1,0 +1,209 @@
+import struct
+from datetime import date, datetime, time
+from io import BytesIO
+
+import openpyxl
+import pytest
+import xlsxwriter
+
+from tests.documents.samples import picture, rezipped, saved, xlsx
+from toolcrib.core.errors import ToolError
+from toolcrib.documents.content import Selection
+from toolcrib.documents.formats import read
+from toolcrib.documents.office.package import zipped
+
+SHEET = "xl/worksheets/sheet1.xml"
+
+
+def text_of(body, **selection):
+    return read("/a", "", body, Selection(**selection)).text
+
+
+def rows_of(body, **selection):
+    lines = text_of(body, **selection).split("\n")
+    return [line[2:-2].split(" | ") for line in lines if line[:1] == "|" and "---" not in line]
+
+
+@pytest.fixture
+def book():
+    """A workbook of XlsxWriter, with one sheet. `book.done()` gives its bytes."""
+    book = xlsxwriter.Workbook(buffer := BytesIO(), {"in_memory": True})
+    book.sheet, book.done = book.add_worksheet("S"), lambda: book.close() or buffer.getvalue()
+    return book
+
+
+def test_every_sheet_is_a_table_with_its_addresses_dates_and_exact_numbers():
+    sales = [
+        ["Sales"],
+        [],
+        [None, None, date(2026, 1, 2), 1234567890123, "a|b\nc"],
+        [None, None, datetime(2026, 1, 2, 9, 30), 0.1 + 0.2, True],
+        [None, None, time(9, 30), 0, "007"],
+    ]
+    book = openpyxl.load_workbook(BytesIO(xlsx(Sales=sales, Rates=[[1e-7]], Spare=[])))
+    book["Rates"].sheet_state = "hidden"
+    assert text_of(saved(book)).split("\n") == [
+        "## Sales",
+        "",
+        "|  | A | C | D | E |",
+        "| --- | --- | --- | --- | --- |",
+        "| 1 | Sales |  |  |  |",
+        "| 3 |  | 2026-01-02 | 1234567890123 | a\\|b c |",
+        "| 4 |  | 2026-01-02 09:30:00 | 0.3 | TRUE |",
+        "| 5 |  | 09:30:00 | 0 | 007 |",
+        *["", "## Rates (hidden)", "", "|  | A |", "| --- | --- |", "| 1 | 1e-07 |"],
+        *["", "## Spare", "", "(empty)"],
+    ]
+
+
+def test_a_number_has_its_format_and_loses_no_digit(book):
+    cases = [
+        (0.075, "0.0%", "7.5%"),
+        (40, '"€"#,##0.00', "€40.00"),
+        (-1234.5, "[$£-809]#,##0.00;([$£-809]#,##0.00)", "(£1,234.50)"),
+        (2134, "00000", "02134"),
+        (3.5, '0.0" kg"', "3.5 kg"),
+        (-0.0625, "[h]:mm", "-1:30:00"),
+        (0.07512, "0%", "8% (exactly 0.07512)"),
+        (1_500_000, "#,##0,", "1,500 (exactly 1500000)"),
+        (-5, "0;[Red]0", "5 (exactly -5)"),
+        (7, ";;;", "(exactly 7)"),
+        (46023.75, "mmm yy", "2026-01-01 18:00:00"),
+        (83.4 / 86400, "mm:ss.0", "00:01:23.4"),
+    ]
+    for row, (value, code, _) in enumerate(cases):
+        book.sheet.write(row, 0, value, book.add_format({"num_format": code}))
+    assert [text for _, text in rows_of(book.done())[1:]] == [text for *_, text in cases]
+
+
+def test_a_formula_gives_its_last_value_or_else_itself_and_an_error_shows(book):
+    fresh = xlsx(S=[[2, "=A1*21", "#DIV/0!"]])
+    assert rows_of(fresh)[1] == ["1", "2", "=A1*21", "#DIV/0!"]
+    book.sheet.write_row(0, 0, [0, "=SUM(B2:B3)"])
+    book.sheet.write_formula("C1", "=6*7", None, 42)
+    book.sheet.write_array_formula("D1:E1", "{=A5:B5*2}")
+    assert rows_of(book.done())[1] == ["1", "0", "=SUM(B2:B3)", "42", "{=A5:B5*2}", "{=A5:B5*2}"]
+
+
+def test_a_shared_formula_is_given_for_each_cell():
+    def shared(xml):
+        first = b'<f t="shared" si="0" ref="A1:A2">B1*$B$1&amp;"B1"&amp;LOG10(B$1)</f>'
+        return xml.replace(b"<f>1</f>", first).replace(b"<f>2</f>", b'<f t="shared" si="0"/>')
+
+    body = rezipped(xlsx(S=[["=1"], ["=2"]]), SHEET, shared)
+    assert rows_of(body, range="2:2")[1:] == [["2", '=B2*$B$1&"B1"&LOG10(B$1)']]
+
+
+def test_what_is_merged_struck_or_hidden_is_marked(book):
+    sheet, struck = book.sheet, book.add_format({"font_strikeout": True})
+    sheet.merge_range("A1:A2", "Ann")
+    sheet.write_column("B1", [1, 2])
+    sheet.write("B3", 90, struck)
+    sheet.write_rich_string("B4", struck, "9", " 7")
+    sheet.set_row(1, options={"hidden": True})
+    sheet.set_column("B:B", options={"hidden": True})
+    assert rows_of(book.done()) == [
+        ["", "A", "B (hidden)"],
+        ["1", "Ann", "1"],
+        ["2 (hidden)", "Ann (merged)", "2"],
+        ["3", "", "~~90~~"],
+        ["4", "", "~~9~~ 7"],
+    ]
+
+
+def test_comments_links_and_drawings_are_read(book):
+    sheet = book.sheet
+    sheet.write("A1", 12)
+    sheet.write_comment("A1", "Excludes VAT")
+    sheet.write_url("B1", "https://a.example/", string="Terms")
+    sheet.insert_textbox("C3", "Draft")
+    sheet.insert_image("C9", "a.png", {"image_data": BytesIO(picture()), "description": "Logo"})
+    text = text_of(book.done())
+    assert "| 1 | 12 [Comment: Excludes VAT] | [Terms](https://a.example/) |" in text
+    assert "[Text box: Draft]" in text and "[Image: Logo]" in text
+
+
+def test_a_workbook_is_read_by_sheet_and_range():
+    body = xlsx(One=[[1]], Two=[[1, 2, 3], [4, 5, 6], [7, 8, 9]])
+    assert rows_of(body, sheet="two", range="b2:C2") == [["", "B", "C"], ["2", "5", "6"]]
+    assert rows_of(body, range="Two!$C:$C") == [["", "C"], ["1", "3"], ["2", "6"], ["3", "9"]]
+    assert rows_of(body, sheet="Two", range="B2:A2") == [["", "A", "B"], ["2", "4", "5"]]
+    for wrong, why in [({"sheet": "Six"}, "are One, Two"), ({"range": "first"}, "as in B2:D9")]:
+        with pytest.raises(ToolError, match=why):
+            text_of(body, **wrong)
+    with pytest.raises(ToolError, match="Only a workbook"):
+        text_of(b"a,b", sheet="One")
+
+
+def test_two_cells_that_lie_far_apart_cost_nothing():
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1048576"] = 1
+    assert rows_of(saved(book)) == [["", "A", "XFD"], ["1", "1", ""], ["1048576", "", "1"]]
+
+
+def test_an_ods_has_its_errors_formats_comments_and_marks():
+    names = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text")
+    )
+    content = f"""<office:document-content {names}><office:body><office:spreadsheet>
+    <table:table table:name="S">
+    <table:table-row table:number-rows-repeated="2"><table:table-cell/></table:table-row>
+    <table:table-row><table:table-cell table:number-columns-repeated="2"/>
+    <table:table-cell office:value="1.234" table:number-rows-spanned="2">
+    <text:p>€1.23</text:p></table:table-cell></table:table-row>
+    <table:table-row table:visibility="collapse">
+    <table:table-cell office:string-value=""><text:p>#DIV/0!</text:p></table:table-cell>
+    <table:table-cell><office:annotation><text:p>Why?</text:p></office:annotation>
+    <text:p>a<text:s/>b</text:p></table:table-cell></table:table-row>
+    </table:table></office:spreadsheet></office:body></office:document-content>"""
+    kind = "application/vnd.oasis.opendocument.spreadsheet"
+    assert rows_of(zipped({"mimetype": kind, "content.xml": content}))[1:] == [
+        ["3", "", "", "€1.23 (exactly 1.234)"],
+        ["4 (hidden)", "#DIV/0!", "a b [Comment: Why?]", "€1.23 (exactly 1.234) (merged)"],
+    ]
+
+
+def xlsb(*rows):
+    """Each row is its number from 0, whether it is hidden, and its cells: a number, or an error."""
+
+    def record(kind, data=b""):
+        return (
+            bytes([kind] if kind < 128 else [kind % 128 + 128, kind >> 7])
+            + bytes([len(data)])
+            + data
+        )
+
+    def string(text):
+        return struct.pack("<I", len(text)) + text.encode("utf-16-le")
+
+    cells = b""
+    for y, is_hidden, values in rows:
+        cells += record(0, struct.pack("<IIHBBBI", y, 0, 300, 0, 16 * is_hidden, 0, 0))
+        for x, value in enumerate(values):
+            start = struct.pack("<II", x, 0)
+            cells += (
+                record(5, start + struct.pack("<d", value)) if value else record(3, start + b"\7")
+            )
+    link = (
+        '<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">'
+        '<Relationship Id="r" Target="{}" '
+        'Type="http://schemas.openxmlformats.org/officeDocument/2006/relationships/{}"/>'
+        "</Relationships>"
+    ).format
+    entry = record(156, bytes(8) + string("r") + string("S"))
+    sheet = record(148, bytes(16)) + record(145) + cells + record(146)
+    parts = {
+        "_rels/.rels": link("xl/workbook.bin", "officeDocument"),
+        "xl/workbook.bin": record(131) + record(143) + entry + record(144) + record(132),
+        "xl/_rels/workbook.bin.rels": link("worksheets/sheet1.bin", "worksheet"),
+        "xl/worksheets/sheet1.bin": record(129) + sheet + record(130),
+    }
+    return zipped(parts)
+
+
+def test_a_binary_workbook_has_its_errors_and_never_puts_a_value_in_another_row():
+    assert rows_of(xlsb((2, False, [1.5, None])))[1:] == [["3", "1.5", "#DIV/0!"]]
+    body = xlsb((0, True, [1.0]), (1, False, [2.0, None]))
+    assert rows_of(body)[1:] == [["1", "1"], ["2", "2"], ["2", "#DIV/0!"]]
+    assert "without hidden rows" in text_of(body)
