@@ -42,7 +42,7 @@ class Service:
     def __init__(self, home: Home, *, no_auth: bool = False) -> None:
         self.home = home
         self.no_auth = no_auth
-        self.settings = SettingsFile(home.settings)
+        self.settings = SettingsFile(home.settings, self.sections)
         self.profiles = Profiles(home.profiles)
         self.db = Database(home.database_url)
         self.keyring = Keyring(home, self.db, self.settings, no_auth)

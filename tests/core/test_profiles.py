@@ -19,7 +19,7 @@ def load(tmp_path, content, name="a.yaml"):
     return Profiles(path.parent).entries()[path.stem]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_profile_reads_the_same_however_it_was_saved(tmp_path, encoding):
     entry = load(tmp_path, GOOD.replace("\n", "\r\n").encode(encoding), "a.yml")
     assert (entry.profile.description, entry.profile.allowed_tools) == ("Café", ["echo"])
@@ -31,14 +31,13 @@ def test_a_profile_reads_the_same_however_it_was_saved(tmp_path, encoding):
     [
         ("", "1: allowed_tools: This key is required"),
         ("model: x\nalowed_tools: [a]", "2: There is no key 'alowed_tools'. Did you mean 'allowed"),
-        ("allowed_tools: []\nper_user: !!bool maybe", "1: This file cannot be read"),
         ("allowed_tools: []\narguments: {a: {b: &a [*a]}}", "1: This file cannot be read"),
         ("- echo", "1: the file: This should be a mapping"),
         ("allowed_tools: []\npolicy:\n  stasis_mod: true", "3: There is no key 'stasis_mod'. Did"),
         ("allowed_tools: [a]\nallowed_tools: [b]", "2: 'allowed_tools' is given twice"),
         ("allowed_tools: []\ntasks:\n  lease_seconds: soon", "3: tasks.lease_seconds: "),
-        ("allowed_tools: [*]", "1: expected alphabetic"),
-        ("allowed_tools:\n\t- echo", "2: found character '\\t'"),
+        ("allowed_tools: [*]", "1: while scanning an alias"),
+        ("allowed_tools:\n\t- echo", "2: while scanning for the next token"),
         ("allowed_tools: []\nx: 2026-13-45", "1: month must be"),
     ],
 )
@@ -85,9 +84,17 @@ def test_recipients_that_are_all_commented_out_allow_nobody(tmp_path):
     assert entry.profile.email.allowed_recipients == []
 
 
-def test_a_stray_byte_garbles_nothing_else(tmp_path):
-    entry = load(tmp_path, "description: Café".encode() + b" \x96 Zo\xc3\xab\nallowed_tools: []")
-    assert entry.profile.description == "Café \N{EN DASH} Zoë"
+def test_another_encoding_is_refused_with_its_line(tmp_path):
+    entry = load(tmp_path, "allowed_tools: []\ndescription: Café".encode("cp1252"))
+    assert entry.fault == "profiles/a.yaml:2: This file is in another encoding: save it as UTF-8."
+
+
+def test_a_value_that_yaml_would_change_stays_as_it_was_written(tmp_path):
+    values = {"ZIP": "01234", "PYTHON": "3.10", "COUNTRY": "NO", "AT": "12:30", "CI": "true"}
+    env = ", ".join(f"{name}: {value}" for name, value in values.items())
+    text = f"allowed_tools: []\nper_user: yes\ntemperature: 0.50\nworkspace: {{env: {{{env}}}}}"
+    profile = load(tmp_path, text).profile
+    assert (profile.workspace.env, profile.per_user, profile.temperature) == (values, True, 0.5)
 
 
 RULE = "rules:\n  - tools: [echo]\n    then: ask\n"
@@ -109,6 +116,7 @@ RULE = "rules:\n  - tools: [echo]\n    then: ask\n"
         ("rules: Be kind.", "2: rules: "),
         ("timezone: Pacific Time", "2: timezone: "),
         ("mcp: [github]", "2: mcp: "),
+        ('workspace: {env: {WHO: "{user}"}}', "2: workspace.env: No placeholder is filled"),
         ('arguments: {message: "{user}"}', "2: arguments.message: This should be a mapping"),
         ("arguments: [{echo: {message: x}}]", "2: arguments: This should be a mapping"),
         ("arguments:\n  echo:\n    message: {user}", "4: arguments.echo.message: YAML reads"),
@@ -166,34 +174,23 @@ per_user: true
 """
 
 
-@pytest.mark.parametrize("line", [n for n, text in enumerate(WHOLE.split("\n")) if ":" in text])
-@pytest.mark.parametrize("end", ["\n", "\r\n"])
-def test_a_missing_colon_is_reported_on_its_own_line(tmp_path, line, end):
-    lines = WHOLE.split("\n")
-    key = lines[line].partition(":")[0].strip(" -")
-    lines[line] = lines[line].replace(":", "", 1)
-    fix = f"A colon is missing. Put a colon and a space after '{key}'."
-    assert load(tmp_path, end.join(lines)).fault == f"profiles/a.yaml:{line + 1}: {fix}"
-
-
 @pytest.mark.parametrize(
-    ("text", "line", "fix"),
+    ("text", "fault"),
     [
-        ("description:x\nallowed_tools: []", 1, "Put a colon and a space after 'description'"),
-        ("allowed_tools: [echo, memory\n\ndescription: x\nmodel: y", 1, 'close the list with "]"'),
-        ('description: "Mail\nallowed_tools: []\n', 1, "Close the quote"),
-        ("allowed_tools: []\ndescription: Mail: and more", 2, 'quote any text that holds ": "'),
-        ("allowed_tools:\n  - echo\n  - !bash", 3, "Put the whole value in quotes"),
-        ("allowed_tools:\xa0[]\ndescription: x", 1, "no-break space"),
-        ("```yaml\nallowed_tools: []\n```", 1, "code fence"),
-        ("allowed_tools:\n  - *", 2, 'starts with "*"'),
-        ("allowed_tools:\n  - echo\n - memory", 3, "Indent this line"),
+        ("allowed_tools: []\ndescription x\nmodel: y", "2: while scanning a simple key"),
+        ('description: "Mail\nallowed_tools: []\n', "1: while scanning a quoted scalar"),
+        ("allowed_tools: []\ndescription: Mail: and more", "2: mapping values are not allowed"),
+        ("allowed_tools:\n  - echo\n - memory", "3: while parsing a block mapping"),
     ],
 )
-def test_each_fault_of_the_yaml_has_its_own_fix(tmp_path, text, line, fix):
-    fault = load(tmp_path, text).fault
-    assert fault.startswith(f"profiles/a.yaml:{line}: ")
-    assert fix in fault
+def test_a_fault_of_the_yaml_has_its_line(tmp_path, text, fault):
+    assert load(tmp_path, text).fault.startswith(f"profiles/a.yaml:{fault}")
+
+
+def test_a_list_that_is_all_commented_out_allows_nothing(tmp_path):
+    text = "memory: {scopes: }\ndirectives: {scopes: }\nburst: {allowed_tools: }"
+    profile = load(tmp_path, f"allowed_tools: []\n{text}").profile
+    assert profile.memory.scopes == profile.directives.scopes == profile.burst.allowed_tools == []
 
 
 SCRAPS = [*":-[]{},'\"#\n\t|?", "  ", "&a ", "*a", "!!int ", "!!map ", "<<: ", "\\U9", "{user}"]

@@ -5,15 +5,22 @@ import pytest
 from toolcrib.core.errors import ConfigError
 from toolcrib.core.settings import Cors, Retention, SettingsFile
 
+PARTS = {
+    ("retention",): Retention,
+    ("cors",): Cors,
+    ("tool_config",): dict,
+    ("tool_config", "shop"): dict,
+}
+
 
 def settings_file(tmp_path, data):
     path = tmp_path / "config/settings.json"
     path.parent.mkdir()
     path.write_bytes(data)
-    return SettingsFile(path)
+    return SettingsFile(path, lambda: PARTS)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_saving_keeps_unknown_keys_however_the_file_was_saved(tmp_path, encoding):
     text = '{\r\n\t"theme": "café",\r\n\t"retention": {"calls_days": 7}\r\n}'
     file = settings_file(tmp_path, text.encode(encoding))
@@ -38,3 +45,37 @@ def test_an_unreadable_file_is_never_overwritten(tmp_path):
     with pytest.raises(ConfigError, match="trailing commas"):
         file.update(lambda document: document.data.clear())
     assert file.path.read_bytes() == b'{"a": 1,\n}'
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ('{"tool_confg": {}}', "1: There is no key 'tool_confg'. Did you mean 'tool_config'?"),
+        ('{"tool_config": {\n"shopp": {}}}', "2: There is no key 'shopp'."),
+        ('{"shop": {}}', "Did you mean 'tool_config.shop'?"),
+    ],
+)
+def test_an_unknown_key_stops_the_part_that_it_seems_meant_for(tmp_path, text, fault):
+    file = settings_file(tmp_path, text.encode())
+    assert file.section(Cors, "cors").origins == []
+    with pytest.raises(ConfigError) as error:
+        file.section(dict, "tool_config", "shop")
+    assert fault in str(error.value)
+
+
+def test_only_a_plain_value_at_the_top_is_a_mere_warning(tmp_path):
+    file = settings_file(tmp_path, b'{"theme": "dark", "x-mine": [], "blocked": ["a"]}')
+    found = {each.where: each.only_warns for each in file.document().unknown_keys()}
+    assert found == {("theme",): True, ("blocked",): False}
+
+
+@pytest.mark.parametrize(
+    ("data", "fault"),
+    [
+        (b'{"cors": {},\n"cors": {}}', "2: 'cors' is given twice"),
+        (b'{\n"theme": "caf\xe9"}', "2: .*save it as UTF-8"),
+    ],
+)
+def test_a_file_that_would_be_misread_is_refused(tmp_path, data, fault):
+    with pytest.raises(ConfigError, match=fault):
+        settings_file(tmp_path, data).document()

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.harness import LEGACY_HOME
+from toolcrib.core.errors import ConfigError
 from toolcrib.core.home import Home
 from toolcrib.features.directives.sections import Directives
 
@@ -43,7 +44,7 @@ def sections(tmp_path, data):
     return [(each.id, each.heading, each.body) for each in Directives(Home(tmp_path)).sections()]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_file_is_cut_at_its_headings_however_it_was_saved(tmp_path, encoding, newline):
     code = "```sh\n## not a heading\n<!-- kept -->\n```\n### Deeper\nUse `<!--` freely."
@@ -122,9 +123,10 @@ def test_following_the_advice_reads_a_long_manifest_whole(plain_site):
     assert len({each["id"] for each in first["directives"] + rest["directives"]}) == 200
 
 
-def test_a_stray_byte_garbles_nothing_else(tmp_path):
+def test_another_encoding_is_refused_with_its_line(tmp_path):
     data = "## Café\nGrüße aus Köln ".encode() + b"\x92" + " à bientôt.".encode()
-    assert sections(tmp_path, data) == [("shared.caf", "Café", "Grüße aus Köln ’ à bientôt.")]
+    with pytest.raises(ConfigError, match=r"shared.md:2: .*save it as UTF-8"):
+        sections(tmp_path, data)
 
 
 def test_a_heading_without_its_space_is_reported(new_site):

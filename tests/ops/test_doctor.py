@@ -60,9 +60,9 @@ def test_each_fault_is_named_with_its_fix_and_no_secret(new_site):
         shutil.copytree(ROOT / "tests/samples/legacy-home/data", site.home.data)
         found = findings(site, "--test-webhook")
     for subject, *parts in [
-        ("profile broken", "failure: profiles/broken.yaml:2", "Write require_approval"),
+        ("profile broken", "failure: profiles/broken.yaml:2", "Did you mean 'require_approval'?"),
         ("profile sleeper", "warning", "Did you mean 'echo'?"),
-        ("settings", "failure: config/settings.json:3", "Did you mean 'web_search'?"),
+        ("settings", "failure: config/settings.json:3", "mean 'tool_config.web_search'?"),
         ("secrets", "chmod 600"),
         ("older files", "data/memory/vault.jsonl", "toolcrib import"),
         ("email main", "failure"),

@@ -13,10 +13,10 @@ from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.sizes import off_loop
 from toolcrib.calls.slots import QUEUE_SECONDS
 from toolcrib.core.errors import RequestError, Unavailable
+from toolcrib.core.files import decode
 from toolcrib.core.jsontext import TooManyValues, check_values
 from toolcrib.core.limits import REQUEST_BYTES
 from toolcrib.core.profile import Profile
-from toolcrib.core.text import decode
 
 STALL_SECONDS = 30
 SENDER_BYTES = 3 * REQUEST_BYTES
@@ -35,7 +35,7 @@ async def json_body(request: Request, profile: Profile) -> bytes:
     body = await request.body()
     if len(body) > (limit := profile.max_json_values):
         try:
-            await off_loop(lambda: check_values(decode(body), limit))
+            await off_loop(lambda: check_values(decode(body, "replace"), limit))
         except TooManyValues as error:
             message = f"The request is too large: {error}. Send it in parts."
             raise RequestError(413, "TOO_LARGE", message) from None

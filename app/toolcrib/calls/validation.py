@@ -11,9 +11,9 @@ from toolcrib.calls.faults import tool_faults
 from toolcrib.calls.record import CallRecord
 from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core.errors import ToolError
+from toolcrib.core.files import decode
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.core.placeholders import fill
-from toolcrib.core.text import decode
 from toolcrib.db.rows import digest
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context, RulesAllow
@@ -63,7 +63,7 @@ def _validate(call: Call, tool: Tool[Any] | None, record: CallRecord) -> Validat
     except ToolError as error:
         # Not the error itself: through its traceback, it would keep this frame and the body.
         raw, unreadable = call.arguments, str(error)
-        raw = decode(raw) if isinstance(raw, bytes) else raw
+        raw = decode(raw, "replace") if isinstance(raw, bytes) else raw
         record.arguments = raw[:RESULT_CHARS] if isinstance(raw, str) else raw
 
     profile, in_burst = call.profile, call.in_burst

@@ -1,7 +1,8 @@
 """Checking a profile or the settings, and reporting a fault with its file, line and fix."""
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,8 @@ from toolcrib.core.files import read_text
 
 T = TypeVar("T")
 Where = Sequence[str | int]
+
+UNKNOWN_KEY_FIX = "Move or remove it, or start it with 'x-' if it is your own."
 
 
 class StrictModel(BaseModel):
@@ -35,16 +38,23 @@ class StrictModel(BaseModel):
     def _check_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        known = {field.alias or name for name, field in cls.model_fields.items()}
-        for key in map(str, data):
-            if key not in known and key not in cls.ignored_keys and not key.startswith("x-"):
-                context = {"key": key[:80], "fix": _fix_for(key, cls)}
-                raise PydanticCustomError("unknown_key", "There is no key '{key}'. {fix}", context)
         return {
             key: cls.if_blank[key] if value is None else value
-            for key, value in data.items()
-            if key in known and (value is not None or key in cls.if_blank)
+            for key, value in check_keys(cls, data, cls.ignored_keys).items()
+            if value is not None or key in cls.if_blank
         }
+
+
+def check_keys(model: type[BaseModel], data: Any, ignored: Collection[str] = ()) -> Any:
+    """A validator that refuses an unknown key, and drops the owner's and the `ignored` ones."""
+    if not isinstance(data, dict):
+        return data
+    known = {*model.model_fields, *(field.alias for field in model.model_fields.values())} - {None}
+    for key in map(str, data):
+        if key not in known and key not in ignored and not key.startswith("x-"):
+            context = {"key": key[:80], "fix": _fix_for(key, model)}
+            raise PydanticCustomError("unknown_key", "There is no key '{key}'. {fix}", context)
+    return {key: value for key, value in data.items() if key in known}
 
 
 def _fix_for(key: str, model: type[BaseModel]) -> str:
@@ -55,7 +65,31 @@ def _fix_for(key: str, model: type[BaseModel]) -> str:
             paths.setdefault(inner, f"{name}.{inner}")
     if meant := nearest(key, paths):
         return f"Did you mean '{paths[meant]}'?"
-    return "Move or remove it, or start it with 'x-' if it is your own."
+    return UNKNOWN_KEY_FIX
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses what PyYAML reads in silence, and which could drop or invert a restriction."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = set()
+        for key, _ in node.value:
+            if str(key.value) in keys:
+                problem = f"'{key.value}' is given twice. Keep one of them"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            keys.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """Keep as text what YAML would change, such as 01234, 3.10 or NO, for its field to read."""
+        value = super().construct_object(node, deep)
+        is_changed = isinstance(value, int | float) and str(value).lower() != node.value.lower()
+        return node.value if is_changed else value
+
+    def scan_tag(self) -> Any:
+        # `! seen(x)` would be read as `seen(x)`.
+        problem = 'YAML reads a value that starts with "!" as a tag. Put the whole value in quotes'
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
 
 
 @dataclass(frozen=True)
@@ -79,9 +113,29 @@ class Source:
     def fault(self, where: Where, problem: str) -> ConfigError:
         return ConfigError(self.name, self._line(where), problem)
 
-    def json(self) -> Any:
+    def yaml(self) -> Any:
         try:
-            return json.loads(self.text.rstrip() or "{}")
+            return yaml.load(self.text, _Loader)
+        except yaml.MarkedYAMLError as error:
+            # A scanner's context is the value at fault. A parser's is all of the list or mapping.
+            start = error.context_mark if isinstance(error, yaml.scanner.ScannerError) else None
+            mark = start or error.problem_mark
+            problem = ", ".join(filter(None, [error.context, error.problem]))
+            raise ConfigError(self.name, mark.line + 1 if mark else 1, f"{problem}.") from None
+        except (yaml.YAMLError, ValueError) as error:
+            # Not str(error) of a reader's fault: it quotes the text, which may hold a secret.
+            raise self.fault([], f"{getattr(error, 'reason', error)}. Quote that value.") from None
+
+    def json(self) -> Any:
+        def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            for key, count in Counter(key for key, _ in pairs).items():
+                if count > 1:
+                    line = self.text.count("\n", 0, self.text.rfind(f'"{key}"')) + 1
+                    raise ConfigError(self.name, line, f"'{key}' is given twice. Keep one of them.")
+            return dict(pairs)
+
+        try:
+            return json.loads(self.text.rstrip() or "{}", object_pairs_hook=once_each)
         except json.JSONDecodeError as error:
             hint = "JSON needs double quotes, and allows no comments or trailing commas."
             raise ConfigError(self.name, error.lineno, f"{error.msg}. {hint}") from None
@@ -100,8 +154,6 @@ class Source:
                 problem = "This key is required. Add it"
             elif first["type"] in ("model_type", "dict_type"):
                 problem = "This should be a mapping of keys to values"
-            elif first["type"] == "extra_forbidden":
-                problem = "There is no such key. Correct it, or remove it"
             name = ".".join(map(str, where)) or "the file"
             stop = "" if problem.endswith((".", "?")) else "."
             raise self.fault(where, f"{name}: {problem}{stop}") from None

@@ -1,38 +1,41 @@
 """Files that people edit while the service runs."""
 
 import errno
+import json
 import os
 import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar
 
-from toolcrib.core.text import decode
+from toolcrib.core.errors import ConfigError
 
 T = TypeVar("T")
 
 RECHECK_SECONDS = 0.5
+NOT_UTF8 = "This file is in another encoding: save it as UTF-8"
 
-_read_failed = ContextVar("read_failed", default=False)
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    """UTF-8, or what a byte order mark says. Line ends are left as they are."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
+def read_text(path: Path) -> str:
+    """Raises OSError, or ConfigError with the line that is in another encoding."""
+    try:
+        return decode(path.read_bytes())
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path.parent.name}/{path.name}", line, f"{NOT_UTF8}.") from None
 
 
 def is_shortage(error: BaseException) -> bool:
     """Whether the process ran out of descriptors or memory, which passes by itself."""
     return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
-
-
-def read_text(path: Path) -> str:
-    """The text as an editor would show it. Line ends are left as they are."""
-    try:
-        return decode(path.read_bytes())
-    except OSError as error:
-        if not isinstance(error, FileNotFoundError):
-            _read_failed.set(True)
-        raise
 
 
 @contextmanager
@@ -59,7 +62,10 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
 
 
 class Watched(Generic[T]):
-    """A value made from files, and made again soon after one changes, appears or goes."""
+    """A value made from files, and made again soon after one changes, appears or goes.
+
+    If `load` raises, the next `get` tries again: the cause may pass with the files unchanged.
+    """
 
     def __init__(self, find: Callable[[], Iterable[Path]], load: Callable[[list[Path]], T]) -> None:
         self._find = find
@@ -71,10 +77,8 @@ class Watched(Generic[T]):
         if now or time.monotonic() > self._fresh_until:
             stamps = {path: stamp for path in self._paths() if (stamp := _stamp(path))}
             if stamps != self._stamps:
-                _read_failed.set(False)
                 self._value = self._load(list(stamps))
-                # The cause of a failed read may pass with the file unchanged, so try again.
-                self._stamps = None if _read_failed.get() else stamps
+                self._stamps = stamps
             self._fresh_until = time.monotonic() + RECHECK_SECONDS
         return self._value
 
@@ -85,9 +89,6 @@ class Watched(Generic[T]):
             if self._stamps is None or not is_shortage(error):
                 raise
             return list(self._stamps)  # listing a folder takes a descriptor, and stat does not
-
-    def forget(self) -> None:
-        self._stamps, self._fresh_until = None, 0.0
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:

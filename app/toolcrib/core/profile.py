@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 from pydantic_core import to_jsonable_python
 
 from toolcrib.core import placeholders, times
@@ -24,6 +24,7 @@ def _names(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(_names)]
+Scopes = Annotated[Names, AfterValidator(placeholders.check)]
 _BOOL_AS_TEXT = BeforeValidator(lambda v: str(v).lower() if isinstance(v, bool) else v)
 EnvValue = Annotated[str, _BOOL_AS_TEXT]
 
@@ -40,19 +41,18 @@ def _fixed_value(value: Any) -> Any:
 FixedValue = Annotated[Any, BeforeValidator(_fixed_value)]
 
 
-def matches_tool(patterns: Iterable[str], tool: str | tuple[str, ...], action: str = "") -> bool:
+def matches_tool(patterns: Iterable[str], tool: str, action: str = "") -> bool:
     """Whether a pattern (`tool`, `tool.action`, `github__*`, `*`) covers this call.
 
-    An exclusion, such as `!bash`, wins wherever it stands, and on any of the tool's names.
+    An exclusion, such as `!bash`, wins wherever it stands.
     """
-    return _matches_tool(tuple(patterns), (tool,) if isinstance(tool, str) else tool, action)
+    return _matches_tool(tuple(patterns), tool, action)
 
 
 @lru_cache(maxsize=16_384)
-def _matches_tool(patterns: tuple[str, ...], names: tuple[str, ...], action: str) -> bool:
+def _matches_tool(patterns: tuple[str, ...], tool: str, action: str) -> bool:
     def matches(pattern: str) -> bool:
-        suffix = f".{action}" if "." in pattern else ""
-        return any(fnmatchcase(name + suffix, pattern) for name in names)
+        return fnmatchcase(f"{tool}.{action}" if "." in pattern else tool, pattern)
 
     excluded = (pattern[1:].strip() for pattern in patterns if pattern.startswith("!"))
     return any(map(matches, patterns)) and not any(map(matches, excluded))
@@ -90,8 +90,10 @@ class Policy(StrictModel):
 
 
 class Scoped(StrictModel):
+    if_blank = {"scopes": []}
+
     enabled: bool = True
-    scopes: Names = []
+    scopes: Scopes = []
 
     def reach(self, scope: str | None = None) -> list[str]:
         """The scopes that a call covers: the one that it names, or else all of the profile's."""
@@ -104,9 +106,9 @@ class Scoped(StrictModel):
 
 
 class Memory(Scoped):
-    if_blank = {"write": []}
+    if_blank = {"scopes": [], "write": []}
 
-    write: Annotated[Names, BeforeValidator(lambda v: [] if v is False else v)] | None = None
+    write: Annotated[Scopes, BeforeValidator(lambda v: [] if v is False else v)] | None = None
     folders: dict[str, str] = {}
     max_items: int = Field(20, ge=1, le=10**6)
     similarity_threshold: float = Field(0.85, ge=0, le=1)
@@ -131,6 +133,13 @@ class Workspace(StrictModel):
     network: bool | list[str] = False
     env: dict[str, EnvValue] = {}
 
+    @field_validator("root", "read", "write", "env")
+    @classmethod
+    def _has_no_placeholder(cls, value: Any) -> Any:
+        if placeholders.VALUES.keys() & placeholders.PLACEHOLDER.findall(str(value)):
+            raise ValueError("No placeholder is filled here. With per_user, each user has a folder")
+        return value
+
 
 class Email(StrictModel):
     if_blank = {"allowed_recipients": []}
@@ -144,6 +153,8 @@ class Mcp(StrictModel):
 
 
 class Burst(StrictModel):
+    if_blank = {"allowed_tools": []}
+
     burst_ticks: int | None = None
     max_steps_per_tick: int | None = None
     max_tool_calls_per_tick: int | None = None
@@ -183,7 +194,9 @@ class Profile(StrictModel):
     def _default_scopes(self) -> Self:
         for block in (self.memory, self.directives):
             if "scopes" not in block.model_fields_set:
-                block.scopes = ["shared", self.id]
+                # Other profiles write to the shared memories, which no user should get unasked.
+                is_alone = self.per_user and block is self.memory
+                block.scopes = [self.id] if is_alone else ["shared", self.id]
                 block.model_fields_set.discard("scopes")
         return self
 
@@ -219,7 +232,7 @@ class Profile(StrictModel):
     def max_json_values(self) -> int:
         return self.policy.max_json_values or MAX_VALUES
 
-    def fixed_arguments(self, tool: str | tuple[str, ...], action: str = "") -> dict[str, Any]:
+    def fixed_arguments(self, tool: str, action: str = "") -> dict[str, Any]:
         """What `arguments` fixes for this action, unfilled. The most exact pattern wins."""
         patterns = [each for each in self.arguments if matches_tool([each], tool, action)]
         patterns.sort(key=lambda each: ("*" not in each, len(each)))

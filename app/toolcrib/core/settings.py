@@ -1,19 +1,22 @@
 """`config/settings.json`. Each part is checked alone: a fault stops only what needs that part."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from filelock import FileLock
 from pydantic import Field
 
-from toolcrib.core.config import Source, StrictModel
-from toolcrib.core.errors import ConfigError
+from toolcrib.core.config import UNKNOWN_KEY_FIX, Source, StrictModel
+from toolcrib.core.errors import nearest
 from toolcrib.core.files import Watched, write_atomically
 
 T = TypeVar("T")
+Parts = Mapping[tuple[str, ...], Any]
+"""The model of each part of the file, by the keys that lead to it."""
+
 NAME = "config/settings.json"
 
 
@@ -28,14 +31,32 @@ class Cors(StrictModel):
     origins: list[str] = []
 
 
+class UnknownKey(NamedTuple):
+    """A key at the top of the file, or in `tool_config`, that leads to no part."""
+
+    where: tuple[str, ...]
+    problem: str
+    meant: tuple[str, ...] | None
+    """The nearest part."""
+    only_warns: bool
+    """The older runtime's dashboard keeps plain values of its own at the top."""
+
+
 @dataclass
-class Document:
+class Settings:
+    """The file as it was at one time."""
+
     source: Source
     data: dict[str, Any]
+    parts: Callable[[], Parts] = dict
     _sections: dict[Any, Any] = field(default_factory=dict)
 
     def section(self, model: type[T], *where: str) -> T:
+        """Raises ConfigError, also if an unknown key seems meant for it: that may restrict."""
         if (model, where) not in self._sections:
+            for key_at, problem, meant, only_warns in self.unknown_keys():
+                if meant and meant == where[: len(meant)] and not only_warns:
+                    raise self.source.fault(key_at, problem)
             value: Any = self.data
             for depth, key in enumerate(where):
                 value = self.source.validate(dict, value, where[:depth]).get(key)
@@ -44,36 +65,42 @@ class Document:
         section: T = self._sections[model, where]
         return section
 
+    def unknown_keys(self) -> Iterator[UnknownKey]:
+        parts = self.parts()
+        known = {*parts, ("inputs",)}  # VS Code writes its prompts beside "servers"
+        by_name = {where[-1]: where for where in parts}
+        for under, block in [((), self.data), (("tool_config",), self.data.get("tool_config"))]:
+            for key, value in block.items() if parts and isinstance(block, dict) else ():
+                if (*under, key) not in known and not key.startswith("x-"):
+                    meant = by_name.get(nearest(key, by_name, cutoff=0.8) or "")
+                    fix = f"Did you mean '{'.'.join(meant)}'?" if meant else UNKNOWN_KEY_FIX
+                    problem = f"There is no key '{key[:80]}'. {fix}"
+                    is_plain = not (under or isinstance(value, dict | list))
+                    yield UnknownKey((*under, key), problem, meant, only_warns=is_plain)
+
 
 class SettingsFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, parts: Callable[[], Parts] = dict) -> None:
         self.path = path
-        self._watched = Watched(lambda: [path], lambda _: _load(path))
+        self._parts = parts
+        self._watched = Watched(lambda: [path], lambda _: self._load())
 
-    def document(self, *, now: bool = False) -> Document:
-        document = self._watched.get(now=now)
-        if isinstance(document, ConfigError):
-            raise document.with_traceback(None)
-        return document
+    def document(self, *, now: bool = False) -> Settings:
+        """Raises ConfigError if the file is no JSON object."""
+        return self._watched.get(now=now)
 
     def section(self, model: type[T], *where: str) -> T:
         """The part under these keys, as it stands now. Raises ConfigError."""
         return self.document().section(model, *where)
 
-    def update(self, change: Callable[[Document], None]) -> None:
-        """Let `change` edit a document's `data` in place, and save it unless `change` raises."""
+    def update(self, change: Callable[[Settings], None]) -> None:
+        """Let `change` edit a draft's `data` in place, and save it unless `change` raises."""
         with FileLock(f"{self.path}.lock"):
-            current = self.document(now=True)
-            draft = Document(current.source, json.loads(json.dumps(current.data)))
-            change(draft)
+            change(draft := self._load())
             text = json.dumps(draft.data, indent=2, ensure_ascii=False) + "\n"
             write_atomically(self.path, text.encode(errors="backslashreplace"), mode=0o600)
         self._watched.get(now=True)
 
-
-def _load(path: Path) -> Document | ConfigError:
-    try:
-        source = Source.read(path)
-        return Document(source, source.validate(dict, source.json()))
-    except ConfigError as error:
-        return error
+    def _load(self) -> Settings:
+        source = Source.read(self.path)
+        return Settings(source, source.validate(dict, source.json()), self._parts)

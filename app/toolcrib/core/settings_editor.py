@@ -3,18 +3,16 @@
 import asyncio
 import copy
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from toolcrib.core.errors import RequestError, explain
 from toolcrib.core.secrets import BLANK, is_secret_name, redact
-from toolcrib.core.settings import Document, SettingsFile
+from toolcrib.core.settings import Parts, Settings, SettingsFile
 
 Data = dict[str, Any]
-Sections = Mapping[tuple[str, ...], Any]
-"""The model of each part of the file, by the keys that lead to it."""
 
 # For these keys null is a value, and does not remove the key.
 _NULLABLE = {"embedding_model"}
@@ -26,7 +24,7 @@ _URL = re.compile(r"(?P<scheme>\b\w+://)(?P<login>[^/?#\s]*@)?(?P<host>[^/?#\s]*
 
 
 class SettingsEditor:
-    def __init__(self, file: SettingsFile, sections: Sections) -> None:
+    def __init__(self, file: SettingsFile, sections: Parts) -> None:
         self._file = file
         self._sections = sections
 
@@ -38,10 +36,14 @@ class SettingsEditor:
         await self.save(lambda data: merge(data, unmask(patch, data)))
 
     async def save(self, change: Callable[[Data], None]) -> None:
-        def checked(draft: Document) -> None:
+        def checked(draft: Settings) -> None:
             before = copy.deepcopy(draft.data)
+            unknown = {each.where for each in draft.unknown_keys()}
             change(draft.data)
             # Only what changed: a fault elsewhere must not stand in the way of a repair.
+            for each in draft.unknown_keys():
+                if each.where not in unknown and not each.only_warns:
+                    raise invalid(each.problem)
             for where, model in self._sections.items():
                 if (part := under(draft.data, where)) != under(before, where):
                     valid(model, {} if part is None else part, f"In {'.'.join(where)}, ")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from toolcrib.calls.events import webhook
-from toolcrib.core.errors import ConfigError, ToolcribError, Unavailable, nearest
+from toolcrib.core.errors import ConfigError, ToolcribError, Unavailable
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.core.profiles import Profiles
@@ -90,25 +90,13 @@ def _settings(service: Service) -> Iterator[Finding]:
             document.section(model, *where)
         except ToolcribError as error:
             found.append(Finding("settings", "failure", str(error)))
-    # Unknown keys are kept for other programs, so only a near miss is worth a word.
-    known = {
-        (): [where[0] for where in service.sections()],
-        ("tool_config",): [tool.name for tool in tools],
-        **{tuple(where): list(getattr(model, "model_fields", ())) for model, where in parts},
-    }
-    for under, names in known.items():
-        value = document.data
-        for step in under:
-            value = inner if isinstance(inner := value.get(step), dict) else {}
-        for key in value:
-            if key not in names and (meant := nearest(key, names, cutoff=0.8)):
-                slip = f"'{key}' is ignored. Did you mean '{meant}'?"
-                fault = document.source.fault([*under, key], slip)
-                found.append(Finding("settings", "warning", str(fault)))
+    for key, problem, _, only_warns in document.unknown_keys():
+        fault = str(document.source.fault(key, problem))
+        found.append(Finding("settings", "warning" if only_warns else "failure", fault))
     if mask(document.data) != document.data:
         found += _world_readable(file.path)
     state = "is sound" if file.path.exists() else "is not there, so the defaults hold"
-    yield from found or [Finding("settings", "ok", f"{NAME} {state}.")]
+    yield from dict.fromkeys(found) or [Finding("settings", "ok", f"{NAME} {state}.")]
 
 
 def _database(database: Database) -> Iterator[Finding]:

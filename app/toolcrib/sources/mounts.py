@@ -19,7 +19,7 @@ from toolcrib.core.files import RECHECK_SECONDS
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.core.profiles import Profiles
-from toolcrib.core.settings import Document, SettingsFile
+from toolcrib.core.settings import Settings, SettingsFile
 from toolcrib.db import Database
 from toolcrib.sources.mcp.server import Server
 from toolcrib.sources.mount import Mount, MountedTool, down
@@ -70,7 +70,7 @@ class Mounts(ToolSource):
         self._db = db
         self._registry = registry
         self._taken = {SEARCH_TOOL, *registry.tools}
-        self._document: Document | None = None
+        self._document: Settings | None = None
         self._entries: dict[str, Entry] = {}
         self._checked: dict[str, tuple[Profile, Tools, dict[Mount, list[UnknownName]]]] = {}
         self._background: set[asyncio.Task[None]] = set()

@@ -16,7 +16,7 @@ from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ConfigError
 from toolcrib.core.profile import EnvValue
 from toolcrib.core.secrets import Secrets, is_secret_name, redact
-from toolcrib.core.settings import Document
+from toolcrib.core.settings import Settings
 from toolcrib.sources.variables import expand, variables_in
 
 log = logging.getLogger(__name__)
@@ -216,7 +216,7 @@ class Entry(NamedTuple):
     settings: MountSettings | ConfigError
 
 
-def read_entries(document: Document) -> dict[str, Entry]:
+def read_entries(document: Settings) -> dict[str, Entry]:
     """The entries by name. Each is checked alone, so that a fault stops only one."""
     entries: dict[str, Entry] = {}
     for key, model in BLOCKS.items():

@@ -7,8 +7,8 @@ from typing import Any
 
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError, did_you_mean
+from toolcrib.core.files import decode
 from toolcrib.core.jsontext import MAX_VALUES
-from toolcrib.core.text import decode
 from toolcrib.toolkit import filler
 from toolcrib.toolkit.filler import IsFiller
 from toolcrib.toolkit.schema import NULL, Schema, options_of, portable_names, union
@@ -68,11 +68,11 @@ def as_object(raw: Any, repairs: list[str], max_values: int | None = MAX_VALUES)
 
 
 def _parse(raw: str | bytes, repairs: list[str], max_values: int | None) -> Any:
-    text = (raw if isinstance(raw, str) else decode(raw)).strip()
-    if fenced := _FENCE.fullmatch(text):
-        repairs.append("arguments: taken out of a code fence")
-        text = fenced[1].strip()
     try:
+        text = (raw if isinstance(raw, str) else decode(raw)).strip()
+        if fenced := _FENCE.fullmatch(text):
+            repairs.append("arguments: taken out of a code fence")
+            text = fenced[1].strip()
         return jsontext.loads(text, max_values) if text else None
     except jsontext.TooManyValues as error:
         raise invalid(f"The call is too large: {error}. Send it in parts.") from None

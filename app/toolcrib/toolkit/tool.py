@@ -7,12 +7,20 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, ClassVar, Generic, Literal, get_args, get_type_hints
+from typing import Annotated, Any, ClassVar, Generic, Literal, get_args, get_type_hints
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    TypeAdapter,
+    ValidationError,
+)
 from typing_extensions import TypeVar
 
 from toolcrib.core.background import in_thread
+from toolcrib.core.config import StrictModel, check_keys
 from toolcrib.core.errors import ToolError, did_you_mean, explain
 from toolcrib.core.jsontext import as_text
 from toolcrib.core.profile import Profile
@@ -153,14 +161,20 @@ class Tool(Generic[Settings]):
     @property
     def settings(self) -> Settings:
         """`tool_config.<name>` as it stands now, as the model named in `Tool[Model]`, or a dict."""
+        model: type[Settings] = self.settings_model
         if self.settings_file is None:
-            return TypeAdapter(self.settings_model).validate_python({})
-        return self.settings_file.section(self.settings_model, "tool_config", self.name)
+            return TypeAdapter(model).validate_python({})
+        return self.settings_file.section(model, "tool_config", self.name)
 
     @cached_property
-    def settings_model(self) -> type[Settings]:
+    def settings_model(self) -> Any:
+        """The model named in `Tool[Model]`. It refuses unknown keys, unless it sets `extra`."""
         named = (model for base in getattr(self, "__orig_bases__", ()) for model in get_args(base))
-        return next((model for model in named if isinstance(model, type)), dict)
+        model: Any = next((model for model in named if isinstance(model, type)), dict)
+        is_lax = issubclass(model, BaseModel) and not issubclass(model, StrictModel)
+        if is_lax and "extra" not in model.model_config:
+            return Annotated[model, BeforeValidator(partial(check_keys, model))]
+        return model
 
     @cached_property
     def actions(self) -> dict[str, Action]:

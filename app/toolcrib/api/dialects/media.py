@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from toolcrib.calls.call import Reply
-from toolcrib.core.text import decode
+from toolcrib.core.files import decode
 from toolcrib.toolkit.result import File
 
 Part = dict[str, Any]
@@ -86,7 +86,7 @@ def _named(file: File) -> Part:
 
 def _source(file: File) -> Part:
     if file.media_type == _TEXT:
-        return {"type": "text", "media_type": _TEXT, "data": decode(file.data)}
+        return {"type": "text", "media_type": _TEXT, "data": decode(file.data, "replace")}
     return {"type": "base64", "media_type": file.media_type, "data": _base64(file)}
 
 
@@ -120,7 +120,7 @@ _PARTS: Mapping[str, Mapping[str, MakePart]] = {
         **_for(_AUDIO, lambda file: {"type": "audio", **_blob(file)}),
         **_for(_VIDEO, lambda file: {"type": "video", **_blob(file)}),
         _PDF: lambda file: {"type": "document", **_blob(file)},
-        _TEXT: lambda file: {"type": "text", "text": decode(file.data)},
+        _TEXT: lambda file: {"type": "text", "text": decode(file.data, "replace")},
     },
     "open-webui": _for(_IMAGES, lambda file: {"name": file.name, "url": _url(file)}),
 }

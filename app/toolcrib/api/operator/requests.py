@@ -16,7 +16,7 @@ from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core import jsontext
 from toolcrib.core.caller import is_unfilled
 from toolcrib.core.errors import RequestError, Unavailable
-from toolcrib.core.text import decode
+from toolcrib.core.files import decode
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 

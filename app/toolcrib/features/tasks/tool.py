@@ -6,10 +6,11 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, Field
 
 from toolcrib.core import times
 from toolcrib.core.background import every
+from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import RequestError, ToolError, Unavailable, did_you_mean
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS, fit, head, page
@@ -33,7 +34,7 @@ _ONLY_IF_SET = ("user", "due_at", "repeat", "timezone", "schedule_id")
 _HANDED_OUT = ("id", "task", "from", "created_at", "attempt", "lease_expires_at")
 
 
-class TaskSettings(BaseModel):
+class TaskSettings(StrictModel):
     max_scheduled: int = Field(10_000, ge=0)
     """For each receiver and user."""
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from toolcrib.core.errors import ConfigError
 from toolcrib.core.files import read_text
 from toolcrib.features.workspace.cost_cache import CostCache
 from toolcrib.sandbox.grants import within
@@ -76,7 +77,7 @@ class Skills:
             if self._is_hidden(os.path.realpath(path)):
                 return "It is a link into the service's own files, or an agent's. Copy it here."
             return _read(path)
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, ConfigError) as error:
             return str(error)
 
 

@@ -7,8 +7,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolError
 from toolcrib.features.workspace.users import is_another_users
 from toolcrib.sandbox.base import SandboxName
@@ -92,7 +93,7 @@ _CALLERS_FAULTS = {
 }
 
 
-class BashSettings(BaseModel):
+class BashSettings(StrictModel):
     sandbox: SandboxName = "auto"
     unix_sockets: bool = False
     max_jobs: int = Field(8, ge=1)

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from toolcrib.core.errors import ToolcribError
-from toolcrib.core.text import decode
+from toolcrib.core.files import decode
 from toolcrib.toolkit.schema import Schema, follow_pointer, rewrite
 from toolcrib.toolkit.schema_tool import standardized
 

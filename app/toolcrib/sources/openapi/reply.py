@@ -10,8 +10,8 @@ import httpx
 
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError
+from toolcrib.core.files import decode
 from toolcrib.core.limits import fit
-from toolcrib.core.text import decode
 from toolcrib.sources.mount import scaled
 from toolcrib.sources.openapi.operations import Operation, is_json
 from toolcrib.sources.settings import ApiSettings
@@ -89,7 +89,9 @@ def _value(
         name = settings.without_secrets(_file_name(response, media_type))
         return scaled(File(data, media_type or "application/octet-stream", name))
     charset = response.charset_encoding and response.encoding
-    text = settings.without_secrets(body.decode(charset, "replace") if charset else decode(body))
+    text = settings.without_secrets(
+        body.decode(charset, "replace") if charset else decode(body, "replace")
+    )
     try:
         # Blanked again, as JSON has more than one way to spell a character.
         return text if is_text else settings.without_secrets(jsontext.loads(text, max_values))
