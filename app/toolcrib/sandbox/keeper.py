@@ -32,7 +32,7 @@ SET_UP_SECONDS = 0.05
 
 
 def main() -> None:
-    """Each message on stdin carries one call's sockets. Ends when the service does."""
+    """The fork server, which ends with the service. A message on stdin has one call's sockets."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     # Out of memory, the kernel should pick a command, and not the service.
     with suppress(OSError):
@@ -47,7 +47,7 @@ def _fork_keeper() -> bool:
     if os.fork() == 0:
         try:
             with socket.socket(fileno=0) as service:
-                calls = socket.recv_fds(service, 1, 2)[1]
+                calls = socket.recv_fds(service, 1, 3)[1]
             if calls:
                 os.open(os.devnull, os.O_RDONLY)  # Takes the place of stdin.
                 with suppress(OSError):
@@ -60,7 +60,7 @@ def _fork_keeper() -> bool:
         return bool(pipe.read(1))
 
 
-def _serve(call: socket.socket, channel: socket.socket | None = None) -> None:
+def _serve(call: socket.socket, *others: socket.socket) -> None:
     """The service gets one byte once the command has started, and then its outcome."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # A supervisor signals every process of the service. A keeper stays to clean up.
@@ -71,7 +71,8 @@ def _serve(call: socket.socket, channel: socket.socket | None = None) -> None:
             signal.signal(number, lambda *_: None)
     if sys.platform == "linux":
         kernel.adopt_orphans()
-    launch = pickle.load(call.makefile("rb"))
+    launch, sockets = pickle.load(call.makefile("rb")), iter(others)
+    stdio, channel = next(sockets) if launch.stdio else None, next(sockets, None)
 
     def is_wanted() -> bool:
         # The service sends no more, so the socket turns readable only when it hangs up or dies.
@@ -82,7 +83,7 @@ def _serve(call: socket.socket, channel: socket.socket | None = None) -> None:
             call.send(b".")
 
     try:
-        reply: object = keep(launch, is_wanted, on_start, channel)
+        reply: object = keep(launch, is_wanted, on_start, channel, stdio)
     except OSError as error:
         reply = error
     call.sendall(pickle.dumps(reply))
@@ -94,11 +95,12 @@ def keep(
     is_wanted: Callable[[], bool],
     on_start: Callable[[], None] = lambda: None,
     channel: socket.socket | None = None,
+    stdio: socket.socket | None = None,
 ) -> Outcome:
     """Run the command until it exits, its time is up or it is not wanted. Raises OSError."""
     job = JobFolder(Path(launch.job)) if launch.job else None
     try:
-        process, terminal = spawn(launch, channel)
+        process, terminal = spawn(launch, channel, stdio)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         if job:
             job.take([f"The command could not start: {error}\n".encode()])

@@ -46,6 +46,8 @@ class Launch(NamedTuple):
     """The folder that takes a background job's output and state."""
     tty: bool = False
     lowest_priority: bool = False
+    stdio: bool = False
+    """Whether its stdin and stdout are a socket that the service holds."""
 
 
 class Outcome(NamedTuple):

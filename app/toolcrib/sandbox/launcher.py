@@ -6,15 +6,16 @@ import pickle
 import socket
 import subprocess
 import sys
-import threading
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext, suppress
+from functools import partial
+from typing import Any, NamedTuple
 
-import anyio
-
+from toolcrib.core.background import in_thread
 from toolcrib.core.home import PACKAGE
+from toolcrib.sandbox.keeper import keep
 from toolcrib.sandbox.launch import Launch, Outcome
+from toolcrib.sandbox.proxy import Proxy
 
 # An empty stand-in for the package keeps pydantic and the rest out of the fork server.
 _BOOT = """import sys
@@ -24,25 +25,31 @@ from toolcrib.sandbox.keeper import main
 main()"""
 
 
+class Connection(NamedTuple):
+    stdin: asyncio.StreamWriter
+    stdout: asyncio.StreamReader
+    ended: asyncio.Task[Outcome]
+    """Its exit code and its stderr."""
+
+
 class Launcher:
+    """Runs confined programs: `run` until they end, or `connect` to talk to one on its stdio."""
+
     def __init__(self) -> None:
         self._forkserver: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     async def run(
         self,
         launch: Launch,
-        on_start: Callable[[], object],
         stop: asyncio.Future[Any],
-        channel: socket.socket | None = None,
+        proxy: Proxy | None = None,
+        on_start: Callable[[], object] = lambda: None,
+        stdio: socket.socket | None = None,
     ) -> Outcome:
-        """Raises OSError if it could not be run.
-
-        The command ends early when `stop` is done, or this is cancelled. `channel` takes its
-        connections to the proxy.
-        """
+        """The program ends early once `stop` is done. Raises OSError if it cannot be run."""
         if sys.platform == "win32":
             on_start()
-            return await _run_in_thread(launch, stop)
+            return await in_thread(partial(keep, launch, lambda: not stop.done()))
         loop = asyncio.get_running_loop()
         ours, theirs = socket.socketpair()
 
@@ -51,22 +58,40 @@ class Launcher:
                 ours.shutdown(socket.SHUT_WR)
 
         with ours:
-            with theirs:
-                sockets = [theirs, channel] if channel else [theirs]
-                socket.send_fds(self._connect(), [b"."], [each.fileno() for each in sockets])
-            ours.setblocking(False)
-            await loop.sock_sendall(ours, pickle.dumps(launch))
-            stop.add_done_callback(hang_up)
-            await loop.sock_recv(ours, 1)
-            on_start()
-            reply = b""
-            while data := await loop.sock_recv(ours, 256 * 1024):
-                reply += data
+            async with proxy.serving() if proxy else nullcontext() as channel:
+                with theirs, stdio or nullcontext():
+                    sockets = [each.fileno() for each in (theirs, stdio, channel) if each]
+                    socket.send_fds(self._socket(), [b"."], sockets)
+                ours.setblocking(False)
+                await loop.sock_sendall(ours, pickle.dumps(launch._replace(stdio=bool(stdio))))
+                stop.add_done_callback(hang_up)
+                await loop.sock_recv(ours, 1)
+                on_start()
+                reply = b""
+                while data := await loop.sock_recv(ours, 256 * 1024):
+                    reply += data
         # Only the keeper holds the other end: the command never does.
         outcome = pickle.loads(reply) if reply else OSError("its keeper was killed")
         if not isinstance(outcome, Outcome):
             raise outcome
         return outcome
+
+    @asynccontextmanager
+    async def connect(
+        self, launch: Launch, proxy: Proxy | None = None, line_bytes: int = 2**18
+    ) -> AsyncIterator[Connection]:
+        """Start a program, which is killed when the block ends. Not on Windows."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            stdout, stdin = await asyncio.open_connection(sock=ours, limit=line_bytes)
+            stop: asyncio.Future[None] = asyncio.Future()
+            ended = asyncio.create_task(self.run(launch, stop, proxy, stdio=theirs))
+            try:
+                yield Connection(stdin, stdout, ended)
+            finally:
+                stdin.transport.abort()
+                stop.set_result(None)
+                await asyncio.gather(ended, return_exceptions=True)
 
     def close(self) -> None:
         if self._forkserver:
@@ -75,7 +100,7 @@ class Launcher:
             channel.close()
             process.wait()
 
-    def _connect(self) -> socket.socket:
+    def _socket(self) -> socket.socket:
         if self._forkserver is None or self._forkserver[0].poll() is not None:
             self.close()
             ours, theirs = socket.socketpair()
@@ -90,19 +115,3 @@ class Launcher:
                 )
             self._forkserver = process, ours
         return self._forkserver[1]
-
-
-async def _run_in_thread(launch: Launch, stop: asyncio.Future[Any]) -> Outcome:
-    from toolcrib.sandbox.keeper import keep
-
-    cancelled = threading.Event()
-    try:
-        return await anyio.to_thread.run_sync(
-            keep,
-            launch,
-            lambda: not (cancelled.is_set() or stop.done()),
-            abandon_on_cancel=True,
-            limiter=anyio.CapacityLimiter(1),
-        )
-    finally:
-        cancelled.set()

@@ -38,10 +38,6 @@ class PinnedPath:
             raise OSError(errno.ENXIO, "Not a regular file")
         return file
 
-    def beside(self, name: str) -> "PinnedPath":
-        """Another name in the same folder."""
-        return PinnedPath(self.folder, os.path.join(os.path.dirname(self.name), name))
-
     def children(self) -> list[tuple[str, bool, bool]]:
         """The folder's names in order.
 
@@ -118,6 +114,12 @@ def pinned(real: str, *, create: bool = False) -> Iterator[PinnedPath]:
         yield PinnedPath(held, name)
     finally:
         os.close(held)
+
+
+def open_pinned(real: str) -> BinaryIO:
+    """Open a regular file for reading, following no symlink."""
+    with pinned(real) as entry:
+        return entry.open()
 
 
 def _copy(source: BinaryIO, target: BinaryIO) -> None:

@@ -1,10 +1,11 @@
-"""The HTTP proxy through which a command reaches the hosts in `workspace.network`, and no other."""
+"""The HTTP proxy through which a command reaches its listed hosts, and no other."""
 
 import asyncio
 import re
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import dataclass
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
@@ -22,7 +23,7 @@ Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 def parse_entry(entry: str) -> tuple[str, int | None] | None:
-    """The host and port of a `workspace.network` entry, or None. `*.` becomes a leading dot."""
+    """The host and port of an entry in the list, or None. `*.` becomes a leading dot."""
     with suppress(ValueError):
         if parts := _ENTRY.fullmatch(entry.strip()):
             host, port = split_host(parts[2])
@@ -37,20 +38,16 @@ def is_listed(entries: Sequence[str], host: str, port: int) -> bool:
     )
 
 
+@dataclass
 class Proxy:
-    """For one command. `refused` is told each host:port that it refuses, and the fix."""
+    """For one command."""
 
-    def __init__(
-        self,
-        profile: str,
-        hosts: Sequence[str],
-        guard: Callable[[], AddressGuard],
-        refused: Callable[[str, str], None],
-    ) -> None:
-        self._profile = profile
-        self._hosts = hosts
-        self._guard = guard
-        self._refused = refused
+    hosts: Sequence[str]
+    listed_in: str
+    """The setting that holds `hosts`, which a refusal names."""
+    guard: Callable[[], AddressGuard]
+    on_refusal: Callable[[str, str], None]
+    """Is told each host:port that is refused, and the fix."""
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[socket.socket]:
@@ -97,16 +94,15 @@ class Proxy:
     async def _open(self, host: str, port: int) -> Stream:
         """Looks the host up only if it is listed, and connects to the address that was checked."""
         target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        if not is_listed(self._hosts, host, port):
-            place = f"workspace.network in profiles/{self._profile}.yaml"
-            raise self._refuse(target, f'The operator can add "{target}" to {place}.')
+        if not is_listed(self.hosts, host, port):
+            raise self._refuse(target, f'The operator can add "{target}" to {self.listed_in}.')
         try:
             loop = asyncio.get_running_loop()
             found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):
             raise ToolError("UNAVAILABLE", f"Cannot look up {host}.") from None
         addresses = dict.fromkeys(str(entry[4][0]) for entry in found)
-        if not (usable := self._guard().usable(host, port, addresses)):
+        if not (usable := self.guard().usable(host, port, addresses)):
             place = "tool_config.web_search.allow_private_hosts"
             fix = f'It is not a public address. The operator can add "{target}" to {place}.'
             raise self._refuse(target, fix)
@@ -117,7 +113,7 @@ class Proxy:
         raise ToolError("UNAVAILABLE", f"Cannot connect to {target}.")
 
     def _refuse(self, target: str, fix: str) -> ToolError:
-        self._refused(target, fix)
+        self.on_refusal(target, fix)
         return ToolError("PERMISSION_DENIED", f"{target} is refused. {fix}")
 
 

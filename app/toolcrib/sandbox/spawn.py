@@ -23,11 +23,11 @@ if sys.platform == "linux":
 
 
 def spawn(
-    launch: Launch, channel: socket.socket | None
+    launch: Launch, channel: socket.socket | None, stdio: socket.socket | None
 ) -> "tuple[subprocess.Popen[bytes], int | None]":
     """The process, and the keeper's end of its terminal if it has one.
 
-    `channel` takes the command's connections to the proxy.
+    `channel` takes the command's connections to the proxy, and `stdio` its stdin and stdout.
     """
     confinement, ruleset = launch.confinement, launch.confinement.landlock
     with ExitStack() as stack:
@@ -59,6 +59,9 @@ def spawn(
             errors = subprocess.STDOUT if launch.job else subprocess.PIPE
             streams = {"stdin": script, "stdout": subprocess.PIPE, "stderr": errors}
             streams["process_group"] = None if sys.platform == "win32" else 0
+        if stdio:
+            streams["stdin"] = streams["stdout"] = stack.enter_context(stdio)
+            passed.append(script)
         if ruleset:
             steps.append(stack.enter_context(_landlocked(ruleset, channel)))
         elif channel:
@@ -66,7 +69,7 @@ def spawn(
             argv[1:1] = ["--info-fd", str(info), "--block-fd", str(block)]
             passed += [info, block]
         process = subprocess.Popen(
-            [*argv, "-c", _prelude(launch.limits, script if launch.tty else 0), "bash"],
+            [*argv, "-c", _prelude(launch.limits, script if script in passed else 0), "bash"],
             bufsize=0,
             cwd=launch.cwd,
             env=confinement.env,

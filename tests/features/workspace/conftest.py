@@ -56,9 +56,8 @@ class Agent:
 
     def new_worker(self, workspaces=None, no_auth=False):
         """The tools by name, as another process would have them."""
-        service = SimpleNamespace(
-            profiles=SimpleNamespace(get=lambda _: self.profile), no_auth=no_auth
-        )
+        profiles = SimpleNamespace(get=lambda _: self.profile, entries=lambda: {"": self})
+        service = SimpleNamespace(profiles=profiles, no_auth=no_auth)
         texts = TextSearch(Models(self.home, SettingsFile(self.home.settings)))
         workspaces = workspaces or Workspaces(self.home)
         tools = workspace_tools(service, workspaces, texts, self.reader, lambda: self.guard)

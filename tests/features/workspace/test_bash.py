@@ -8,13 +8,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import yaml
 
 from tests.features.workspace.conftest import need_sandbox, put, running
 from tests.harness import eventually
 from toolcrib.core.caller import Caller
 from toolcrib.sandbox import base, grants, keeper, launcher, pinned, spawn
 from toolcrib.sandbox.base import PATH
+from toolcrib.sandbox.launch import Launch, Limits
+from toolcrib.sandbox.output import Capture
 from toolcrib.toolkit.context import Context
 
 
@@ -262,24 +263,30 @@ def test_java_has_a_place_for_temporary_files_and_a_home(agent, sandbox):
     assert "made" in agent.list_files(path="~")
 
 
-def test_doctor_names_the_git_folder_that_a_worktree_needs(agent, sandbox):
+def test_a_worktree_commits_once_its_git_folder_is_granted(agent, sandbox):
     (code := agent.outer / "code").mkdir()
     agent.grant(root=code)
     agent.bash(
         command="git init -q a; cd a; git commit -q --allow-empty -m 1; git worktree add ../b"
     )
-    agent.grant(root=code / "b")
-    assert f'write: ["{code}/a/.git"]' in agent.diagnose("bash")[-1].detail
     agent.grant(root=code / "b", write=[code / "a" / ".git"])
     assert agent.bash(command="git commit --allow-empty -m 2")["exit_code"] == 0
-    assert not any("git needs" in finding.detail for finding in agent.diagnose("bash"))
 
 
-def test_doctors_lines_for_a_toolchain_make_it_run(agent, sandbox, monkeypatch):
-    put(agent.outer / "node-22" / "lib" / "version", "22")
-    program = put(agent.outer / "node-22/bin/node", "#!/bin/sh\ncat ${0%/*}/../lib/version")
-    program.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{program.parent}:{PATH}")
-    [hint] = [each.detail for each in agent.diagnose("bash") if "Your node" in each.detail]
-    agent.grant(**yaml.safe_load(f"{{{hint.partition('workspace: ')[2]}}}"))
-    assert agent.bash(command="node")["stdout"] == "22"
+def test_a_program_on_stdio_is_confined_and_ends_with_its_connection(agent, sandbox, nap):
+    space = agent.workspaces.of(agent.ctx)
+    spec = base.SandboxSpec(space.grants, [], space.root, None, {"PATH": PATH}, {})
+    script = f"sleep {nap} & while read name; do cat $name || echo refused; done"
+    confinement, limits = base.choose(sandbox).confine(spec), Limits(99, 2**30, 0)
+    launch = Launch(script, space.root, confinement, limits, Capture(), Capture())
+
+    async def talk():
+        async with agent.tools["bash"]._commands._launcher.connect(launch) as program:
+            for path in (put(agent.root / "own", "mine\n"), agent.home.operator_key):
+                program.stdin.write(f"{path}\n".encode())
+            lines = [await program.stdout.readline() for _ in range(2)]
+        return lines, program.ended.result()
+
+    lines, outcome = agent.portal.call(talk)
+    assert lines == [b"mine\n", b"refused\n"]
+    assert "operator.key" in outcome.stderr.text(1000) and not running(nap)

@@ -36,23 +36,39 @@ def test_a_missing_or_doubled_part_changes_nothing(agent, arguments):
     assert path.read_text() == "a"
 
 
-def test_a_windows_1252_file_reads_right_and_stays_so(agent):
-    path = put(agent.root / "f", "café or tea\r\n€5\r\n".encode("cp1252"))
-    assert agent.read_file(path="f") == "café or tea\r\n€5\r\n"
-    assert agent.search_files(pattern="€5")["matches"][0]["line"] == 2
-    agent.edit_file(path="f", old_text="é or tea\n€", new_text="é or thé\n£")
-    agent.write_file(path="f", content="½", append=True)
-    agent.write_file(path="f", content=agent.read_file(path="f"))
-    assert path.read_bytes() == (saved := "café or thé\r\n£5\r\n½".encode("cp1252"))
+@pytest.mark.parametrize(
+    ("codec", "text"),
+    [
+        ("cp1252", "café or thé, crème brûlée"),
+        ("cp1251", "Товар;Цена;Молоко свежее"),
+        ("cp932", "商品の名前と価格を表示します"),
+    ],
+)
+def test_an_older_encoding_is_guessed_named_and_kept(agent, codec, text):
+    path = put(agent.root / "f", f"{text}\r\nold\r\n".encode(codec))
+    note, _, read = agent.read_file(path="f").partition("\n")
+    assert read == f"{text}\r\nold\r\n" and "guess" in note
+    edited = agent.edit_file(
+        path="f", old_text=f"{text[-2:]}\nold", new_text=f"{text[-2:]}\n{text}"
+    )
+    assert edited["note"] == agent.write_file(path="f", content=text, append=True)["note"] == note
+    assert path.read_bytes() == (saved := f"{text}\r\n{text}\r\n{text}".encode(codec))
 
     for refused in (
-        agent.edit_file(path="f", old_text="5", new_text="東"),
-        agent.write_file(path="f", content="東", append=True),
+        agent.edit_file(path="f", old_text=text, new_text="😀", replace_all=True),
+        agent.write_file(path="f", content="😀", append=True),
     ):
-        assert "Windows-1252, which has no '東'" in refused["message"]
+        assert "which has no '😀'" in refused["message"]
     assert path.read_bytes() == saved
-    assert "UTF-8" in agent.write_file(path="f", content="é東")["note"]
-    assert path.read_bytes() == "é東".encode()
+    assert "now UTF-8" in agent.write_file(path="f", content="é😀")["note"]
+    assert path.read_bytes() == "é😀".encode()
+
+
+def test_an_edit_changes_no_byte_that_has_two_spellings(agent):
+    data = "商品の名前と価格を表示します old".encode("cp932") + b"\x87\x90"
+    path = put(agent.root / "f", data)
+    assert "UTF-8 first" in agent.edit_file(path="f", old_text="old", new_text="new")["message"]
+    assert path.read_bytes() == data
 
 
 def test_one_stray_byte_leaves_a_utf8_file_as_it_is(agent):
@@ -109,7 +125,7 @@ def test_rules_see_each_of_several_edits(agent):
     edits = [{"old_text": "a", "new_text": "b"}, {"old_text": "c", "new_text": "secret"}]
     args = Edit(path="x/../f", edits=edits)
     acts = agent.portal.call(agent.tools["edit_file"].subjects, "", args, agent.ctx)
-    assert [(act.args["path"], act.args["new_text"]) for act in acts] == [
+    assert [(act.args["path"], act.args["new_text"]) for act in acts if not act.rules_only] == [
         ("f", "b"),
         ("f", "secret"),
     ]

@@ -10,9 +10,7 @@ from hypothesis import strategies as st
 from toolcrib.core.errors import ToolError
 from toolcrib.features.workspace import skills
 from toolcrib.features.workspace.edits import Content, diff
-from toolcrib.features.workspace.patterns import glob
-from toolcrib.features.workspace.search.lines import LineFinder
-from toolcrib.features.workspace.walk import is_ignored, parse_rules
+from toolcrib.features.workspace.patterns import Pattern, glob
 from toolcrib.sandbox import proxy
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
@@ -39,7 +37,7 @@ def test_an_edit_replaces_its_matches_and_no_other_byte(text, old):
 @given(texts(*LINES, " ", "é", "\udce9", "…"), texts(*LINES, " ", "E", "..."))
 def test_any_miss_has_a_hint(text, old):
     try:
-        Content(text, has_stray_bytes=True).replaced(f"{old}\u200b", "", True, "f")
+        Content(text).replaced(f"{old}\u200b", "", True, "f")
     except ToolError as error:
         assert error.code == "NOT_FOUND" and "exactly" in str(error)
     else:
@@ -76,8 +74,7 @@ def test_a_diff_too_long_to_compare_is_still_right():
 
 @seeded
 @given(texts(*"a[]!^-\\*?/{},# ", "**", "[:alpha:]", "..", "\0", least=1))
-def test_any_glob_or_ignore_line_matches_or_is_refused(source):
-    assert is_ignored(parse_rules("/", [source], inf), "/a/b", False) in (True, False)
+def test_any_glob_matches_or_is_refused(source):
     with suppress(ToolError):
         assert glob(source, inf).matches("a/b") in (True, False)
 
@@ -86,7 +83,7 @@ def test_any_glob_or_ignore_line_matches_or_is_refused(source):
 @given(texts(*"a[]^-\\*+?(){},|$#é1", "(?i)", "(?x)", "(?<", "(?=", "[:", r"\x", r"\N", least=1))
 def test_any_search_pattern_compiles_or_is_refused(source):
     try:
-        LineFinder(source, inf)
+        Pattern(source, inf)
     except ToolError as error:
         assert error.code == "INVALID_ARGUMENTS"
 

@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
@@ -89,12 +90,40 @@ def test_a_copy_of_the_home_erases_its_own_users_folders(agent):
     assert {str(path.parent) for path in agent.outer.rglob("note")} == set(original)
 
 
+@pytest.mark.parametrize("root", [None, "workspaces/shop/users", "../users"])
+def test_a_restored_home_exports_and_erases_the_folders_that_were_copied_in(agent, root):
+    leave_files(agent, "ann", root=root)
+    shutil.rmtree(agent.home.data / ".user-roots")
+    worker = agent.new_worker()["bash"]
+    with ZipFile(io.BytesIO(), "w") as archive:
+        agent.portal.call(worker.export_user, "ann", archive)
+        assert sum(name.endswith("/note") for name in archive.namelist()) == 3
+    agent.portal.call(worker.erase_user, "ann")
+    assert not list(agent.outer.rglob("note"))
+
+
+@pytest.mark.parametrize("root", [None, "../users"])
+def test_no_other_system_user_can_enter_a_users_folders_new_or_old(agent, root):
+    def is_closed(folder):
+        inside = [Path(folder), *Path(folder).parents]
+        return any(
+            not each.stat().st_mode & 0o077 for each in inside if agent.outer in each.parents
+        )
+
+    folders = leave_files(agent, "ann", root=root)
+    assert all(map(is_closed, folders))
+    for path in agent.outer.rglob("*"):
+        path.chmod(0o755)
+    with agent.portal.wrap_async_context_manager(agent.new_worker()["bash"].lifespan()):
+        assert all(map(is_closed, folders))
+
+
 def test_rules_see_a_path_resolved(agent):
     (agent.root / "link").symlink_to("src")
     for path, seen in [
         ("./a/../link/x", "src/x"),
         (f"{agent.root}/x", "x"),
         ("", "."),
-        ("../y", f"{agent.home.workspaces}/y"),
+        ("~/y", f"{agent.home.workspaces}/.home/coder/y"),
     ]:
         assert agent.workspaces.for_rules(agent.ctx, path) == seen

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import os
+from asyncio import StreamReader
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,13 +18,13 @@ from toolcrib.core.errors import ToolcribError, ToolError
 from toolcrib.core.limiter import Limiter
 from toolcrib.core.profile import Profile
 from toolcrib.features.workspace import saved_results
-from toolcrib.features.workspace.environment import environment, listed_hosts
 from toolcrib.features.workspace.jobs import Jobs
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.workspace import MB, BashSettings, Workspace
 from toolcrib.net.addresses import AddressGuard
 from toolcrib.sandbox.base import PATH, Network, Sandbox, SandboxSpec, choose
-from toolcrib.sandbox.grants import Access, Grants
+from toolcrib.sandbox.environment import environment
+from toolcrib.sandbox.grants import Access, Grants, within
 from toolcrib.sandbox.jobfolder import JobFolder
 from toolcrib.sandbox.launch import Launch, Limits, Outcome
 from toolcrib.sandbox.launcher import Launcher
@@ -46,7 +47,8 @@ class Command:
     workspace: Workspace
     settings: BashSettings
     launch: Launch
-    network: Network
+    hosts: list[str]
+    """Those that it reaches through the proxy."""
     room: int
     """The bytes that its owner could still store when it started."""
     why_overfull: Callable[[], str | None]
@@ -126,24 +128,20 @@ class Commands:
             await started.wait()
         return job.path.name
 
-    async def run_reader(self, text: str, cwd: str, grants: Grants, seconds: float) -> Outcome:
-        """Run a command of the service's own, confined to an agent's grants. Raises OSError."""
+    @asynccontextmanager
+    async def reading(self, text: str, cwd: str, grants: Grants) -> AsyncIterator[StreamReader]:
+        """The stdout of a command of the service's own, confined to an agent's grants."""
         settings = self.workspaces.settings()
+        sandbox = await in_thread(partial(choose, settings.sandbox))
+        for folder, inside in sandbox.withheld(grants).items():
+            if within(cwd, folder):
+                raise ToolError("UNAVAILABLE", why_withheld(folder, inside))
         spec = SandboxSpec(grants, [], cwd, None, {"PATH": PATH}, {})
-        confinement = await in_thread(lambda: choose(settings.sandbox).confine(spec))
+        confinement = await in_thread(partial(sandbox.confine, spec))
         limits = Limits(settings.max_processes, settings.max_memory_mb * MB, 0)
-        launch = Launch(text, cwd, confinement, limits, Capture(MB), Capture(), seconds)
-        return await self._launcher.run(launch, lambda: None, asyncio.Future())
-
-    @contextmanager
-    def _counted(self, owner: Owner) -> Iterator[None]:
-        self._running[owner] += 1
-        try:
-            yield
-        finally:
-            self._running[owner] -= 1
-            if not self._running[owner]:
-                del self._running[owner]
+        launch = Launch(text, cwd, confinement, limits, Capture(), Capture())
+        async with self._launcher.connect(launch) as program:
+            yield program.stdout
 
     def _prepare(self, ctx: Context, text: str, cwd: str, *, tty: bool) -> Command:
         profile, settings = ctx.profile, self.workspaces.settings()
@@ -160,7 +158,12 @@ class Commands:
         if not os.path.isdir(folder):
             raise ToolError("NOT_FOUND", f"Directory not found: {cwd}")
         network = network_of(profile, sandbox)
-        env = environment(profile, space, sandbox.name, network, tty)
+        hosts = listed_hosts(profile) if network == "proxy" else []
+        own = {"USER": profile.id} | profile.workspace.env
+        if any("\0" in name + value or "=" in name or not name for name, value in own.items()):
+            fix = f"Fix workspace.env in profiles/{profile.id}.yaml"
+            raise ToolError("UNAVAILABLE", f"{fix}: no name holds '=', and nothing a NUL.")
+        env = environment(sandbox.name, space.home, space.tmp, hosts, tty, own)
         where = space.grants, space.links, folder, space.tmp, env, space.aliases
         spec = SandboxSpec(*where, network, settings.unix_sockets, tty, profile.per_user)
         largest = settings.max_file_mb * MB
@@ -171,21 +174,22 @@ class Commands:
         streams = (Capture(spill=saved_results.spill(ctx, space, room // 2)) for _ in range(2))
         launch = Launch(text, folder, sandbox.confine(spec), limits, next(streams), next(streams))
         check = self.workspaces.storage.watch(space, settings, room)
-        return Command(ctx, space, settings, launch._replace(tty=tty), network, room, check)
+        return Command(ctx, space, settings, launch._replace(tty=tty), hosts, room, check)
 
     async def _run(self, command: Command, on_start: Callable[[], object]) -> Outcome:
         profile, owner = command.ctx.profile, command.ctx.owner
         launch = command.launch._replace(lowest_priority=self._running[owner] >= AT_NORMAL_PRIORITY)
-        async with AsyncExitStack() as stack:
-            stack.enter_context(self._counted(owner))
-            channel = None
-            if command.network == "proxy":
-                proxy = Proxy(profile.id, listed_hosts(profile), self._guard, command.refused)
-                channel = await stack.enter_async_context(proxy.serving())
-            stop = asyncio.create_task(self._watch(command))
-            stack.callback(stop.cancel)
-            outcome = await self._launcher.run(launch, on_start, stop, channel)
-            was_stopped = stop.done()
+        listed_in = f"workspace.network in profiles/{profile.id}.yaml"
+        proxy = Proxy(command.hosts, listed_in, self._guard, command.refused)
+        stop = asyncio.create_task(self._watch(command))
+        self._running[owner] += 1
+        try:
+            outcome = await self._launcher.run(
+                launch, stop, proxy if proxy.hosts else None, on_start
+            )
+        finally:
+            was_stopped = not stop.cancel()
+            self._running -= Counter([owner])
         if self.workspaces.storage.is_disk_full():
             await self._tend_disk()  # So that this call's end can be recorded.
         if outcome.exit_code and not was_stopped:
@@ -218,6 +222,11 @@ class Commands:
         storage, where = self.workspaces.storage, (command.workspace, command.settings)
         if storage.room(*where, wanted=MB) < MB:
             command.note(storage.why_full(*where))
+
+
+def listed_hosts(profile: Profile) -> list[str]:
+    network = profile.workspace.network
+    return network if isinstance(network, list) else []
 
 
 def network_of(profile: Profile, sandbox: Sandbox) -> Network:

@@ -5,22 +5,20 @@ import hashlib
 import heapq
 import io
 import re
-import unicodedata
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from functools import partial
 from typing import BinaryIO
 
 from toolcrib.core.errors import ToolError
-from toolcrib.core.text import as_windows_1252, is_windows_1252, lossless, readable
-from toolcrib.features.workspace.text import require_text
+from toolcrib.features.workspace.text import encoding_of
 from toolcrib.toolkit.repair import invalid
 
 MAX_BYTES = 10 * 1024 * 1024
-_MAX_COMPARED_LINES = 1000
+_MAX_COMPARED_LINES = 20_000
 _CHUNK_CHARS = 4096
-_LOOKS_LIKE = str.maketrans("‘’‚‛`´′“”„‟«»‐‑‒–—―−", "'''''''" + '""""""' + "-------")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_CONVERT = "Convert the file to UTF-8 first."
 MAX_CHARS = 50_000
 _CONTEXT_LINES = 3
 # difflib takes quadratic time. Past these, all old lines show as removed and all new ones as added.
@@ -31,54 +29,46 @@ _NO_NEWLINE = "\n\\ No newline at end of file\n"
 
 @dataclass(frozen=True)
 class Content:
-    """A file's text, with the byte order mark and encoding to write it back in."""
+    """A file's text, with the byte order mark and codec to write it back in."""
 
     text: str = ""
-    """Decoded `lossless`."""
+    """A byte that is no character is a lone surrogate here, and goes back as it came."""
     mark: bytes = b""
-    encoding: str = "utf-8"
-    is_1252: bool = False
-    has_stray_bytes: bool = False
+    codec: str = "utf-8"
 
     @classmethod
-    def read(cls, file: BinaryIO) -> "Content":
-        """The first `MAX_BYTES`. Raises UnicodeError for a binary file."""
-        mark, encoding = require_text(file)
+    def read(cls, file: BinaryIO, path: str) -> "Content":
+        """Raises UnicodeError for a binary file, and ToolError for one that an edit would harm."""
+        if file.seek(0, 2) >= MAX_BYTES:
+            raise too_large(path)
+        content = cls("", *encoding_of(file))
+        file.seek(len(content.mark))
         data = file.read(MAX_BYTES)
-        if len(data) == MAX_BYTES and not mark:
-            data = data.rstrip(bytes(range(128, 256)))  # It may end inside a character.
-        with suppress(UnicodeDecodeError):
-            return cls(data.decode(encoding), mark, encoding)
-        text = data.decode(*lossless(encoding))
-        return cls(text, mark, encoding, not mark and is_windows_1252(text), has_stray_bytes=True)
+        content = replace(content, text=data.decode(content.codec, content.errors))
+        if content.text.encode(content.codec, content.errors) != data:
+            raise invalid(f"{path} would not survive a round trip as {content.codec}. {_CONVERT}")
+        return content
 
     @property
-    def plain(self) -> str:
-        """The text as a model writes it: stray bytes as characters, and LF for CRLF."""
-        text = in_chunks(readable, self.text) if self.has_stray_bytes else self.text
-        return text.replace("\r\n", "\n")
+    def errors(self) -> str:
+        return "surrogatepass" if self.codec.startswith(("utf-16", "utf-32")) else "surrogateescape"
 
-    def storable(self, new: str, path: str) -> str:
-        """New text in the form that `text` has. Raises ToolError if the encoding cannot hold it."""
-        new = new.encode(errors="replace").decode()
+    def encode(self, text: str, path: str) -> bytes:
+        """Raises ToolError if the codec cannot hold the text."""
         try:
-            return as_windows_1252(new) if self.is_1252 else new
+            return text.encode(self.codec, self.errors)
         except UnicodeEncodeError as error:
-            raise invalid(
-                f"{path} is not UTF-8. It is read as Windows-1252, which has no"
-                f" {new[error.start]!r}. Leave that out, or convert the file to UTF-8 first."
-            ) from None
-
-    def encode(self, text: str) -> bytes:
-        return text.encode(*lossless(self.encoding))
+            lacks = f"{self.codec}, which has no {text[error.start]!r}"
+            raise invalid(f"{path} is not UTF-8. It is read as {lacks}. {_CONVERT}") from None
 
     def replaced(self, old: str, new: str, every: bool, path: str) -> tuple["Content", int]:
         """The content after one edit, and the number of replacements. Raises ToolError."""
-        text, plain, old = self.text, self.plain, old.replace("\r\n", "\n")
+        text, old = self.text, old.replace("\r\n", "\n")
+        plain = readable(text).replace("\r\n", "\n")
         count = _count(plain, old, every, path)
         if len(text) + count * (len(new) - len(old)) > 2 * MAX_BYTES:
             raise too_large(path)
-        new = self.storable(new.replace("\r\n", "\n") if "\n" in text else new, path)
+        new = readable(new.replace("\r\n", "\n") if "\n" in text else new)
         if plain == text:
             return replace(self, text=text.replace(old, new)), count
         with_crlf, last_line_end = new.replace("\n", "\r\n"), text.rfind("\n")
@@ -102,7 +92,12 @@ def _advance(text: str, start: int, count: int) -> int:
     return start
 
 
-def in_chunks(convert: Callable[[str], str], text: str) -> str:
+def readable(text: str) -> str:
+    """The text with U+FFFD for each lone surrogate, as read_file shows it."""
+    return text if text.isascii() else _in_chunks(partial(_SURROGATE.sub, "\ufffd"), text)
+
+
+def _in_chunks(convert: Callable[[str], str], text: str) -> str:
     """Convert a long text a chunk at a time, so that no single call holds the GIL for long."""
     starts = range(0, len(text), _CHUNK_CHARS)
     return "".join(convert(text[at : at + _CHUNK_CHARS]) for at in starts)
@@ -127,58 +122,28 @@ def _count(text: str, old: str, every: bool, path: str) -> int:
 
 
 def _hint(text: str, old: str) -> str:
-    """Name the line that is closest to `old`, and the first in which the two differ."""
-    wanted = old.strip("\n").split("\n", _MAX_COMPARED_LINES)[:_MAX_COMPARED_LINES]
-    if (start := _closest(text, wanted)) is None:
+    """Name the line that is closest to the first one of `old` that the text lacks."""
+    lines = [line[:200] for line in text.split("\n", _MAX_COMPARED_LINES)[:_MAX_COMPARED_LINES]]
+    wanted = next((line for line in old.split("\n", 100)[:100] if line not in text), "")[:200]
+    matcher = difflib.SequenceMatcher(b=wanted)
+
+    def quick_ratio(line: str) -> float:
+        matcher.set_seq1(line)
+        return matcher.quick_ratio()
+
+    # A full comparison takes a millisecond, so only the likeliest lines get one.
+    likely = heapq.nlargest(100, dict.fromkeys(lines), quick_ratio)
+    if not (wanted and (near := difflib.get_close_matches(wanted, likely, 1))):
         return "Read the file again, and copy the text exactly."
-    lines = list(islice(_lines(text), start, start + len(wanted))) or [""]
-    pairs = enumerate(zip(lines, wanted, strict=False))
-    edges = (0, len(wanted) - 1)
-    differing = (n for n, (has, want) in pairs if (want not in has if n in edges else want != has))
-    index = next(differing, 0)
-    number, line = start + index, lines[index][:200]
-    odd = dict.fromkeys(char for char in line if not char.isascii() and char not in old)
-    names = ", ".join(f"U+{ord(char):04X}" for char in list(odd)[:5])
-    has = f" It has {names}." if names else ""
-    return f"Line {number + 1} is close: {line!r}.{has} Read from there, and copy it exactly."
-
-
-def _closest(text: str, wanted: list[str]) -> int | None:
-    """The index of the line where these most likely start."""
-    folded, keys = in_chunks(_folded, text), [in_chunks(_folded, line) for line in wanted]
-    if any(keys) and (found := folded.find("\n".join(keys))) != -1:
-        return folded.count("\n", 0, found)
-    skipped, key = max(enumerate(keys), key=lambda pair: (pair[1] in folded, len(pair[1])))
-    if key and (found := folded.find(key)) != -1:
-        return max(folded.count("\n", 0, found) - skipped, 0)
-    skipped, key = max(enumerate(keys), key=lambda pair: len(pair[1]))
-    lines = [line[:200] for line in islice(_lines(folded), 20 * _MAX_COMPARED_LINES)]
-    # difflib takes a millisecond for a line, so it gets those that share the most bigrams.
-    bigrams = set(pairwise(key[:200]))
-    likely = heapq.nlargest(100, dict.fromkeys(lines), lambda line: _overlap(bigrams, line))
-    if key and (near := difflib.get_close_matches(key[:200], likely, 1, 0.75)):
-        return max(lines.index(near[0]) - skipped, 0)
-    return None
-
-
-def _overlap(bigrams: set[tuple[str, str]], line: str) -> float:
-    own = set(pairwise(line))
-    return len(own & bigrams) / (len(own | bigrams) or 1)
-
-
-def _lines(text: str) -> Iterable[str]:
-    return (line[0] for line in re.finditer(r"(?m)^.*", text))
-
-
-def _folded(text: str) -> str:
-    """Without case, blanks, accents and invisible characters, and with plain quotes and dashes."""
-    plain = unicodedata.normalize("NFKD", text.translate(_LOOKS_LIKE)).casefold()
-    return re.sub(r"[^\S\n]|[\u0300-\u036f\xad\u200b-\u200f\u2060\ufeff]", "", plain)
+    odd = list(dict.fromkeys(char for char in near[0] if not char.isascii() and char not in old))
+    has = f" It has {', '.join(f'U+{ord(char):04X}' for char in odd[:5])}." if odd else ""
+    number = lines.index(near[0]) + 1
+    return f"Line {number} is close: {near[0]!r}.{has} Read from there, and copy it exactly."
 
 
 def diff(path: str, before: str, after: str) -> str:
     """A diff that is cut ends in a digest of the whole, so that any change to it shows."""
-    skipped, old, new = _changed_part(in_chunks(readable, before), in_chunks(readable, after))
+    skipped, old, new = _changed_part(readable(before), readable(after))
     removed, added = _count_lines(old), _count_lines(new)
     if removed * added <= _MAX_LINE_PAIRS and removed + added <= _MAX_LINES:
         old_lines, new_lines = (re.findall(r".*\n|.+", text) for text in (old, new))
@@ -228,5 +193,5 @@ def _count_lines(text: str) -> int:
 
 def _prefixed(sign: str, text: str) -> str:
     """The text with the sign before each line."""
-    inner = in_chunks(lambda chunk: chunk.replace("\n", f"\n{sign}"), text[:-1])
+    inner = _in_chunks(lambda chunk: chunk.replace("\n", f"\n{sign}"), text[:-1])
     return text and sign + inner + text[-1]

@@ -4,22 +4,22 @@ import math
 import re
 import time
 
+import regex
+from wcmatch.glob import BRACE, DOTGLOB, FORCEUNIX, GLOBSTAR, translate
+
 from toolcrib.toolkit.repair import invalid
 
-_MAX_UNROLLED = 20_000
+_MAX_UNROLLED = 100_000
 _MAX_CHARS = 20_000
-_TOKENS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]?|\{\s*(\d+)[\d,\s]*\}|.", re.DOTALL)
-# In comments, verbose mode, and nested or POSIX sets, a bracket may not be what `_TOKENS` sees.
-_UNUSUAL_SYNTAX = re.compile(r"\(\?[\w-]*[xV#]|\[:")
+# In verbose mode, blanks and comments may stand inside a count or before it.
 _COUNT = re.compile(r"\{(?=((?:[\d\s]|#.*)++))")
+_REPEATED_GROUP = re.compile(r"\)(?=(?:\s|#.*)*+[+{])")
 
 
 class Pattern:
     """Matching raises TimeoutError once the deadline (of `time.monotonic`) has passed."""
 
     def __init__(self, source: str, deadline: float, field: str = "pattern") -> None:
-        import regex
-
         if len(source) > _MAX_CHARS or _unrolled_size(source) > _MAX_UNROLLED:
             raise invalid(f"{field}: It is too long, or repeats too much. Use * or + for {{n}}.")
         try:
@@ -46,46 +46,22 @@ class Pattern:
 
 def glob(source: str, deadline: float, *, braces: bool = True) -> Pattern:
     """For relative paths, with `/` between the names. `**` crosses folders, and `*` does not."""
-    from wcmatch import glob
-
     if source.startswith(("/", "~/", "../")):
         raise invalid("A glob is relative to `path`. Give the folder there, and the rest here.")
-    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | (glob.BRACE if braces else 0)
+    flags = GLOBSTAR | DOTGLOB | FORCEUNIX | (BRACE if braces else 0)
     try:
-        options, _ = glob.translate(source, flags=flags, limit=32)
+        options, _ = translate(source, flags=flags, limit=32)
     except Exception:  # wcmatch has no public class for its limit's error
         raise invalid("The glob is too complex. It may have 32 {a,b} alternatives.") from None
     return Pattern("|".join(options), deadline)
 
 
 def _unrolled_size(source: str) -> int:
-    """About how many nodes the pattern compiles to.
+    """The most nodes that the pattern could compile to, were its largest repeats nested.
 
     The compiler writes repeats out: `{n}` n + 1 times, and `+` twice. So `(a{1000}){1000}` takes it
     290 MB, and twenty nested `+` a gigabyte.
     """
-    if _UNUSUAL_SYNTAX.search(source):
-        return _upper_bound(source)
-    groups, last = [0], 1
-    for token in _TOKENS.finditer(source):
-        if token[0] == "(":
-            groups.append(0)
-        elif token[1] or token[0] == "+":
-            times = _copies(token[1] or "1")
-            groups[-1] += last * (times - 1)
-            last *= times
-        else:
-            last = groups.pop() if token[0] == ")" and len(groups) > 1 else 1
-            groups[-1] += last
-    return sum(groups)
-
-
-def _upper_bound(source: str) -> int:
-    """The size if the largest repeats were nested, as deep as the pattern's groups allow."""
-    counts = [re.sub(r"#.*|\s", "", count) for count in _COUNT.findall(source)]
-    copies = sorted(map(_copies, counts + ["1"] * source.count("+")), reverse=True)
-    return len(source) * math.prod(copies[: source.count("(") + 1])
-
-
-def _copies(count: str) -> int:
-    return int(count.lstrip("0")[:9] or 0) + 1
+    counts = [re.sub(r"#.*|\s", "", count).lstrip("0")[:9] for count in _COUNT.findall(source)]
+    copies = sorted([int(count or 0) + 1 for count in counts] + [2] * source.count("+"))
+    return len(source) * math.prod(copies[-len(_REPEATED_GROUP.findall(source)) - 1 :])

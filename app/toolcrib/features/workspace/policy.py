@@ -16,7 +16,7 @@ from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
 from toolcrib.features.workspace.storage import Storage
 from toolcrib.features.workspace.trusted import ServiceFiles, Trusted, exposed_link
-from toolcrib.features.workspace.users import UserFolders, is_another_users
+from toolcrib.features.workspace.users import UserFolders, is_another_users, make_private
 from toolcrib.features.workspace.workspace import BashSettings, Workspace, as_tool_errors
 from toolcrib.sandbox.base import has_mounts
 from toolcrib.sandbox.grants import Access, Grants, trace, within
@@ -54,16 +54,19 @@ class Workspaces:
         try:
             workspace = self._build(ctx.profile, ctx.owner.user)
             if create:
-                _create(workspace, ctx.profile.id)
+                self._create(workspace, ctx.profile.id)
         except (OSError, ValueError) as error:
             fix = f"Fix `workspace` in profiles/{ctx.profile.id}.yaml"
             raise ToolError("UNAVAILABLE", f"No workspace: {error}. {fix}.") from None
         return workspace
 
-    def for_rules(self, ctx: Context, path: str) -> str:
-        """The path as rules see it: resolved, and relative to the root where it lies inside."""
+    def for_rules(self, ctx: Context, path: str, need: Access = Access.READ) -> str:
+        """The path as rules see it: resolved, and relative to the root where it lies inside.
+
+        Raises ToolError if the caller may not use it so.
+        """
         workspace = self.of(ctx, create=False)
-        return workspace.relative(workspace.locate(path))
+        return workspace.relative(workspace.resolve(path, need))
 
     @contextmanager
     def changing(
@@ -195,10 +198,14 @@ class Workspaces:
         files = (self.home.profiles / f"{owner}.{suffix}" for suffix in ("yaml", "yml"))
         return owner != profile and (owner.startswith(".") or any(map(Path.exists, files)))
 
-
-def _create(workspace: Workspace, profile: str) -> None:
-    for folder in (workspace.root, workspace.home, workspace.tmp):
-        if not os.path.isdir(folder):
-            with pinned(os.path.join(folder, ".gitconfig"), create=True) as entry:
-                if folder == workspace.home:
-                    entry.write(_GIT_IDENTITY.format(profile).encode())
+    def _create(self, workspace: Workspace, profile: str) -> None:
+        """Make the owner's folders. A root that the operator made keeps its mode."""
+        is_ours = workspace.user is not None or not os.path.isdir(workspace.root)
+        for folder in (workspace.root, workspace.home, workspace.tmp):
+            if not os.path.isdir(folder):
+                with pinned(os.path.join(folder, ".gitconfig"), create=True) as entry:
+                    if folder == workspace.home:
+                        entry.write(_GIT_IDENTITY.format(profile).encode())
+        make_private(self.home.workspaces)
+        if is_ours:
+            make_private(workspace.root)

@@ -5,27 +5,34 @@ from typing import BinaryIO, TextIO
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import PAGE_CHARS
-from toolcrib.core.text import ERRORS, encoding_of
+from toolcrib.documents.encodings import guess_encoding
 
 _CHUNK = 256 * 1024
+# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_CODECS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+_MARKS = {"\ufeff".encode(codec): codec for codec in _CODECS}
 
 
-def require_text(file: BinaryIO) -> tuple[bytes, str]:
-    """As `encoding_of`, but raises UnicodeError for a binary file."""
-    mark, encoding = encoding_of(file)
-    if "\0" in file.read(8192).decode(encoding, "replace"):
+def encoding_of(file: BinaryIO) -> tuple[bytes, str]:
+    """The byte order mark and the codec. Raises UnicodeError for a binary file."""
+    file.seek(0)
+    start = file.read(8192)
+    mark = next(filter(start.startswith, _MARKS), b"")
+    if "\0" in start.decode(_MARKS.get(mark, "utf-8"), "replace"):
         raise UnicodeError("not text")
-    file.seek(len(mark))
-    return mark, encoding
+    return mark, _MARKS.get(mark) or guess_encoding(file) or "utf-8"
 
 
 def open_text(file: BinaryIO) -> TextIO:
     """Line ends are left as they are."""
-    mark, encoding = require_text(file)
-    file.seek(0)
-    # These codecs skip the mark themselves, also after a seek to the start.
-    skipping = "utf-8-sig" if encoding == "utf-8" else encoding[:6]
-    return io.TextIOWrapper(file, skipping if mark else encoding, ERRORS, newline="\n")
+    mark, codec = encoding_of(file)
+    file.seek(len(mark))
+    return io.TextIOWrapper(file, codec, "replace", newline="\n")
+
+
+def guess_note(codec: str) -> str:
+    """What a result says of a codec that was guessed. Empty for any other."""
+    return "" if codec in _MARKS.values() else f"[Not UTF-8: taken as {codec}, which is a guess.]"
 
 
 def read_page(

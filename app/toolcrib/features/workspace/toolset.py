@@ -27,7 +27,7 @@ def workspace_tools(
 ) -> tuple[BashTool, *tuple[Tool[Any], ...]]:
     commands = Commands(workspaces, service.profiles.get, guard, no_auth=service.no_auth)
     return (
-        BashTool(commands),
+        BashTool(commands, service.profiles),
         BashJobTool(commands.jobs),
         ListFilesTool(workspaces),
         ReadFileTool(workspaces, reader),

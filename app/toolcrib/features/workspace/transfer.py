@@ -8,7 +8,7 @@ from toolcrib.core.errors import ToolError
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.workspace import MB, as_tool_errors
 from toolcrib.sandbox.grants import Access
-from toolcrib.sandbox.pinned import pinned
+from toolcrib.sandbox.pinned import open_pinned
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 
@@ -20,8 +20,8 @@ class Transfer:
 
     def open(self, ctx: Context, path: str) -> BinaryIO:
         real = self._workspaces.of(ctx).resolve(path, Access.READ)
-        with as_tool_errors(path), pinned(real) as entry:
-            return entry.open()
+        with as_tool_errors(path):
+            return open_pinned(real)
 
     def check_size(self, size: int) -> None:
         if size > (limit := self._workspaces.settings().max_file_mb) * MB:

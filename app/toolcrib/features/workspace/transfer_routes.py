@@ -1,14 +1,15 @@
 """Download, upload and delete a workspace's files, as calls of read_file and write_file."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 from pathlib import PurePath
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
-from anyio.to_thread import run_sync
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
@@ -20,6 +21,7 @@ from toolcrib.api.calls import call_from
 from toolcrib.api.replies import FAILURES, Json, as_request_error
 from toolcrib.calls.call import Reply
 from toolcrib.calls.policy import DENIED
+from toolcrib.core.background import in_thread
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.documents.kinds import media_type_of
@@ -67,7 +69,7 @@ async def download_file(
     opened: list[BinaryIO] = []
 
     async def open_file(ctx: Context, path: str) -> dict[str, Any]:
-        opened.append(await run_sync(_transfer(service).open, ctx, path))
+        opened.append(await in_thread(partial(_transfer(service).open, ctx, path)))
         size = os.fstat(opened[0].fileno()).st_size
         _transfer(service).check_size(size)
         return {"status": "downloaded", "path": path, "bytes": size}
@@ -104,22 +106,22 @@ async def upload_file(
 
     async def receive_file(ctx: Context, path: str) -> dict[str, Any]:
         transfer.check_size(declared := int(request.headers.get("content-length", 0)))
-        await run_sync(transfer.check_room, ctx, declared)
+        await in_thread(partial(transfer.check_room, ctx, declared))
         allow_any_size(request)
-        spool, size = await run_sync(transfer.new_spool, ctx, path), 0
+        spool, size = await in_thread(partial(transfer.new_spool, ctx, path)), 0
         try:
             async for chunk in _blocks(request):
                 transfer.check_size(size := size + len(chunk))
                 if size % _ROOM_STEP < len(chunk):
-                    await run_sync(transfer.check_room, ctx, size)
+                    await in_thread(partial(transfer.check_room, ctx, size))
                 with as_tool_errors(path):
-                    await run_sync(spool.write, chunk)
-            await run_sync(transfer.store, ctx, path, spool)
+                    await asyncio.to_thread(spool.write, chunk)
+            await in_thread(partial(transfer.store, ctx, path, spool))
         except (RequestError, ClientDisconnect) as error:
             cause = as_request_error(error)
             raise ToolError(cause.code, f"{cause} The file is as it was.") from None
         finally:
-            await run_sync(spool.close)
+            await asyncio.to_thread(spool.close)
         return {"status": "uploaded", "path": path, "bytes": size}
 
     return _answer(await _call(request, service, caller, WriteFileTool, path, receive_file))
@@ -132,7 +134,7 @@ async def delete_file(
     """It counts as a call of `write_file`."""
 
     async def delete(ctx: Context, path: str) -> dict[str, Any]:
-        await run_sync(_transfer(service).delete, ctx, path)
+        await in_thread(partial(_transfer(service).delete, ctx, path))
         return {"status": "deleted", "path": path}
 
     return _answer(await _call(request, service, caller, WriteFileTool, path, delete))
@@ -151,8 +153,9 @@ class _TransferTool(RequestTool):
         self._work = work
 
     async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
-        own, *others = await self._judged_as.subjects(action, args, ctx)
-        return [own._replace(unknown=tuple(self.placeholders)), *others]
+        unknown = ("content", "new_text") if self.placeholders else ()
+        subjects = await self._judged_as.subjects(action, args, ctx)
+        return [subject._replace(unknown=unknown) for subject in subjects]
 
     async def _run(self, args: Any, ctx: Context) -> dict[str, Any]:
         if args.model_dump(exclude_defaults=True, exclude={"path"}) != self.placeholders:
@@ -196,7 +199,7 @@ async def _blocks(request: Request) -> AsyncIterator[bytearray]:
 async def _chunks(file: BinaryIO, left: int) -> AsyncIterator[bytes]:
     """No more than the length that was announced, though the file may have grown."""
     with file:
-        while left and (chunk := await run_sync(file.read, min(left, MB))):
+        while left and (chunk := await asyncio.to_thread(file.read, min(left, MB))):
             left -= len(chunk)
             yield chunk
 

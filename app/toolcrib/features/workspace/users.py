@@ -5,7 +5,7 @@ workspaces/.users/<user>/<profile>/         home/ and tmp/
 data/.user-roots/                           a note of each workspace.root that holds users' folders
 
 The notes outlast a profile that is changed, broken or removed. So its users' folders stay hidden
-from other agents, and can still be exported and erased.
+from other agents, and can still be exported and erased. A restored home may lack the notes.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from math import inf
@@ -27,9 +27,10 @@ from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolError
 from toolcrib.core.files import write_atomically
 from toolcrib.core.home import Home
-from toolcrib.features.workspace.walk import regular_files
-from toolcrib.sandbox.grants import Access, Grants
-from toolcrib.sandbox.pinned import pinned
+from toolcrib.core.profile import Profile
+from toolcrib.features.workspace.walk import walk
+from toolcrib.sandbox.grants import Access, Grants, within
+from toolcrib.sandbox.pinned import open_pinned
 
 _USER_FOLDER = re.compile(r"u-[0-9a-f]{32}", re.IGNORECASE)
 
@@ -38,6 +39,7 @@ class UserFolders:
     def __init__(self, home: Home) -> None:
         self.private = home.workspaces / ".users"
         self._home = str(home.root)
+        self._spaces = os.path.realpath(home.workspaces)
         self._notes = home.data / ".user-roots"
 
     def roots(self) -> dict[str, str]:
@@ -54,18 +56,38 @@ class UserFolders:
 
     def release_root(self, real: str) -> bool:
         """Make it an ordinary folder again, if no user's is left in it."""
-        with suppress(FileNotFoundError), os.scandir(real) as children:
-            if any(_USER_FOLDER.fullmatch(child.name) for child in children):
-                return False
+        if _user_folders_in(real):
+            return False
         self._note(real).unlink(missing_ok=True)
         return True
 
-    def of(self, user: str) -> Iterator[tuple[str, str]]:
+    def of(self, user: str, profiles: Iterable[Profile]) -> Iterator[tuple[str, str]]:
         """The user's folders, each with its name in an export."""
         name = user_folder(user)
-        for number, (root, profile) in enumerate(sorted(self.roots().items()), 1):
+        roots = self._possible_roots(profiles).items()
+        found = sorted((root, id) for root, id in roots if not os.path.islink(f"{root}/{name}"))
+        for number, (root, profile) in enumerate(found, 1):
             yield f"workspaces/{profile}/files-{number}", os.path.join(root, name)
         yield "workspaces", os.path.join(os.path.realpath(self.private), name)
+
+    def make_all_private(self, profiles: Iterable[Profile]) -> None:
+        """Close `workspaces/`, and users' folders elsewhere, to the system's other users."""
+        make_private(self.private.parent)
+        for root in self._possible_roots(profiles):
+            for folder in [] if within(root, self._spaces) else _user_folders_in(root):
+                make_private(folder)
+
+    def _possible_roots(self, profiles: Iterable[Profile]) -> dict[str, str]:
+        """The noted roots, those that profiles name, and every profile's default one."""
+        roots = {}
+        with suppress(FileNotFoundError), os.scandir(self._spaces) as children:
+            folders = (child for child in children if child.is_dir(follow_symlinks=False))
+            roots = {each.path: each.name for each in folders if not each.name.startswith(".")}
+        for profile in profiles:
+            if profile.per_user and profile.workspace.root:
+                root = os.path.join(self._home, os.path.expanduser(profile.workspace.root))
+                roots[os.path.realpath(root)] = profile.id
+        return roots | self.roots()
 
     def _note(self, real: str) -> Path:
         return self._notes / hashlib.sha256(os.fsencode(self._portable(real))).hexdigest()[:32]
@@ -81,6 +103,19 @@ def _read_note(path: str) -> tuple[str, str]:
     return root, profile
 
 
+def _user_folders_in(root: str) -> list[str]:
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(root) as children:
+        return [c.path for c in children if _USER_FOLDER.fullmatch(c.name) and not c.is_symlink()]
+    return []
+
+
+def make_private(folder: str | Path) -> None:
+    """Take the group's and others' rights away, where the service owns the folder."""
+    with suppress(OSError):
+        if (mode := os.stat(folder).st_mode) & 0o077:
+            os.chmod(folder, mode & 0o7700)
+
+
 def is_another_users(path: str, user: str | None) -> bool:
     """Whether the path lies in the folder of some user other than this one."""
     names = {part for part in path.split(os.sep) if _USER_FOLDER.fullmatch(part)}
@@ -92,12 +127,12 @@ def add_to_archive(archive: ZipFile, name: str, folder: str) -> None:
     if not os.path.isdir(folder):
         return
     unread = []
-    for path in regular_files(folder, Grants({folder: Access.READ}), inf, ignoring=False):
+    found = walk(folder, Grants({folder: Access.READ}), deadline=inf, depth=inf)
+    for path in (path for path, _, is_file in found if is_file):
         # Some programs unpack a backslash as a separator.
         member = os.fsencode(f"{name}/{path}").decode(errors="replace").replace("\\", "_")
         try:
-            with pinned(os.path.join(folder, path)) as entry:
-                file = entry.open()
+            file = open_pinned(os.path.join(folder, path))
         except OSError as error:
             unread.append(f"{member}: {error.strerror}\n")
             continue

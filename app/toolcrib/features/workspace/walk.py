@@ -2,155 +2,107 @@
 
 import os
 import re
-import sys
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from pathlib import PurePath
+from typing import NamedTuple
 
 from toolcrib.core.errors import ToolError
-from toolcrib.features.workspace.patterns import Pattern, glob
+from toolcrib.features.workspace.patterns import glob
 from toolcrib.features.workspace.text import open_text
-from toolcrib.sandbox.grants import Access, Grants, lineage
-from toolcrib.sandbox.pinned import pinned
+from toolcrib.sandbox.grants import Grants, lineage
+from toolcrib.sandbox.pinned import open_pinned, pinned
 
 _MAX_RULES = 5000
 
 
+class _Rule(NamedTuple):
+    """A line of a `.gitignore`."""
+
+    folder: str
+    glob: str
+    literal: str
+    """Text in every path that it matches. Most rules meet no such path, and are never compiled."""
+    ignores: bool
+    folders_only: bool
+
+
 def walk(
-    top: str, grants: Grants, deadline: float, depth: int | None = None
-) -> Iterator[tuple[str, bool]]:
-    """Each path under `top`, relative to it, and whether it is a folder. No symlink is entered.
+    top: str, grants: Grants, deadline: float, depth: float | None = None
+) -> Iterator[tuple[str, bool, bool]]:
+    """Each path under `top`, relative to it, and whether it is a folder or a regular file.
 
-    Without a `depth`, what git ignores is left out. Raises TimeoutError at the deadline.
+    No symlink is entered. Without a `depth`, what git ignores is left out. Raises TimeoutError at
+    the deadline.
     """
-    for inside, children in _folders(top, grants, deadline, depth, depth is None):
-        yield from ((inside + name, is_folder) for name, is_folder, _ in children)
+    compiled = cache(lambda source: glob(source, deadline, braces=False))
 
+    def is_ignored(rules: list[_Rule], path: str, is_folder: bool) -> bool:
+        for rule in reversed(rules):
+            if rule.literal in path and (is_folder or not rule.folders_only):
+                with suppress(ToolError):  # Git skips what it cannot read, too.
+                    if compiled(rule.glob).matches(path.removeprefix(rule.folder)):
+                        return rule.ignores
+        return False
 
-def regular_files(
-    top: str, grants: Grants, deadline: float, *, ignoring: bool = True
-) -> Iterator[str]:
-    """As `walk`, less folders, symlinks and special files."""
-    for inside, children in _folders(top, grants, deadline, None, ignoring):
-        yield from [inside + name for name, _, is_file in children if is_file]
-
-
-def _folders(
-    top: str, grants: Grants, deadline: float, depth: int | None, ignoring: bool
-) -> Iterator[tuple[str, list[tuple[str, bool, bool]]]]:
-    base = _slashed(top)
-    ahead = [("", _inherited(top, grants, deadline) if ignoring else [])]
+    base, above = _slashed(top), folders_up_to_repository(top) if depth is None else []
+    rules = [rule for folder in reversed(above) for rule in _rules_in(folder, grants)]
+    # None hold inside a folder that they ignore: the caller asked for that folder by name.
+    ahead = [("", [] if is_ignored(rules, base[:-1], True) else rules)]
     while ahead:
         inside, rules = ahead.pop()
         if time.monotonic() > deadline:
             raise TimeoutError
-        folder = os.path.normpath(base + inside)
         try:
-            with pinned(folder) as entry:
+            with pinned(folder := os.path.normpath(base + inside)) as entry:
                 children = entry.children()
         except OSError:
             if not inside:
                 raise
             continue
-        if ignoring:
-            names = "/".join(name for name, _, _ in children)
-            if ".git" in names:
-                rules = rules + _rules_in(folder, grants, deadline)
-                children = [child for child in children if child[0] != ".git"]
-            if likely := [rule for rule in rules if rule.literal in names]:
-                here = base + inside
-                children = [c for c in children if not is_ignored(likely, here + c[0], c[1])]
-        yield inside, children
+        if depth is None:
+            rules = rules + _rules_in(folder, grants)
+            children = [
+                (name, is_folder, is_file)
+                for name, is_folder, is_file in children
+                if name != ".git" and not is_ignored(rules, base + inside + name, is_folder)
+            ]
+        yield from ((inside + name, is_folder, is_file) for name, is_folder, is_file in children)
         if depth is None or inside.count("/") + 1 < depth:
             below = (inside + name for name, is_folder, _ in reversed(children) if is_folder)
-            ahead += [(f"{path}/", rules) for path in below if is_open(base + path, grants)]
+            ahead += [(f"{path}/", rules) for path in below if is_readable(base + path, grants)]
 
 
-def is_open(path: str, grants: Grants) -> bool:
-    """Whether a name in a folder that may be read may be read too."""
-    if sys.platform == "linux":
-        return grants.get(path) != Access.NONE
-    # Elsewhere a name has several spellings, and Windows needs the check for links made here.
+def is_readable(path: str, grants: Grants) -> bool:
+    """Windows holds no folder open, so there this must also check for a link."""
     path = os.path.normpath(path)
     return bool(grants.at(path)) and (os.name != "nt" or os.path.realpath(path) == path)
 
 
-def _inherited(top: str, grants: Grants, deadline: float) -> "list[Ignore]":
-    """The rules from above, up to the repository's root.
-
-    None hold inside a folder that they ignore: the caller asked for that folder by name.
-    """
-    rules: list[Ignore] = []
-    for folder in lineage(top):
-        if folder != top:
-            rules = _rules_in(folder, grants, deadline) + rules
-        if os.path.lexists(os.path.join(folder, ".git")):
-            return [] if is_ignored(rules, _slashed(top)[:-1], True) else rules
-    return []
+def folders_up_to_repository(top: str) -> list[str]:
+    """The folders above `top`, up to its repository's root. None if it is that, or is in none."""
+    folders = list(lineage(top))
+    roots = (at for at, each in enumerate(folders) if os.path.lexists(os.path.join(each, ".git")))
+    return folders[1 : next(roots, 0) + 1]
 
 
-def _rules_in(folder: str, grants: Grants, deadline: float) -> "list[Ignore]":
-    rules = []
-    for name in (".git/info/exclude", ".gitignore"):
-        path = os.path.join(folder, name)
-        if os.path.isfile(path) and grants.at(path) and is_open(path, grants):
-            try:
-                with pinned(path) as entry, entry.open() as file, open_text(file) as text:
-                    lines = text.read(256 * 1024).split("\n")[:_MAX_RULES]
-            except (OSError, UnicodeError):
-                continue
-            rules += parse_rules(_slashed(folder), lines, deadline)
+def _rules_in(folder: str, grants: Grants) -> list[_Rule]:
+    lines, rules = [], []
+    for path in (os.path.join(folder, name) for name in (".git/info/exclude", ".gitignore")):
+        if os.path.isfile(path) and is_readable(path, grants):
+            with suppress(OSError, UnicodeError), open_pinned(path) as file:
+                lines += open_text(file).read(256 * 1024).splitlines()[:_MAX_RULES]
+    for line in lines:
+        text = re.sub(r"(?<![\\ ]) +$", "", line[:1000])
+        body = text.removeprefix("!").removesuffix("/")
+        if body and not text.startswith("#"):
+            source = body.removeprefix("/") if "/" in body else f"**/{body}"
+            literal = max(re.split(r"\[.*\]|[*?\[\\/]", source), key=len)
+            rules.append(_Rule(_slashed(folder), source, literal, text[0] != "!", text[-1] == "/"))
     return rules
 
 
 def _slashed(folder: str) -> str:
     return PurePath(folder).as_posix().rstrip("/") + "/"
-
-
-@dataclass
-class Ignore:
-    """One line. Most never come near a name, so each is compiled at first need."""
-
-    folder: str
-    """Where the file lies, ending in a slash."""
-    source: str
-    literal: str
-    """Text that is in the name of all that it matches."""
-    ignores: bool
-    folders_only: bool
-    deadline: float
-
-    def matches(self, path: str, is_folder: bool) -> bool:
-        if (self.folders_only and not is_folder) or self.literal not in path.rpartition("/")[2]:
-            return False
-        return self._pattern is not None and self._pattern.matches(path[len(self.folder) :])
-
-    @cached_property
-    def _pattern(self) -> Pattern | None:
-        try:
-            return glob(self.source, self.deadline, braces=False)
-        except ToolError:  # Git skips what it cannot read, too.
-            return None
-
-
-def parse_rules(folder: str, lines: Iterable[str], deadline: float) -> "list[Ignore]":
-    rules = []
-    for line in lines:
-        text = line.rstrip("\r\n")
-        text = text.rstrip(" ") + (" " if text.rstrip(" ").endswith("\\") else "")
-        body = text.removeprefix("!").removesuffix("/")
-        if body and not text.startswith("#"):
-            source = body.removeprefix("/") if "/" in body else f"**/{body}"
-            name = re.sub(r"\[.*\]", "*", source[:1000]).rpartition("/")[2]
-            literal = max(re.split(r"[*?\[\\]", name), key=len) if len(source) <= 1000 else ""
-            rules.append(Ignore(folder, source, literal, text[0] != "!", text[-1] == "/", deadline))
-    return rules
-
-
-def is_ignored(rules: list[Ignore], path: str, is_folder: bool) -> bool:
-    for rule in reversed(rules):
-        if rule.matches(path, is_folder):
-            return rule.ignores
-    return False

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 from zipfile import ZipFile
@@ -17,9 +17,9 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS, head
 from toolcrib.core.profile import Profile
+from toolcrib.core.profiles import Profiles
 from toolcrib.features.workspace import doctor
-from toolcrib.features.workspace.commands import Commands, network_of
-from toolcrib.features.workspace.environment import listed_hosts
+from toolcrib.features.workspace.commands import Commands, listed_hosts, network_of
 from toolcrib.features.workspace.jobs import STOP_SECONDS, Jobs
 from toolcrib.features.workspace.patterns import Pattern
 from toolcrib.features.workspace.policy import PathText
@@ -64,8 +64,9 @@ class BashTool(BuiltinTool[BashSettings]):
     keeps_data = True
     example = {"command": "echo hello"}
 
-    def __init__(self, commands: Commands) -> None:
+    def __init__(self, commands: Commands, profiles: Profiles) -> None:
         self._commands = commands
+        self._profiles = profiles
         self._workspaces, self._jobs = commands.workspaces, commands.jobs
         self._workspaces.settings = lambda: self.settings
 
@@ -122,18 +123,19 @@ class BashTool(BuiltinTool[BashSettings]):
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
+        await self.invoke(self._workspaces.users.make_all_private, self._sound_profiles())
         async with self._commands.running():
             yield
 
     async def export_user(self, user: str, archive: ZipFile) -> None:
         jobs = ("jobs", os.path.realpath(self._jobs.of_user(user)))
-        for name, folder in [*self._workspaces.users.of(user), jobs]:
+        for name, folder in [*await self._folders_of(user), jobs]:
             await self.invoke(add_to_archive, archive, name, folder)
 
     async def erase_user(self, user: str) -> None:
         await self.invoke(self._jobs.stop_user, user)
         await self.invoke(remove_tree, str(self._jobs.of_user(user)))
-        for _, folder in self._workspaces.users.of(user):
+        for _, folder in await self._folders_of(user):
             await self.invoke(remove_tree, folder)
 
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
@@ -141,6 +143,15 @@ class BashTool(BuiltinTool[BashSettings]):
             return await doctor.check_commands(self._commands, profiles)
         finally:
             await self.erase_user(doctor.TRIAL_USER)
+
+    async def _folders_of(self, user: str) -> list[tuple[str, str]]:
+        return list(
+            await self.invoke(list, self._workspaces.users.of(user, self._sound_profiles()))
+        )
+
+    def _sound_profiles(self) -> Iterator[Profile]:
+        """Lazy, so that the thread which takes them does the reading."""
+        yield from (entry.profile for entry in self._profiles.entries().values() if entry.profile)
 
 
 def _result(outcome: Outcome, notes: dict[str, Any]) -> dict[str, Any]:

@@ -45,7 +45,7 @@ class ListFilesTool(FileTool):
 
         def names() -> Iterator[str]:
             try:
-                for path, is_folder in walk(top, workspace.grants, deadline, depth):
+                for path, is_folder, _ in walk(top, workspace.grants, deadline, depth):
                     if pattern.matches(name := path + "/" * is_folder):
                         yield name
             except TimeoutError:

@@ -10,7 +10,7 @@ from toolcrib.documents.content import Content, Selection
 from toolcrib.documents.kinds import DOCUMENT_SUFFIXES, HEAD_BYTES, kind_of
 from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.policy import PathText, Workspaces
-from toolcrib.features.workspace.text import open_text, read_page
+from toolcrib.features.workspace.text import guess_note, open_text, read_page
 from toolcrib.features.workspace.tools.base import FileTool
 from toolcrib.features.workspace.transfer import Transfer
 from toolcrib.features.workspace.workspace import as_tool_errors
@@ -73,7 +73,9 @@ class ReadFileTool(FileTool):
             if kind_of(file.read(HEAD_BYTES)):
                 return None
             args.selection.check()
-            return _part(open_text(file), args)
+            text = open_text(file)
+            note = guess_note(text.encoding)
+            return (note and f"{note}\n") + _part(text, args)
 
     async def _read_document(self, args: Read, ctx: Context) -> Content:
         try:

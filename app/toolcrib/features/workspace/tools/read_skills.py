@@ -17,7 +17,7 @@ from toolcrib.features.workspace.text import open_text, read_page
 from toolcrib.features.workspace.walk import walk
 from toolcrib.features.workspace.workspace import as_tool_errors
 from toolcrib.sandbox.grants import Access, Grants, trace
-from toolcrib.sandbox.pinned import pinned
+from toolcrib.sandbox.pinned import open_pinned
 from toolcrib.search.texts import TextSearch
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
@@ -86,7 +86,7 @@ class ReadSkillsTool(BuiltinTool):
                 raise ToolError("PERMISSION_DENIED", message)
             if os.path.isdir(real):
                 return _page_of(_files(real, grants, ctx), args.offset)
-            with pinned(real) as entry, entry.open() as file:
+            with open_pinned(real) as file:
                 return read_page(open_text(file), args.offset or 1, char=args.char_offset)
 
 
@@ -101,7 +101,7 @@ def _page_of(items: list[Any], offset: int, other_way: str = "") -> list[Any]:
 
 def _files(folder: str, grants: Grants, ctx: Context) -> list[str]:
     found = walk(folder, grants, ctx.deadline, depth=6)
-    return sorted(path for path, is_folder in found if not is_folder and _is_resource(path))
+    return sorted(path for path, is_folder, _ in found if not is_folder and _is_resource(path))
 
 
 def _is_resource(path: str) -> bool:

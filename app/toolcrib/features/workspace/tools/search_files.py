@@ -5,33 +5,35 @@ import os
 import time
 from contextlib import suppress
 from io import StringIO
-from typing import Any, BinaryIO
+from typing import Any
 
 from pydantic import BaseModel, Field
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limiter import Limiter
 from toolcrib.core.limits import PAGE_CHARS, page
+from toolcrib.core.profile import matches_tool
 from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.commands import Commands
 from toolcrib.features.workspace.policy import PathText
-from toolcrib.features.workspace.search.ripgrep import Ripgrep, find_ripgrep
-from toolcrib.features.workspace.search.tree import Narrow, TreeSearch
+from toolcrib.features.workspace.search import Search, is_document
 from toolcrib.features.workspace.tools.base import FileTool
+from toolcrib.features.workspace.walk import is_readable, walk
 from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
 from toolcrib.sandbox.grants import Access
-from toolcrib.sandbox.pinned import pinned
+from toolcrib.sandbox.pinned import open_pinned
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Args, action
 
-SECONDS = 5.0
+SECONDS = 10.0
 AT_ONCE = 4
 MAX_MATCHES = 2000
 MAX_CONTEXT = 50
-MAX_PASSED_OVER = 20
+MAX_NOT_SEARCHED = 20
+FILES_A_TRIP = 100
 
 
-class Search(Args):
+class Query(Args):
     pattern: str = Field(min_length=1)
     """A regular expression, tried on each line. Start with (?i) to ignore case."""
     path: PathText = "."
@@ -62,108 +64,92 @@ class SearchFilesTool(FileTool[SearchSettings]):
         self._searches = Limiter()
 
     @action("read")
-    async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
+    async def search(self, args: Query, ctx: Context) -> dict[str, Any]:
+        workspace = await self.invoke(self._workspaces.of, ctx)
+        limit, context = min(args.limit, MAX_MATCHES), min(args.context, MAX_CONTEXT)
         async with self._searches.slot(ctx.owner, AT_ONCE):
-            return await self._search(args, ctx)
+            deadline = time.monotonic() + self._seconds
+            search = await self.invoke(Search, args.pattern, args.glob, limit, context, deadline)
+            finished = False
+            with suppress(TimeoutError):
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    await self._run(search, args.path, workspace, ctx)
+                finished = True
 
-    async def _search(self, args: Search, ctx: Context) -> dict[str, Any]:
-        deadline, limit = time.monotonic() + self._seconds, min(args.limit, MAX_MATCHES)
-        workspace, top, search = await self.invoke(self._prepare, args, ctx, limit, deadline)
-        narrow = self._narrowing(search, workspace, top, deadline)
-        passed_over: dict[str, str] = {}
-        finished = False
-        # The thread stops itself too, but inside a match it counts CPU time, which may lag.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(deadline - time.monotonic()):
-                if await self.invoke(_in_text_files, search, args, workspace, top, narrow):
-                    await self._in_documents(search, passed_over, ctx)
-                    finished = True
-
-        found = [{"path": _shown(path, workspace), **match} for path, match in search.matches]
-        shown = page(found[:limit], PAGE_CHARS - 4000 * bool(search.documents or passed_over))
+        matches = sorted(search.matches, key=lambda each: each[0])
+        found = [{"path": _shown(path, workspace), **match} for path, match in matches]
+        shown = page(found[:limit], PAGE_CHARS - 4000 * bool(search.not_searched))
         result: dict[str, Any] = {"matches": shown, "truncated": len(shown) < len(found)}
+        # Whether or not one was: that would tell what such a file holds.
+        if any(matches_tool(rule.tools, "read_file") for rule in ctx.profile.all_rules.values()):
+            result["note"] = "Files that this profile's rules keep from read_file are left out."
         if not finished:
-            passed_over |= dict.fromkeys(search.documents, "The time ran out. Search it alone.")
-            slowest = os.path.normpath(os.path.join(top, search.slowest()))
-            advice = f"The time went to {_shown(slowest, workspace)}. Narrow the path or the glob"
-            advice += "." if os.path.isdir(slowest) else ", or the pattern."
-            if not (shown or passed_over):
+            advice = "Narrow the path or the glob, or simplify the pattern."
+            if not (shown or search.not_searched):
                 raise ToolError("TIMEOUT", f"No match within {self._seconds:g} s. {advice}")
             result |= {"truncated": True, "timed_out": True, "note": advice}
-        if passed_over:
-            named = [
-                {"path": _shown(p, workspace), "reason": why} for p, why in passed_over.items()
-            ]
-            result["not_searched"] = page(named[:MAX_PASSED_OVER], 3500)
+        if skipped := search.not_searched.items():
+            named = [{"path": _shown(path, workspace), "reason": why} for path, why in skipped]
+            result["not_searched"] = page(named[:MAX_NOT_SEARCHED], 3500)
             result["not_searched_count"] = len(named)
         return result
 
-    def _prepare(
-        self, args: Search, ctx: Context, limit: int, deadline: float
-    ) -> tuple[Workspace, str, TreeSearch]:
-        workspace = self._workspaces.of(ctx)
-        top = workspace.resolve(args.path, Access.READ)
-        context = min(args.context, MAX_CONTEXT)
-        return workspace, top, TreeSearch(args.pattern, limit, context, deadline)
+    async def _run(self, search: Search, path: str, workspace: Workspace, ctx: Context) -> None:
+        """Ripgrep's matches first, then the text files that it left, and then the documents."""
 
-    def _may_use_ripgrep(self) -> bool:
-        with suppress(ToolError):  # Broken settings need not stop a search.
-            return self.settings.ripgrep
-        return False
+        async def may_read(real: str) -> bool:
+            if not is_readable(real, workspace.grants):
+                return False
+            arguments = {"path": workspace.relative(real)}
+            return not ctx.rules_allow or await ctx.rules_allow("read_file", arguments)
 
-    def _narrowing(
-        self, search: TreeSearch, workspace: Workspace, top: str, deadline: float
-    ) -> Narrow | None:
-        if not (
-            search.finder.prefilter and self._may_use_ripgrep() and (program := find_ripgrep())
-        ):
-            return None
-        ripgrep = Ripgrep(
-            program, self._commands, workspace.grants, search.finder.prefilter.on_bytes
-        )
-        loop = asyncio.get_running_loop()
-        return lambda names: asyncio.run_coroutine_threadsafe(
-            ripgrep.narrow(top, names, deadline), loop
-        )
+        top, left = await self.invoke(workspace.resolve, path, Access.READ), None
+        with suppress(ToolError, EOFError):  # There is no sandbox, or it did not start.
+            if os.path.isdir(top) and self.settings.ripgrep:
+                left = await search.by_ripgrep(self._commands, top, workspace.grants, may_read)
+        if left is None:
+            search.matches.clear()
+            left = await self.invoke(_files, search, path, top, workspace)
+        documents: list[str] = []
+        for start in range(0, len(left), FILES_A_TRIP):
+            if search.is_full:
+                return
+            files = [each for each in left[start : start + FILES_A_TRIP] if await may_read(each)]
+            documents += filter(is_document, files)
+            await self.invoke(search.in_files, [each for each in files if not is_document(each)])
+        search.not_searched = dict.fromkeys(documents, "It was not reached. Search it alone.")
+        for document in documents:
+            if not search.is_full:
+                await self._in_document(search, document, ctx)
 
-    async def _in_documents(
-        self, search: TreeSearch, passed_over: dict[str, str], ctx: Context
-    ) -> None:
+    async def _in_document(self, search: Search, path: str, ctx: Context) -> None:
         """Line numbers are those of the Markdown that read_file gives."""
-        while search.documents and not search.is_full:
-            path = search.documents[0]
-            search.now_at(path)
-            try:
-                with await self.invoke(_open, path) as file:
-                    name = os.path.basename(path)
-                    document = await self._reader.read_file(file, name, owner=ctx.owner)
-            except ToolError as error:
-                passed_over[path] = str(error)[:200]
-            else:
-                if document.blank_pages:
-                    passed_over[path] = f"{len(document.blank_pages)} of its pages have no text."
-                await self.invoke(search.in_text, path, StringIO(document.text))
-            del search.documents[0]
+        try:
+            with as_tool_errors(name := os.path.basename(path)):
+                file = open_pinned(path)
+            with file:
+                document = await self._reader.read_file(file, name, owner=ctx.owner)
+        except ToolError as error:
+            search.not_searched[path] = str(error)[:200]
+            return
+        await self.invoke(search.in_text, path, StringIO(document.text))
+        del search.not_searched[path]
+        if document.blank_pages:
+            search.not_searched[path] = f"{len(document.blank_pages)} of its pages have no text."
 
 
-def _in_text_files(
-    search: TreeSearch, args: Search, workspace: Workspace, top: str, narrow: Narrow | None
-) -> bool:
-    """Whether it finished in time."""
-    with as_tool_errors(args.path, "File or directory"), suppress(TimeoutError):
-        if os.path.isdir(top):
-            search.in_folder(top, args.glob, workspace.grants, narrow)
-        else:
-            with pinned(top) as entry:
-                entry.open().close()
-                search.in_file(top, entry)
-        return True
-    return False
-
-
-def _open(path: str) -> BinaryIO:
-    with as_tool_errors(os.path.basename(path)), pinned(path) as entry:
-        return entry.open()
+def _files(search: Search, path: str, top: str, workspace: Workspace) -> list[str]:
+    """The file that the call names, or those in its folder."""
+    # The inner block keeps a TimeoutError, which is an OSError, from being taken for the disk's.
+    with as_tool_errors(path, "File or directory"), suppress(TimeoutError):
+        if not os.path.isdir(top):
+            with open_pinned(top):
+                return [top]
+        found = walk(top, workspace.grants, search.deadline)
+        return [
+            os.path.join(top, name) for name, _, is_file in found if is_file and search.wants(name)
+        ]
+    raise TimeoutError
 
 
 def _shown(path: str, workspace: Workspace) -> str:

@@ -1,19 +1,20 @@
 """The tools that change a file: `write_file` and `edit_file`."""
 
+import os
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, Self
 
 from pydantic import BaseModel, Field, model_validator
 
 from toolcrib.core.errors import ToolError
-from toolcrib.features.workspace.edits import MAX_BYTES, Content, diff, too_large
+from toolcrib.features.workspace.edits import Content, diff, readable
 from toolcrib.features.workspace.policy import PathText
+from toolcrib.features.workspace.text import encoding_of, guess_note
 from toolcrib.features.workspace.tools.base import FileTool
 from toolcrib.features.workspace.workspace import as_tool_errors
 from toolcrib.sandbox.grants import Access
-from toolcrib.sandbox.pinned import PinnedPath, pinned
+from toolcrib.sandbox.pinned import open_pinned
 from toolcrib.toolkit.builtin import PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
@@ -32,53 +33,60 @@ class WriteFileTool(FileTool):
     """Create or replace a text file, and any folders above it. To change a part, use edit_file."""
 
     name = "write_file"
+    needs = Access.WRITE
     example = {"path": "hello.txt", "content": "hello world\n"}
 
     @action("external", destructive=True)
     def write(self, args: Write, ctx: Context) -> dict[str, Any]:
         if args.path.endswith("/"):
             raise invalid(f"{args.path} names a folder. Add the file's name.")
-        result: dict[str, Any] = {"success": True}
-        adds = len(args.content)
+        new, adds = readable(args.content), len(args.content)
         with self._workspaces.changing(ctx, args.path, create=True, adds=adds) as entry:
-            old, _ = _existing(entry)
+            old = Content()
+            with suppress(FileNotFoundError, UnicodeError), entry.open() as file:
+                old = Content("", *encoding_of(file))
+            note = guess_note(old.codec)
             try:
-                data = old.encode(old.storable(args.content, args.path))
+                data = old.encode(new, args.path)
             except ToolError:
                 if args.append:
                     raise
-                data = old.encode(replace(old, is_1252=False).storable(args.content, args.path))
-                result["note"] = "It is now UTF-8: its old encoding could not hold this text."
+                data, note = (
+                    new.encode(),
+                    "It is now UTF-8: its old encoding cannot hold this text.",
+                )
             if args.append:
                 with entry.open("ab") as file:
                     file.write(data)
             else:
                 entry.write(old.mark + data.removeprefix(old.mark))
-        return result
+        return {"success": True, **({"note": note} if note else {})}
+
+    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
+        """Writing over a file edits it, so the rules on edit_file hold too."""
+        assert isinstance(args, Write)
+        [write] = await super().subjects(action, args, ctx)
+        if not await self.invoke(self._exists, args.path, ctx):
+            return [write]
+        edit = {"path": write.args["path"], "old_text": "", "new_text": args.content}
+        return [write, PolicySubject("edit_file", "", edit, rules_only=True)]
 
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
         return dict(await self.invoke(self._preview, args, ctx))
 
+    def _exists(self, path: str, ctx: Context) -> bool:
+        return os.path.exists(self._workspaces.of(ctx, create=False).locate(path))
+
     def _preview(self, args: Write, ctx: Context) -> dict[str, Any]:
         workspace = self._workspaces.of(ctx, create=False)
         real = workspace.resolve(args.path, Access.WRITE)
-        old, size = Content(), 0
-        with as_tool_errors(args.path), suppress(FileNotFoundError), pinned(real) as entry:
-            old, size = _existing(entry)
-        is_shown = size < MAX_BYTES and (old.text or size == len(old.mark))
-        before = old.text if is_shown else f"[{size:,} bytes that cannot be shown]\n"
-        path = workspace.relative(real)
+        before, path = "", workspace.relative(real)
+        with as_tool_errors(path), suppress(FileNotFoundError), open_pinned(real) as file:
+            before = f"[{file.seek(0, 2):,} bytes that cannot be shown]\n"
+            with suppress(UnicodeError, ToolError):
+                before = Content.read(file, path).text
         # What others add to a log meanwhile does not change what an append does.
         return {"path": path, "diff": diff(path, "" if args.append else before, args.content)}
-
-
-def _existing(entry: PinnedPath) -> tuple[Content, int]:
-    """The file's text and size. One that is absent or binary has no text, and no encoding."""
-    size = 0
-    with suppress(FileNotFoundError, UnicodeError), entry.open() as file:
-        size = file.seek(0, 2)
-        return Content.read(file), size
-    return Content(), size
 
 
 class Replacement(Args):
@@ -113,15 +121,18 @@ class EditFileTool(FileTool):
     """Replace pieces of text in a file. The rest stays, as do its encoding and line ends."""
 
     name = "edit_file"
+    needs = Access.WRITE
     example = {"path": "hello.txt", "old_text": "world", "new_text": "again"}
 
     @action("external", destructive=True)
     def edit(self, args: Edit, ctx: Context) -> dict[str, Any]:
         adds = sum(len(step.new_text) - len(step.old_text) for step in args.steps)
         with self._workspaces.changing(ctx, args.path, adds=adds) as entry:
-            edited, count = _edited(_read(entry, args.path), args)
-            entry.write(edited.mark + edited.encode(edited.text))
-        return {"success": True, "replacements": count}
+            with entry.open() as file:
+                edited, count = _edited(Content.read(file, args.path), args)
+            entry.write(edited.mark + edited.encode(edited.text, args.path))
+        note = guess_note(edited.codec)
+        return {"success": True, "replacements": count, **({"note": note} if note else {})}
 
     def repair(self, chosen: Action, given: dict[str, Any], repairs: list[str]) -> dict[str, Any]:
         """Beside `old_text`, an empty `new_text` is no filler: it deletes."""
@@ -130,10 +141,14 @@ class EditFileTool(FileTool):
         return super().repair(chosen, rest, repairs) | meant
 
     async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
-        """One for each of `edits`, so that a rule on `args.new_text` sees them all."""
+        """Each of `edits` is an edit and a write. Its reply tells of the text, so it reads too."""
         assert isinstance(args, Edit)
-        [subject] = await super().subjects(action, args, ctx)
-        return [subject._replace(args=subject.args | step.model_dump()) for step in args.steps]
+        [edit] = await super().subjects(action, args, ctx)
+        path = {"path": edit.args["path"]}
+        edits = [edit._replace(args=edit.args | step.model_dump()) for step in args.steps]
+        acts = [("write_file", path | {"content": step.new_text}) for step in args.steps]
+        acts.append(("read_file", path))
+        return edits + [PolicySubject(tool, "", given, rules_only=True) for tool, given in acts]
 
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
         return dict(await self.invoke(self._preview, args, ctx))
@@ -141,17 +156,10 @@ class EditFileTool(FileTool):
     def _preview(self, args: Edit, ctx: Context) -> dict[str, Any]:
         workspace = self._workspaces.of(ctx, create=False)
         real = workspace.resolve(args.path, Access.WRITE)
-        with as_tool_errors(args.path), pinned(real) as entry:
-            before = _read(entry, args.path)
+        with as_tool_errors(args.path), open_pinned(real) as file:
+            before = Content.read(file, args.path)
         path = workspace.relative(real)
         return {"path": path, "diff": diff(path, before.text, _edited(before, args)[0].text)}
-
-
-def _read(entry: PinnedPath, path: str) -> Content:
-    with entry.open() as file:
-        if file.seek(0, 2) >= MAX_BYTES:
-            raise too_large(path)
-        return Content.read(file)
 
 
 def _edited(content: Content, args: Edit) -> tuple[Content, int]:

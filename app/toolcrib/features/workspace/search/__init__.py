@@ -1,1 +1,0 @@
-"""Finding lines in a tree of files."""
