@@ -37,7 +37,7 @@ def test_an_edit_replaces_its_matches_and_no_other_byte(text, old):
 @given(texts(*LINES, " ", "é", "\udce9", "…"), texts(*LINES, " ", "E", "..."))
 def test_any_miss_has_a_hint(text, old):
     try:
-        Content(text).replaced(f"{old}\u200b", "", True, "f")
+        Content(text, has_stray_bytes=True).replaced(f"{old}\u200b", "", True, "f")
     except ToolError as error:
         assert error.code == "NOT_FOUND" and "exactly" in str(error)
     else:

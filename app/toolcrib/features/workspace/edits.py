@@ -35,6 +35,7 @@ class Content:
     """A byte that is no character is a lone surrogate here, and goes back as it came."""
     mark: bytes = b""
     codec: str = "utf-8"
+    has_stray_bytes: bool = False
 
     @classmethod
     def read(cls, file: BinaryIO, path: str) -> "Content":
@@ -44,10 +45,10 @@ class Content:
         content = cls("", *encoding_of(file))
         file.seek(len(content.mark))
         data = file.read(MAX_BYTES)
-        content = replace(content, text=data.decode(content.codec, content.errors))
-        if content.text.encode(content.codec, content.errors) != data:
+        text = data.decode(content.codec, content.errors)
+        if text.encode(content.codec, content.errors) != data:
             raise invalid(f"{path} would not survive a round trip as {content.codec}. {_CONVERT}")
-        return content
+        return replace(content, text=text, has_stray_bytes=readable(text) != text)
 
     @property
     def errors(self) -> str:
@@ -64,7 +65,7 @@ class Content:
     def replaced(self, old: str, new: str, every: bool, path: str) -> tuple["Content", int]:
         """The content after one edit, and the number of replacements. Raises ToolError."""
         text, old = self.text, old.replace("\r\n", "\n")
-        plain = readable(text).replace("\r\n", "\n")
+        plain = (readable(text) if self.has_stray_bytes else text).replace("\r\n", "\n")
         count = _count(plain, old, every, path)
         if len(text) + count * (len(new) - len(old)) > 2 * MAX_BYTES:
             raise too_large(path)
@@ -123,7 +124,11 @@ def _count(text: str, old: str, every: bool, path: str) -> int:
 
 def _hint(text: str, old: str) -> str:
     """Name the line that is closest to the first one of `old` that the text lacks."""
-    lines = [line[:200] for line in text.split("\n", _MAX_COMPARED_LINES)[:_MAX_COMPARED_LINES]]
+    starts: dict[str, int] = {}
+    for found in re.finditer(r"(?m)^.{1,200}", text):
+        starts.setdefault(found[0], found.start())
+        if len(starts) == _MAX_COMPARED_LINES:
+            break
     wanted = next((line for line in old.split("\n", 100)[:100] if line not in text), "")[:200]
     matcher = difflib.SequenceMatcher(b=wanted)
 
@@ -132,12 +137,12 @@ def _hint(text: str, old: str) -> str:
         return matcher.quick_ratio()
 
     # A full comparison takes a millisecond, so only the likeliest lines get one.
-    likely = heapq.nlargest(100, dict.fromkeys(lines), quick_ratio)
+    likely = heapq.nlargest(100, starts, quick_ratio)
     if not (wanted and (near := difflib.get_close_matches(wanted, likely, 1))):
         return "Read the file again, and copy the text exactly."
     odd = list(dict.fromkeys(char for char in near[0] if not char.isascii() and char not in old))
     has = f" It has {', '.join(f'U+{ord(char):04X}' for char in odd[:5])}." if odd else ""
-    number = lines.index(near[0]) + 1
+    number = text.count("\n", 0, starts[near[0]]) + 1
     return f"Line {number} is close: {near[0]!r}.{has} Read from there, and copy it exactly."
 
 
