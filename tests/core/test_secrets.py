@@ -107,8 +107,9 @@ def test_the_settings_show_no_secret_in_any_url(key, url):
 
 def test_a_kept_result_is_stored_without_its_secrets_and_says_so(plain_site):
     text, key = "DB_PASSWORD=hunter2-kept", {"Idempotency-Key": "secrets"}
-    first = plain_site.agent().post("echo", {"message": text}, key).json()
-    assert first["result"] == text
+    agent = plain_site.agent()
+    for _ in range(2):  # a read runs again
+        assert agent.post("echo", {"message": text}, key).json()["result"] == text
 
     agent = plain_site.agent(require_approval=["echo"])
     call_id = agent.call("echo", message=text)["call_id"]

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from toolcrib import Args, Tool, ToolError, action
 from toolcrib.toolkit.builtin import BuiltinTool
-from toolcrib.toolkit.repair import as_object, repair_fields, repair_name
+from toolcrib.toolkit.repair import ArgsRepairer, BuiltinRepairer, as_object, repair_name
 from toolcrib.toolkit.schema import LEAVE_OUT
 
 
@@ -26,7 +26,6 @@ class Send(Args):
     colour: Literal["red", "Dark Blue"] = "red"
     recipients: list[str] = []
     items: list[Item] = []
-    notes: list[str] = []
 
 
 class Other(Args):
@@ -77,16 +76,9 @@ def test_the_object_is_taken_out_of_its_wrapping(sent):
         ({"text": '{"a": [1]}'}, {"text": '{"a": [1]}'}),
         ({"action": "SEND", "colour": "dark blue"}, {"colour": "Dark Blue"}),
         ({"recipients": '["a", "b"]'}, {"recipients": ["a", "b"]}),
-        ({"recipients": "a, b,"}, {"recipients": ["a", "b"]}),
-        ({"notes": "tea, not coffee"}, {"notes": ["tea, not coffee"]}),
         ({"recipients": 7}, {"recipients": ["7"]}),
         ({"recipients": "1e5"}, {"recipients": ["1e5"]}),
         ({"recipients": ["a, b"]}, {"recipients": ["a, b"]}),
-        ({"recipients": '"Roe, Ann" <a@x.org>'}, {"recipients": ['"Roe, Ann" <a@x.org>']}),
-        (
-            {"recipients": "Ann (work, new) <a@x.org>"},
-            {"recipients": ["Ann (work, new) <a@x.org>"]},
-        ),
         ({"items": {"size": "2", "note": None}}, {"items": [{"size": 2}]}),
         ({"items": '{"size": 2, "note": "a, b"}'}, {"items": [{"size": 2, "note": "a, b"}]}),
     ],
@@ -138,7 +130,7 @@ valid = st.fixed_dictionaries(
 @given(valid)
 def test_repair_never_changes_valid_arguments(arguments):
     repairs = []
-    mended = repair_fields(arguments, Sample().actions["send"].schema, repairs)
+    mended = ArgsRepairer(repairs).fields(arguments, Sample().actions["send"].schema)
     assert (repr(mended), repairs) == (repr(arguments), [])
 
 
@@ -186,11 +178,7 @@ class Order(Args):
     part: str
     bids: list[str] = []
     amounts: list[int] = []
-    weights: list[float] = []
-    ids: list[int] = []
-    partIds: list[str] = []
     tags: list[str] = Field([], max_length=300)
-    to: list[str] = []
     unit: Literal["Mb", "MB", "a, b"] = "MB"
     units: list[Literal["a", "b", "a, b"]] = []
     title: str = "Dr"
@@ -233,14 +221,7 @@ def stock(action="order", **arguments):
 @pytest.mark.parametrize(
     ("sent", "taken"),
     [
-        ({"bids": "1,200 EUR"}, {"bids": ["1,200 EUR"]}),
-        ({"tags": "under 1,200 EUR"}, {"tags": ["under 1,200 EUR"]}),
-        ({"tags": "2024,2025, tax"}, {"tags": ["2024", "2025", "tax"]}),
-        ({"to": "Paris, France"}, {"to": ["Paris, France"]}),
-        ({"to": "a@x.org, b@x.org"}, {"to": ["a@x.org", "b@x.org"]}),
-        ({"ids": "101,102", "partIds": "a,b"}, {"ids": [101, 102], "partIds": ["a", "b"]}),
-        ({"amounts": "1, 200"}, {"amounts": [1, 200]}),
-        ({"amounts": "1,2,3", "weights": "1.5,2.5"}, {"amounts": [1, 2, 3], "weights": [1.5, 2.5]}),
+        ({"bids": "12 EUR", "amounts": "7"}, {"bids": ["12 EUR"], "amounts": [7]}),
         ({"units": "a, b"}, {"units": ["a, b"]}),
         ({"units": "b, a"}, {"units": ["b", "a"]}),
         ({"title": ""}, {"title": ""}),
@@ -260,9 +241,8 @@ def test_repair_keeps_a_calls_meaning(sent, taken):
     "sent",
     [
         {"amounts": "1,200"},
-        {"amounts": "5, 1,200,000"},
-        {"weights": "1,5"},
-        {"weights": "1,5, 2,25"},
+        {"bids": "1,200 EUR"},
+        {"tags": "a, b"},
         {"unit": "mb"},
         {"warehouse": "north"},
         {"cached": False},
@@ -289,7 +269,7 @@ def test_a_task_is_not_added_at_once_when_a_wait_was_asked_for(plain_site):
 def test_too_many_items_are_refused_before_any_is_repaired(tags):
     repairs = []
     with pytest.raises(ToolError, match="tags: "):
-        repair_fields({"tags": tags}, Stock().actions["order"].schema, repairs)
+        BuiltinRepairer(repairs).fields({"tags": tags}, Stock().actions["order"].schema)
     assert len(repairs) <= 1
 
 
@@ -312,6 +292,12 @@ class Notes(BuiltinTool):
         return args.model_dump(exclude_unset=True)
 
 
+def test_a_built_in_tool_takes_a_list_with_commas():
+    sent = {"tags": 'a, "Roe, Ann" <a@x.org>,Bo (work, new),'}
+    tags = json.loads(asyncio.run(Notes().execute(sent)))["tags"]
+    assert tags == ["a", '"Roe, Ann" <a@x.org>', "Bo (work, new)"]
+
+
 @pytest.mark.parametrize("word", ["null", "None", "NULL", "undefined", " n/a"])
 def test_a_word_for_nothing_is_no_value_of_a_built_in_tool(word):
     sent = {"category": word, "tags": [word], "new_text": word}
@@ -323,3 +309,13 @@ def test_a_word_for_nothing_is_no_value_of_a_built_in_tool(word):
 )
 def test_a_chat_templates_leavings_come_off_a_name(name):
     assert repair_name(name, []) == "echo"
+
+
+def test_a_near_miss_of_a_name_is_told_the_allowed_name_and_no_other(plain_site):
+    agent = plain_site.agent(allowed_tools=["echo", "task_inbox"])
+    advice = f"profiles/{agent.id}.yaml -> allowed_tools"
+    hints = {"toolcrib.echo": "echo", "mcp__crib__Echo": "echo", "task-inbox": "task_inbox"}
+    for name in [*hints, "toolcrib.memory", "memroy", "memory"]:
+        denial = {"error": "TOOL_NOT_ALLOWED", "tool": name, "how_to_enable": advice}
+        hint = {"did_you_mean": hints[name]} if name in hints else {}
+        assert agent.post(name, {}).json()["result"] == denial | hint

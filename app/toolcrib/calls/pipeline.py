@@ -195,6 +195,8 @@ class Pipeline:
         if first and (first.fingerprint, first.key_count) != (record.fingerprint, record.key_count):
             message = "This Idempotency-Key was used for another call. Give each call its own."
             raise RequestError(409, "CONFLICT", message)
+        if first and first.is_redacted and valid.action.effect == "read" and not first.held_until:
+            first = record.key = None  # only a new run has the values that were not stored
         return first
 
     async def _replay(self, valid: ValidatedCall, first: CallRecord, turn: Turn) -> Reply:
@@ -305,6 +307,9 @@ class Pipeline:
         if approval:
             record = replace(approval.held, ruling=record.ruling or approval.held.ruling)
         record.denied = error.code == DENIED
+        is_unlisted = record.denied and not record.action
+        if is_unlisted and (meant := await self._registry.nearest_allowed(call, record.tool)):
+            error.result["did_you_mean"] = meant
         if isinstance(error, Refused):
             record.exposes = False if call.profile.tracked else record.exposes
         elif exposure := await self.conversations.exposure_by(call.profile, record):

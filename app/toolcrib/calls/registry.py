@@ -1,6 +1,7 @@
 """The tools that this service has, and each profile's view of them."""
 
 import logging
+import re
 from typing import Any, NamedTuple
 
 from toolcrib.calls import names, policy
@@ -10,6 +11,7 @@ from toolcrib.calls.record import CallRecord
 from toolcrib.calls.sizes import off_loop
 from toolcrib.calls.source import Offered, ToolSource
 from toolcrib.core.caller import Caller
+from toolcrib.core.errors import nearest
 from toolcrib.core.jsontext import as_text
 from toolcrib.core.profile import Profile
 from toolcrib.core.profiles import Profiles
@@ -71,6 +73,18 @@ class ToolRegistry:
         tool = self.find(name)
         record.tool = tool.name if tool else redact(name)
         return call, tool
+
+    async def nearest_allowed(self, call: Call, name: str) -> str | None:
+        """The tool of the call's profile that this name seems meant for. It can name no other."""
+
+        def search() -> str | None:
+            allowed = [tool.name for tool in self.offered(call.profile, call.in_burst)]
+            # Clients put a server's name before a tool's, and models drop it, or add an action.
+            words = re.split(r"__|[./:]", name.lower())
+            alike = [each for each in allowed if each.lower().rpartition("__")[2] in words]
+            return nearest(name, alike, cutoff=0) or nearest(name, allowed, cutoff=0.8)
+
+        return await off_loop(search)
 
     def check_names(self, profile: Profile, tool: Tool[Any]) -> None:
         """Raise ToolError if the profile may have meant to restrict this tool, and does not."""

@@ -17,7 +17,7 @@ from toolcrib.core.placeholders import fill
 from toolcrib.db.rows import digest
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context, RulesAllow
-from toolcrib.toolkit.repair import as_object, invalid, repair_name, repair_value
+from toolcrib.toolkit.repair import as_object, invalid, repair_name
 from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Action, Tool
 
@@ -87,7 +87,7 @@ def _validate(call: Call, tool: Tool[Any] | None, record: CallRecord) -> Validat
             repairs[LISTED_REPAIRS:] = [f"and {len(repairs) - LISTED_REPAIRS} more"]
     if fixed:
         # Once more, since repair maps other spellings of a field's name back to it.
-        values = _fixed_values(call, action, fixed)
+        values = _fixed_values(call, tool, action, fixed)
         overruled = (key for key in fixed if key in given and given[key] != values.get(key))
         repairs += [f"{key}: ignored, as the profile sets it" for key in overruled]
         if isinstance(tool, BuiltinTool):
@@ -112,13 +112,15 @@ def _items_without(value: Any, fixed: dict[str, Any]) -> Any:
     return [_without(item, fixed) if isinstance(item, dict) else item for item in value]
 
 
-def _fixed_values(call: Call, action: Action, fixed: dict[str, Any]) -> dict[str, Any]:
+def _fixed_values(
+    call: Call, tool: Tool[Any], action: Action, fixed: dict[str, Any]
+) -> dict[str, Any]:
     """Filled after repair, which could split a user's id at a comma, or read it as JSON."""
     fields = action.schema.get("properties", {})
     values = {}
     for name in fixed.keys() & fields.keys():
         try:
-            value = fill(repair_value(fixed[name], fields[name], name, []), call.caller)
+            value = fill(tool.repairer([]).value(fixed[name], fields[name], name), call.caller)
         except ToolError as error:
             raise policy.Refused(error.code, str(error)) from None
         if fields[name].get("type") in ("integer", "number") and isinstance(value, str):

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
 from contextvars import copy_context
 from typing import TypeVar
 
@@ -14,25 +15,21 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-async def in_thread(work: Callable[[], T]) -> T:
-    """On a daemon thread: a pool's would hold up the exit for as long as `work` hangs."""
-    loop, done = asyncio.get_running_loop(), asyncio.Event()
-    results: list[T] = []
-    errors: list[BaseException] = []
+def in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """Start it on a daemon thread: a pool's would hold up the exit for as long as `work` hangs."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
-            results.append(work())
+            outcome.set_result(work())
+        except StopIteration:  # which no asyncio future can hold
+            outcome.set_exception(RuntimeError("The function raised StopIteration."))
         except BaseException as error:
-            errors.append(error)
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(done.set)
+            outcome.set_exception(error)
 
     threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
-    await done.wait()
-    if errors:
-        raise errors[0]
-    return results[0]
+    return asyncio.wrap_future(outcome)
 
 
 @asynccontextmanager

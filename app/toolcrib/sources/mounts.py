@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import re
-from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import chain
@@ -73,7 +73,7 @@ class Mounts(ToolSource):
         self._document: Settings | None = None
         self._entries: dict[str, Entry] = {}
         self._checked: dict[str, tuple[Profile, Tools, dict[Mount, list[UnknownName]]]] = {}
-        self._background: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Future[None]] = set()
         self._running = False
 
     @asynccontextmanager
@@ -132,8 +132,8 @@ class Mounts(ToolSource):
         # On a thread, since it may have to read every profile again.
         self._in_background(in_thread(partial(self._log_faults, name)))
 
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
-        self._background.add(task := asyncio.create_task(work))
+    def _in_background(self, work: Awaitable[None]) -> None:
+        self._background.add(task := asyncio.ensure_future(work))
         task.add_done_callback(self._background.discard)
 
     async def before_call(self, profile: Profile, name: str) -> None:

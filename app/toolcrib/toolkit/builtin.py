@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from toolcrib.core.caller import Owner
 from toolcrib.db import Connection
-from toolcrib.toolkit import filler
 from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.repair import BuiltinRepairer
 from toolcrib.toolkit.tool import Action, Settings, Tool
 
 
@@ -37,7 +37,7 @@ class BuiltinTool(Tool[Settings]):
     """The actions whose results come from elsewhere, and not from what the agent can write."""
     needs_allowlist = True
     """False if another key of the profile gives the tool, as `deferred_tools` gives `tools`."""
-    _is_filler = staticmethod(filler.for_builtin)
+    repairer = BuiltinRepairer
 
     async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
         """The call under each of its names, its own first, with paths and addresses resolved."""

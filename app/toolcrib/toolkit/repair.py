@@ -3,15 +3,14 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError, did_you_mean
 from toolcrib.core.files import decode
 from toolcrib.core.jsontext import MAX_VALUES
-from toolcrib.toolkit import filler
-from toolcrib.toolkit.filler import IsFiller
-from toolcrib.toolkit.schema import NULL, Schema, options_of, portable_names, union
+from toolcrib.toolkit.schema import LEAVE_OUT, NULL, Schema, options_of, portable_names, union
 
 MAX_REPAIRS = 20_000
 MAX_SPLIT_CHARS = 40_000
@@ -19,11 +18,8 @@ MAX_SPLIT_CHARS = 40_000
 _FENCE = re.compile(r"```[a-zA-Z]*+(.*)```", re.DOTALL)
 # A comma inside quotes or brackets, as in "Roe, Ann" <a@example.com>, separates nothing.
 _LIST_ITEM = re.compile(r'(?:"(?:\\.|[^"\\]){0,200}+"|\([^()]{0,200}+\)|[^,])++')
-_LIST_OF_NAMES = re.compile(r"(?:^|[^a-z])(?:tags|labels|recipients)$|Tags$|Labels$|Recipients$")
-_LIST_OF_IDS = re.compile(r"(?:^|[^a-z])(?:uu|gu)?ids$|I[dD][sS]$")
-_LIST_OF_ADDRESSES = re.compile(r"(?:^|\.)(?:to|b?cc)$", re.IGNORECASE)
-_THOUSANDS = re.compile(r"(?<![\w.])\d{1,3},\d{3}(?!\d)")
-_DECIMAL_COMMA = re.compile(r"(?:^|\s)[-+]?\d++(?:\.\d{3})*+,\d++(?:,?\s|,?$)")
+_NULL_AS_TEXT = ("null", "None", "undefined")
+_WORD_FOR_NOTHING = re.compile(r"\s*(?:null|none|nil|undefined|n/a)\s*", re.IGNORECASE)
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "integer": (int,),
@@ -81,28 +77,120 @@ def _parse(raw: str | bytes, repairs: list[str], max_values: int | None) -> Any:
         raise invalid(message) from None
 
 
-def repair_fields(
-    given: dict[str, Any],
-    schema: Schema,
-    repairs: list[str],
-    is_filler: IsFiller = filler.for_model,
-    prefix: str = "",
-) -> dict[str, Any]:
-    """An object's fields, repaired and less their filler. Each change is noted in `repairs`."""
-    fields = schema.get("properties", {})
-    if not given.keys() <= fields.keys():
-        given = with_own_names(given, fields)
-    mended = {}
-    for name, value in given.items():
-        if name not in fields:
-            if not (prefix or schema.get("additionalProperties", "properties" not in schema)):
-                raise invalid(f"There is no field '{name[:80]}'.{did_you_mean(name, fields)}")
-            mended[name] = value
-        elif name not in schema.get("required", ()) and is_filler(name, value, fields[name]):
-            _note(repairs, f"{prefix}{name}: empty, so taken as absent")
-        else:
-            mended[name] = repair_value(value, fields[name], prefix + name, repairs, is_filler)
-    return mended
+@dataclass
+class Repairer:
+    """Repairs by a tool's JSON Schema, and notes each change in `repairs`.
+
+    Filler is what a model writes in an optional field that it has no use for.
+    """
+
+    repairs: list[str]
+
+    def fields(self, given: dict[str, Any], schema: Schema, prefix: str = "") -> dict[str, Any]:
+        """An object's fields, repaired and less their filler."""
+        fields = schema.get("properties", {})
+        if not given.keys() <= fields.keys():
+            given = with_own_names(given, fields)
+        mended = {}
+        for name, value in given.items():
+            if name not in fields:
+                if not (prefix or schema.get("additionalProperties", "properties" not in schema)):
+                    raise invalid(f"There is no field '{name[:80]}'.{did_you_mean(name, fields)}")
+                mended[name] = value
+            elif name not in schema.get("required", ()) and self.is_filler(
+                name, value, fields[name]
+            ):
+                self._note(f"{prefix}{name}: empty, so taken as absent")
+            else:
+                mended[name] = self.value(value, fields[name], prefix + name)
+        return mended
+
+    def value(self, value: Any, schema: Schema, path: str) -> Any:
+        """The value in the declared type, if it plainly stands for one."""
+        if "anyOf" in schema:
+            if _spells_null(value, schema) and NULL in options_of(schema):
+                self._note(f"{path}: read as null")
+                return None
+            schema = _meant(value, schema["anyOf"])
+        kind = schema.get("type")
+        if not isinstance(kind, str) or kind not in _TYPES:
+            return value
+        if type(value) not in _TYPES[kind]:
+            converted = _convert(value, kind)
+            if type(converted) not in _TYPES[kind]:
+                return value
+            if converted == [value] and isinstance(value, str) and "," in value:
+                converted = self.split(value, schema.get("items", {}), path)
+            self._note(f"{path}: read as {kind}")
+            value = converted
+        if kind == "array":
+            return self._items(value, schema, path)
+        if kind == "object":
+            return self.fields(value, schema, f"{path}.")
+        if kind == "string" and value not in schema.get("enum", [value]):
+            word = value.strip().lower()
+            if len(alike := [each for each in schema["enum"] if str(each).lower() == word]) == 1:
+                self._note(f"{path}: read as '{alike[0]}'")
+                return alike[0]
+        return value
+
+    def is_filler(self, name: str, value: Any, field: Schema) -> bool:
+        """A value that the tool's own schema takes is meant: null or "" may clear a field."""
+        if value is None or _spells_null(value, field):
+            return NULL not in options_of(field)
+        return value == LEAVE_OUT or (value == "" and not _takes_text(field, ""))
+
+    def split(self, text: str, items: Schema, path: str) -> list[str]:
+        """A text with commas as a list. Only an enum shows whether they separate its items."""
+        if "enum" not in items:
+            raise invalid(f"{path[:80]}: this could be one item or several. Send a JSON array.")
+        return [text] if _takes(items, text.strip()) else _split(text, path)
+
+    def _items(self, value: list[Any], schema: Schema, path: str) -> list[Any]:
+        if len(value) > schema.get("maxItems", len(value)):
+            raise invalid(f"{path[:80]}: List should have at most {schema['maxItems']} items.")
+        items = schema.get("items", {})
+        is_plain = items.get("type") not in (None, "array", "object") and "enum" not in items
+        if not items or (is_plain and set(map(type, value)) <= set(_TYPES[items["type"]])):
+            return value
+        return [self.value(item, items, f"{path}.{at}") for at, item in enumerate(value)]
+
+    def _note(self, repair: str) -> None:
+        if len(self.repairs) >= MAX_REPAIRS:
+            raise invalid(f"Over {MAX_REPAIRS} values are empty or of the wrong type. Send fewer.")
+        self.repairs.append(repair)
+
+
+class ArgsRepairer(Repairer):
+    """For typed arguments, where "" is filler too, unless it is a choice or replaces a default."""
+
+    def is_filler(self, name: str, value: Any, field: Schema) -> bool:
+        is_empty = value == "" and not field.get("default") and "" not in field.get("enum", ())
+        return is_empty or super().is_filler(name, value, field)
+
+
+class BuiltinRepairer(Repairer):
+    """For the built-in tools, whose tags, ids and addresses are never "null", and hold no comma."""
+
+    # Text that is looked for, or put in a file. Here "None" is a word like any other.
+    VERBATIM = ("old_text", "new_text", "content", "pattern", "find", "query", "until", "path")
+
+    def is_filler(self, name: str, value: Any, field: Schema) -> bool:
+        words = value if isinstance(value, list) and len(value) == 1 else [value]
+        if isinstance(word := words[0], str) and _WORD_FOR_NOTHING.fullmatch(word):
+            return name not in self.VERBATIM and word.strip().lower() not in field.get("enum", ())
+        return value == "" or super().is_filler(name, value, field)
+
+    def split(self, text: str, items: Schema, path: str) -> list[str]:
+        return _split(text, path)
+
+
+def says_nothing(value: Any, field: Schema) -> bool:
+    """Whether a value in another action's field is empty, or that field's default."""
+    default = field.get("default")
+    if isinstance(value, str):
+        return value in ("", LEAVE_OUT, default) or bool(_WORD_FOR_NOTHING.fullmatch(value))
+    return value == default or (not value and not (value is False and default))
 
 
 def with_own_names(given: dict[str, Any], fields: Iterable[str]) -> dict[str, Any]:
@@ -113,63 +201,18 @@ def with_own_names(given: dict[str, Any], fields: Iterable[str]) -> dict[str, An
     return {own.get(name, name): value for name, value in given.items()} if own else given
 
 
-def repair_value(
-    value: Any,
-    schema: Schema,
-    path: str,
-    repairs: list[str],
-    is_filler: IsFiller = filler.for_model,
-) -> Any:
-    """The value in the declared type, if it plainly stands for one. Validation judges the rest."""
-    if "anyOf" in schema:
-        if _spells_null(value, schema):
-            _note(repairs, f"{path}: read as null")
-            return None
-        schema = _meant(value, schema["anyOf"])
-    kind = schema.get("type")
-    if not isinstance(kind, str) or kind not in _TYPES:
-        return value
-    if type(value) not in _TYPES[kind]:
-        converted = _convert(value, kind)
-        if type(converted) not in _TYPES[kind]:
-            return value
-        if converted == [value] and isinstance(value, str):
-            converted = _split(value, path, schema.get("items", {}))
-        _note(repairs, f"{path}: read as {kind}")
-        value = converted
-    if kind == "array":
-        return _repair_items(value, schema, path, repairs, is_filler)
-    if kind == "object":
-        return repair_fields(value, schema, repairs, is_filler, f"{path}.")
-    if kind == "string" and value not in schema.get("enum", [value]):
-        word = value.strip().lower()
-        if len(alike := [each for each in schema["enum"] if str(each).lower() == word]) == 1:
-            _note(repairs, f"{path}: read as '{alike[0]}'")
-            return alike[0]
-    return value
+def _spells_null(value: Any, field: Schema) -> bool:
+    return value in _NULL_AS_TEXT and not _takes_text(field, value)
 
 
-def _repair_items(
-    value: list[Any], schema: Schema, path: str, repairs: list[str], is_filler: IsFiller
-) -> list[Any]:
-    if len(value) > schema.get("maxItems", len(value)):
-        raise invalid(f"{path[:80]}: List should have at most {schema['maxItems']} items.")
-    items = schema.get("items", {})
-    is_plain = items.get("type") not in (None, "array", "object") and "enum" not in items
-    if not items or (is_plain and set(map(type, value)) <= set(_TYPES[items["type"]])):
-        return value
-    return [repair_value(v, items, f"{path}.{n}", repairs, is_filler) for n, v in enumerate(value)]
-
-
-def _note(repairs: list[str], repair: str) -> None:
-    if len(repairs) >= MAX_REPAIRS:
-        raise invalid(f"Over {MAX_REPAIRS} values are empty or of the wrong type. Send fewer.")
-    repairs.append(repair)
-
-
-def _spells_null(value: Any, schema: Schema) -> bool:
-    is_word = value in filler.NULL_AS_TEXT
-    return is_word and NULL in options_of(schema) and not filler.takes_text(schema, value)
+def _takes_text(field: Schema, text: str) -> bool:
+    return any(
+        option.get("type", "string") == "string"
+        and text in option.get("enum", [text])
+        and len(text) >= option.get("minLength", 0)
+        and not (text == "" and option.keys() & {"pattern", "format"})
+        for option in options_of(field)
+    )
 
 
 def _meant(value: Any, options: list[Schema]) -> Schema:
@@ -216,28 +259,11 @@ def _convert(value: Any, kind: str) -> Any:
         return int(value) if abs(value) < 2**53 else value  # past that, digits were lost
     if kind != "array" or value is None or isinstance(value, list):
         return value
-    if not isinstance(value, str):
-        return [value]
-    if value.lstrip().startswith(("[", "{")):
-        return value  # broken JSON, not a list of names
-    return [value]
+    is_broken_json = isinstance(value, str) and value.lstrip().startswith(("[", "{"))
+    return value if is_broken_json else [value]
 
 
-def _split(text: str, path: str, items: Schema) -> list[str]:
-    """One text as a list: split at commas only where they can do nothing but separate."""
-    kind, is_ids = items.get("type"), _LIST_OF_IDS.search(path)
-    if kind in ("integer", "number") and not is_ids:
-        if _THOUSANDS.search(text) or (kind == "number" and _DECIMAL_COMMA.search(text)):
-            raise invalid(f"{path[:80]}: a comma may be part of a number. Send a JSON array.")
-        separated = True
-    elif "enum" in items:
-        separated = not _takes(items, text.strip())
-    elif _LIST_OF_ADDRESSES.search(path):
-        separated = "@" in text
-    else:
-        separated = bool(is_ids or (_LIST_OF_NAMES.search(path) and not _THOUSANDS.search(text)))
-    if not separated:
-        return [text]
+def _split(text: str, path: str) -> list[str]:
     if len(text) > MAX_SPLIT_CHARS:
         raise invalid(f"{path[:80]}: this is too long to read as a list. Send a JSON array.")
     return [part.strip() for part in _LIST_ITEM.findall(text) if part.strip()]

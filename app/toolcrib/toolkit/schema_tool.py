@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 from toolcrib.core.errors import ToolError
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.profile import Profile
-from toolcrib.toolkit import filler
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.repair import invalid
+from toolcrib.toolkit.repair import Repairer, invalid
 from toolcrib.toolkit.schema import Schema, rewrite, simplify
 from toolcrib.toolkit.tool import Action, Tool
 
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 class SchemaTool(Tool):
     """Models are shown the schema simplified. Their arguments are held to the original."""
 
-    _is_filler = staticmethod(filler.for_json_schema)
+    repairer = Repairer
 
     def __init__(
         self,

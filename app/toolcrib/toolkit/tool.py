@@ -3,8 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from concurrent.futures import Future
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Annotated, Any, ClassVar, Generic, Literal, get_args, get_type_hints
@@ -25,9 +24,15 @@ from toolcrib.core.errors import ToolError, did_you_mean, explain
 from toolcrib.core.jsontext import as_text
 from toolcrib.core.profile import Profile
 from toolcrib.core.settings import SettingsFile
-from toolcrib.toolkit import filler
 from toolcrib.toolkit.context import Context
-from toolcrib.toolkit.repair import as_object, invalid, repair_fields, repair_value, with_own_names
+from toolcrib.toolkit.repair import (
+    ArgsRepairer,
+    Repairer,
+    as_object,
+    invalid,
+    says_nothing,
+    with_own_names,
+)
 from toolcrib.toolkit.result import Result
 from toolcrib.toolkit.schema import Schema, flatten, schema_of, signature, without_fields
 
@@ -107,7 +112,7 @@ class Tool(Generic[Settings]):
     example: ClassVar[dict[str, Any] | None] = None
     """Harmless arguments that run as they are, for the API documents."""
     settings_file: SettingsFile | None = None
-    _is_filler = staticmethod(filler.for_model)
+    repairer: ClassVar[type[Repairer]] = ArgsRepairer
 
     def definition(
         self, actions: Collection[str] | None = None, profile: Profile | None = None
@@ -197,7 +202,7 @@ class Tool(Generic[Settings]):
         if isinstance(name, str) and name in self.actions:
             return self.actions[name]
         choices = {"type": "string", "enum": list(self.actions)}
-        name = repair_value(name, choices, self.selector, repairs)
+        name = Repairer(repairs).value(name, choices, self.selector)
         if not isinstance(name, str) or name not in self.actions:
             offered = offered or self.actions
             hint = did_you_mean(str(name), offered) if name else ""
@@ -209,7 +214,7 @@ class Tool(Generic[Settings]):
         ignored: list[str] = []
         try:
             own = self._own_fields(chosen, given, ignored) if chosen.name else given
-            own = repair_fields(own, chosen.schema, repairs, self._is_filler)
+            own = self.repairer(repairs).fields(own, chosen.schema)
         except ToolError as error:
             raise self._invalid(chosen, str(error)) from None
         repairs += [f"{name}: ignored, as this action does not take it" for name in ignored]
@@ -261,9 +266,9 @@ class Tool(Generic[Settings]):
             return await function(*args)
         await self._threads.acquire()
         # A thread cannot be cancelled, so it keeps its place until it ends, past any timeout.
-        thread = asyncio.create_task(in_thread(partial(_outcome, function, *args)))
+        thread = in_thread(partial(function, *args))
         thread.add_done_callback(lambda _: self._threads.release())
-        return (await asyncio.shield(thread)).result()
+        return await asyncio.shield(thread)
 
     def _bind(self, name: str, method: Any) -> Action:
         hints = get_type_hints(method)
@@ -282,21 +287,12 @@ class Tool(Generic[Settings]):
         return Action(name, description, schema, model.model_validate, run, **method.action)
 
 
-def _outcome(function: Callable[..., Any], *args: Any) -> Future[Any]:
-    """The result or the error. Raised in a task of its own, a SystemExit would end the service."""
-    outcome: Future[Any] = Future()
-    try:
-        outcome.set_result(function(*args))
-    except BaseException as error:
-        outcome.set_exception(error)
-    return outcome
-
-
 def _is_harmless(name: str, value: Any, chosen: Action, takers: list[Action]) -> bool:
     """Whether the call means the same without this field, which only the `takers` have."""
     fields = [each.schema["properties"][name] for each in takers]
-    value = repair_value(value, fields[0], name, [])
-    if any(filler.says_nothing(value, field) for field in fields):
+    with suppress(ToolError):
+        value = ArgsRepairer([]).value(value, fields[0], name)
+    if any(says_nothing(value, field) for field in fields):
         return True
     if name == "query" and not chosen.schema.get("required"):
         return False  # the action would seem to have kept to what matches

@@ -16,7 +16,7 @@ from tests.api.dialects.providers import FORMATS, as_a_model_must, check, parame
 from tests.clients import library
 from toolcrib import Args, Tool, ToolError, action
 from toolcrib.api.dialects.definitions import translate
-from toolcrib.toolkit.repair import repair_fields
+from toolcrib.toolkit.repair import ArgsRepairer
 from toolcrib.toolkit.schema import flatten, simplify
 
 
@@ -148,7 +148,7 @@ def test_a_written_schema_is_valid_and_gets_what_the_model_meant(schema, value, 
     check(definition, format)
     sent = as_a_model_must(value, parameters_of(definition))
     validator(parameters_of(definition)).validate(sent)
-    assert repair_fields(sent, simplify(schema), []) == value
+    assert ArgsRepairer([]).fields(sent, simplify(schema)) == value
 
 
 names = st.sampled_from("abc")
@@ -206,7 +206,7 @@ def test_what_is_too_deep_for_strict_mode_is_asked_for_as_text():
         schema, value = fields(a=schema), {"a": value}
     parameters = parameters_of(translate(definition_of(schema), "openai-strict"))
     assert json.dumps(parameters).count('"additionalProperties"') <= 10
-    assert repair_fields(as_a_model_must(value, parameters), simplify(schema), []) == value
+    assert ArgsRepairer([]).fields(as_a_model_must(value, parameters), simplify(schema)) == value
 
 
 def test_a_tool_that_takes_any_fields_stays_open():
@@ -245,12 +245,15 @@ def test_a_field_name_that_a_provider_refuses_is_changed_and_mapped_back(format)
     *names, last = parameters_of(definition)["properties"]
     sent, meant = ({name: n for n, name in enumerate(each)} for each in (names, ODD_NAMES))
     validator(parameters_of(definition)).validate({**sent, last: [sent]})
-    assert repair_fields({**sent, last: [sent]}, simplify(schema), []) == {**meant, "$or": [meant]}
+    assert ArgsRepairer([]).fields({**sent, last: [sent]}, simplify(schema)) == {
+        **meant,
+        "$or": [meant],
+    }
 
 
 def test_a_field_under_both_of_its_names_is_refused():
     with pytest.raises(ToolError, match="one field"):
-        repair_fields({"$top": 1, "top": 2}, simplify(fields(**{"$top": NUMBER})), [])
+        ArgsRepairer([]).fields({"$top": 1, "top": 2}, simplify(fields(**{"$top": NUMBER})))
 
 
 @pytest.mark.parametrize(("words", "shown"), [(["up", "down", ""], ["up", "down"]), ([""], None)])
@@ -277,8 +280,8 @@ def test_strict_mode_can_both_clear_a_field_and_leave_it_out():
     definition = translate(definition_of(schema), "openai-strict")
     check(definition, "openai-strict")
     [word] = parameters_of(definition)["properties"]["due"]["anyOf"][1]["enum"]
-    assert repair_fields({"due": word}, simplify(schema), []) == {}
-    assert repair_fields({"due": None}, simplify(schema), []) == {"due": None}
+    assert ArgsRepairer([]).fields({"due": word}, simplify(schema)) == {}
+    assert ArgsRepairer([]).fields({"due": None}, simplify(schema)) == {"due": None}
 
 
 @pytest.mark.parametrize("wider", [{"enum": [1, 2, 3]}, {"oneOf": [{"const": 1}, {"const": 3}]}])
