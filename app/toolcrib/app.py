@@ -10,7 +10,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from toolcrib.api import calls, events, health, mcp, said, tools, turns
+from toolcrib.api import calls, events, health, mcp, tools
 from toolcrib.api.access import Authenticate
 from toolcrib.api.docs import add_docs
 from toolcrib.api.gate import Gate
@@ -63,8 +63,6 @@ from toolcrib.toolkit.tool import Tool
 
 AGENT_ROUTES = [
     calls.router,
-    turns.router,
-    said.router,
     events.router,
     mcp.router,
     oauth_routes.router,

@@ -1,4 +1,4 @@
-"""The events feed: what an always-on agent waits for."""
+"""Between an agent's turns: the feed that wakes it, and what its user said."""
 
 from functools import partial
 from typing import Annotated, Any
@@ -8,11 +8,15 @@ from pydantic import BaseModel, Field, model_validator
 
 from toolcrib.api.access import BEARER, TheCaller, TheProfile, TheService, unfilled
 from toolcrib.api.calls import MAX_WAIT_SECONDS, hung_up
+from toolcrib.api.operator.requests import Body, JsonRoute
 from toolcrib.api.replies import FAILURES
 from toolcrib.core.caller import Owner
+from toolcrib.core.errors import RequestError
 from toolcrib.db.paging import Page
 
-router = APIRouter(prefix="/profiles/{profile_id}", tags=["Agents"], responses=FAILURES)
+router = APIRouter(
+    prefix="/profiles/{profile_id}", tags=["Agents"], responses=FAILURES, route_class=JsonRoute
+)
 
 
 class EventsQuery(BaseModel):
@@ -45,3 +49,23 @@ async def list_events(
     )
     owner = Owner(profile.id, caller.user)
     return await service.feed.page(owner, query.cursor, query.limit, wait if query.wait else None)
+
+
+class Said(Body):
+    text: str = Field(max_length=1_000_000)
+
+
+@router.post("/said", dependencies=[BEARER])
+async def said(
+    service: TheService, caller: TheCaller, profile: TheProfile, body: Said
+) -> dict[str, bool]:
+    """The addresses, links and other values in this text are `vouched` in its conversation.
+
+    No tool leads here, so no model can vouch for anything.
+    """
+    Owner.of_data(profile, caller)  # refuses a per_user profile's request with no user
+    if caller.conversation is None:
+        message = "Name the conversation in the Toolcrib-Conversation header."
+        raise RequestError(400, "BAD_REQUEST", message)
+    await service.pipeline.conversations.said(profile, caller, body.text)
+    return {"ok": True}

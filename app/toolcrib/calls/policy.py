@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from toolcrib.calls.call import Call
 from toolcrib.calls.conversations.tracker import History
 from toolcrib.calls.faults import tool_faults
-from toolcrib.calls.rules import AppliedRule, Subject, applied_rules, rules_for
+from toolcrib.calls.rules import AppliedRule, applied_rules, rules_for
 from toolcrib.core.errors import ToolError
 from toolcrib.core.placeholders import fill
 from toolcrib.core.profile import Profile, matches_tool
@@ -50,18 +51,18 @@ async def decide(
             tool.screen(valid.args, call.profile)
             if isinstance(tool, BuiltinTool):
                 subjects = await tool.subjects(action, valid.args, valid.context())
-            args, unknown = (
-                (subjects[0].args, subjects[0].unknown) if subjects else (valid.args, ())
-            )
-            judged = [Subject(tool, tool.name, action, args, unknown)]
-            judged += [_subject_of(valid, each, find(each.tool)) for each in subjects[1:]]
-            found = [rule for each in judged for rule in await applied_rules(call, each, history)]
+            own, *others = subjects or [PolicySubject(tool.name, action, valid.args)]
+            found = await applied_rules(call, tool, own, history)
+            for other in others:
+                if not other.rules_only:
+                    _require_allowed(call, other, find(other.tool))
+                found += await applied_rules(call, find(other.tool), other, history)
     except ToolError as error:
         return Decision("deny", error)
 
     async def rules_allow(name: str, args: dict[str, Any]) -> bool:
         # A rule that applies to this call too has been approved by the time that the call runs.
-        applied = await applied_rules(call, Subject(find(name), name, "", args), history)
+        applied = await applied_rules(call, find(name), PolicySubject(name, "", args), history)
         return {each.place for each in applied} <= {each.place for each in found}
 
     valid.rules_allow = rules_allow
@@ -91,11 +92,8 @@ def require_separate_users(valid: "ValidatedCall") -> None:
         )
 
 
-def _subject_of(valid: "ValidatedCall", other: PolicySubject, tool: Tool[Any] | None) -> Subject:
-    """The call as another tool's. Raises ToolError if the profile could not call that tool."""
-    call, subject = valid.call, Subject(tool, other.tool, other.action, other.args, other.unknown)
-    if other.rules_only:
-        return subject
+def _require_allowed(call: Call, other: PolicySubject, tool: Tool[Any] | None) -> None:
+    """Raise ToolError if the call does the work of a tool that the profile could not call so."""
     if error := refusal(call.profile, other.tool, other.action, call.in_burst):
         raise error
     action = tool.actions.get(other.action) if tool else None
@@ -103,7 +101,6 @@ def _subject_of(valid: "ValidatedCall", other: PolicySubject, tool: Tool[Any] | 
     for name, fixed in call.profile.fixed_arguments(other.tool, other.action).items():
         if name in required and other.args.get(name) != fill(fixed, call.caller):
             raise Refused("PERMISSION_DENIED", f"This profile fixes the {name} of {other.tool}.")
-    return subject
 
 
 def _ruling(found: list[AppliedRule]) -> dict[str, Any]:

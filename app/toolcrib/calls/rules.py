@@ -15,7 +15,7 @@ from toolcrib.calls.conversations.values import as_value
 from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core.profile import Profile, Rule, matches_tool
 from toolcrib.core.rules import TEXT_FUNCTIONS, Condition
-from toolcrib.toolkit.builtin import BuiltinTool
+from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.tool import Tool
 
 MAX_STEPS = 100_000
@@ -35,16 +35,6 @@ Outcomes = dict[Condition, bool | str]
 """Each condition's truth, or else the fault that makes its rule apply."""
 
 
-class Subject(NamedTuple):
-    """A call under one of its names."""
-
-    tool: Tool[Any] | None
-    name: str
-    action: str
-    args: Any
-    unknown: Collection[str] = ()
-
-
 class AppliedRule(NamedTuple):
     place: str
     rule: Rule
@@ -57,13 +47,14 @@ def rules_for(profile: Profile, tool: str, action: str) -> dict[str, Rule]:
     return {place: rule for place, rule in rules if matches_tool(rule.tools, tool, action)}
 
 
-async def applied_rules(call: Call, subject: Subject, history: History) -> list[AppliedRule]:
+async def applied_rules(
+    call: Call, tool: Tool[Any] | None, subject: PolicySubject, history: History
+) -> list[AppliedRule]:
     """The rules that name this subject, and whose conditions are true or cannot be evaluated."""
-    if not call.profile.all_rules:
+    if not (rules := rules_for(call.profile, subject.tool, subject.action)):
         return []
-    rules = rules_for(call.profile, subject.name, subject.action)
     conditions = {rule.condition for rule in rules.values() if rule.condition}
-    outcomes = await _Evaluation(call, subject, history).run(conditions) if conditions else {}
+    outcomes = await _Evaluation(call, tool, subject, history).run(conditions) if conditions else {}
     return [
         AppliedRule(place, rule, outcome if isinstance(outcome, str) else None)
         for place, rule in rules.items()
@@ -74,8 +65,11 @@ async def applied_rules(call: Call, subject: Subject, history: History) -> list[
 class _Evaluation:
     """The conditions of one subject's rules, evaluated together so that they share look-ups."""
 
-    def __init__(self, call: Call, subject: Subject, history: History) -> None:
+    def __init__(
+        self, call: Call, tool: Tool[Any] | None, subject: PolicySubject, history: History
+    ) -> None:
         self._call = call
+        self._tool = tool
         self._subject = subject
         self._history = history
         self._origins: dict[str, set[Origin]] = {}
@@ -105,7 +99,7 @@ class _Evaluation:
         self, conditions: Collection[Condition]
     ) -> tuple[dict[str, Any], Outcomes]:
         """The arguments that will be read, and the faults of the conditions that cannot run."""
-        args = _arguments(self._subject)
+        args = _arguments(self._tool, self._subject)
         size_of = cache(lambda name: _size(args[name]))
         faults: Outcomes = {}
         read: set[str] = set()
@@ -133,7 +127,7 @@ class _Evaluation:
         from cel import Context
 
         functions = {**TEXT_FUNCTIONS, "vouched": self._vouched, "seen": self._seen}
-        return Context({**variables, "tool": self._subject.name}, functions)
+        return Context({**variables, "tool": self._subject.tool}, functions)
 
     def _vouched(self, given: Any) -> bool:
         return self._all_come_from(given, {Origin.SAID, Origin.TRUSTED})
@@ -166,9 +160,9 @@ def _outcome(condition: Condition, context: Any) -> bool | str:
     return outcome if isinstance(outcome, bool) else "Its condition is neither true nor false."
 
 
-def _arguments(subject: Subject) -> dict[str, Any]:
+def _arguments(tool: Tool[Any] | None, subject: PolicySubject) -> dict[str, Any]:
     """`args`, with defaults. A built-in tool also has the fields of its other actions, empty."""
-    tool, args = subject.tool, subject.args
+    args = subject.args
     if isinstance(args, BaseModel):
         return args.model_dump(by_alias=True)
     actions = tool.actions if tool else {}

@@ -42,8 +42,7 @@ def mcp(
 async def _serve(home: Home, caller: Caller) -> None:
     from mcp import stdio_server
 
-    from toolcrib.api.mcp.channel import Channel
-    from toolcrib.api.mcp.notes import Notes
+    from toolcrib.api.mcp.channel import Channel, Notes
     from toolcrib.api.mcp.server import mcp_server
     from toolcrib.app import create_service
 

@@ -21,7 +21,7 @@ class PolicySubject(NamedTuple):
 
     tool: str
     action: str
-    args: dict[str, Any]
+    args: Any
     unknown: Collection[str] = ()
     """Arguments that are not known beforehand, such as an upload's content."""
     rules_only: bool = False

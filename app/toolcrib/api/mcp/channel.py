@@ -9,11 +9,13 @@ from mcp.server import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolcrib.api.access import with_meta
-from toolcrib.api.mcp.notes import Notes, note_key
 from toolcrib.calls.call import Call
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
+from toolcrib.db import Database, Watcher
+from toolcrib.db.rows import digest
 from toolcrib.db.watcher import POLL_SECONDS
+from toolcrib.sources.mcp import store
 
 Request = ServerRequestContext[Any]
 
@@ -52,7 +54,7 @@ class Channel:
 class Session:
     """A label that tells one client's request ids from another's. It is stored nowhere."""
 
-    notes: Notes
+    notes: "Notes"
     caller: Caller
     id: str
 
@@ -74,3 +76,32 @@ class Session:
 
     def _key(self, kind: str, *about: object) -> str:
         return note_key(kind, self.caller, self.id, *map(str, about))
+
+
+def note_key(kind: str, caller: Caller, *about: object) -> str:
+    """A note's key. It includes the caller, so that no other can read the note."""
+    return f"{kind}/{digest([caller.profile, caller.user, caller.key, *about])}"
+
+
+class Notes:
+    """Short-lived messages between workers, since a client's next request may reach any."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._watcher = Watcher(db, store.present)
+
+    async def put(self, key: str, value: str, seconds: float, user: str | None = None) -> None:
+        await self._db.write(store.put, key, value, seconds, user)
+
+    async def get(self, key: str) -> str | None:
+        return await self._db.read(store.get, key)
+
+    async def take(self, key: str) -> str | None:
+        return await self._db.write(store.take, key)
+
+    async def receive(self, key: str) -> str:
+        """Wait for a note, and take it."""
+        while True:
+            await self._watcher.until(key)
+            if (value := await self.take(key)) is not None:
+                return value

@@ -14,8 +14,7 @@ from starlette.types import Message, Send
 
 from toolcrib.api.access import header
 from toolcrib.api.bodies import json_body
-from toolcrib.api.mcp.channel import Channel, Session
-from toolcrib.api.mcp.notes import Notes
+from toolcrib.api.mcp.channel import Channel, Notes, Session
 from toolcrib.api.mcp.server import mcp_server
 from toolcrib.calls.call import Call
 from toolcrib.core.errors import Unavailable

@@ -13,8 +13,7 @@ from functools import partial
 
 from mcp import MCPError, types
 
-from toolcrib.api.mcp.channel import Request
-from toolcrib.api.mcp.notes import Notes, note_key
+from toolcrib.api.mcp.channel import Notes, Request, note_key
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError, ToolError

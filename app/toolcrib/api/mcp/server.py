@@ -13,9 +13,8 @@ from mcp.server import CallNext, HandlerResult, Server
 from toolcrib.api.mcp import tools
 from toolcrib.api.mcp.catalog import UNCACHED, Catalog
 from toolcrib.api.mcp.changes import Watch
-from toolcrib.api.mcp.channel import Channel, Request, is_modern
+from toolcrib.api.mcp.channel import Channel, Notes, Request, is_modern
 from toolcrib.api.mcp.client import Client
-from toolcrib.api.mcp.notes import Notes
 from toolcrib.api.mcp.questions import Questions, as_mcp_error
 from toolcrib.api.mcp.tasks import Tasks
 from toolcrib.calls.call import Call
