@@ -21,7 +21,7 @@ from toolcrib.calls.source import ToolSource
 from toolcrib.console.routes import add_console
 from toolcrib.core.home import Home
 from toolcrib.documents.reader import Reader
-from toolcrib.features.continuation import ContinuationUpdateTool
+from toolcrib.features.continuation.tool import ContinuationUpdateTool
 from toolcrib.features.directives.sections import Directives
 from toolcrib.features.directives.tool import DirectivesTool
 from toolcrib.features.echo import EchoTool
@@ -118,7 +118,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     builtin: list[Tool[Any]] = [
         EchoTool(),
         TaskInboxTool(db, profiles, tell_operator=inbox.send),
-        ContinuationUpdateTool(home),
+        ContinuationUpdateTool(home, db),
         MemoryTool(db, MemorySearch(db, models, home), Folders(db, home, profiles, reader)),
         DirectivesTool(Directives(home), texts),
         RuntimeInfoTool(db, sandbox=bash.sandbox_name),

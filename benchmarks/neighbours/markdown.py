@@ -1,6 +1,6 @@
 """The continuation document and directives: large Markdown files."""
 
-from toolcrib.features.continuation import MAX_CHARS
+from toolcrib.features.continuation.tool import MAX_CHARS
 
 SECTION = (
     "## Step {0}\n- one\n- two\n\n```\ncode\n```\n<!-- a comment -->\nSome words on step {0}.\n\n"

@@ -108,6 +108,23 @@ def test_every_worker_drops_a_revoked_key(site):
     eventually(lambda: statuses() == {401}, 10)
 
 
+def test_a_deleted_profiles_keys_do_not_reach_a_new_one_of_that_name(plain_site):
+    site, agent, other = plain_site, plain_site.agent(), plain_site.agent()
+    key = site.new_key(profile=agent.id)
+    approver = site.new_key(approver="Kim", profiles=[agent.id, other.id])
+    assert agent.post("echo", HELLO, key).status_code == 200
+    (site.home.profiles / f"{agent.id}.yaml").unlink()
+    eventually(lambda: agent.post("echo", HELLO, key).status_code == 401)
+
+    agent.change(require_approval=["echo"])
+    assert "keys reinstate" in agent.post("echo", HELLO, key).text
+    held = agent.post("echo", HELLO, site.new_key(profile=agent.id)).json()["call_id"]
+    listed = site.http.get("/operator/approvals", headers=approver)
+    assert (listed.status_code, held in listed.text) == (200, False)
+    site.run("keys", "reinstate", agent.id)
+    eventually(lambda: agent.post("echo", HELLO, key).status_code == 200)
+
+
 def test_two_different_user_headers_are_refused(plain_site):
     headers = [("Toolcrib-User", "ann"), ("Toolcrib-User", "bob")]
     response = plain_site.http.get(f"/profiles/{plain_site.agent().id}/tools", headers=headers)

@@ -13,8 +13,9 @@ from pydantic import ValidationError
 from tests.auth.provider import AUDIENCE, Provider
 from tests.harness import Site, in_parallel
 from tests.mcp.peers import over_http, talk
+from tests.users.traces import erase
 from tests.web import WebServer
-from toolcrib.auth import jwks
+from toolcrib.auth import tokens
 from toolcrib.auth.settings import Auth
 from toolcrib.core.errors import Unavailable
 
@@ -87,6 +88,16 @@ def test_a_providers_token_acts_as_a_users_key(agent, provider):
     assert result.content[0].text == "hello"
 
 
+def test_an_erased_users_token_is_refused_until_they_log_in_again(agent, provider):
+    old = provider.log_in("cyd")
+    caller(agent, old)
+    erase(agent.site, "id:cyd")
+    for token in (old, provider.token(sub="cyd")):  # the second does not say when it was made
+        response = agent.post("echo", HELLO, bearer(token))
+        assert (response.status_code, "erased" in response.text) == (401, True)
+    assert caller(agent, provider.token(sub="cyd", iat=int(time.time()) + 1))[0] == "id:cyd"
+
+
 def test_a_verified_address_can_name_the_user(agent, provider):
     token = provider.token(aud=["other", BY_MAIL], email="ann@example.com", email_verified=True)
     assert caller(agent, token)[0] == "mail:ann@example.com"
@@ -131,7 +142,8 @@ def test_an_outage_spares_keys_and_known_signatures_and_a_new_key_is_taken_up(ag
     caller(agent, old)
     provider.stop()
     try:
-        unknown = provider.token(rsa.generate_private_key(65537, 2048))
+        provider.kid = "next"
+        unknown = provider.token()
         response = agent.post("echo", HELLO, bearer(unknown))
         assert (response.status_code, provider.url in response.text) == (503, True)
         assert caller(agent, old)[0] == "id:ann"
@@ -154,25 +166,30 @@ def test_each_family_of_algorithms_works_and_keys_are_fetched_once(agent, provid
         for name, key in keys.items()
     ]
     published.serve("/keys", json.dumps({"keys": [{"kty": "new"}, 7, *public]}), "application/json")
-    tokens = [provider.token(key, name, iss="own") for name, key in keys.items()]
-    assert set(in_parallel(lambda n: caller(agent, tokens[n % 3]), 12)) == {("own:ann", "own")}
+    signed = [provider.token(key, name, iss="own") for name, key in keys.items()]
+    assert set(in_parallel(lambda n: caller(agent, signed[n % 3]), 12)) == {("own:ann", "own")}
     assert len(published.requests) == 1
 
 
 def test_old_keys_are_fetched_again_and_trusted_only_so_long(monkeypatch):
     for name in ("FRESH_SECONDS", "PAUSE_SECONDS"):
-        monkeypatch.setattr(jwks, name, 0)
+        monkeypatch.setattr(tokens, name, 0)
+    public = ed25519.Ed25519PrivateKey.generate().public_key()
+    jwk = jwt.get_algorithm_by_name("EdDSA").to_jwk(public, as_dict=True)
 
     async def check(server):
-        keys = jwks.KeySet("own", server.serve("/keys", '{"keys": [{"kid": "1"}]}'))
-        assert await keys.cached() == [{"kid": "1"}]
-        server.serve("/keys", '{"keys": [{"kid": "2"}]}')
-        assert await keys.cached() == [{"kid": "2"}]
-        server.serve("/keys", "<h1>Back soon</h1>")
-        assert await keys.cached() == [{"kid": "2"}]
-        monkeypatch.setattr(jwks, "STALE_SECONDS", 0)
+        keys = tokens.KeySet("own", f"{server.url}/keys")
+
+        async def found_after(body):
+            server.serve("/keys", body)
+            return [key.key_id for key in await keys.matching(None)]
+
+        assert await found_after(json.dumps({"keys": [jwk]})) == [None]
+        assert await found_after(json.dumps({"keys": [jwk | {"kid": "2"}]})) == ["2"]
+        assert await found_after("<h1>Back soon</h1>") == ["2"]
+        monkeypatch.setattr(tokens, "STALE_SECONDS", 0)
         with pytest.raises(Unavailable, match="JSON"):
-            await keys.cached()
+            await keys.matching(None)
 
     with WebServer() as server:
         asyncio.run(check(server))

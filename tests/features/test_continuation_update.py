@@ -1,15 +1,10 @@
-import asyncio
-import json
 import re
-from zipfile import ZipFile
 
 import pytest
 
-from tests.harness import in_parallel
-from toolcrib import Caller, Context
-from toolcrib.core.home import Home
-from toolcrib.core.profile import Profile
-from toolcrib.features.continuation import ContinuationUpdateTool
+from tests.harness import eventually, in_parallel
+from tests.users.traces import erase, export
+from toolcrib.core.caller import user_folder
 
 
 @pytest.fixture
@@ -54,21 +49,9 @@ def test_replacing_a_section_leaves_every_other_byte(agent, before, after):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_document_keeps_the_encoding_that_an_editor_gave_it(agent, encoding):
+def test_a_document_with_a_byte_order_mark_becomes_utf_8(agent, encoding):
     after = replaced(agent, "## A\nold\n\n## B\n4 °C\n".encode(encoding), "A", "café")
-    assert after == "## A\ncafé\n\n## B\n4 °C\n".encode(encoding)
-
-
-@pytest.mark.parametrize(("content", "encoding"), [("thé", "cp1252"), ("茶", "utf-8")])
-def test_a_windows_1252_document_never_gets_two_encodings(agent, content, encoding):
-    after = replaced(agent, "## Café\nold\n\n## B\n4 °C\n".encode("cp1252"), "Café", content)
-    assert after == f"## Café\n{content}\n\n## B\n4 °C\n".encode(encoding)
-
-
-def test_bytes_that_are_not_utf_8_stay_and_spoil_nothing_else(agent):
-    before = "## B\n東京 caf".encode() + b"\xe9\n"
-    assert replaced(agent, before, "A", "→") == before + "\n## A\n→\n".encode()
-    assert "東京 café" in agent.ok("continuation_update.read")["content"]
+    assert after == "## A\ncafé\n\n## B\n4 °C\n".encode()
 
 
 def test_content_cannot_break_out_of_its_section(agent):
@@ -84,8 +67,9 @@ def test_nobody_writes_anothers_document(agent):
     assert not agent.site.home.continuation(agent.id).exists()
 
 
-def test_parallel_appends_on_two_workers_are_all_kept(site):
-    agent = site.agent()
+@pytest.mark.parametrize("per_user", [False, True])
+def test_parallel_appends_on_two_workers_are_all_kept(site, per_user):
+    agent = site.agent(per_user=per_user).as_user("ann")
     in_parallel(lambda n: agent.ok("continuation_update", content=f"entry {n}"), 40)
     content = agent.ok("continuation_update.read")["content"]
     assert sorted(map(int, re.findall(r"entry (\d+)", content))) == list(range(40))
@@ -100,20 +84,22 @@ def test_following_the_advice_reads_a_long_document_whole(agent):
     assert "".join(part["content"] for part in parts) == document
 
 
-def test_each_user_has_a_document_that_is_exported_and_erased_alone(tmp_path):
-    tool, profile = ContinuationUpdateTool(Home(tmp_path)), {"allowed_tools": [], "per_user": True}
-
-    def call(user, **arguments):
-        ctx = Context(Profile(id="scout", **profile), caller=Caller("scout", user))
-        return json.loads(asyncio.run(tool.execute(arguments, ctx)))
-
-    users = ["ann", "Ann", "../scout", "."]
+def test_each_user_has_a_document_that_is_exported_and_erased_alone(site):
+    agent = site.agent(per_user=True)
+    users = [agent.id + end for end in ("ann", "Ann", "/../scout")]
     for user in users:
-        call(user, content=f"for <{user}>")
-    with ZipFile(tmp_path / "ann.zip", "w") as archive:
-        asyncio.run(tool.export_user("ann", archive))
-        assert archive.namelist() == ["continuation/scout.md"]
-        assert archive.read("continuation/scout.md").endswith(b"for <ann>\n")
-    asyncio.run(tool.erase_user("ann"))
-    documents = [call(user, mode="read")["content"].partition("\n")[2] for user in users]
-    assert documents == ["", *(f"for <{user}>\n" for user in users[1:])]
+        agent.as_user(user).ok("continuation_update", content=f"for <{user}>")
+    assert export(site, users[0])[f"continuation/{agent.id}.md"].endswith(b"ann>\n")
+    assert erase(site, users[0])["rows"]["continuations"] == 1
+    read = [agent.as_user(user).ok("continuation_update.read")["content"] for user in users]
+    assert [text.partition("\n")[2] for text in read] == ["", *(f"for <{u}>\n" for u in users[1:])]
+    assert not (site.home.data / agent.id).exists()
+
+
+@pytest.mark.slow
+def test_users_documents_that_are_files_move_into_the_database_whole(new_site, new_database):
+    site, text = new_site(new_database()), "## A\r\n東京 \0\n"
+    site.write(f"data/scout/{user_folder('ann')}/continuation.md", text)
+    ann = site.start("--workers", 2).agent("scout", per_user=True).as_user("ann")
+    assert ann.ok("continuation_update.read")["content"] == text
+    eventually(lambda: not list(site.home.data.glob("scout/*")))

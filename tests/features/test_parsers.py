@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from toolcrib.calls.record import CallRecord
 from toolcrib.documents.headings import headings
-from toolcrib.features.continuation import _nested, _with_new, _with_section
+from toolcrib.features.continuation.tool import _nested, _with_new, _with_section
 from toolcrib.features.directives.parsing import parse
 from toolcrib.features.memory.copies import ERASED, Copies
 from toolcrib.features.memory.folder_files import passages

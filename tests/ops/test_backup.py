@@ -2,19 +2,23 @@ import hashlib
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from io import BytesIO
 
 import pytest
 from sqlalchemy import select
 
-from tests.harness import ROOT, TOOLCRIB, Site, eventually
+from tests.harness import ROOT, TOOLCRIB, Agent, Site, eventually
+from tests.users.traces import erase
+from toolcrib.cli.options import opened
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
 from toolcrib.db import migrate
@@ -72,7 +76,6 @@ def lived_in(tmp_path_factory):
     site.anns_key = site.run("keys", "create", "ann").stdout.strip()
     site.start()
     site.task = ann.call("task_inbox.add", key="first", task=ODD)
-    site.held = ann.call("echo", message="held")["call_id"]
     ann.ok("memory.add", text=f"The lighthouse {ODD}")
     ann.ok("continuation_update.append", content="Where I was")
     ann.ok("runtime_info")
@@ -113,8 +116,6 @@ def test_a_home_moves_to_either_database_and_back_with_everything_kept(
     assert ann.ok("task_inbox.next")["task"]["task"] == ODD
     assert ann.ok("memory.search", query="lighthouse")["count"] == 1
     assert "Where I was" in ann.ok("continuation_update.read")["content"]
-    approved = moved.http.post(f"/operator/approvals/{lived_in.held}/approve")
-    assert approved.json()["result"] == "held"
     # Each of these takes the next number of a sequence.
     ann.ok("task_inbox.add", task="more")
     ann.ok("memory.add", text="more")
@@ -127,28 +128,112 @@ def test_a_home_moves_to_either_database_and_back_with_everything_kept(
     assert tables(back) == tables(moved)
 
 
-def test_a_backup_under_load_is_one_moment_and_is_private(new_site, new_database, tmp_path):
+def test_a_backup_under_load_is_one_moment_and_doubles_nothing(new_site, new_database, tmp_path):
     site, target = new_site(new_database()).start(), tmp_path / "backup.zip"
-    agent, done, added = site.agent(), threading.Event(), []
+    done, sent = threading.Event(), {False: [], True: []}
 
-    def write():
+    def write(agent, mark):
+        agent.ok("task_inbox.add", key=f"task {mark}", task=mark)
+        return agent.call("continuation_update", key=f"append {mark}", content=mark)["ok"]
+
+    def keep_writing(per_user):
+        agent = site.agent(str(per_user).lower(), per_user=per_user).as_user("ann")
         while not done.is_set():
-            added.append(agent.ok("task_inbox.add", task="work")["id"])
+            mark = f"mark-{per_user}-{len(sent[per_user])}"
+            assert write(agent, mark)
+            sent[per_user].append(mark)
 
     target.touch(0o644)
-    (writer := threading.Thread(target=write)).start()
-    try:
-        before = list(eventually(lambda: added))
-        assert "keep it private" in site.run("backup", target).stdout
-    finally:
-        done.set()
-        writer.join()
+    with ThreadPoolExecutor() as pool:
+        writers = [pool.submit(keep_writing, per_user) for per_user in sent]
+        try:
+            eventually(lambda: all(sent.values()))
+            assert "keep it private" in site.run("backup", target).stdout
+        finally:
+            done.set()
+        assert [each.result() for each in writers] == [None, None]
     assert target.stat().st_mode & 0o777 == 0o600
     copy = new_site()
     copy.run("restore", target)
-    found = tables(copy)
-    assert set(before) <= {row[1] for row in found["tasks"]}
-    assert len(found["tasks"]) == len(found["calls"]) < len(added)
+    with copy.database() as db:  # as if the leases had run out
+        db.exec_driver_sql("UPDATE calls SET due_at = 0 WHERE state = 'running'")
+    assert 2 <= len(tables(copy)["tasks"]) < sum(map(len, sent.values()))
+
+    copy.start()
+    for per_user, marks in sent.items():
+        agent = Agent(copy, str(per_user).lower()).as_user("ann")
+        known = [mark for mark in marks if write(agent, mark)]
+        found = re.findall(r"mark-\S+", agent.ok("continuation_update.read")["content"])
+        assert len(found) == len(set(found)) and set(known) <= set(found)
+        assert len(known) >= len(marks) - 1  # one may have been under way
+    assert len(tables(copy)["tasks"]) == sum(map(len, sent.values()))
+
+
+def test_a_restore_says_what_came_back_and_an_erasure_names_the_copies(
+    new_site, new_database, tmp_path
+):
+    site, backup = new_site(url := new_database()).start(), tmp_path / "backup.zip"
+    agent = site.agent(per_user=True, require_approval=["echo"])
+    ann, bob = agent.as_user("ann"), agent.as_user("bob")
+    sent, waiting = (ann.call("echo", message=text)["call_id"] for text in ("sent", "waiting"))
+    bob.ok("memory.add", text="Mine")
+    key = site.http.post("/operator/keys", json={"profile": agent.id}).json()["id"]
+    site.run("backup", backup)
+    site.http.post(f"/operator/approvals/{sent}/approve").raise_for_status()
+    site.http.delete(f"/operator/keys/{key}").raise_for_status()
+    erase(site, "bob")
+    site.stop()
+
+    said = site.run("restore", backup).stdout
+    assert f"work again: {key}\n" in said and "who are back: 'bob'\n" in said
+    assert sent in said and waiting not in said
+    site.start()
+    assert site.http.post(f"/operator/approvals/{sent}/approve").status_code == 409
+    assert ann.state(sent)["result"]["error"] == "OUTCOME_UNKNOWN"
+    assert site.http.post(f"/operator/approvals/{waiting}/approve").json()["result"] == "waiting"
+    (copy,) = erase(site, "bob")["copies"]
+    assert copy.startswith("the schema replaced_" if url else str(site.home.data / "replaced"))
+
+    said = new_site().run("restore", backup).stdout
+    assert sent in said and waiting in said and "1 keys and 2 users are back" in said
+
+
+def test_a_backup_names_what_it_left_out_and_holds_no_secret_of_a_call(new_site, tmp_path):
+    site, secret = new_site().start(), "ghp_" + "a1B2" * 9
+    for folder in ("handbook", "project"):
+        (tmp_path / folder).mkdir()
+    agent = site.agent(
+        memory={"folders": {"book": str(tmp_path / "handbook")}},
+        workspace={"write": [str(tmp_path / "project")]},
+        require_approval=["echo"],
+    )
+    agent.ok("write_file", path=".env", content=f"GITHUB_TOKEN={secret}")
+    assert secret in str(agent.ok("read_file", key="once", path=".env"))
+    agent.call("echo", message=secret)
+    site.write("data/.user-roots/a", "kept")
+    said = site.run("backup", tmp_path / "backup.zip").stdout
+    left_out = [tmp_path / "handbook", site.home.workspaces, tmp_path / "project"]
+    assert re.findall(r"Left out: (\S+)\. ", said) == list(map(str, left_out))
+    with zipfile.ZipFile(tmp_path / "backup.zip") as archive:
+        assert secret not in archive.read("tables/calls.jsonl").decode()
+        assert archive.read("home/data/.user-roots/a") == b"kept"
+
+
+def test_no_other_system_user_can_read_data_an_export_or_a_backup(new_site, tmp_path):
+    site, before = new_site(), os.umask(0o022)
+    try:
+        site.home.data.mkdir()
+        site.run("import", ROOT / "tests/samples/legacy-home")
+        site.write("data/scout/continuation.md", "Where I was")
+        site.run("export", tmp_path / "out")
+        with (tmp_path / "out/piped.zip").open("wb") as file:
+            command = [*TOOLCRIB, "backup", "-", "--home", site.home.root]
+            subprocess.run(command, stdout=file, env=site.env, check=True)
+    finally:
+        os.umask(before)
+    written = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+    assert len(written) > 5
+    assert [path for path in (site.home.data, *written) if path.stat().st_mode & 0o077] == []
 
 
 def test_a_running_server_is_refused_and_what_is_replaced_is_kept(
@@ -188,17 +273,20 @@ def test_a_backup_goes_through_a_pipe(lived_in, new_site):
 
 def test_a_backup_overwrites_only_a_backup_and_holds_no_other(new_site):
     site = new_site()
+    assert "No database" in site.run("backup", site.home.data / "monday", check=False).stderr
+    site.run("keys", "list")
     refused = site.run("backup", site.home.settings, check=False)
     assert "is not a backup" in refused.stderr
     (site.home.profiles / "loop").symlink_to(site.home.root)
     for name in ("monday", "tuesday", "tuesday"):
         site.run("backup", site.home.data / name)
     with zipfile.ZipFile(site.home.data / "tuesday") as archive:
-        assert archive.namelist() == ["home/config/settings.json", MANIFEST]
+        assert [n for n in archive.namelist() if "home/" in n] == ["home/config/settings.json"]
 
 
 def test_a_home_with_no_agents_does_not_come_back_as_a_new_one(new_site, tmp_path):
-    new_site().run("backup", tmp_path / "backup.zip")
+    (site := new_site()).run("keys", "list")
+    site.run("backup", tmp_path / "backup.zip")
     copy = new_site()
     copy.home.profiles.rmdir()
     copy.run("restore", tmp_path / "backup.zip")
@@ -268,7 +356,8 @@ def test_nothing_is_written_or_removed_through_a_link(lived_in, home, tmp_path):
     (home.skills / "greet").symlink_to(outside)
     before = files(outside)
     with lived_in.backup.open("rb") as file:
-        kept = restoring.restore(home, file).kept_folder
+        restoring.restore(home, file)
+    (kept,) = (home.data / "replaced").iterdir()
     assert files(outside) == before
     assert files(home.skills) == files(lived_in.home.skills)
     assert (kept / "skills/greet").readlink() == outside
@@ -320,6 +409,8 @@ def test_a_linked_skills_folder_is_not_rolled_back(lived_in, home, tmp_path):
 
 def test_a_link_out_of_a_skill_never_becomes_a_copy(home, tmp_path):
     home.database.unlink()
+    with opened(home.database_url):
+        pass
     (private := tmp_path / "private").mkdir()
     (private / "key").write_text("hunter2")
     (skill := tmp_path / "repository/greet").mkdir(parents=True)
@@ -349,15 +440,12 @@ def test_a_link_through_which_a_restore_would_write_is_refused(lived_in, home, l
         restoring.restore(home, rewritten(lived_in.backup, lambda m, _: m.update(links=links)))
 
 
-def test_a_restore_by_root_leaves_the_home_to_its_owner(lived_in, home):
+def test_root_does_not_restore_another_users_home(lived_in, home):
     if os.geteuid() != 0:
         pytest.skip("needs root")
-    for path in (home.root, *home.root.rglob("*")):
-        os.chown(path, 4321, 4321)
-    with lived_in.backup.open("rb") as file:
-        kept = restoring.restore(home, file).kept_folder
-    ours = (path for path in home.root.rglob("*") if not path.is_relative_to(kept))
-    assert [path for path in ours if path.stat().st_uid != 4321] == []
+    os.chown(home.data, 4321, 4321)
+    with lived_in.backup.open("rb") as file, pytest.raises(ToolcribError, match="sudo -u '#4321'"):
+        restoring.restore(home, file)
 
 
 def test_a_database_that_was_cut_to_nothing_can_be_restored(lived_in, home):
@@ -395,19 +483,25 @@ def test_a_stopped_restore_is_all_or_nothing_and_a_killed_one_is_not_served(live
     assert signalled(site, "shutil.move", signal.SIGTERM, *restore).returncode == 0
     assert tables(site) == tables(lived_in)
     assert files(home.skills) == files(lived_in.home.skills)
-    home.require_whole()
+    home.prepare()
 
 
-def test_a_backup_without_the_databases_url_is_refused(lived_in, new_site, postgres, tmp_path):
-    site = new_site(postgres.new_database())
-    shutil.copytree(lived_in.home.data, site.home.data)  # with a SQLite file from before the move
-    site.run("restore", lived_in.backup)
-    good = shutil.copy(lived_in.backup, tmp_path / "nightly.zip")
-    cron = new_site(root=site.home.root)
-    assert "TOOLCRIB_DATABASE_URL" in cron.run("backup", good, check=False).stderr
-    # As a home that an older release served has it: no note, and no file.
-    site.home.database_note.unlink()
-    site.home.database.unlink()
-    assert "TOOLCRIB_DATABASE_URL" in cron.run("backup", good, check=False).stderr
-    assert good.read_bytes() == lived_in.backup.read_bytes()
-    assert not site.home.database.exists()
+def test_a_home_that_has_moved_keeps_its_held_calls_and_refuses_its_old_file(
+    new_site, postgres, tmp_path
+):
+    old, backup = new_site().start(), tmp_path / "backup.zip"
+    ann = old.agent("scout", per_user=True, require_approval=["echo"]).as_user("ann")
+    held = ann.call("echo", message="held")["call_id"]
+    old.stop()
+    old.run("backup", backup)
+    moved = new_site(postgres.new_database(), old.home.root)
+    moved.run("restore", backup)
+    assert moved.start().http.post(f"/operator/approvals/{held}/approve").json()["result"] == "held"
+    assert erase(moved, "ann")["copies"] == [str(old.home.database)]
+    moved.stop()
+
+    commands = ["keys revoke x", "keys create scout", "serve --port 0", "mcp scout", "doctor"]
+    for command in (*commands, "vacuum", f"backup {backup}", f"export {tmp_path}"):
+        assert "has moved" in old.run(*command.split(), check=False).stderr
+    assert held in old.run("restore", backup).stdout  # the old file, where it waits, is stale
+    old.run("keys", "list")

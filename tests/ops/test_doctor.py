@@ -63,7 +63,7 @@ def test_each_fault_is_named_with_its_fix_and_no_secret(new_site):
         ("profile broken", "failure: profiles/broken.yaml:2", "Did you mean 'require_approval'?"),
         ("profile sleeper", "warning", "Did you mean 'echo'?"),
         ("settings", "failure: config/settings.json:3", "mean 'tool_config.web_search'?"),
-        ("secrets", "chmod 600"),
+        ("secrets", "chmod go-rwx"),
         ("older files", "data/memory/vault.jsonl", "toolcrib import"),
         ("email main", "failure"),
         ("MCP server gone", "failure"),

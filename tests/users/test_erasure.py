@@ -131,7 +131,7 @@ def test_a_call_that_outlasts_the_erasure_leaves_nothing(site, tmp_path, action)
     with ThreadPoolExecutor() as pool:
         call = pool.submit(agent.call, f"gated.{action}", path=str(gate))
         eventually((tmp_path / "gate.reached").exists)
-        erase(site, user)
+        site.http.delete("/operator/users", params={"user": user})  # 404, if no row is stored yet
         (tmp_path / "draft").write_text(text)
         (tmp_path / "draft").rename(gate)
         reply = call.result()
@@ -164,8 +164,44 @@ def test_an_interrupted_erasure_refuses_changes_until_a_worker_finishes_it(site)
     eventually(lambda: traces(site, user, text) == [])
 
 
+def test_an_id_that_nobody_has_is_not_found(site):
+    user = word()
+    site.agent(per_user=True).as_user(user).ok("memory.add", text="Mine")
+    answers = [
+        site.http.delete("/operator/users", params={"user": id})
+        for id in (user.upper(), user, user)
+    ]
+    assert [each.status_code for each in answers] == [404, 200, 404]
+
+
+def test_the_answer_lists_where_the_users_calls_wrote_to_shared_places(site, tmp_path):
+    user = word()
+    memory = {"scopes": ["apart", "team"], "write": ["apart", "team"]}
+    apart = site.agent("apart", per_user=True, memory=memory).as_user(user)
+    pooled = site.agent("pooled", per_user=False).as_user(user)
+    for agent in (apart, pooled):
+        agent.ok("memory.add", text=word())
+        agent.ok("memory.search", query="x")
+        agent.ok("task_inbox.add", task="x")
+        agent.ok("continuation_update", content="x")
+        agent.ok("write_file", path="a", content="x")
+    apart.ok("memory.add", text=word(), scope="team")
+    (tmp_path / "gate").write_text("x")
+    for _ in range(2):
+        apart.ok("gated.send", path=str(tmp_path / "gate"))
+    answer = erase(site, user)
+    assert [tuple(each.values()) for each in answer["shared"]] == [
+        ("apart", "gated", "outside Toolcrib", 2),
+        ("apart", "memory", "the memory scope team", 1),
+        ("pooled", "continuation_update", "the profile's continuation document", 1),
+        ("pooled", "memory", "the memory scope pooled", 1),
+        ("pooled", "write_file", "the profile's workspace", 1),
+    ]
+    assert answer["copies"] == []
+
+
 def test_users_are_listed_by_prefix_a_page_at_a_time(site):
-    agent, start = site.agent(), word()
+    agent, start = site.agent(per_user=False), word()
     ids = [start + end for end in ("", " b", "%", "A", "_", "a", "é", "🙂")]
     for user in [*ids[1:], start[:-1], start.upper()]:
         agent.as_user(user).ok("task_inbox.add", task="x")

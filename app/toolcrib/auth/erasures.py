@@ -22,6 +22,8 @@ CallRow = Mapping[str, Any]
 
 RETRY_SECONDS = 60
 """An erasure that has not ended by then is taken up by any worker."""
+REMEMBERED = 30 * times.DAY
+"""How long the hash of an erased id is kept, by which the user's earlier tokens are refused."""
 _KEPT = {
     *("id", "profile", "tool", "action", "state", "ok", "denied", "burst_tick"),
     *("started_at", "duration_ms", "held_until", "decided_by", "decided_at"),
@@ -46,6 +48,12 @@ def end(db: Connection, user: str, lease: int) -> None:
     db.execute(erasures.update().where(*same), done)
 
 
+def began_at(db: Connection, user: str) -> int | None:
+    """When the user was last erased, if that is still remembered."""
+    at: int | None = db.scalar(select(erasures.c.started_at).filter_by(digest=user_folder(user)))
+    return at
+
+
 def any_due(db: Connection) -> bool:
     return db.scalar(select(erasures.c.digest).where(erasures.c.due_at <= times.now())) is not None
 
@@ -61,7 +69,7 @@ def take_due(db: Connection) -> tuple[str, int] | None:
 
 
 def prune(db: Connection) -> None:
-    db.execute(erasures.delete().where(erasures.c.ended_at < times.now() - times.DAY))
+    db.execute(erasures.delete().where(erasures.c.ended_at < times.now() - REMEMBERED))
 
 
 def refuse(db: Connection, rows: Sequence[CallRow]) -> None:

@@ -97,6 +97,12 @@ def end(db: Connection, grant_id: str) -> None:
     keys.revoke_where(db, tables.keys.c.grant_id == grant_id)
 
 
+def end_all(db: Connection, profile: str) -> None:
+    for grant in db.scalars(select(secrets.c.details).distinct()).all():
+        if grant["profile"] == profile:
+            end(db, grant["id"])
+
+
 def _add_secret(db: Connection, grant: Grant, kind: SecretKind, seconds: int) -> str:
     db.execute(secrets.delete().where(secrets.c.expires_at < times.now()))
     secret = keys.generate()

@@ -20,9 +20,6 @@ class Identity:
     """The one user that it acts for."""
     profiles: tuple[str, ...] | None = None
     """The profiles that it is limited to. None for an operator, or an approver of all."""
-    expires_at: int | None = None
-    parent: str | None = None
-    """For an OAuth token, the hash of the key that consented to it."""
     claims: Mapping[str, Any] | None = None
     conversation: str | None = None
 

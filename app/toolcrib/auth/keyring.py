@@ -1,8 +1,8 @@
 """Finding the holder of a bearer credential."""
 
 import asyncio
+import logging
 import os
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from toolcrib.auth import keys
+from toolcrib.auth import erasures, grants, keys
 from toolcrib.auth.identity import OPERATOR, Identity, Unauthorized
 from toolcrib.core import times
 from toolcrib.core.background import every
@@ -24,6 +24,8 @@ from toolcrib.db.rows import AnyRow
 
 if TYPE_CHECKING:
     from toolcrib.auth.tokens import Tokens
+
+log = logging.getLogger(__name__)
 
 _BATCH = 1000
 _ADVICE = "'toolcrib keys create' makes a key."
@@ -40,63 +42,61 @@ def operator_key(home: Home) -> str:
 
 
 class Keyring:
-    """Every key's hash, in memory: a look-up in the database would cost more than the call.
-
-    After the first read it follows `key_changes`, so no request's cost grows with the keys.
-    """
+    """Keys in use are cached, and checked each second: a query would cost more than the call."""
 
     def __init__(self, home: Home, db: Database, settings: SettingsFile, no_auth: bool) -> None:
+        self._home = home
         self._settings = settings
         self._db = db
         self._no_auth = no_auth
-        self._operator = {keys.hashed(operator_key(home)): OPERATOR}
-        self._holders = dict(self._operator)
-        self._refreshing = asyncio.Lock()
-        self._read_at = 0.0
-        self._last_change = 0
-        self._synced_at = 0
-        self._used: set[str] = set()
+        self._operator = keys.hashed(operator_key(home))
+        self._cached: dict[str, AnyRow] = {}
+        self._used: dict[str, AnyRow] = {}
+        self._suspensions: dict[str, int] = {}
+        self._profiles: set[str] = set()
+        self._missing: set[str] = set()
         self._tokens: Tokens | None = None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        self._profiles = await self._db.read(keys.profiles_with_keys)
         await self.refresh()
-        async with every(1, self.refresh), every(10, self.save_uses), every(600, self._prune):
+        async with (
+            every(1, self.refresh),
+            every(0.5, self._suspend_deleted),
+            every(10, self._save_uses),
+            every(600, self._prune),
+        ):
             yield
         with suppress(Unavailable):
-            await self.save_uses()
+            await self._save_uses()
 
     async def refresh(self) -> None:
-        """Catch up with the database. Concurrent callers share a read begun after they asked."""
-        asked_at = time.monotonic()
-        async with self._refreshing:
-            if self._read_at <= asked_at:
-                self._read_at = time.monotonic()
-                # After a long outage, changes that we never saw may have been pruned.
-                if times.now() - self._synced_at > keys.CHANGES_KEPT // 2:
-                    self._last_change, rows = await self._db.read(keys.holders)
-                    self._holders = {row.digest: _identity(row) for row in rows} | self._operator
-                while await self._apply_changes() == _BATCH:
-                    pass
-                self._synced_at = times.now()
+        """Drop the cached keys that have been revoked."""
+        self._suspensions = await self._db.read(keys.suspensions)
+        cached = list(self._cached)
+        for start in range(0, len(cached), _BATCH):
+            batch = cached[start : start + _BATCH]
+            for digest in batch - (await self._db.read(keys.find, batch)).keys():
+                self._cached.pop(digest, None)
 
-    async def _apply_changes(self) -> int:
-        changes = await self._db.read(keys.changes, self._last_change, _BATCH)
-        for row in changes:
-            self._last_change = row.seq
-            if row.digest in self._operator:
-                continue
-            if row.id is None:
-                self._holders.pop(row.digest, None)
-            else:
-                self._holders[row.digest] = _identity(row)
-        return len(changes)
+    async def _suspend_deleted(self) -> None:
+        """A profile counts as deleted when it is missing twice: an editor may remove it to save."""
+        present = await asyncio.to_thread(self._home.profile_ids)
+        for profile in self._missing - present:
+            await self._db.write(grants.end_all, profile)
+            await self._db.write(keys.suspend, profile)
+            log.warning("The profile '%s' is gone, so any keys of it are suspended.", profile)
+        self._missing, self._profiles = self._profiles - present, present
 
-    async def save_uses(self) -> None:
-        """Record which keys were used since the last time, in one write for many."""
-        used, self._used = list(self._used), set()
-        for start in range(0, len(used), _BATCH):
-            await self._db.write(keys.mark_used, used[start : start + _BATCH], times.now())
+    async def _save_uses(self) -> None:
+        """Record which keys were used since the last time. A full cache keeps only those."""
+        used, self._used = self._used, {}
+        ids = [key.id for key in used.values()]
+        for start in range(0, len(ids), _BATCH):
+            await self._db.write(keys.mark_used, ids[start : start + _BATCH], times.now())
+        if len(self._cached) > _BATCH:
+            self._cached = {digest: key for digest, key in self._cached.items() if digest in used}
 
     async def _prune(self) -> None:
         while await self._db.write(keys.prune, _BATCH) == _BATCH:
@@ -116,34 +116,50 @@ class Keyring:
         if scheme.lower() != "bearer":
             raise Unauthorized(f"Send the header 'Authorization: Bearer KEY'. {_ADVICE}")
         digest = keys.hashed(key := key.strip())
-        if digest not in self._holders and key.count(".") == 2:
+        if digest != self._operator and key.count(".") == 2:
             return await self._identify_jwt(key)
         return await self._valid(digest)
 
     async def _identify_jwt(self, token: str) -> Identity:
-        if self._tokens is None:
+        if self._tokens is None:  # imported late, as it adds a tenth of a second to each start
             module = await asyncio.to_thread(import_module, "toolcrib.auth.tokens")
             self._tokens = self._tokens or module.Tokens(self._settings)
-        return await self._tokens.identify(token)
+        identity = await self._tokens.identify(token)
+        erased_at = await self._db.read(erasures.began_at, str(identity.user))
+        if erased_at and int((identity.claims or {}).get("iat", 0)) * times.SECOND <= erased_at:
+            raise Unauthorized("This token is from before its user was erased. Log in again.")
+        return identity
 
     async def _valid(self, digest: str) -> Identity:
         """The holder of the key with this hash. Raises Unauthorized."""
-        if digest not in self._holders:
-            with suppress(Unavailable):
-                await self.refresh()  # it may be a moment old
-        if (identity := self._holders.get(digest)) is None:
+        if digest == self._operator:
+            return OPERATOR
+        if digest not in self._cached:
+            await self._load(digest)
+        if (key := self._cached.get(digest)) is None:
             raise Unauthorized(f"This key is unknown, or was revoked. {_ADVICE}")
-        if identity.expires_at is not None and identity.expires_at <= times.now():
-            raise Unauthorized(f"This key expired at {times.iso(identity.expires_at)}. {_ADVICE}")
-        if identity.parent is not None:
+        if key.expires_at is not None and key.expires_at <= times.now():
+            raise Unauthorized(f"This key expired at {times.iso(key.expires_at)}. {_ADVICE}")
+        identity = Identity(key.kind, key.name, key.id, key.user_id, self._profiles_of(key))
+        self._used[digest] = key
+        if key.parent is not None:
             # An OAuth token lasts only while its key does, and is logged as that key.
-            return replace(identity, id=(await self._valid(identity.parent)).id)
-        if identity.id and identity is not OPERATOR:
-            self._used.add(identity.id)
+            return replace(identity, id=(await self._valid(key.parent)).id)
         return identity
 
+    async def _load(self, digest: str) -> None:
+        if key := (await self._db.read(keys.find, [digest])).get(digest):
+            self._cached[digest] = key
+            if not self._profiles.issuperset(keys.profiles_of(key) or ()):  # one that is new
+                self._profiles |= self._home.profile_ids()
 
-def _identity(row: AnyRow) -> Identity:
-    profiles = [row.name] if row.kind in ("profile", "user", "oauth") else row.profiles
-    limited = None if profiles is None else tuple(profiles)
-    return Identity(row.kind, row.name, row.id, row.user_id, limited, row.expires_at, row.parent)
+    def _profiles_of(self, key: AnyRow) -> tuple[str, ...] | None:
+        """The key's profiles, less those deleted since it was made. Raises if none is left."""
+        if (named := keys.profiles_of(key)) is None:
+            return None
+        if left := tuple(p for p in named if self._suspensions.get(p, 0) < key.created_at):
+            return left
+        raise Unauthorized(
+            f"This key's profile was deleted after the key was made. {_ADVICE} If the profile is "
+            f"still the same agent, run 'toolcrib keys reinstate {named[0]}'."
+        )

@@ -5,20 +5,17 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, select, tuple_
 
 from toolcrib.auth import users
 from toolcrib.auth.identity import Kind
 from toolcrib.core import times
-from toolcrib.db import insert_all
 from toolcrib.db.paging import Page, page_of
 from toolcrib.db.rows import AnyRow, AnySelect, Rows, read_cursor
-from toolcrib.db.tables import key_changes, keys
+from toolcrib.db.tables import deleted_profiles, keys
 
-CHANGES_KEPT = times.DAY
 EXPIRED_KEPT = times.DAY
 """For this long a key is refused as expired, and not as unknown."""
-_HOLDER = ("id", "kind", "name", "user_id", "profiles", "expires_at", "parent")
 
 
 def generate() -> str:
@@ -41,7 +38,6 @@ def create(
     expires_at = None if expires_in is None else now + int(expires_in * times.SECOND)
     new = {**values, **columns, "created_at": now, "expires_at": expires_at}
     row = db.execute(keys.insert().returning(keys), new).one()
-    _record_changes(db, [row.digest])
     if row.user_id is not None:
         users.note(db, [row.user_id])
     return {**view(row), "key": key}
@@ -52,26 +48,37 @@ def revoke(db: Connection, key_id: str) -> bool:
 
 
 def revoke_where(db: Connection, condition: ColumnElement[bool]) -> int:
-    digests = db.scalars(keys.delete().where(condition).returning(keys.c.digest)).all()
-    _record_changes(db, digests)
-    return len(digests)
+    return db.execute(keys.delete().where(condition)).rowcount
 
 
-def _record_changes(db: Connection, digests: Sequence[str]) -> None:
-    insert_all(db, key_changes, [{"digest": digest, "at": times.now()} for digest in digests])
+def find(db: Connection, digests: Sequence[str]) -> dict[str, AnyRow]:
+    return {row.digest: row for row in db.execute(select(keys).where(keys.c.digest.in_(digests)))}
 
 
-def holders(db: Connection) -> tuple[int, Rows]:
-    """The number of the last change, and every key as it stood then or later."""
-    last = db.scalar(select(func.max(key_changes.c.seq))) or 0
-    return last, db.execute(select(keys.c.digest, *keys.c[_HOLDER])).all()
+def profiles_of(key: AnyRow) -> Sequence[str] | None:
+    """The profiles that a key is limited to."""
+    return [key.name] if key.kind in ("profile", "user", "oauth") else key.profiles
 
 
-def changes(db: Connection, after: int, limit: int) -> Rows:
-    """The keys that were made or revoked since that change. A revoked one has no `id`."""
-    joined = key_changes.outerjoin(keys, keys.c.digest == key_changes.c.digest)
-    query = select(key_changes.c.seq, key_changes.c.digest, *keys.c[_HOLDER]).select_from(joined)
-    return db.execute(query.where(key_changes.c.seq > after).order_by("seq").limit(limit)).all()
+def profiles_with_keys(db: Connection) -> set[str]:
+    rows = db.execute(select(keys.c.kind, keys.c.name, keys.c.profiles).distinct())
+    return {profile for row in rows for profile in profiles_of(row) or ()}
+
+
+def suspend(db: Connection, profile: str) -> None:
+    """Keep the keys made until now from any later profile of this name."""
+    reinstate(db, profile)
+    db.execute(deleted_profiles.insert(), {"profile": profile, "deleted_at": times.now()})
+
+
+def reinstate(db: Connection, profile: str) -> bool:
+    """Undo `suspend`. False if there was nothing to undo."""
+    return db.execute(deleted_profiles.delete().filter_by(profile=profile)).rowcount > 0
+
+
+def suspensions(db: Connection) -> dict[str, int]:
+    """When each deleted profile was found missing."""
+    return {row.profile: row.deleted_at for row in db.execute(select(deleted_profiles))}
 
 
 def mark_used(db: Connection, ids: Sequence[str], at: int) -> None:
@@ -79,8 +86,7 @@ def mark_used(db: Connection, ids: Sequence[str], at: int) -> None:
 
 
 def prune(db: Connection, limit: int) -> int:
-    """Delete old changes, and up to `limit` keys that expired a while ago."""
-    db.execute(key_changes.delete().where(key_changes.c.at < times.now() - CHANGES_KEPT))
+    """Delete up to `limit` keys that expired a while ago."""
     expired = select(keys.c.id).where(keys.c.expires_at < times.now() - EXPIRED_KEPT).limit(limit)
     return revoke_where(db, keys.c.id.in_(expired.correlate(None)))
 

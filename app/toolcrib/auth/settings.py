@@ -22,7 +22,7 @@ class Issuer(BaseModel):
 
     issuer: Text
     audience: Annotated[list[Text], Field(min_length=1), BeforeValidator(_as_list)]
-    jwks_url: Annotated[str, Field(pattern="^https?://")] | None = None
+    jwks_url: Annotated[str, Field(pattern="^https?://[^/@]+(/|$)")] | None = None
     profiles: Annotated[list[Text], Field(min_length=1)]
     user_claim: Text = "sub"
     user_prefix: str = ""

@@ -1,16 +1,23 @@
 """JWTs from the identity providers in `auth.issuers`. Slow to import."""
 
+import asyncio
+import logging
+import math
 import time
 from contextlib import suppress
+from http.client import HTTPException
 from typing import Any
 
+import httpx
 import jwt
 
 from toolcrib.auth.identity import Identity, Unauthorized
-from toolcrib.auth.jwks import Jwk, KeySet
 from toolcrib.auth.settings import Auth, Issuer
 from toolcrib.core.caller import NAME_CHARS, is_unfilled
+from toolcrib.core.errors import Unavailable
 from toolcrib.core.settings import SettingsFile
+
+log = logging.getLogger(__name__)
 
 # Public-key algorithms only: with HS256, a published key could serve as the secret.
 ALGORITHMS = (
@@ -19,6 +26,74 @@ ALGORITHMS = (
 )
 CLOCK_SKEW_SECONDS = 60
 """How far an issuer's clock may be ahead of ours. Expiry gets no such grace."""
+FRESH_SECONDS = 300
+STALE_SECONDS = 3600
+"""While the issuer is down, its last keys are trusted until they are this old."""
+PAUSE_SECONDS = 1
+"""Between two fetches, so that bad tokens cannot flood the issuer."""
+FETCH_SECONDS = 5
+
+
+class KeySet:
+    """An issuer's public keys. PyJWKClient's own cache blocks, and outlasts no outage."""
+
+    def __init__(self, issuer: str, url: str | None) -> None:
+        self._issuer = issuer
+        self._url = url
+        self._keys: list[jwt.PyJWK] = []
+        self._fault: str | None = None
+        self._fetched_at = self._tried_at = -math.inf
+        self._fetching = asyncio.Lock()
+
+    async def matching(self, key_id: str | None) -> list[jwt.PyJWK]:
+        """The keys that may have signed a token with this `kid`. Raises Unavailable."""
+        now = time.monotonic()
+        if now - self._tried_at > FRESH_SECONDS or not self._trusted(key_id):
+            async with self._fetching:
+                if self._tried_at < now:  # concurrent callers share one fetch, or its failure
+                    await self._refresh()
+        if not (found := self._trusted(key_id)) and self._fault:
+            raise Unavailable(self._fault)
+        return found
+
+    def _trusted(self, key_id: str | None) -> list[jwt.PyJWK]:
+        keys = self._keys if time.monotonic() - self._fetched_at < STALE_SECONDS else []
+        return [key for key in keys if key_id in (None, key.key_id) and key.public_key_use != "enc"]
+
+    async def _refresh(self) -> None:
+        await asyncio.sleep(max(0, self._tried_at + PAUSE_SECONDS - time.monotonic()))
+        try:
+            self._keys = await asyncio.wait_for(asyncio.to_thread(self._fetch), 2 * FETCH_SECONDS)
+            self._fetched_at, self._fault = time.monotonic(), None
+        except (jwt.PyJWTError, httpx.HTTPError, HTTPException, OSError, ValueError) as error:
+            self._fault = f"The keys of {self._issuer} cannot be fetched: {error!r}."
+            log.warning("%s", self._fault)
+        self._tried_at = time.monotonic()
+
+    def _fetch(self) -> list[jwt.PyJWK]:
+        client = jwt.PyJWKClient(
+            self._url or _discover(self._issuer),
+            headers={"User-Agent": "toolcrib"},
+            timeout=FETCH_SECONDS,
+            ssl_context=httpx.create_ssl_context(),
+        )
+        return client.get_jwk_set().keys
+
+
+def _discover(issuer: str) -> str:
+    """The URL of the issuer's keys, by OpenID Connect Discovery or else RFC 8414."""
+    base = httpx.URL(issuer)
+    path = base.path.rstrip("/")
+    with httpx.Client(follow_redirects=True, timeout=FETCH_SECONDS) as http:
+        response = http.get(base.join(f"{path}/.well-known/openid-configuration"))
+        if response.status_code == httpx.codes.NOT_FOUND:
+            response = http.get(base.join(f"/.well-known/oauth-authorization-server{path}"))
+    match response.raise_for_status().json():
+        case {"issuer": name} if name != issuer:
+            raise ValueError(f"It calls itself {name}. Make that the issuer")
+        case {"issuer": _, "jwks_uri": str(url)}:
+            return url
+    raise ValueError("Its metadata has no issuer or no jwks_uri. Set jwks_url")
 
 
 class Tokens:
@@ -55,34 +130,21 @@ class Tokens:
     async def _verified(self, token: str, header: dict[str, Any], issuer: Issuer) -> dict[str, Any]:
         if header.get("alg") not in ALGORITHMS:
             raise _refused(f"Its algorithm must be one of {', '.join(ALGORITHMS)}")
-        source, asked_at = (issuer.issuer, issuer.jwks_url), time.monotonic()
-        keys = self._key_sets.get(source) or self._key_sets.setdefault(source, KeySet(*source))
-        if claims := _decode(token, header, issuer, await keys.cached()):
-            return claims
-        # The issuer may have rotated its keys.
-        if claims := _decode(token, header, issuer, await keys.newer_than(asked_at)):
-            return claims
-        raise _refused("Its signature matches none of the issuer's keys")
-
-
-def _decode(
-    token: str, header: dict[str, Any], issuer: Issuer, keys: list[Jwk]
-) -> dict[str, Any] | None:
-    """The checked claims, or None if none of these keys made the signature."""
-    algorithm = header["alg"]
-    for key in keys:
-        if key.get("alg", algorithm) == algorithm and header.get("kid") in (None, key.get("kid")):
-            with suppress(jwt.InvalidSignatureError, jwt.InvalidKeyError, jwt.PyJWKError):
+        source = (issuer.issuer, issuer.jwks_url)
+        keys = self._key_sets.setdefault(source, KeySet(*source))
+        for key in await keys.matching(header.get("kid")):
+            # A key of another type than the algorithm's raises one of the last two.
+            with suppress(jwt.InvalidSignatureError, jwt.InvalidKeyError, TypeError):
                 return jwt.decode(
                     token,
-                    jwt.PyJWK(key, algorithm),
-                    [algorithm],
+                    key.key,
+                    [header["alg"]],
                     {"require": ["exp", "iss", "aud"]},
                     audience=issuer.audience,
                     issuer=issuer.issuer,
                     leeway=CLOCK_SKEW_SECONDS,
                 )
-    return None
+        raise _refused("Its signature matches none of the issuer's keys")
 
 
 def _user(issuer: Issuer, claims: dict[str, Any]) -> str:

@@ -1,4 +1,8 @@
-"""The `toolcrib` command."""
+"""The `toolcrib` command.
+
+The web stack and the MCP SDK are imported inside the commands that use them, since either would
+double the start of all the others.
+"""
 
 import io
 import sys
@@ -7,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli import backup, doctor, files, keys, legacy, login, mcp, model, serve, vacuum
+from toolcrib.cli import backup, keys, legacy, login, mcp, serve, setup
 from toolcrib.core.errors import ToolcribError
 
 app = typer.Typer(
@@ -17,18 +21,18 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(serve.serve)
-app.command()(files.init)
+app.command()(setup.init)
 app.add_typer(keys.app, name="keys")
 app.command("import")(legacy.import_)
 app.command()(legacy.export)
 app.command()(mcp.mcp)
 app.command()(login.login)
-app.command()(files.manifest)
-app.command()(model.model)
-app.command()(doctor.doctor)
+app.command()(setup.manifest)
+app.command()(setup.model)
+app.command()(setup.doctor)
 app.command()(backup.backup)
 app.command()(backup.restore)
-app.command()(vacuum.vacuum)
+app.command()(backup.vacuum)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,20 +1,26 @@
-"""`toolcrib backup` and `toolcrib restore`."""
+"""`toolcrib backup`, `restore` and `vacuum`."""
 
+import os
 import shutil
+import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Annotated
 
 import typer
 
-from toolcrib.cli.options import HomeOption
-from toolcrib.cli.signals import unwinding_on_signal
+from toolcrib.cli.options import HomeOption, find_home, opened, unwinding_on_signal
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import replacing
 from toolcrib.core.home import Home
+from toolcrib.db.engines import sqlite_file
+from toolcrib.ops.backup import restore as restoring
+from toolcrib.ops.backup.archive import is_backup
+from toolcrib.ops.backup.contents import left_out
+from toolcrib.ops.backup.save import save
 
 PIPE = Path("-")
 
@@ -24,17 +30,15 @@ def backup(
     folder: HomeOption = None,
 ) -> None:
     """Save the database and the home's files, all but workspaces. It works while serving."""
-    from toolcrib.ops.backup.save import save
-
-    home = Home.find(folder)
-    with unwinding_on_signal(), _writing(target) as (file, replaces_rows):
-        manifest = save(home, file, expects_rows=replaces_rows)
-    where = "stdout" if target == PIPE else f"{target} (mode 0600)"
-    print(
-        f"Saved {manifest.summary()} to {where}.\n"
+    home = find_home(folder)
+    with unwinding_on_signal(), _writing(target) as file:
+        manifest = save(home, file)
+    report = [
+        f"Saved {manifest.summary()} to {'stdout' if target == PIPE else target}.",
         "It holds passwords and the operator key, unencrypted: keep it private.",
-        file=sys.stderr if target == PIPE else sys.stdout,
-    )
+        *(f"Left out: {path}. Copy it yourself, if you need it." for path in left_out(home)),
+    ]
+    print(*report, sep="\n", file=sys.stderr if target == PIPE else sys.stdout)
 
 
 def restore(
@@ -42,39 +46,44 @@ def restore(
     folder: HomeOption = None,
 ) -> None:
     """Put a backup in place, on SQLite or PostgreSQL. Stop the server first."""
-    from toolcrib.ops.backup.restore import restore
+    with (
+        unwinding_on_signal() as ignore_signals,
+        TemporaryFile() if source == PIPE else source.open("rb") as file,
+    ):
+        if source == PIPE:
+            shutil.copyfileobj(sys.stdin.buffer, file)  # a ZIP is read from its end
+        report = restoring.restore(Home.find(folder), file, before_replacing=ignore_signals)
+    print(*report, sep="\n")
 
-    home = Home.find(folder)
-    with unwinding_on_signal() as ignore_signals, _reading(source) as file:
-        done = restore(home, file, before_replacing=ignore_signals)
-    print(f"Restored {done.manifest.summary()} of {done.manifest.created_at[:19]}Z to {home.root}.")
-    if done.kept_folder:
-        print(f"What it replaced is in {done.kept_folder}.")
-    if done.kept_schema:
-        print(f"The tables that it replaced are in the schema {done.kept_schema}.")
+
+def vacuum(folder: HomeOption = None) -> None:
+    """Rewrite SQLite's file without its unused space. Stop the server first."""
+    home = find_home(folder)
+    path = sqlite_file(home.database_url)
+    if path is None:
+        raise ToolcribError("This command is for SQLite. On PostgreSQL, run VACUUM FULL in psql.")
+    if not path.exists():
+        raise ToolcribError(f"There is no database at {path}. Check --home.")
+    with home.occupied(alone=True), opened(home.database_url) as database:
+        before = path.stat().st_size
+        database.vacuum()
+    print(f"Rewrote {path}: {before / 1e6:,.1f} MB, now {path.stat().st_size / 1e6:,.1f} MB.")
 
 
 @contextmanager
-def _writing(target: Path) -> Iterator[tuple[IO[bytes], bool]]:
-    """The file to write, and whether it will replace a backup that has tables."""
-    from toolcrib.ops.backup.archive import has_tables, is_backup
-
+def _writing(target: Path) -> Iterator[IO[bytes]]:
+    """The file to write, which only its owner can read."""
     if target == PIPE:
         if sys.stdout.isatty():
             raise ToolcribError("A backup is not text. Name a file, or redirect stdout.")
-        yield sys.stdout.buffer, False
+        if os.name == "posix" and stat.S_ISREG(os.fstat(1).st_mode):
+            with suppress(PermissionError):  # another user's shell made it, as with sudo
+                os.fchmod(1, 0o600)
+        yield sys.stdout.buffer
         return
     if target.exists():
         if not target.is_file() or (target.stat().st_size and not is_backup(target)):
             raise ToolcribError(f"{target} exists, and is not a backup. Name a new file.")
         target.chmod(0o600)  # which the new one inherits
     with replacing(target, mode=0o600) as file:
-        yield file, has_tables(target)
-
-
-@contextmanager
-def _reading(source: Path) -> Iterator[IO[bytes]]:
-    with TemporaryFile() if source == PIPE else source.open("rb") as file:
-        if source == PIPE:
-            shutil.copyfileobj(sys.stdin.buffer, file)  # a ZIP is read from its end
         yield file

@@ -78,3 +78,14 @@ def revoke(key_id: Annotated[str, typer.Argument(metavar="ID")], folder: HomeOpt
         if not keys.revoke(db, key_id):
             raise ToolcribError("No key has that id. 'toolcrib keys list' shows them.")
     print(f"revoked {key_id}")
+
+
+@app.command()
+def reinstate(profile: str, folder: HomeOption = None) -> None:
+    """Let a profile's keys work again, after its file was missing for a while."""
+    home = find_home(folder)
+    Profiles(home.profiles).get(profile, suggest=True)
+    with opened(home.database_url) as database, database.transaction() as db:
+        if not keys.reinstate(db, profile):
+            raise ToolcribError(f"No key of '{profile}' is suspended.")
+    print(f"reinstated the keys of {profile}")

@@ -1,17 +1,17 @@
 """`toolcrib import` and `toolcrib export`."""
 
 import sys
+import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, TextIO
+from typing import Annotated, BinaryIO, TextIO
 
 import typer
 
-from toolcrib.cli.options import HomeOption, find_home, opened
-from toolcrib.cli.progress import reading
-from toolcrib.cli.signals import unwinding_on_signal
+from toolcrib.cli.options import HomeOption, find_home, opened, unwinding_on_signal
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
 from toolcrib.db import Database
@@ -20,6 +20,7 @@ from toolcrib.ops.legacy import importer
 from toolcrib.ops.legacy.exporter import export_home
 from toolcrib.ops.legacy.reader import Row, read_rows
 
+PROGRESS_SECONDS = 2
 OUTCOMES = {
     "known": "already there",
     "updated": "no longer pending",
@@ -36,13 +37,12 @@ def import_(
 ) -> None:
     """Bring in an older home, its data/, or one JSONL file. Running it again adds nothing."""
     home = find_home(folder)
-    home.require_database()
     paths = importer.jsonl_files(source)
     rejected = 0
     with TemporaryDirectory() as scratch:
         stand_in = dry_run and home.lacks_database
         with opened((Home(Path(scratch)) if stand_in else home).database_url) as database:
-            copied = list(importer.copy_files(home, source, dry_run))
+            copied = list(importer.copy_files(home, database, source, dry_run))
             if not paths and not copied:
                 raise ToolcribError(f"{source} holds no JSONL file, and nothing else to bring in.")
             if dry_run:
@@ -80,7 +80,7 @@ def _import_file(
         if (kind := importer.format_of(file, path.name)) is None:
             print(f"{name}: skipped, as its rows are in none of the four formats")
             return None
-        rows = reading(file, name, read_rows(file))
+        rows = _with_progress(file, name, path.stat().st_size)
         tally.update(importer.import_rows(database, kind, rows, reject, dry_run))
     counts = [
         f"{tally['added']} added",
@@ -92,6 +92,15 @@ def _import_file(
     return tally
 
 
+def _with_progress(file: BinaryIO, name: str, size: int) -> Iterator[Row]:
+    said_at = time.monotonic()
+    for row in read_rows(file):
+        if time.monotonic() > said_at + PROGRESS_SECONDS:
+            print(f"{name}: {file.tell() / size:.0%}", file=sys.stderr)
+            said_at = time.monotonic()
+        yield row
+
+
 def export(
     target: Annotated[Path, typer.Argument(metavar="DIR")],
     force: Annotated[bool, typer.Option("--force", help="Overwrite files in DIR.")] = False,
@@ -99,7 +108,6 @@ def export(
 ) -> None:
     """Write DIR/data/ in the older formats, from one snapshot."""
     home = find_home(folder)
-    home.require_database()
     if home.lacks_database:
         raise ToolcribError(f"{home.root} has no database. Name the right folder with --home.")
     with unwinding_on_signal(), opened(home.database_url) as database:

@@ -1,6 +1,7 @@
-"""What every command needs: its home, and that home's database."""
+"""What the commands share: the home, its database, and stopping cleanly."""
 
-from collections.abc import Iterator
+import signal
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,8 @@ import typer
 from toolcrib.core.home import Home
 from toolcrib.db import Database
 from toolcrib.db.migrate import migrate
+
+_STOPS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGINT")]
 
 HomeOption = Annotated[
     Path | None,
@@ -23,9 +26,9 @@ HomeOption = Annotated[
 
 
 def find_home(folder: Path | None) -> Home:
-    """The home, for a command that uses its database. Refuses one that is half restored."""
+    """The home, for a command that uses its database."""
     home = Home.find(folder)
-    home.require_whole()
+    home.prepare()
     return home
 
 
@@ -38,3 +41,26 @@ def opened(url: str) -> Iterator[Database]:
         yield database
     finally:
         database.engine.dispose()
+
+
+@contextmanager
+def unwinding_on_signal() -> Iterator[Callable[[], None]]:
+    """Exit through `finally` blocks on a signal. After the yielded call, ignore signals."""
+
+    def ignore() -> None:
+        for each in _STOPS:
+            signal.signal(each, signal.SIG_IGN)
+
+    def unwind(number: int, _: object) -> None:
+        ignore()
+        raise SystemExit(f"toolcrib: Stopped by {signal.Signals(number).name} before it was done.")
+
+    before = {each: signal.getsignal(each) for each in _STOPS}
+    for each, handler in before.items():
+        if handler != signal.SIG_IGN:  # as under nohup
+            signal.signal(each, unwind)
+    try:
+        yield ignore
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)

@@ -18,7 +18,7 @@ from toolcrib.core import logs
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
-from toolcrib.ops.legacy.importer import not_imported
+from toolcrib.ops.legacy.importer import import_advice
 
 
 def serve(
@@ -39,7 +39,6 @@ def serve(
     folder: HomeOption = None,
 ) -> None:
     """Migrate the database, and serve."""
-    # The other commands start faster without the web stack.
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
@@ -55,15 +54,11 @@ def serve(
     home.start()
     operator_key(home)
     with home.occupied(), opened(home.database_url) as database:
-        waiting = not_imported(home, database)
+        advice = import_advice(home, database)
     listener = _listen(host, port)
     print(_greeting(home, host, listener.getsockname()[1], no_auth), flush=True)
-    if waiting:
-        names = ", ".join(str(path.relative_to(home.root)) for path in waiting)
-        root = shlex.quote(str(home.root))
-        print(
-            f"Not imported yet: {names}. Run:\n  toolcrib import {root} --home {root}\n", flush=True
-        )
+    if advice:
+        print(advice, flush=True)
 
     config = uvicorn.Config(
         partial(worker_app, home, no_auth, root_path),

@@ -1,19 +1,15 @@
 """The home folder, and what lies where in it."""
 
-import logging
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from filelock import ReadWriteLock, Timeout
+from filelock import FileLock, ReadWriteLock, Timeout
 
-from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import write_atomically
-
-log = logging.getLogger(__name__)
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the migrations and starter files inside the package; a checkout, beside it.
@@ -24,11 +20,9 @@ STARTERS = [
     "skills/fix-a-bug/**/*",
     "config/settings.example.json",
 ]
-
-
-def continuation_documents(data: Path) -> list[Path]:
-    """Those of every profile and user, in a home's data folder."""
-    return sorted([*data.glob("*/continuation.md"), *data.glob("*/u-*/continuation.md")])
+# Continuation documents, under data/. Users' are files only in an export, or an older home.
+PROFILES_DOCUMENTS = "*/continuation.md"
+USERS_DOCUMENTS = "*/u-*/continuation.md"
 
 
 class Home:
@@ -58,17 +52,49 @@ class Home:
         return os.environ.get("TOOLCRIB_DATABASE_URL") or f"sqlite:///{quote(str(self.database))}"
 
     @property
+    def uses_own_database(self) -> bool:
+        return unquote(self.database_url) == f"sqlite:///{self.database}"
+
+    @property
     def lacks_database(self) -> bool:
         return not (os.environ.get("TOOLCRIB_DATABASE_URL") or self.database.exists())
 
-    def continuation(self, profile: str, user: str | None = None) -> Path:
-        folder = self.data / profile
-        return (folder if user is None else folder / user_folder(user)) / "continuation.md"
+    def profile_ids(self) -> set[str]:
+        """Those that have a file, sound or not."""
+        names = os.listdir(self.profiles) if self.profiles.is_dir() else []  # noqa: PTH208
+        return {name.rpartition(".")[0] for name in names if name.endswith((".yaml", ".yml"))}
+
+    def continuation(self, profile: str) -> Path:
+        return self.data / profile / "continuation.md"
+
+    def pausing_edits(self) -> FileLock:
+        """While a backup holds this lock, no edit of a profile's continuation document starts."""
+        # Open to all, since root may be the one to make it. Only the owner can enter data/.
+        return FileLock(self.data / ".continuation.lock", timeout=30, mode=0o666)
+
+    def prepare(self) -> None:
+        """What comes before any use of the database: refuse a home whose data is not current."""
+        if self.restore_note.exists():
+            problem = f"A restore of {self.root} was cut off, so only part of it is there."
+            raise ToolcribError(f"{problem} Run 'toolcrib restore' again.")
+        if self.uses_own_database and self.database_note.exists():
+            raise ToolcribError(
+                "This home has moved to another database. Set TOOLCRIB_DATABASE_URL to it. "
+                "To go back to SQLite, back that up, and restore it without the variable. "
+                f"If the home never moved, delete {self.database_note}."
+            )
+        self._close_data()
+
+    def _close_data(self) -> None:
+        """Keep other system users out of data/, and so from every file in it."""
+        self.data.mkdir(parents=True, exist_ok=True)
+        with suppress(PermissionError):  # a volume that root owns, which `doctor` reports
+            self.data.chmod(0o700)
 
     @contextmanager
     def occupied(self, *, alone: bool = False) -> Iterator[None]:
         """Any number of servers share a home. A restore or a vacuum needs it alone."""
-        self.data.mkdir(parents=True, exist_ok=True)
+        self._close_data()
         lock = ReadWriteLock(self.data / "home.lock", timeout=1, is_singleton=False)
         with closing(lock):
             try:
@@ -78,31 +104,16 @@ class Home:
                 advice = "A server is running on it: stop that" if alone else wait
                 raise ToolcribError(f"{self.root} is in use. {advice} first.") from None
             if not alone:
-                self.require_whole()
+                self.prepare()
                 self.note_database()
             yield
 
-    def require_whole(self) -> None:
-        if self.restore_note.exists():
-            problem = f"A restore of {self.root} was cut off, so only part of it is there."
-            raise ToolcribError(f"{problem} Run 'toolcrib restore' again.")
-
     def note_database(self) -> None:
-        """Remember that the database is elsewhere, for a command that runs without the variable."""
-        url = os.environ.get("TOOLCRIB_DATABASE_URL", "")
-        if url and unquote(url) != f"sqlite:///{self.database}":
+        """Remember where the database is, for a command that runs without the variable."""
+        if self.uses_own_database:
+            self.database_note.unlink(missing_ok=True)
+        else:
             self.database_note.touch()
-        elif not url and self.database_note.exists():
-            problem = "TOOLCRIB_DATABASE_URL is not set, though this home was used with it"
-            log.warning("%s. If that is meant, delete %s.", problem, self.database_note)
-
-    def require_database(self) -> None:
-        """Refuse to take the home's own file, which is stale or missing, for the database."""
-        if self.database_note.exists() and not os.environ.get("TOOLCRIB_DATABASE_URL"):
-            raise ToolcribError(
-                "This home's database is the one in TOOLCRIB_DATABASE_URL, which is not set here. "
-                f"Set it. If the home uses its own SQLite file again, delete {self.database_note}."
-            )
 
     def lacks(self, source: Path, patterns: list[str]) -> list[Path]:
         """The files under `source` that match a pattern and are not here, as relative paths."""
@@ -129,6 +140,6 @@ class Home:
 
     def start(self) -> None:
         """A home that has no profiles yet gets the starter files."""
-        self.require_whole()
+        self.prepare()
         if not self.profiles.exists():
             self.write_starters()

@@ -5,7 +5,9 @@ Tables are read from the database, and not from `db.tables`, since a backup may 
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import product
 from typing import IO
 
 from sqlalchemy import (
@@ -19,8 +21,13 @@ from sqlalchemy import (
     select,
 )
 
-from toolcrib.db.migrate import upgrade
+from toolcrib.core.secrets import redact
+from toolcrib.db.columns import json_text
+from toolcrib.db.database import Database
+from toolcrib.db.migrate import revisions, upgrade
 
+ASIDE = "replaced_"
+"""How the name of a schema starts, if it holds tables that a restore replaced."""
 _BATCH_BYTES = 1 << 20
 _line = json.JSONEncoder(separators=(",", ":"), default=lambda raw: b64encode(raw).decode()).encode
 
@@ -38,12 +45,32 @@ def layout(revision: str) -> dict[str, list[str]]:
     return found
 
 
-def lines(db: Connection, name: str, columns: list[str]) -> Iterator[bytes]:
-    """A JSON array for each row, a few hundred at a time. Bytes are in base64."""
+@contextmanager
+def snapshot(url: str) -> Iterator[Connection]:
+    """One moment of a database that nothing else here uses. It is not migrated."""
+    database = Database(url)
+    try:
+        with database.snapshot() as db:
+            yield db
+    finally:
+        database.engine.dispose()
+
+
+def lines(
+    db: Connection, name: str, columns: list[str], redacted: Collection[str]
+) -> Iterator[bytes]:
+    """A JSON array for each row, a few hundred at a time. Bytes are in base64.
+
+    The `redacted` columns hold JSON, and lose their secrets.
+    """
     table = _table(db, name)
     query = select(*(table.c[column] for column in columns)).order_by(*table.primary_key)
-    for rows in db.execute(query.execution_options(yield_per=200)).partitions():
-        yield "".join([_line(tuple(row)) + "\n" for row in rows]).encode()
+    places = [place for place, column in enumerate(columns) if column in redacted]
+    for batch in db.execute(query.execution_options(yield_per=200)).partitions():
+        rows = [list(row) for row in batch]
+        for row, place in product(rows, places):
+            row[place] = row[place] and json_text(redact(json.loads(row[place])))
+        yield "".join([_line(row) + "\n" for row in rows]).encode()
 
 
 def load(db: Connection, name: str, columns: list[str], file: IO[bytes]) -> None:
@@ -70,12 +97,17 @@ def rebuild_text_indexes(db: Connection) -> None:
 
 def set_aside(db: Connection, schema: str) -> bool:
     """Move our tables, if there are any, to a new schema of a PostgreSQL database."""
-    ours = {"alembic_version", *layout("head")}.intersection(inspect(db).get_table_names())
+    of_any_format = {name for each in revisions() for name in layout(each)}
+    ours = {"alembic_version", *of_any_format}.intersection(inspect(db).get_table_names())
     if ours:
         db.exec_driver_sql(f'CREATE SCHEMA "{schema}"')
     for name in ours:
         db.exec_driver_sql(f'ALTER TABLE "{name}" SET SCHEMA "{schema}"')
     return bool(ours)
+
+
+def schemas_set_aside(db: Connection) -> list[str]:
+    return [name for name in inspect(db).get_schema_names() if name.startswith(ASIDE)]
 
 
 def has_other_clients(db: Connection) -> bool:

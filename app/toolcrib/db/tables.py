@@ -52,14 +52,12 @@ keys = Table(
     Index("keys_grant", "grant_id", **_only("grant_id IS NOT NULL")),
 )
 
-# Keys that were made or revoked lately. Each worker follows it, to keep its own copy true.
-key_changes = Table(
-    "key_changes",
+# Profiles whose files were found missing. No key from before then reaches a profile of that name.
+deleted_profiles = Table(
+    "deleted_profiles",
     metadata,
-    Column("seq", Serial, primary_key=True),
-    Column("digest", Text, nullable=False),
-    Column("at", Instant, nullable=False),
-    sqlite_autoincrement=True,
+    Column("profile", AnyText, primary_key=True),
+    Column("deleted_at", Instant, nullable=False),
 )
 
 # Ordered by bytes on both databases, so that the ids with one prefix are a range.
@@ -249,6 +247,15 @@ rate_hits = Table(
     Column("owner", Text, primary_key=True),
     Column("number", BigInteger, primary_key=True),
     Column("at", Instant, nullable=False),
+)
+
+# Users' continuation documents. They go by the hash of the id, which is all that an export has.
+continuations = Table(
+    "continuations",
+    metadata,
+    Column("user_folder", Text, primary_key=True),
+    Column("profile", AnyText, primary_key=True),
+    Column("text", AnyText, nullable=False),
 )
 
 snapshots = Table(

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import shlex
 import shutil
 from collections.abc import Awaitable, Iterable, Iterator
 from pathlib import Path
@@ -20,7 +19,7 @@ from toolcrib.core.settings_editor import mask
 from toolcrib.db import Database, dump
 from toolcrib.db.migrate import migrate, revision, revisions
 from toolcrib.ops import replicas
-from toolcrib.ops.legacy.importer import not_imported
+from toolcrib.ops.legacy.importer import import_advice
 from toolcrib.ops.metrics.store import database_size
 from toolcrib.service import SECTIONS, Service
 from toolcrib.toolkit.tool import Finding, Tool
@@ -38,8 +37,7 @@ async def examine(service: Service, test_webhook: bool) -> list[Finding]:
         found += _collect("settings", _settings(service))
         found += _collect("database", _database(database))
         if found[-1].level == "ok":
-            found += _collect("older files", _older_files(home, database))
-            found += _collect("replicas", _replicas(home, database))
+            found += _collect("home", _home_against_database(home, database))
         sound = [entry.profile for entry in service.profiles.entries().values() if entry.profile]
         checks = [
             _await(tool.name, _diagnose(tool, allowed_by))
@@ -63,8 +61,7 @@ def _folders(home: Home) -> Iterator[Finding]:
     if (free := shutil.disk_usage(home.data).free) < LOW_BYTES:
         detail = f"Only {free >> 20} MB are free for {home.data}. Make room, or writes will fail."
         yield Finding("disk", "warning" if free >> 20 else "failure", detail)
-    for path in (home.operator_key, home.database):
-        yield from _world_readable(path)
+    yield from _world_readable(home.data)
 
 
 def _profiles(profiles: Profiles) -> Iterator[Finding]:
@@ -120,7 +117,9 @@ def _database(database: Database) -> Iterator[Finding]:
         yield Finding("database", "ok", f"{database.kind}, {megabytes:,.1f} MB.")
 
 
-def _replicas(home: Home, database: Database) -> Iterator[Finding]:
+def _home_against_database(home: Home, database: Database) -> Iterator[Finding]:
+    if advice := import_advice(home, database):
+        yield Finding("older files", "warning", advice)
     with database.snapshot() as db:
         running = replicas.running(db)
     if running and (problem := replicas.difference(replicas.digests_of(home), running)):
@@ -142,7 +141,7 @@ async def _webhook(file: SettingsFile, send: bool) -> list[Finding]:
 def _world_readable(path: Path) -> Iterator[Finding]:
     if path.exists() and path.stat().st_mode & 0o004:
         why = f"Any user can read {path}, which is a place for secrets."
-        yield Finding("secrets", "warning", f"{why} Run: chmod 600 {path}")
+        yield Finding("secrets", "warning", f"{why} Run: chmod go-rwx {path}")
 
 
 def _allows(profile: Profile, tool: Tool[Any]) -> bool:
@@ -153,14 +152,6 @@ def _allows(profile: Profile, tool: Tool[Any]) -> bool:
 async def _diagnose(tool: Tool[Any], profiles: list[Profile]) -> list[Finding]:
     """A coroutine of its own, so that an own tool's wrong signature is caught with the rest."""
     return await tool.diagnose(profiles)
-
-
-def _older_files(home: Home, database: Database) -> Iterator[Finding]:
-    root = shlex.quote(str(home.root))
-    if waiting := not_imported(home, database):
-        names = ", ".join(str(path.relative_to(home.root)) for path in waiting)
-        detail = f"Not imported yet: {names}. Run: toolcrib import {root} --home {root}"
-        yield Finding("older files", "warning", detail)
 
 
 def _collect(subject: str, check: Iterable[Finding]) -> list[Finding]:

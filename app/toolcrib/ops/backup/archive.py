@@ -33,7 +33,7 @@ class Header(BaseModel):
     layout: int = LAYOUT
     release: str = Field(default_factory=lambda: version("toolcrib"))
     revision: str | None
-    """The database's format. None, for a home that had no database yet."""
+    """The database's format. None in an older backup, of a home that had no database yet."""
 
 
 class Table(BaseModel):
@@ -73,12 +73,6 @@ def damaged(cause: object) -> ToolcribError:
 def is_backup(path: Path) -> bool:
     with suppress(*_CORRUPTION_ERRORS), zipfile.ZipFile(path) as archive:
         return MANIFEST in archive.namelist()
-    return False
-
-
-def has_tables(path: Path) -> bool:
-    with suppress(*_CORRUPTION_ERRORS), zipfile.ZipFile(path) as archive:
-        return any(name.startswith("tables/") for name in archive.namelist())
     return False
 
 

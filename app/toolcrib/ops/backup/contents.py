@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from toolcrib.core.home import Home
+from toolcrib.core.profiles import Profiles
 from toolcrib.db.engines import sqlite_file
 from toolcrib.ops.backup.archive import is_backup
 
@@ -23,7 +24,8 @@ def is_backed_up(name: str) -> bool:
         return False
     if {"", ".", "..", *_REBUILDABLE}.intersection(parts):
         return False
-    return not any(fnmatchcase(f"{name}/", f"{pattern}/*") for pattern in _LEFT_OUT)
+    is_left_out = any(fnmatchcase(f"{name}/", f"{pattern}/*") for pattern in _LEFT_OUT)
+    return not is_left_out or parts[:2] == ["data", ".user-roots"]
 
 
 class Contents(NamedTuple):
@@ -76,3 +78,26 @@ def home_files(home: Home) -> Contents:
 
 def _holds_skills(folder: Path) -> bool:
     return any(any(folder.glob("*/" * depth + _SKILL_FILE)) for depth in range(4))
+
+
+def left_out(home: Home) -> list[Path]:
+    """The folders that agents use, and that no backup holds."""
+    named = [str(home.workspaces)]
+    for entry in Profiles(home.profiles).entries().values():
+        if profile := entry.profile:
+            named += [*profile.memory.folders.values(), *profile.workspace.write]
+            named += filter(None, [profile.workspace.root])
+    found = {(home.root / Path(name).expanduser()).resolve() for name in named}
+    saved = {(home.root / name).resolve() for name in FOLDERS}
+    outermost = (path for path in found - saved if (found | saved).isdisjoint(path.parents))
+    return sorted(path for path in outermost if path.exists())
+
+
+def old_copies(home: Home) -> list[Path]:
+    """What the home keeps of earlier data: after a restore, a move or an import, and backups."""
+    found = [*home.root.glob(f"{REPLACED}/*"), *home.data.glob("rejects/*")]
+    found += [*home.data.glob("memory/*.jsonl"), *home.data.glob("shared/*.jsonl")]
+    found += filter(is_backup, [*home.root.glob("*.zip"), *home.data.glob("*.zip")])
+    if home.database.exists() and home.database.resolve() not in database_files(home):
+        found.append(home.database)
+    return sorted(found)

@@ -15,40 +15,40 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import IO
 from urllib.parse import quote
 
+from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import replacing, write_atomically
 from toolcrib.core.home import Home
 from toolcrib.db import Conflict, Connection, Database, dump
 from toolcrib.db.migrate import upgrade
+from toolcrib.ops.backup import store
 from toolcrib.ops.backup.archive import Manifest, damaged, open_verified, refusal, sha256
 from toolcrib.ops.backup.contents import REPLACED, database_files, home_files, is_backed_up
-from toolcrib.ops.backup.owners import keeping_owners
-
-
-@dataclass(frozen=True)
-class Restored:
-    manifest: Manifest
-    kept_folder: Path | None
-    kept_schema: str | None
 
 
 def restore(
     home: Home, source: IO[bytes], before_replacing: Callable[[], None] = lambda: None
-) -> Restored:
-    """`before_replacing` is called when all is loaded, and the first file is about to change."""
+) -> list[str]:
+    """Returns the lines of a report. `before_replacing` is called as the first file changes."""
+    _check_user(home)
     with open_verified(source) as (archive, manifest):
         _check_names(manifest)
-        with (
-            keeping_owners(home, [*manifest.files, *manifest.links]),
-            home.occupied(alone=True),
-            _new_folder(home) as kept,
-            ExitStack() as undo,
-        ):
-            schema = _Restore(home, archive, manifest, kept, undo, before_replacing).run()
+        with home.occupied(alone=True), _new_folder(home) as kept, ExitStack() as undo:
+            report = [
+                f"Restored {manifest.summary()} of {manifest.created_at[:19]}Z to {home.root}."
+            ]
+            _Restore(home, archive, manifest, kept, undo, before_replacing, report).run()
             undo.pop_all()
-            home.database_note.unlink(missing_ok=True)
             home.note_database()
             home.restore_note.unlink()
-    return Restored(manifest, kept if kept.exists() else None, schema)
+    return [*report, f"What it replaced is in {kept}."] if kept.exists() else report
+
+
+def _check_user(home: Home) -> None:
+    """The service could not read the files that root restored."""
+    folder = home.data if home.data.exists() else home.root
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    if is_root and folder.exists() and (owner := folder.stat().st_uid):
+        raise refusal(f"{folder} is not root's. Restore as its owner: sudo -u '#{owner}'.")
 
 
 def _check_names(manifest: Manifest) -> None:
@@ -84,23 +84,31 @@ class _Restore:
     kept: Path
     undo: ExitStack
     before_replacing: Callable[[], None]
+    report: list[str]
 
-    def run(self) -> str | None:
-        """Returns the schema that has PostgreSQL's old tables, if it had any."""
+    def run(self) -> None:
         if files := database_files(self.home):
             self._replace_sqlite(files)
             self._replace_files()
-            return None
-        schema = f"replaced_{self.kept.name}"
+            return
         with _transaction(Database(self.home.database_url)) as db:
             if dump.has_other_clients(db):
                 advice = "Stop it first. Behind PgBouncer, restart that too."
                 raise refusal(f"A Toolcrib server is running on this database. {advice}")
-            had_tables = dump.set_aside(db, schema)
-            self._load(db)
+            replaced = store.live(db) or self._live_in(self.home.database.resolve())
+            if dump.set_aside(db, schema := dump.ASIDE + self.kept.name):
+                self.report.append(f"The tables that it replaced are in the schema {schema}.")
+            self._load(db, replaced)
             self._begin_replacing()
             self._replace_files()
-        return schema if had_tables else None
+
+    def _live_in(self, path: Path) -> store.Live | None:
+        """None if this SQLite file is stale or damaged, which may be the reason for the restore."""
+        is_stale = path == self.home.database.resolve() and self.home.database_note.exists()
+        if path.exists() and not is_stale:
+            with suppress(ToolcribError, ValueError), dump.snapshot(_url(path)) as db:
+                return store.live(db)
+        return None
 
     def _begin_replacing(self) -> None:
         """If the process is killed from here on, a note keeps servers off the half-made home."""
@@ -110,14 +118,13 @@ class _Restore:
             self.undo.callback(self.home.restore_note.unlink)
 
     def _replace_sqlite(self, files: list[Path]) -> None:
-        """The old file is never opened: its damage may be the reason for the restore."""
         files[0].parent.mkdir(parents=True, exist_ok=True)
         for abandoned in files[0].parent.glob(".restoring-*"):
             shutil.rmtree(abandoned)
         with TemporaryDirectory(prefix=".restoring-", dir=files[0].parent) as folder:
             draft = Path(folder, self.home.database.name)
-            with _transaction(Database(f"sqlite:///{quote(str(draft))}")) as db:
-                self._load(db)
+            with _transaction(Database(_url(draft))) as db:
+                self._load(db, self._live_in(files[0]))
             self._begin_replacing()
             for path in files:
                 ending = path.name.removeprefix(files[0].name)
@@ -125,7 +132,7 @@ class _Restore:
             draft.rename(files[0])
             self.undo.callback(files[0].unlink)
 
-    def _load(self, db: Connection) -> None:
+    def _load(self, db: Connection, replaced: store.Live | None) -> None:
         """Load the tables in the backup's own format, and then migrate them."""
         if self.manifest.revision:
             upgrade(db, self.manifest.revision)
@@ -137,6 +144,7 @@ class _Restore:
                     raise damaged(f"{name}: {error}") from None
         dump.rebuild_text_indexes(db)
         upgrade(db)
+        self.report += _came_back(db, replaced)
 
     def _replace_files(self) -> None:
         """A file that is the same in the backup is left alone, with its owner and its links."""
@@ -175,6 +183,22 @@ class _Restore:
                     (self.home.root / folder).rmdir()
 
 
+def _came_back(db: Connection, replaced: store.Live | None) -> Iterator[str]:
+    """End the calls that may have run since the backup, and say what else is in force again."""
+    if ended := store.end_held_calls(db, replaced):
+        yield f"Held calls that may have run since, and are now 'unknown': {', '.join(ended)}"
+    yield "Tasks that were done since wait again."
+    if (now := store.live(db)) and replaced is None:
+        yield (
+            f"All of its {len(now.keys):,} keys and {len(now.users):,} users are back. "
+            "Revoke again those revoked since, and erase again those erased since."
+        )
+    if now and replaced and (keys := now.keys - replaced.keys):
+        yield f"Revoked keys that work again: {', '.join(sorted(keys))}"
+    if now and replaced and (users := now.users - replaced.users):
+        yield f"Erased users who are back: {', '.join(map(repr, sorted(users)))}"
+
+
 @contextmanager
 def _transaction(database: Database) -> Iterator[Connection]:
     try:
@@ -184,6 +208,10 @@ def _transaction(database: Database) -> Iterator[Connection]:
         raise damaged(error) from None
     finally:
         database.engine.dispose()
+
+
+def _url(path: Path) -> str:
+    return f"sqlite:///{quote(str(path))}"
 
 
 def _move(source: Path, target: Path) -> None:

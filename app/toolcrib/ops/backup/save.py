@@ -8,48 +8,49 @@ from pathlib import Path
 from typing import IO
 
 from toolcrib.core.errors import ToolcribError
-from toolcrib.core.home import Home
-from toolcrib.db import Connection, Database, dump
+from toolcrib.core.home import PROFILES_DOCUMENTS, Home
+from toolcrib.db import Connection, dump
 from toolcrib.db.engines import sqlite_file
 from toolcrib.db.migrate import revision, revisions
 from toolcrib.ops.backup.archive import MANIFEST, File, Manifest, Table, add
 from toolcrib.ops.backup.contents import home_files
 
 _CHUNK = 1 << 20
+_REDACTED = {"calls": ("arguments", "result", "structured", "approval", "original")}
+"""A call that is held, or may be repeated, is stored whole. A backup blanks its secrets too."""
 
 
-def save(home: Home, target: IO[bytes], expects_rows: bool = False) -> Manifest:
-    """The tables come from one snapshot. Only a home that was never served may have none."""
-    home.require_whole()
-    home.require_database()
-    if home.lacks_database and not home.profiles.is_dir():
-        raise ToolcribError(f"{home.root} holds nothing to save. Name a home with --home.")
-    names, links = home_files(home)
-    manifest = Manifest(revision=None, has_profiles=home.profiles.is_dir(), links=links)
-    with zipfile.ZipFile(target, "w") as archive:
-        if (file := sqlite_file(home.database_url)) is None or file.exists():
-            _add_tables(archive, manifest, Database(home.database_url))
-        if not manifest.tables and (expects_rows or home.operator_key.exists()):
-            advice = "Set TOOLCRIB_DATABASE_URL and --home as the server has them."
-            raise ToolcribError(f"No database was found, so no backup was made. {advice}")
+def save(home: Home, target: IO[bytes]) -> Manifest:
+    """The tables come from one snapshot, and the continuation documents from the same moment."""
+    if (file := sqlite_file(home.database_url)) and not file.exists():
+        raise _no_database()
+    with zipfile.ZipFile(target, "w") as archive, dump.snapshot(home.database_url) as db:
+        # A document newer than the log would get an append twice, when its call is repeated.
+        with home.pausing_edits():
+            found = revision(db)  # the first read starts the snapshot
+            documents = {path: path.read_bytes() for path in home.data.glob(PROFILES_DOCUMENTS)}
+        if found is None:
+            raise _no_database()
+        if found not in revisions():
+            raise ToolcribError("This database is from a newer release. Back it up with that.")
+        names, links = home_files(home)
+        manifest = Manifest(revision=found, has_profiles=home.profiles.is_dir(), links=links)
+        for name, columns in dump.layout(found).items():
+            manifest.tables[name] = _add_table(archive, db, name, columns)
         for name in names:
-            with suppress(FileNotFoundError):  # it was removed since the listing
-                manifest.files[name] = _add_file(archive, name, home.root / name)
+            if (path := home.root / name) == home.continuation(path.parent.name):
+                checksum = add(archive, f"home/{name}", [documents.get(path, b"")])
+                manifest.files[name] = File(sha256=checksum, mode=0o600)
+            else:
+                with suppress(FileNotFoundError):  # it was removed since the listing
+                    manifest.files[name] = _add_file(archive, name, path)
         add(archive, MANIFEST, [manifest.model_dump_json(indent=1).encode()])
     return manifest
 
 
-def _add_tables(archive: zipfile.ZipFile, manifest: Manifest, database: Database) -> None:
-    try:
-        with database.snapshot() as db:
-            manifest.revision = revision(db)
-            if manifest.revision not in (None, *revisions()):
-                raise ToolcribError("This database is from a newer release. Back it up with that.")
-            layout = dump.layout(manifest.revision) if manifest.revision else {}
-            for name, columns in layout.items():
-                manifest.tables[name] = _add_table(archive, db, name, columns)
-    finally:
-        database.engine.dispose()
+def _no_database() -> ToolcribError:
+    advice = "Set TOOLCRIB_DATABASE_URL and --home as the server has them."
+    return ToolcribError(f"No database was found, so no backup was made. {advice}")
 
 
 def _add_table(archive: zipfile.ZipFile, db: Connection, name: str, columns: list[str]) -> Table:
@@ -57,7 +58,7 @@ def _add_table(archive: zipfile.ZipFile, db: Connection, name: str, columns: lis
 
     def counted() -> Iterator[bytes]:
         nonlocal rows
-        for chunk in dump.lines(db, name, columns):
+        for chunk in dump.lines(db, name, columns, _REDACTED.get(name, ())):
             rows += chunk.count(b"\n")
             yield chunk
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import replacing, write_atomically
-from toolcrib.core.home import Home, continuation_documents
+from toolcrib.core.home import PROFILES_DOCUMENTS, USERS_DOCUMENTS, Home
 from toolcrib.db import Database
+from toolcrib.features.continuation import store as continuations
 from toolcrib.ops.legacy.formats import FORMATS
 
 
@@ -23,18 +24,24 @@ def export_home(
     home: Home, database: Database, folder: Path, force: bool
 ) -> Iterator[tuple[Path, str]]:
     """Each file, with what it holds, as it is written."""
-    documents = [path.relative_to(home.root) for path in continuation_documents(home.data)]
-    targets = [folder / each.path for each in FORMATS] + [folder / name for name in documents]
-    if not force and (taken := [path for path in targets if path.exists()]):
-        raise ToolcribError(f"{taken[0]} exists. Name another folder, or overwrite with --force.")
+    files = [*home.data.glob(PROFILES_DOCUMENTS), *home.data.glob(USERS_DOCUMENTS)]
+    documents = {folder / path.relative_to(home.root): path.read_bytes() for path in files}
     with database.snapshot() as db:
+        for row in continuations.every(db):
+            path = folder / "data" / row.profile / row.user_folder / "continuation.md"
+            documents[path] = row.text.encode(errors="replace")
+        targets = [*(folder / each.path for each in FORMATS), *documents]
+        if (taken := [path for path in targets if path.exists()]) and not force:
+            raise ToolcribError(f"{taken[0]} exists. Name another folder, or use --force.")
+        for path in taken:
+            path.chmod(0o600)  # which the new one inherits
         for kind in FORMATS:
             count = 0
-            with replacing(folder / kind.path) as file:
-                for row in kind.export(db):
-                    file.write(as_line(row))
+            with replacing(folder / kind.path, mode=0o600) as file:
+                for line in kind.export(db):
+                    file.write(as_line(line))
                     count += 1
             yield folder / kind.path, f"{count} rows"
-    for name in documents:
-        write_atomically(folder / name, (home.root / name).read_bytes())
-        yield folder / name, "copied"
+    for path, data in sorted(documents.items()):
+        write_atomically(path, data, mode=0o600)
+        yield path, "copied"

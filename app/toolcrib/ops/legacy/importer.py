@@ -1,6 +1,6 @@
 """Bringing the older files in. It streams, adds only what is new, and never touches the source."""
 
-import filecmp
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -13,9 +13,10 @@ from pydantic import ValidationError
 from toolcrib.auth import users
 from toolcrib.core.errors import ToolcribError, explain
 from toolcrib.core.files import write_atomically
-from toolcrib.core.home import Home, continuation_documents
+from toolcrib.core.home import PROFILES_DOCUMENTS, USERS_DOCUMENTS, Home
 from toolcrib.db import Connection, Database
 from toolcrib.db.rows import Line
+from toolcrib.features.continuation import store as documents
 from toolcrib.ops.legacy.formats import Format, recognise
 from toolcrib.ops.legacy.reader import Row, read_rows
 
@@ -103,40 +104,47 @@ def jsonl_files(source: Path) -> list[Path]:
     return sorted(path for path in found if path.suffix.lower() == ".jsonl" and path.is_file())
 
 
-def copy_files(home: Home, source: Path, dry_run: bool) -> Iterator[tuple[Path, str]]:
+def copy_files(
+    home: Home, database: Database, source: Path, dry_run: bool
+) -> Iterator[tuple[Path, str]]:
     """Copy the configuration and continuation documents that the home lacks. Yields outcomes."""
     lacking = home.lacks(source, CONFIGURATION)
     if not dry_run:
         home.copy_in(source, lacking)
     for theirs in sorted(path for pattern in CONFIGURATION for path in source.glob(pattern)):
-        name = theirs.relative_to(source)
+        ours = home.root / (name := theirs.relative_to(source))
         if name in lacking:
             yield name, "copied"
-        elif not _are_same(home.root / name, theirs):
+        elif not (ours.exists() and ours.read_bytes() == theirs.read_bytes()):
             yield name, KEPT
-    for theirs in continuation_documents(data := data_folder(source)):
-        ours = home.data / theirs.relative_to(data)
-        if not ours.exists():
-            outcome = "copied"
-            if not dry_run:
-                write_atomically(ours, theirs.read_bytes())
-        else:
-            outcome = "already there" if _are_same(ours, theirs) else KEPT
-        yield theirs.relative_to(source), outcome
+    for theirs in sorted(data_folder(source).glob(PROFILES_DOCUMENTS)):
+        ours = home.continuation(theirs.parent.name)
+        stored, text = ours.read_bytes() if ours.exists() else None, theirs.read_bytes()
+        if stored is None and not dry_run:
+            write_atomically(ours, text, mode=0o600)
+        yield theirs.relative_to(source), _outcome(stored, text)
+    for theirs in sorted(data_folder(source).glob(USERS_DOCUMENTS)):
+        profile, folder, document = documents.read_file(theirs)
+        with database.transaction() as db:
+            if (found := documents.get(db, profile, folder)) is None and not dry_run:
+                documents.put(db, profile, folder, document)
+        yield theirs.relative_to(source), _outcome(found, document)
 
 
-def _are_same(ours: Path, theirs: Path) -> bool:
-    return ours.exists() and filecmp.cmp(ours, theirs, shallow=False)
+def _outcome(ours: object, theirs: object) -> str:
+    return "copied" if ours is None else "already there" if ours == theirs else KEPT
 
 
-def not_imported(home: Home, database: Database) -> list[Path]:
-    """The older files in a home whose first rows are not in its database."""
-    found = []
-    for path in jsonl_files(home.data) if home.data.is_dir() else ():
+def import_advice(home: Home, database: Database) -> str | None:
+    """What to run, if the home has older files whose first rows are not in its database."""
+    names = []
+    for path in jsonl_files(home.data):
         with path.open("rb") as file:
             if kind := format_of(file, path.name):
                 with closing(read_rows(file)) as rows:
                     sample = islice(rows, SAMPLE_ROWS)
                     if import_rows(database, kind, sample, lambda row: None, dry_run=True)["added"]:
-                        found.append(path)
-    return found
+                        names.append(str(path.relative_to(home.root)))
+    root = shlex.quote(str(home.root))
+    advice = f"Not imported yet: {', '.join(names)}. Run: toolcrib import {root} --home {root}"
+    return advice if names else None

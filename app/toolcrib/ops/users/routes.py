@@ -71,4 +71,4 @@ async def export_user(service: TheService, user: User, file: Scratch) -> Streami
 @router.delete("", dependencies=[_takes_only("user")])
 async def erase_user(service: TheService, user: User) -> dict[str, Any]:
     """Erases the user's data, keys and files for good. Log rows stay, with no text and no id."""
-    return {"status": "erased", "rows": await erase.erase_user(service, user)}
+    return await erase.erase_user(service, user)

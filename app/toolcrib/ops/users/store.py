@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import Connection, select, tuple_
+from sqlalchemy import Connection, func, select, tuple_
 
 from toolcrib.auth import keys
 from toolcrib.auth.erasures import BLANK_CALL
@@ -12,8 +12,8 @@ from toolcrib.calls.conversations import store as conversations
 from toolcrib.calls.list_store import STORED_SIZE, first_ids
 from toolcrib.calls.record import HELD, RUNNING
 from toolcrib.db import files, tables
-from toolcrib.db.rows import AnyRow
-from toolcrib.db.tables import call_files, calls
+from toolcrib.db.rows import AnyRow, Rows
+from toolcrib.db.tables import call_files, calls, memories, memory_versions
 
 TABLES = {name: table for name, table in tables.metadata.tables.items() if "user_id" in table.c}
 _BATCH_ROWS = 100
@@ -35,6 +35,26 @@ def files_of_calls(db: Connection, user: str) -> Iterator[AnyRow]:
     theirs = select(calls.c.id).where(calls.c.user_id == user)
     query = files.WITH_CONTENT.where(call_files.c.call_id.in_(theirs))
     yield from db.execute(query.execution_options(yield_per=1))
+
+
+def calls_that_ran(db: Connection, user: str) -> Rows:
+    """Profile, tool, action and count, of the user's calls that succeeded, or may have."""
+    kind = calls.c.profile, calls.c.tool, calls.c.action
+    ran = calls.c.ok | calls.c.state.in_([RUNNING, "unknown"])
+    query = select(*kind, func.count()).where(calls.c.user_id == user, ran)
+    return db.execute(query.group_by(*kind)).all()
+
+
+def shared_scopes(db: Connection, user: str) -> Rows:
+    """Profile, tool, scope and count, of the user's calls that wrote to no user's memories."""
+    kind = calls.c.profile, calls.c.tool, memories.c.scope
+    query = select(*kind, func.count(calls.c.id.distinct())).where(
+        calls.c.user_id == user,
+        memory_versions.c.call_id == calls.c.id,
+        memory_versions.c.user_id.is_(None),
+        memories.c.id == memory_versions.c.id,
+    )
+    return db.execute(query.group_by(*kind)).all()
 
 
 def erase(db: Connection, table: str, user: str) -> int:

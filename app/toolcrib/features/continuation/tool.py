@@ -1,10 +1,13 @@
-"""The `continuation_update` tool: a Markdown document for each owner."""
+"""The `continuation_update` tool.
+
+A profile's own document is a file, which a person can edit. A user's is in the database.
+"""
 
 import asyncio
-import io
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,13 +16,14 @@ from zipfile import ZipFile
 from filelock import FileLock
 from pydantic import Field
 
-from toolcrib.core.caller import user_folder
+from toolcrib.core.caller import Owner, user_folder
 from toolcrib.core.errors import ToolError
-from toolcrib.core.files import write_atomically
-from toolcrib.core.home import Home
+from toolcrib.core.files import read_text, write_atomically
+from toolcrib.core.home import USERS_DOCUMENTS, Home
 from toolcrib.core.limits import head
-from toolcrib.core.text import ERRORS, encoding_of, is_windows_1252, lossless, readable
+from toolcrib.db import Connection, Database
 from toolcrib.documents import headings as markdown
+from toolcrib.features.continuation import store
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
@@ -51,89 +55,112 @@ class ContinuationUpdateTool(BuiltinTool):
 
     name = "continuation_update"
     keeps_data = True
+    adds_data = ("append", "replace_section")
     selector = "mode"
     default_action = "append"
     example = {"mode": "read"}
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, db: Database) -> None:
         self._home = home
+        self._db = db
 
     @action("external")
-    def append(self, args: Append, ctx: Context) -> dict[str, Any]:
+    async def append(self, args: Append, ctx: Context) -> dict[str, Any]:
         """Add a dated entry."""
+        ctx.profile.require_self(args.profile)
         title = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")
-        self._edit(args, ctx, lambda text: _with_new(text, title, args.content))
-        return {"status": "ok", "mode": "append", "section": title}
+        done = {"status": "ok", "mode": "append", "section": title}
+        return await self._edit(ctx, lambda text: _with_new(text, title, args.content), done)
 
     @action("external", destructive=True)
-    def replace_section(self, args: ReplaceSection, ctx: Context) -> dict[str, Any]:
+    async def replace_section(self, args: ReplaceSection, ctx: Context) -> dict[str, Any]:
         """Rewrite or create one '## section'."""
+        ctx.profile.require_self(args.profile)
         title = re.sub(r"^#+\s", "", args.section.strip()).strip()
         if len(title.splitlines()) != 1:
             raise invalid("section: give the heading's text, on one line.")
-        self._edit(args, ctx, lambda text: _with_section(text, title, _nested(args.content, title)))
-        return {"status": "ok", "mode": "replace_section", "section": title}
+        content = await self.invoke(_nested, args.content, title)
+        done = {"status": "ok", "mode": "replace_section", "section": title}
+        return await self._edit(ctx, lambda text: _with_section(text, title, content), done)
 
     @action("read")
-    def read(self, args: Read, ctx: Context) -> dict[str, Any]:
+    async def read(self, args: Read, ctx: Context) -> dict[str, Any]:
         """Do this when you start."""
         ctx.profile.require_self(args.profile)
-        _, encoding, data = self._open(ctx)
-        rest = data.decode(encoding, ERRORS)[args.offset :]
-        content = head(rest)
+        profile, user = ctx.owner
+        if user is None:
+            text = await self.invoke(_read, self._home.continuation(profile))
+        else:
+            text = await self._db.read(store.get, profile, user_folder(user)) or ""
+        content = head(rest := text[args.offset :])
         if content == rest:
             return {"status": "ok", "content": content}
         offset = args.offset + len(content)
         advice = f"For the rest, read again with offset={offset}."
         return {"status": "ok", "content": content, "truncated": advice, "next_offset": offset}
 
+    @asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        """Move in the users' documents that are still files, as up to release 0.2."""
+        paths = list(self._home.data.glob(USERS_DOCUMENTS))
+        await asyncio.gather(*(self._db.write(_move_in, path) for path in paths))
+        for path in paths:
+            shutil.rmtree(path.parent, ignore_errors=True)  # another worker may be at it too
+        yield
+
+    def stored_bytes(self, db: Connection, owner: Owner) -> int:
+        return store.size(db, owner.profile, user_folder(owner.user)) if owner.user else 0
+
     async def export_user(self, user: str, archive: ZipFile) -> None:
-        def add() -> None:
-            for folder in self._folders_of(user):
-                if (path := self._home.continuation(folder.parent.name, user)).exists():
-                    archive.write(path, f"continuation/{folder.parent.name}.md")
+        for row in await self._db.read(store.every, user_folder(user)):
+            archive.writestr(f"continuation/{row.profile}.md", row.text.encode(errors="replace"))
 
-        await asyncio.to_thread(add)
+    async def erase_user(self, user: str) -> dict[str, int]:
+        return {"continuations": await self._db.write(store.erase, user_folder(user))}
 
-    async def erase_user(self, user: str) -> None:
-        def remove() -> None:
-            for folder in self._folders_of(user):
-                shutil.rmtree(folder)
+    async def _edit(
+        self, ctx: Context, change: Callable[[str], str], result: dict[str, Any]
+    ) -> dict[str, Any]:
+        profile, user = ctx.owner
+        if user is None:
+            await self.invoke(self._edit_file, self._home.continuation(profile), change)
+            return result
+        key = profile, user_folder(user)
 
-        await asyncio.to_thread(remove)
+        def save_if_unchanged(db: Connection) -> dict[str, Any] | None:
+            if store.get(db, *key) != before:
+                return None
+            store.put(db, *key, after)
+            return result
 
-    def _folders_of(self, user: str) -> list[Path]:
-        """The user's folders, found on disk: a profile may be gone, or no longer per_user."""
-        return sorted(self._home.data.glob(f"*/{user_folder(user)}"))
+        # The Markdown is parsed outside the transaction, as other writes would wait for it.
+        while True:
+            before = await self._db.read(store.get, *key)
+            after = await self.invoke(change, before or "")
+            if await ctx.commit(save_if_unchanged):
+                return result
 
-    def _open(self, ctx: Context) -> tuple[bytes, str, bytes]:
-        """The byte order mark, the encoding, and the rest."""
-        path = self._home.continuation(*ctx.owner)
-        with path.open("rb") if path.exists() else io.BytesIO() as file:
-            return *encoding_of(file), file.read()
-
-    def _edit(self, args: Own, ctx: Context, change: Callable[[str], str]) -> None:
-        ctx.profile.require_self(args.profile)
-        path = self._home.continuation(*ctx.owner)
+    def _edit_file(self, path: Path, change: Callable[[str], str]) -> None:
         try:
+            with self._home.pausing_edits():
+                pass  # only to wait for a backup that is reading the documents
             with FileLock(path.with_name(".continuation.lock"), timeout=30):
-                mark, encoding, data = self._open(ctx)
-                write_atomically(path, mark + _edited(data, encoding, change))
+                write_atomically(path, change(_read(path)).encode(errors="replace"), mode=0o600)
         except OSError as error:
             message = f"Your document was not changed: {error.strerror or 'it is locked'}."
             raise ToolError("UNAVAILABLE", message) from error
 
 
-def _edited(data: bytes, encoding: str, change: Callable[[str], str]) -> bytes:
-    """Apply the change in the document's encoding. Windows-1252 becomes UTF-8 if it has to."""
-    text = data.decode(*lossless(encoding))
-    if encoding != "utf-8" or not is_windows_1252(text):
-        return change(text).encode(*lossless(encoding))
-    edited = change(readable(text))
-    try:
-        return edited.encode("cp1252")
-    except UnicodeEncodeError:
-        return edited.encode()
+def _read(path: Path) -> str:
+    return read_text(path) if path.exists() else ""
+
+
+def _move_in(db: Connection, path: Path) -> None:
+    """Store a user's file. If they have another text in the database, both are kept."""
+    with suppress(FileNotFoundError):
+        profile, folder, text = store.read_file(path)
+        if text not in (stored := store.get(db, profile, folder) or ""):
+            store.put(db, profile, folder, f"{stored}\n{text}" if stored else text)
 
 
 def _newline(text: str) -> str:
@@ -160,7 +187,7 @@ def _with_new(text: str, title: str, content: str) -> str:
 def _with_section(text: str, title: str, content: str) -> str:
     matches = [
         heading
-        for heading in markdown.headings(readable(text), levels=(1, 2))
+        for heading in markdown.headings(text, levels=(1, 2))
         if heading.level == 2 and heading.title.casefold() == title.casefold()
     ]
     if not matches:

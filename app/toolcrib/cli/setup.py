@@ -1,0 +1,92 @@
+"""Commands that set a home up and check it: `init`, `manifest`, `model` and `doctor`."""
+
+import asyncio
+import json
+import logging
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from toolcrib.cli.options import HomeOption, find_home
+from toolcrib.core.errors import ToolcribError
+from toolcrib.core.home import Home
+from toolcrib.core.settings import SettingsFile
+from toolcrib.features.directives.sections import Directives
+from toolcrib.search.embeddings import ModelError
+from toolcrib.search.models import Models, ModelSettings
+
+COLOURS = {"ok": "green", "warning": "yellow", "failure": "red"}
+
+
+def init(folder: HomeOption = None) -> None:
+    """Write the starter files. Nothing that exists is overwritten."""
+    home = Home.find(folder)
+    written = home.write_starters()
+    for name in written:
+        print(f"wrote {home.root / name}")
+    if not written:
+        print(f"{home.root} has every starter file already.")
+
+
+def manifest(folder: HomeOption = None) -> None:
+    """Write directives/manifest.json from the live files, keeping hand-set fields."""
+    home = Home.find(folder)
+    count = Directives(home).write_manifest()
+    print(f"wrote {home.directives / 'manifest.json'}: {count} directives")
+
+
+def model(
+    rerank: Annotated[
+        bool,
+        typer.Option("--rerank", help="Fetch the reranker, even if the settings leave it off."),
+    ] = False,
+    folder: HomeOption = None,
+) -> None:
+    """Download and prepare the models that the settings name, into the Hugging Face cache."""
+    asyncio.run(_prepare(Home.find(folder), rerank))
+
+
+async def _prepare(home: Home, rerank: bool) -> None:
+    file = SettingsFile(home.settings)
+    settings = file.section(ModelSettings, "tool_config", "memory")
+    if not settings.embedding_model:
+        print("No embedding_model is set, so search is by keyword.")
+        return
+    models = Models(home, file)
+    reranker = settings.rerank_model if rerank or settings.rerank else None
+    for loader, name in (models.encoder, settings.embedding_model), (models.reranker, reranker):
+        if name:
+            print(f"preparing {name}", flush=True)
+            try:
+                loaded = await loader.load(models.source(name))
+            except ModelError as error:
+                raise ModelError(loader.advice(error)) from None
+            print(f"ready: {loaded.prepared.graph}")
+
+
+def doctor(
+    test_webhook: Annotated[
+        bool, typer.Option("--test-webhook", help="Post a message to the webhook.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    folder: HomeOption = None,
+) -> None:
+    """Check the profiles, the settings, the database and what each allowed tool needs."""
+    from toolcrib.app import create_service
+    from toolcrib.ops.doctor import examine
+
+    home = find_home(folder)
+    if not home.profiles.is_dir():
+        raise ToolcribError(f"{home.root} has no profiles/. Run 'toolcrib init', or give --home.")
+    logging.disable()  # what would be logged is among the findings
+    findings = asyncio.run(examine(create_service(home), test_webhook))
+    if as_json:
+        print(json.dumps([asdict(each) for each in findings], indent=2))
+    else:
+        for each in findings:
+            level = typer.style(f"{each.level:8}", fg=COLOURS[each.level])
+            line = f"{level} {each.subject}: {each.detail}"
+            typer.echo(line.encode(errors="backslashreplace").decode())
+    if failed := dict.fromkeys(each.subject for each in findings if each.level == "failure"):
+        raise ToolcribError(f"Fix the failures in: {', '.join(failed)}.")
