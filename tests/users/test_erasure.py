@@ -186,6 +186,7 @@ def test_the_answer_lists_where_the_users_calls_wrote_to_shared_places(site, tmp
         agent.ok("continuation_update", content="x")
         agent.ok("write_file", path="a", content="x")
     apart.ok("memory.add", text=word(), scope="team")
+    pooled.ok("task_inbox.add", task="x", profile="apart")
     (tmp_path / "gate").write_text("x")
     for _ in range(2):
         apart.ok("gated.send", path=str(tmp_path / "gate"))
@@ -195,6 +196,7 @@ def test_the_answer_lists_where_the_users_calls_wrote_to_shared_places(site, tmp
         ("apart", "memory", "the memory scope team", 1),
         ("pooled", "continuation_update", "the profile's continuation document", 1),
         ("pooled", "memory", "the memory scope pooled", 1),
+        ("pooled", "task_inbox", "the calls of apart, which got the task", 1),
         ("pooled", "write_file", "the profile's workspace", 1),
     ]
     assert answer["copies"] == []

@@ -63,8 +63,7 @@ def create(
 @app.command("list")
 def list_(folder: HomeOption = None) -> None:
     """Print each key's id, kind, time of creation and name, then its limits, label and last use."""
-    home = find_home(folder)
-    with opened(home.database_url) as database, database.snapshot() as db:
+    with opened(find_home(folder).database_url) as database, database.snapshot() as db:
         for key in map(keys.view, keys.every(db)):
             more = "".join(f"  {name}={key[name]!r}" for name in _DETAILS if key[name])
             print(f"{key['id']}  {key['kind']:8}  {key['created_at'][:19]}Z  {key['name']}{more}")
@@ -73,8 +72,7 @@ def list_(folder: HomeOption = None) -> None:
 @app.command()
 def revoke(key_id: Annotated[str, typer.Argument(metavar="ID")], folder: HomeOption = None) -> None:
     """End a key. A running server refuses it within two seconds."""
-    home = find_home(folder)
-    with opened(home.database_url) as database, database.transaction() as db:
+    with opened(find_home(folder).database_url) as database, database.transaction() as db:
         if not keys.revoke(db, key_id):
             raise ToolcribError("No key has that id. 'toolcrib keys list' shows them.")
     print(f"revoked {key_id}")

@@ -40,6 +40,8 @@ async def _shared_places(service: Service, user: str) -> list[dict[str, Any]]:
     found: Counter[tuple[str, str, str]] = Counter()
     for profile, tool, scope, count in await service.db.read(store.shared_scopes, user):
         found[profile, tool, f"the memory scope {scope}"] += count
+    for profile, receiver, count in await service.db.read(store.tasks_for_others, user):
+        found[profile, "task_inbox", f"the calls of {receiver}, which got the task"] += count
     for profile, tool, action, count in await service.db.read(store.calls_that_ran, user):
         if place := _place(service, profile, tool, action):
             found[profile, tool, place] += count

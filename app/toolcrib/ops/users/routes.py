@@ -1,9 +1,12 @@
 """The users: list, export and erase."""
 
+import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Annotated, Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.responses import StreamingResponse
@@ -12,12 +15,17 @@ from toolcrib.api.access import TheService
 from toolcrib.api.operator.download import download
 from toolcrib.api.operator.requests import JsonRoute, Scratch
 from toolcrib.auth import erasures, users
+from toolcrib.core import times
 from toolcrib.core.background import every
 from toolcrib.core.caller import NAME_CHARS, user_folder
 from toolcrib.core.errors import RequestError
+from toolcrib.core.jsontext import dumps
+from toolcrib.db import Database
 from toolcrib.db.paging import Page
-from toolcrib.ops.users import erase, export
+from toolcrib.ops.users import erase, store
+from toolcrib.toolkit.builtin import BuiltinTool
 
+_CREDENTIALS = {"oauth_secrets"}
 User = Annotated[str, Query(min_length=1, max_length=NAME_CHARS)]
 
 
@@ -64,7 +72,12 @@ async def list_users(
 )
 async def export_user(service: TheService, user: User, file: Scratch) -> StreamingResponse:
     """A zip of the user's rows and files, from every profile."""
-    await export.export_user(service, user, file)
+    await service.pipeline.log.caught_up()
+    with ZipFile(file, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
+        archive.writestr("user.json", dumps({"user": user, "exported_at": times.iso(times.now())}))
+        await asyncio.to_thread(_add_rows, service.db, user, archive)
+        for tool in service.parts(BuiltinTool):
+            await tool.export_user(user, archive)
     return download(file, f"{user_folder(user)}.zip", "application/zip")
 
 
@@ -72,3 +85,23 @@ async def export_user(service: TheService, user: User, file: Scratch) -> Streami
 async def erase_user(service: TheService, user: User) -> dict[str, Any]:
     """Erases the user's data, keys and files for good. Log rows stay, with no text and no id."""
     return await erase.erase_user(service, user)
+
+
+def _add_rows(database: Database, user: str, archive: ZipFile) -> None:
+    with database.snapshot() as db:
+        for table in sorted(store.TABLES.keys() - _CREDENTIALS):
+            with archive.open(f"tables/{table}.jsonl", "w", force_zip64=True) as lines:
+                for row in store.rows(db, table, user):
+                    lines.write(f"{dumps(_readable(row))}\n".encode())
+        for file in store.files_of_calls(db, user):
+            name = re.sub(r"[^\w.-]", "_", file.name)[-100:]
+            archive.writestr(f"calls/{file.call_id}/{file.position}-{name}", file.data)
+
+
+def _readable(row: dict[str, Any]) -> dict[str, Any]:
+    """Times in ISO 8601. Bytes are vectors and hashes, which are derived from the rest."""
+    return {
+        name: times.iso(value) if isinstance(value, int) and f"_{name}".endswith("_at") else value
+        for name, value in row.items()
+        if not isinstance(value, bytes)
+    }

@@ -13,7 +13,7 @@ from toolcrib.calls.list_store import STORED_SIZE, first_ids
 from toolcrib.calls.record import HELD, RUNNING
 from toolcrib.db import files, tables
 from toolcrib.db.rows import AnyRow, Rows
-from toolcrib.db.tables import call_files, calls, memories, memory_versions
+from toolcrib.db.tables import call_files, calls, memories, memory_versions, tasks
 
 TABLES = {name: table for name, table in tables.metadata.tables.items() if "user_id" in table.c}
 _BATCH_ROWS = 100
@@ -54,6 +54,13 @@ def shared_scopes(db: Connection, user: str) -> Rows:
         memory_versions.c.user_id.is_(None),
         memories.c.id == memory_versions.c.id,
     )
+    return db.execute(query.group_by(*kind)).all()
+
+
+def tasks_for_others(db: Connection, user: str) -> Rows:
+    """Sender, receiver and count. The receiver's calls, which hold the text, may name no user."""
+    kind = tasks.c.sender, tasks.c.profile
+    query = select(*kind, func.count()).where(tasks.c.user_id == user, kind[0] != kind[1])
     return db.execute(query.group_by(*kind)).all()
 
 
