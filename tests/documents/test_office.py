@@ -9,6 +9,8 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from pptx.chart.data import CategoryChartData, XyChartData
 from pptx.enum.chart import XL_CHART_TYPE
+from pptx.opc.package import Part
+from pptx.opc.packuri import PackURI
 
 from tests.documents.samples import picture, rezipped, saved, xlsx
 from toolcrib.core.errors import ToolError
@@ -152,6 +154,7 @@ WORD_SHOWS = {
     ),
     "a moved clause": (
         clause(f"<w:moveFrom>{run('Notice')}</w:moveFrom>", "<w:moveFrom/>")
+        + "<w:moveFromRangeEnd/>"
         + clause(run("Scope"))
         + clause(f"<w:moveTo>{run('Notice')}</w:moveTo>", "<w:moveTo/>"),
         "1. Scope\n\n2. Notice",
@@ -215,6 +218,22 @@ def test_a_slide_marks_what_is_raised_struck_linked_or_hidden():
         "10^6 ~~£90~~ [here](https://a.example/)",
         "[Drawing: 1 without text]",
     ]
+
+
+def test_a_diagram_gives_its_words():
+    deck, slide = one_slide()
+    data = (
+        b"<dataModel><pt><t><p><t>Plan</t></p></t></pt><pt><t><p><t>Do</t></p></t></pt></dataModel>"
+    )
+    part = Part(PackURI("/ppt/diagrams/data1.xml"), "application/xml", deck.part.package, data)
+    link = slide.part.relate_to(part, "urn:kinds/diagramData")
+    frame = f'<p:graphicFrame xmlns:p="{slide.element.nsmap["p"]}" {nsdecls("r")}>'
+    slide.shapes.element.append(parse_xml(f'{frame}<relIds r:dm="{link}"/></p:graphicFrame>'))
+    assert text_of(saved(deck)) == "## Slide 1\n\n[Diagram: Plan; Do]"
+
+
+def test_a_file_with_nothing_in_it_is_empty_and_not_damaged():
+    assert text_of(saved(pptx.Presentation())) == text_of(EMPTY_DOCX) == ""
 
 
 def test_a_slide_show_with_an_equation_is_read():

@@ -73,6 +73,8 @@ def test_raised_and_lowered_digits_do_not_join_their_base():
     small = "/F 8 Tf {} Ts ({}) Tj /F 12 Tf 0 Ts".format
     stream = f"BT /F 12 Tf 50 700 Td (10) Tj {small(5, 6)} ( of H) Tj {small(-3, 2)} (O) Tj ET"
     assert read("/a", "", pdf(stream.encode())).text == "10^6 of H_2O"
+    note = f"0 1 -1 0 600 0 cm BT 50 500 Td {small(3, 1)} (2021: 2) Tj {small(5, 12)} ET"
+    assert read("/a", "", pdf(note.encode())).text == "1 2021: 2^12"
 
 
 def test_a_hyphen_at_a_lines_end_stays():
@@ -113,6 +115,14 @@ def test_any_other_image_becomes_one_that_every_provider_takes(body, media_type,
     file, image = seen(body)
     assert (file.media_type, image.size) == (media_type, size)
     assert image.getpixel((5, 5)) == pytest.approx((255, 0, 0), abs=3)
+
+
+def test_each_page_of_a_fax_can_be_seen_and_says_how_many_there_are():
+    fax = picture(format="TIFF", save_all=True, append_images=[Image.new("RGB", (9, 9))])
+    assert seen(fax)[0].name == "a-page-1-of-2.png"
+    assert seen(fax, page=2)[1].size == (9, 9)
+    with pytest.raises(ToolError, match="ends with page 2"):
+        seen(fax, page=3)
 
 
 def test_a_photo_is_turned_upright():

@@ -15,7 +15,7 @@ class Selection:
     """The part of a file that is wanted. By default, all of it."""
 
     page: int = 0
-    """Of a PDF, to show as an image."""
+    """Of a PDF or a TIFF, to show as an image."""
     sheet: str = ""
     range: str = ""
 
@@ -24,12 +24,12 @@ class Selection:
         wanted = self.range.rpartition("!")[0].strip("'") or self.sheet
         return wanted.casefold() in ("", name.casefold())
 
-    def check(self, *, is_pdf: bool = False) -> None:
+    def check(self, *, has_pages: bool = False) -> None:
         """Refuse what a file that is no workbook does not have."""
         if self.sheet or self.range:
             raise ToolError("INVALID_ARGUMENTS", "Only a workbook has a sheet and a range.")
-        if self.page > 1 and not is_pdf:
-            raise ToolError("INVALID_ARGUMENTS", "Only a PDF has pages. To read on, give offset.")
+        if self.page > 1 and not has_pages:
+            raise ToolError("INVALID_ARGUMENTS", "Only a PDF or a TIFF has pages. Give offset.")
 
 
 WHOLE = Selection()

@@ -27,7 +27,7 @@ def read(url: str, content_type: str, body: bytes, selection: Selection = WHOLE)
     """The first bytes outrank the content type."""
     kind, page = kind_of(body[:HEAD_BYTES]), selection.page
     if kind != "office":
-        selection.check(is_pdf=kind == "pdf")
+        selection.check(has_pages=kind is not None)
     address = urlsplit(url)
     name = unquote(address.path).rstrip("/").rpartition("/")[2] or "image"
     # Each library is imported at first need, so that a worker starts quickly.
@@ -43,7 +43,7 @@ def read(url: str, content_type: str, body: bytes, selection: Selection = WHOLE)
         case "image":
             from toolcrib.documents import images
 
-            document = Content(image=images.read(body, name))
+            document = Content(image=images.read(body, name, page or 1))
         case None:
             document = _read_text(url, content_type, body)
     return replace(document, url=url, title=" ".join(document.title.split())[:_TITLE_CHARS])

@@ -21,10 +21,13 @@ _PHOTOS = ("JPEG", "MPO", "AVIF")
 Image.MAX_IMAGE_PIXELS = None  # `read` has its own limit, with a message that gives the size.
 
 
-def read(body: bytes, name: str) -> File:
-    """An image that needs no change keeps its bytes."""
+def read(body: bytes, name: str, page: int = 1) -> File:
+    """An image that needs no change keeps its bytes. One of several frames says so in its name."""
     try:
         image = Image.open(BytesIO(body), formats=_READ)
+        if page > (pages := getattr(image, "n_frames", 1)):
+            raise ToolError("INVALID_ARGUMENTS", f"page: this image ends with page {pages}.")
+        image.seek(page - 1)
         width, height = image.size
         image.draft(None, (LONG_EDGE, LONG_EDGE))  # A JPEG can be decoded at a smaller scale.
         if image.width * image.height > MAX_PIXELS:
@@ -32,14 +35,15 @@ def read(body: bytes, name: str) -> File:
             raise ToolError("TOO_LARGE", f"The image is {size}. The limit is {MAX_PIXELS:,}.")
         image.load()
         is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-    except (OSError, SyntaxError, ValueError):
+    except (OSError, EOFError, SyntaxError, ValueError):
         raise ToolError("UNREADABLE", "This image is damaged or cut off.") from None
     fits = max(width, height) <= LONG_EDGE and len(body) <= MAX_BYTES
-    is_plain = image.mode != "CMYK" and not getattr(image, "is_animated", False)
+    is_plain = image.mode != "CMYK" and pages == 1
     if fits and is_upright and is_plain and image.format in _PASSED_ON:
         return File(body, Image.MIME[image.format], name)
     ImageOps.exif_transpose(image, in_place=True)
-    return encode(image, PurePosixPath(name).stem, is_photo=image.format in _PHOTOS)
+    stem = PurePosixPath(name).stem + (f"-page-{page}-of-{pages}" if pages > 1 else "")
+    return encode(image, stem, is_photo=image.format in _PHOTOS)
 
 
 def encode(image: Image.Image, stem: str, *, is_photo: bool = False) -> File:

@@ -5,10 +5,12 @@ A file may draw its text in any order, and says nothing of rows or columns: only
 
 import cmath
 import ctypes
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from statistics import median
+from typing import Any
 
 from pypdfium2 import PdfPage, raw
 
@@ -31,12 +33,16 @@ class _Span:
     height: float
     direction: complex
 
-    def overlaps(self, other: "_Span") -> bool:
-        return self.left < other.right and other.left < self.right
+    def gap_to(self, other: "_Span") -> float:
+        return max(other.left - self.right, self.left - other.right)
+
+    def extend(self, other: "_Span", text: str) -> None:
+        self.text += text
+        self.left, self.right = min(self.left, other.left), max(self.right, other.right)
 
 
 def page_text(page: PdfPage) -> str:
-    spans = list(_spans(_words(page)))
+    spans = _spans(_words(page))
     if sum(len(span.text) == 1 and span.text > "\u3000" for span in spans) > max(len(spans) / 2, 9):
         return str(page.get_textpage().get_text_bounded())  # Chinese or Japanese, written downwards
     text = "\n".join(line for flow in _flows(spans) for line in _lines(flow))
@@ -44,83 +50,85 @@ def page_text(page: PdfPage) -> str:
 
 
 def _words(page: PdfPage) -> Iterator[_Span]:
-    """Runs of characters on one baseline, as they were drawn. Each keeps the space before it."""
-    textpage, box, matrix = page.get_textpage(), raw.FS_RECTF(), raw.FS_MATRIX()
+    """Runs of characters that touch, as they were drawn. Each keeps the space before it."""
+    textpage, box = page.get_textpage(), raw.FS_RECTF()
     handle, (x0, y0, x1, y1) = textpage.raw, page.get_bbox()
-    x, y, word, space = ctypes.c_double(), ctypes.c_double(), None, ""
+    word, space, line = None, "", None
     for at in range(textpage.count_chars()):
         code = raw.FPDFText_GetUnicode(handle, at)
         if (char := _HYPHENS.get(code) or chr(code)).isspace() or not code:
             space = " " if char not in "\r\n" else space
             continue
         raw.FPDFText_GetLooseCharBox(handle, at, box)
-        raw.FPDFText_GetMatrix(handle, at, matrix)
-        if box.right < x0 or box.left > x1 or box.top < y0 or box.bottom > y1:
+        left, bottom, right, top = box.left, box.bottom, box.right, box.top
+        if right < x0 or left > x1 or top < y0 or bottom > y1:
             continue
-        direction = complex(matrix.a, matrix.b) or 1
-        direction /= abs(direction)
-        raw.FPDFText_GetCharOrigin(handle, at, x, y)
-        low, high = (
-            complex(box.left, box.bottom) / direction,
-            complex(box.right, box.top) / direction,
-        )
-        left, right = sorted((low.real, high.real))
-        height, baseline = abs(high.imag - low.imag), (complex(x.value, y.value) / direction).imag
-        if (
-            word
-            and abs(baseline - word.baseline) < 0.1 * height
-            and _gap(word, left, right) < 0.2 * height
-        ):
-            word.text += space + char
-            word.left, word.right = min(word.left, left), max(word.right, right)
+        # Most characters go straight on from the last, and need no closer look.
+        if word and line == (bottom, top) and abs(left - word.right) < word.height / 5:
+            word.text, word.right = word.text + space + char, right
         else:
-            if word:
-                yield word
-            word = _Span(space + char, left, right, baseline, height, direction)
+            new = _placed(space + char, handle, at, box)
+            if (
+                word
+                and max(word.gap_to(new), 2 * abs(new.baseline - word.baseline)) < new.height / 5
+            ):
+                word.extend(new, new.text)
+            else:
+                yield from filter(None, [word])
+                word = new
+            line = (bottom, top) if new.direction == 1 else None
         space = ""
-    if word:
-        yield word
+    yield from filter(None, [word])
 
 
-def _gap(span: _Span, left: float, right: float) -> float:
-    return max(left - span.right, span.left - right)
+def _placed(text: str, handle: Any, at: int, box: Any) -> _Span:
+    """A character, turned upright. As complex numbers, points are turned by a division."""
+    matrix, x, y = raw.FS_MATRIX(), ctypes.c_double(), ctypes.c_double()
+    raw.FPDFText_GetMatrix(handle, at, matrix)
+    raw.FPDFText_GetCharOrigin(handle, at, x, y)
+    direction = complex(matrix.a, matrix.b) or 1
+    direction /= abs(direction)
+    low, high = complex(box.left, box.bottom) / direction, complex(box.right, box.top) / direction
+    left, right = sorted((low.real, high.real))
+    baseline = (complex(x.value, y.value) / direction).imag
+    return _Span(text, left, right, baseline, abs(high.imag - low.imag) or 1, direction)
 
 
-def _spans(words: Iterator[_Span]) -> Iterator[_Span]:
-    """Join words that follow each other closely. Smaller ones off the baseline are indices."""
-    span, after_index = None, False
+def _spans(words: Iterator[_Span]) -> list[_Span]:
+    """Join words that follow each other closely. Those that are off the baseline are indices."""
+    spans: list[_Span] = []
+    after_index = False
     for word in words:
-        if span and abs(word.direction - span.direction) < 0.1:
-            gap, rise = _gap(span, word.left, word.right), word.baseline - span.baseline
-            if gap < 0.8 * span.height and abs(rise) < 0.6 * span.height:
-                is_index = abs(rise) > 0.1 * span.height and word.height < 0.9 * span.height
-                is_apart = gap > 0.2 * span.height or (after_index and word.text[0].isdigit())
-                text = index("sup" if rise > 0 else "sub", word.text) if is_index else word.text
-                span.text += f" {text.lstrip()}" if is_apart else text
-                span.left, span.right = min(span.left, word.left), max(span.right, word.right)
-                after_index = is_index
-                continue
-        if span:
-            yield span
-        span, after_index = word, False
-        span.text = span.text.lstrip()
-    if span:
-        yield span
+        span = spans[-1] if spans else word
+        size = max(span.height, word.height)
+        gap, rise = span.gap_to(word) / size, (word.baseline - span.baseline) / size
+        if not spans or _turn(span) != _turn(word) or gap > 1.1 or abs(rise) > 0.6:
+            word.text, after_index = word.text.lstrip(), False
+            spans.append(word)
+            continue
+        is_off = abs(rise) > 0.1
+        is_index = is_off and gap < 0.2 and 0.45 < word.height / span.height < 1.05
+        text = index("sup" if rise > 0 else "sub", word.text) if is_index else word.text
+        is_apart = gap > 0.2 or (not is_index and (is_off or after_index) and text[0].isdigit())
+        span.extend(word, f" {text.lstrip()}" if is_apart else text)
+        if not (after_index := is_index):  # The span may have begun with a footnote's number.
+            span.baseline, span.height = word.baseline, word.height
+    return spans
 
 
 def _flows(spans: list[_Span]) -> Iterator[list[_Span]]:
     """The parts of a page that are read one after another, such as an article's columns."""
-    turned = sorted(spans, key=_turn)
-    for _, group in groupby(turned, _turn):
+    for _, group in groupby(sorted(spans, key=_turn), _turn):
         flow: list[_Span] = []
-        lowest_prose = None
-        for stack in _stacks(list(group)):
-            if len(stack) > 2 and median(len(span.text) for span in stack) > _CELL_CHARS:
-                if lowest_prose and stack[0].baseline > lowest_prose.baseline:
+        end_of_prose = math.inf
+        for stack in _stacks(_rows(group)):
+            lengths = [sum(len(span.text) for span in row) for row in stack]
+            if len(stack) > 2 and median(lengths) > _CELL_CHARS:
+                if stack[0][0].baseline > end_of_prose:
                     yield flow
                     flow = []
-                lowest_prose = stack[-1]
-            flow += stack
+                end_of_prose = stack[-1][0].baseline
+            flow += chain.from_iterable(stack)
         yield flow
 
 
@@ -128,24 +136,31 @@ def _turn(span: _Span) -> int:
     return round(cmath.phase(span.direction) * 12 / cmath.pi) % 24
 
 
-def _stacks(spans: list[_Span]) -> list[list[_Span]]:
-    """Runs of spans of which each was drawn under the one before."""
-    stacks = [spans[:1]]
-    for above, span in pairwise(spans):
-        if span.baseline < above.baseline and span.overlaps(above):
-            stacks[-1].append(span)
+def _rows(spans: Iterable[_Span]) -> list[list[_Span]]:
+    """Runs of spans that share a baseline."""
+    rows: list[list[_Span]] = []
+    for span in spans:
+        if rows and abs(rows[-1][0].baseline - span.baseline) < 0.4 * span.height:
+            rows[-1].append(span)
         else:
-            stacks.append([span])
+            rows.append([span])
+    return rows
+
+
+def _stacks(rows: list[list[_Span]]) -> list[list[list[_Span]]]:
+    """Runs of rows of which each was drawn under the one before."""
+    stacks = [rows[:1]]
+    for above, row in pairwise(rows):
+        overlaps = row[0].left < above[-1].right and above[0].left < row[-1].right
+        if overlaps and row[0].baseline < above[0].baseline:
+            stacks[-1].append(row)
+        else:
+            stacks.append([row])
     return stacks
 
 
 def _lines(flow: list[_Span]) -> Iterator[str]:
-    rows: list[list[_Span]] = []
-    for span in sorted(flow, key=lambda span: -span.baseline):
-        if rows and rows[-1][0].baseline - span.baseline < 0.4 * span.height:
-            rows[-1].append(span)
-        else:
-            rows.append([span])
+    rows = _rows(sorted(flow, key=lambda span: -span.baseline))
     margin = min(span.left for span in flow)
     char_width = max(0.9 * median((span.right - span.left) / len(span.text) for span in flow), 2)
     for at, row in enumerate(rows):

@@ -47,7 +47,8 @@ def _read(body: bytes, selection: Selection) -> str:
             return blocks.read(word.prepared(package), "docx")
         case "pptx" if package:
             selection.check()
-            return blocks.read(slides.prepared(package), "pptx")
+            is_empty = package.xml(package.main).find("*/{*}sldId") is None
+            return "" if is_empty else blocks.read(slides.prepared(package), "pptx")
     what = "a ZIP archive" if package else "a file of Office 2003, or an Outlook message"
     readable = "PDF, DOCX, XLSX, XLSB, XLS, ODS, PPTX and images"
     raise ToolError("UNREADABLE", f"This is {what}, which cannot be read. Only {readable} can.")

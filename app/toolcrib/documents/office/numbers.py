@@ -14,7 +14,7 @@ from toolcrib.documents.office.package import zipped
 Number = tuple[str, str | int]
 """A value as the file spells it, and its format: a code, or the id of a built-in one."""
 
-_BATCH = 50_000
+_BATCH = 2000
 _BUILT_IN_DATES = {*range(14, 23), *range(27, 37), 45, 47, *range(50, 59)}
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[(?![hms]+\])[^]]*\]|General', re.IGNORECASE)
 _XMLNS = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'

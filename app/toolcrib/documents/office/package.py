@@ -36,9 +36,14 @@ class Package:
             self._parsed[part] = etree.fromstring(self.archive.read(part))
         return self._parsed[part]
 
+    def stream(self, part: str, tag: str) -> Any:
+        """lxml's `iterparse` of a large part, which yields each such element as it ends."""
+        return etree.iterparse(self.archive.open(part), tag=f"{{*}}{tag}", remove_comments=True)
+
     def related(self, part: str, *kinds: str) -> list[str]:
         """The parts of these kinds, such as `styles`, to which a part links."""
-        return [target for kind, target in self.links(part).values() if kind in kinds]
+        links = self.links(part).values()
+        return [target for kind, target in links if kind in kinds and target.lower() in self._names]
 
     def first(self, part: str, kind: str) -> Xml:
         return self.xml(next(iter(self.related(part, kind)), ""))

@@ -19,6 +19,8 @@ def prepared(package: Package) -> bytes:
         root, notes = package.xml(part), package.first(part, "notesSlide")
         mark_runs([*root.iter("{*}p"), *notes.iter("{*}p")], _style_of)
         heading = f"Slide {number}" + " (hidden)" * (root.get("show") in ("0", "false"))
+        for choice in filter(words_of, root.iter("{*}Choice")):
+            choice.attrib.pop("Requires", None)  # anydoc would take the fallback, often a picture.
         for shapes in root.iterfind("*/{*}spTree"):
             _arrange(package, part, shapes)
             _add_heading(shapes, heading)

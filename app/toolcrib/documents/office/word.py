@@ -43,18 +43,19 @@ def prepared(package: Package) -> bytes:
 
 def _accept_changes(root: Xml) -> None:
     """Remove what was deleted. A paragraph whose end was deleted joins the next."""
-    for mark in list(root.iter("{*}del", "{*}moveFrom")):
-        owner = mark.getparent().getparent()
-        if mark.getparent().tag.endswith("}trPr"):
-            owner.getparent().remove(owner)
-        elif owner.tag.endswith("}pPr"):
-            paragraph = owner.getparent()
-            if (following := paragraph.getnext()) is not None and following.tag == paragraph.tag:
-                following[:0] = [child for child in paragraph if child is not owner]
-                paragraph.getparent().remove(paragraph)
-            elif paragraph.find(".//{*}t") is None:
-                paragraph.remove(owner)  # With its properties goes its number.
+    rows = root.findall(".//{*}trPr/{*}del/../..")
+    ends = (f".//{{*}}pPr/{{*}}rPr/{{*}}{tag}/../../.." for tag in ("del", "moveFrom"))
+    unended = {paragraph for path in ends for paragraph in root.iterfind(path)}
     etree.strip_elements(root, "{*}del", "{*}moveFrom")
+    for row in rows:
+        row.getparent().remove(row)
+    for paragraph in filter(unended.__contains__, root.findall(".//{*}p")):
+        following = next(paragraph.itersiblings("{*}p", "{*}tbl", "{*}sdt"), None)
+        if following is not None and following.tag == paragraph.tag:
+            following[:0] = [child for child in paragraph if not child.tag.endswith("}pPr")]
+            paragraph.clear()
+        elif not words_of(paragraph):
+            etree.strip_elements(paragraph, "{*}pPr")  # With its properties goes its number.
 
 
 def _write_form_fields(root: Xml) -> None:

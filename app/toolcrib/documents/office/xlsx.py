@@ -7,12 +7,10 @@ two passes, at several times the cost.
 import re
 from collections.abc import Iterator
 
-from lxml import etree
-
 from toolcrib.documents.content import Selection
 from toolcrib.documents.markup import index, struck
 from toolcrib.documents.office.drawings import describe
-from toolcrib.documents.office.numbers import Number, formatted
+from toolcrib.documents.office.numbers import Number, formatted, plain
 from toolcrib.documents.office.package import Package, Xml, is_on, words_of
 from toolcrib.documents.office.sheets import Area, Sheet, column_letters, column_number
 
@@ -41,7 +39,11 @@ class _Workbook:
         self._is_1904 = settings.get("date1904") in _TRUE
         # A script that writes formulas cannot calculate them. It stores 0, and asks for this.
         self._is_stale = settings.get("fullCalcOnLoad") in _TRUE
-        self._strings = [_text(each) for each in package.first(package.main, "sharedStrings")]
+        self._strings = []
+        for part in package.related(package.main, "sharedStrings"):
+            for _, item in package.stream(part, "si"):
+                self._strings.append(_text(item))
+                item.clear()
         codes = {e.get("numFmtId"): e.get("formatCode") for e in styles.iterfind("*/{*}numFmt")}
         fonts = enumerate(styles.iterfind("{*}fonts/{*}font"))
         struck_fonts = {str(n) for n, font in fonts if is_on(font.find("{*}strike"))}
@@ -56,9 +58,7 @@ class _Workbook:
         crossed, y = [], 0
         self._shared: dict[str, tuple[str, Area]] = {}
         self._arrays: list[tuple[str, Area]] = []
-        parser = etree.iterparse(
-            self._package.archive.open(part), tag="{*}row", remove_comments=True
-        )
+        parser = self._package.stream(part, "row")
         for _, row in parser:
             y, x = int(row.get("r", y + 1)), 0
             self._note_formulas(row, y)
@@ -68,8 +68,10 @@ class _Workbook:
                 x = column_number(cell.get("r", "").rstrip("0123456789")) or x + 1
                 style = cell.get("s", "0")
                 text, is_number = self._value(cell, y, x)
-                if is_number:
-                    numbers[y, x] = text, self._formats.get(style, 0)
+                if is_number and (code := self._formats.get(style)):
+                    numbers[y, x] = text, code
+                elif is_number:
+                    text = plain(float(text))
                 if text:
                     sheet.rows[y][x] = text
                     crossed += [(y, x)] if style in self._struck else []
@@ -113,7 +115,7 @@ class _Workbook:
             return self._strings[int(value)], False
         if value and kind == "b":
             return "TRUE" if value in _TRUE else "FALSE", False
-        return value, bool(value) and kind == "n"
+        return value, kind == "n" and bool(value.strip())
 
 
 def _text(item: Xml) -> str:
