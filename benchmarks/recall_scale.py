@@ -117,7 +117,9 @@ def main():
     with scratch_site(args.postgres) as site:
         agent = site.agent()
         fill(site, agent.id, numbered(texts, "note", args.memories))
-        print("keyword:", searches(site.start(), agent, questions), flush=True)
+        site.start()
+        print(f"index of words loaded in {until(agent, 'keyword'):.1f} s")
+        print("keyword:", searches(site, agent, questions), flush=True)
         site.write_settings({"tool_config": {"memory": METHODS["default"]}})
         print(f"model and index loaded in {until(agent, 'hybrid'):.1f} s")
         print("hybrid:", searches(site, agent, questions), flush=True)

@@ -44,11 +44,10 @@ _MEMORIES = """
 INSERT INTO memories (id, version, revision, scope, scope_key, user_id, category, tags, tier,
     created_at, erased, digest, text, terms, embedded_by)
 SELECT printf('%020x', place * 10000000 + s.n), 1, place * 10000000 + s.n + 1, scope, scope_key,
-    user_id, 'other', '[]', 'canon', place, 0, digest, text, scope_term || ' ' || terms, :model
+    user_id, 'other', '[]', 'canon', place, 0, digest, text, terms, :model
 FROM places CROSS JOIN scopes AS s CROSS JOIN notes
 WHERE place < size AND notes.n = (s.n * 7919 + place * 251) % :texts"""
 _REST = """
-INSERT INTO memory_words (memory_words) VALUES ('rebuild');
 INSERT INTO memory_scopes (scope_key, scope, user_id, epoch)
 SELECT scope_key, scope, user_id, '' FROM scopes;
 INSERT INTO vectors (seq, model, digest, data)
@@ -75,7 +74,7 @@ class User(Agent):
 def fill(folder, users):
     """In SQL, since 2,000,000 adds would take hours. Vectors are random, and no versions kept."""
     site = Site(folder)
-    site.agent(PROFILE, per_user=True)
+    site.agent(PROFILE, per_user=True, memory={"scopes": ["shared"]})
     migrate(database := Database(site.database_url))
     database.engine.dispose()
     made = np.random.default_rng(0).standard_normal((len(TEXTS), DIMENSIONS))
@@ -86,7 +85,7 @@ def fill(folder, users):
     ]
     sizes = {Scope(PROFILE, f"user{n}"): NOTES_EACH for n in range(users)}
     scopes = [
-        (n, scope.name, scope.user, scope.key, keyword.in_scope(scope.key, ""), size)
+        (n, scope.name, scope.user, scope.key, size)
         for n, (scope, size) in enumerate([*sizes.items(), (Scope("shared"), SHARED_NOTES)])
     ]
     with closing(sqlite3.connect(site.home.database)) as db:
@@ -94,11 +93,11 @@ def fill(folder, users):
             """PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000;
             CREATE TEMP TABLE notes (
                 n INTEGER PRIMARY KEY, text, digest TEXT UNIQUE, terms, vector);
-            CREATE TEMP TABLE scopes (n, scope, user_id, scope_key, scope_term, size);
+            CREATE TEMP TABLE scopes (n, scope, user_id, scope_key, size);
             CREATE TEMP TABLE places (place)"""
         )
         db.executemany("INSERT INTO notes VALUES (?, ?, ?, ?, ?)", notes)
-        db.executemany("INSERT INTO scopes VALUES (?, ?, ?, ?, ?, ?)", scopes)
+        db.executemany("INSERT INTO scopes VALUES (?, ?, ?, ?, ?)", scopes)
         db.executemany("INSERT INTO places VALUES (?)", zip(range(SHARED_NOTES)))
         listed = "SELECT name, sql FROM sqlite_master WHERE sql LIKE '%INDEX % ON memories %'"
         indexes = dict(db.execute(listed))

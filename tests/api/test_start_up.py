@@ -8,7 +8,7 @@ SLOW = {
     "pyromark",
     "mcp",
     "mcp_types",
-    "numpy",
+    "onnxruntime",
 }
 
 

@@ -25,9 +25,8 @@ def database(new_database, tmp_path):
 
 
 def test_the_migrations_make_the_tables(database):
-    options = {"include_name": lambda name, *_: not (name or "").startswith("memory_words")}
     with database.snapshot() as db:
-        assert compare_metadata(MigrationContext.configure(db, opts=options), metadata) == []
+        assert compare_metadata(MigrationContext.configure(db), metadata) == []
 
 
 def test_a_database_from_a_newer_release_is_refused(database):

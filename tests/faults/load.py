@@ -87,9 +87,6 @@ class Load:
             assert sorted(db.scalars(select(tables.messages.c.id))) == sorted(told["sent"])
             versions = sorted(db.scalars(select(tables.memory_versions.c.version)))
             assert versions == [1, *sorted(told["versions"])] == [*range(1, len(versions) + 1)]
-            if db.dialect.name == "sqlite":
-                check = "(memory_words, rank) VALUES ('integrity-check', 1)"
-                db.exec_driver_sql(f"INSERT INTO memory_words {check}")
             counted = db.scalar(select(func.sum(tables.call_counts.c.calls)))
             # An upload has no key, so nobody waits for one that a kill cut off to be given up.
             cut_off = (tables.calls.c.tool == "write_file") & (tables.calls.c.state == "running")

@@ -9,9 +9,8 @@ from toolcrib.calls.record import CallRecord
 from toolcrib.documents.headings import headings
 from toolcrib.features.continuation.tool import _nested, _with_new, _with_section
 from toolcrib.features.directives.parsing import parse
-from toolcrib.features.memory.copies import ERASED, Copies
+from toolcrib.features.memory.erasure import ERASED, Copies
 from toolcrib.features.memory.folder_files import passages
-from toolcrib.features.memory.statements import Statement
 from toolcrib.features.tasks.timing import next_firing
 
 
@@ -23,7 +22,6 @@ MARKDOWN = made_of(
     *("\n## A\n", "\n# A\n", "## ", "##", "\n", "\r", "\r\n", "\n```", "\n~~~", "`", "<!--", "-->"),
     *("> ", "- ", "    ", "\t", "===", "word", "\0", "\ufeff", "\u2028"),
 )
-NOTES = made_of("I ", "Ann", "'s ", "lives in ", "moved to ", "is ", "now ", "the ", "York ", ".")
 CRON_FIELD = st.lists(
     st.sampled_from([*"*/,-#?LW0159", "31", "60", "MON", "FEB", "²", "٣"]), min_size=1, max_size=3
 ).map("".join)
@@ -56,19 +54,11 @@ def test_no_passage_is_blank_and_none_loses_a_word(text):
     assert "".join(found).count("word") >= text.count("word")
 
 
-@given(NOTES, NOTES)
-def test_any_two_notes_can_be_compared(one, other):
-    new, old = Statement(one), Statement(other)
-    assert new.outdates(old, close=True) >= new.outdates(old)
-    assert new.restates(old) == old.restates(new)
-    assert all(new.lookups())
-
-
 @given(st.text(min_size=1).filter(str.strip), st.text())
 def test_any_text_is_erased_from_the_call_that_added_it(text, raw):
     copies = Copies("id", [text])
-    assert copies.clean(CallRecord("p", "memory", {"text": text})).arguments == {"text": ERASED}
-    assert isinstance(copies.clean(CallRecord("p", "memory", raw)).arguments, str)
+    for arguments in ({"text": text}, {"memory_id": "id", "text": raw}):
+        assert copies.erased_from(CallRecord("p", "memory", arguments))["arguments"] == ERASED
 
 
 @given(st.lists(st.just("*") | CRON_FIELD, min_size=5, max_size=5).map(" ".join))

@@ -50,16 +50,8 @@ def seen(site):
 
 
 def dump(path):
-    """As `iterdump`, which cannot give back a virtual table: its index is rebuilt instead."""
     with closing(sqlite3.connect(path)) as db:
-        lines = [line for line in db.iterdump() if "memory_words" not in line[:120]]
-        (create,) = db.execute(
-            "SELECT sql FROM sqlite_master WHERE name = 'memory_words'"
-        ).fetchone()
-    lines = [line for line in lines if "writable_schema" not in line]
-    return "\n".join(
-        [*lines, f"{create};", "INSERT INTO memory_words(memory_words) VALUES ('rebuild');\n"]
-    )
+        return "".join(f"{line}\n" for line in db.iterdump())
 
 
 if __name__ == "__main__":

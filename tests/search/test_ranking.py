@@ -7,10 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolcrib.search.index import Entry, SearchIndex
+from toolcrib.search.index import K1, OTHER_FORM, B, Entry, SearchIndex, Selection
 from toolcrib.search.ranking import Query, Ranking
-from toolcrib.search.selection import Selection
-from toolcrib.search.words import bm25
 
 SIZE = 384
 SCALE = SimpleNamespace(similarity=lambda cosines: cosines, reads=str.isalpha)
@@ -32,7 +30,7 @@ def ranking(entries, vector, terms=("unmatched",)):
     index = SearchIndex(SIZE)
     index.put(entries)
     words = [(term,) for term in terms]
-    return Ranking(Selection([(index, index.select())]), Query("", words, vector, SCALE))
+    return Ranking(Selection([(index, index.select())]), Query(words, vector, SCALE))
 
 
 def test_notes_around_a_match_rise_behind_it_when_they_share_a_topic():
@@ -83,6 +81,19 @@ def test_keywords_outweigh_meaning_for_the_whole_query_or_what_the_model_cannot_
         assert list(ranking(entries, notes[0], terms).best(1)) == [first]
 
 
+def bm25(words, documents):
+    """The formula, written plainly."""
+    scores = [0.0] * len(documents)
+    for term, *others in words:
+        uses = [each.count(term) or OTHER_FORM * bool({*others} & {*each}) for each in documents]
+        holders = sum(map(bool, uses))
+        rarity = np.log(1 + (len(documents) - holders + 0.5) / (holders + 0.5))
+        for at in np.flatnonzero(uses):
+            length = len(documents[at]) * len(documents) / sum(map(len, documents))
+            scores[at] += rarity * uses[at] * (K1 + 1) / (uses[at] + K1 * (1 - B + B * length))
+    return scores
+
+
 WORDS = st.lists(st.sampled_from("wxyz"), max_size=6)
 CHANGES = st.lists(st.tuples(st.integers(0, 9), WORDS | st.none()), max_size=5)
 
@@ -99,5 +110,5 @@ def test_after_any_changes_two_indexes_score_as_plain_bm25_does(pages):
     assert texts.keys.tolist() == keys
     scores, words = np.zeros(len(texts)), [("w",), ("x", "y")]
     for match in texts.matches(words):
-        scores[match.places] += match.rarity * match.credit
+        scores[match.places] += match.scores
     assert scores.tolist() == pytest.approx(bm25(words, [now[key] for key in keys]))

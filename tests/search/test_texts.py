@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 from toolcrib.core.home import Home
 from toolcrib.core.settings import SettingsFile
-from toolcrib.search import corpus, texts
+from toolcrib.search import texts
 from toolcrib.search.models import Models
 from toolcrib.search.passages import split
 
 
 def test_an_equal_list_is_indexed_once_until_others_push_it_out(tmp_path, monkeypatch):
-    indexed, index_terms = [], corpus.index_terms
-    monkeypatch.setattr(corpus, "index_terms", lambda t: indexed.append(t) or index_terms(t))
+    indexed, index_terms = [], texts.index_terms
+    monkeypatch.setattr(texts, "index_terms", lambda t: indexed.append(t) or index_terms(t))
     monkeypatch.setattr(texts, "KEPT_LISTS", 2)
     (tmp_path / "settings").write_text('{"tool_config": {"memory": {"embedding_model": null}}}')
     search = texts.TextSearch(Models(Home(tmp_path), SettingsFile(tmp_path / "settings")))

@@ -4,12 +4,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolcrib.search.words import MAX_TERM, bm25, index_terms, query_terms, query_words, terms
+from toolcrib.search.index import Entry, SearchIndex, Selection
+from toolcrib.search.ranking import Query, Ranking
+from toolcrib.search.words import MAX_TERM, index_terms, query_terms, query_words, terms
 
 
 def best(query, *texts):
-    scores = bm25(query_words(query), [index_terms(text) for text in texts])
-    return texts[scores.index(max(scores))] if any(scores) else None
+    index = SearchIndex(0)
+    index.put([Entry(place, index_terms(text)) for place, text in enumerate(texts)])
+    ranking = Ranking(Selection([(index, index.select())]), Query(query_words(query)))
+    return next((texts[place] for place in ranking.best(1, latest_first=False)), None)
 
 
 @pytest.mark.parametrize(
@@ -103,12 +107,6 @@ def test_stop_words_count_only_when_nothing_else_is_asked():
     assert query_terms("What is the plan?") == ["plan"]
     assert query_terms("The Who") == ["the", "who"]
     assert query_terms('" * -') == []
-
-
-def test_rare_terms_weigh_more_and_misses_score_nothing():
-    scores = bm25([("red",), ("fox",)], [["red"], ["red"], ["fox"], ["hen"], []])
-    assert scores[2] > scores[0] == scores[1] > scores[3] == scores[4] == 0
-    assert bm25([("fox",)], []) == []
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)

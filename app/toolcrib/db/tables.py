@@ -431,7 +431,7 @@ memories = Table(
     Column("thread", AnyText),
     Column("expires_at", Instant),
     Column("ends_at", Instant),  # when it was deleted, or else when it expires
-    Column("embedded_by", Text),  # a model; "?" until indexed; "" until embedded; null if deleted
+    Column("embedded_by", Text),  # a model; "" until embedded; null if deleted
     Index("memories_id", "id", unique=True),
     Index("memories_revision", "revision", unique=True),
     Index("memories_changes", "scope_key", "revision"),

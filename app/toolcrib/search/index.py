@@ -4,16 +4,27 @@ An exact scan of these takes milliseconds at 100,000 texts, and is the same on e
 Not safe for two threads at once.
 """
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from toolcrib.search.words import length
+from toolcrib.search.words import Forms, length
 
 Floats = NDArray[np.float32]
 Slots = NDArray[np.intp]
+"""Positions in one index."""
+Places = NDArray[np.intp]
+"""Positions in a `Selection`."""
+
+# BM25's parameters. Gentler than the textbook's 1.2 and 0.75: a longer note is seldom wordier.
+K1, B = 0.9, 0.4
+OTHER_FORM = 0.5
+"""A match on another language's stem counts as this many uses of the word."""
+_SAMPLE = 1024
 
 FACTS = np.dtype(
     [
@@ -156,6 +167,75 @@ class SearchIndex:
             entry.terms is not None,
             bool(entry.vectors),
         )
+
+
+class Match(NamedTuple):
+    term: str
+    rarity: float
+    places: Places
+    """The texts that hold it."""
+    scores: NDArray[np.float64]
+    """The BM25 score of each of those."""
+
+
+class Selection:
+    """The texts that one search reads, from any number of indexes, numbered as one list.
+
+    Every statistic comes from these texts alone, so no score tells of any other.
+    """
+
+    def __init__(self, parts: Sequence[tuple[SearchIndex, Slots]]) -> None:
+        self._parts = parts
+        self._starts = np.cumsum([0, *(len(slots) for _, slots in parts)])
+        self.keys = self.column("key")
+        self.embedded = self.column("embedded")
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def column(self, name: str) -> NDArray[Any]:
+        return np.concatenate([index.facts[name][slots] for index, slots in self._parts])
+
+    def matches(self, words: Sequence[Forms]) -> Iterator[Match]:
+        """For each word that one of these texts holds, in any of its forms."""
+        all_forms = [form for forms in words for form in forms]
+        uses = []
+        for (index, slots), start in zip(self._parts, self._starts, strict=False):
+            place_of = np.full(len(index), -1)
+            place_of[slots] = start + np.arange(len(slots))
+            found, owners = index.uses(all_forms)
+            uses.append((found, place_of[owners]))
+        hashes, holders = map(np.concatenate, zip(*uses, strict=True))
+        lengths = self.column("length")
+        average = lengths.sum() / max(len(self), 1)
+        for forms in words:
+            own = hashed(forms)
+            held = np.flatnonzero((hashes[:, None] == own).any(axis=1) & (holders >= 0))
+            if len(held):
+                places, holder = np.unique(holders[held], return_inverse=True)
+                times = np.maximum(np.bincount(holder, hashes[held] == own[0]), OTHER_FORM)
+                rarity = math.log(1 + (len(self) - len(places) + 0.5) / (len(places) + 0.5))
+                damping = K1 * (1 - B + B * lengths[places] / average)
+                yield Match(forms[0], rarity, places, rarity * times * (K1 + 1) / (times + damping))
+
+    def dots(self, vector: Floats, *, parts: bool) -> Floats:
+        return np.concatenate([ix.dots(vector, parts=parts)[slots] for ix, slots in self._parts])
+
+    def vectors(self, places: Places) -> Floats:
+        """`places` must be in rising order."""
+        pieces = np.split(places, np.searchsorted(places, self._starts[1:-1]))
+        found = zip(self._parts, self._starts, pieces, strict=False)
+        return np.concatenate([ix.vectors[slots[at - start]] for (ix, slots), start, at in found])
+
+    def centre(self, places: Places) -> Floats:
+        """The mean vector of these texts, or of a sample of many."""
+        centre: Floats = self.vectors(places[:: len(places) // _SAMPLE + 1]).mean(axis=0)
+        return centre
+
+    @cached_property
+    def origins(self) -> Places:
+        """Which of the indexes each text is from."""
+        return np.repeat(np.arange(len(self._parts)), np.diff(self._starts))
 
 
 def unpack(data: bytes, dimensions: int) -> Floats:

@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ConfigError
 from toolcrib.core.home import Home
 from toolcrib.core.settings import SettingsFile
@@ -26,11 +27,16 @@ RETRY_SECONDS = 10, 600
 """After a failure: the first pause, which doubles, and the longest."""
 
 
-class ModelSettings(BaseModel):
+class ModelSettings(StrictModel):
+    """`tool_config.memory`."""
+
+    if_blank = {"embedding_model": None}
+
     embedding_model: str | None = Field("intfloat/e5-small-v2", max_length=1000)
     rerank: bool = False
     rerank_model: str = Field("cross-encoder/ms-marco-MiniLM-L6-v2", min_length=1, max_length=1000)
     index_mb: float = Field(256, ge=0, le=10**6)
+    refuse_secrets: bool = True
 
 
 class Loader(Generic[M]):
@@ -145,6 +151,9 @@ class Models:
         settings = self.settings()
         wanted = settings.rerank and settings.embedding_model
         return self.source(settings.rerank_model) if wanted else None
+
+
+# onnxruntime and tokenizers are imported late, so that a home with no model never loads them.
 
 
 def _encoder(prepared: Prepared) -> "Encoder":

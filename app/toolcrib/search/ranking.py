@@ -1,14 +1,13 @@
 """How keywords, meaning and context become one score. docs/memory.md gives the reasons."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from toolcrib.search.index import Floats, unpack
-from toolcrib.search.selection import Places, Selection
+from toolcrib.search.index import Floats, Places, Selection, unpack
 from toolcrib.search.words import Forms
 
 if TYPE_CHECKING:
@@ -32,10 +31,10 @@ _SEEDS, _WINDOW = 30, 5
 
 @dataclass(frozen=True)
 class Query:
-    text: str
     words: Sequence[Forms]
-    vector: Floats
-    encoder: "Encoder"
+    vector: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+    encoder: "Encoder | None" = None
+    """With none, texts are ranked by their words alone."""
     in_context: bool = True
     """Whether a text is judged beside the others and its neighbours, as notes are."""
 
@@ -50,27 +49,28 @@ class Ranking:
         self.revised = False
         # A text that waits for its vector competes on its words alone.
         meaning = keyword.copy()
-        if len(embedded := np.flatnonzero(texts.embedded)):
-            meaning[embedded] = _meaning(texts, embedded, query)
+        if query.encoder and len(embedded := np.flatnonzero(texts.embedded)):
+            meaning[embedded] = _meaning(texts, embedded, query, query.encoder)
         # The model can miss one word of a long text, but the whole query there is no accident.
         meaning = np.maximum(meaning, WHOLE_QUERY * keyword * whole)
         # A query of punctuation alone means nothing, so it finds nothing.
         self._eligible = (texts.embedded & bool(query.words)) | (keyword > 0)
         self._scores = self._mix(keyword, meaning, KEYWORD_SHARE)
-        self._in_context = query.in_context
-        if self._in_context:
+        if query.in_context:
             _lift_neighbours(texts, self._scores)
 
-    def best(self, limit: int) -> dict[int, float]:
-        """Scores by key, best first."""
-        places = np.flatnonzero(self._eligible)
+    def best(self, limit: int, *, latest_first: bool = True) -> dict[int, float]:
+        """Scores by key, best first. `latest_first` says how equal scores are ordered."""
+        places = np.flatnonzero(self._eligible)[:: 1 if latest_first else -1]
         places = places[_best(self._scores[places], limit)]
         keys = self._texts.keys[places].tolist()
         return dict(zip(keys, self._scores[places].tolist(), strict=True))
 
-    def compare(self, key: int, other: int) -> tuple[float, float]:
-        """Two texts' similarity, and by how much their similarities to the query differ."""
+    def compare(self, key: int, other: int) -> tuple[float, float] | None:
+        """Two texts' similarity, and the gap between theirs to the query. None without vectors."""
         places = np.flatnonzero((self._texts.keys == key) | (self._texts.keys == other))
+        if not (self._query.encoder and self._texts.embedded[places].all()):
+            return None
         one, two = vectors = self._texts.vectors(places)
         similarity = self._query.encoder.similarity
         gap = np.ptp(similarity(np.vecdot(vectors, self._query.vector)))
@@ -83,7 +83,7 @@ class Ranking:
         second = np.array([reranked[key] for key in self._texts.keys[places].tolist()])
         mixed = self._mix(_normalised(first), _normalised(second), FIRST_PASS_SHARE)
         self._scores[places] = first.min() + np.ptp(first) * mixed
-        if self._in_context:
+        if self._query.in_context:
             _lift_neighbours(self._texts, self._scores)
         self.revised = True
 
@@ -93,13 +93,12 @@ class Ranking:
         return share * plain + (1 - share) * modelled
 
 
-def by_keyword(texts: Selection, words: Sequence[Forms], limit: int) -> list[int]:
-    """The keys of the best matches by BM25 alone. Of equals, the first comes first."""
-    scores = np.zeros(len(texts))
-    for match in texts.matches(words):
-        scores[match.places] += match.rarity * match.credit
-    best = np.argsort(-scores, kind="stable")[:limit]
-    return [int(key) for key in texts.keys[best[scores[best] > 0]]]
+def sharing_terms(texts: Selection, terms: Sequence[str], least: float, limit: int) -> list[int]:
+    """The keys of the texts that hold the most of these terms, and at least `least` of them."""
+    held = np.zeros(len(texts))
+    for match in texts.matches([(term,) for term in terms]):
+        held[match.places] += 1
+    return [int(texts.keys[at]) for at in _best(held, limit) if held[at] >= max(least, 1)]
 
 
 def nearest(texts: Selection, stored: bytes, encoder: "Encoder", limit: int) -> dict[int, float]:
@@ -114,20 +113,20 @@ def _keyword(texts: Selection, query: Query) -> tuple[Scores, NDArray[np.bool], 
     """BM25 scaled to the best, which texts hold every word, and how much the model cannot read."""
     scores, held = np.zeros(len(texts)), np.zeros(len(texts), np.int16)
     matched = literal = 0.0
-    for term, rarity, places, credit in texts.matches(query.words):
-        scores[places] += rarity * credit
+    for term, rarity, places, bm25 in texts.matches(query.words):
+        scores[places] += bm25
         held[places] += 1
         matched += rarity
-        literal += 0 if query.encoder.reads(term) else rarity
+        literal += rarity if query.encoder and not query.encoder.reads(term) else 0
     whole = held == len(query.words)
     return (scores / scores.max(), whole, literal / matched) if matched else (scores, whole, 0)
 
 
-def _meaning(texts: Selection, embedded: Places, query: Query) -> Floats:
+def _meaning(texts: Selection, embedded: Places, query: Query, encoder: "Encoder") -> Floats:
     # Subtract the mean vector: what all texts share distinguishes none, and favours bland ones.
     centre = CENTRING * texts.centre(embedded) if query.in_context else 0
     dots = texts.dots(query.vector - centre, parts=True)
-    near = query.encoder.similarity(dots[embedded])
+    near = encoder.similarity(dots[embedded])
     # Among a few texts, a slight lead must not be stretched into the whole scale.
     scaled: Floats = 1 - (near.max() - near) / np.maximum(np.ptp(near), LEAST_SPREAD)
     return scaled

@@ -1,17 +1,18 @@
-"""Text as keyword search sees it: the same terms in every database, for any script."""
+"""Text as keyword search sees it: its terms, for any script.
 
-import math
+A script names its language well enough, except for Latin. There every word gets its English stem,
+and a text that may be in another language is indexed under that language's stems as well.
+"""
+
 import unicodedata
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
 from itertools import pairwise
-from typing import Any
 
 import regex
-
-from toolcrib.search.stems import LATIN, languages_of, other_stems, stem
+from Stemmer import Stemmer
 
 Forms = tuple[str, ...]
 """A query's word: its term, and then its stems in other languages."""
@@ -20,10 +21,6 @@ MAX_TERM = 48
 MAX_QUERY_WORDS = 200
 QUICK_CHARS = 300
 """A text up to this long is cut into terms in a few milliseconds, in any script."""
-OTHER_FORM = 0.5
-"""A match on another language's stem counts as this many uses of the word."""
-# Gentler than the textbook's 1.2 and 0.75: a longer note is seldom a wordier one.
-K1, B = 0.9, 0.4
 
 STOP_WORDS = frozenset(
     """
@@ -66,6 +63,18 @@ _GRAPHEME = regex.compile(r"\X")
 _SYLLABLE = regex.compile(r"[\p{Han}\p{Hangul}]")
 _FOREIGN = "·"
 """Starts a stem of a language other than English, so that no English text matches it."""
+LATIN = (
+    *("ca", "cs", "da", "de", "es", "et", "eu", "fi", "fr", "ga", "hu"),
+    *("id", "it", "lt", "nl", "no", "pl", "pt", "ro", "sv", "tr"),
+)
+_SCRIPT = regex.compile(
+    r"(?<russian>\p{Cyrillic})|(?<greek>\p{Greek})|(?<arabic>\p{Arabic})|(?<hindi>\p{Devanagari})"
+    r"|(?<tamil>\p{Tamil})|(?<armenian>\p{Armenian})"
+)
+_LATIN_WORD = regex.compile(r"\p{Latin}{3,40}")
+_SHORT_ENGLISH = regex.compile("a[mnst]?|b[ey]|[dgnst]o|[hmw]e|i[fnst]?|my|o[fnr]|u[ps]")
+_TERSE = 12
+"""Up to this many words, a text may have no stop word that tells its language."""
 
 
 def terms(text: str) -> list[str]:
@@ -77,7 +86,7 @@ def index_terms(text: str) -> list[str]:
     """What is indexed for a text: its terms, and then its stems in the languages it may be in."""
     words = _words(text)
     found = [term for _, term in words]
-    if languages := languages_of([word for word, _ in words]):
+    if languages := _languages_of([word for word, _ in words]):
         found += dict.fromkeys(each for word, _ in words for each in _foreign(word, languages))
     return found
 
@@ -96,41 +105,6 @@ def query_terms(text: str) -> list[str]:
 def length(indexed: Sequence[str]) -> int:
     """How many words a text with these `index_terms` has."""
     return bisect_left(indexed, True, key=lambda term: term.startswith(_FOREIGN))
-
-
-def bm25(
-    query: Sequence[Forms],
-    documents: Iterable[Sequence[str]],
-    weights: Mapping[str, float] | None = None,
-) -> list[float]:
-    """Each document's BM25 score, which is 0 where no term matches.
-
-    Where the documents are only a sample, `weights` gives each term's rarity in the whole.
-    """
-    postings: dict[str, dict[int, float]] = {form: {} for forms in query for form in forms}
-    lengths = []
-    for index, document in enumerate(documents):
-        lengths.append(length(document))
-        for term, times in Counter(term for term in document if term in postings).items():
-            postings[term][index] = times
-    average = sum(lengths) / max(len(lengths), 1)
-    scores = [0.0] * len(lengths)
-    for term, *others in dict.fromkeys(query):
-        hits = {index: OTHER_FORM for form in others for index in postings[form]} | postings[term]
-        weight = weights.get(term, 0) if weights else rarity(len(hits), len(lengths))
-        for index, frequency in hits.items():
-            scores[index] += weight * saturation(frequency, lengths[index] / average)
-    return scores
-
-
-def rarity(holders: int, documents: int) -> float:
-    """BM25's inverse document frequency, for a term that `holders` of the documents have."""
-    return math.log(1 + (documents - holders + 0.5) / (holders + 0.5))
-
-
-def saturation(times: Any, relative_length: Any) -> Any:
-    """BM25's term frequency factor. Takes numbers, or arrays of them."""
-    return times * (K1 + 1) / (times + K1 * (1 - B + B * relative_length))
 
 
 def _keywords(text: str) -> dict[str, str]:
@@ -154,7 +128,7 @@ def _words(text: str, is_query: bool = False) -> list[tuple[str, str]]:
 
 
 def _chunk_words(chunk: str) -> tuple[tuple[str, str], ...]:
-    return tuple((word, stem(_fold(word))[:MAX_TERM]) for word in _split(chunk))
+    return tuple((word, _stem(_fold(word))[:MAX_TERM]) for word in _split(chunk))
 
 
 _cached_words = lru_cache(maxsize=1 << 15)(_chunk_words)
@@ -191,8 +165,11 @@ def _fold(word: str) -> str:
 
 @lru_cache(maxsize=1 << 14)
 def _foreign(word: str, languages: tuple[str, ...] = LATIN) -> Forms:
+    """A Latin word's stems in these languages."""
+    if not _LATIN_WORD.fullmatch(word):
+        return ()
     # Stemmers need the accents, so those go afterwards.
-    stems = (_FOREIGN + _fold(each) for each in other_stems(word, languages))
+    stems = (_FOREIGN + _fold(_stem_in(language, word)) for language in languages)
     return tuple(dict.fromkeys(each[:MAX_TERM] for each in stems))
 
 
@@ -202,3 +179,40 @@ def _pairs(run: str) -> list[str]:
     if len(letters) == 1:
         return letters
     return [a + b for a, b in pairwise(letters)] + _SYLLABLE.findall(run)
+
+
+def _stem(word: str) -> str:
+    """By the word's script. Latin letters are stemmed as English."""
+    if word.isascii():
+        return _stem_in("english", word) if word.isalpha() else word
+    script = _SCRIPT.match(word)
+    return _stem_in(script.lastgroup, word) if script and script.lastgroup else word
+
+
+def _languages_of(words: Sequence[str]) -> tuple[str, ...]:
+    """The languages other than English that these words may be in, going by their stop words."""
+    stop_words = _stop_words()
+    votes = Counter(language for word in words for language in stop_words.get(word, ()))
+    most = max(votes.values(), default=0)
+    if len(words) > _TERSE and (votes["en"] == most or most < len(words) / 20):
+        return ()
+    return tuple(language for language in LATIN if votes[language] == most)
+
+
+@cache
+def _stop_words() -> dict[str, list[str]]:
+    """Each stop word's languages."""
+    from stopwordsiso import stopwords  # reads every language's list as it is imported
+
+    found = defaultdict(list)
+    for language in ("en", *LATIN):
+        for word in stopwords(language):
+            # The English list holds every letter and country code, and so other languages' words.
+            if language != "en" or len(word) > 2 or _SHORT_ENGLISH.fullmatch(word):
+                found[word].append(language)
+    return dict(found)
+
+
+def _stem_in(language: str, word: str) -> str:
+    # A stemmer must not be shared between threads, and costs less to make than to lock.
+    return str(Stemmer(language, 0).stemWord(word)) or word

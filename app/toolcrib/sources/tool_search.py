@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from toolcrib.search.index import Floats, unpack
 from toolcrib.search.models import Models
+from toolcrib.search.ranking import Query
 from toolcrib.search.texts import Found, TextSearch
 from toolcrib.search.words import Forms, terms
 
 if TYPE_CHECKING:
     from toolcrib.search.embeddings.models import Encoder
-    from toolcrib.search.index import Floats
-    from toolcrib.search.ranking import Query
 
 NAME_WEIGHT = 0.5
 ASKING_WEIGHT = 0.5
@@ -60,10 +62,6 @@ class ToolSearch(TextSearch):
 
     def stored(self, encoder: "Encoder", text: str) -> bytes:
         """The name is embedded apart, since a long description would drown it."""
-        import numpy as np
-
-        from toolcrib.search.index import unpack
-
         name, _, description = text.partition(": ")
         of_name, rows = (
             unpack(encoder.stored(t), encoder.size) for t in (name, description or name)
@@ -71,9 +69,7 @@ class ToolSearch(TextSearch):
         rows += NAME_WEIGHT * of_name[0]
         return bytes((rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype("<f2").tobytes())
 
-    async def query(self, text: str, words: Sequence[Forms], encoder: "Encoder") -> "Query":
-        import numpy as np
-
+    async def query(self, text: str, words: Sequence[Forms], encoder: "Encoder") -> Query:
         if self._asking is None or self._asking[0] is not encoder:
             vectors = await self.models.run(
                 lambda: [encoder.query(each) for each in _GENERIC_REQUESTS]

@@ -7,10 +7,10 @@ import pytest
 
 from toolcrib.db import Database
 from toolcrib.db.migrate import migrate
-from toolcrib.features.memory import indexes, store
-from toolcrib.features.memory.lines import first_version
+from toolcrib.features.memory import history, indexes, store
 from toolcrib.features.memory.queries import Filter
 from toolcrib.features.memory.scopes import Scope
+from toolcrib.features.memory.store import first_version
 
 ENCODER = SimpleNamespace(size=384, prepared=SimpleNamespace(identity="model"))
 BOUND = 100_000
@@ -31,35 +31,37 @@ def run(tmp_path):
 
 async def filled(db, scope, count):
     await db.write(store.save, [first_version(scope, text=f"note {n}") for n in range(count)])
-    return Filter([scope])
+    return Filter([scope.key])
+
+
+async def count(held, only):
+    texts, is_whole = await held.select(only, seconds=30)
+    assert is_whole
+    return len(texts)
 
 
 def test_scopes_are_loaded_at_need_and_dropped_past_the_bound(run):
     async def steps(db, held):
         users = [await filled(db, Scope("support", f"user{n}"), 10) for n in range(20)]
         assert held.nbytes == 0
-        first = await held.current(users[0])
-        assert await held.current(users[0]) == first
-        for only in users:
-            assert [len(index) for index in await held.current(only)] == [10]
+        for only in users * 2:
+            assert await count(held, only) == 10
             assert 0 < held.nbytes <= BOUND
-        assert await held.current(users[0]) != first
 
     run(steps)
 
 
-def test_a_large_scope_loads_in_the_background_and_stays_while_in_use(run, monkeypatch):
+def test_a_large_scope_goes_on_loading_and_stays_while_in_use(run, monkeypatch):
     monkeypatch.setattr(indexes, "PAGE", 10)
+    monkeypatch.setattr(indexes, "LARGE_SCOPE", 100)
 
     async def steps(db, held):
         large, small = await filled(db, Scope("large"), 255), await filled(db, Scope("small"), 1)
-        assert await held.current(large) is None
-        async with asyncio.timeout(30):
-            while (loaded := await held.current(large)) is None:
-                await held.current(small)
-        assert len(loaded[0]) == 255
+        assert not (await held.select(large, seconds=0))[1]
+        assert (await count(held, large), await count(held, small)) == (255, 1)
+        assert held.nbytes > BOUND
         monkeypatch.setattr(indexes, "LARGE_STAY_SECONDS", 0)
-        await held.current(small)
+        await count(held, small)
         assert held.nbytes <= BOUND
 
     run(steps)
@@ -69,8 +71,17 @@ def test_a_memory_that_an_import_moves_leaves_its_old_scopes_index(run):
     async def steps(db, held):
         only, line = await filled(db, Scope("old"), 1), first_version(Scope("old"), text="Moves.")
         await db.write(store.save, [line])
-        assert len(held.select(await held.current(only), only)) == 2
+        assert await count(held, only) == 2
         await db.write(store.save, [line.next(scope="new")])
-        assert len(held.select(await held.current(only), only)) == 1
+        assert await count(held, only) == 1
+
+    run(steps)
+
+
+def test_across_many_scopes_the_operator_lists_by_whole_words(run):
+    async def steps(db, _):
+        await filled(db, Scope("any"), 12)
+        found = await db.read(history.current, history.Within(), "Notes 1", None, 10)
+        assert [each["text"] for each in found.items] == ["note 1"]
 
     run(steps)

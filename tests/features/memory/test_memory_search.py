@@ -278,9 +278,9 @@ def test_no_model_is_loaded_before_there_is_a_memory(new_site):
     site.agent().ok("memory.recall")
     maps = Path(f"/proc/{site.process.pid}/maps")
     need(maps.exists(), "Linux")
-    assert "numpy" not in maps.read_text()
+    assert "onnxruntime" not in maps.read_text()
     stocked(site)
-    eventually(lambda: "numpy" in maps.read_text(), PATIENCE)
+    eventually(lambda: "onnxruntime" in maps.read_text(), PATIENCE)
 
 
 def test_broken_settings_stop_no_add_or_search(new_site):

@@ -6,7 +6,11 @@ from zipfile import ZipFile
 
 import pytest
 
-from tests.harness import Agent
+from tests.harness import Agent, eventually
+from toolcrib.core.caller import Caller
+from toolcrib.core.errors import ToolError
+from toolcrib.core.profile import Profile
+from toolcrib.features.memory.scopes import ScopeAccess
 
 ADDRESS = "I live at 4 Quillfeather Lane."
 
@@ -145,7 +149,75 @@ def test_a_user_is_exported_and_erased_alone(site, ann, bob):
     assert hers not in site.http.get("/operator/export/memories").text
     assert ann.ok("memory.search", query="live")["count"] == 0
     assert texts(bob.ok("memory.search", query="live")) == ["I live on a boat."]
-    with site.database() as db:
-        if db.dialect.name == "sqlite":
-            check = "INSERT INTO memory_words (memory_words, rank) VALUES ('integrity-check', 1)"
-            db.exec_driver_sql(check)
+
+
+def test_a_per_user_profile_reads_no_shared_scope_unless_it_lists_it(site):
+    agent = site.agent(per_user=True)
+    assert f"Scopes: {agent.id}." in agent.tools()["memory"]["description"]
+    assert User(agent, "ann").fails("memory.recall", scope="shared")["error"] == "PERMISSION_DENIED"
+
+
+def test_a_scope_with_a_placeholder_is_each_users_own(site):
+    agent = site.agent(per_user=False, memory={"scopes": ["org-{user}"]})
+    ann, bob = User(agent, "ann"), User(agent, "bob")
+    hers = f"org-{ann.name}"
+    assert ann.ok("memory.add", text=ADDRESS)["scope"] == hers
+    for name in (hers, "org-{user}"):
+        assert texts(ann.ok("memory.search", query="live", scope=name)) == [ADDRESS]
+    assert bob.ok("memory.recall")["count"] == 0
+    assert bob.fails("memory.recall", scope=hers)["error"] == "PERMISSION_DENIED"
+    assert "Toolcrib-User" in agent.fails("memory.recall")["message"]
+    assert site.agent(memory={"scopes": [hers]}).ok("memory.recall")["count"] == 0
+    listed = site.get("/operator/memories", profile=agent.id, user=ann.name, query="live")
+    assert [each["text"] for each in listed["items"]] == [ADDRESS]
+
+    exported = site.http.get("/operator/users/export", params={"user": ann.name}).content
+    vault = ZipFile(BytesIO(exported)).read("memory/vault.jsonl")
+    site.http.delete("/operator/users", params={"user": ann.name}).raise_for_status()
+    assert ann.ok("memory.recall")["count"] == 0
+    site.http.post("/operator/import", content=vault).raise_for_status()
+    assert texts(ann.ok("memory.recall")) == [ADDRESS]
+
+
+def test_no_id_spells_another_scope():
+    def access(*scopes, **who):
+        memory = {"scopes": scopes, "write": scopes[-1:]}
+        profile = Profile(id="p", allowed_tools=[], per_user=False, memory=memory)
+        return ScopeAccess(profile, Caller("p", **who))
+
+    scopes = [
+        access("a-b-c").writable(),
+        access("{user}", user="a-b-c").writable(),
+        access("{conversation}", conversation="a-b-c").writable(),
+        access("{conversation}", user="ann", conversation="a-b-c").writable(),
+        access("{user}-{conversation}", user="a", conversation="b-c").writable(),
+        access("{user}-{conversation}", user="a-b", conversation="c").writable(),
+    ]
+    assert {scope.name for scope in scopes} == {"a-b-c"}
+    assert len({scope.key for scope in scopes}) == len(scopes)
+    with pytest.raises(ToolError, match="read-only"):
+        access("product", "{user}", user="product").writable("product")
+
+
+def test_a_check_denies_what_the_call_would(site, support, ann):
+    note = site.agent(memory={"scopes": [support.product]}).ok("memory.add", text="Plans.")["id"]
+    for decision, arguments in [
+        ("deny", {"action": "search", "query": "x", "scope": "other"}),
+        ("deny", {"action": "add", "text": "x", "scope": support.product}),
+        ("deny", {"action": "add", "text": "x", "replaces": note}),
+        ("deny", {"action": "delete", "memory_id": note}),
+        ("allow", {"action": "recall", "scope": support.product}),
+    ]:
+        body = {"tool": "memory", "arguments": arguments, "user": ann.name}
+        checked = site.http.post(f"/operator/profiles/{support.id}/check", json=body).json()
+        assert checked["decision"] == decision, arguments
+
+
+def test_a_full_user_is_refused_until_they_delete(site):
+    agent = site.agent(per_user=True, policy={"max_stored_mb": 0.02})
+    ann, long = User(agent, "ann"), "word " * 1500
+    ids = [ann.ok("memory.add", text=f"{n} {long}")["id"] for n in range(2)]
+    assert ann.fails("memory.add", text=long)["error"] == "TOO_LARGE"
+    User(agent, "bob").ok("memory.add", text=long)
+    ann.ok("memory.bulk_delete", memory_ids=ids)
+    eventually(lambda: ann.call("memory.add", text=long)["ok"])

@@ -10,9 +10,8 @@ from toolcrib.core.errors import ToolError
 from toolcrib.db import Connection
 from toolcrib.db.rows import AnyRow
 from toolcrib.features.memory import queries, store
-from toolcrib.features.memory.lines import MemoryLine, digest_of, first_version
-from toolcrib.features.memory.scopes import ScopeAccess
-from toolcrib.features.memory.store import Author, Terms
+from toolcrib.features.memory.scopes import Scope, ScopeAccess
+from toolcrib.features.memory.store import Author, MemoryLine, Terms, digest_of, first_version
 from toolcrib.toolkit.repair import invalid
 
 Result = dict[str, Any]
@@ -22,13 +21,13 @@ class Note:
     """A memory to add. `fields` are the keys of its line, as far as they were given."""
 
     def __init__(
-        self, fields: Result, reach: ScopeAccess, scope: str | None, replaces: str | None
+        self, fields: Result, access: ScopeAccess, scope: str | None, replaces: str | None
     ) -> None:
         self.fields, self.scope, self.replaces = fields, scope, replaces
         self.text: str = fields["text"]
         self.digest = digest_of(self.text)
         self.topic: str | None = fields.get("topic_id")
-        self.line = None if replaces else first_version(reach.writable(scope), **fields)
+        self.line = None if replaces else first_version(access.writable(scope), **fields)
         """What is stored, unless a memory is on its topic."""
         if self.line:
             _ = self.line.stored, self.line.text_digest  # cached now, outside the transaction
@@ -36,81 +35,88 @@ class Note:
 
 @dataclass(frozen=True)
 class Editor:
-    reach: ScopeAccess
+    access: ScopeAccess
     author: Author
-    terms: Terms | None
-    """None leaves the words to the indexer."""
 
-    def add(self, db: Connection, notes: Sequence[Note]) -> list[Result | ToolError]:
-        """For each note: stored, a duplicate, or why it cannot replace the one that it names."""
-        named = self._by_id(db, [note.replaces for note in notes if note.replaces])
+    def plan(self, db: Connection, notes: Sequence[Note]) -> "Batch":
+        """What adding these notes would do now. Nothing is written."""
+        named = self.by_id(db, [note.replaces for note in notes if note.replaces])
         digests = {note.digest for note in notes}
         topics = {note.topic for note in notes if note.topic is not None}
-        scopes = [scope for scope in self.reach.readable() if self.reach.may_change(scope.name)]
-        rows = [*named.values(), *queries.with_any(db, scopes, digests, topics)]
-        batch = _Batch(store.current_lines(db, rows))
-        outcomes: list[Result | ToolError] = []
+        rows = [*named.values(), *queries.with_any(db, self.access.changeable, digests, topics)]
+        batch = Batch(store.current_lines(db, rows))
         for note in notes:
             try:
                 if note.replaces:
-                    self._check(note.replaces, named.get(note.replaces), note.scope or None)
-                outcomes.append(batch.add(note))
+                    self._check(note.replaces, named.get(note.replaces), note.scope)
+                batch.outcomes.append(batch.add(note))
             except ToolError as error:
-                outcomes.append(error)
-        store.append(db, batch.new_lines, self.author, self.terms)
-        return outcomes
+                batch.outcomes.append(error)
+        return batch
+
+    def add(self, db: Connection, notes: Sequence[Note], terms: Terms) -> list[Result | ToolError]:
+        batch = self.plan(db, notes)
+        store.append(db, batch.new_lines, self.author, terms)
+        return batch.outcomes
 
     def update(
-        self, db: Connection, memory_id: str, scope: str | None, changes: Result
+        self, db: Connection, memory_id: str, scope: str | None, changes: Result, terms: Terms
     ) -> MemoryLine:
-        memory = self._check(memory_id, self._by_id(db, [memory_id]).get(memory_id), scope)
+        memory = self._check(memory_id, self.by_id(db, [memory_id]).get(memory_id), scope)
         line = store.current_lines(db, [memory])[0].next(**changes)
-        store.append(db, [line], self.author, self.terms)
+        store.append(db, [line], self.author, terms)
         return line
 
     def delete(self, db: Connection, ids: Collection[str]) -> tuple[list[str], list[AnyRow]]:
         """The ids of those that were deleted, and the memories that are read-only."""
-        found = self._by_id(db, ids)
+        found = self.by_id(db, ids)
         rows = [found[id] for id in ids if id in found]
-        allowed = [row for row in rows if self.reach.may_change(row.scope)]
-        delete(db, allowed, self.author, self.terms)
-        read_only = [row for row in rows if not self.reach.may_change(row.scope)]
+        allowed = [row for row in rows if self.access.may_change(row.scope_key)]
+        delete(db, allowed, self.author)
+        read_only = [row for row in rows if not self.access.may_change(row.scope_key)]
         return [row.id for row in allowed], read_only
 
-    def _by_id(self, db: Connection, ids: Collection[str]) -> dict[str, AnyRow]:
-        return queries.by_id(db, ids, self.reach.readable()) if ids else {}
+    def by_id(self, db: Connection, ids: Collection[str]) -> dict[str, AnyRow]:
+        """Those of these memories that are live, and that the caller may read."""
+        return queries.by_id(db, ids, self.access.readable()) if ids else {}
 
     def _check(self, memory_id: str, memory: AnyRow | None, scope: str | None) -> AnyRow:
         """Raises ToolError unless the caller may change this memory, and leaves it in its scope."""
         if memory is None:
             raise not_found(memory_id)
-        self.reach.writable(memory.scope)
-        if scope not in (None, memory.scope):
+        if not self.access.may_change(memory.scope_key):
+            raise self.access.read_only(memory.scope)
+        if scope and self.access.name_of(scope) != memory.scope:
             raise invalid("scope: a change cannot move a memory. Add it there, and delete it here.")
         return memory
 
 
-class _Batch:
+class Batch:
     """Applies notes in order to the live memories that they may duplicate or replace."""
 
     def __init__(self, lines: Iterable[MemoryLine]) -> None:
         self.new_lines: list[MemoryLine] = []
+        self.outcomes: list[Result | ToolError] = []
+        """For each note: stored, a duplicate, or why it cannot replace the one that it names."""
         self._live: dict[str, MemoryLine] = {}
         # Ids, by scope. An update can make a text repeat, and an import a topic.
-        self._by_text = defaultdict[tuple[str, str], list[str]](list)
-        self._by_topic = defaultdict[tuple[str, str | None], list[str]](list)
+        self._by_text = defaultdict[tuple[Scope, str], list[str]](list)
+        self._by_topic = defaultdict[tuple[Scope, str | None], list[str]](list)
         for line in lines:
             self._track(line)
+        self.before = dict(self._live)
 
     def add(self, note: Note) -> Result:
         if (start := note.line or self._live.get(note.replaces or "")) is None:
             raise not_found(note.replaces or "")
-        duplicates = self._by_text[start.scope, note.text.strip()]
-        on_topic = [] if note.topic is None else self._by_topic[start.scope, note.topic]
+        duplicates = self._by_text[start.place, note.text.strip()]
+        on_topic = [] if note.topic is None else self._by_topic[start.place, note.topic]
         old = self._live.get(note.replaces or (on_topic[-1] if on_topic else ""))
-        if old is None and duplicates:
-            self._extend_expiry(self._live[duplicates[-1]], start.expires_at)
-            return {"status": "duplicate", "id": duplicates[-1]}
+        # "Open." on one topic does not repeat "Open." on another.
+        same = [id for id in duplicates if note.topic in (None, self._live[id].topic_id)]
+        if old is None and same:
+            self._extend_expiry(self._live[same[-1]], start.expires_at)
+            return {"status": "duplicate", "id": same[-1]}
         # The new statement does not end when the old one would have.
         line = old.next(**{"expires_at": None, **note.fields}) if old else start
         if (
@@ -137,19 +143,19 @@ class _Batch:
 
     def _track(self, line: MemoryLine) -> None:
         if old := self._live.pop(line.id, None):
-            self._by_text[old.scope, old.text.strip()].remove(old.id)
-            self._by_topic[old.scope, old.topic_id].remove(old.id)
+            self._by_text[old.place, old.text.strip()].remove(old.id)
+            self._by_topic[old.place, old.topic_id].remove(old.id)
         if line.deleted_at is None:
             self._live[line.id] = line
-            self._by_text[line.scope, line.text.strip()].append(line.id)
-            self._by_topic[line.scope, line.topic_id].append(line.id)
+            self._by_text[line.place, line.text.strip()].append(line.id)
+            self._by_topic[line.place, line.topic_id].append(line.id)
 
 
-def delete(db: Connection, rows: Sequence[AnyRow], author: Author, terms: Terms | None) -> None:
+def delete(db: Connection, rows: Sequence[AnyRow], author: Author) -> None:
     """Soft-delete these memories: search no longer finds them, and they can be restored."""
     now = times.iso(times.now())
     lines = [line.next(deleted_at=now) for line in store.current_lines(db, rows)]
-    store.append(db, lines, author, terms)
+    store.append(db, lines, author, terms={})
 
 
 def not_found(memory_id: str) -> ToolError:

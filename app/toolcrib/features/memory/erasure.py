@@ -1,41 +1,107 @@
-"""Erasing a memory for good. The writer is held only for short steps.
+"""Erasing a memory for good, with its copies in the call log. Each write is short.
 
 The memory's own rows go last: they say what to look for, so a broken-off erasure can be repeated.
 """
 
 import asyncio
+import re
+from collections.abc import Collection, Iterable
+from functools import reduce
+from operator import add
 from typing import Any
 
-from toolcrib.db import Database
-from toolcrib.db.wal import empty_wal
-from toolcrib.features.memory import erasure_store, history
-from toolcrib.features.memory.copies import Copies
-from toolcrib.features.memory.store import Author
+from sqlalchemy import Connection, Text, func, select, type_coerce
 
-SCAN_ROWS = 5000
-REWRITE_ROWS = 50
+from toolcrib.calls.record import OPEN, CallRecord
+from toolcrib.calls.store import records
+from toolcrib.core.jsontext import dumps
+from toolcrib.core.secrets import redact
+from toolcrib.db import Database
+from toolcrib.db.columns import json_text
+from toolcrib.db.tables import calls
+from toolcrib.db.wal import empty_wal
+from toolcrib.features.memory import history, store
+
+ERASED = "[erased]"
+FIELDS = ("arguments", "result", "original", "structured", "approval")
+"""The fields of a call's record that may hold text."""
+START_CHARS = 200
+"""The log cuts a long text, so it is known by this much of its start."""
+DISTINCT_CHARS = 16
+"""A shorter text, found inside another, may be there by chance."""
+CUT_OFF_CHARS = 6
+"""Arguments that break off in the text count as a copy from this many characters on."""
+SCAN_ROWS, REWRITE_ROWS = 5000, 50
 NAMED = 100
 """The reply names up to this many of the calls that were left."""
 BACKLOG_SECONDS = 1
 """Within this time every worker has put its reads in the log."""
 
 
-async def erase(db: Database, memory_id: str, author: Author) -> dict[str, Any]:
+class Copies:
+    """Finds one memory in calls' records, where its text may be cut, escaped or redacted."""
+
+    def __init__(self, memory_id: str, texts: Iterable[str]) -> None:
+        self._id = memory_id
+        starts = {form.strip()[:START_CHARS] for text in texts for form in (text, redact(text))}
+        # Arguments that could not be parsed are logged as the JSON text that they came as.
+        quoted = {encode(text)[1:-1] for text in starts for encode in (json_text, dumps)}
+        self._texts = (starts | quoted) - {""}
+        heads = [memory_id, *(text[:DISTINCT_CHARS] for text in self._texts)]
+        heads += [f'"{text[:CUT_OFF_CHARS]}' for text in self._texts]
+        self.pieces = {json_text(head)[1:-1] for head in heads}
+        """The stored JSON of a call that has a copy holds one of these."""
+
+    def erased_from(self, call: CallRecord) -> dict[str, Any]:
+        """New values for the call's fields, or none if it has no copy.
+
+        A `memory` call loses all, as its tags or its query may reveal the text too.
+        """
+        is_own = call.tool == "memory"
+        values = {name: getattr(call, name) for name in FIELDS}
+        cleaned = self._without(values, is_own)
+        if is_own and (cleaned != values or self._breaks_off_in_text(call.arguments)):
+            return _blanked(call)
+        return {} if cleaned == values else dict(cleaned)
+
+    def _without(self, value: Any, is_own: bool) -> Any:
+        if isinstance(value, list):
+            return [self._without(item, is_own) for item in value]
+        if isinstance(value, dict):
+            return {key: self._without(item, is_own) for key, item in value.items()}
+        if not isinstance(value, str):
+            return value
+        start, cut, _ = value.strip().partition("\n[truncated: ")
+        long = (text for text in self._texts if len(text) >= DISTINCT_CHARS)
+        holds_it = any(text in value or (start and cut and text.startswith(start)) for text in long)
+        is_it = is_own and (value == self._id or value.strip()[:START_CHARS] in self._texts)
+        return ERASED if holds_it or is_it else value
+
+    def _breaks_off_in_text(self, arguments: Any) -> bool:
+        strings = re.split(r'(?<!\\)"', arguments) if isinstance(arguments, str) else [""]
+        end = strings[-1].rstrip()
+        is_cut_off = len(end) >= CUT_OFF_CHARS and any(t.startswith(end) for t in self._texts)
+        return is_cut_off or not self._texts.isdisjoint(strings)
+
+
+async def erase(db: Database, memory_id: str, author: store.Author) -> dict[str, Any]:
     memory = await db.write(history.delete, memory_id, author)  # no search copies it from here on
     await asyncio.sleep(BACKLOG_SECONDS)
     texts = [version["text"] for version in memory["versions"]]
     copies = await asyncio.to_thread(Copies, memory_id, texts)
-    cleared, remaining = await _clear_log(db, copies, memory["user"])
-    await db.write(erasure_store.empty_memory, memory_id)
-    await merge_words(db)
+    cleared, remaining = 0, list[dict[str, Any]]()
+    after: str | None = ""
+    while after is not None:
+        ids, after = await asyncio.to_thread(_scan, db, copies, memory["user"], after)
+        for start in range(0, len(ids), REWRITE_ROWS):
+            changed, left = await db.write(_rewrite, ids[start : start + REWRITE_ROWS], copies)
+            cleared, remaining = cleared + changed, remaining + left
+    await db.write(history.erase, memory_id)
     outcome = {"status": "erased", "id": memory_id, "calls_cleared": cleared}
     warnings = []
     if remaining:
         outcome["remaining"] = remaining[:NAMED]
-        warnings.append(
-            f"{len(remaining)} calls were left as they are, and may still hold its text: they "
-            "have not ended, or hold another text that starts alike. Erase those that should go."
-        )
+        warnings.append(f"{len(remaining)} calls that may still run hold its text. Erase them too.")
     if not await empty_wal(db):
         warnings.append(
             "A long read, such as a backup, keeps old pages in the database's files for now. "
@@ -44,27 +110,50 @@ async def erase(db: Database, memory_id: str, author: Author) -> dict[str, Any]:
     return outcome | ({"warning": " ".join(warnings)} if warnings else {})
 
 
-async def merge_words(db: Database) -> None:
-    """Rewrite SQLite's index of words, which holds deleted ones until then."""
-    more = db.kind == "sqlite" and await db.write(erasure_store.merge_words, begin=True)
-    while more:
-        await asyncio.sleep(0.01)  # for other workers' writers
-        more = await db.write(erasure_store.merge_words, begin=False)
+def blank_calls(db: Connection, ids: Collection[str]) -> list[str]:
+    """Take all text out of those of these calls that have ended, and return their ids."""
+    ended = [call for call in _calls(db, ids) if call.state not in OPEN]
+    for call in ended:
+        db.execute(calls.update().where(calls.c.id == call.id), _blanked(call))
+    return [call.id for call in ended]
 
 
-async def _clear_log(
-    db: Database, copies: Copies, user: str | None
-) -> tuple[int, list[dict[str, Any]]]:
-    """Erase the copies in the log, or in one user's calls. Returns what `rewrite_calls` does."""
-    cleared, remaining, pieces = 0, [], copies.pieces
-    after: str | None = ""
-    while after is not None:
-        ids, after = await asyncio.to_thread(
-            erasure_store.calls_holding, db, pieces, user, after, SCAN_ROWS
-        )
-        for start in range(0, len(ids), REWRITE_ROWS):
-            some = ids[start : start + REWRITE_ROWS]
-            changed, left = await db.write(erasure_store.rewrite_calls, some, copies)
-            cleared += changed
-            remaining += left
-    return cleared, remaining
+def _blanked(call: CallRecord) -> dict[str, Any]:
+    """The call's fields with no text. Only an error's code stays."""
+    result = {"message": ERASED} | ({"error": call.error} if call.error else {})
+    return dict.fromkeys(FIELDS) | {"arguments": ERASED, "result": result}
+
+
+def _calls(db: Connection, ids: Collection[str]) -> list[CallRecord]:
+    return list(records(db.execute(select(calls).where(calls.c.id.in_(ids)))))
+
+
+def _scan(
+    database: Database, copies: Copies, user: str | None, after: str
+) -> tuple[list[str], str | None]:
+    """The ids of those of the next calls that hold a copy, and where to go on."""
+    stored = reduce(add, (func.coalesce(type_coerce(calls.c[name], Text), "") for name in FIELDS))
+    query = select(calls.c.id, stored).where(calls.c.id > after).order_by(calls.c.id)
+    if user is not None:
+        query = query.where(calls.c.user_id == user)
+    with database.snapshot() as db:
+        rows = db.execute(query.limit(SCAN_ROWS)).all()
+        likely = {id for piece in copies.pieces for id, text in rows if piece in text}
+        found = _calls(db, likely)
+    ids = [call.id for call in found if copies.erased_from(call)]
+    return ids, rows[-1].id if len(rows) == SCAN_ROWS else None
+
+
+def _rewrite(db: Connection, ids: list[str], copies: Copies) -> tuple[int, list[dict[str, Any]]]:
+    """Erase the copies. Returns how many calls changed, and those that were left.
+
+    A call that may still run is left alone: it would run with what was written over it.
+    """
+    changed, left = 0, []
+    for call in _calls(db, ids):
+        if call.state in OPEN or call.retryable:
+            named = {"call_id": call.id, "profile": call.profile, "tool": call.tool}
+            left.append({**named, "state": call.state})
+        elif values := copies.erased_from(call):
+            changed += db.execute(calls.update().where(calls.c.id == call.id), values).rowcount
+    return changed, left

@@ -1,25 +1,31 @@
-"""Keeps the scopes of `memory.folders` in step with their folders, in the background."""
+"""Keeps the scopes of `memory.folders` in step with their folders, in the background.
+
+A passage is a memory with no versions. `memory_files` says which state of each file they are from.
+"""
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
+from sqlalchemy import Connection, func, select
 
 from toolcrib.core import times
 from toolcrib.core.background import every
 from toolcrib.core.errors import ToolError
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
-from toolcrib.db import Database
+from toolcrib.db import Database, insert_all
+from toolcrib.db.rows import digest
+from toolcrib.db.tables import memories, memory_files
 from toolcrib.documents.reader import PROCESSES_PER_OWNER, Reader
-from toolcrib.features.memory import folder_files, folder_store
+from toolcrib.features.memory import folder_files, store
 from toolcrib.features.memory.folder_files import File
-from toolcrib.features.memory.scopes import Scope, folder_scopes
+from toolcrib.features.memory.scopes import Scope, listed_scopes
 from toolcrib.toolkit.tool import Finding
 
 log = logging.getLogger(__name__)
@@ -29,6 +35,18 @@ RETRY_SECONDS = 600
 """After this long, a file that the reader did not finish in time is read again."""
 BATCH = 50
 """Passages in one write."""
+_files = memory_files.c
+_REPLACE = """ON CONFLICT (scope_key, path) DO UPDATE SET
+    stamp = excluded.stamp, passages = excluded.passages, error = excluded.error"""
+
+
+class Read(NamedTuple):
+    """The outcome of reading a file."""
+
+    stamp: str | None
+    """None for one that is gone, or only partly stored."""
+    passages: int
+    error: str | None = None
 
 
 class Change(NamedTuple):
@@ -71,10 +89,10 @@ class Folders:
                 files = (await asyncio.to_thread(self._files, scope))[1]
             except ToolError as error:
                 fault = str(error)
-            stamps = await self._db.read(folder_store.stamps, scope)
+            stamps = await self._db.read(_stamps, scope)
             read = sum(stamps.get(path) == file.stamp for path, file in files.items())
             named = {"scope": scope.name, "folder": scope.folder, "fault": fault}
-            counts = await self._db.read(folder_store.counts, scope)
+            counts = await self._db.read(_counts, scope)
             report.append({**named, "files": len(files), "read": read, **counts})
         return report
 
@@ -98,7 +116,8 @@ class Folders:
 
     def scopes(self) -> list[Scope]:
         profiles = (entry.profile for entry in self._profiles.entries().values())
-        return sorted({scope for each in profiles if each for scope in folder_scopes(each)})
+        listed = (scope for each in profiles if each for scope in listed_scopes(each).values())
+        return sorted({scope for scope in listed if scope.folder})
 
     async def _scan(self) -> None:
         try:
@@ -127,7 +146,7 @@ class Folders:
 
     def _changes(self, scope: Scope) -> list[Change]:
         with self._db.snapshot() as db:
-            stamps = folder_store.stamps(db, scope)
+            stamps = _stamps(db, scope)
         root, files = self._files(scope)
         changed = [path for path, file in files.items() if stamps.get(path) != file.stamp]
         gone = stamps.keys() - files.keys()
@@ -137,9 +156,9 @@ class Folders:
         """Drop the folders that no profile names, unless a broken one might."""
         if self._under_way or any(entry.fault for entry in self._profiles.entries().values()):
             return
-        stored = await self._db.read(folder_store.scope_keys)
+        stored = await self._db.read(_stored_scopes)
         for key in set(stored) - {scope.key for scope in scopes}:
-            while await self._db.write(folder_store.remove_scope, key, BATCH):
+            while await self._db.write(_remove_scope, key, BATCH):
                 pass
 
     async def _index_due(self) -> None:
@@ -164,9 +183,9 @@ class Folders:
                 self._retry_at[change], stamp = time.monotonic() + RETRY_SECONDS, ""
         for start in range(0, len(rows), BATCH):
             some = rows[start : start + BATCH]
-            await self._db.write(folder_store.put, scope, path, some, len(rows))
-        read = folder_store.Read(stamp, len(rows), error)
-        while not await self._db.write(folder_store.finish, scope, path, read, BATCH):
+            await self._db.write(_put, scope, path, some, len(rows))
+        read = Read(stamp, len(rows), error)
+        while not await self._db.write(_finish, scope, path, read, BATCH):
             pass
 
     async def _read(self, change: Change, file: File) -> list[dict[str, Any]]:
@@ -177,7 +196,92 @@ class Folders:
             raise ToolError("UNREADABLE", "Its pages are pictures. Run OCR on it.")
         written_at = max(min(file.modified_ns // 1000, times.now()), 0)
         return await asyncio.to_thread(
-            lambda: folder_store.rows_for(
-                scope, path, written_at, folder_files.passages(document.text)
-            )
+            lambda: _rows_for(scope, path, written_at, folder_files.passages(document.text))
         )
+
+
+def _stored_scopes(db: Connection) -> list[str]:
+    return list(db.scalars(select(_files.scope_key).distinct()))
+
+
+def _stamps(db: Connection, scope: Scope) -> dict[str, str | None]:
+    """The stamp of each stored file, by path. None for one that is only partly stored."""
+    query = select(_files.path, _files.stamp).where(_files.scope_key == scope.key)
+    return {row.path: row.stamp for row in db.execute(query)}
+
+
+def _rows_for(
+    scope: Scope, path: str, written_at: int, texts: Sequence[str]
+) -> list[dict[str, Any]]:
+    """A file's passages as rows. An id stands for a place in the file, so edits reuse rows."""
+    fields = {"created_at": times.iso(written_at), "category": "document", "source": path}
+    lines = (
+        store.first_version(scope, id=_id(scope, path, place), thread=path, text=text, **fields)
+        for place, text in enumerate(texts)
+    )
+    return [store.row_of(line, scope, {}) for line in lines]
+
+
+def _put(
+    db: Connection, scope: Scope, path: str, rows: Sequence[dict[str, Any]], count: int
+) -> None:
+    """Store some of a file's `count` passages. Those that are as they were keep their vectors."""
+    _save_file(db, scope, path, Read(None, max(count, _count(db, scope, path))))
+    query = select(*memories.c["id", "digest"]).where(memories.c.id.in_([r["id"] for r in rows]))
+    old = {row.id: row.digest for row in db.execute(query)}
+    store.put(db, [row for row in rows if old.get(row["id"]) != row["digest"]])
+
+
+def _finish(db: Connection, scope: Scope, path: str, read: Read, limit: int) -> bool:
+    """Erase up to `limit` passages that the file no longer has. Returns whether that was all."""
+    before = _count(db, scope, path)
+    after = max(read.passages, before - limit)
+    if after < before:
+        ids = [_id(scope, path, place) for place in range(after, before)]
+        seqs = db.scalars(select(memories.c.seq).where(memories.c.id.in_(ids))).all()
+        store.blank(db, seqs)
+    if after > read.passages:
+        _save_file(db, scope, path, Read(None, after))
+    elif read.stamp is None:
+        db.execute(memory_files.delete().where(_files.scope_key == scope.key, _files.path == path))
+    else:
+        _save_file(db, scope, path, read)
+    return after == read.passages
+
+
+def _remove_scope(db: Connection, key: str, limit: int) -> bool:
+    """Delete some passages of a scope that no profile names. Returns whether any is left."""
+    db.execute(
+        memory_files.update().where(_files.scope_key == key, _files.stamp.is_not(None)),
+        {"stamp": None},
+    )
+    store.remove_scopes(db, [key], limit)
+    if db.scalar(select(memories.c.seq).where(memories.c.scope_key == key).limit(1)) is not None:
+        return True
+    db.execute(memory_files.delete().where(_files.scope_key == key))
+    return False
+
+
+def _counts(db: Connection, scope: Scope) -> Mapping[str, Any]:
+    own = _files.scope_key == scope.key
+    passages = db.scalar(select(func.sum(_files.passages)).where(own)) or 0
+    # The concatenation keeps the planner on the index of those that wait.
+    in_scope = memories.c.scope_key + "" == scope.key
+    waiting = db.scalars(select(func.count()).where(memories.c.embedded_by == "", in_scope)).one()
+    failed = select(_files.path, _files.error).where(own, _files.error.is_not(None))
+    errors = [row._asdict() for row in db.execute(failed.order_by(_files.path).limit(100))]
+    return {"passages": int(passages), "embedded": int(passages) - waiting, "errors": errors}
+
+
+def _count(db: Connection, scope: Scope, path: str) -> int:
+    query = select(_files.passages).where(_files.scope_key == scope.key, _files.path == path)
+    return db.scalar(query) or 0
+
+
+def _save_file(db: Connection, scope: Scope, path: str, read: Read) -> None:
+    row = {"scope_key": scope.key, "path": path, **read._asdict()}
+    insert_all(db, memory_files, [row], _REPLACE)
+
+
+def _id(scope: Scope, path: str, place: int) -> str:
+    return digest([scope.key, path, place])

@@ -1,22 +1,92 @@
-"""A memory with all its versions, and the operator's changes: edit, delete and restore."""
+"""What the operator sees and changes: lists across scopes and users, and a memory's versions."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, Table, func, or_, select, tuple_
 
 from toolcrib.core import times
 from toolcrib.core.errors import RequestError
 from toolcrib.core.limits import PAGE_CHARS
-from toolcrib.db.rows import AnyRow
+from toolcrib.core.placeholders import PLACEHOLDER
+from toolcrib.core.profile import Profile
+from toolcrib.db.paging import Page, newest, page_of
+from toolcrib.db.rows import AnyRow, cursor_of, read_cursor
 from toolcrib.db.tables import memories, memory_scopes, memory_versions
 from toolcrib.features.memory import edits, queries, store
-from toolcrib.features.memory.lines import MemoryLine
-from toolcrib.features.memory.store import Author
+from toolcrib.features.memory.queries import SHOWN, live
+from toolcrib.features.memory.scopes import listed_scopes
+from toolcrib.features.memory.store import Author, MemoryLine
+from toolcrib.search.words import query_terms
 
 _FIELDS = ("id", "version", "text", "scope", "category", "tags", "tier", "topic_id", "source")
 _TIMES = ("created_at", "updated_at", "deleted_at", "expires_at")
 _MORE_THAN_FIT = PAGE_CHARS // 150  # a version's keys and times alone take more characters
+MOST_WORDS = 20
+
+
+@dataclass(frozen=True)
+class Within:
+    """A filter on scopes: by name, by user, and by a profile that reads them. Each is optional."""
+
+    scope: str | None = None
+    user: str | None = None
+    profile: Profile | None = None
+
+    def conditions(self, table: Table = memories) -> list[ColumnElement[bool]]:
+        found = []
+        if self.scope is not None:
+            found.append(table.c.scope == self.scope)
+        if self.user is not None:
+            found.append(table.c.user_id == self.user)
+        if profile := self.profile:
+            listed, scope = listed_scopes(profile), table.c.scope
+            templates = filter(PLACEHOLDER.search, listed)
+            filled: list[ColumnElement[bool]] = []
+            filled += [scope.like(PLACEHOLDER.sub("%", name)) for name in templates]
+            key: ColumnElement[str] = table.c.scope_key
+            if profile.per_user:
+                # By name first: only that index is in order for all of the profile's users.
+                found.append(or_(scope.in_(list(listed)), *filled))
+                del listed[profile.id]
+                filled.append((scope == profile.id) & table.c.user_id.is_not(None))
+                key += ""
+            found.append(or_(key.in_([each.key for each in listed.values()]), *filled))
+        return found
+
+
+def scope_keys(db: Connection, within: Within, limit: int) -> list[str]:
+    query = select(memory_scopes.c.scope_key).where(*within.conditions(memory_scopes))
+    return list(db.scalars(query.limit(limit)))
+
+
+def current(db: Connection, within: Within, words: str, cursor: str | None, limit: int) -> Page:
+    """Live memories that hold all these words, newest first. Passages need their scope named."""
+    terms = " " + memories.c.terms + " "
+    holding = (terms.contains(f" {term} ") for term in query_terms(words)[:MOST_WORDS])
+    query = select(*SHOWN).where(live(), *within.conditions(), *holding)
+    if within.scope is None:
+        query = query.where(memories.c.folder.is_(None))
+    return page_of(newest(db, memories, query, cursor, limit), limit, view, cursor_of)
+
+
+def ended(
+    db: Connection, within: Within, holding: str | None, cursor: str | None, limit: int
+) -> Page:
+    """Deleted and expired memories, the most recently ended first."""
+    ends_at, order = memories.c.ends_at, (memories.c.ends_at, memories.c.seq)
+    is_over = memories.c.deleted_at.is_not(None) | (ends_at <= times.now())
+    query = select(*SHOWN).where(ends_at.is_not(None), is_over)
+    for condition in within.conditions():
+        # Hidden from the planner, which would otherwise read and sort the whole of a scope.
+        query = query.where(condition if within.user else func.coalesce(condition, False))
+    if holding is not None:
+        query = query.where(memories.c.text.icontains(holding, autoescape=True))
+    if cursor is not None:
+        query = query.where(tuple_(*order) < tuple(read_cursor(cursor, parts=2)))
+    found = db.execute(query.order_by(*(each.desc() for each in order)).limit(limit + 1)).all()
+    return page_of(found, limit, view, lambda row: f"{row.ends_at}_{row.seq}")
 
 
 def view(memory: AnyRow) -> dict[str, Any]:
@@ -74,8 +144,14 @@ def for_agent(db: Connection, memory: AnyRow) -> list[dict[str, Any]]:
     return [{k: v for k, v in each.items() if k not in ("id", "scope", "tier")} for each in views]
 
 
-def edit(db: Connection, memory_id: str, changes: dict[str, Any], author: Author) -> dict[str, Any]:
+def edit(
+    db: Connection, memory_id: str, seen: int | None, changes: dict[str, Any], author: Author
+) -> dict[str, Any]:
+    """Save a new version. `seen` is the one that the changes were made to."""
     now = _changeable(db, memory_id)
+    if seen not in (None, now.version):
+        message = f"This memory has changed since version {seen}. Read it again, and then edit."
+        raise RequestError(409, "CONFLICT", message)
     if now.deleted_at is not None:
         raise RequestError(409, "CONFLICT", "This memory is deleted. Restore it first.")
     _make_current(db, store.current_lines(db, [now])[0].next(**changes), author)
@@ -102,8 +178,12 @@ def restore(db: Connection, memory_id: str, version: int | None, author: Author)
 def delete(db: Connection, memory_id: str, author: Author) -> dict[str, Any]:
     """Soft-delete it, as an agent would: search no longer finds it, and it can be restored."""
     if (now := _changeable(db, memory_id)).deleted_at is None:
-        edits.delete(db, [now], author, terms={})
+        edits.delete(db, [now], author)
     return with_history(db, memory_id)
+
+
+def erase(db: Connection, memory_id: str) -> None:
+    store.blank(db, db.scalars(select(memories.c.seq).where(memories.c.id == memory_id)).all())
 
 
 def _make_current(db: Connection, line: MemoryLine, author: Author) -> list[str]:
@@ -114,7 +194,7 @@ def _make_current(db: Connection, line: MemoryLine, author: Author) -> list[str]
     others = [row for row in on_topic if row.id != line.id]
     if len(others) == len(on_topic):
         return []
-    edits.delete(db, others, author, terms={})
+    edits.delete(db, others, author)
     return [row.id for row in others]
 
 

@@ -1,4 +1,4 @@
-"""A worker's in-memory indexes for one model: one for each scope that was recently searched."""
+"""A worker's in-memory indexes: one for each scope that was recently searched."""
 
 import asyncio
 import time
@@ -6,121 +6,136 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import TypeVar
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from sqlalchemy import Connection, bindparam, case, func, select
 
 from toolcrib.core import times
 from toolcrib.core.errors import Unavailable
 from toolcrib.db import Database
 from toolcrib.db.rows import AnyRow, Rows
-from toolcrib.features.memory import keyword, vectors
-from toolcrib.features.memory.queries import Filter
-from toolcrib.search.embeddings.models import Encoder
-from toolcrib.search.index import Entry, SearchIndex
-from toolcrib.search.selection import Selection
+from toolcrib.db.tables import memories, memory_scopes, vectors
+from toolcrib.features.memory.queries import WRITTEN_AT, Filter
+from toolcrib.features.memory.vectors import IS_CURRENT, OWN_VECTOR
+from toolcrib.search.index import Entry, SearchIndex, Selection
+
+if TYPE_CHECKING:
+    from toolcrib.search.embeddings.models import Encoder
 
 T = TypeVar("T")
 
 PAGE = 500
-SEARCH_PAGES = 10
-"""A search reads up to this many pages of a scope itself. The rest is read in the background."""
-LARGE_STAY_SECONDS = 300
-"""A scope too large for one search to load stays this long after its last use, in any case."""
+LARGE_SCOPE, LARGE_STAY_SECONDS = 5000, 300
+"""A scope of this many memories is slow to load, so it stays this long after its last use."""
+
+_STATES = select(
+    *memory_scopes.c["scope_key", "epoch"],
+    select(func.coalesce(func.max(memories.c.revision), 0))
+    .where(memories.c.scope_key == memory_scopes.c.scope_key)
+    .scalar_subquery(),
+).where(memory_scopes.c.scope_key.in_(bindparam("keys", expanding=True)))
+_CHANGES = (
+    select(
+        *memories.c["seq", "revision", "category", "tags", "terms", "thread"],
+        *memories.c["deleted_at", "expires_at"],
+        WRITTEN_AT.label("written_at"),
+        case((IS_CURRENT, vectors.c.data)).label("vectors"),
+    )
+    .outerjoin(vectors, OWN_VECTOR)
+    .where(memories.c.scope_key == bindparam("key"), memories.c.revision > bindparam("after"))
+    .order_by(memories.c.revision)
+    .limit(bindparam("limit"))
+)
 
 
 @dataclass
-class Loaded:
+class _Loaded:
     key: str
     epoch: str
+    """Changes when rows leave the scope, which no revision can tell."""
     index: SearchIndex
     revision: int = 0
     nbytes: int = 0
     used_at: float = 0
-    reading: asyncio.Lock = field(default_factory=asyncio.Lock)
-    background: asyncio.Task[None] | None = None
-
-    @property
-    def is_loading(self) -> bool:
-        return self.background is not None and not self.background.done()
+    reading: asyncio.Task[None] | None = None
 
     @property
     def must_stay(self) -> bool:
-        is_large = len(self.index) >= PAGE * SEARCH_PAGES
-        return is_large and time.monotonic() - self.used_at < LARGE_STAY_SECONDS
+        is_recent = time.monotonic() - self.used_at < LARGE_STAY_SECONDS
+        return self.reading is not None or (len(self.index) >= LARGE_SCOPE and is_recent)
 
 
 class ScopeIndexes:
-    def __init__(self, db: Database, encoder: Encoder, most_bytes: Callable[[], float]) -> None:
+    """The indexes for one model, or for none."""
+
+    def __init__(
+        self, db: Database, encoder: "Encoder | None", most_bytes: Callable[[], float]
+    ) -> None:
         self.encoder = encoder
         self.nbytes = 0
         self._db = db
         self._most_bytes = most_bytes
-        self._loaded: OrderedDict[str, Loaded] = OrderedDict()  # least recently used first
+        self._dimensions = encoder.size if encoder else 0
+        self._loaded: OrderedDict[str, _Loaded] = OrderedDict()  # least recently used first
         self._thread = ThreadPoolExecutor(1, "toolcrib-index")
 
     def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """All use of the indexes goes through here: off the event loop, and one at a time."""
         return asyncio.get_running_loop().run_in_executor(self._thread, work)
 
-    async def current(self, only: Filter, pages: int = SEARCH_PAGES) -> list[SearchIndex] | None:
-        """The scopes' indexes with every change so far, or None if that would take too long."""
-        keys = only.keys
-        states = await self._db.read(vectors.states, keys)
-        wanted = [self._use(key, states[key].epoch) for key in keys if key in states]
-        ready = [await self._catch_up(each, states[each.key].revision, pages) for each in wanted]
+    async def select(self, only: Filter, seconds: float) -> tuple[Selection, bool]:
+        """The memories that pass the filter, and whether every change was loaded in this time."""
+        states = await self._db.read(_states, only.scope_keys)
+        wanted = [(self._use(key, epoch), revision) for key, epoch, revision in states]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                for scope, revision in wanted:
+                    await self._catch_up(scope, revision)
         self._evict()
-        return [each.index for each in wanted] if all(ready) else None
-
-    def select(self, indexes: Sequence[SearchIndex], only: Filter) -> Selection:
-        """The indexed memories that pass the filter. Call this inside `run`."""
+        is_whole = all(scope.revision >= revision for scope, revision in wanted)
+        indexes = [scope.index for scope, _ in wanted] or [SearchIndex(self._dimensions)]
         labels = [each for each in (_labels(only.category, []), _labels(None, only.tags)) if each]
-        span = only.since, only.until, times.now()
-        parts = indexes or [SearchIndex(self.encoder.size)]
-        return Selection([(index, index.select(labels, *span)) for index in parts])
+        chosen = labels, only.since, only.until, times.now()
+        texts = await self.run(lambda: Selection([(ix, ix.select(*chosen)) for ix in indexes]))
+        return texts, is_whole
 
     def close(self) -> None:
-        for key in list(self._loaded):
-            self._drop(key)
+        for scope in self._loaded.values():
+            if scope.reading:
+                scope.reading.cancel()
 
-    def _use(self, key: str, epoch: str) -> Loaded:
+    def _use(self, key: str, epoch: str) -> _Loaded:
         if key in self._loaded and self._loaded[key].epoch != epoch:
             self._drop(key)
         if key not in self._loaded:
-            self._loaded[key] = Loaded(key, epoch, SearchIndex(self.encoder.size))
+            self._loaded[key] = _Loaded(key, epoch, SearchIndex(self._dimensions))
         self._loaded.move_to_end(key)
         self._loaded[key].used_at = time.monotonic()
         return self._loaded[key]
 
-    async def _catch_up(self, scope: Loaded, revision: int, pages: int) -> bool:
-        if scope.is_loading:
-            return False
-        for _ in range(pages):
-            if scope.revision >= revision or not await self._read_page(scope):
-                return True
-        if not scope.is_loading:
-            scope.background = asyncio.create_task(self._read_rest(scope))
-        return False
+    async def _catch_up(self, scope: _Loaded, revision: int) -> None:
+        """Wait for a task that goes on loading the scope, even if this caller gives up."""
+        for _ in range(2):  # a read that is under way may have begun before this revision
+            if scope.revision < revision:
+                scope.reading = scope.reading or asyncio.create_task(self._read_changes(scope))
+                await asyncio.wait([scope.reading])
 
-    async def _read_rest(self, scope: Loaded) -> None:
-        began = time.monotonic()
-        with suppress(Unavailable):  # the next search goes on
-            while self._loaded.get(scope.key) is scope and await self._read_page(scope):
-                self._evict()
-                # Reading rows holds the GIL, so leave half of the time to calls.
-                await asyncio.sleep(time.monotonic() - began)
-                began = time.monotonic()
-
-    async def _read_page(self, scope: Loaded) -> bool:
-        """Apply the next page of changes. Returns whether there may be more."""
-        async with scope.reading:
-            model = self.encoder.prepared.identity
-            rows = await self._db.read(vectors.changes, scope.key, model, scope.revision, PAGE)
-            if rows:
-                nbytes = await self.run(lambda: _put(scope.index, rows))
+    async def _read_changes(self, scope: _Loaded) -> None:
+        model = self.encoder.prepared.identity if self.encoder else ""
+        try:
+            while rows := await self._db.read(_changes, scope.key, model, scope.revision):
+                nbytes = await self.run(partial(_put, scope.index, rows))
                 if self._loaded.get(scope.key) is scope:
                     self.nbytes += nbytes - scope.nbytes
                 scope.revision, scope.nbytes = rows[-1].revision, nbytes
-        return len(rows) == PAGE
+                if len(rows) < PAGE:
+                    break
+        except Unavailable:
+            pass  # the next search goes on from here
+        finally:
+            scope.reading = None
 
     def _evict(self) -> None:
         excess, dropped = self.nbytes - self._most_bytes(), []
@@ -134,10 +149,19 @@ class ScopeIndexes:
             self._drop(key)
 
     def _drop(self, key: str) -> None:
-        scope = self._loaded.pop(key)
-        self.nbytes -= scope.nbytes
-        if scope.background:
-            scope.background.cancel()
+        self.nbytes -= self._loaded.pop(key).nbytes
+
+
+def _states(db: Connection, keys: Sequence[str]) -> Rows:
+    """The key, epoch and last revision of each of these scopes that has had a memory."""
+    rows = db.execute(_STATES, {"keys": list(keys)})
+    return sorted(rows, key=lambda row: keys.index(row.scope_key))
+
+
+def _changes(db: Connection, scope_key: str, model: str, after: int) -> Rows:
+    """The scope's next memories that changed or got a vector, as they are now."""
+    values = {"key": scope_key, "model": model, "after": after, "limit": PAGE}
+    return db.execute(_CHANGES, values).all()
 
 
 def _put(index: SearchIndex, rows: Rows) -> int:
@@ -150,7 +174,7 @@ def _entry(row: AnyRow) -> Entry:
     if deleted_at is not None:
         return Entry(seq, None)
     labels = _labels(category, tags)
-    return Entry(seq, keyword.stored_terms(terms), data, labels, written_at, expires_at, thread)
+    return Entry(seq, terms.split(), data, labels, written_at, expires_at, thread)
 
 
 def _labels(category: str | None, tags: Sequence[str]) -> list[str]:

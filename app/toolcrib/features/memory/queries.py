@@ -12,7 +12,6 @@ from toolcrib.db.rows import AnyRow, Rows, bad_cursor, cursor_of, newest_first
 from toolcrib.db.tables import memories
 from toolcrib.features.memory.scopes import Scope
 
-Conditions = Sequence[ColumnElement[bool]]
 Hits = list[tuple[AnyRow, float]]
 
 SHOWN = [column for column in memories.c if column.name != "terms"]
@@ -30,18 +29,14 @@ def live() -> ColumnElement[bool]:
 class Filter:
     """Live memories in these scopes, of this category, with any of these tags, from this span."""
 
-    scopes: Sequence[Scope]
+    scope_keys: Sequence[str]
     category: str | None = None
     tags: Sequence[str] = ()
     since: int | None = None
     until: int | None = None
 
-    @property
-    def keys(self) -> list[str]:
-        return [scope.key for scope in self.scopes]
-
     def conditions(self) -> list[ColumnElement[bool]]:
-        found = [live(), memories.c.scope_key.in_(self.keys)]
+        found = [live(), memories.c.scope_key.in_(self.scope_keys)]
         if self.category:
             found.append(memories.c.category == self.category.lower())
         if self.tags:
@@ -64,11 +59,11 @@ def by_id(db: Connection, ids: Collection[str], scopes: Sequence[Scope]) -> dict
     return {row.id: row for row in rows if row.scope_key in keys}
 
 
-def by_seq(db: Connection, scores: Mapping[int, float], conditions: Conditions) -> Hits:
-    """Those of these memories that meet the conditions, in the order given."""
+def by_seq(db: Connection, scores: Mapping[int, float], only: Filter) -> Hits:
+    """Those of these memories that pass the filter, in the order given."""
     # As a column, so that the planner has only the primary key to choose.
-    query = select(*SHOWN, and_(*conditions).label("met")).where(memories.c.seq.in_(scores))
-    rows = {row.seq: row for row in db.execute(query) if row.met}
+    query = select(*SHOWN, and_(*only.conditions()).label("met"))
+    rows = {row.seq: row for row in db.execute(query.where(memories.c.seq.in_(scores))) if row.met}
     return [(rows[seq], score) for seq, score in scores.items() if seq in rows]
 
 
@@ -76,7 +71,8 @@ def with_any(
     db: Connection, scopes: Sequence[Scope], digests: Collection[str], topics: Collection[str]
 ) -> list[AnyRow]:
     """The id and seq of each memory that has one of these texts, or is on one of these topics."""
-    query = select(memories.c.id, memories.c.seq).where(*Filter(scopes).conditions())
+    only = Filter([scope.key for scope in scopes])
+    query = select(memories.c.id, memories.c.seq).where(*only.conditions())
     wanted = (memories.c.digest, digests), (memories.c.topic_id, topics)
     found = (db.execute(query.where(column.in_(values))) for column, values in wanted if values)
     return [row for rows in found for row in rows]
@@ -90,12 +86,12 @@ def newest(db: Connection, only: Filter, after_id: str | None, limit: int) -> Ro
     cursor = None
     if after_id is not None:
         last = db.execute(select(memories).where(memories.c.id == after_id)).first()
-        if last is None or last.scope_key not in only.keys:
+        if last is None or last.scope_key not in only.scope_keys:
             raise bad_cursor()
         cursor = cursor_of(last)
     found: list[AnyRow] = []
-    for scope in only.scopes:
-        query = select(*SHOWN).where(*replace(only, scopes=[scope]).conditions())
+    for key in only.scope_keys:
+        query = select(*SHOWN).where(*replace(only, scope_keys=[key]).conditions())
         found += db.execute(newest_first(query, memories, cursor).limit(limit))
     return sorted(found, key=lambda row: (row.created_at, row.seq), reverse=True)[:limit]
 
@@ -105,10 +101,5 @@ def view(memory: AnyRow) -> dict[str, Any]:
     names = ("id", "text", "scope", "category", "tags", "source")
     shown = {name: getattr(memory, name) for name in names}
     shown |= {"topic_id": memory.topic_id} if memory.topic_id else {}
-    shown |= {
-        "created_at": times.iso(memory.created_at),
-        "updated_at": times.iso(memory.updated_at),
-    }
-    return shown | (
-        {} if memory.expires_at is None else {"expires_at": times.iso(memory.expires_at)}
-    )
+    shown |= {name: times.iso(getattr(memory, name)) for name in ("created_at", "updated_at")}
+    return shown | ({"expires_at": times.iso(memory.expires_at)} if memory.expires_at else {})

@@ -1,51 +1,77 @@
-"""Of two results about one thing, the later comes first, unless the past is asked for."""
+"""Facts that change: a later note goes before the best match that it seems to outdate."""
 
 import re
-from collections.abc import Callable
 
 from toolcrib.db.rows import AnyRow
 from toolcrib.features.memory.queries import Hits
-from toolcrib.features.memory.statements import CLOSE, Statement
+from toolcrib.search.ranking import Ranking
 from toolcrib.search.words import query_terms
 
-CANDIDATES = 40
+CANDIDATES = 10
 """This many results are compared, however few were asked for."""
-_LEADERS = 3
-_EARLIER = re.compile(r"\b(used? to|previous(ly)?|former(ly)?|original(ly)?|old|before\W*$)", re.I)
-_PAST = re.compile(r"\b(did|was|were|had|ago|before|(19|20)\d\d)\b", re.I)
-_AS_NEAR = 0.1
+MOST_CHARS, MOST_TERMS = 400, 7
+"""A longer note holds many facts, and is not outdated as a whole."""
+TWIN, TWIN_GAP = 0.6, 0.15
+"""Near twins are this similar, and their similarities to the query are no further apart."""
+RELATED, RELATED_GAP = 0.3, 0.3
+"""The same, where the later note says that something changed."""
 
-Compare = Callable[[int, int], tuple[float, float]]
-"""`Ranking.compare`, where there is a model."""
+_PAST = re.compile(
+    r"\b(did|was|were|had|ago|before|used to|previous(ly)?|former(ly)?|(19|20)\d\d)\b", re.I
+)
+_CHANGE = re.compile(
+    r"\b(now|new|no longer|any ?more|instead|switched|changed|replaced|migrated|upgraded|renamed"
+    r"|moved|rescheduled|postponed|extended|cancell?ed|sold|quit|stopped|went (up|down)"
+    r"|raised|lowered|increased|reduced|updated)\b",
+    re.I,
+)
+_WORD = re.compile(r"(?!(?:the|an?|my|our)\b)\b\w[\w'’]*")
 
 
-def reorder(query: str, hits: Hits, compare: Compare | None = None) -> Hits:
-    """Move changed facts before those that they outdate. The scores keep their falling order."""
-    wants_earlier = bool(_EARLIER.search(query)) and "how old" not in query.lower()
-    if _PAST.search(query) and not wants_earlier:
-        return hits
+def reorder(query: str, hits: Hits, ranking: Ranking) -> Hits:
+    """Put changed facts first, unless the past is asked for. The scores keep their order."""
     rows = [row for row, _ in hits]
-    said = {row.seq: Statement(row.text) for row in rows[:CANDIDATES] if row.folder is None}
-    asked = set(query_terms(query))
-    rows.sort(key=lambda row: not (row.seq in said and said[row.seq].answers(asked)))
+    if not rows or _PAST.search(query) or not _is_one_fact(best := rows[0]):
+        return hits
+    matched = set(query_terms(query)).intersection(query_terms(best.text))
 
-    def goes_before(other: AnyRow, leader: AnyRow) -> bool:
-        if other.seq not in said or (_written(other) < _written(leader)) != wants_earlier:
-            return False
-        lacking = asked.intersection(said[leader.seq].terms).difference(said[other.seq].terms)
-        if lacking & said[leader.seq].names:  # it was asked for by name
-            return False
-        old, new = (said[row.seq] for row in sorted((other, leader), key=_written))
-        near, gap = compare(other.seq, leader.seq) if compare and new.tells_of_change else (0, 0)
-        is_close = near >= CLOSE and gap <= _AS_NEAR
-        return new.outdates(old, close=is_close) or (not lacking and new.restates(old))
+    def outdates(row: AnyRow) -> bool:
+        matches_too = matched.issubset(query_terms(row.text))
+        by_words = word_overlap(row.text, best.text) if matches_too else 0
+        near, gap = ranking.compare(row.seq, best.seq) or (by_words, 0)
+        if tells_of_change(row.text, best.text):
+            return near >= RELATED and gap <= RELATED_GAP
+        return matches_too and near >= TWIN and gap <= TWIN_GAP
 
-    for leader in [row for row in rows[:_LEADERS] if row.seq in said]:
-        at = rows.index(leader)
-        moved = [row for row in rows[at + 1 : CANDIDATES] if goes_before(row, leader)]
-        moved = sorted(moved, key=_written, reverse=True)[:_LEADERS]
-        rows[at:] = [*moved, *(row for row in rows[at:] if row not in moved)]
+    later = (row for row in rows[:CANDIDATES] if _written(row) > _written(best))
+    first = sorted(filter(outdates, filter(_is_one_fact, later)), key=_written, reverse=True)
+    rows = first + [row for row in rows if row not in first]
     return [(row, score) for row, (_, score) in zip(rows, hits, strict=True)]
+
+
+def may_outdate(text: str) -> bool:
+    """Whether a note is short, and has an English word of change."""
+    return _is_brief(text) and _CHANGE.search(text) is not None
+
+
+def tells_of_change(new: str, old: str) -> bool:
+    """Whether the new note says that something changed, and its subject is in the old one."""
+    subject = _WORD.findall(new.lower())[:1] if may_outdate(new) else []
+    return _is_brief(old) and any(word in subject for word in _WORD.findall(old.lower()))
+
+
+def word_overlap(one: str, other: str) -> float:
+    """The Dice coefficient of two texts' terms."""
+    first, second = set(query_terms(one)), set(query_terms(other))
+    return 2 * len(first & second) / (len(first) + len(second) or 1)
+
+
+def _is_one_fact(memory: AnyRow) -> bool:
+    return memory.folder is None and _is_brief(memory.text)
+
+
+def _is_brief(text: str) -> bool:
+    return len(text) <= MOST_CHARS and len(query_terms(text)) <= MOST_TERMS
 
 
 def _written(memory: AnyRow) -> tuple[int, int]:

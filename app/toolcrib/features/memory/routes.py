@@ -12,11 +12,10 @@ from toolcrib.api.replies import JsonPage
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.db import paging
 from toolcrib.db.wal import empty_wal
-from toolcrib.features.memory import browse, history
+from toolcrib.features.memory import history
 from toolcrib.features.memory.arguments import Category, Label, Tags, Text, expiry
-from toolcrib.features.memory.erasure import erase
-from toolcrib.features.memory.erasure_store import blank_calls
-from toolcrib.features.memory.queries import Filter, live
+from toolcrib.features.memory.erasure import blank_calls, erase
+from toolcrib.features.memory.queries import Filter
 from toolcrib.features.memory.store import Author
 from toolcrib.features.memory.tool import MemoryTool
 
@@ -24,7 +23,7 @@ router = APIRouter(prefix="/memories", route_class=JsonRoute)
 
 MOST_MATCHES = 1000
 MOST_SCOPES = 200
-"""A search of more scopes goes by keyword, since their vectors would all have to be loaded."""
+"""A search of more scopes is not ranked, since all their indexes would have to be loaded."""
 
 
 class MemoryFilter(Paging):
@@ -43,6 +42,7 @@ class Calls(Body):
 
 
 class Edit(Body):
+    version: int | None = Field(None, description="The one that you saw. A later one is a 409.")
     text: Text | None = None
     category: Category | None = None
     tags: Tags | None = None
@@ -56,19 +56,16 @@ class Edit(Body):
 async def list_memories(service: TheService, only: Annotated[MemoryFilter, Query()]) -> paging.Page:
     """With `profile`, those in the scopes that it reaches."""
     profile = service.profiles.get(only.profile, suggest=True) if only.profile else None
-    within, read = browse.Within(only.scope, only.user, profile), service.db.read
+    within, read = history.Within(only.scope, only.user, profile), service.db.read
     # Deleted memories are in no index, so there a query is a piece of the text.
     if only.deleted:
-        return await read(browse.ended, within, only.query, only.cursor, only.limit)
-    if only.query is None:
-        return await read(browse.current, within, only.cursor, only.limit)
+        return await read(history.ended, within, only.query, only.cursor, only.limit)
+    keys = await read(history.scope_keys, within, MOST_SCOPES + 1) if only.query else []
+    if not only.query or len(keys) > MOST_SCOPES:
+        return await read(history.current, within, only.query or "", only.cursor, only.limit)
     wanted = min(paging.offset_of(only.cursor) + only.limit + 1, MOST_MATCHES)
-    index = service.part(MemoryTool).search_index
-    if len(scopes := await read(browse.scopes, within, MOST_SCOPES + 1)) > MOST_SCOPES:
-        hits = await index.by_keyword(only.query, None, [live(), *within.conditions()], wanted)
-    else:
-        hits = (await index.search(only.query, Filter(scopes), wanted)).items
-    items = [{**history.view(row), "score": round(score, 3)} for row, score in hits]
+    found = await service.part(MemoryTool).search_index.search(only.query, Filter(keys), wanted)
+    items = [{**history.view(row), "score": round(score, 3)} for row, score in found.items]
     return paging.slice_of(items, only.cursor, only.limit)
 
 
@@ -83,7 +80,7 @@ async def edit_memory(
     service: TheService, memory_id: str, edit: Edit, operator: TheOperator
 ) -> dict[str, Any]:
     """Saves a new version. What is not named stays."""
-    changes = edit.model_dump(exclude_none=True)
+    changes = edit.model_dump(exclude={"version"}, exclude_none=True)
     try:
         service.part(MemoryTool).refuse_secrets(changes)
         if "expires_at" in edit.model_fields_set:
@@ -91,9 +88,10 @@ async def edit_memory(
     except ToolError as error:
         raise RequestError(422, "INVALID_ARGUMENTS", str(error)) from None
     if not changes:
-        message = f"Name at least one of: {', '.join(Edit.model_fields)}."
+        message = "Name at least one of: text, category, tags, source, expires_at."
         raise RequestError(422, "INVALID_ARGUMENTS", message)
-    return await service.db.write(history.edit, memory_id, changes, Author(operator.name))
+    author = Author(operator.name)
+    return await service.db.write(history.edit, memory_id, edit.version, changes, author)
 
 
 @router.post("/{memory_id:path}/delete")
@@ -120,7 +118,7 @@ async def restore_memory(
 async def erase_memory(
     service: TheService, memory_id: str, operator: TheOperator
 ) -> dict[str, Any]:
-    """For good: every version, its vector, its words in the index, and its copies in the log.
+    """For good: every version, its vector, and its copies in the log.
 
     Calls that were left as they are, such as held ones, are named in `remaining`.
     """

@@ -2,17 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, case, func, select
+from pydantic import Field
+from sqlalchemy import Connection, Text, case, func, select, type_coerce
 
+from toolcrib.core import times
+from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolError
+from toolcrib.core.profile import Names
 from toolcrib.db import insert_all
-from toolcrib.db.rows import AnyRow, Rows, new_id
+from toolcrib.db.columns import Encoded, json_text
+from toolcrib.db.rows import AnyRow, Count, IfValid, Instant, Line, Name, digest, new_id
 from toolcrib.db.tables import memories, memory_scopes, memory_versions, vectors
-from toolcrib.features.memory import keyword
-from toolcrib.features.memory.lines import MemoryLine as MemoryLine
+from toolcrib.features.memory.keyword import terms_of
+from toolcrib.features.memory.queries import live
 from toolcrib.features.memory.scopes import Scope
 
 _COPIED = (
@@ -20,20 +25,76 @@ _COPIED = (
     *("created_at", "updated_at", "deleted_at", "expires_at"),
 )
 
-
-UNINDEXED = "?"
-"""In `embedded_by`: the column `terms` is out of date, and the memory waits for the indexer."""
-
-_IS_UNINDEXED = memories.c.embedded_by == UNINDEXED
-_SCOPE_KEY = memories.c.scope_key + ""  # the concatenation keeps the planner off a scope's indexes
-_UNINDEXED_SCOPES = (
-    select(_SCOPE_KEY.label("key"), func.max(memories.c.revision))
-    .where(_IS_UNINDEXED)
-    .group_by("key")
-)
-
 Terms = Mapping[str, str]
-"""`keyword.terms_of` for some texts, worked out before the transaction."""
+"""`terms_of` for some texts, worked out before the transaction."""
+
+
+class Stored(NamedTuple):
+    digest: str
+    line: Encoded
+
+
+class MemoryLine(Line):
+    """A version of a memory, as a line of the JSONL vault."""
+
+    id: Name
+    version: Count = 1
+    created_at: Instant
+    updated_at: Instant | None = None
+    deleted_at: Instant | None = None
+    expires_at: Annotated[Instant | None, IfValid] = None
+    scope: str = Field(min_length=1, max_length=1000)
+    filled_from: str | None = None
+    """As in `Scope`."""
+    per_user: Annotated[bool | None, IfValid] = None
+    """Whether the scope is that of `user` alone. Without this, `user` means nothing to us."""
+    user: Annotated[Name | None, IfValid] = None
+    thread: Annotated[str | None, IfValid] = None
+    """A digest of the user and the conversation that wrote it."""
+    category: str = "other"
+    tags: Names = []
+    tier: str = "canon"
+    topic_id: str | None = None
+    source: str | None = None
+    text: str
+
+    def model_post_init(self, context: Any) -> None:
+        if self.per_user and self.user is None:
+            raise ValueError("user: a memory that is per_user must name its user")
+
+    @property
+    def place(self) -> Scope:
+        return Scope(self.scope, self.user if self.per_user else None, None, self.filled_from)
+
+    @cached_property
+    def stored(self) -> Stored:
+        return Stored(digest(self.original), Encoded(json_text(self.original)))
+
+    @cached_property
+    def text_digest(self) -> str:
+        return digest_of(self.text)
+
+    def next(self, **changes: Any) -> "MemoryLine":
+        """The version after this one. It keeps every key, those that we do not know included."""
+        stamp = {"version": self.version + 1, "updated_at": times.iso(times.now())}
+        row = {**self.original, **stamp, **changes}
+        if changes.get("expires_at", "") is None:
+            del row["expires_at"]
+        return MemoryLine.of(row)
+
+
+def digest_of(text: str) -> str:
+    """The same for texts that are duplicates of each other."""
+    return digest(text.strip())
+
+
+def first_version(scope: Scope, **fields: Any) -> MemoryLine:
+    start = {"id": new_id(), "version": 1, "created_at": times.iso(times.now())}
+    start |= {"updated_at": None, "deleted_at": None}
+    usual = {"tier": "canon", "source": "tool", "category": "other", "tags": []}
+    whose = {} if scope.user is None else {"per_user": True, "user": scope.user}
+    whose |= {"filled_from": scope.filled_from} if scope.filled_from else {}
+    return MemoryLine.of({**start, **usual, "scope": scope.name, **whose, **fields})
 
 
 class Author(NamedTuple):
@@ -63,10 +124,8 @@ def save(db: Connection, lines: Sequence[MemoryLine]) -> Counter[str]:
     return tally + Counter(added=len(new))
 
 
-def append(
-    db: Connection, lines: Sequence[MemoryLine], author: Author, terms: Terms | None
-) -> None:
-    """Store new memories and versions. With `terms` None, their words are left to the indexer."""
+def append(db: Connection, lines: Sequence[MemoryLine], author: Author, terms: Terms) -> None:
+    """Store new memories and versions."""
     heads = _heads(db, lines)
     first = [line.id for line in lines if line.updated_at is None]
     if len(set(first).difference(heads)) < len(first):
@@ -76,7 +135,7 @@ def append(
 
 def _heads(db: Connection, lines: Sequence[MemoryLine]) -> dict[str, AnyRow]:
     """The current rows of these lines' memories, by id."""
-    columns = memories.c["id", "version", "erased", "seq", "scope_key", "user_id", "folder"]
+    columns = memories.c["id", "version", "erased", "scope_key", "user_id", "folder"]
     query = select(*columns).where(memories.c.id.in_({line.id for line in lines}))
     return {row.id: row for row in db.execute(query)} if lines else {}
 
@@ -86,7 +145,7 @@ def _write(
     lines: Sequence[MemoryLine],
     heads: Mapping[str, AnyRow],
     author: Author,
-    terms: Terms | None,
+    terms: Terms,
 ) -> None:
     versions, winners = [], dict[str, MemoryLine]()
     for line in lines:
@@ -97,7 +156,7 @@ def _write(
             winners[line.id] = line
     insert_all(db, memory_versions, versions)
     rows = [row_of(line, line.place, terms) for line in winners.values()]
-    put(db, rows, [heads[id].seq for id in winners if id in heads], index=terms is not None)
+    put(db, rows)
     # An import can move a memory, which leaves no revision in the old scope. Workers reload that.
     old_keys = ((heads[row["id"]].scope_key, row) for row in rows if row["id"] in heads)
     if left := {key for key, row in old_keys if key != row["scope_key"]}:
@@ -106,39 +165,25 @@ def _write(
         )
 
 
-def row_of(line: MemoryLine, scope: Scope, terms: Terms | None) -> dict[str, Any]:
+def row_of(line: MemoryLine, scope: Scope, terms: Terms) -> dict[str, Any]:
     """The line as a row of `memories`, without its revision."""
     row = {name: getattr(line, name) for name in _COPIED}
     row |= {"scope_key": scope.key, "user_id": scope.user, "folder": scope.folder}
     row |= {"category": line.category.lower(), "erased": False, "terms": ""}
-    if line.deleted_at is None:
-        row |= {"digest": line.text_digest, "embedded_by": "", "ends_at": line.expires_at}
-    else:
-        row |= {"digest": "", "embedded_by": None, "ends_at": line.deleted_at}
-    if terms is None:
-        row["embedded_by"] = UNINDEXED
-    elif line.deleted_at is None:
-        own = terms[line.text] if line.text in terms else keyword.terms_of(line.text)
-        row["terms"] = keyword.in_scope(row["scope_key"], own)
-    return row
+    if line.deleted_at is not None:
+        return row | {"digest": "", "embedded_by": None, "ends_at": line.deleted_at}
+    row["terms"] = terms[line.text] if line.text in terms else terms_of(line.text)
+    return row | {"digest": line.text_digest, "embedded_by": "", "ends_at": line.expires_at}
 
 
-def put(
-    db: Connection, rows: Sequence[dict[str, Any]], replaced: Sequence[int], index: bool = True
-) -> None:
-    """Upsert rows of `memories`. `replaced` has the seqs of those that exist.
-
-    Without `index`, those keep their old terms, which the keyword index needs to drop them later.
-    """
+def put(db: Connection, rows: Sequence[dict[str, Any]]) -> None:
+    """Upsert rows of `memories`."""
     if not rows:
         return
     before = revision(db)
     numbered = [{**row, "revision": before + number} for number, row in enumerate(rows, 1)]
-    changed = (name for name in numbered[0] if index or name != "terms")
-    changes = ", ".join(f"{name} = excluded.{name}" for name in changed)
-    keyword.unindex(db, replaced if index else [])
+    changes = ", ".join(f"{name} = excluded.{name}" for name in numbered[0])
     insert_all(db, memories, numbered, f"ON CONFLICT (id) DO UPDATE SET {changes}")
-    keyword.index(db, after_revision=before, skip=[] if index else replaced)
     scopes = [
         {"epoch": new_id(), **{n: row[n] for n in ("scope_key", "scope", "user_id", "folder")}}
         for row in {row["scope_key"]: row for row in rows}.values()
@@ -146,65 +191,29 @@ def put(
     insert_all(db, memory_scopes, scopes, "ON CONFLICT (scope_key) DO NOTHING")
 
 
-def unindexed_scopes(db: Connection, keys: Sequence[str] | None) -> dict[str, int]:
-    """Those of these scopes, or of all, that wait for the indexer, and up to which revision."""
-    found = db.execute(_UNINDEXED_SCOPES)
-    return {key: last for key, last in found if keys is None or key in keys}
-
-
-def unindexed(db: Connection, scope_key: str, last: int, limit: int) -> Rows:
-    """The scope's next memories that wait for the indexer, up to the revision `last`."""
-    columns = memories.c["id", "revision", "text", "deleted_at"]
-    query = select(*columns, func.length(memories.c.terms).label("old_chars")).where(
-        _IS_UNINDEXED, _SCOPE_KEY.in_([scope_key]), memories.c.revision <= last
-    )
-    return db.execute(query.order_by(memories.c.revision).limit(limit)).all()
-
-
-def save_terms(db: Connection, terms: Mapping[tuple[str, int], str]) -> None:
-    """Index memories, given by id and revision, unless they have changed since."""
-    query = select(*memories.c["id", "revision", "seq", "deleted_at"])
-    found = db.execute(query.where(memories.c.id.in_([id for id, _ in terms])))
-    if rows := [row for row in found if (row.id, row.revision) in terms]:
-        before = revision(db)
-        values = [
-            {
-                "at": row.seq,
-                "revision": before + number,
-                "terms": terms[row.id, row.revision],
-                "embedded_by": "" if row.deleted_at is None else None,
-            }
-            for number, row in enumerate(rows, 1)
-        ]
-        keyword.unindex(db, [row.seq for row in rows])
-        db.execute(memories.update().where(memories.c.seq == bindparam("at")), values)
-        keyword.index(db, after_revision=before)
-
-
-def blank(db: Connection, seqs: Sequence[int], now: int) -> None:
-    """Erase these memories. The rows stay, so that every worker's index learns of it."""
-    which = memories.c.seq.in_(seqs)
+def blank(db: Connection, seqs: Sequence[int]) -> None:
+    """Erase these memories. The empty rows tell every worker's index, and stop a later import."""
     _remove_details(db, seqs)
     empty: dict[str, Any] = dict.fromkeys(("text", "terms", "digest", "category", "tier"), "")
     empty |= dict.fromkeys(("topic_id", "source", "thread", "embedded_by", "ends_at"))
-    db.execute(
-        memories.update().where(which), {**empty, "tags": [], "erased": True, "deleted_at": now}
-    )
-    keyword.index(db, after_revision=touch(db, seqs))  # FTS5 wants an entry for every row
+    touch(db, seqs, **empty, tags=[], erased=True, deleted_at=times.now())
+
+
+def prune(db: Connection, before: int, limit: int) -> int:
+    """Erase up to `limit` memories that were deleted, or expired, before this instant."""
+    seqs = db.scalars(select(memories.c.seq).where(memories.c.ends_at < before).limit(limit)).all()
+    blank(db, seqs)
+    return len(seqs)
 
 
 def remove_scopes(db: Connection, keys: Sequence[str], limit: int) -> int:
     """Delete up to `limit` memories of these scopes, and then the scopes. Returns how many."""
-    query = select(memories.c.seq, func.length(memories.c.terms))
-    found = db.execute(query.where(memories.c.scope_key.in_(keys)).limit(limit)).all()
-    before = accumulate((chars for _, chars in found), initial=0)
-    seqs = [
-        row.seq for row, chars in zip(found, before, strict=False) if chars < keyword.WRITE_CHARS
-    ]
+    query = select(memories.c.seq).where(memories.c.scope_key.in_(keys))
+    seqs = db.scalars(query.limit(limit)).all()
     _remove_details(db, seqs)
     db.execute(memories.delete().where(memories.c.seq.in_(seqs)))
     scopes = memory_scopes.c.scope_key.in_(keys)
-    if len(seqs) < len(found) or len(found) == limit:
+    if len(seqs) == limit:
         db.execute(memory_scopes.update().where(scopes), {"epoch": new_id()})
     else:
         db.execute(memory_scopes.delete().where(scopes))
@@ -212,20 +221,18 @@ def remove_scopes(db: Connection, keys: Sequence[str], limit: int) -> int:
 
 
 def _remove_details(db: Connection, seqs: Sequence[int]) -> None:
-    keyword.unindex(db, seqs)
     ids = select(memories.c.id).where(memories.c.seq.in_(seqs))
     db.execute(memory_versions.delete().where(memory_versions.c.id.in_(ids)))
     db.execute(vectors.delete().where(vectors.c.seq.in_(seqs)))
 
 
-def touch(db: Connection, seqs: Sequence[int], **values: Any) -> int:
-    """Set these values, give the rows new revisions, and return the revision before those."""
-    before = revision(db)
+def touch(db: Connection, seqs: Sequence[int], **values: Any) -> None:
+    """Set these values, and give the rows new revisions."""
     if seqs:
+        before = revision(db)
         numbers = case({seq: before + n for n, seq in enumerate(seqs, 1)}, value=memories.c.seq)
         update = memories.update().where(memories.c.seq.in_(seqs))
         db.execute(update.values(revision=numbers, **values))
-    return before
 
 
 def revision(db: Connection) -> int:
@@ -256,3 +263,12 @@ def export(db: Connection, user: str | None = None) -> Iterator[dict[str, Any]]:
     if user is not None:
         query = query.where(memory_versions.c.user_id == user)
     return iter(db.scalars(query.execution_options(yield_per=1000)))
+
+
+def stored_bytes(db: Connection, owner: Owner) -> int:
+    """The size of the versions that this owner wrote, of the user's own live memories."""
+    versions = memory_versions.c
+    query = select(func.sum(func.length(type_coerce(versions.line, Text))))
+    query = query.join_from(memory_versions, memories, memories.c.id == versions.id)
+    own = versions.user_id == owner.user, versions.changed_by == owner.profile
+    return int(db.scalar(query.where(*own, live())) or 0)

@@ -1,9 +1,9 @@
 """The `memory` tool."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+import math
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 from zipfile import ZipFile
@@ -12,13 +12,16 @@ from pydantic import BaseModel, ValidationError
 
 from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core import times
+from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolError, explain
 from toolcrib.core.limits import page
+from toolcrib.core.placeholders import fill
 from toolcrib.core.profile import Profile
 from toolcrib.core.secrets import secret_in
 from toolcrib.db import Connection, Database
-from toolcrib.db.rows import AnyRow, digest
-from toolcrib.features.memory import history, keyword, queries, users
+from toolcrib.db.columns import json_text
+from toolcrib.db.rows import digest
+from toolcrib.features.memory import history, queries, store, vectors
 from toolcrib.features.memory.arguments import (
     Add,
     BulkAdd,
@@ -31,13 +34,12 @@ from toolcrib.features.memory.arguments import (
     expiry,
     instant,
 )
-from toolcrib.features.memory.edits import Editor, Note, Result, not_found
+from toolcrib.features.memory.edits import Batch, Editor, Note, Result, not_found
 from toolcrib.features.memory.folders import Folders
+from toolcrib.features.memory.keyword import terms_of
 from toolcrib.features.memory.queries import Filter
-from toolcrib.features.memory.scopes import ScopeAccess, scopes_of, writable_names
+from toolcrib.features.memory.scopes import ScopeAccess, listed_scopes, writable_names
 from toolcrib.features.memory.search import MemorySearch
-from toolcrib.features.memory.similar import Similar
-from toolcrib.features.memory.store import Author
 from toolcrib.search.models import ModelSettings
 from toolcrib.search.words import QUICK_CHARS
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
@@ -45,31 +47,28 @@ from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.tool import Finding, action
 
-INDEXING_SECONDS = 30
+SIMILAR_NAMED = 3
+ERASE_BATCH = 200
 
 
-class MemorySettings(ModelSettings):
-    refuse_secrets: bool = True
-
-
-class MemoryTool(BuiltinTool[MemorySettings]):
+class MemoryTool(BuiltinTool[ModelSettings]):
     """Durable notes that outlive the conversation."""
 
     name = "memory"
     keeps_data = True
+    adds_data = ("add", "bulk_add", "update")
     example = {"action": "recall"}
 
     def __init__(self, db: Database, search: MemorySearch, folders: Folders) -> None:
         self.folders = folders
         self._db = db
         self.search_index = search
-        self._similar = Similar(db, search)
 
     def describe(self, profile: Profile | None) -> str:
         if profile is None:
             return super().describe(profile)
         writable = writable_names(profile)
-        names = (n if n in writable else f"{n} (read-only)" for n in scopes_of(profile, None))
+        names = (n if n in writable else f"{n} (read-only)" for n in listed_scopes(profile))
         return f"{super().describe(profile)} Scopes: {', '.join(names)}."
 
     @asynccontextmanager
@@ -83,64 +82,99 @@ class MemoryTool(BuiltinTool[MemorySettings]):
         return [*await models.diagnose(), *folders]
 
     async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
-        """An act for each scope that changes. A note that `replaces` another is also an update."""
-        if isinstance(args, BulkAdd):
-            items = await off_loop(partial(_valid_items, args))
-            args = args.model_copy(update={"memories": items})
-        reach, found = _reach(ctx), {}
-        # Only a rule can ask which scope a memory is in.
-        if ctx.profile.all_rules and (named := _named(action, args)):
-            found = await self._db.read(queries.by_id, named, reach.readable())
-        if isinstance(args, BulkAdd):
-            return await off_loop(partial(_subjects, action, args, found, reach.default))
-        return _subjects(action, args.model_copy(), found, reach.default)
+        """The call once for each scope that it touches, and then each thing that it does.
+
+        Raises ToolError for a scope that is not the caller's to read, or to change.
+        """
+        editor, given = _editor(ctx), args.model_dump(mode="json", warnings=False)
+        access, acts = editor.access, list[PolicySubject]()
+        if isinstance(args, WhereAndWhen):
+            scopes = [scope.name for scope in access.readable(args.scope)]
+        elif isinstance(args, Add | BulkAdd):
+            if isinstance(args, Add) and not args.replaces:
+                access.writable(args.scope)
+            judge = partial(self._acts_of_adding, args, ctx)
+            is_plain = isinstance(args, Add) and args.replaces is None and args.topic_id is None
+            acts = judge() if is_plain else await off_loop(judge)
+            adds = [act.args for act in acts if act.action == "add"]
+            scopes = [each["scope"] for each in adds]
+            given |= {"memories": adds} if isinstance(args, BulkAdd) else {}
+        else:
+            ids = given.get("memory_ids") or [given.get("memory_id", "")]
+            found = await self._db.read(editor.by_id, ids)
+            scopes = [row.scope for row in found.values()]
+            for row in found.values():
+                if action in ("update", "delete") and not access.may_change(row.scope_key):
+                    raise access.read_only(row.scope)
+            if action == "bulk_delete":
+                named = ((id, found[id].scope if id in found else None) for id in ids)
+                acts = [_act("delete", memory_id=id, scope=scope) for id, scope in named]
+        whole = [_act(action, **given | {"scope": scope}) for scope in dict.fromkeys(scopes)]
+        return (whole or [_act(action, **given)]) + [act for act in acts if act.action != action]
+
+    def stored_bytes(self, db: Connection, owner: Owner) -> int:
+        return store.stored_bytes(db, owner)
+
+    def prune_ended(self, db: Connection, before: int, limit: int) -> int:
+        return store.prune(db, before, limit)
 
     async def export_user(self, user: str, archive: ZipFile) -> None:
-        await asyncio.to_thread(users.export, self._db, user, archive)
+        """Add the user's memories to the archive, as a vault that can be imported."""
+
+        def write() -> None:
+            with self._db.snapshot() as db:
+                if history.scope_keys(db, history.Within(user=user), limit=1):
+                    with archive.open("memory/vault.jsonl", "w", force_zip64=True) as file:
+                        for line in store.export(db, user):
+                            file.write(f"{json_text(line)}\n".encode())
+
+        await asyncio.to_thread(write)
 
     async def erase_user(self, user: str) -> dict[str, int]:
-        return {"memories": await users.erase(self._db, user)}
+        count, within = 0, history.Within(user=user)
+        while keys := await self._db.read(history.scope_keys, within, ERASE_BATCH):
+            count += await self._db.write(store.remove_scopes, keys, ERASE_BATCH)
+        return {"memories": count}
 
     @action("write")
     async def add(self, args: Add, ctx: Context) -> Result:
         """Keep one fact. It supersedes the note whose id is in replaces, or its topic_id's last."""
-        reach = _reach(ctx)
-        note = self._note(args, reach, ctx)
-        threshold = ctx.profile.memory.similarity_threshold
-        compared = await self._similar.compare(args.text, reach.readable(), threshold)
-        editor = await _editor(ctx, args.text)
+        editor, threshold = _editor(ctx), ctx.profile.memory.similarity_threshold
+        note, terms = self._note(args, editor.access, ctx), await _terms([args.text])
+        notes = Filter([scope.key for scope in editor.access.readable() if not scope.folder])
+        similar, vector = await self.search_index.similar(args.text, notes, threshold)
 
-        def store(db: Connection) -> Result:
-            (outcome,) = editor.add(db, [note])
+        def add(db: Connection) -> Result:
+            (outcome,) = editor.add(db, [note], terms)
             if isinstance(outcome, ToolError):
                 raise outcome
-            compared.keep_vector(db, outcome["id"])
+            if vector:
+                vectors.save(db, {outcome["id"]: vector})
             if (ends := note.fields.get("expires_at")) and times.parse(ends) <= times.now():
                 outcome["note"] = f"expires_at has passed, as it is now {times.iso(times.now())}."
-            similar = outcome["status"] == "stored" and compared.others(outcome["id"])
-            return {**outcome, "similar": similar} if similar else outcome
+            others = [each for each in similar if each["id"] != outcome["id"]][:SIMILAR_NAMED]
+            is_new = outcome["status"] == "stored"
+            return {**outcome, "similar": others} if is_new and others else outcome
 
-        return await ctx.commit(store)
+        return await ctx.commit(add)
 
     @action("write")
     async def bulk_add(self, args: BulkAdd, ctx: Context) -> Result:
         """Keep many."""
-        reach, notes, refused = _reach(ctx), {}, {}
+        editor, notes, refused = _editor(ctx), {}, {}
 
         def prepare() -> None:
             for index, item in enumerate(args.memories):
                 try:
-                    notes[index] = self._note(_item(item, args), reach, ctx)
-                except ValidationError as error:
-                    refused[index] = invalid(explain(error))
+                    notes[index] = self._note(_item(item, args, ctx), editor.access, ctx)
                 except ToolError as error:
                     refused[index] = error
 
         await off_loop(prepare)
-        editor = _bulk_editor(ctx)
+        terms = await _terms([note.text for note in notes.values()])
 
-        def store(db: Connection) -> Result:
-            outcomes = dict(zip(notes, editor.add(db, list(notes.values())), strict=True))
+        def add(db: Connection) -> Result:
+            outcomes = dict(zip(notes, editor.add(db, list(notes.values()), terms), strict=True))
             groups: dict[str, list[Result]] = {"stored": [], "duplicates": [], "errors": []}
             for index, outcome in sorted((outcomes | refused).items()):
                 if isinstance(outcome, ToolError):
@@ -150,7 +184,7 @@ class MemoryTool(BuiltinTool[MemorySettings]):
                     groups[group].append({"index": index, "id": outcome["id"]})
             return {"status": "ok", **groups}
 
-        return await self._commit_and_index(store, ctx)
+        return await ctx.commit(add)
 
     @action("read")
     async def search(self, args: Search, ctx: Context) -> Result:
@@ -166,9 +200,8 @@ class MemoryTool(BuiltinTool[MemorySettings]):
     async def recall(self, args: Newest, ctx: Context) -> Result:
         """List the newest."""
         limit = args.limit or ctx.profile.memory.max_items
-        only = _filter(args, ctx)
-        if args.scope is None:  # a folder's passages would crowd out the notes
-            only = replace(only, scopes=[scope for scope in only.scopes if scope.folder is None])
+        # A folder's passages would crowd out the notes.
+        only = _filter(args, ctx, with_folders=args.scope is not None)
         rows = await self._db.read(queries.newest, only, args.cursor, limit + 1)
         shown = page([queries.view(row) for row in rows[:limit]])
         cursor = shown[-1]["id"] if len(shown) < len(rows) else None
@@ -177,7 +210,7 @@ class MemoryTool(BuiltinTool[MemorySettings]):
     @action("read")
     async def history(self, args: One, ctx: Context) -> Result:
         """A note's versions."""
-        found = await self._db.read(queries.by_id, [args.memory_id], _reach(ctx).readable())
+        found = await self._db.read(_editor(ctx).by_id, [args.memory_id])
         if not found:
             raise not_found(args.memory_id)
         versions = await self._db.read(history.for_agent, found[args.memory_id])
@@ -194,10 +227,10 @@ class MemoryTool(BuiltinTool[MemorySettings]):
         if not changes:
             raise invalid("update needs at least one of: text, category, tags.")
         self.refuse_secrets(changes)
-        editor = await _editor(ctx, args.text or "")
+        editor, terms = _editor(ctx), await _terms([args.text or ""])
 
         def update(db: Connection) -> Result:
-            line = editor.update(db, args.memory_id, args.scope, changes)
+            line = editor.update(db, args.memory_id, args.scope, changes, terms)
             return {"status": "updated", "id": line.id, "version": line.version}
 
         return await ctx.commit(update)
@@ -205,12 +238,12 @@ class MemoryTool(BuiltinTool[MemorySettings]):
     @action("write", destructive=True)
     async def delete(self, args: One, ctx: Context) -> Result:
         """Forget one."""
-        editor = await _editor(ctx)
+        editor = _editor(ctx)
 
         def delete(db: Connection) -> Result:
             deleted, read_only = editor.delete(db, [args.memory_id])
             if read_only:
-                raise _reach(ctx).read_only(read_only[0].scope)
+                raise editor.access.read_only(read_only[0].scope)
             if not deleted:
                 raise not_found(args.memory_id)
             return {"status": "deleted", "id": args.memory_id}
@@ -220,7 +253,7 @@ class MemoryTool(BuiltinTool[MemorySettings]):
     @action("write", destructive=True)
     async def bulk_delete(self, args: BulkDelete, ctx: Context) -> Result:
         """Forget many."""
-        ids, editor = list(dict.fromkeys(args.memory_ids)), _bulk_editor(ctx)
+        ids, editor = list(dict.fromkeys(args.memory_ids)), _editor(ctx)
 
         def delete(db: Connection) -> Result:
             deleted, read_only = editor.delete(db, ids)
@@ -230,7 +263,7 @@ class MemoryTool(BuiltinTool[MemorySettings]):
             result["not_found"] = [id for id in ids if id not in found]
             return result | ({"read_only": kept} if kept else {})
 
-        return await self._commit_and_index(delete, ctx)
+        return await ctx.commit(delete)
 
     def refuse_secrets(self, fields: Result) -> None:
         """Raises ToolError if a memory's text, tags or labels hold an evident secret."""
@@ -240,94 +273,82 @@ class MemoryTool(BuiltinTool[MemorySettings]):
         if (kind := secret_in(text)) and self.settings.refuse_secrets:
             raise invalid(f"This holds what looks like a secret ({kind}). Store it without that.")
 
-    async def _commit_and_index(
-        self, change: Callable[[Connection], Result], ctx: Context
-    ) -> Result:
-        """Commit a bulk change, and index it before the reply, so that no backlog builds up."""
-        result = await ctx.commit(change)
-        keys = [scope.key for scope in _reach(ctx).readable()]
-        await ctx.wait(self.search_index.indexer.catch_up(keys), INDEXING_SECONDS)
-        return result
+    def _acts_of_adding(self, args: Add | BulkAdd, ctx: Context) -> list[PolicySubject]:
+        """An `add` for each note, and an `update` or `delete` for each memory that they change."""
+        editor, items, notes = _editor(ctx), [], []
+        for given in args.memories if isinstance(args, BulkAdd) else [args]:
+            with suppress(ToolError):  # then it is not stored, and the action says why
+                items.append(item := _item(given, args, ctx))
+                if item.replaces or item.topic_id is not None:
+                    notes.append(self._note(item, editor.access, ctx))
+        before, acts = {}, []
+        if notes:
+            with self._db.snapshot() as db:
+                batch = editor.plan(db, notes)
+            first = batch.outcomes[0] if isinstance(args, Add) else None
+            if isinstance(first, ToolError) and first.code == "PERMISSION_DENIED":
+                raise first
+            before, acts = batch.before, _acts_on_stored(batch)
+        for item in items:
+            old = before.get(item.replaces or "")
+            scope = old.scope if old else editor.access.name_of(item.scope)
+            acts.append(_act("add", **item.model_dump(mode="json") | {"scope": scope}))
+        return acts
 
-    def _note(self, args: Add, reach: ScopeAccess, ctx: Context) -> Note:
+    def _note(self, args: Add, access: ScopeAccess, ctx: Context) -> Note:
         fields = args.model_dump(exclude={"scope", "replaces"}, exclude_none=True)
         self.refuse_secrets(fields)
         if args.expires_at is not None:
             fields["expires_at"] = expiry(args.expires_at, ctx.profile.timezone)
         if ctx.user or ctx.conversation:
             fields["thread"] = digest([ctx.profile.id, ctx.user, ctx.conversation])
-        return Note(fields, reach, args.scope, args.replaces)
+        return Note(fields, access, args.scope, args.replaces)
 
 
-def _item(item: Any, bulk: BulkAdd) -> Add:
-    one = Add.model_validate({"text": item} if isinstance(item, str) else item)
-    one.scope = one.scope or bulk.scope
-    return one
+def _item(given: Any, call: Add | BulkAdd, ctx: Context) -> Add:
+    """One note of a call, with the arguments that the profile fixes for `add`."""
+    if isinstance(call, Add):
+        return call
+    fixed = fill(ctx.profile.fixed_arguments(MemoryTool.name, "add"), ctx.caller)
+    try:
+        item = Add.model_validate({"text": given} if isinstance(given, str) else given)
+        fields = item.model_dump() | {"scope": item.scope or call.scope}
+        return Add.model_validate({name: fixed.get(name, fields[name]) for name in fields})
+    except ValidationError as error:
+        raise invalid(explain(error)) from None
 
 
-def _valid_items(bulk: BulkAdd) -> list[Add]:
-    items = []
-    for item in bulk.memories:
-        with suppress(ValidationError):
-            items.append(_item(item, bulk))
-    return items
+def _acts_on_stored(batch: Batch) -> list[PolicySubject]:
+    """What new notes do to the memories that are there. Bringing an end forward is a delete."""
+    acts = []
+    for line in batch.new_lines:
+        if old := batch.before.get(line.id):
+            which = {"memory_id": line.id, "scope": line.scope}
+            if line.deleted_at is None:
+                changes = {"text": line.text, "category": line.category, "tags": line.tags}
+                acts.append(_act("update", **which, **changes))
+            if (line.deleted_at or line.expires_at or math.inf) < (old.expires_at or math.inf):
+                acts.append(_act("delete", **which))
+    return acts
 
 
-def _changes(args: BaseModel) -> Sequence[Add | Update]:
-    if isinstance(args, BulkAdd):
-        return args.memories
-    return [args] if isinstance(args, Add | Update) else []
+def _act(action: str, /, **args: Any) -> PolicySubject:
+    return PolicySubject(MemoryTool.name, action, args)
 
 
-def _target(change: Add | Update) -> str | None:
-    """The id of the memory that gets a new version."""
-    return change.memory_id if isinstance(change, Update) else change.replaces
+def _editor(ctx: Context) -> Editor:
+    return Editor(ScopeAccess(ctx.profile, ctx.caller), store.Author(ctx.profile.id, ctx.call_id))
 
 
-def _named(action: str, args: BaseModel) -> list[str]:
-    """The ids of the memories that the call changes or deletes."""
-    if isinstance(args, BulkDelete):
-        return args.memory_ids
-    if isinstance(args, One):
-        return [args.memory_id] if action == "delete" else []
-    return [id for each in _changes(args) if (id := _target(each))]
+async def _terms(texts: list[str]) -> store.Terms:
+    return await off_loop_if_large(texts, lambda: {t: terms_of(t) for t in texts}, QUICK_CHARS)
 
 
-def _subjects(
-    action: str, args: BaseModel, found: Mapping[str, AnyRow], default: str
-) -> list[PolicySubject]:
-    """`found` has the memories that the call names. Each change in `args` is given its scope."""
-    updates = []
-    for each in _changes(args):
-        id = _target(each)
-        each.scope = each.scope or (found[id].scope if id and id in found else default)
-        if id and isinstance(each, Add):
-            update = Update(memory_id=id, **each.model_dump(include=set(Update.model_fields)))
-            updates.append(PolicySubject(MemoryTool.name, "update", update.model_dump(mode="json")))
-    named = [found[id].scope for id in _named(action, args) if id in found]
-    scopes = dict.fromkeys([each.scope for each in _changes(args)] or named)
-    given = args.model_dump(mode="json")
-    scoped = [given | {"scope": scope} for scope in scopes]
-    return [PolicySubject(MemoryTool.name, action, each) for each in scoped or [given]] + updates
-
-
-def _reach(ctx: Context) -> ScopeAccess:
-    return ScopeAccess(ctx.profile, ctx.owner)
-
-
-async def _editor(ctx: Context, text: str = "") -> Editor:
-    """An editor that indexes as it writes. The new text's terms are worked out here."""
-    terms = await off_loop_if_large(text, lambda: keyword.terms_of(text), QUICK_CHARS)
-    return replace(_bulk_editor(ctx), terms={text: terms})
-
-
-def _bulk_editor(ctx: Context) -> Editor:
-    return Editor(_reach(ctx), Author(ctx.profile.id, ctx.call_id), terms=None)
-
-
-def _filter(args: WhereAndWhen, ctx: Context) -> Filter:
+def _filter(args: WhereAndWhen, ctx: Context, with_folders: bool = True) -> Filter:
     zone = ctx.profile.timezone
     since, until = instant("since", args.since, zone), instant("until", args.until, zone)
     if since is not None and until is not None and since > until:
         raise invalid("since is later than until. Swap them, or leave one out.")
-    return Filter(_reach(ctx).readable(args.scope), args.category, args.tags or (), since, until)
+    scopes = ScopeAccess(ctx.profile, ctx.caller).readable(args.scope)
+    keys = [scope.key for scope in scopes if with_folders or not scope.folder]
+    return Filter(keys, args.category, args.tags or (), since, until)

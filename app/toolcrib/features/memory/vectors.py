@@ -1,99 +1,99 @@
 """Memories' vectors. One is valid while its model is in use and its text is unchanged."""
 
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
-from sqlalchemy import Connection, and_, bindparam, case, func, select
+from filelock import FileLock, Timeout
+from sqlalchemy import Connection, and_, bindparam, func, select
 
+from toolcrib.core.home import Home
+from toolcrib.db import Database
 from toolcrib.db.rows import Rows
-from toolcrib.db.tables import memories, memory_scopes, vectors
+from toolcrib.db.tables import memories, vectors
 from toolcrib.features.memory import store
-from toolcrib.features.memory.queries import WRITTEN_AT
+from toolcrib.search.models import Models
 
-_OWN = vectors.c.seq == memories.c.seq
-_CURRENT = and_(vectors.c.model == bindparam("model"), vectors.c.digest == memories.c.digest)
-_IS_INDEXED = memories.c.embedded_by != store.UNINDEXED
+if TYPE_CHECKING:
+    from toolcrib.search.embeddings.models import Encoder
+
+BATCH = 32
+BATCH_CHARS = 16_000
+
+OWN_VECTOR = vectors.c.seq == memories.c.seq
+IS_CURRENT = and_(vectors.c.model == bindparam("model"), vectors.c.digest == memories.c.digest)
 _MODELS = select(
-    *(
-        select(end(memories.c.embedded_by)).where(_IS_INDEXED).scalar_subquery()
-        for end in (func.min, func.max)
-    )
+    *(select(end(memories.c.embedded_by)).scalar_subquery() for end in (func.min, func.max))
 )
-_STATES = select(
-    *memory_scopes.c["scope_key", "epoch"],
-    select(func.coalesce(func.max(memories.c.revision), 0))
-    .where(memories.c.scope_key == memory_scopes.c.scope_key)
-    .scalar_subquery(),
-).where(memory_scopes.c.scope_key.in_(bindparam("keys", expanding=True)))
-_CHANGES = (
-    select(
-        *memories.c["seq", "revision", "category", "tags", "terms", "thread"],
-        *memories.c["deleted_at", "expires_at"],
-        WRITTEN_AT.label("written_at"),
-        case((_CURRENT, vectors.c.data)).label("vectors"),
-    )
-    .outerjoin(vectors, _OWN)
-    .where(memories.c.scope_key == bindparam("key"), memories.c.revision > bindparam("after"))
-    .order_by(memories.c.revision)
-    .limit(bindparam("limit"))
-)
-
-
-class State(NamedTuple):
-    """How far a scope's changes go."""
-
-    epoch: str
-    """Changes when rows leave the scope, which no revision can tell."""
-    revision: int
 
 
 class Vector(NamedTuple):
+    model: str
     digest: str
     """Of the text that was embedded."""
     data: bytes | None
     """None if the stored vector still fits."""
 
 
-def states(db: Connection, keys: Collection[str]) -> dict[str, State]:
-    """Each scope's state, by key. A scope that never had a memory is left out."""
-    rows = db.execute(_STATES, {"keys": list(keys)})
-    return {key: State(*state) for key, *state in rows}
+class Embedder:
+    """Makes the missing vectors. It finds them in the database, so a crash loses nothing."""
+
+    def __init__(self, db: Database, models: Models, home: Home) -> None:
+        self._db = db
+        self._models = models
+        self._lock_file = home.data / "vectors.lock"
+
+    async def work(self) -> None:
+        while self._models.encoder.wanted() and await self._advance():
+            pass
+
+    async def _advance(self) -> bool:
+        """Embed one batch. Returns whether there may be more."""
+        in_use = await self._db.read(_models_in_use)
+        # An empty vault needs no model.
+        if not in_use or not (encoder := self._models.encoder.get()):
+            return False
+        self._models.reranker.get()
+        if outdated := [model for model in in_use if model != encoder.prepared.identity]:
+            # Workers and replicas share the home. The system frees the lock of one that dies.
+            with suppress(Timeout), FileLock(self._lock_file, blocking=False):
+                await self._embed(encoder, outdated[0])
+                return True
+        return False
+
+    async def _embed(self, encoder: "Encoder", embedded_by: str) -> None:
+        model, made, chars = encoder.prepared.identity, {}, 0
+        for row in await self._db.read(_waiting, embedded_by, model, BATCH):
+            data = None if row.current else await self._models.run(encoder.stored, row.text)
+            made[row.id] = Vector(model, row.digest, data)
+            if (chars := chars + len(row.text)) > BATCH_CHARS:
+                break
+        await self._db.write(save, made)
 
 
-def changes(db: Connection, scope_key: str, model: str, after: int, limit: int) -> Rows:
-    """The scope's next memories that changed or got a vector, as they are now."""
-    values = {"key": scope_key, "model": model, "after": after, "limit": limit}
-    return db.execute(_CHANGES, values).all()
-
-
-def models_in_use(db: Connection) -> list[str]:
+def _models_in_use(db: Connection) -> list[str]:
     """The first and last of the models that memories were embedded by. "" stands for none yet."""
     return [model for model in db.execute(_MODELS).one() if model is not None]
 
 
-def waiting(db: Connection, embedded_by: str, model: str, limit: int) -> Rows:
+def _waiting(db: Connection, embedded_by: str, model: str, limit: int) -> Rows:
     """Memories to embed by `model`. The latest change is likeliest to be asked for."""
     query = (
-        select(*memories.c["id", "digest", "text"], _CURRENT.label("current"))
-        .outerjoin(vectors, _OWN)
+        select(*memories.c["id", "digest", "text"], IS_CURRENT.label("current"))
+        .outerjoin(vectors, OWN_VECTOR)
         .where(memories.c.embedded_by == embedded_by)
         .order_by(memories.c.revision.desc())
     )
     return db.execute(query.limit(limit), {"model": model}).all()
 
 
-def save(db: Connection, model: str, by_id: Mapping[str, Vector]) -> None:
-    """Give each memory its vector, unless it was reworded or deleted meanwhile."""
+def save(db: Connection, by_id: Mapping[str, Vector]) -> None:
+    """Give each memory its vector, all of one model, unless its text is no longer the same."""
     query = select(*memories.c["seq", "id", "digest", "embedded_by"])
-    named = db.execute(query.where(memories.c.id.in_(by_id)))
-    found = (row for row in named if row.embedded_by not in (None, store.UNINDEXED, model))
-    rows = [row for row in found if row.digest == by_id[row.id].digest]
-    new = [
-        {"seq": row.seq, "model": model, "digest": row.digest, "data": data}
-        for row in rows
-        if (data := by_id[row.id].data)
-    ]
-    if new:
-        db.execute(vectors.delete().where(vectors.c.seq.in_([row["seq"] for row in new])))
-        db.execute(vectors.insert(), new)
-    store.touch(db, [row.seq for row in rows], embedded_by=model)
+    named = ((row, by_id[row.id]) for row in db.execute(query.where(memories.c.id.in_(by_id))))
+    due = {r.seq: new for r, new in named if r.digest == new.digest and r.embedded_by != new.model}
+    if rows := [{"seq": seq, **vector._asdict()} for seq, vector in due.items() if vector.data]:
+        db.execute(vectors.delete().where(vectors.c.seq.in_([row["seq"] for row in rows])))
+        db.execute(vectors.insert(), rows)
+    if due:
+        store.touch(db, list(due), embedded_by=next(iter(due.values())).model)

@@ -85,8 +85,6 @@ def _identity(source: str) -> str:
 def _recorded(cache: Path) -> Prepared | None:
     with suppress(Exception):  # however it is damaged, it is made again
         known = Prepared.model_validate_json((cache / "prepared.json").read_bytes())
-        if known.checksum is None:  # an earlier release prepared it
-            return _loadable(known)
         if known.checksum == _checksum(known):
             return known
     return None
@@ -102,7 +100,7 @@ def _checksum(model: Prepared) -> str:
 
 def _loadable(model: Prepared) -> Prepared:
     """Raises if one of its files cannot be parsed."""
-    import onnx
+    import onnx  # slow to import, and not needed for a model that is prepared
 
     if not onnx.load(model.graph, load_external_data=False).graph.node:
         raise ValueError(f"{model.graph} is empty")
