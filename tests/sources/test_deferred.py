@@ -60,6 +60,8 @@ def test_two_thousand_tools_add_little_to_the_list(site, agent, format):
 
 
 def test_a_forwarded_call_may_hold_as_many_values_as_a_direct_one(agent):
+    raised = {"max_json_values": 2 * MAX_VALUES}
+    agent = agent.site.agent(deferred_tools=["billing__*"], policy=raised)
     arguments = {"amount": [0] * (MAX_VALUES + 1)}
     direct = agent.fails("billing__refund", **arguments)
     assert direct["message"].startswith("amount")
