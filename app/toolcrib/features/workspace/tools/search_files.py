@@ -7,8 +7,9 @@ from contextlib import suppress
 from io import StringIO
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limiter import Limiter
 from toolcrib.core.limits import PAGE_CHARS, page
@@ -45,7 +46,7 @@ class Query(Args):
     """Lines to show before and after each match."""
 
 
-class SearchSettings(BaseModel):
+class SearchSettings(StrictModel):
     ripgrep: bool = True
 
 
