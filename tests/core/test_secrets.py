@@ -59,7 +59,7 @@ JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhbm4ifQ.c2lnbmF0dXJl"
         ("REDIS_URL=redis://:{}@cache", "hunter2"),
         ("login --password {} --quiet", "hunter2"),
         ("got {} back", JWT),
-        ("." * 20_000 + " {} end", "4242 4242 4242 4242"),
+        ("." * 200_000 + " {} end", "4242 4242 4242 4242"),
     ],
     ids=lambda value: value[-30:],
 )

@@ -8,7 +8,7 @@ from typing import Any
 
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
-from toolcrib.core.limits import LOG_CHARS, fit, is_surely_longer
+from toolcrib.core.limits import LOG_CHARS, RESULT_CHARS, fit, is_surely_longer
 from toolcrib.core.secrets import BLANK, redact
 from toolcrib.db.columns import Encoded, json_text
 from toolcrib.db.rows import random_tail
@@ -197,8 +197,12 @@ class CallRecord:
             row["approval"] = None if self.asked is None else {"asked": self.asked}
         if self.due_at is None:
             row["result"], row["structured"] = _logged(self.result), None
-        elif (blanked := redact([self.result, self.structured])) != [self.result, self.structured]:
-            row["result"], row["structured"] = _with_note(blanked[0], redacted=REDACTED), None
+        else:
+            # MCP's form repeats the result. It is left out where it is too long to search.
+            is_long = is_surely_longer(self.structured, 2 * RESULT_CHARS)
+            row["structured"] = structured = None if is_long else self.structured
+            if (blanked := redact([self.result, structured])) != [self.result, structured]:
+                row["result"], row["structured"] = _with_note(blanked[0], redacted=REDACTED), None
         return row
 
     def view(self, *, listed: bool = False) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Blanking secrets: by their form or their name with `redact`, and known values with `Secrets`."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -10,11 +11,11 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 import regex
 
 BLANK = "[redacted]"
-LONG_CHARS = 16_000
-"""The search of a longer text gives up the GIL."""
+LONG_CHARS = 100_000
+"""The search of a longer text gives up the GIL. For a result, to wait for it again costs more."""
 
 # After an escape, such as \n or %3D, a word starts although a letter or digit stands before it.
-_WORD_START = r"(?:(?<![A-Za-z\d])|(?<=\\[nrt]|%[\dA-F]{2}))"
+_WORD_START = r"(?:(?<![A-Za-z\d])|(?<=\\[nrt])|(?<=%[\dA-F]{2}))"
 _BY_FORM = regex.compile(
     r"""
     # Only what can be part of the key, so that no command hides behind its first line.
@@ -52,10 +53,10 @@ _BY_PLACE = regex.compile(
     regex.VERBOSE | regex.ASCII,
 )
 # A name and what leads to its value, as in a .env file, JSON, YAML, a header or a command.
+# It starts at the sign, and looks back for the name, which is ten times as fast.
 _NAME = regex.compile(
-    r"""(?<![\w-])(?:
-      (?P<name>[\w-]{3,60}+)\\?["']?[ \t]*+[:=](?![:=])[ \t]*+
-    | (?P<name>--[\w-]{3,60}+)\ (?!-))""",
+    r"""[:=](?<=(?P<name>[\w-]{3,60})\\?["']?[ \t]{0,9}.)(?![:=])[ \t]*+
+    | -(?<![\w-]-)-(?P<name>[\w-]{3,60}+)\ (?!-)""",
     regex.VERBOSE | regex.ASCII,
 )
 _VALUE = regex.compile(
@@ -64,15 +65,15 @@ _VALUE = regex.compile(
     regex.VERBOSE | regex.MULTILINE,
 )
 
-_PASSWORD_NAME = regex.compile(r"(?:password|passwd|passphrase|secret)s?$|[_-](?:pwd|pass)$")
-_TOKEN_NAME = regex.compile(
+_PASSWORD_NAME = re.compile(r"(?:password|passwd|passphrase|secret)s?$|[_-](?:pwd|pass)$")
+_TOKEN_NAME = re.compile(
     r"(?:credential|authorization|cookie|(?:api|private|secret|access|license)[_-]?key)s?$"
-    r"|(?<!page_|next_)token$|(?:^|[_-])(?:pass|auth|dsn|pat)$"
+    r"|(?<!page_)(?<!next_)token$|(?:^|[_-])(?:pass|auth|dsn|pat)$"
 )
-_NO_VALUE = regex.compile(r"(?i)|true|false|none|null|[{\[|>]|\$\{?\w+\}?(?-i:(?<=[A-Z_}]))")
-_WORD = regex.compile(r"(?:[A-Za-z][a-z]{0,14}|[A-Z]{1,15}|\d{1,9})[.,]?")
-_WORDS = regex.compile(r"[A-Za-z_ ,.-]{1,19}|\d{1,9}")
-_LIKE_A_KEY = regex.compile(r"[\w+=-]*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}[\w+=-]*")
+_NO_VALUE = re.compile(r"(?i)|true|false|none|null|[{\[|>]|\$\{?\w+\}?(?-i:(?<=[A-Z_}]))")
+_WORD = re.compile(r"(?:[A-Za-z][a-z]{0,14}|[A-Z]{1,15}|\d{1,9})[.,]?")
+_WORDS = re.compile(r"[A-Za-z_ ,.-]{1,19}|\d{1,9}")
+_LIKE_A_KEY = re.compile(r"[\w+=-]*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}[\w+=-]*")
 
 
 def redact(value: Any) -> Any:
@@ -93,7 +94,7 @@ def redact(value: Any) -> Any:
 
 def secret_in(text: str) -> str | None:
     """What kind of secret the text holds, if its form alone shows one."""
-    match = next(filter(_is_real, _BY_FORM.finditer(text)), None)
+    match = next(filter(_is_real, _BY_FORM.finditer(text, concurrent=False)), None)
     return str(match.lastgroup).replace("_", " ") if match else None
 
 
@@ -110,9 +111,9 @@ def is_secret_name(name: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _harmless_values(name: str) -> "regex.Pattern[str] | None":
+def _harmless_values(name: str) -> re.Pattern[str] | None:
     """The values that are no secrets under this name. None if it names no secret at all."""
-    words = regex.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
     if _PASSWORD_NAME.search(words):
         return _NO_VALUE
     if _TOKEN_NAME.search(words):
@@ -174,9 +175,7 @@ class Secrets:
             return [self.blank(item) for item in value]
         for secret in self._longest_first if isinstance(value, str) else ():
             if secret in value and _WORD.fullmatch(secret):
-                value = regex.sub(
-                    rf"{_WORD_START}{regex.escape(secret)}(?![A-Za-z\d])", BLANK, value
-                )
+                value = re.sub(rf"{_WORD_START}{re.escape(secret)}(?![A-Za-z\d])", BLANK, value)
             else:
                 value = value.replace(secret, BLANK)
         return value
