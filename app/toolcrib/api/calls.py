@@ -29,8 +29,8 @@ from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import RequestError
+from toolcrib.core.files import decode
 from toolcrib.core.profile import Profile
-from toolcrib.core.text import decode
 
 router = APIRouter(prefix="/profiles/{profile_id}", tags=["Agents"], responses=FAILURES)
 

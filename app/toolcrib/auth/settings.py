@@ -5,8 +5,9 @@ from itertools import combinations
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from toolcrib.core.config import StrictModel
 from toolcrib.core.settings import SettingsFile
 
 Text = Annotated[str, Field(min_length=1)]
@@ -17,9 +18,7 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-class Issuer(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Issuer(StrictModel):
     issuer: Text
     audience: Annotated[list[Text], Field(min_length=1), BeforeValidator(_as_list)]
     jwks_url: Annotated[str, Field(pattern="^https?://[^/@]+(/|$)")] | None = None
@@ -34,9 +33,7 @@ class Issuer(BaseModel):
         return self
 
 
-class Auth(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Auth(StrictModel):
     issuers: list[Issuer] = []
 
     @model_validator(mode="after")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, BinaryIO, TextIO
+from typing import Annotated, BinaryIO
 
 import typer
 
@@ -63,7 +63,7 @@ def _import_file(
     home: Home, database: Database, path: Path, name: str, dry_run: bool
 ) -> Counter[str] | None:
     rejects = home.data / "rejects" / f"{path.stem}-{digest(str(path.resolve()))[:6]}.rejects"
-    saved: TextIO | None = None
+    saved: BinaryIO | None = None
     tally: Counter[str] = Counter()
 
     def reject(row: Row) -> None:
@@ -72,8 +72,8 @@ def _import_file(
         print(f"{name}:{row.number}: {row.problem}", file=sys.stderr)
         if not dry_run:
             rejects.parent.mkdir(exist_ok=True, parents=True)
-            saved = saved or stack.enter_context(rejects.open("w", encoding="utf-8"))
-            saved.write(row.text + "\n")
+            saved = saved or stack.enter_context(rejects.open("wb"))
+            saved.write(row.as_bytes() + b"\n")
 
     with ExitStack() as stack:
         file = stack.enter_context(path.open("rb"))

@@ -54,9 +54,11 @@ def test_a_file_that_a_crash_cut_short_gives_what_it_has(data):
 
 
 @pytest.mark.parametrize("form", [b"%b\n%b", b"[%b, %b]"])
-def test_windows_1252_reads_right_also_beside_utf_8(form):
+def test_only_the_row_in_another_encoding_is_refused(form):
     data = form % ('{"n": "café €"}'.encode("cp1252"), '{"n": "café 温"}'.encode())
-    assert [row.value for row in read(data)] == [{"n": "café €"}, {"n": "café 温"}]
+    refused, good = read(data)
+    assert (refused.number, good.value, good.problem) == (1, {"n": "café 温"}, "")
+    assert "save it as UTF-8" in refused.problem
 
 
 def test_deep_nesting_in_an_array_takes_memory_in_line_with_its_size():

@@ -48,7 +48,7 @@ def batches(
     def valid_lines() -> Iterator[Line]:
         nonlocal size
         for row in rows:
-            if row.value is not None:
+            if row.value is not None and not row.problem:
                 try:
                     size += max(len(row.text), MIN_ROW_CHARS)
                     yield kind.line.of(row.value)

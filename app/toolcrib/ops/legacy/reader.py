@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 import ijson
 
 from toolcrib.core import jsontext
+from toolcrib.core.files import NOT_UTF8
 from toolcrib.core.limits import REQUEST_BYTES
-from toolcrib.core.text import ERRORS
 
 
 @dataclass(slots=True)
@@ -22,13 +22,21 @@ class Row:
     value: dict[str, Any] | None = None
     problem: str = ""
 
+    def as_bytes(self) -> bytes:
+        """As UTF-8, and with the bytes of another encoding as they came."""
+        try:
+            return self.text.encode(errors="surrogateescape")
+        except UnicodeEncodeError:  # half a surrogate pair, which JSON writes as an escape
+            return self.text.encode(errors="backslashreplace")
+
 
 def read_rows(file: BinaryIO) -> Generator[Row, None, None]:
     file.seek(0)
     head = file.read(4096)
     file.seek(0)
     encoding = json.detect_encoding(head)
-    text = io.TextIOWrapper(file, encoding, ERRORS)
+    # A byte that is not UTF-8 is kept, so that only its own row is rejected.
+    text = io.TextIOWrapper(file, encoding, "surrogateescape" if "8" in encoding else "replace")
     try:
         is_array = re.match(r"\s*\[\s*[{\]]", head.decode(encoding, "ignore"))
         yield from _items(text) if is_array else _lines(text)
@@ -52,7 +60,7 @@ def _items(file: io.TextIOBase) -> Iterator[Row]:
     number = 0
     try:
         for number, item in enumerate(_array_values(file), 1):
-            yield _parse(number, json.dumps(item))
+            yield _parse(number, json.dumps(item, ensure_ascii=False))
     except (ijson.JSONError, ValueError, RecursionError) as error:
         yield Row(
             number + 1, "", problem=f"the array breaks off here, and the rest was not read: {error}"
@@ -78,7 +86,7 @@ class _Utf8:
     file: io.TextIOBase
 
     def read(self, size: int) -> bytes:
-        return self.file.read(size).encode()
+        return self.file.read(size).encode(errors="backslashreplace")
 
 
 def _parse(number: int, text: str) -> Row:
@@ -93,4 +101,4 @@ def _parse(number: int, text: str) -> Row:
         return Row(number, text, problem=f"not valid JSON: {cause}")
     if not isinstance(value, dict):
         return Row(number, text, problem="not a JSON object")
-    return Row(number, text, value)
+    return Row(number, text, value, NOT_UTF8 if re.search("[\udc80-\udcff]", text) else "")
