@@ -120,7 +120,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
         TaskInboxTool(db, profiles, tell_operator=inbox.send),
         ContinuationUpdateTool(home, db),
         MemoryTool(db, MemorySearch(db, models, home), Folders(db, home, profiles, reader)),
-        DirectivesTool(Directives(home), texts),
+        DirectivesTool(Directives(home), texts, profiles),
         RuntimeInfoTool(db, sandbox=bash.sandbox_name),
         CreatorInboxTool(db),
         web,

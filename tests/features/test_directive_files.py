@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.harness import LEGACY_HOME
+from tests.harness import LEGACY_HOME, eventually
 from toolcrib.core.errors import ConfigError
 from toolcrib.core.home import Home
 from toolcrib.features.directives.sections import Directives
@@ -60,6 +60,21 @@ def scout(plain_site):
     shutil.copytree(LEGACY_HOME / "directives", plain_site.home.directives, dirs_exist_ok=True)
     plain_site.write("directives/scribe.md", "## Ink\nBlue only.")
     return plain_site.agent(directives={"scopes": ["shared", "scout"], "max_sections": 1})
+
+
+def test_a_scope_is_filled_for_each_caller_and_no_id_spells_another(scout, plain_site):
+    plain_site.write("directives/team-red.md", "## Colour\nWear red.")
+    agent = plain_site.agent(directives={"scopes": ["team-{conversation}", "{user}"]})
+
+    def listed(user, conversation):
+        who = {"Toolcrib-User": user, "Toolcrib-Conversation": conversation}
+        return agent.post("directives", '{"action": "list"}', who).json()["result"]
+
+    eventually(lambda: listed("ann", "red")["count"] == 1)
+    assert listed("ann", "blue")["count"] == 0
+    for user in ("scout", "shared", "team-red"):
+        assert "would spell" in listed(user, "blue")["message"]
+    assert "Toolcrib-Conversation" in agent.fails("directives.list")["message"]
 
 
 def test_search_list_and_get_stay_within_the_profiles_scopes(scout):

@@ -95,15 +95,6 @@ class Scoped(StrictModel):
     enabled: bool = True
     scopes: Scopes = []
 
-    def reach(self, scope: str | None = None) -> list[str]:
-        """The scopes that a call covers: the one that it names, or else all of the profile's."""
-        if scope is None:
-            return self.scopes
-        if scope not in self.scopes:
-            yours = ", ".join(self.scopes) or "none"
-            raise ToolError("PERMISSION_DENIED", f"No scope '{scope[:80]}' is yours: use {yours}.")
-        return [scope]
-
 
 class Memory(Scoped):
     if_blank = {"scopes": [], "write": []}
@@ -116,6 +107,13 @@ class Memory(Scoped):
 
 class Directives(Scoped):
     max_sections: int = Field(5, ge=1)
+
+    @field_validator("scopes")
+    @classmethod
+    def _are_unambiguous(cls, names: list[str]) -> list[str]:
+        if any(len(placeholders.PLACEHOLDER.findall(name)) > 1 for name in names):
+            raise ValueError("Use one placeholder in a name: with two, ids could spell each other")
+        return names
 
 
 class Tasks(StrictModel):

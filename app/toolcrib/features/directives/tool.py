@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from toolcrib.core.errors import ConfigError, ToolError, did_you_mean
 from toolcrib.core.limits import page
+from toolcrib.core.placeholders import PLACEHOLDER, fill
 from toolcrib.core.profile import Profile
+from toolcrib.core.profiles import Profiles
 from toolcrib.features.directives.parsing import Section
 from toolcrib.features.directives.sections import WARNED, Directives
 from toolcrib.search.texts import TextSearch
@@ -41,7 +44,8 @@ class DirectivesTool(BuiltinTool):
     name = "directives"
     example = {"action": "list"}
 
-    def __init__(self, directives: Directives, texts: TextSearch) -> None:
+    def __init__(self, directives: Directives, texts: TextSearch, profiles: Profiles) -> None:
+        self._profiles = profiles
         self._directives = directives
         self._texts = texts
 
@@ -55,7 +59,7 @@ class DirectivesTool(BuiltinTool):
     @action("read")
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
         """Find the rules that apply, before you act."""
-        sections = await asyncio.to_thread(self._in_reach, args, ctx)
+        sections = await asyncio.to_thread(self._sections, args, ctx)
         limit = args.limit or ctx.profile.directives.max_sections
         found = await self._texts.rank(args.query, [each.text for each in sections], limit)
         shown = page([_view(sections[place]) for place in found.items])
@@ -64,14 +68,14 @@ class DirectivesTool(BuiltinTool):
     @action("read")
     def list_(self, args: InScope, ctx: Context) -> dict[str, Any]:
         """See all headings."""
-        sections = self._in_reach(args, ctx)
+        sections = self._sections(args, ctx)
         headings = [{"heading": s.heading, "scope": s.scope, "source": s.path} for s in sections]
         return {"status": "ok", "count": len(headings), "headings": headings}
 
     @action("read")
     def get(self, args: Get, ctx: Context) -> dict[str, Any]:
         """Read one rule."""
-        sections = self._in_reach(args, ctx)
+        sections = self._sections(args, ctx)
         wanted = args.heading.strip().removeprefix("## ").casefold()
         # Where both have the heading, the agent's own rule goes before the shared one.
         for section in sorted(sections, key=lambda section: section.scope != ctx.profile.id):
@@ -83,7 +87,7 @@ class DirectivesTool(BuiltinTool):
     @action("read")
     def manifest(self, args: Manifest, ctx: Context) -> dict[str, Any]:
         """Each rule's id, hash and risk."""
-        manifest = self._directives.manifest(ctx.profile.directives.scopes)
+        manifest = self._directives.manifest(self._scopes(ctx))
         shown = page(manifest["directives"][args.offset :])
         result = {
             "status": "ok",
@@ -96,10 +100,28 @@ class DirectivesTool(BuiltinTool):
     @action("read")
     def changes(self, ctx: Context) -> dict[str, Any]:
         """What was edited since the manifest was saved."""
-        return {"status": "ok", **self._directives.changes(ctx.profile.directives.scopes)}
+        return {"status": "ok", **self._directives.changes(self._scopes(ctx))}
 
-    def _in_reach(self, args: InScope, ctx: Context) -> list[Section]:
-        return self._directives.sections(ctx.profile.directives.reach(args.scope))
+    def _sections(self, args: InScope, ctx: Context) -> list[Section]:
+        scopes = self._scopes(ctx)
+        if args.scope is not None and args.scope not in scopes:
+            message = f"No scope '{args.scope[:80]}' is yours: use {', '.join(scopes) or 'none'}."
+            raise ToolError("PERMISSION_DENIED", message)
+        return self._directives.sections(scopes if args.scope is None else [args.scope])
+
+    def _scopes(self, ctx: Context) -> list[str]:
+        """The caller's scopes, filled. Raises ToolError if an id spells another scope."""
+        listed = ctx.profile.directives.scopes
+        for template in filter(PLACEHOLDER.search, listed):
+            name, entries = fill(template, ctx.caller), self._profiles.entries()
+            theirs = (each.profile.directives.scopes for each in entries.values() if each.profile)
+            for other in {"shared", *entries}.union(*theirs) - {template}:
+                # Of two templates that fit a name, it belongs to the one with more fixed text.
+                is_closer = len(PLACEHOLDER.sub("", other)) >= len(PLACEHOLDER.sub("", template))
+                if is_closer and fnmatchcase(name, PLACEHOLDER.sub("*", other)):
+                    message = f"For this call, the scope '{template}' would spell '{other}'."
+                    raise ToolError("PERMISSION_DENIED", f"{message} Rename one of them.")
+        return fill(listed, ctx.caller)
 
 
 def _view(section: Section) -> dict[str, str]:
