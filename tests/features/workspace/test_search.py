@@ -110,7 +110,7 @@ def test_a_pathological_pattern_stops_at_the_deadline(agent):
     assert (len(result["matches"]), result["truncated"], result["timed_out"]) == (1, True, True)
 
 
-@pytest.mark.parametrize("pattern", ["Товар", r"^\w+;\w+;", "(?i)цена", "SKU"])
+@pytest.mark.parametrize("pattern", ["Товар", "^.+;.*;S", "(?i)цена", "SKU"])
 def test_text_in_an_older_encoding_is_found(agent, engine, pattern):
     text = "Товар;Цена;SKU\r\n"
     put(agent.root / "old.csv", f"{text}Молоко свежее, хлеб и масло\r\n".encode("cp1251"))

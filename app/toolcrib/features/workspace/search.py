@@ -28,7 +28,9 @@ PIECE_CHARS = 1_000_000
 SORTED_LINES = 5000
 
 _RIPGREP = "--no-config --hidden --glob=!.git --no-ignore-dot --no-ignore-global"
-_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]|\\[a-zA-Z]|\[\^|(?<!\\)(?:\\\\)*\.")
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]|\\[pxuU]")
+# An escape, a set, or else the dot of `.*` or `.+`.
+_WILDCARD = re.compile(r"(\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]?)|\.(?=[*+])")
 _NOT_UTF8 = r"(?-u:[\xC0-\xFF](?:[^\x80-\xBF]|$)|(?:^|[\x00-\x7F])[\x80-\xBF])"
 
 Line = tuple[int, str, int | None]
@@ -91,9 +93,10 @@ class Search:
         program = os.path.realpath(found)
         grants = grants if grants.at(program) else Grants(grants | {program: Access.READ})
         async with commands.reading(self._command(program, top), top, grants) as output:
-            left = []
+            left = set()
             while path := os.fsdecode((await output.readuntil(b"\0"))[:-1]):
-                left += [path] if self.wants(os.path.relpath(path, top)) else []
+                if self.wants(os.path.relpath(path, top)):
+                    left.add(path)
             lines: list[Line] | None = None
             count = 0
             async for kind, data in _events(output):
@@ -102,7 +105,7 @@ class Search:
                 if kind == "begin":
                     name = data["path"]
                     path = name.get("text") or os.fsdecode(base64.b64decode(name["bytes"]))
-                    is_wanted = not is_document(path) and self.wants(os.path.relpath(path, top))
+                    is_wanted = path not in left and self.wants(os.path.relpath(path, top))
                     lines = [] if is_wanted and await may_read(path) else None
                 elif lines is None:
                     continue
@@ -115,27 +118,30 @@ class Search:
                     line = data["line_number"], text.rstrip("\r\n")
                     lines.append((*line, column if kind == "match" else None))
                 else:  # A line that is not UTF-8, or is very long.
-                    left.append(path)
+                    left.add(path)
                     lines = None
         return None
 
     def _command(self, program: str, top: str) -> str:
-        """It prints the documents' paths, an empty path, and then the matches as JSON lines."""
-        common = [program, *_RIPGREP.split()]
+        """It prints the paths that need the plain loop, an empty one, and the matches as JSON."""
+        common = [program, *_RIPGREP.split(), top]
         if not folders_up_to_repository(top):
             common += ["--no-require-git", "--no-ignore-parent"]
-        listing = [*common, "--files", "--null", "--type=document"]
+        # As types, since ripgrep's own --glob would bring back ignored files.
+        documents = [*common, "--files", "--null", "--type=document"]
         for suffix in DOCUMENT_SUFFIXES:
             either_case = "".join(f"[{char}{char.upper()}]" for char in suffix[1:])
-            listing.append(f"--type-add=document:*.{either_case}")
-        search = [*common, "--json", "--crlf", f"-m{self._limit + 1}", f"-C{self._context}"]
-        # As a type, since ripgrep's own --glob would bring back ignored files.
+            documents.append(f"--type-add=document:*.{either_case}")
         if not self._excludes and (name := re.search(r"/([\w.*?-]+)$", self._only)):
-            search += [f"--type-add=only:{name[1]}", "--type=only"]
-        # A pattern that may match more than ASCII also needs the files in other encodings.
-        search += ["-e", _NOT_UTF8] if _BEYOND_ASCII.search(self._source) else []
-        search += ["-e", self._source]
-        return f"{shlex.join([*listing, top])}; printf '\\0'; exec {shlex.join([*search, top])}"
+            common += [f"--type-add=only:{name[1]}", "--type=only"]
+        steps = [documents, ["printf", r"\0"]]
+        # In an older encoding, ASCII is the same, and a wildcard can stand for any bytes.
+        if _BEYOND_ASCII.search(self._source):
+            steps.insert(0, [*common, "--files-with-matches", "--null", "-e", _NOT_UTF8])
+        pattern = _WILDCARD.sub(lambda found: found[1] or "(?-u:.)", self._source)
+        limits = [f"--max-count={self._limit + 1}", f"--context={self._context}"]
+        steps.append([*common, "--json", "--crlf", *limits, "-e", pattern])
+        return "; ".join(map(shlex.join, steps))
 
     def _lines(self, text: TextIO) -> Iterator[Line]:
         number = 1
@@ -147,10 +153,6 @@ class Search:
     def _add(self, path: str, lines: Iterable[Line]) -> None:
         for match in islice(_matches(lines, self._context), self._limit + 1):
             self.matches.append((path, match))
-
-
-def is_document(path: str) -> bool:
-    return path.lower().endswith(DOCUMENT_SUFFIXES)
 
 
 async def _events(output: asyncio.StreamReader) -> AsyncIterator[tuple[str, dict[str, Any]]]:

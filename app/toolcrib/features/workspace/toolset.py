@@ -7,10 +7,9 @@ from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.commands import Commands
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.tools.bash import BashJobTool, BashTool
-from toolcrib.features.workspace.tools.list_files import ListFilesTool
+from toolcrib.features.workspace.tools.find_files import ListFilesTool, SearchFilesTool
 from toolcrib.features.workspace.tools.read_file import ReadFileTool
 from toolcrib.features.workspace.tools.read_skills import ReadSkillsTool
-from toolcrib.features.workspace.tools.search_files import SearchFilesTool
 from toolcrib.features.workspace.tools.write_file import EditFileTool, WriteFileTool
 from toolcrib.net.addresses import AddressGuard
 from toolcrib.search.texts import TextSearch

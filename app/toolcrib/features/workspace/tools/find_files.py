@@ -1,8 +1,10 @@
-"""The `search_files` tool."""
+"""The tools that look through a folder: `list_files` and `search_files`."""
 
 import asyncio
+import heapq
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from io import StringIO
 from typing import Any
@@ -14,10 +16,12 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.limiter import Limiter
 from toolcrib.core.limits import PAGE_CHARS, page
 from toolcrib.core.profile import matches_tool
+from toolcrib.documents.kinds import DOCUMENT_SUFFIXES
 from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.commands import Commands
+from toolcrib.features.workspace.patterns import glob
 from toolcrib.features.workspace.policy import PathText
-from toolcrib.features.workspace.search import Search, is_document
+from toolcrib.features.workspace.search import Search
 from toolcrib.features.workspace.tools.base import FileTool
 from toolcrib.features.workspace.walk import is_readable, walk
 from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
@@ -26,12 +30,53 @@ from toolcrib.sandbox.pinned import open_pinned
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Args, action
 
-SECONDS = 10.0
+MAX_NAMES = 2000
+SECONDS = 10
 AT_ONCE = 4
 MAX_MATCHES = 2000
 MAX_CONTEXT = 50
 MAX_NOT_SEARCHED = 20
 FILES_A_TRIP = 100
+
+
+class Listing(Args):
+    path: PathText = "."
+    pattern: PathText = ""
+    """A glob. `*.py` looks in this folder; `**/*.py` below it too, less what git ignores."""
+    offset: int = Field(0, ge=0)
+
+
+class ListFilesTool(FileTool):
+    """List a folder, by default your workspace, or find files by name. Folders end in `/`."""
+
+    name = "list_files"
+    example = {"path": "."}
+
+    @action("read")
+    def list_(self, args: Listing, ctx: Context) -> list[str]:
+        workspace = self._workspaces.of(ctx)
+        top = workspace.resolve(args.path, Access.READ)
+        deadline = time.monotonic() + SECONDS
+        source = args.pattern.removeprefix("./") or "*"
+        pattern = glob(source, deadline)
+        depth = None if "**" in source else source.rstrip("/").count("/") + 1
+
+        def names() -> Iterator[str]:
+            try:
+                for path, is_folder, _ in walk(top, workspace.grants, deadline, depth):
+                    if pattern.matches(name := path + "/" * is_folder):
+                        yield name
+            except TimeoutError:
+                message = f"The listing took over {SECONDS} s. Narrow the path or the pattern."
+                raise ToolError("TIMEOUT", message) from None
+
+        with as_tool_errors(args.path, "Directory"):
+            found = heapq.nsmallest(args.offset + MAX_NAMES + 1, names())[args.offset :]
+        shown = page(found[:MAX_NAMES])
+        if len(shown) == len(found):
+            return shown
+        advice = f"call again with offset={args.offset + len(shown)}"
+        return [*shown, f"[truncated: more follows, {advice}]"]
 
 
 class Query(Args):
@@ -116,8 +161,8 @@ class SearchFilesTool(FileTool[SearchSettings]):
             if search.is_full:
                 return
             files = [each for each in left[start : start + FILES_A_TRIP] if await may_read(each)]
-            documents += filter(is_document, files)
-            await self.invoke(search.in_files, [each for each in files if not is_document(each)])
+            documents += (found := [f for f in files if f.lower().endswith(DOCUMENT_SUFFIXES)])
+            await self.invoke(search.in_files, [each for each in files if each not in found])
         search.not_searched = dict.fromkeys(documents, "It was not reached. Search it alone.")
         for document in documents:
             if not search.is_full:
