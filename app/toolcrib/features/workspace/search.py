@@ -31,6 +31,8 @@ _RIPGREP = "--no-config --hidden --glob=!.git --no-ignore-dot --no-ignore-global
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]|\\[pxuU]")
 # An escape, a set, or else the dot of `.*` or `.+`.
 _WILDCARD = re.compile(r"(\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]?)|\.(?=[*+])")
+# With none of these, a pattern that matches a line also matches the text around it, and as quickly.
+_NEEDS_ONE_LINE = re.compile(r"\(\?(?!i\)|:)|\(\*|\[\^|\\[AZzGDW]|[*+?}]\+")
 _NOT_UTF8 = r"(?-u:[\xC0-\xFF](?:[^\x80-\xBF]|$)|(?:^|[\x00-\x7F])[\x80-\xBF])"
 
 Line = tuple[int, str, int | None]
@@ -47,6 +49,9 @@ class Search:
         """The documents that were not searched whole, each with the reason."""
         self.deadline = deadline
         self._source, self._pattern = pattern, Pattern(pattern, deadline)
+        self._in_many = (
+            None if _NEEDS_ONE_LINE.search(pattern) else Pattern(f"(?m){pattern}", deadline)
+        )
         self._excludes, only = only.startswith("!"), only.removeprefix("!")
         self._only = only.removeprefix("./") if "/" in only else f"**/{only}"
         self._glob = glob(self._only, deadline) if only else None
@@ -74,7 +79,11 @@ class Search:
                     raise
 
     def in_text(self, path: str, text: TextIO) -> None:
-        self._add(path, self._lines(text))
+        start = text.tell()
+        pieces = iter(lambda: text.read(PIECE_CHARS // 2) + text.readline(PIECE_CHARS), "")
+        if not self._in_many or any(self._in_many.matches(p.replace("\r\n", "\n")) for p in pieces):
+            text.seek(start)
+            self._add(path, self._lines(text))
 
     async def by_ripgrep(
         self,
