@@ -11,7 +11,7 @@ from tests.calls.steps import decide, over_mcp, rule, turn, verdict
 from tests.harness import eventually, in_parallel
 from toolcrib.calls.call import Call
 from toolcrib.calls.deadlines import Deadlines
-from toolcrib.calls.slots import QUEUED, Slots
+from toolcrib.calls.limits import QUEUED, Slots
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile

@@ -10,8 +10,8 @@ from starlette.types import Message, Receive, Scope
 
 from toolcrib.api.access import SENDER, header
 from toolcrib.calls.deadlines import Deadlines
+from toolcrib.calls.limits import QUEUE_SECONDS
 from toolcrib.calls.sizes import off_loop
-from toolcrib.calls.slots import QUEUE_SECONDS
 from toolcrib.core.errors import RequestError, Unavailable
 from toolcrib.core.files import decode
 from toolcrib.core.jsontext import TooManyValues, check_values

@@ -13,13 +13,12 @@ from toolcrib.calls.call import Call, Reply
 from toolcrib.calls.conversations.tracker import Conversations
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.execution import Execution, KeepWhole
+from toolcrib.calls.limits import Quota, Slots
 from toolcrib.calls.log import LEASE_SECONDS, CallLog
 from toolcrib.calls.policy import DENIED, Decision, Refused
-from toolcrib.calls.quota import Quota
 from toolcrib.calls.record import OPEN, RUNNING, CallRecord, announce, time_of
 from toolcrib.calls.review import Approval, as_shown
 from toolcrib.calls.sizes import current_owner
-from toolcrib.calls.slots import Slots
 from toolcrib.calls.tracing import traced
 from toolcrib.calls.turn import Turn
 from toolcrib.calls.validation import ValidatedCall, validate

@@ -4,8 +4,7 @@ from sqlalchemy import Connection
 
 from toolcrib.db.bulk import defer, ids_matching, insert_all, insert_last
 from toolcrib.db.database import Conflict, Database
-from toolcrib.db.lookup import Lookup
-from toolcrib.db.watcher import Watcher
+from toolcrib.db.shared_reads import Lookup, Watcher
 
 __all__ = [
     "Conflict",

@@ -83,7 +83,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
-        """The writer's turn, for code that may block: commands, and the writer's own thread."""
+        """Hold the write lock, in code that may block: commands, and the writer's own thread."""
         with _translated(), self.engine.begin() as db:
             db.exec_driver_sql(_BEGIN_WRITE[self.kind])
             with deferring(db):

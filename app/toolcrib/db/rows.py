@@ -43,7 +43,7 @@ AnySelect = Select[*tuple[Any, ...]]
 ROW_BYTES = 500
 """About what a row's ids, times and index entries take."""
 
-# Ids guard nothing, and the system's source would have the writer give up the GIL for each.
+# Ids need not be secret, and `os.urandom` is slower, since it gives up the GIL.
 _random = random.Random()
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 

@@ -14,7 +14,7 @@ from toolcrib.core import times
 from toolcrib.core.caller import Caller
 from toolcrib.db import Database, Watcher
 from toolcrib.db.rows import digest
-from toolcrib.db.watcher import POLL_SECONDS
+from toolcrib.db.shared_reads import POLL_SECONDS
 from toolcrib.sources.mcp import store
 
 Request = ServerRequestContext[Any]

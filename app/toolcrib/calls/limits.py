@@ -1,16 +1,45 @@
-"""`policy.max_stored_mb`: how much one owner may keep in the database."""
+"""An owner's limits: how many of its calls run at once in a worker, and how much it may store."""
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from toolcrib.calls.call import Call
+from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.policy import Refused
 from toolcrib.calls.validation import ValidatedCall
 from toolcrib.core.caller import Owner
+from toolcrib.core.limiter import Limiter, Slot
 from toolcrib.db import Connection, Database, files
 from toolcrib.db.columns import json_text
 from toolcrib.toolkit.builtin import BuiltinTool
+
+QUEUED = 256
+"""How many may queue beyond those that run, or four times those if that is more."""
+QUEUE_SECONDS = 600
+
+
+class Slots:
+    """`policy.calls_at_once`. Further calls queue."""
+
+    def __init__(self, deadlines: Deadlines) -> None:
+        self._deadlines = deadlines
+        self._limiter = Limiter()
+
+    async def take(self, call: Call) -> Slot:
+        """Raises Refused if the queue is too long, or too slow. `async with` frees the slot."""
+        limit = call.profile.calls_at_once
+        slot = self._limiter.slot(call.owner, limit)
+        if not slot.is_full:
+            return await slot.acquire()
+        if slot.waiting < max(QUEUED, 4 * limit):
+            with suppress(TimeoutError):
+                async with self._deadlines.after(QUEUE_SECONDS):
+                    return await slot.acquire()
+        message = f"Not run: {limit} of your calls may run at once (policy.calls_at_once)."
+        raise Refused("RATE_LIMITED", f"{message} Wait for some to end.")
+
 
 MB = 1_000_000
 RECOUNT_SECONDS = 5
@@ -25,6 +54,8 @@ class _Usage:
 
 
 class Quota:
+    """`policy.max_stored_mb`."""
+
     def __init__(self, db: Database, tools: Callable[[], Iterable[object]]) -> None:
         self._db = db
         self._tools = tools
