@@ -64,7 +64,7 @@ def case_long_text_of_escapes(bench):
 
 def case_long_text_in_windows_1252(bench):
     body = b'{"message": "%b"}' % (b"caf\xe9 " * (ROOM // 5))
-    return posting(bench.site.agent(), "echo", body, '"ok":true')
+    return posting(bench.site.agent(), "echo", body, "INVALID")
 
 
 def case_long_text_held(bench):

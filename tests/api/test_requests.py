@@ -31,12 +31,10 @@ def test_a_programmers_error_has_one_shape(plain_site, path, status):
 @pytest.mark.parametrize(
     ("body", "text"),
     [
-        (b'{"message": "caf\xe9"}', "café"),
-        (b'{"message": "a\x81b"}', "a\ufffdb"),
         (rb'{"message": "a\ud800b"}', "a\ufffdb"),
     ],
 )
-def test_text_that_is_not_utf_8_is_read_as_windows_1252_or_replaced(agent, body, text):
+def test_odd_text_is_read_or_replaced(agent, body, text):
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     assert agent.post("echo", body, form).json()["result"] == text
 
@@ -73,3 +71,8 @@ def test_a_sub_path_works_whether_or_not_the_proxy_strips_it(new_site):
         assert site.get(f"{prefix}/profiles") == []
         assert site.http.get(f"{prefix}/docs/assets/swagger-ui.css").status_code == 200
     assert site.get("/openapi.json")["servers"] == [{"url": "/crib"}]
+
+
+def test_a_body_in_another_encoding_is_refused(plain_site):
+    reply = plain_site.agent().post("echo", b'{"message": "caf\xe9"}').json()
+    assert (reply["ok"], "utf-8" in reply["result"]["message"]) == (False, True)

@@ -110,6 +110,7 @@ RULE = "rules:\n  - tools: [echo]\n    then: ask\n"
         ("Per-User: yes", "2: There is no key 'Per-User'. Did you mean 'per_user'?"),
         ("stasis_mode: true", "Did you mean 'policy.stasis_mode'?"),
         ("policy: {per_user: true}", "2: There is no key 'per_user'."),
+        ("disallowed_tools: [bash]", "There is no key 'disallowed_tools'. Move or remove it"),
         ("colour: red", "start it with 'x-'"),
         ("5: red", "There is no key '5'"),
         ("rules: [{deny: [bash]}]", "2: There is no key 'deny'"),

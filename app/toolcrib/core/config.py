@@ -52,18 +52,18 @@ def check_keys(model: type[BaseModel], data: Any, ignored: Collection[str] = ())
     known = {*model.model_fields, *(field.alias for field in model.model_fields.values())} - {None}
     for key in map(str, data):
         if key not in known and key not in ignored and not key.startswith("x-"):
-            context = {"key": key[:80], "fix": _fix_for(key, model)}
+            context = {"key": key[:80], "fix": _fix_for(key, model, data)}
             raise PydanticCustomError("unknown_key", "There is no key '{key}'. {fix}", context)
     return {key: value for key, value in data.items() if key in known}
 
 
-def _fix_for(key: str, model: type[BaseModel]) -> str:
-    """Name the nearest key, which may belong one level further in."""
+def _fix_for(key: str, model: type[BaseModel], given: Collection[str]) -> str:
+    """Name the nearest key that is not given. It may belong one level further in."""
     paths = {name: name for name in model.model_fields}
     for name, field in model.model_fields.items():
         for inner in getattr(field.annotation, "model_fields", ()):
             paths.setdefault(inner, f"{name}.{inner}")
-    if meant := nearest(key, paths):
+    if meant := nearest(key, paths.keys() - (set(given) - {key}), cutoff=0.7):
         return f"Did you mean '{paths[meant]}'?"
     return UNKNOWN_KEY_FIX
 
