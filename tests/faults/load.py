@@ -139,7 +139,8 @@ class Load:
         raise GaveUp
 
     def _call(self, tool, profile="busy", user="", **arguments):
-        headers = {"Idempotency-Key": f"key-{next(self._numbers)}", "Toolcrib-User": user}
+        headers = {"Idempotency-Key": f"key-{next(self._numbers)}"}
+        headers |= {"Toolcrib-User": user} if user else {}
         path = f"/profiles/{profile}/tools/{tool}"
         response = self._request("POST", path, json=arguments, headers=headers)
         assert response.status_code == 200, response.text
