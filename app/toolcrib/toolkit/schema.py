@@ -18,7 +18,8 @@ Unlisted = Field(json_schema_extra={"x-unlisted": True})
 NULL: Schema = {"type": "null"}
 LEAVE_OUT = "(leave out)"
 """Stands for an absent field where every field must be sent, and null is a value of its own."""
-MAX_NODES = 2000
+MAX_INLINED = 500
+"""How many schemas may be written out in place of references. 500 take about 25 KB."""
 MAX_SHOWN_BOUND = 200
 
 _TYPE_OF = {
@@ -58,26 +59,32 @@ def simplify(root: Schema) -> Schema:
     References are written out, each `type` is one name, and every union is an `anyOf`. What
     cannot be said so is left out: the result may allow more than the schema, so validate by that.
     """
-    for depth in (12, 4, 2, 1):
+    schema: Schema = {}
+    # References multiply, so they are followed a level further only while the result stays small.
+    for depth in (1, 2, 3, 4, 6, 12):
         walker = _Walker(root, depth)
-        schema = walker.walk(root, ("#",))
-        if walker.nodes <= MAX_NODES:
+        deeper = walker.walk(root, ("#",))
+        if depth == 1 or walker.inlined <= MAX_INLINED:
+            schema = deeper
+        if not walker.left_out or walker.inlined + walker.left_out > MAX_INLINED:
             break
     return {**_fold(schema), "type": "object"}
 
 
 class _Walker:
-    """Simplifies a schema. References are inlined only `depth` deep, as they can multiply."""
+    """Simplifies a schema. A reference past `depth`, or back to itself, becomes an outline."""
 
     def __init__(self, root: Schema, depth: int) -> None:
         self._root = root
         self._depth = depth
-        self.nodes = 0
+        self.inlined = 0
+        self.left_out = 0
+        """At least so many more schemas would be inlined at a greater depth."""
 
     def walk(self, given: Any, path: tuple[str, ...]) -> Schema:
         if not isinstance(given, dict):
             return {}
-        self.nodes += 1
+        self.inlined += len(path) > 1
         parts = [self.walk(part, path) for part in _members(given, "allOf")]
         if isinstance(ref := given.get("$ref"), str):
             parts.append(self._follow(ref, path))
@@ -127,16 +134,17 @@ class _Walker:
 
     def _follow(self, ref: str, path: tuple[str, ...]) -> Schema:
         target = found if isinstance(found := follow_pointer(self._root, ref), dict) else {}
-        too_much = len(path) > self._depth or (self.nodes > MAX_NODES and self._depth > 1)
-        if ref not in path and not too_much:
-            return self.walk(target, (*path, ref))
+        fields = target["properties"] if isinstance(target.get("properties"), dict) else {}
+        too_much = len(path) > self._depth or (self.inlined > MAX_INLINED and self._depth > 1)
+        if ref not in path:
+            if not too_much:
+                return self.walk(target, (*path, ref))
+            self.left_out += 1 + len(fields)
         kinds = _declared_types(target) or _implied_types(target)
         stub = _typed({}, kinds[0]) if len(kinds) == 1 else {}
-        if isinstance(fields := target.get("properties"), dict):
-            outline = {
-                "properties": {n: {} for n in fields},
-                "required": _members(target, "required"),
-            }
+        if fields:
+            names: Schema = {name: {} for name in fields}
+            outline = {"properties": names, "required": _members(target, "required")}
             stub["description"] = f"Has {signature(outline)}."
         return stub
 

@@ -288,3 +288,15 @@ def test_strict_mode_can_both_clear_a_field_and_leave_it_out():
 def test_a_field_that_narrows_an_enum_shows_only_its_own_words(wider):
     field = {"allOf": [{**NUMBER, "enum": [3, 4]}, wider]}
     assert simplify(fields(a=field))["properties"]["a"] == {**NUMBER, "enum": [3]}
+
+
+@pytest.mark.parametrize(("width", "levels"), [(1, 12), (3, 4), (30, 1)])
+def test_references_are_written_out_as_deep_as_stays_small(width, levels):
+    def links(to):
+        return fields(**{f"to{n}": {"$ref": f"#/$defs/{to}"} for n in range(width)})
+
+    shown = simplify({**links(0), "$defs": {str(at): links(at + 1) for at in range(20)}})
+    for _ in range(levels + 1):
+        shown = shown["properties"]["to0"]
+    assert "properties" not in shown
+    assert shown["description"].startswith("Has to0")
