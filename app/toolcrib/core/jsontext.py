@@ -51,7 +51,15 @@ def loads(text: str, max_values: int | None = MAX_VALUES) -> Any:
     """As `loads_exactly`, with a limit on values, and half a surrogate pair becomes U+FFFD."""
     check_values(text, max_values)
     value = loads_exactly(text)
-    return _decode(dumps(value)) if _ESCAPED_SURROGATE.search(text) else value
+    return _well_formed(value) if _ESCAPED_SURROGATE.search(text) else value
+
+
+def _well_formed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {as_text(key): _well_formed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_well_formed(item) for item in value]
+    return as_text(value) if isinstance(value, str) else value
 
 
 def loads_exactly(text: str) -> Any:
