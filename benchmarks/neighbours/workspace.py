@@ -113,7 +113,7 @@ def case_spreadsheet(bench):
     row = f'<row><c t="inlineStr"><is><t>{"Größe 東京 " * 24}</t></is></c></row>'.encode()
     sheet, end = "xl/worksheets/sheet1.xml", b"</sheetData>"
     book = rezipped(
-        xlsx(Sales=[["Name"]]), sheet, lambda xml: xml.replace(end, row * 110_000 + end)
+        xlsx(Sales=[["Name"]]), sheet, lambda xml: xml.replace(end, row * 105_000 + end)
     )
     return reading(bench, "a.xlsx", book, "## Sales")
 

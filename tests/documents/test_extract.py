@@ -70,12 +70,6 @@ def test_content_that_looks_like_furniture_stays(content):
     assert "KEPT" in text(f"<article>{prose('tides', 20)}{content}</article>")
 
 
-def test_an_unnamed_menu_is_known_by_its_links():
-    post = f"<div class=post>{prose('tides')}</div>"
-    page = f"<div>{post}<div>{links('MENU')}</div>{post.replace('tides', 'waves')}</div>"
-    assert "MENU" not in text(page) and "waves" in text(page)
-
-
 def test_a_button_beside_a_headings_text_is_left_out():
     assert text(f"<h1>Cell <button>Copy path</button></h1>{prose('a')}").startswith("# Cell\n")
 

@@ -102,11 +102,6 @@ class Reader:
         if not content.image:
             self.recent[key] = content
 
-    def warm_up(self, count: int) -> None:
-        """Start processes ahead of their work, so that they load while the caller waits anyway."""
-        for _ in range(min(count, DOWNLOADS_PER_OWNER, self._slots.value) - len(self._idle)):
-            self._release(_Process())
-
     def close(self) -> None:
         for process in list(self._idle):
             self._retire(process)

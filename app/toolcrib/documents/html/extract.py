@@ -22,8 +22,6 @@ def main_content(body: Element, *, is_article: bool) -> Element:
     if is_article and body.weight > _ARTICLE_WEIGHT:
         _prune(body, body, signals.is_around_an_article, share=1 - _ARTICLE_WEIGHT / body.weight)
     root = _narrow(main if main.weight > 0.4 * body.weight else body)
-    if root.linked < root.size / 2:  # Else the links are the content.
-        _prune(root, root, signals.is_menu, share=0.5)
     _drop_repeats(root)
     return _with_headline(root, body)
 

@@ -1,8 +1,7 @@
-"""Classifies an element by its markup: hidden, boilerplate, a menu. No rule is for one site."""
+"""Classifies an element by its markup: hidden, boilerplate, a teaser. No rule is for one site."""
 
 import re
 from functools import lru_cache
-from itertools import islice
 
 from toolcrib.documents.html.labels import FOR_SCREEN_READERS
 from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element, names
@@ -18,7 +17,6 @@ _BOILERPLATE = names(
 )
 _AROUND_AN_ARTICLE = names("comment comments disqus respond byline caption credit")
 _TITLES = HEADINGS | {"th"}
-_TEXT = names("p pre h1 h2 h3")
 _NOTES = names("note footnote admonition callout tip warning caution danger quote author")
 _FOLDED = names("tab tabs tabbed tabpanel pane panel accordion collapse collapsible faq answer")
 # Looking at every sibling of every element would take quadratic time.
@@ -95,20 +93,6 @@ def is_teaser(element: Element) -> bool:
     return first.size < 50 and bool(_MORE.match(first.text().strip())) and not has_code(element)
 
 
-def is_menu(element: Element) -> bool:
-    """Several short links and little else, and not as a list between paragraphs."""
-    if element.tag not in ("ul", "div", "section") or not _is_mostly_links(element):
-        return False
-    if (links := _links(element)) < 3 or element.linked > 30 * links:
-        return False
-    for outer in islice(element.lineage(), 1, None):
-        if any(not isinstance(c, str) and c.tag in _TEXT for c in outer.children[:_NEAR]):
-            return False
-        if not _is_mostly_links(outer):
-            break
-    return True
-
-
 def has_code(element: Element) -> bool:
     return any(e.tag == "pre" for e in element.walk())
 
@@ -142,10 +126,6 @@ def _in_sentence(element: Element) -> bool:
     if element.tag in BLOCKS or element.parent is None:
         return False
     return any(isinstance(c, str) and len(c.strip()) > 3 for c in element.parent.children[:_NEAR])
-
-
-def _is_mostly_links(element: Element) -> bool:
-    return element.linked >= 0.7 * element.size
 
 
 def _links(element: Element) -> int:

@@ -1,4 +1,4 @@
-"""The parts of a long page that an agent asks for: by some words, or by the URL's fragment.
+"""The parts of a long page that an agent asks for: by offset, by words, or by the URL's fragment.
 
 A page is scanned with `regex`, which unlike `re` can release the GIL meanwhile.
 """
@@ -7,13 +7,12 @@ import math
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from itertools import islice, pairwise
+from typing import Any
 
-from toolcrib.core.limits import page
+import regex
 
-if TYPE_CHECKING:
-    import regex
+from toolcrib.core.limits import head, page
 
 ANSWER_CHARS = 4000
 PASSAGE_CHARS = 900
@@ -22,6 +21,31 @@ MAX_WORDS = 12
 # A code block is matched whole, so that the comments in it are not taken for headings.
 _HEADING = r"(?ms)^(?:(`{3,}).*?(?:\n\1$|\Z)|(#{1,6} [^\n]*|\[Page \d+[^\n]*))"
 _WORD = re.compile(r"\w++(?:[.,/-]\w++)*+")
+# Thai, Chinese and Japanese put no spaces between words, and neither does minified JSON.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_COUNTED_WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]{{1,200}}")
+
+
+def excerpt(text: str, offset: int, *, words: int, room: int) -> tuple[str, int | None]:
+    """The text from `offset`, and where the rest begins. `room` counts characters of JSON."""
+    part = head(text[offset : offset + room], room)
+    if too_many := next(islice(_COUNTED_WORD.finditer(part), words, None), None):
+        part = part[: too_many.start()]
+    if offset + len(part) >= len(text):
+        return part, None
+    # Not in the middle of a word, where there is a space near.
+    if (space := max(part.rfind(" "), part.rfind("\n"))) > max(len(part) - 100, 0):
+        part = part[: space + 1]
+    return part, offset + len(part)
+
+
+def even_share(sizes: list[int], room: int) -> int:
+    """Max-min fair share: the largest cap on each size with which they all fit in `room`."""
+    for count, size in enumerate(sorted(sizes)):
+        if size > (share := room // (len(sizes) - count)):
+            return share
+        room -= size
+    return max(sizes, default=0)
 
 
 def section_end(text: str, start: int) -> int:
@@ -65,10 +89,8 @@ def find(text: str, query: str, start: int = 0) -> tuple[list[dict[str, Any]], i
     return page(passages, ANSWER_CHARS), len(best)
 
 
-def _patterns(query: str) -> list["regex.Pattern[str]"]:
+def _patterns(query: str) -> list[regex.Pattern[str]]:
     """The query as it stands, and each word: whole, and as the start of a longer one."""
-    import regex
-
     words = list(dict.fromkeys(_WORD.findall(query)))[:MAX_WORDS]
     sources = [r"\s+".join(map(re.escape, query.split()))] if words != [query.strip()] else []
     for word in words:
@@ -107,7 +129,5 @@ def _passage_end(text: str, start: int, end: int) -> int:
 
 
 def _headings(text: str, start: int) -> list[tuple[int, str]]:
-    import regex
-
     matches = regex.finditer(_HEADING, text, pos=start, concurrent=True)
     return [(found.start(), found[2]) for found in matches if found[2]]

@@ -16,10 +16,10 @@ from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.core.profile import Profile
 from toolcrib.documents.content import Content
-from toolcrib.documents.excerpt import even_share, excerpt
 from toolcrib.documents.reader import Reader
 from toolcrib.features.web import knowledge_gate, passages
 from toolcrib.features.web.client import NO_TEXT, Web
+from toolcrib.features.web.passages import even_share, excerpt
 from toolcrib.features.web.searxng import Searxng
 from toolcrib.net.addresses import AddressGuard, split_host
 from toolcrib.toolkit.builtin import BuiltinTool
@@ -142,7 +142,6 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         if settings.require_justification:
             knowledge_gate.check(args.reason, args.knowledge_check)
         mode = settings.modes[args.mode]
-        self._reader.warm_up(mode.pages)
         reply = await self._searxng.search(
             args.query, time_range=args.time_range, language=args.language
         )
@@ -177,7 +176,6 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
     async def scrape(self, args: Scrape, ctx: Context) -> dict[str, Any]:
         """Read a page (or its #fragment), document or image."""
         settings, url = self.settings, _with_scheme(args.url.strip())
-        self._reader.warm_up(1)
         page = await self._web.read(
             url, settings.guard, settings.timeout, ctx.owner, again=args.offset > 0
         )

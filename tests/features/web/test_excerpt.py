@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from toolcrib.core.jsontext import dumps
-from toolcrib.documents.excerpt import even_share, excerpt
+from toolcrib.features.web.passages import even_share, excerpt
 
 
 @settings(derandomize=True, deadline=None)
