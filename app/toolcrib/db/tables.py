@@ -404,7 +404,7 @@ memory_versions = Table(
     Index("memory_versions_user", "user_id", **_only("user_id IS NOT NULL")),
 )
 
-# The winning version of each. The first migration also indexes `terms`, with FTS5 or GIN.
+# The winning version of each. Workers build their indexes of words from `terms`.
 memories = Table(
     "memories",
     metadata,
