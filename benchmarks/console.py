@@ -31,6 +31,7 @@ ROUNDS = 5
 # Filters that match nothing are here since they read the most.
 LISTS = [
     "/approvals",
+    "/approvals?show=decided",
     "/inbox",
     "/inbox?status=unread&profile=agent5",
     "/tasks",
@@ -52,9 +53,10 @@ LISTS = [
     "/calls?query=nothing",
     "/calls?since=2020-01-01&until=2020-01-02",
     "/users",
-    "/users?prefix=user99",
 ]
 PAGES = [
+    "/calls?failed=true",
+    "/users?query=R99",
     "",
     "?period=month",
     "/pulse",

@@ -10,6 +10,7 @@ from tests.harness import eventually
 from toolcrib.calls import files
 from toolcrib.calls import store as calls
 from toolcrib.calls.record import CallRecord
+from toolcrib.console.request import FORM_BYTES
 from toolcrib.core import times
 from toolcrib.db import insert_all
 from toolcrib.db.tables import call_counts, tasks
@@ -88,7 +89,7 @@ def case_form_of_an_operator(bench):
     http = bench.site.http
     page = http.post("/console/login", data={"key": bench.site.key}, follow_redirects=True)
     token = re.search(rb'name="token" value="(\w+)"', page.content)[1]
-    body = b"token=%b&id=%b" % (token, ESCAPES)
+    body = b"token=%b&id=%b" % (token, ESCAPES[: FORM_BYTES - 200])
 
     def send(_):
         assert http.post("/console/approvals/reject", content=body, headers=FORM).status_code == 404

@@ -43,9 +43,11 @@ def authorize(page, key):
     page.locator(".modal-ux .btn-done").click()
 
 
-def execute(page, operation):
+def execute(page, operation, **headers):
     block = page.locator(f".opblock[id$='-{operation}']")
     block.locator(".opblock-summary-control").click()
+    for name, value in headers.items():
+        block.get_by_placeholder(f"Toolcrib-{name}").fill(value)
     block.get_by_role("button", name="Execute").click()
     return json.loads(block.locator(".live-responses-table .highlight-code pre").inner_text())
 
@@ -84,9 +86,13 @@ def test_a_wrong_key_is_named_and_lists_nothing(plain_site, page):
     expect(page.locator("#profile option")).to_have_count(1)
 
 
-def test_without_keys_the_picker_is_full_at_once(new_site, page):
+def test_without_keys_the_picker_is_full_and_a_call_can_name_its_user(new_site, page):
     site = new_site()
-    site.agent("solo")
+    site.agent("solo", per_user=True)
     visit(page, site.start("--no-auth").url)
     page.get_by_label("Show").select_option("solo")
-    assert execute(page, "echo")["result"] == "hello"
+    assert execute(page, "echo", User="ann", Conversation="chat")["result"] == "hello"
+    expect(page.get_by_placeholder("Toolcrib-Group")).to_be_visible()
+    (call,) = site.get("/operator/calls")["items"]
+    assert (call["user"], call["conversation"]) == ("ann", "chat")
+    assert "Toolcrib-Conversation" not in str(site.get("/profiles/solo/openapi.json")["paths"])

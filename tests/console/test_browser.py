@@ -12,6 +12,14 @@ from tests.harness import eventually
 pytestmark = pytest.mark.slow
 
 MARKUP = "\"'></textarea></title><img src=x class=planted onerror=alert(1)>{{7*7}}"
+SPILLS_WITH_LARGE_TEXT = """() => {
+  document.documentElement.style.fontSize = "200%";
+  const isCut = (e) => e.clientWidth && e.scrollWidth > e.clientWidth + 1;
+  return [...document.querySelectorAll("body *:not(svg, svg *, input, select, option, .gist *)")]
+    .filter((e) => e.checkVisibility())
+    .filter((e) => e.getBoundingClientRect().right > innerWidth || isCut(e))
+    .map((e) => e.outerHTML.slice(0, 80));
+}"""
 
 
 @pytest.fixture
@@ -159,7 +167,10 @@ def test_all_that_agents_wrote_stays_text_and_fits_a_phone(visit, new_site):
         shown = page.locator("main").inner_text()
         assert f"{MARKUP}⟨U+202E⟩" in shown and "\u202e" not in shown, path
         assert page.locator(".planted").count() == 0, path
-        assert page.evaluate("document.documentElement.scrollWidth") <= 340, path
+        assert page.evaluate(SPILLS_WITH_LARGE_TEXT) == [], path
+    for path in ("/settings", "/settings/account", "/tools", "/users", "/user?user=ann"):
+        page.goto(f"{site.url}/console{path}")
+        assert page.evaluate(SPILLS_WITH_LARGE_TEXT) == [], path
 
 
 def test_it_works_under_a_sub_path_with_no_auth(visit, new_site):

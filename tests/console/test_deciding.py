@@ -101,6 +101,11 @@ def test_marking_as_read_counts_those_that_left_and_questions_are_found(visit, s
     press(page, "Mark selected as read")
     says(page, "Marked as read: 5. Not so for 2: A question stays")
     expect(page.get_by_role("article")).to_have_count(2)
+    ask(agent, "No question")
+    page.get_by_label("Kind").select_option("Questions")
+    with page.expect_navigation():
+        press(page, "Filter")
+    expect(page.get_by_role("article")).to_have_count(2)
 
 
 def test_an_approver_finds_all_mails_that_did_not_leave_and_tries_them_again(visit, site, smtp):
@@ -124,7 +129,7 @@ def test_an_approver_finds_all_mails_that_did_not_leave_and_tries_them_again(vis
     expect(page.get_by_role("article")).to_have_count(0)
     expect(page.get_by_text("Dealt with just now: 12")).to_be_visible()
     assert sum(agent.id in subject for subject in smtp.subjects) == 12
-    page.goto(f"{site.url}/console/approvals/decided?limit=10")
+    page.goto(f"{site.url}/console/approvals?show=decided&limit=10")
     expect(page.locator(".call")).to_have_count(10)
     page.get_by_role("link", name="Older").click()
     expect(page.locator(".call")).to_have_count(2)

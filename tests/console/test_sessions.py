@@ -103,6 +103,7 @@ def test_a_bad_address_gets_a_page_that_says_why(plain_site, visitor):
         ("/calls?ok=perhaps", 422, "boolean"),
         ("/inbox?cursor=x", 400, "cursor"),
         ("/memory?id=x", 404, "does not exist"),
+        ("/aprovals/x/y", 404, "no such page"),
         ("/profiles/nobody", 404, "no profile"),
     ]:
         response = visitor.get(f"/console{path}")
@@ -144,8 +145,8 @@ def test_an_approver_opens_no_page_and_no_form_but_approvals_and_the_inbox(
     assert admitted == {"", "approvals", "calls", "inbox", "login", "pulse", "static"}
 
 
-@pytest.mark.parametrize("body", [b"key=" + b"%41" * 30_000, b"&" * 2000], ids=["long", "many"])
-def test_a_large_login_form_is_refused(plain_site, visitor, body):
+def test_a_large_login_form_is_refused(plain_site, visitor):
+    body = b"key=" + b"%41" * 30_000
     assert visitor.post(f"{plain_site.url}/console/login", content=body).status_code == 413
 
 

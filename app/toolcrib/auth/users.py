@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, or_, select
 
 from toolcrib.core import times
 from toolcrib.core.caller import NAME_CHARS
@@ -28,14 +28,21 @@ def is_listed(db: Connection, user: str) -> bool:
     return db.scalar(select(users.c.user_id).where(users.c.user_id == user)) is not None
 
 
-def page(db: Connection, cursor: str | None, limit: int, prefix: str | None = None) -> Page:
-    """A page of users, by id. A prefix is a range of the primary key, so it needs no scan."""
+def page(
+    db: Connection, cursor: str | None, limit: int, prefix: str | None = None, part: str = ""
+) -> Page:
+    """A page of users, by id. A `prefix` needs no scan. A `part` may be anywhere, in any case."""
     query = select(users).order_by(users.c.user_id).limit(limit + 1)
     if cursor:
         query = query.where(users.c.user_id > _from_cursor(cursor))
     if prefix:
         last = prefix + chr(sys.maxunicode) * NAME_CHARS
         query = query.where(users.c.user_id >= prefix, users.c.user_id <= last)
+    if part:
+        spellings = {part, part.lower(), part.upper(), part.title()}  # SQL folds only ASCII
+        query = query.where(
+            or_(*(users.c.user_id.icontains(s, autoescape=True) for s in spellings))
+        )
     return page_of(db.execute(query).all(), limit, _view, _cursor)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import (
     ColumnElement,
@@ -24,6 +24,8 @@ from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.db.columns import Json, json_text
 from toolcrib.db.rows import bad_cursor, read_cursor
 from toolcrib.db.tables import call_files, calls, file_contents, replies
+
+Approvals = Literal["waiting", "failed", "decided"]
 
 SEARCHED_ROWS = 10_000
 """A text search reads at most this many rows for one page, and `next` goes on after them."""
@@ -90,7 +92,7 @@ class Filter:
     cursor: str | None = None
     """The id of the last call seen."""
     order: str = "newest"
-    held: bool = False
+    show: Approvals | None = None
     profiles: Collection[str] | None = None
     """The only profiles that the reader may see."""
     profile: str | None = None
@@ -107,6 +109,8 @@ class Filter:
 
 def page(db: Connection, only: Filter) -> tuple[list[CallRecord], str | None]:
     """The calls, and the cursor of the next page if there is one."""
+    if only.show in ("failed", "decided"):
+        return _decided(db, only)
     newest = only.order == "newest"
     order = calls.c.id.desc() if newest else calls.c.id.asc()
     where = list(_conditions(only))
@@ -127,14 +131,14 @@ def page(db: Connection, only: Filter) -> tuple[list[CallRecord], str | None]:
     return found, ids[-1] if 0 < len(ids) < len(matching) else cursor
 
 
-def decided(db: Connection, only: Filter, retryable: bool) -> tuple[list[CallRecord], str | None]:
+def _decided(db: Connection, only: Filter) -> tuple[list[CallRecord], str | None]:
     """Held calls that have ended, the last first, or only those that can be tried again."""
     # Each end is a reply to the agent. A call that was tried again has several: take its last.
     where = [calls.c.id == replies.c.call_id, replies.c.at >= func.coalesce(calls.c.decided_at, 0)]
     where += [calls.c.ok.is_not(None), *_conditions(replace(only, cursor=None))]
     where += [_contains(only.query)] if only.query else []
     ends = select(replies.c.call_id, replies.c.seq).where(replies.c.call_id.is_not(None))
-    if retryable:
+    if only.show == "failed":
         ends = ends.where(replies.c.at > times.now() - REPEAT_WINDOW)
         where += [calls.c.held_until > times.now(), _has(calls.c.approval, '"shown":')]
     if only.user is not None:
@@ -159,7 +163,7 @@ def _conditions(only: Filter) -> Iterator[Any]:
     if only.until is not None:
         yield calls.c.id < id_at(only.until)
     # The first of these that is given narrows the most, so only its index is used.
-    is_narrowed = only.held
+    is_narrowed = is_held = only.show == "waiting"
     for column, value in [
         (calls.c.conversation, only.conversation),
         (calls.c.user_id, only.user),
@@ -175,8 +179,8 @@ def _conditions(only: Filter) -> Iterator[Any]:
         yield calls.c.ok if only.ok else FAILED
     if only.failed is False:
         yield calls.c.ok & ~or_(*_WENT_WRONG)
-    if only.held or only.state in (HELD, "running"):
-        is_due = calls.c.due_at > (times.now() if only.held else 0)
+    if is_held or only.state in (HELD, "running"):
+        is_due = calls.c.due_at > (times.now() if is_held else 0)
         still_open = select(calls.c.id).where(calls.c.state == (only.state or HELD), is_due)
         yield calls.c.id.in_(still_open.correlate(None))
     elif only.state is not None:

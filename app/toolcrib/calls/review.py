@@ -10,7 +10,7 @@ from toolcrib.calls.record import CallRecord, for_log
 from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.calls.validation import ValidatedCall
 from toolcrib.core.errors import RequestError, ToolError
-from toolcrib.core.limits import RESULT_CHARS, fit
+from toolcrib.core.limits import RESULT_CHARS, fit, fits
 from toolcrib.core.profile import Profile
 from toolcrib.db.columns import json_text
 from toolcrib.db.rows import digest
@@ -42,17 +42,28 @@ async def approve(
 
     Raises RequestError if the edit may not run. The call then stays held.
     """
-    call = Call(held.caller, profile, held.tool, held.arguments, burst_tick=held.burst_tick, wait=0)
+    call = _call_of(held, profile)
     if edited is None:
         return await pipeline.approve(call, Approval(held, by, held.shown))
 
     # The profile, the settings or a file may have changed while the approver was editing.
-    valid, decision = await pipeline.judge(call)
-    is_as_shown = valid and (await as_shown(held, valid, decision)).shown == held.shown
+    is_as_shown = await unchanged(pipeline, profile, held)
     call, now = await _judge_edit(pipeline, call, held, edited)
     if held.asked is None and now.arguments != held.arguments:
         held = replace(held, approval={**(held.approval or {}), "asked": for_log(held.arguments)})
     return await pipeline.approve(call, Approval(held, by, now.shown if is_as_shown else None))
+
+
+async def unchanged(
+    pipeline: "Pipeline", profile: Profile, held: CallRecord
+) -> ValidatedCall | None:
+    """The held call with its whole preview, if it would still do what its approver is shown."""
+    valid, decision = await pipeline.judge(_call_of(held, profile))
+    return valid if valid and (await as_shown(held, valid, decision)).shown == held.shown else None
+
+
+def _call_of(held: CallRecord, profile: Profile) -> Call:
+    return Call(held.caller, profile, held.tool, held.arguments, burst_tick=held.burst_tick, wait=0)
 
 
 async def _judge_edit(
@@ -80,10 +91,10 @@ async def as_shown(record: CallRecord, valid: ValidatedCall, decision: Decision)
     def approval() -> dict[str, Any]:
         found = {
             "shown": digest([valid.arguments, resolved, valid.preview]),
-            "preview": fit(valid.preview, RESULT_CHARS, "The arguments have the rest."),
+            "preview": fit(valid.preview, RESULT_CHARS, "Its page in the console has the rest."),
             "asked": record.asked,
         }
-        if len(json_text(valid.arguments)) > RESULT_CHARS:
+        if len(json_text(valid.arguments)) > RESULT_CHARS or not fits(valid.preview, RESULT_CHARS):
             advice = f"GET /operator/approvals/{record.id} has the rest."
             found["excerpt"] = fit(valid.arguments, EXCERPT_CHARS, advice)
         return found

@@ -24,6 +24,7 @@ _SHAPES = {
 class Bar:
     name: str
     label: str
+    start: datetime
     counts: Counter[str]
 
 
@@ -38,7 +39,8 @@ class Chart:
             start = datetime.fromtimestamp(index * self._span // times.SECOND, UTC)
             day, hour = f"{start:%b} {start.day}", f"{start:%H:%M}"
             label = "" if index % every else hour if period == "day" else day
-            self.bars.append(Bar(day if period == "month" else f"{day}, {hour}", label, Counter()))
+            name = day if period == "month" else f"{day}, {hour}"
+            self.bars.append(Bar(name, label, start, Counter()))
 
     def add(self, outcomes: Iterable[tuple[int, str, int]]) -> None:
         for hour, outcome, calls in outcomes:

@@ -4,20 +4,18 @@ import json
 import re
 from functools import cache
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlencode
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
+from jinja2 import Environment, FileSystemLoader
 from markupsafe import Markup, escape
 
 from toolcrib.console.outcomes import outcome
 from toolcrib.core.home import PACKAGE
 from toolcrib.core.jsontext import as_text
 from toolcrib.db.rows import digest
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -57,9 +55,7 @@ def markup(request: Request, template: str, /, **values: Any) -> Markup:
 
 
 @cache
-def _templates() -> "Environment":
-    from jinja2 import Environment, FileSystemLoader
-
+def _templates() -> Environment:
     templates = Environment(
         loader=FileSystemLoader(sorted(PACKAGE.glob("**/templates"))),
         autoescape=True,

@@ -3,12 +3,11 @@
 import asyncio
 import hashlib
 import hmac
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
-from urllib.parse import quote, unquote, unquote_to_bytes, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -25,7 +24,6 @@ from toolcrib.auth import sessions
 from toolcrib.auth.identity import OPERATOR, Identity
 from toolcrib.console.render import base_of, markup, render
 from toolcrib.core.errors import RequestError, ToolError, explain
-from toolcrib.core.limits import REQUEST_BYTES
 from toolcrib.db.rows import digest
 from toolcrib.service import Service
 
@@ -34,7 +32,7 @@ Filter = TypeVar("Filter", bound=Paging)
 SESSION = "toolcrib_session"
 MAY_LOG_IN = ("operator", "approver")
 NOTICE = "toolcrib_notice"
-FORM_FIELDS = 1000
+FORM_BYTES = 2_000_000
 
 
 Panel = Callable[["ConsoleRequest"], Awaitable[Markup]]
@@ -133,12 +131,8 @@ class ConsoleRequest:
     def check_unchanged(self, stored: Any) -> None:
         """Refuse a form that was filled in from an earlier value, which it would bring back."""
         if self.field("version") != digest(stored):
-            raise changed_meanwhile()
-
-
-def changed_meanwhile() -> RequestError:
-    advice = "Nothing was saved. Copy what you typed, and reload."
-    return RequestError(409, "CONFLICT", f"This was changed or removed meanwhile. {advice}")
+            problem = "This was changed or removed meanwhile. Copy what you typed, and reload."
+            raise RequestError(409, "CONFLICT", problem)
 
 
 def invalid(field: str, problem: str) -> RequestError:
@@ -153,7 +147,7 @@ async def _approvers_request(request: Request, service: TheService) -> ConsoleRe
     if request.method != "POST":
         return ConsoleRequest(request, service, operator, token, _address(request), {})
     request.scope[SENDER] = operator.id
-    form = dict(await form_of(request))
+    form = await form_of(request)
     if not hmac.compare_digest(form.pop("token", "").encode(errors="replace"), token.encode()):
         raise RequestError(403, "FORBIDDEN", "This form is out of date. Reload the page.")
     return ConsoleRequest(request, service, operator, token, form.pop("back", ""), form)
@@ -179,34 +173,21 @@ async def _session_identity(service: Service, cookie: str) -> Identity:
     raise RequestError(401, "UNAUTHORIZED", "Your session has ended. Log in again.")
 
 
-async def form_of(request: Request, max_bytes: int = REQUEST_BYTES) -> list[tuple[str, str]]:
+async def form_of(request: Request, max_bytes: int = FORM_BYTES) -> dict[str, str]:
     """A form's fields. `request.form()` would decode long ones on the event loop."""
     # This also guards the login form, which has no session to make a token from.
     if request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
         raise RequestError(403, "FORBIDDEN", "This form was sent from another site.")
     if request.headers.get("content-type", "").startswith("multipart/"):  # as from `curl -F`
         async with request.form(max_files=0, max_fields=10, max_part_size=8192) as form:
-            return [(name, str(value)) for name, value in form.multi_items()]
-    body, separators = bytearray(), 0
+            return {name: str(value) for name, value in form.items()}
+    body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        separators += chunk.count(b"&")
-        if len(body) > max_bytes or separators >= FORM_FIELDS:
+        if len(body) > max_bytes:
             raise RequestError(413, "TOO_LARGE", "This form is too large.")
-    return await asyncio.to_thread(parse_form, bytes(body))
-
-
-def parse_form(body: bytes) -> list[tuple[str, str]]:
-    """As `parse_qsl`, but in pieces: on 10 MB of escapes, that takes 900 MB."""
-
-    def decoded(part: bytes) -> str:
-        # Each piece ends before a %, so no escape is split.
-        pieces = re.findall(rb"(?s).{1,4096}[^%]*", part.replace(b"+", b" "))
-        text = b"".join([unquote_to_bytes(piece) for piece in pieces]).decode(errors="replace")
-        return text.replace("\r\n", "\n")
-
-    fields = (each.partition(b"=") for each in body.split(b"&") if each)
-    return [(decoded(name), decoded(value)) for name, _, value in fields]
+    fields = await asyncio.to_thread(parse_qsl, body.decode(errors="replace"), True)
+    return {name: value.replace("\r\n", "\n") for name, value in fields}
 
 
 def _address(request: Request) -> str:
@@ -237,7 +218,10 @@ class _PageRoute(APIRoute):
                 return await handle(request)
             except ValidationError as error:
                 fault = RequestError(422, "INVALID_ARGUMENTS", explain(error))
-            except (RequestError, ToolError, RequestValidationError, HTTPException) as error:
+            except RequestValidationError as error:
+                first = error.errors()[0]
+                fault = invalid(f"This address has a wrong {first['loc'][-1]}", f"{first['msg']}.")
+            except (RequestError, ToolError, HTTPException) as error:
                 fault = as_request_error(error)
             if fault.status == HTTPStatus.UNAUTHORIZED and request.method == "GET":
                 after = urlencode({"next": _address(request)})

@@ -50,7 +50,7 @@ def split_host(entry: str) -> tuple[str, int | None]:
     with suppress(ValueError):
         return str(ip_address(entry)), None
     parts = urlsplit(entry if "://" in entry else "//" + entry.lstrip("*."))
-    if not parts.hostname or " " in parts.hostname:
+    if not parts.hostname or set(parts.hostname) & set(" ,;"):
         raise ValueError("no host")
     return _canonical(parts.hostname), parts.port
 

@@ -116,9 +116,8 @@ def test_an_approver_sees_the_diff_and_nothing_changes(agent):
     assert preview("write_file", Write(path="a/new", content="x\n"))["diff"].endswith("@@\n+x\n")
     assert (path.read_text(), agent.list_files()) == (text, ["f"])
 
-    long = [Write(path="f", content="x\n" * 90_000 + end) for end in "ab"]
-    one, other = (preview("write_file", each)["diff"] for each in long)
-    assert one != other and len(one) < 51_000
+    long = Write(path="new", content="x\n" * 90_000)
+    assert preview("write_file", long)["diff"].endswith("+x\n" * 90_000)
 
 
 def test_rules_see_each_of_several_edits(agent):

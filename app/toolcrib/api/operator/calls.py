@@ -27,7 +27,7 @@ router = APIRouter(route_class=JsonRoute)
 Time = Annotated[Instant, WithJsonSchema({"type": "string", "format": "date-time"})]
 
 
-class HeldFilter(Paging):
+class CallFilter(Paging):
     user: str | None = None
     conversation: str | None = None
     tool: str | None = None
@@ -37,7 +37,11 @@ class HeldFilter(Paging):
     order: Literal["newest", "oldest"] = "newest"
 
 
-class LogFilter(HeldFilter):
+class ApprovalFilter(CallFilter):
+    show: list_store.Approvals = Field("waiting", description="`failed` ones can be tried again.")
+
+
+class LogFilter(CallFilter):
     ok: bool | None = None
     failed: bool | None = Field(None, description="Not `ok`, or a command or mail that went wrong.")
     state: (
@@ -75,11 +79,9 @@ async def get_logged_call(service: TheService, call_id: str) -> dict[str, Any]:
 
 @router.get("/approvals", response_class=JsonPage)
 async def list_approvals(
-    service: TheService, approver: TheApprover, only: Annotated[HeldFilter, Query()]
+    service: TheService, approver: TheApprover, only: Annotated[ApprovalFilter, Query()]
 ) -> Page:
-    return await _page(
-        service, list_store.Filter(**dict(only), held=True, profiles=approver.profiles)
-    )
+    return await _page(service, list_store.Filter(**dict(only), profiles=approver.profiles))
 
 
 @router.get("/approvals/{call_id}")
@@ -121,7 +123,8 @@ async def check_call(service: TheService, profile_id: str, body: Trial) -> dict[
     profile = service.profiles.get(profile_id, suggest=True)
     user = checked_name(body.user or "", "user")
     if profile.per_user and user is None:
-        raise RequestError(400, "BAD_REQUEST", f"'{profile.id}' is per_user, so give a user.")
+        message = f"user: Name one, as '{profile.id}' keeps each user's data apart (per_user)."
+        raise RequestError(400, "BAD_REQUEST", message)
     caller = Caller(
         profile.id, user, conversation=checked_name(body.conversation or "", "conversation")
     )
@@ -147,10 +150,10 @@ async def _view(entry: CallRecord) -> dict[str, Any]:
 
 async def _page(service: Service, only: list_store.Filter) -> Page:
     found, after = await service.db.read(list_store.page, only)
-    return Page(await asyncio.to_thread(listed, found, only.query), after)
+    return Page(await asyncio.to_thread(_listed, found, only.query), after)
 
 
-def listed(found: list[CallRecord], query: str | None) -> list[dict[str, Any]]:
+def _listed(found: list[CallRecord], query: str | None) -> list[dict[str, Any]]:
     """The calls' views, less those that match only in a secret, which a search could leak."""
     views = [each.view(listed=True) for each in found]
     if not query:

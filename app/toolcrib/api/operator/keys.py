@@ -34,6 +34,6 @@ async def create_key(service: TheService, new: NewKey) -> dict[str, Any]:
 @router.delete("/{key_id}")
 async def revoke_key(service: TheService, key_id: str) -> dict[str, Any]:
     if not await service.db.write(keys.revoke, key_id):
-        raise RequestError(404, "NOT_FOUND", "No key has that id. GET /operator/keys lists them.")
+        raise RequestError(404, "NOT_FOUND", "No key has that id. It may be revoked already.")
     await service.keyring.refresh()
     return {"status": "revoked", "id": key_id}

@@ -1,19 +1,16 @@
 """Held calls. The oldest is first: it expires soonest, and a new one never moves a button."""
 
-import asyncio
 from typing import Any
 
 from fastapi import Response
 from markupsafe import Markup
 
 from toolcrib.api.operator import calls
-from toolcrib.calls import list_store
 from toolcrib.console import store
 from toolcrib.console.outcomes import outcome
 from toolcrib.console.pages.calls import show_call
 from toolcrib.console.request import ConsoleRequest, Pages, TheApproversRequest, invalid
 from toolcrib.core import jsontext
-from toolcrib.core.secrets import BLANK
 from toolcrib.db.paging import Page
 from toolcrib.db.rows import digest
 
@@ -28,23 +25,13 @@ router = pages.router
 
 @router.get("/approvals")
 async def approvals(console: TheApproversRequest) -> Response:
-    only = console.filter(calls.HeldFilter, 25, order="oldest")
+    only = console.filter(calls.ApprovalFilter, 25, order="oldest")
     return await console.show(
         "approvals",
-        page=await calls.list_approvals(console.service, console.operator, only),
-        failed=(await _decided(console, limit=1, cursor=None, retryable=True)).items,
-        decided=await _decided(console, limit=8, cursor=None),
+        page=await _list(console, only),
+        failed=await _list(console, only, show="failed", limit=1, cursor=None),
+        decided=await _list(console, only, show="decided", limit=8, cursor=None),
     )
-
-
-@router.get("/approvals/failed")
-async def failed_calls(console: TheApproversRequest) -> Response:
-    return await console.show("approvals", page=await _decided(console, retryable=True))
-
-
-@router.get("/approvals/decided")
-async def decided_calls(console: TheApproversRequest) -> Response:
-    return await console.show("approvals", decided=await _decided(console))
 
 
 @router.get("/approvals/{call_id}")
@@ -70,27 +57,16 @@ async def reject(console: TheApproversRequest) -> Response:
     return _done(console, f"Rejected. {call['profile']} will be told.", True)
 
 
-@pages.panel("tiles")
-async def tile(console: ConsoleRequest) -> Markup:
-    count = await _count(console)
-    return console.part("tiles", tiles=[(count, "To approve", "/approvals", {}, "accent")])
-
-
 @pages.panel("waiting")
 async def waiting(console: ConsoleRequest) -> Markup:
-    only = calls.HeldFilter(limit=4, order="oldest")
-    page = await calls.list_approvals(console.service, console.operator, only)
-    failed = await console.service.db.read(list_store.decided, list_store.Filter(2), True)
-    held = page.items + [record.view(listed=True) for record in failed[0]]
-    return console.part("held_rows", held=held)
+    only = calls.ApprovalFilter(limit=4, order="oldest")
+    held, failed = await _list(console, only), await _list(console, only, show="failed", limit=2)
+    return console.part("held_rows", held=held.items + failed.items)
 
 
-async def _decided(console: ConsoleRequest, retryable: bool = False, **changes: Any) -> Page:
-    """The decided calls that fit the page's filters."""
-    given = dict(console.filter(calls.HeldFilter, 25)) | changes
-    only = list_store.Filter(**given, profiles=console.operator.profiles)
-    found, after = await console.service.db.read(list_store.decided, only, retryable)
-    return Page(await asyncio.to_thread(calls.listed, found, only.query), after)
+async def _list(console: ConsoleRequest, only: calls.ApprovalFilter, **changes: Any) -> Page:
+    only = only.model_copy(update=changes)
+    return await calls.list_approvals(console.service, console.operator, only)
 
 
 def _edit(console: ConsoleRequest) -> calls.Edit | None:
@@ -98,8 +74,6 @@ def _edit(console: ConsoleRequest) -> calls.Edit | None:
     text = console.form.get("arguments")
     if text is None or digest(text) == console.field("unedited"):
         return None
-    if BLANK in text:
-        raise invalid("arguments", f"{BLANK} would be sent as it stands. Write the real value.")
     return calls.Edit(arguments=typed_arguments(text))
 
 

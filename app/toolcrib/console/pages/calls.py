@@ -1,11 +1,14 @@
 """The call log, a conversation's timeline, and the files that calls returned."""
 
+import asyncio
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
 from fastapi import Response
 
 from toolcrib.api.operator import calls
+from toolcrib.calls import review
 from toolcrib.console import store
 from toolcrib.console.render import PICTURES, base_of
 from toolcrib.console.request import (
@@ -16,10 +19,15 @@ from toolcrib.console.request import (
     redirect,
 )
 from toolcrib.core import times
+from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError
+from toolcrib.core.limits import fits
 
 pages = Pages()
 router = pages.router
+
+LONG_CHARS = 20_000
+"""The page of a longer call does not update itself."""
 
 
 @router.get("/calls")
@@ -41,7 +49,13 @@ async def conversation(console: TheOperatorsRequest, profile: str, conversation:
     page = await calls.list_calls(console.service, only)
     # With no user named, the filter also finds users' conversations of the same id.
     page.items = [call for call in page.items if call["user"] == only.user]
-    return await console.show("conversation", page=page)
+    caller = Caller(profile, only.user, conversation=conversation)
+    return await console.show(
+        "conversation",
+        page=page,
+        exposure=await console.service.db.read(store.first_exposure, caller),
+        is_exposed=(await console.service.pipeline.conversations.of(caller).state()).exposed,
+    )
 
 
 @router.get("/calls/{call_id}")
@@ -53,8 +67,16 @@ async def call(console: TheApproversRequest, call_id: str) -> Response:
 
 
 async def show_call(console: ConsoleRequest, call: dict[str, Any], section: str) -> Response:
-    label = await console.service.db.read(store.key_label, call["key"])
-    return await console.show("call", call=call, section=section, key_label=label)
+    service = console.service
+    label = await service.db.read(store.key_label, call["key"])
+    is_long = not await asyncio.to_thread(fits, [call["arguments"], call["preview"]], LONG_CHARS)
+    if is_long and call["preview"] and (held := await service.pipeline.find(call["call_id"])):
+        with suppress(RequestError):  # its profile is broken or gone
+            valid = await review.unchanged(
+                service.pipeline, service.profiles.get(held.profile), held
+            )
+            call["preview"] = valid.preview if valid else call["preview"]  # it is stored cut
+    return await console.show("call", call=call, section=section, key_label=label, is_long=is_long)
 
 
 @router.get("/calls/{call_id}/files/{position}")

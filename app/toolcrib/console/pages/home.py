@@ -1,4 +1,4 @@
-"""The home and settings pages, to which features add panels."""
+"""The overviews: home and settings, to which features add panels, and the tools' states."""
 
 import asyncio
 from contextlib import suppress
@@ -12,6 +12,8 @@ from toolcrib.console.request import Pages, TheApproversRequest, TheOperatorsReq
 from toolcrib.core import times
 from toolcrib.core.errors import ConfigError
 from toolcrib.service import Service
+from toolcrib.sources.mounts import Mounts
+from toolcrib.sources.python import OwnTools
 
 pages = Pages()
 router = pages.router
@@ -43,6 +45,17 @@ async def pulse(console: TheApproversRequest) -> Response:
 async def settings(console: TheOperatorsRequest) -> Response:
     faults = _settings_faults(console.service)
     return await console.show("settings", panels=await console.panels("settings"), faults=faults)
+
+
+@router.get("/tools")
+async def tools(console: TheOperatorsRequest) -> Response:
+    service = console.service
+    return await console.show(
+        "tools",
+        mounts=await asyncio.to_thread(service.part(Mounts).states),
+        own=service.part(OwnTools).findings,
+        faults=_settings_faults(service),
+    )
 
 
 async def _faults(service: Service) -> list[str]:

@@ -43,7 +43,7 @@ async def login_page(request: Request, service: TheService, next: str = "") -> R
 
 @router.post("/login")
 async def log_in(request: Request, service: TheService) -> Response:
-    form = dict(await form_of(request, FORM_BYTES))
+    form = await form_of(request, FORM_BYTES)
     digest, next = keys.hashed(form.get("key", "").strip()), form.get("next", "")
     address = Owner(".login", request.client.host if request.client else None)
     if wait := await service.db.write(rates.admit, address, 1, WRONG_KEYS_A_MINUTE, trial=True):

@@ -8,10 +8,12 @@ from fastapi import Response
 
 from toolcrib.api.operator import calls, keys
 from toolcrib.auth.keys import every, view
+from toolcrib.calls.source import Offered
 from toolcrib.console.pages.approvals import typed_arguments
-from toolcrib.console.request import ConsoleRequest, Pages, TheOperatorsRequest
+from toolcrib.console.request import ConsoleRequest, Pages, TheOperatorsRequest, invalid
+from toolcrib.core.errors import ToolError
 from toolcrib.core.files import read_text
-from toolcrib.core.profile import Profile, matches_tool
+from toolcrib.core.profile import Profile
 from toolcrib.db.paging import slice_of
 from toolcrib.service import Service
 
@@ -32,8 +34,18 @@ async def profile(console: TheOperatorsRequest, profile_id: str) -> Response:
 @router.post("/check")
 async def check(console: TheOperatorsRequest) -> Response:
     given: dict[str, Any] = console.filled()
-    profile_id, text = given.pop("id", ""), given.pop("arguments", "{}")
+    profile_id, text, is_new = (
+        given.pop("id", ""),
+        given.pop("arguments", "{}"),
+        given.pop("new", ""),
+    )
     trial = calls.Trial.model_validate({**given, "arguments": typed_arguments(text)})
+    # A misspelt conversation would pass for a new one, in which nothing has happened yet.
+    if trial.conversation and not is_new:
+        only = calls.LogFilter(profile=profile_id, user=trial.user, conversation=trial.conversation)
+        known = await calls.list_calls(console.service, only)
+        if not any(call["user"] == trial.user for call in known.items):
+            raise invalid("conversation", "Unknown conversation, for this profile and user.")
     verdict = await calls.check_call(console.service, profile_id, trial)
     return await _show_one(console, profile_id, verdict=verdict)
 
@@ -73,31 +85,34 @@ async def _show_one(console: ConsoleRequest, id: str, **values: Any) -> Response
     service = console.service
     entries = service.profiles.entries()
     found = entries[id].profile if id in entries else service.profiles.get(id)
+    newest = await keys.list_keys(service, keys.KeyFilter(profile=id, limit=20))
     return await console.show(
         "profile",
         id=id,
         tools=_tools(service, found),
         keys=[key for key in await _keys(service) if (key["kind"], key["name"]) == ("profile", id)],
+        user_keys=[key for key in newest.items if key["user"]],
         continuation=await asyncio.to_thread(_document, service.home.continuation(id)),
         **values,
     )
 
 
 async def _keys(service: Service) -> list[dict[str, Any]]:
-    """Users' keys are on their own pages."""
+    """All but users' keys, which may be very many."""
     return [view(row) for row in await service.db.read(every, users=False)]
 
 
-def _tools(service: Service, profile: Profile | None) -> dict[str, dict[str, bool]]:
-    """Each tool's actions, and whether each always needs approval."""
+def _tools(service: Service, profile: Profile | None) -> tuple[Offered, list[str]]:
+    """The profile's tools, and why it cannot use some of them."""
     if profile is None:
-        return {}
-    return {
-        tool.name: {
-            each: matches_tool(profile.require_approval, tool.name, each) for each in actions
-        }
-        for tool, actions in service.registry.offered(profile).items()
-    }
+        return {}, []
+    offered, problems = service.registry.offered(profile), set()
+    for tool in offered:
+        try:
+            service.registry.check_names(profile, tool)
+        except ToolError as error:
+            problems.add(str(error))
+    return offered, sorted(problems)
 
 
 def _document(path: Path) -> str:

@@ -78,7 +78,12 @@ function changing(change) {
 }
 
 const update = (page) => changing(() => ["pages", "content"].forEach((id) => morph(document.getElementById(id), page.getElementById(id))));
-const parse = async (response) => showLocalTimes(new DOMParser().parseFromString(await response.text(), "text/html"));
+
+async function parse(response) {
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  for (const each of all("noscript", page)) each.remove(); // a parsed page counts as one with no scripts
+  return showLocalTimes(page);
+}
 
 async function load(url) {
   const response = await fetch(url, { signal: AbortSignal.timeout(LOAD_MS) });

@@ -59,13 +59,6 @@ async def mark_read(console: TheApproversRequest) -> Response:
     return _done(console, "Marked as read.", read)
 
 
-@pages.panel("tiles")
-async def tile(console: ConsoleRequest) -> Markup:
-    return console.part(
-        "tiles", tiles=[(await _count(console), "To answer", "/inbox", {}, "accent")]
-    )
-
-
 @pages.panel("waiting")
 async def waiting(console: ConsoleRequest) -> Markup:
     found = await _list(console, waiting=True, order="urgency", limit=5)

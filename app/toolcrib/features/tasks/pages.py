@@ -45,17 +45,5 @@ async def cancel_task(console: TheOperatorsRequest) -> Response:
 @pages.panel("tiles")
 async def tiles(console: ConsoleRequest) -> Markup:
     queues = (await console.service.db.read(operator_actions.queues)).values()
-    shown = [("failed", "Failed tasks", "bad"), ("pending", "Queued tasks", "")]
-    return console.part(
-        "tiles",
-        tiles=[
-            (
-                sum(queue.get(status, 0) for queue in queues),
-                name,
-                "/tasks",
-                {"status": status},
-                tone,
-            )
-            for status, name, tone in shown
-        ],
-    )
+    failed, queued = (sum(each.get(name, 0) for each in queues) for name in ("failed", "pending"))
+    return console.part("task_tiles", failed=failed, queued=queued)

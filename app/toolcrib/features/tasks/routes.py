@@ -42,7 +42,7 @@ async def add_task(service: TheService, new: NewTask) -> dict[str, Any]:
     profile = service.profiles.get(new.profile, suggest=True)
     user = checked_name(new.user or "", "user")
     if profile.per_user and user is None:
-        message = f"'{profile.id}' is per_user. Name the task's user in \"user\"."
+        message = f"user: Name one, as '{profile.id}' keeps each user's data apart (per_user)."
         raise RequestError(400, "BAD_REQUEST", message)
     if user is None and new.user is not None:
         raise unfilled("user")

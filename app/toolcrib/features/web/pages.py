@@ -13,27 +13,24 @@ from toolcrib.features.web.tool import MODES, Mode, WebSearchSettings
 pages = Pages()
 router = pages.router
 
-FIELDS = {"modes", "ignored_sites", "require_justification"}
-
 
 @pages.panel("settings")
 async def web_search(console: ConsoleRequest) -> Markup:
     try:
-        web = _stored(console)
+        return console.part("web_search", web=_stored(console), modes=MODES)
     except ConfigError:
         return Markup()  # the page names the fault
-    return console.part("web_search", web=web, modes=MODES, stored=web.model_dump(include=FIELDS))
 
 
 @router.post("/settings/web")
 async def save_web_search(console: TheOperatorsRequest) -> Response:
-    console.check_unchanged(_stored(console).model_dump(include=FIELDS))
+    console.check_unchanged(_stored(console).model_dump())
     given: dict[str, Any] = {
         "modes": {m: {k: console.field(f"{m}.{k}") for k in Mode.model_fields} for m in MODES},
-        "ignored_sites": console.field("ignored_sites").replace(";", " "),
+        "ignored_sites": console.field("ignored_sites"),
         "require_justification": "require_justification" in console.form,
     }
-    web = WebSearchSettings.model_validate(given).model_dump(include=FIELDS)
+    web = WebSearchSettings.model_validate(given).model_dump(include=set(given))
     await settings.patch_settings(console.service, {"tool_config": {"web_search": web}})
     return console.done("Saved the web search settings.")
 

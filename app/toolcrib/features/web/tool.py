@@ -45,8 +45,8 @@ MODES = {
 
 
 def _hosts(value: object) -> list[str]:
-    """From a list, or from one string with commas or line breaks."""
-    listed = value if isinstance(value, list) else re.split(r"[,\s]", str(value or ""))
+    """From a list, or from one string with commas, semicolons or line breaks."""
+    listed = value if isinstance(value, list) else re.split(r"[,;\s]", str(value or ""))
     hosts = [host for entry in listed if (host := str(entry).strip())]
     for number, host in enumerate(hosts, 1):
         try:

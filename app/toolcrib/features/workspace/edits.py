@@ -1,7 +1,6 @@
 """Replacing pieces of a file's text, in its own encoding and line ends, and the diff of that."""
 
 import difflib
-import hashlib
 import heapq
 import io
 import re
@@ -19,7 +18,6 @@ _MAX_COMPARED_LINES = 20_000
 _CHUNK_CHARS = 4096
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONVERT = "Convert the file to UTF-8 first."
-MAX_CHARS = 50_000
 _CONTEXT_LINES = 3
 # difflib takes quadratic time. Past these, all old lines show as removed and all new ones as added.
 _MAX_LINE_PAIRS = 5000**2
@@ -147,7 +145,7 @@ def _hint(text: str, old: str) -> str:
 
 
 def diff(path: str, before: str, after: str) -> str:
-    """A diff that is cut ends in a digest of the whole, so that any change to it shows."""
+    """The unified diff that an approver is shown."""
     skipped, old, new = _changed_part(readable(before), readable(after))
     removed, added = _count_lines(old), _count_lines(new)
     if removed * added <= _MAX_LINE_PAIRS and removed + added <= _MAX_LINES:
@@ -161,12 +159,7 @@ def diff(path: str, before: str, after: str) -> str:
             return re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + skipped), part)
         return part if part.endswith("\n") else part + _NO_NEWLINE
 
-    whole = "".join([f"--- {path}\n+++ {path}\n", *map(shown, filter(None, parts))])
-    if len(whole) <= MAX_CHARS:
-        return whole
-    digest = hashlib.sha256(whole.encode(errors="replace")).hexdigest()[:16]
-    left = len(whole) - MAX_CHARS
-    return f"{whole[:MAX_CHARS]}\n[truncated: {left:,} more characters; digest {digest}]"
+    return "".join([f"--- {path}\n+++ {path}\n", *map(shown, filter(None, parts))])
 
 
 def _changed_part(old: str, new: str) -> tuple[int, str, str]:

@@ -1,9 +1,13 @@
 """Users in the console: find one, see their data, export or erase it."""
 
+from urllib.parse import quote
+
 from fastapi import Response
 
 from toolcrib.api.operator import calls, keys
 from toolcrib.api.operator.requests import Scratch
+from toolcrib.auth import users
+from toolcrib.console import store
 from toolcrib.console.request import Pages, TheOperatorsRequest
 from toolcrib.ops.users import routes
 
@@ -13,9 +17,10 @@ router = pages.router
 
 @router.get("/users")
 async def user_list(
-    console: TheOperatorsRequest, prefix: str = "", cursor: str | None = None
+    console: TheOperatorsRequest, query: str = "", cursor: str | None = None
 ) -> Response:
-    page = await routes.list_users(console.service, prefix or None, 50, cursor)
+    await console.service.pipeline.log.caught_up()
+    page = await console.service.db.read(users.page, cursor, 50, part=query.strip())
     return await console.show("users", page=page)
 
 
@@ -25,16 +30,22 @@ async def user(console: TheOperatorsRequest, user: routes.User) -> Response:
         "user",
         user=user,
         calls=(await calls.list_calls(console.service, calls.LogFilter(user=user, limit=15))).items,
+        conversations=await console.service.db.read(store.conversations, user, 50),
         keys=(await keys.list_keys(console.service, keys.KeyFilter(user=user))).items,
     )
 
 
 @router.get("/user/export")
 async def export_user(console: TheOperatorsRequest, user: routes.User, file: Scratch) -> Response:
-    return await routes.export_user(console.service, user, file)
+    export = await routes.export_user(console.service, user, file)
+    name = quote(f"{user}.zip", safe="", errors="replace")
+    export.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{name}"
+    return export
 
 
 @router.post("/user/erase")
 async def erase_user(console: TheOperatorsRequest, user: routes.User) -> Response:
-    await routes.erase_user(console.service, user)
+    erased = await routes.erase_user(console.service, user)
+    if erased.get("shared") or erased.get("copies"):
+        return await console.show("user_erased", user=user, erased=erased)
     return console.done("The user's data, keys and files are erased.", to="/users")
