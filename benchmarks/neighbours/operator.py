@@ -146,7 +146,7 @@ def case_erase_a_user(bench):
 
     def send(round):
         reply = bench.site.http.delete("/operator/users", params={"user": users[round % 3]}).json()
-        assert reply["rows"].get("calls") == (5000 if round < 3 else None), reply
+        assert reply.get("rows", {}).get("calls") == (5000 if round < 3 else None), reply
 
     return send
 

@@ -177,3 +177,16 @@ def test_an_account_that_was_removed_is_not_saved_back(visit, site):
     press(page, "Save account")
     expect(page.get_by_role("alert")).to_contain_text("changed or removed meanwhile")
     assert "gone" not in [each["id"] for each in site.get("/operator/email/accounts")["items"]]
+
+
+def test_editing_a_memory_that_an_agent_has_updated_is_a_conflict(visit, site):
+    agent = site.agent()
+    id = agent.ok("memory.add", text="The gate is red")["id"]
+    page = visit(site, f"/console/memory?id={id}")
+    page.get_by_text("Edit", exact=True).click()
+    agent.ok("memory.update", memory_id=id, text="The gate is blue")
+    page.get_by_label("Tags").fill("garden")
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("has changed since")
+    expect(page.get_by_label("Tags")).to_have_value("garden")
+    assert site.get(f"/operator/memories/{id}")["text"] == "The gate is blue"

@@ -201,3 +201,34 @@ def test_without_scripts_a_slip_of_the_hand_revokes_nothing(visit, site):
     assert len(site.get("/operator/keys", profile=agent.id)["items"]) == 1
     press(page, "Revoke")
     expect(page.get_by_text("No keys")).to_be_visible()
+
+
+def test_a_memory_is_found_by_id_or_by_part_of_a_word_and_a_miss_says_so(visit, site):
+    agent = site.agent()
+    id = agent.ok("memory.add", text="The wheelbarrow is in the shed")["id"]
+    agent.ok("memory.add", text="The rake is lost")
+    path = f"/console/memories?scope={agent.id}&query="
+    page = visit(site, path + "elbarr")
+    expect(page.locator("main li[id^=memory] > div > a")).to_have_text([re.compile("wheelbarrow")])
+    expect(page.locator("#inexact")).to_have_count(0)
+    for words in ("qzxv", "rake qzxv"):
+        page.goto(site.url + path + words)
+        expect(page.get_by_text("No memory matches these words")).to_be_visible()
+    page.goto(site.url + path + id)
+    expect(page.get_by_role("article")).to_contain_text("wheelbarrow")
+
+
+def test_an_erasure_says_where_the_text_stays(visit, site):
+    agent, text = site.agent(per_user=False), "Her new address is 12 Quarry Lane"
+    user = agent.as_user(agent.id)
+    id = user.ok("memory.add", text=text)["id"]
+    other = user.ok("memory.add", text=f"Note: {text}.", scope="shared")["id"]
+    user.ok("write_file", path="moves.txt", content=text)
+    page = visit(site, f"/console/memory?id={id}")
+    press(page, "Erase for good")
+    expect(page.locator("#memories")).to_contain_text(other)
+    expect(page.locator("#given")).to_contain_text("moves.txt")
+    assert text not in page.content()
+    page.goto(f"{site.url}/console/user?user={agent.id}")
+    press(page, "Erase")
+    expect(page.locator("#stays")).to_contain_text("write_file")

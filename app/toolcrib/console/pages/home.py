@@ -76,4 +76,8 @@ def _settings_faults(service: Service) -> list[str]:
             service.settings.section(model, *where)
         except ConfigError as error:
             found.append(str(error))
+    with suppress(ConfigError):  # it is named above
+        file = service.settings.document()
+        unknown = (key for key in file.unknown_keys() if not key.only_warns)
+        found += [str(file.source.fault(key.where, key.problem)) for key in unknown]
     return list(dict.fromkeys(found))

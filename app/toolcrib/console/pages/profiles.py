@@ -12,7 +12,7 @@ from toolcrib.calls.source import Offered
 from toolcrib.console.pages.approvals import typed_arguments
 from toolcrib.console.request import ConsoleRequest, Pages, TheOperatorsRequest, invalid
 from toolcrib.core.errors import ToolError
-from toolcrib.core.files import read_text
+from toolcrib.core.files import decode
 from toolcrib.core.profile import Profile
 from toolcrib.db.paging import slice_of
 from toolcrib.service import Service
@@ -117,7 +117,7 @@ def _tools(service: Service, profile: Profile | None) -> tuple[Offered, list[str
 
 def _document(path: Path) -> str:
     try:
-        return read_text(path)
+        return decode(path.read_bytes(), "replace")
     except FileNotFoundError:
         return ""
     except OSError as error:

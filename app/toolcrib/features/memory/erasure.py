@@ -22,6 +22,8 @@ from toolcrib.db.tables import calls
 from toolcrib.db.wal import empty_wal
 from toolcrib.features.memory import history, store
 
+Named = list[dict[str, Any]]
+
 ERASED = "[erased]"
 FIELDS = ("arguments", "result", "original", "structured", "approval")
 """The fields of a call's record that may hold text."""
@@ -89,15 +91,18 @@ async def erase(db: Database, memory_id: str, author: store.Author) -> dict[str,
     await asyncio.sleep(BACKLOG_SECONDS)
     texts = [version["text"] for version in memory["versions"]]
     copies = await asyncio.to_thread(Copies, memory_id, texts)
-    cleared, remaining = 0, list[dict[str, Any]]()
+    cleared, remaining, elsewhere = 0, Named(), Named()
     after: str | None = ""
     while after is not None:
         ids, after = await asyncio.to_thread(_scan, db, copies, memory["user"], after)
         for start in range(0, len(ids), REWRITE_ROWS):
-            changed, left = await db.write(_rewrite, ids[start : start + REWRITE_ROWS], copies)
-            cleared, remaining = cleared + changed, remaining + left
+            some = ids[start : start + REWRITE_ROWS]
+            changed, left, given = await db.write(_rewrite, some, copies)
+            cleared, remaining, elsewhere = cleared + changed, remaining + left, elsewhere + given
     await db.write(history.erase, memory_id)
     outcome = {"status": "erased", "id": memory_id, "calls_cleared": cleared}
+    if elsewhere:
+        outcome["elsewhere"] = elsewhere[:NAMED]
     warnings = []
     if remaining:
         outcome["remaining"] = remaining[:NAMED]
@@ -144,16 +149,18 @@ def _scan(
     return ids, rows[-1].id if len(rows) == SCAN_ROWS else None
 
 
-def _rewrite(db: Connection, ids: list[str], copies: Copies) -> tuple[int, list[dict[str, Any]]]:
-    """Erase the copies. Returns how many calls changed, and those that were left.
+def _rewrite(db: Connection, ids: list[str], copies: Copies) -> tuple[int, Named, Named]:
+    """Erase the copies. Returns how many calls changed, those left, and those that passed it on.
 
     A call that may still run is left alone: it would run with what was written over it.
     """
-    changed, left = 0, []
+    changed, left, given = 0, [], []
     for call in _calls(db, ids):
+        named = {"call_id": call.id, "profile": call.profile, "tool": call.tool}
         if call.state in OPEN or call.retryable:
-            named = {"call_id": call.id, "profile": call.profile, "tool": call.tool}
             left.append({**named, "state": call.state})
         elif values := copies.erased_from(call):
             changed += db.execute(calls.update().where(calls.c.id == call.id), values).rowcount
-    return changed, left
+            if call.ok and call.tool != "memory" and values["arguments"] != call.arguments:
+                given.append(named)
+    return changed, left, given

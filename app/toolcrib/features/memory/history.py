@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, func, or_, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Table, and_, func, or_, select, tuple_
 
 from toolcrib.core import times
 from toolcrib.core.errors import RequestError
@@ -62,10 +62,13 @@ def scope_keys(db: Connection, within: Within, limit: int) -> list[str]:
 
 
 def current(db: Connection, within: Within, words: str, cursor: str | None, limit: int) -> Page:
-    """Live memories that hold all these words, newest first. Passages need their scope named."""
+    """Live memories with these words, or this text, newest first. Passages need a named scope."""
     terms = " " + memories.c.terms + " "
-    holding = (terms.contains(f" {term} ") for term in query_terms(words)[:MOST_WORDS])
-    query = select(*SHOWN).where(live(), *within.conditions(), *holding)
+    has_all = [terms.contains(f" {term} ") for term in query_terms(words)[:MOST_WORDS]]
+    query = select(*SHOWN).where(live(), *within.conditions())
+    if words:
+        has_piece = memories.c.text.icontains(words, autoescape=True)
+        query = query.where(and_(*has_all) | has_piece if has_all else has_piece)
     if within.scope is None:
         query = query.where(memories.c.folder.is_(None))
     return page_of(newest(db, memories, query, cursor, limit), limit, view, cursor_of)

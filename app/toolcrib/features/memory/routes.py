@@ -28,6 +28,7 @@ MOST_SCOPES = 200
 
 class MemoryFilter(Paging):
     query: str | None = Field(None, max_length=8000, description="The best matches come first.")
+    exact: bool = Field(False, description="Only those with all its words, or with it as a piece.")
     scope: str | None = None
     user: str | None = Field(None, description="Only this user's own memories.")
     deleted: bool = Field(False, description="List the deleted and the expired ones instead.")
@@ -61,7 +62,7 @@ async def list_memories(service: TheService, only: Annotated[MemoryFilter, Query
     if only.deleted:
         return await read(history.ended, within, only.query, only.cursor, only.limit)
     keys = await read(history.scope_keys, within, MOST_SCOPES + 1) if only.query else []
-    if not only.query or len(keys) > MOST_SCOPES:
+    if not only.query or only.exact or len(keys) > MOST_SCOPES:
         return await read(history.current, within, only.query or "", only.cursor, only.limit)
     wanted = min(paging.offset_of(only.cursor) + only.limit + 1, MOST_MATCHES)
     found = await service.part(MemoryTool).search_index.search(only.query, Filter(keys), wanted)

@@ -46,6 +46,6 @@ async def export_user(console: TheOperatorsRequest, user: routes.User, file: Scr
 @router.post("/user/erase")
 async def erase_user(console: TheOperatorsRequest, user: routes.User) -> Response:
     erased = await routes.erase_user(console.service, user)
-    if erased.get("shared") or erased.get("copies"):
+    if erased["shared"] or erased["copies"]:
         return await console.show("user_erased", user=user, erased=erased)
     return console.done("The user's data, keys and files are erased.", to="/users")
