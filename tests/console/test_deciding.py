@@ -36,6 +36,19 @@ def test_an_edit_runs_however_it_is_approved(visit, site, smtp, way):
     assert [m.recipients for m in smtp.mails if m.message["Subject"] == agent.id] == [both[:1]]
 
 
+def test_going_back_brings_no_edit_back_out_of_sight(visit, site):
+    agent = site.agent(require_approval=["echo"])
+    call_id = agent.ok("echo", message="as asked")["call_id"]
+    page = visit(site, f"/console/approvals?profile={agent.id}")
+    edit(page, message="forgotten")
+    page.get_by_role("link", name="Tools").click()
+    page.go_back()
+    is_shown = page.get_by_label("Arguments", exact=True).is_visible()
+    press(page, "Approve")
+    says(page, "Approved")
+    assert ("forgotten" if is_shown else "as asked") in str(agent.state(call_id)["result"])
+
+
 def test_a_selection_sends_each_cards_own_edit_and_reason(visit, site):
     agent = site.agent(require_approval=["echo"])
     ids = [agent.ok("echo", message=f"call {n}")["call_id"] for n in range(4)]

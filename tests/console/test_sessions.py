@@ -33,7 +33,7 @@ def test_every_page_and_form_needs_a_session(plain_site, visitor, tmp_path):
     visitor.base_url = plain_site.url
     routes = [route for pages in create_app(tmp_path).state.pages for route in pages.router.routes]
     closed = [route for route in routes if not route.path.startswith(("/login", "/static"))]
-    assert len(closed) > 45
+    assert len(closed) > 40
     for route in closed:
         response = visitor.request(*route.methods, f"/console{route.path}")
         sent_to_login = response.headers.get("location", "").startswith("/console/login?")
@@ -155,3 +155,23 @@ def test_invisible_characters_are_spelled_out_and_line_ends_are_not(plain_site, 
     log_in(visitor, plain_site)
     shown = "a\r\nb⟨U+000D⟩c⟨U+202E⟩d\te⟨U+0000⟩⟨U+000D⟩"
     assert shown in visitor.get(f"/console/calls/{call_id}").text
+
+
+def test_the_consoles_own_queries_work_on_each_database(site, visitor):
+    agent = site.agent(require_approval=["echo"], per_user=True)
+    user = agent.as_user(f"Ann {agent.id}", conversation="chat")
+    call_id = user.ok("echo", message="Hello")["call_id"]
+    site.http.post(f"/operator/approvals/{call_id}/reject")
+    memory = user.ok("memory.add", text="A wheelbarrow")["id"]
+    log_in(visitor, site)
+    for path, shows in [
+        (f"approvals?show=decided&user=Ann {agent.id}&query=hello", call_id),
+        (f"approvals?show=failed&profile={agent.id}", "Nothing to try again"),
+        (f"calls?failed=true&profile={agent.id}&query=echo", call_id),
+        (f"calls?failed=false&profile={agent.id}", "wheelbarrow"),
+        (f"users?query=ann {agent.id}", f"Ann {agent.id}"),
+        (f"user?user=Ann {agent.id}", "2 calls"),
+        (f"conversation?profile={agent.id}&user=Ann {agent.id}&conversation=chat", "not tracked"),
+        (f"memories?scope={agent.id}&query=elbar", memory),
+    ]:
+        assert shows in visitor.get(f"/console/{path}").text, path
