@@ -4,6 +4,7 @@ from sqlalchemy import Connection, func, select
 
 from toolcrib.core import times
 from toolcrib.core.caller import Owner, user_folder
+from toolcrib.db import lock_owner
 from toolcrib.db.tables import rate_hits as hits
 
 
@@ -12,6 +13,7 @@ def admit(db: Connection, owner: Owner, count: int, limit: int, trial: bool = Fa
 
     With `trial`, nothing is counted.
     """
+    lock_owner(db, owner, "rate")
     name = f"{owner.profile}/{user_folder(owner.user)}" if owner.user else owner.profile
     mine, now = hits.c.owner == name, times.now()
     last = db.scalar(select(func.max(hits.c.number)).where(mine)) or 0
