@@ -24,8 +24,7 @@ from toolcrib.core.home import Home
 from toolcrib.db import migrate
 from toolcrib.db.tables import metadata, vectors
 from toolcrib.ops.backup import restore as restoring
-from toolcrib.ops.backup.archive import MANIFEST
-from toolcrib.ops.backup.save import save
+from toolcrib.ops.backup.archive import MANIFEST, save
 
 pytestmark = pytest.mark.slow
 

@@ -33,9 +33,7 @@ class NewKey(BaseModel):
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if sum(map(bool, (self.profile, self.operator, self.approver, self.metrics))) != 1:
-            raise ValueError(
-                'Give one of: "profile": ID, "operator": NAME, "approver": NAME, "metrics": true'
-            )
+            raise ValueError("Give one of: a profile, operator, approver or metrics")
         if "user" in self.model_fields_set:
             # A null from a caller's slip must not become a key that can name every user.
             if is_unfilled(self.user or ""):

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli import backup, keys, legacy, login, mcp, serve, setup
+from toolcrib.cli import data, keys, login, mcp, serve, setup
 from toolcrib.core.errors import ToolcribError
 
 app = typer.Typer(
@@ -23,16 +23,16 @@ app = typer.Typer(
 app.command()(serve.serve)
 app.command()(setup.init)
 app.add_typer(keys.app, name="keys")
-app.command("import")(legacy.import_)
-app.command()(legacy.export)
+app.command("import")(data.import_)
+app.command()(data.export)
 app.command()(mcp.mcp)
 app.command()(login.login)
 app.command()(setup.manifest)
 app.command()(setup.model)
 app.command()(setup.doctor)
-app.command()(backup.backup)
-app.command()(backup.restore)
-app.command()(backup.vacuum)
+app.command()(data.backup)
+app.command()(data.restore)
+app.command()(data.vacuum)
 
 
 @app.callback(invoke_without_command=True)

@@ -42,10 +42,6 @@ def create(
 ) -> None:
     """Print a new key. Only its hash is kept, so it cannot be shown again."""
     home = find_home(folder)
-    if sum(map(bool, (profile, operator, approver, metrics))) != 1:
-        raise ToolcribError(
-            "Give one of: a profile's id, --operator NAME, --approver NAME, --metrics."
-        )
     kind = {"profile": profile, "operator": operator, "approver": approver, "metrics": metrics}
     given = {**kind, "user": user, "profiles": profiles, "expires_in": expires_in, "label": label}
     try:

@@ -10,6 +10,7 @@ import typer
 
 from toolcrib.core.home import Home
 from toolcrib.db import Database
+from toolcrib.db.dump import connected
 from toolcrib.db.migrate import migrate
 
 _STOPS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGINT")]
@@ -35,12 +36,9 @@ def find_home(folder: Path | None) -> Home:
 @contextmanager
 def opened(url: str) -> Iterator[Database]:
     """The database, migrated to this release's format."""
-    database = Database(url)
-    try:
+    with connected(url) as database:
         migrate(database)
         yield database
-    finally:
-        database.engine.dispose()
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from toolcrib.core import logs
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
-from toolcrib.ops.legacy.importer import import_advice
+from toolcrib.ops.legacy.files import import_advice
 
 
 def serve(

@@ -20,6 +20,7 @@ from sqlalchemy import (
     inspect,
     select,
 )
+from sqlalchemy.pool import NullPool
 
 from toolcrib.core.secrets import redact
 from toolcrib.db.columns import json_text
@@ -34,26 +35,32 @@ _line = json.JSONEncoder(separators=(",", ":"), default=lambda raw: b64encode(ra
 
 def layout(revision: str) -> dict[str, list[str]]:
     """A format's tables and their columns, found by making it. Text indexes are not among them."""
-    engine = create_engine("sqlite://")
-    with engine.begin() as db:
+    with create_engine("sqlite://", poolclass=NullPool).begin() as db:
         upgrade(db, revision)
         made = inspect(db)
         derived = ("alembic_version", *_text_indexes(db))
         names = [name for name in made.get_table_names() if not name.startswith(derived)]
-        found = {name: [column["name"] for column in made.get_columns(name)] for name in names}
-    engine.dispose()
-    return found
+        return {name: [column["name"] for column in made.get_columns(name)] for name in names}
+
+
+@contextmanager
+def connected(url: str) -> Iterator[Database]:
+    """A database for one command's blocking work. It is not migrated."""
+    database = Database(url)
+    try:
+        yield database
+    finally:
+        database.engine.dispose()
 
 
 @contextmanager
 def snapshot(url: str) -> Iterator[Connection]:
-    """One moment of a database that nothing else here uses. It is not migrated."""
-    database = Database(url)
-    try:
-        with database.snapshot() as db:
-            yield db
-    finally:
-        database.engine.dispose()
+    with connected(url) as database, database.snapshot() as db:
+        yield db
+
+
+def count(db: Connection, name: str) -> int:
+    return int(db.exec_driver_sql(f'SELECT count(*) FROM "{name}"').scalar_one())
 
 
 def lines(

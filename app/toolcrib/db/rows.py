@@ -4,12 +4,10 @@ import hashlib
 import json
 import random
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -34,7 +32,6 @@ from sqlalchemy import (
 
 from toolcrib.core import times
 from toolcrib.core.errors import ToolError
-from toolcrib.db import insert_all
 
 Rows = Sequence[Row[*tuple[Any, ...]]]
 AnyRow = Row[*tuple[Any, ...]]
@@ -112,8 +109,6 @@ def _instant(value: Any) -> int:
 
 Instant = Annotated[int, BeforeValidator(_instant)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
-Word = Annotated[Name, AfterValidator(lambda name: name.strip().lower() or name)]
-"""A status or a profile's id, which people type in any case."""
 Count = Annotated[int, Field(ge=0, le=10**9)]
 
 
@@ -156,25 +151,3 @@ class Line(BaseModel):
             if changed and name != "original":
                 row[key] = times.iso(value) if name.endswith("_at") else value
         return row
-
-
-def add_missing(db: Connection, table: Table, lines: Sequence[Line]) -> Counter[str]:
-    """Store the lines whose ids are new. A stored row may have changed since, so it stays."""
-    rows = [dict(line) for line in lines]
-    stored = db.execute(select(table).where(table.c.id.in_([row["id"] for row in rows])))
-    known = {row.id: [row.original, lines[0].export(row)] for row in stored}
-    tally: Counter[str] = Counter()
-    new = []
-    for row in rows:
-        if row["id"] in known:
-            tally["known" if row["original"] in known[row["id"]] else "different"] += 1
-        else:
-            known[row["id"]] = [row["original"]]
-            new.append(row)
-    insert_all(db, table, new)
-    return tally + Counter(added=len(new))
-
-
-def export_all(db: Connection, table: Table, kind: type[Line]) -> Iterator[dict[str, Any]]:
-    rows = db.execute(select(table).order_by(table.c.seq).execution_options(yield_per=1000))
-    return map(kind.export, rows)

@@ -19,7 +19,7 @@ from toolcrib.core.settings_editor import mask
 from toolcrib.db import Database, dump
 from toolcrib.db.migrate import migrate, revision, revisions
 from toolcrib.ops import replicas
-from toolcrib.ops.legacy.importer import import_advice
+from toolcrib.ops.legacy.files import import_advice
 from toolcrib.ops.metrics.store import database_size
 from toolcrib.service import SECTIONS, Service
 from toolcrib.toolkit.tool import Finding, Tool

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 
 from tests.harness import LEGACY_HOME
 from toolcrib.cli.options import opened
-from toolcrib.ops.legacy.exporter import as_line
+from toolcrib.ops.legacy.files import as_line, import_rows
 from toolcrib.ops.legacy.formats import FORMATS
-from toolcrib.ops.legacy.importer import import_rows
 from toolcrib.ops.legacy.reader import read_rows
 
 PIECES = [

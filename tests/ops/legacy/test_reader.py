@@ -4,6 +4,7 @@ import tracemalloc
 
 import pytest
 
+from toolcrib.ops.legacy.files import jsonl_files
 from toolcrib.ops.legacy.reader import read_rows
 
 ROWS = [{"text": "4 °C\u2028温\x85", "big": 2**70, "ratio": 0.1}, {"text": "two\nlines"}]
@@ -70,3 +71,12 @@ def test_deep_nesting_in_an_array_takes_memory_in_line_with_its_size():
         tracemalloc.stop()
     assert (first.value, deep.value) == ({"n": 1}, None)
     assert peak < 20_000_000
+
+
+def test_the_files_that_a_restore_replaced_are_not_imported_with_their_home(tmp_path):
+    replaced = tmp_path / "data/replaced/20270101"
+    current, old = (home / "data/vault.jsonl" for home in (tmp_path, replaced))
+    old.parent.mkdir(parents=True)
+    current.touch()
+    old.touch()
+    assert (jsonl_files(tmp_path), jsonl_files(replaced)) == ([current], [old])

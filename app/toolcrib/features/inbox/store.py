@@ -3,11 +3,9 @@
 `profiles` limits an approver to the messages of its own profiles. None means all.
 """
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Collection
+from typing import Any, Literal
 
-from pydantic import Field, StrictBool, StringConstraints
 from sqlalchemy import Connection, case, func, select, text, tuple_
 
 from toolcrib.calls.events import store as events
@@ -15,25 +13,9 @@ from toolcrib.core import times
 from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import RequestError
 from toolcrib.db.paging import Item, Page, newest, page_of
-from toolcrib.db.rows import (
-    AnyRow,
-    AnySelect,
-    IfValid,
-    Instant,
-    Line,
-    Name,
-    Rows,
-    Word,
-    add_missing,
-    cursor_of,
-    export_all,
-    new_id,
-    read_cursor,
-    total_bytes,
-)
+from toolcrib.db.rows import AnyRow, AnySelect, Rows, cursor_of, new_id, read_cursor, total_bytes
 from toolcrib.db.tables import MESSAGE_WAITS, calls, messages, replies
 
-Lowered = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
 Order = Literal["newest", "urgency"]
 Profiles = Collection[str] | None
 
@@ -42,23 +24,6 @@ WAITING = text(f"({MESSAGE_WAITS})")
 _SETTLED = text(f"NOT ({MESSAGE_WAITS})")
 _PRIORITY = case({"urgent": 3, "high": 2, "low": 0}, value=messages.c.priority, else_=1)
 _URGENCY = (_PRIORITY * 2 + case((messages.c.needs_approval, 1), else_=0)).label("urgency")
-
-
-class MessageLine(Line):
-    always = ("from", "body", "needs_approval")
-
-    id: Name
-    sender: Lowered = Field("", alias="from", max_length=200)
-    type: str = "message"
-    priority: Lowered = "normal"
-    subject: str
-    body: str = ""
-    needs_approval: bool = False
-    status: Word = "unread"
-    created_at: Instant
-    user_id: Annotated[Name | None, IfValid] = Field(None, alias="user")
-    conversation: Annotated[Name | None, IfValid] = None
-    approved: Annotated[StrictBool | None, IfValid] = None
 
 
 def send(db: Connection, sender: Caller, **fields: Any) -> str:
@@ -222,11 +187,3 @@ def _add_replies(db: Connection, shown: list[Item]) -> None:
     for row in db.execute(query):
         reply = {"body": row.body, "approved": row.approved, "at": times.iso(row.at)}
         by_id[row.message_id]["replies"].append(reply)
-
-
-def save(db: Connection, lines: Sequence[MessageLine]) -> Counter[str]:
-    return add_missing(db, messages, lines)
-
-
-def export(db: Connection) -> Iterator[dict[str, Any]]:
-    return export_all(db, messages, MessageLine)

@@ -56,7 +56,7 @@ class Draft(NamedTuple):
         return start | self._asdict()
 
 
-class Reader(NamedTuple):
+class TaskAccess(NamedTuple):
     """Whose tasks a caller sees."""
 
     profile: str
@@ -64,7 +64,7 @@ class Reader(NamedTuple):
     """None stands for the tasks of no user. Empty, for a caller that names none, means all."""
 
     @classmethod
-    def of(cls, profile: Profile, user: str | None) -> "Reader":
+    def of(cls, profile: Profile, user: str | None) -> "TaskAccess":
         if profile.per_user:
             return cls(profile.id, (user,))
         return cls(profile.id, () if user is None else (user, None))
@@ -117,14 +117,14 @@ def get(db: Connection, task_id: str) -> AnyRow | None:
     return db.execute(_BY_ID, {"task_id": task_id}).first()
 
 
-def claim(db: Connection, reader: Reader, rules: Tasks) -> AnyRow | None:
+def claim(db: Connection, access: TaskAccess, rules: Tasks) -> AnyRow | None:
     """Hand out the oldest pending task."""
     # PostgreSQL takes the order from the index only if it names the column that is null.
-    queues = [_QUEUE.filter_by(user_id=user).order_by(tasks.c.user_id) for user in reader.users]
+    queues = [_QUEUE.filter_by(user_id=user).order_by(tasks.c.user_id) for user in access.users]
     firsts = (
         each.order_by(tasks.c.created_at, tasks.c.seq).limit(1) for each in queues or [_QUEUE]
     )
-    oldest = [tuple(row) for first in firsts for row in db.execute(first, {"to": reader.profile})]
+    oldest = [tuple(row) for first in firsts for row in db.execute(first, {"to": access.profile})]
     if not oldest:
         return None
     values = {
@@ -137,11 +137,11 @@ def claim(db: Connection, reader: Reader, rules: Tasks) -> AnyRow | None:
     return db.execute(_CLAIM, values).one()
 
 
-def with_pending(db: Connection, waiting: Mapping[Reader, int]) -> dict[Reader, int]:
-    """How many of each reader's long polls would get a task. The others would claim in vain."""
+def with_pending(db: Connection, waiting: Mapping[TaskAccess, int]) -> dict[TaskAccess, int]:
+    """How many of each caller's long polls would get a task. The others would claim in vain."""
     users: dict[str, set[str | None]] = defaultdict(set)
-    for reader in waiting:
-        users[reader.profile].update(reader.users)
+    for access in waiting:
+        users[access.profile].update(access.users)
     pending: Counter[tuple[str, str | None]] = Counter()
     for profile, named in users.items():
         query = select(tasks.c.user_id, func.count()).where(tasks.c.profile == profile, _PENDING)
@@ -150,10 +150,10 @@ def with_pending(db: Connection, waiting: Mapping[Reader, int]) -> dict[Reader, 
             for user, count in db.execute(query.where(whose).group_by(tasks.c.user_id)):
                 pending[profile, user] = count
     return {
-        reader: sum(pending[reader.profile, user] for user in reader.users)
-        if reader.users
-        else len(db.execute(_QUEUE.limit(most), {"to": reader.profile}).all())
-        for reader, most in waiting.items()
+        access: sum(pending[access.profile, user] for user in access.users)
+        if access.users
+        else len(db.execute(_QUEUE.limit(most), {"to": access.profile}).all())
+        for access, most in waiting.items()
     }
 
 
@@ -240,10 +240,10 @@ def stop_timers(db: Connection, user: str) -> None:
     db.execute(update.values(due_at=None, lease_expires_at=None))
 
 
-def involving(db: Connection, reader: Reader, status: str | None, limit: int) -> Rows:
-    """The newest tasks sent by or to a reader, up to `limit` or until they overfill a result."""
-    sides = (tasks.c.profile == reader.profile, tasks.c.sender == sender_name(reader.profile))
-    whose: list[AnySelect] = [select(tasks.c.seq).where(tasks.c.user_id == u) for u in reader.users]
+def involving(db: Connection, access: TaskAccess, status: str | None, limit: int) -> Rows:
+    """The newest tasks sent by or to a caller, up to `limit` or until they overfill a result."""
+    sides = (tasks.c.profile == access.profile, tasks.c.sender == sender_name(access.profile))
+    whose: list[AnySelect] = [select(tasks.c.seq).where(tasks.c.user_id == u) for u in access.users]
     ranges = (
         newest_first(query.where(side, tasks.c.status == each), tasks, None)
         for query in whose or [select(tasks.c.seq)]

@@ -174,11 +174,11 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
     async def next(self, args: Next, ctx: Context) -> Result:
         """Take your oldest task."""
         ctx.profile.require_self(args.profile)
-        me, until = _reader(ctx), time.monotonic() + args.wait_seconds
+        access, until = _access(ctx), time.monotonic() + args.wait_seconds
 
         def claim(db: Connection) -> Result | None:
             store.advance(db, self._tell)
-            if task := store.claim(db, me, ctx.profile.tasks):
+            if task := store.claim(db, access, ctx.profile.tasks):
                 view = _view(task)
                 shown = (key for key in (*_HANDED_OUT, "user", "schedule_id") if key in view)
                 return {"status": "found", "task": {key: view[key] for key in shown}}
@@ -186,7 +186,7 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
 
         while not (found := await self._write(args, ctx, claim)):
             left = until - time.monotonic()
-            if left <= 0 or not await ctx.wait(self._pending.until(me), left):
+            if left <= 0 or not await ctx.wait(self._pending.until(access), left):
                 return {"status": "empty", "dry_run": True} if args.dry_run else {"status": "empty"}
         return found
 
@@ -257,7 +257,7 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
         """See the status and result of tasks that you sent or got."""
         ctx.profile.require_self(args.profile)
         if args.task_id is None:
-            rows = await self._db.read(store.involving, _reader(ctx), args.status, args.limit + 1)
+            rows = await self._db.read(store.involving, _access(ctx), args.status, args.limit + 1)
         else:
             task = await self._db.read(_visible, args.task_id, ctx)
             rows = [task] if task and args.status in (None, task.status) else []
@@ -277,8 +277,8 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
         return {**result, "dry_run": True} if result else {}
 
 
-def _reader(ctx: Context) -> store.Reader:
-    return store.Reader.of(ctx.profile, ctx.user)
+def _access(ctx: Context) -> store.TaskAccess:
+    return store.TaskAccess.of(ctx.profile, ctx.user)
 
 
 def _view(task: AnyRow) -> Result:
@@ -293,7 +293,7 @@ def _listed(task: AnyRow) -> Result:
 
 def _visible(db: Connection, task_id: str, ctx: Context) -> AnyRow | None:
     task = store.get(db, task_id)
-    return task if task and _reader(ctx).sees(task) else None
+    return task if task and _access(ctx).sees(task) else None
 
 
 def _existing(db: Connection, args: OfTask, ctx: Context) -> AnyRow:

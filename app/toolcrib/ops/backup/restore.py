@@ -18,11 +18,20 @@ from urllib.parse import quote
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import replacing, write_atomically
 from toolcrib.core.home import Home
-from toolcrib.db import Conflict, Connection, Database, dump
+from toolcrib.db import Conflict, Connection, dump
 from toolcrib.db.migrate import upgrade
 from toolcrib.ops.backup import store
-from toolcrib.ops.backup.archive import Manifest, damaged, open_verified, refusal, sha256
-from toolcrib.ops.backup.contents import REPLACED, database_files, home_files, is_backed_up
+from toolcrib.ops.backup.archive import (
+    REPLACED,
+    Manifest,
+    damaged,
+    database_files,
+    home_files,
+    is_backed_up,
+    open_verified,
+    refusal,
+    sha256,
+)
 
 
 def restore(
@@ -91,23 +100,23 @@ class _Restore:
             self._replace_sqlite(files)
             self._replace_files()
             return
-        with _transaction(Database(self.home.database_url)) as db:
+        with _transaction(self.home.database_url) as db:
             if dump.has_other_clients(db):
                 advice = "Stop it first. Behind PgBouncer, restart that too."
                 raise refusal(f"A Toolcrib server is running on this database. {advice}")
-            replaced = store.live(db) or self._live_in(self.home.database.resolve())
+            replaced = store.in_force(db) or self._in_force_at(self.home.database.resolve())
             if dump.set_aside(db, schema := dump.ASIDE + self.kept.name):
                 self.report.append(f"The tables that it replaced are in the schema {schema}.")
             self._load(db, replaced)
             self._begin_replacing()
             self._replace_files()
 
-    def _live_in(self, path: Path) -> store.Live | None:
+    def _in_force_at(self, path: Path) -> store.InForce | None:
         """None if this SQLite file is stale or damaged, which may be the reason for the restore."""
         is_stale = path == self.home.database.resolve() and self.home.database_note.exists()
         if path.exists() and not is_stale:
             with suppress(ToolcribError, ValueError), dump.snapshot(_url(path)) as db:
-                return store.live(db)
+                return store.in_force(db)
         return None
 
     def _begin_replacing(self) -> None:
@@ -123,8 +132,8 @@ class _Restore:
             shutil.rmtree(abandoned)
         with TemporaryDirectory(prefix=".restoring-", dir=files[0].parent) as folder:
             draft = Path(folder, self.home.database.name)
-            with _transaction(Database(_url(draft))) as db:
-                self._load(db, self._live_in(files[0]))
+            with _transaction(_url(draft)) as db:
+                self._load(db, self._in_force_at(files[0]))
             self._begin_replacing()
             for path in files:
                 ending = path.name.removeprefix(files[0].name)
@@ -132,7 +141,7 @@ class _Restore:
             draft.rename(files[0])
             self.undo.callback(files[0].unlink)
 
-    def _load(self, db: Connection, replaced: store.Live | None) -> None:
+    def _load(self, db: Connection, replaced: store.InForce | None) -> None:
         """Load the tables in the backup's own format, and then migrate them."""
         if self.manifest.revision:
             upgrade(db, self.manifest.revision)
@@ -183,12 +192,12 @@ class _Restore:
                     (self.home.root / folder).rmdir()
 
 
-def _came_back(db: Connection, replaced: store.Live | None) -> Iterator[str]:
+def _came_back(db: Connection, replaced: store.InForce | None) -> Iterator[str]:
     """End the calls that may have run since the backup, and say what else is in force again."""
     if ended := store.end_held_calls(db, replaced):
         yield f"Held calls that may have run since, and are now 'unknown': {', '.join(ended)}"
     yield "Tasks that were done since wait again."
-    if (now := store.live(db)) and replaced is None:
+    if (now := store.in_force(db)) and replaced is None:
         yield (
             f"All of its {len(now.keys):,} keys and {len(now.users):,} users are back. "
             "Revoke again those revoked since, and erase again those erased since."
@@ -200,14 +209,12 @@ def _came_back(db: Connection, replaced: store.Live | None) -> Iterator[str]:
 
 
 @contextmanager
-def _transaction(database: Database) -> Iterator[Connection]:
+def _transaction(url: str) -> Iterator[Connection]:
     try:
-        with database.transaction() as db:
+        with dump.connected(url) as database, database.transaction() as db:
             yield db
     except Conflict as error:
         raise damaged(error) from None
-    finally:
-        database.engine.dispose()
 
 
 def _url(path: Path) -> str:

@@ -19,7 +19,7 @@ _MAY_HAVE_RUN = ToolError(
 
 
 @dataclass(frozen=True)
-class Live:
+class InForce:
     """What is in force in one database."""
 
     keys: set[str]
@@ -28,19 +28,19 @@ class Live:
     """The arguments of each held call, by its id."""
 
 
-def live(db: Connection) -> Live | None:
+def in_force(db: Connection) -> InForce | None:
     """None for a database that is empty, or from before there were users."""
     if not inspect(db).has_table(users.name):
         return None
     held = db.execute(select(calls.c.id, calls.c.arguments).where(calls.c.state == HELD))
-    return Live(
+    return InForce(
         set(db.scalars(select(keys.c.id).where(keys.c.kind != "oauth"))),
         set(db.scalars(select(users.c.user_id))),
         {row.id: row.arguments for row in held},
     )
 
 
-def end_held_calls(db: Connection, replaced: Live | None) -> list[str]:
+def end_held_calls(db: Connection, replaced: InForce | None) -> list[str]:
     """End each call that could be approved, unless it still waits in the replaced database."""
     waiting = replaced.held if replaced else {}
     query = select(calls).where((calls.c.state == HELD) | (calls.c.held_until > times.now()))

@@ -15,8 +15,7 @@ from toolcrib.api.bodies import allow_any_size
 from toolcrib.api.operator.download import download
 from toolcrib.api.operator.requests import Scratch
 from toolcrib.core.errors import RequestError
-from toolcrib.ops.legacy import importer
-from toolcrib.ops.legacy.exporter import as_line
+from toolcrib.ops.legacy import files
 from toolcrib.ops.legacy.formats import FORMATS
 from toolcrib.ops.legacy.reader import Row, read_rows
 
@@ -35,7 +34,7 @@ async def import_file(request: Request, service: TheService, file: Scratch) -> d
     allow_any_size(request)
     async for chunk in request.stream():
         await asyncio.to_thread(file.write, chunk)
-    if (kind := await asyncio.to_thread(importer.format_of, file, "")) is None:
+    if (kind := await asyncio.to_thread(files.format_of, file, "")) is None:
         problem = "The body holds no tasks, memories, messages or denials."
         raise RequestError(400, "BAD_REQUEST", f"{problem} Send one file: --data-binary @FILE.")
     tally = Counter(added=0, known=0, different=0, rejected=0)
@@ -46,9 +45,9 @@ async def import_file(request: Request, service: TheService, file: Scratch) -> d
         if len(rejects) < REJECTS_SHOWN:
             rejects.append({"line": row.number, "problem": row.problem})
 
-    batches = importer.batches(kind, read_rows(file), reject, BATCH_CHARS)
+    batches = files.batches(kind, read_rows(file), reject, BATCH_CHARS)
     while batch := await asyncio.to_thread(next, batches, None):
-        tally.update(await service.db.write(importer.save, kind, batch))
+        tally.update(await service.db.write(files.save, kind, batch))
     return {"format": kind.name, **tally, "rejects": rejects}
 
 
@@ -63,7 +62,7 @@ async def export_file(
 
     def write() -> None:
         with service.db.snapshot() as db:
-            file.writelines(map(as_line, kind.export(db)))
+            file.writelines(map(files.as_line, kind.export(db)))
 
     await service.pipeline.log.caught_up()
     await asyncio.to_thread(write)

@@ -1,23 +1,28 @@
-"""Bringing the older files in. It streams, adds only what is new, and never touches the source."""
+"""Bringing the older files in, and writing them out.
 
+An import streams, adds only what is new, and never touches its source.
+"""
+
+import json
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from pydantic import ValidationError
 
 from toolcrib.auth import users
 from toolcrib.core.errors import ToolcribError, explain
-from toolcrib.core.files import write_atomically
+from toolcrib.core.files import replacing, write_atomically
 from toolcrib.core.home import PROFILES_DOCUMENTS, USERS_DOCUMENTS, Home
 from toolcrib.db import Connection, Database
 from toolcrib.db.rows import Line
-from toolcrib.features.continuation import store as documents
-from toolcrib.ops.legacy.formats import Format, recognise
+from toolcrib.features.continuation import store as continuations
+from toolcrib.ops.backup.archive import REPLACED
+from toolcrib.ops.legacy.formats import FORMATS, Format, recognise
 from toolcrib.ops.legacy.reader import Row, read_rows
 
 BATCH_CHARS = 500_000
@@ -100,8 +105,11 @@ def jsonl_files(source: Path) -> list[Path]:
         raise ToolcribError(f"{source} does not exist. Name an older home, its data/, or a file.")
     if not source.is_dir():
         return [source]
-    found = data_folder(source).rglob("[!.]*")
-    return sorted(path for path in found if path.suffix.lower() == ".jsonl" and path.is_file())
+    data = data_folder(source)
+    found = (path for path in data.rglob("[!.]*") if path.suffix.lower() == ".jsonl")
+    # Else an import would bring back what a restore has just replaced.
+    replaced = data / Path(REPLACED).name
+    return sorted(path for path in found if path.is_file() and not path.is_relative_to(replaced))
 
 
 def copy_files(
@@ -124,10 +132,10 @@ def copy_files(
             write_atomically(ours, text, mode=0o600)
         yield theirs.relative_to(source), _outcome(stored, text)
     for theirs in sorted(data_folder(source).glob(USERS_DOCUMENTS)):
-        profile, folder, document = documents.read_file(theirs)
+        profile, folder, document = continuations.read_file(theirs)
         with database.transaction() as db:
-            if (found := documents.get(db, profile, folder)) is None and not dry_run:
-                documents.put(db, profile, folder, document)
+            if (found := continuations.get(db, profile, folder)) is None and not dry_run:
+                continuations.put(db, profile, folder, document)
         yield theirs.relative_to(source), _outcome(found, document)
 
 
@@ -148,3 +156,37 @@ def import_advice(home: Home, database: Database) -> str | None:
     root = shlex.quote(str(home.root))
     advice = f"Not imported yet: {', '.join(names)}. Run: toolcrib import {root} --home {root}"
     return advice if names else None
+
+
+def as_line(row: dict[str, Any]) -> bytes:
+    text = json.dumps(row, ensure_ascii=False)
+    for char in "\x85\u2028\u2029":  # some readers would end the line at these
+        text = text.replace(char, f"\\u{ord(char):04x}")
+    return text.encode(errors="backslashreplace") + b"\n"
+
+
+def export_home(
+    home: Home, database: Database, folder: Path, force: bool
+) -> Iterator[tuple[Path, str]]:
+    """Each file, with what it holds, as it is written."""
+    files = [*home.data.glob(PROFILES_DOCUMENTS), *home.data.glob(USERS_DOCUMENTS)]
+    documents = {folder / path.relative_to(home.root): path.read_bytes() for path in files}
+    with database.snapshot() as db:
+        for row in continuations.every(db):
+            path = folder / "data" / row.profile / row.user_folder / "continuation.md"
+            documents[path] = row.text.encode(errors="replace")
+        targets = [*(folder / each.path for each in FORMATS), *documents]
+        if (taken := [path for path in targets if path.exists()]) and not force:
+            raise ToolcribError(f"{taken[0]} exists. Name another folder, or use --force.")
+        for path in taken:
+            path.chmod(0o600)  # which the new one inherits
+        for kind in FORMATS:
+            count = 0
+            with replacing(folder / kind.path, mode=0o600) as file:
+                for line in kind.export(db):
+                    file.write(as_line(line))
+                    count += 1
+            yield folder / kind.path, f"{count} rows"
+    for path, data in sorted(documents.items()):
+        write_atomically(path, data, mode=0o600)
+        yield path, "copied"
