@@ -64,7 +64,7 @@ class Quota:
     async def take_for(self, valid: ValidatedCall) -> None:
         """Make room for the arguments of an action that stores them."""
         tool = valid.tool
-        adds_data = isinstance(tool, BuiltinTool) and valid.action.name in tool.adds_data
+        adds_data = isinstance(tool, BuiltinTool) and tool.needs_room(valid.action.name, valid.args)
         if adds_data and valid.call.profile.max_stored_mb:
             await self.take(valid.call, len(json_text(valid.arguments)))
 

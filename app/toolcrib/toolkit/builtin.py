@@ -51,6 +51,10 @@ class BuiltinTool(Tool[Settings]):
         """What this owner has in the tool's tables, for `policy.max_stored_mb`."""
         return 0
 
+    def needs_room(self, action: str, args: BaseModel) -> bool:
+        """Whether this call's arguments count towards `policy.max_stored_mb`."""
+        return action in self.adds_data
+
     def prune_ended(self, db: Connection, before: int, limit: int) -> int:
         """Delete up to `limit` things that ended before this instant, and return how many."""
         return 0

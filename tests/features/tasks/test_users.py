@@ -90,5 +90,8 @@ def test_tasks_and_messages_fill_their_users_room_alone(plain_site):
     ann.ok("creator_inbox.send", subject="s", body="x" * 8000)
     assert ann.fails("creator_inbox.send", subject="s", body="x" * 8000)["error"] == "TOO_LARGE"
     assert ann.fails("task_inbox.add", task="x" * 8000)["error"] == "TOO_LARGE"
-    ann.ok("task_inbox.ack", task_id=task)
+    for action, field in ("ack", "result"), ("fail", "reason"):
+        refused = ann.fails(f"task_inbox.{action}", task_id=task, **{field: "x" * 8000})
+        assert refused["error"] == "TOO_LARGE"
+    ann.ok("task_inbox.ack", task_id=task, result="Done.")
     agent.as_user("bob").ok("task_inbox.add", task="x" * 8000)

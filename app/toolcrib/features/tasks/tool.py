@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from toolcrib.core import times
 from toolcrib.core.background import every
@@ -17,7 +17,7 @@ from toolcrib.core.limits import PAGE_CHARS, fit, head, page
 from toolcrib.core.profile import YEAR_SECONDS
 from toolcrib.core.profiles import Profiles
 from toolcrib.db import Connection, Database, Watcher
-from toolcrib.db.rows import AnyRow
+from toolcrib.db.rows import ROW_BYTES, AnyRow
 from toolcrib.features.tasks import operator_actions, store
 from toolcrib.features.tasks.timing import Schedule, Timing
 from toolcrib.toolkit.builtin import BuiltinTool
@@ -128,6 +128,11 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
 
     async def erase_user(self, user: str) -> None:
         await self._db.write(store.stop_timers, user)
+
+    def needs_room(self, action: str, args: BaseModel) -> bool:
+        """A long result or reason does. With a short one, a full owner can still end a task."""
+        text = getattr(args, "result", None) or getattr(args, "reason", "")
+        return len(text) > ROW_BYTES or super().needs_room(action, args)
 
     def adding(self, draft: store.Draft, schedule: Schedule | None) -> Callable[[Connection], str]:
         """The write that adds a task, and returns its id."""
