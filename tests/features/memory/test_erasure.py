@@ -46,6 +46,7 @@ def test_no_copy_is_left_and_no_import_brings_it_back(new_site, new_database):
 
     erased = site.http.delete(f"/operator/memories/{id}").json()
 
+    assert [call["tool"] for call in erased.pop("elsewhere")] == ["echo"]
     assert erased == {"status": "erased", "id": id, "calls_cleared": 7}
     if url is None:
         assert found_in(files_of(site)) == []
