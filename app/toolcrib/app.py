@@ -17,7 +17,7 @@ from toolcrib.api.gate import Gate
 from toolcrib.api.oauth import routes as oauth_routes
 from toolcrib.api.operator import operator_router
 from toolcrib.api.replies import Json, answer_failures
-from toolcrib.calls.source import ToolSource
+from toolcrib.calls.registry import ToolSource
 from toolcrib.console.routes import add_console
 from toolcrib.core.home import Home
 from toolcrib.documents.reader import Reader

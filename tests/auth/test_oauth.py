@@ -233,9 +233,12 @@ def test_a_client_with_a_secret_must_show_it(site):
     assert flow.exchange(client_secret=client["client_secret"]).is_success
 
 
-@pytest.mark.parametrize("uri", ["http://app.example.com/", "javascript:alert(1)", f"{BACK}#x"])
+@pytest.mark.parametrize(
+    "uri", ["http://app.example.com/", "javascript:alert(1)", f"{BACK}#x", "cursor://app/back"]
+)
 def test_an_unsafe_redirect_cannot_be_registered(site, uri):
-    assert register(site, redirect_uris=[BACK, uri]).json()["error"] == "invalid_redirect_uri"
+    assert register(site, redirect_uris=[uri]).json()["error"] == "invalid_redirect_uri"
+    assert register(site, redirect_uris=[BACK, uri]).json()["redirect_uris"] == [BACK]
 
 
 def publish(server, path, **changes):

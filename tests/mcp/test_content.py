@@ -12,7 +12,7 @@ from PIL import Image
 from tests.harness import eventually, in_parallel
 from tests.mcp.peers import over_http, post, talk
 from tests.mcp.shop_server import CONTENT, IMAGE, NAMES, NOTE, PNG, text
-from toolcrib.sources.mcp.content import blocks_of, result_of
+from toolcrib.sources.mcp.results import blocks_of, result_of
 
 MIXED = "test_multiple_content_types"
 

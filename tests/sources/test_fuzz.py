@@ -18,10 +18,9 @@ from tests.sources.openapi.server import (
     parameter,
 )
 from toolcrib import ToolError
-from toolcrib.api.dialects.unparsed import SEARCHED_CHARS, missed_call
+from toolcrib.api.dialects.turns import SEARCHED_CHARS, missed_call
 from toolcrib.core.jsontext import dumps
-from toolcrib.sources.mcp.content import blocks_of, result_of
-from toolcrib.sources.mcp.normalize import normalize_result
+from toolcrib.sources.mcp.results import blocks_of, normalize_result, result_of
 from toolcrib.sources.openapi.api import make_tools
 from toolcrib.sources.openapi.document import DocumentError
 from toolcrib.sources.openapi.operations import FORM, MULTIPART
@@ -102,7 +101,7 @@ RESULT = {
 def test_any_result_of_a_server_is_read_and_can_be_passed_on(version):
     read = 0
     for given in mutations(RESULT, 300):
-        given = normalize_result("tools/call", version, given, lambda name: None)
+        given = normalize_result("tools/call", version, given)
         try:
             validate_server_result("tools/call", version, given)
         except ValueError:

@@ -43,7 +43,7 @@ async def _serve(home: Home, caller: Caller) -> None:
     from mcp import stdio_server
 
     from toolcrib.api.mcp.channel import Channel, Notes
-    from toolcrib.api.mcp.server import mcp_server
+    from toolcrib.api.mcp.server import McpServer
     from toolcrib.app import create_service
 
     async with stdio_server() as (reader, writer):
@@ -51,6 +51,6 @@ async def _serve(home: Home, caller: Caller) -> None:
         with redirect_stdout(sys.stderr):
             service = create_service(home)
             channel = Channel(lambda: Call(caller, service.profiles.get(caller.profile), "", None))
-            server = mcp_server(service, Notes(service.db), lambda _: channel)
+            server = McpServer(service, Notes(service.db), lambda _: channel).for_sdk()
             async with service.running():
                 await server.run(reader, writer, server.create_initialization_options())

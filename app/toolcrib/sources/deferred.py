@@ -11,9 +11,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from toolcrib.calls.call import Call
-from toolcrib.calls.registry import SEARCH_TOOL, ToolRegistry, define
+from toolcrib.calls.registry import SEARCH_TOOL, Offered, ToolRegistry, ToolSource, define
 from toolcrib.calls.sizes import off_loop_if_large
-from toolcrib.calls.source import Offered, ToolSource
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import page
 from toolcrib.core.profile import Profile, matches_tool

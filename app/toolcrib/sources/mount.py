@@ -1,8 +1,10 @@
 """What a mounted MCP server and a mounted REST API have in common."""
 
+import asyncio
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from toolcrib.core.errors import ToolError
@@ -53,6 +55,13 @@ class MountedTool(SchemaTool):
     def full_name(self) -> str:
         """Its name if the mount set no `prefix`. No call or profile can use it."""
         return f"{self.mount.name}__{self.name.removeprefix(self.mount.prefix)}"
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    """Wait until the event is set, or the time is over."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
 
 
 def down(name: str) -> ToolError:

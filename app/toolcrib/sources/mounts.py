@@ -11,8 +11,7 @@ from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from toolcrib.calls.names import Tools, UnknownName, patterns_of, unknown_names
-from toolcrib.calls.registry import SEARCH_TOOL, ToolRegistry
-from toolcrib.calls.source import ToolSource
+from toolcrib.calls.registry import SEARCH_TOOL, ToolRegistry, ToolSource
 from toolcrib.core.background import every, in_thread
 from toolcrib.core.errors import ConfigError, ToolError, did_you_mean, nearest
 from toolcrib.core.files import RECHECK_SECONDS

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from toolcrib.calls.source import ToolSource
+from toolcrib.calls.registry import ToolSource
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolcribError, ToolError
 from toolcrib.core.secrets import redact

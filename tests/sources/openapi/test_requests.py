@@ -18,10 +18,10 @@ from tests.sources.openapi.server import (
     parameter,
 )
 from toolcrib import ToolError
+from toolcrib.sources.openapi.api import OperationTool
 from toolcrib.sources.openapi.document import DocumentError, OpenApiDocument
 from toolcrib.sources.openapi.operations import FORM, MULTIPART, read_operations
 from toolcrib.sources.openapi.request import build_request
-from toolcrib.sources.openapi.tool import OperationTool
 
 BASE = "https://shop.example/v1"
 

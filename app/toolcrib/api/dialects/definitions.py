@@ -1,9 +1,24 @@
-"""One tool's definition, as each provider wants it in `tools=`."""
+"""One tool's definition, as each provider wants it in `tools=`.
+
+OpenAI's strict mode and Gemini take only part of JSON Schema. Neither has a free-form object, so
+one is asked for as JSON text, which repair reads back. A keyword that they refuse moves into the
+description, where the model still sees it.
+"""
 
 import re
+from collections.abc import Iterator
 from typing import Any, Literal
 
-from toolcrib.api.dialects import narrow
+from toolcrib.core.jsontext import dumps
+from toolcrib.toolkit.schema import (
+    LEAVE_OUT,
+    NULL,
+    Schema,
+    map_inner,
+    options_of,
+    portable_names,
+    union,
+)
 
 Format = Literal[
     "openai", "openai-strict", "responses", "anthropic", "gemini", "gemini-interactions"
@@ -13,6 +28,21 @@ Definition = dict[str, Any]
 # Azure OpenAI refuses more.
 CHAT_DESCRIPTION_CHARS = 1024
 _ANTHROPIC_FIELD = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+STRICT_DEPTH = 10
+STRICT_ENUM_VALUES = 1000
+STRICT_PROPERTIES = 5000
+STRICT_CHARS = 120_000
+
+_KEPT = ("minimum", "maximum", "minItems", "maxItems")
+_STRUCTURAL = ("type", "description", "properties", "required", "items", "additionalProperties")
+_SCALARS = [{"type": kind} for kind in ("string", "number", "boolean")]
+# Text is never parsed where text is allowed, so a field of any type cannot be given an object.
+_ANYTHING: list[Schema] = [*_SCALARS, {"type": "array", "items": {"anyOf": _SCALARS}}]
+_LEFT_OUT = {
+    "type": "string",
+    "enum": [LEAVE_OUT],
+    "description": "Send this if you have no value: here null is a value, and may clear the field.",
+}
 
 
 def translate(definition: Definition, format: Format) -> Definition:
@@ -22,15 +52,15 @@ def translate(definition: Definition, format: Format) -> Definition:
         case "openai":
             return _chat(head, parameters)
         case "openai-strict":
-            strict = narrow.strict(parameters)
-            if narrow.is_free_form(parameters) or not narrow.fits_strict_mode(strict):
+            strict = _strict(parameters)
+            if _is_free_form(parameters) or not _fits_strict_mode(strict):
                 return _chat(head, parameters, strict=False)
             return _chat(head, strict, strict=True)
         case "responses":
             # Unless told, the Responses API makes a tool strict, and so every field required.
             return {"type": "function", **head, "parameters": parameters, "strict": False}
         case "anthropic":
-            return {**head, "input_schema": narrow.renamed(parameters, _ANTHROPIC_FIELD)}
+            return {**head, "input_schema": _renamed(parameters, _ANTHROPIC_FIELD)}
         case "gemini":
             return {**head, **_gemini(parameters, "parametersJsonSchema")}
         case "gemini-interactions":
@@ -38,11 +68,11 @@ def translate(definition: Definition, format: Format) -> Definition:
 
 
 def _gemini(parameters: Definition, free_form_key: str) -> Definition:
-    if narrow.is_free_form(parameters):
+    if _is_free_form(parameters):
         return {free_form_key: parameters}
     if not parameters["properties"]:
         return {}  # Gemini refuses an object with no properties
-    return {"parameters": narrow.gemini(narrow.renamed(parameters))}
+    return {"parameters": _gemini_schema(_renamed(parameters))}
 
 
 def _chat(head: Definition, parameters: Definition, **mode: bool) -> Definition:
@@ -62,3 +92,122 @@ def split(text: str, limit: int) -> tuple[str, str]:
 
 def described(schema: Definition, text: str) -> Definition:
     return {**schema, "description": text} if text else schema
+
+
+def _renamed(schema: Schema, allowed: re.Pattern[str] | None = None) -> Schema:
+    """With portable names for the fields whose own are not `allowed`. Repair maps them back."""
+    copy = map_inner(schema, lambda inner: _renamed(inner, allowed))
+    portable = portable_names(tuple(copy.get("properties", ()))).items()
+    if names := {old: new for old, new in portable if not (allowed and allowed.fullmatch(old))}:
+        copy["properties"] = {names.get(k, k): field for k, field in copy["properties"].items()}
+        if "required" in copy:
+            copy["required"] = [names.get(name, name) for name in copy["required"]]
+    return copy
+
+
+def _is_free_form(parameters: Schema) -> bool:
+    """Whether a tool names no field and takes any, which neither language can say."""
+    return bool(parameters.get("additionalProperties")) and not parameters.get("properties")
+
+
+def _strict(schema: Schema, depth: int = 1, optional: bool = False) -> Schema:
+    """Every field is required, and null stands for one that is left out, unless it takes null."""
+    options = []
+    for option in _options(schema, depth, STRICT_DEPTH):
+        node = _keywords(option, (*_KEPT, "enum"))
+        if node["type"] == "object":
+            fields, required = option.get("properties", {}), option.get("required", ())
+            properties = {k: _strict(v, depth + 1, k not in required) for k, v in fields.items()}
+            node |= {"properties": properties, "required": [*fields], "additionalProperties": False}
+        elif node["type"] == "array":
+            node["items"] = _strict(option["items"], depth + 1)
+        options.append(node)
+    if optional and NULL in options_of(schema):
+        options.append(_LEFT_OUT)
+    nullable = optional or NULL in options_of(schema)
+    if not nullable or len(options) > 1:
+        return union([*options, NULL] if nullable else options, {})
+    node = options[0] | {"type": [options[0]["type"], "null"]}
+    return node | {"enum": [*node["enum"], None]} if "enum" in node else node
+
+
+def _fits_strict_mode(schema: Schema) -> bool:
+    """Whether a strict schema is within OpenAI's limits on size."""
+    nodes = list(_nodes(schema))
+    names = [name for node in nodes for name in node.get("properties", ())]
+    enums = [[str(value) for value in node["enum"]] for node in nodes if "enum" in node]
+    return (
+        len(names) <= STRICT_PROPERTIES
+        and sum(map(len, enums)) <= STRICT_ENUM_VALUES
+        and sum(len("".join(words)) for words in [names, *enums]) <= STRICT_CHARS
+    )
+
+
+def _nodes(schema: Schema) -> Iterator[Schema]:
+    yield schema
+    items = [schema["items"]] if "items" in schema else []
+    for inner in (*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *items):
+        yield from _nodes(inner)
+
+
+def _gemini_schema(schema: Schema, depth: int = 1) -> Schema:
+    """The part of OpenAPI 3.0 that both the Gemini API and Vertex AI take."""
+    options = []
+    for option in _options(schema, depth, 32):
+        node = _keywords(option, (*_KEPT, "enum") if option["type"] == "string" else _KEPT)
+        if words := [word for word in node.pop("enum", ()) if word]:
+            node["enum"] = words  # Gemini refuses an empty one
+        if node["type"] == "object":
+            fields = option.get("properties", {})
+            node["properties"] = {
+                name: _gemini_schema(field, depth + 1) for name, field in fields.items()
+            }
+            if required := [name for name in fields if name in option.get("required", ())]:
+                node["required"] = required
+        elif node["type"] == "array":
+            node["items"] = _gemini_schema(option["items"], depth + 1)
+        options.append(node | {"nullable": True} if NULL in options_of(schema) else node)
+    return union(options, {})
+
+
+def _options(schema: Schema, depth: int, deepest: int) -> list[Schema]:
+    """The value's options but null. Each option has a type that the format can express."""
+    given = [option for option in options_of(schema) if option.get("type") != "null"]
+    given = given if given and "type" in given[0] else _ANYTHING
+    options = [option for option in given if depth == 1 or _can_express(option, deepest - depth)]
+    if not any(option["type"] == "string" and "enum" not in option for option in options):
+        options += [_as_text(option) for option in given if option not in options]
+    if "type" not in schema:
+        # Vertex AI allows nothing beside `anyOf`, so the first option speaks for all.
+        beside = {key: value for key, value in schema.items() if key != "anyOf"}
+        said = _sentences(beside.get("description"), options[0].get("description"))
+        options[0] = {**beside, **options[0], "description": said}
+    return options
+
+
+def _can_express(option: Schema, room: int) -> bool:
+    if option["type"] == "object":
+        return (
+            room > 0 and bool(option.get("properties")) and not option.get("additionalProperties")
+        )
+    if option["type"] == "array":
+        return room > 0 and bool({"type", "anyOf"} & option["items"].keys())
+    return True
+
+
+def _as_text(option: Schema) -> Schema:
+    shape = {key: value for key, value in option.items() if key not in _STRUCTURAL[:2] and value}
+    shape = {} if shape == {"additionalProperties": True} else shape
+    how = f"A JSON {option['type']}, written as a string{f': {dumps(shape)}' if shape else '.'}"
+    return {"type": "string", "description": _sentences(option.get("description"), how)}
+
+
+def _keywords(option: Schema, kept: tuple[str, ...]) -> Schema:
+    moved = [f"{k}: {dumps(v)}" for k, v in option.items() if k not in (*kept, *_STRUCTURAL)]
+    said = _sentences(option.get("description"), moved and f"({', '.join(moved)})")
+    node = {"type": option["type"], **{key: option[key] for key in kept if key in option}}
+    return node | {"description": said} if said else node
+
+
+def _sentences(*parts: object) -> str:
+    return " ".join(str(part) for part in parts if part)

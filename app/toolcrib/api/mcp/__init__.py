@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, FastAPI, Request
 from starlette.types import Receive, Scope, Send
@@ -18,33 +17,6 @@ from toolcrib.service import Service
 from toolcrib.sources.mcp.sdk import import_with_sdk
 from toolcrib.toolkit.context import never
 
-if TYPE_CHECKING:
-    from toolcrib.api.mcp.http import Transport
-
-
-class LazyTransport:
-    """Makes the transport for the first request, and keeps it running."""
-
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._wanted = asyncio.Event()
-        self._made: asyncio.Future[Transport] = asyncio.Future()
-
-    async def transport(self) -> "Transport":
-        self._wanted.set()
-        return await asyncio.shield(self._made)
-
-    async def run(self) -> None:
-        await self._wanted.wait()
-        try:
-            module = await import_with_sdk("toolcrib.api.mcp.http")
-            transport = module.Transport(self._service)
-            async with transport.running():
-                self._made.set_result(transport)
-                await never()
-        except Exception as error:
-            self._made.set_exception(error)
-
 
 class Endpoint:
     """A class, since a function would be taken for a route that returns its response."""
@@ -55,7 +27,8 @@ class Endpoint:
         profile = await request.app.state.service.pipeline.profile_for(caller, "mcp")
         if origin := request.headers.get("origin"):
             _check_origin(origin, request.app.state.service)
-        transport = await request.app.state.mcp.transport()
+        request.app.state.mcp_wanted.set()
+        transport = await asyncio.shield(request.app.state.mcp_transport)
         await transport.serve(request, call_from(request, caller, profile, "", None), send)
 
 
@@ -70,8 +43,22 @@ def _check_origin(origin: str, service: Service) -> None:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    app.state.mcp = LazyTransport(app.state.service)
-    task = asyncio.create_task(app.state.mcp.run())
+    """Make the transport at the first request, and keep it running."""
+    wanted = app.state.mcp_wanted = asyncio.Event()
+    made = app.state.mcp_transport = asyncio.get_running_loop().create_future()
+
+    async def run() -> None:
+        await wanted.wait()
+        try:
+            module = await import_with_sdk("toolcrib.api.mcp.http")
+            transport = module.Transport(app.state.service)
+            async with transport.running():
+                made.set_result(transport)
+                await never()
+        except Exception as error:
+            made.set_exception(error)
+
+    task = asyncio.create_task(run())
     try:
         yield
     finally:

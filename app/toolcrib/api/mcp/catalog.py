@@ -14,9 +14,8 @@ from toolcrib.calls.sizes import off_loop
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile
 from toolcrib.sources.mcp import relay
-from toolcrib.sources.mcp.content import blanked, text_of
 from toolcrib.sources.mcp.exchange import ASK_SECONDS, Message
-from toolcrib.sources.mcp.normalize import LISTS
+from toolcrib.sources.mcp.results import LISTS, UNCACHED, blanked, text_of
 from toolcrib.sources.mcp.server import Server
 from toolcrib.sources.mounts import Mounts
 from toolcrib.toolkit.builtin import PolicySubject, RequestTool
@@ -24,9 +23,6 @@ from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Action
 
 Listing = list[tuple[Server, Message]]
-
-UNCACHED = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
-"""A profile can change at any moment, and each caller has its own."""
 
 
 class _CatalogRequest(RequestTool):
@@ -93,9 +89,8 @@ class Catalog:
             await server.wait_for_check()
             if server.connection and getattr(server.connection.client.server_capabilities, kind):
                 with suppress(ToolError, TimeoutError):
-                    return [
-                        (server, item) for item in await relay.list_all(server, method, call.caller)
-                    ]
+                    items = await relay.list_all(server, method, call.caller)
+                    return [(server, item) for item in items]
             return []
 
         lists = await asyncio.gather(*map(of, self.servers(call.profile, kind)))
@@ -134,32 +129,26 @@ class Catalog:
             given = await relay.request(server, method, params, ctx.caller, ctx.client)
             kept = {k: v for k, v in given.items() if k in ("contents", "messages", "description")}
             whole.update(await off_loop(lambda: blanked(kept, server.blank)))
-            return text_of(
-                whole.get("contents") or [m["content"] for m in whole.get("messages", [])]
-            )
+            said = [message["content"] for message in whole.get("messages", [])]
+            return text_of(whole.get("contents") or said)
 
         seconds = ASK_SECONDS + (server.settings.timeout_seconds if server else 0)
-        tool = _CatalogRequest(
-            method, Action("", "", {"type": "object"}, dict, send, "read", seconds)
-        )
+        action = Action("", "", {"type": "object"}, dict, send, "read", seconds)
+        tool = _CatalogRequest(method, action)
         arguments = {"server": server and server.name, **params}
         reply = await self._pipeline.call(replace(call, tool=tool, arguments=arguments, key=None))
         if reply.ok:
             return {**whole, "resultType": "complete", "_meta": {"toolcrib/call_id": reply.call_id}}
         raise_for_client(reply.result)
         code = reply.result["error"]
-        number = (
-            types.INVALID_PARAMS
-            if code in ("NOT_FOUND", "INVALID_ARGUMENTS")
-            else types.INTERNAL_ERROR
-        )
+        is_callers = code in ("NOT_FOUND", "INVALID_ARGUMENTS")
+        number = types.INVALID_PARAMS if is_callers else types.INTERNAL_ERROR
         about = {key: params[key] for key in ["uri"] if key in params}
         raise MCPError(number, reply.result.get("message", code), {"error": code, **about})
 
 
 def _matches(pattern: str, uri: str) -> bool:
-    with suppress(InvalidUriTemplate):
-        return pattern == uri or (
-            "{" in pattern and UriTemplate.parse(pattern).match(uri) is not None
-        )
-    return False
+    try:
+        return pattern == uri or UriTemplate.parse(pattern).match(uri) is not None
+    except InvalidUriTemplate:
+        return False

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from mcp import types
 from mcp.server import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
@@ -20,6 +21,12 @@ from toolcrib.sources.mcp import store
 Request = ServerRequestContext[Any]
 
 LOG_LEVEL_SECONDS = 86_400
+
+
+class OpenResult(types.Result):
+    """A result with any fields."""
+
+    model_config = {"extra": "allow"}
 
 
 def is_modern(request: Request) -> bool:

@@ -15,7 +15,7 @@ from starlette.types import Message, Send
 from toolcrib.api.access import header
 from toolcrib.api.bodies import json_body
 from toolcrib.api.mcp.channel import Channel, Notes, Session
-from toolcrib.api.mcp.server import mcp_server
+from toolcrib.api.mcp.server import McpServer
 from toolcrib.calls.call import Call
 from toolcrib.core.errors import Unavailable
 from toolcrib.core.limits import REQUEST_BYTES
@@ -27,7 +27,7 @@ _CHANNEL = "toolcrib.channel"
 class Transport:
     def __init__(self, service: Service) -> None:
         self._notes = Notes(service.db)
-        server = mcp_server(service, self._notes, _channel_of)
+        server = McpServer(service, self._notes, _channel_of).for_sdk()
         self._json, self._events = (
             StreamableHTTPSessionManager(
                 server, json_response=as_json, stateless=True, max_request_body_size=REQUEST_BYTES

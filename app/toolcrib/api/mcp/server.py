@@ -11,35 +11,24 @@ from mcp import types
 from mcp.server import CallNext, HandlerResult, Server
 
 from toolcrib.api.mcp import tools
-from toolcrib.api.mcp.catalog import UNCACHED, Catalog
+from toolcrib.api.mcp.catalog import Catalog
 from toolcrib.api.mcp.changes import Watch
 from toolcrib.api.mcp.channel import Channel, Notes, Request, is_modern
-from toolcrib.api.mcp.client import Client
-from toolcrib.api.mcp.questions import Questions, as_mcp_error
-from toolcrib.api.mcp.tasks import Tasks
+from toolcrib.api.mcp.client import Client, Questions, as_mcp_error
 from toolcrib.calls.call import Call
 from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core.errors import RequestError
 from toolcrib.service import Service
 from toolcrib.sources.mcp.exchange import Message
-from toolcrib.sources.mcp.normalize import normalize_result
 from toolcrib.sources.mcp.relay import ServerTool
+from toolcrib.sources.mcp.results import UNCACHED, normalize_result
 from toolcrib.sources.mounts import Mounts
 from toolcrib.toolkit.context import never
 
 _AS_SENT = "as sent"
 
 
-def mcp_server(
-    service: Service, notes: Notes, channel_of: Callable[[Request], Channel]
-) -> Server[Any]:
-    # No argument travels in a header. Not told so, the SDK lists the tools for each call.
-    server = Server("toolcrib", version=version("toolcrib"), get_tool_input_schema=lambda _: None)
-    _Methods(service, notes, channel_of).add_to(server)
-    return server
-
-
-class _Methods:
+class McpServer:
     def __init__(
         self, service: Service, notes: Notes, channel_of: Callable[[Request], Channel]
     ) -> None:
@@ -47,12 +36,16 @@ class _Methods:
         self._channel_of = channel_of
         self._catalog = Catalog(service.part(Mounts), service.pipeline)
         self._questions = Questions(notes, service.pipeline.deadlines)
-        self._tasks = Tasks(service.pipeline, self._call_for)
+        self._tasks = tools.Tasks(service.pipeline, self._call_for)
 
-    def add_to(self, server: Server[Any]) -> None:
-        server.middleware = [
-            self._middleware
-        ]  # in place of its tracing: the pipeline makes the span
+    def for_sdk(self) -> Server[Any]:
+        """The SDK's server, with these methods as its handlers."""
+        # No argument travels in a header. Not told so, the SDK lists the tools for each call.
+        server: Server[Any] = Server(
+            "toolcrib", version=version("toolcrib"), get_tool_input_schema=lambda _: None
+        )
+        # In place of its tracing, as the pipeline makes the span.
+        server.middleware = [self._middleware]
         handlers: list[tuple[str, Any, Any]] = [
             ("tools/list", types.PaginatedRequestParams, self._list_tools),
             ("tools/call", types.CallToolRequestParams, self._call_tool),
@@ -60,7 +53,7 @@ class _Methods:
             ("prompts/get", types.GetPromptRequestParams, self._get_prompt),
             ("resources/list", types.PaginatedRequestParams, self._list),
             ("resources/templates/list", types.PaginatedRequestParams, self._list),
-            ("resources/read", types.ReadResourceRequestParams, self._read_resource),
+            ("resources/read", types.ReadResourceRequestParams, self._read),
             ("completion/complete", types.CompleteRequestParams, self._complete),
             ("subscriptions/listen", types.SubscriptionsListenRequestParams, self._listen),
             ("logging/setLevel", types.SetLevelRequestParams, self._set_log_level),
@@ -71,6 +64,7 @@ class _Methods:
             "notifications/initialized", types.NotificationParams, self._initialized
         )
         self._tasks.add_to(server)
+        return server
 
     async def _middleware(self, ctx: Request, call_next: CallNext) -> HandlerResult:
         if ctx.method == "tools/call" and ctx.params:
@@ -100,9 +94,7 @@ class _Methods:
         servers.update(*(self._catalog.servers(profile, kind) for kind in ("prompts", "resources")))
         parts = []
         for server in sorted(servers, key=lambda each: each.name):
-            if said := [
-                text for text in (server.settings.description, server.instructions) if text
-            ]:
+            if said := list(filter(None, [server.settings.description, server.instructions])):
                 names = f" (its names start with {server.prefix})" if server.prefix else ""
                 parts += [f"# {server.name}{names}", *said]
         return "\n\n".join(parts)
@@ -118,14 +110,9 @@ class _Methods:
         listing = await self._service.registry.listing(call.profile, call.in_burst)
 
         def result() -> Message:
-            shown = {
-                "tools": [tools.definition(each, call.profile) for each in listing],
-                **UNCACHED,
-            }
+            shown = {"tools": [tools.definition(each, call.profile) for each in listing]}
             # A mounted server may speak a newer revision than this client, with freer schemas.
-            return normalize_result(
-                request.method, request.protocol_version, shown, lambda name: None
-            )
+            return normalize_result(request.method, request.protocol_version, shown | UNCACHED)
 
         return await off_loop(result)
 
@@ -157,17 +144,13 @@ class _Methods:
 
     async def _get_prompt(self, request: Request, params: types.GetPromptRequestParams) -> Message:
         call = self._call_for(request)
-        client = self._client_of(request, call)
-        return await client.answer(
-            lambda: self._catalog.prompt(call, params.name, params.arguments)
-        )
+        work = partial(self._catalog.prompt, call, params.name, params.arguments)
+        return await self._client_of(request, call).answer(work)
 
-    async def _read_resource(
-        self, request: Request, params: types.ReadResourceRequestParams
-    ) -> Message:
+    async def _read(self, request: Request, params: types.ReadResourceRequestParams) -> Message:
         call = self._call_for(request)
-        client = self._client_of(request, call)
-        return await client.answer(lambda: self._catalog.read(call, params.uri))
+        work = partial(self._catalog.read, call, params.uri)
+        return await self._client_of(request, call).answer(work)
 
     async def _complete(self, request: Request, params: types.CompleteRequestParams) -> Message:
         asked = params.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"})

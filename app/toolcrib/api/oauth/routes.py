@@ -1,6 +1,6 @@
 """The OAuth server's routes. They need no key, and answer 404 until `public_url` is set."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -11,9 +11,6 @@ from toolcrib.api.oauth import resources
 from toolcrib.auth.settings import LOOPBACK, public_url
 from toolcrib.core.errors import RequestError
 from toolcrib.sources.mcp.sdk import import_with_sdk
-
-if TYPE_CHECKING:
-    from toolcrib.api.oauth.provider import Provider
 
 router = APIRouter(include_in_schema=False)
 
@@ -46,14 +43,6 @@ async def _small_request(request: Request) -> Request:
         return {"type": "http.request", "body": body}
 
     return Request(request.scope, receive)
-
-
-async def _provider(request: Request, service: TheService, issuer: TheIssuer) -> "Provider":
-    request = await _small_request(request)
-    await import_with_sdk("toolcrib.api.oauth.consent")
-    from toolcrib.api.oauth.provider import Provider
-
-    return Provider(request, service, issuer)
 
 
 @router.get(resources.WELL_KNOWN + "{path:path}")
@@ -102,23 +91,11 @@ async def signing_keys() -> dict[str, Any]:
 
 
 @router.api_route("/oauth/authorize", methods=["GET", "POST"])
-async def authorize(request: Request, service: TheService, issuer: TheIssuer) -> Response:
-    provider = await _provider(request, service, issuer)
-    from toolcrib.api.oauth import consent
-
-    return await consent.answer(provider.request, service, provider)
-
-
 @router.post("/oauth/token")
-async def token(request: Request, service: TheService, issuer: TheIssuer) -> Response:
-    return await (await _provider(request, service, issuer)).token()
-
-
 @router.post("/oauth/register")
-async def register(request: Request, service: TheService, issuer: TheIssuer) -> Response:
-    return await (await _provider(request, service, issuer)).register()
-
-
 @router.post("/oauth/revoke")
-async def revoke(request: Request, service: TheService, issuer: TheIssuer) -> Response:
-    return await (await _provider(request, service, issuer)).revoke()
+async def oauth(request: Request, service: TheService, issuer: TheIssuer) -> Response:
+    request = await _small_request(request)
+    server = await import_with_sdk("toolcrib.api.oauth.server")
+    response: Response = await server.answer(request, service, issuer)
+    return response

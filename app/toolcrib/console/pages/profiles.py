@@ -8,7 +8,7 @@ from fastapi import Response
 
 from toolcrib.api.operator import calls, keys
 from toolcrib.auth.keys import every, view
-from toolcrib.calls.source import Offered
+from toolcrib.calls.registry import Offered
 from toolcrib.console.pages.approvals import typed_arguments
 from toolcrib.console.request import ConsoleRequest, Pages, TheOperatorsRequest, invalid
 from toolcrib.core.errors import ToolError

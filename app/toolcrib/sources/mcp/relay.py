@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from mcp import MCPError, types
@@ -13,10 +14,9 @@ from toolcrib.calls.sizes import off_loop
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError, explain
 from toolcrib.core.placeholders import fill_headers
-from toolcrib.sources.mcp.client import MAX_PAGES, Connection
-from toolcrib.sources.mcp.content import result_of
+from toolcrib.sources.mcp.connection import MAX_PAGES
 from toolcrib.sources.mcp.exchange import ASK_SECONDS, Exchange, Message, Requester, current
-from toolcrib.sources.mcp.normalize import LISTS
+from toolcrib.sources.mcp.results import LISTS, result_of
 from toolcrib.sources.mcp.server import NO_SESSION, Server
 from toolcrib.sources.mount import MountedTool, down, tool_names
 from toolcrib.toolkit.context import Context, comes_first
@@ -27,10 +27,7 @@ from toolcrib.toolkit.tool import Action
 MAX_ROUNDS = 20
 _COMBINING = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentRequired", "dependentSchemas"}
 _RESOURCE_NOT_FOUND = -32002  # up to 2025-11-25
-_CODES = {
-    types.INVALID_PARAMS: "INVALID_ARGUMENTS",
-    _RESOURCE_NOT_FOUND: "NOT_FOUND",
-}
+_CODES = {types.INVALID_PARAMS: "INVALID_ARGUMENTS", _RESOURCE_NOT_FOUND: "NOT_FOUND"}
 FOR_THE_CLIENT = (types.MISSING_REQUIRED_CLIENT_CAPABILITY, types.URL_ELICITATION_REQUIRED)
 """Errors on which an MCP client acts by itself."""
 
@@ -107,10 +104,8 @@ async def list_all(server: Server, method: str, caller: Caller) -> list[Message]
     """Every page of a list of resources or prompts, as this caller sees it."""
     headers = fill_headers(server.settings.headers, None)
     for name, value in server.settings.headers.items():
-        try:
+        with suppress(ToolError):  # listing needs no user
             headers |= fill_headers({name: value}, caller)
-        except ToolError:
-            continue  # listing needs no user
     items: list[Message] = []
     params: Message = {}
     for _ in range(MAX_PAGES):
@@ -132,13 +127,12 @@ async def _rounds(
     headers: dict[str, str],
 ) -> Message:
     """Send the request again with the answers, for as long as the server has questions."""
-    exchange = Exchange(
-        caller, requester, headers, asyncio.timeout(server.settings.timeout_seconds)
-    )
+    clock = asyncio.timeout(server.settings.timeout_seconds)
+    exchange = Exchange(caller, requester, headers, clock)
     more: Message = {"inputResponses": requester.answers} if requester.answers else {}
     outer = current.set(exchange)
     try:
-        async with exchange.clock:
+        async with clock:
             for _ in range(MAX_ROUNDS):
                 result = await _send(server, method, params | more, exchange)
                 if result.get("resultType") != "input_required":
@@ -163,11 +157,10 @@ async def _send(
     if (connection := server.connection) is None:
         raise down(server.name)
     try:
-        return await _send_on(connection, server, method, params, exchange)
+        return await connection.send(method, params, exchange)
     except ValidationError as error:
-        raise ToolError(
-            "TOOL_FAILED", f"The server's reply is not valid. {explain(error)}"
-        ) from None
+        message = f"The server's reply is not valid. {explain(error)}"
+        raise ToolError("TOOL_FAILED", message) from None
     except Exception as error:
         if isinstance(error, MCPError) and error.code in FOR_THE_CLIENT:
             details = {"mcp_code": error.code, "data": server.blank(error.data)}
@@ -188,18 +181,3 @@ async def _send(
             raise ToolError("UNAVAILABLE", f"{message} It may be partly done.") from None
     # Its session had expired, so it never ran.
     return await _send(server, method, params, exchange, again=False)
-
-
-async def _send_on(
-    connection: Connection, server: Server, method: str, params: Message, exchange: Exchange
-) -> Message:
-    async def report(progress: float, total: float | None, message: str | None) -> None:
-        exchange.requester.progress(progress, total, server.blank(message))
-
-    exchange.status = None
-    connection.exchanges.append(exchange)
-    try:
-        wanted = exchange.requester.expect_progress()
-        return await connection.send(method, params, report if wanted else None)
-    finally:
-        connection.exchanges.remove(exchange)

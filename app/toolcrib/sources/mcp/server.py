@@ -6,7 +6,6 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -18,11 +17,11 @@ from toolcrib.core.secrets import Secrets
 from toolcrib.db import Database
 from toolcrib.sources.mcp.exchange import Message
 from toolcrib.sources.mcp.sdk import import_with_sdk
-from toolcrib.sources.mount import LIST_WAIT_SECONDS, Mount
+from toolcrib.sources.mount import LIST_WAIT_SECONDS, Mount, wait_for
 from toolcrib.sources.settings import ServerSettings
 
 if TYPE_CHECKING:
-    from toolcrib.sources.mcp.client import Connection
+    from toolcrib.sources.mcp.connection import Connection
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +100,7 @@ class Server(Mount):
         """Wait until it is known to be up or down. If it is down, it is tried again first."""
         if self.connection is None:
             self.request_check()
-        await _wait(self._checked, self._check_wanted_at + seconds - time.monotonic())
+        await wait_for(self._checked, self._check_wanted_at + seconds - time.monotonic())
 
     async def before_listing(self) -> None:
         is_new = time.monotonic() - self._created_at < LIST_WAIT_SECONDS
@@ -151,7 +150,8 @@ class Server(Mount):
                 if failures:
                     self._checked.set()
                     await asyncio.sleep(0.25)
-                    await _wait(self._check_wanted, min(2 ** min(failures, 10) / 4, CHECK_SECONDS))
+                    pause = min(2 ** min(failures, 10) / 4, CHECK_SECONDS)
+                    await wait_for(self._check_wanted, pause)
 
     async def _connect(self) -> _Ended:
         """Try each way to connect. Returns when the connection ends, or when all have failed."""
@@ -169,7 +169,7 @@ class Server(Mount):
 
     async def _session(self, attempt: Attempt) -> _Ended:
         """Connect, and watch the server until it fails."""
-        from toolcrib.sources.mcp.client import Connection
+        from toolcrib.sources.mcp.connection import Connection
 
         connection, up_at, cause = Connection(self), math.inf, None
         # When cancelled, the SDK limits how long it waits for a hung server to close.
@@ -183,26 +183,18 @@ class Server(Mount):
                             self._check_wanted.clear()
                             await self._up(connection, await connection.list_tools())
                             up_at, scope.deadline = min(up_at, time.monotonic()), math.inf
-                            await _wait(self._check_wanted, pause)
+                            await wait_for(self._check_wanted, pause)
                             # It may be busy with a call, and then has as long as the call.
                             patience = 0 if self._timed_out else self.settings.timeout_seconds
                             scope.deadline = anyio.current_time() + patience + HUNG_SECONDS
                     except Exception as error:
-                        cause = self._cause(error)
+                        cause = connection.cause_of(error)
                         scope.cancel()
                     finally:
                         self.connection = None
         except Exception as error:
-            cause = self._cause(error)
+            cause = connection.cause_of(error)
         return _Ended(connection, cause, time.monotonic() - up_at)
-
-    def _cause(self, error: BaseException) -> BaseException:
-        from mcp.client.oauth import AuthorizationRequiredError
-
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        refused = isinstance(error.__cause__ or error, AuthorizationRequiredError)
-        return self.unauthorized() if refused else error
 
     async def _up(self, connection: "Connection", tools: list[Message]) -> None:
         from toolcrib.sources.mcp.relay import tools_of
@@ -244,9 +236,3 @@ def _attempts(settings: ServerSettings) -> list[Attempt]:
     if urlsplit(settings.url).path.rstrip("/").endswith("/sse"):
         return [sse._replace(seconds=10), *plain]
     return [*plain, sse]
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

@@ -1,29 +1,39 @@
-"""One mounted API: its document, fetched and kept up to date, and the tools made from it."""
+"""One mounted API: its document, kept up to date, and a tool for each operation."""
 
 import asyncio
 import hashlib
 import logging
 import os
+import re
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
 import httpx
+from opentelemetry import propagate
 
+from toolcrib.calls.sizes import off_loop
 from toolcrib.core.background import in_thread
-from toolcrib.core.errors import ToolcribError
+from toolcrib.core.errors import ToolcribError, ToolError
 from toolcrib.core.files import RECHECK_SECONDS, Watched
 from toolcrib.core.home import Home
 from toolcrib.core.placeholders import fill_headers
+from toolcrib.core.profile import Profile
 from toolcrib.net.client import http_client
-from toolcrib.sources.mount import LIST_WAIT_SECONDS, Mount, tool_names
+from toolcrib.sources.mount import LIST_WAIT_SECONDS, Mount, MountedTool, tool_names, wait_for
 from toolcrib.sources.openapi.document import DocumentError, OpenApiDocument
-from toolcrib.sources.openapi.operations import read_operations, same_origin
-from toolcrib.sources.openapi.reply import read_body
-from toolcrib.sources.openapi.tool import HEADERS, OperationTool
+from toolcrib.sources.openapi.operations import VARIABLE, Operation, read_operations, same_origin
+from toolcrib.sources.openapi.reply import read_body, result_of
+from toolcrib.sources.openapi.request import build_request, path_of
 from toolcrib.sources.settings import ApiSettings
+from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.repair import invalid
+from toolcrib.toolkit.schema import Schema
+from toolcrib.toolkit.tool import Action
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +42,8 @@ FETCH_SECONDS = 20
 RETRY_SECONDS = 3
 REFRESH_SECONDS = 300
 LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2)
+REPLY_BYTES = 20 * 1024 * 1024
+HEADERS = {"User-Agent": "Toolcrib", "Accept": "application/json, */*;q=0.8"}
 
 
 class _Unauthorized(DocumentError):
@@ -55,9 +67,7 @@ class Api(Mount):
         self._task = asyncio.create_task(self._run())
 
     async def wait_for_check(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(LIST_WAIT_SECONDS):
-                await self._tried.wait()
+        await wait_for(self._tried, LIST_WAIT_SECONDS)
 
     async def stop(self) -> None:
         self._tried.set()
@@ -134,6 +144,80 @@ class Api(Mount):
             return await read_body(got, DOCUMENT_BYTES)
 
 
+class OperationTool(MountedTool):
+    mount: Api
+
+    def __init__(
+        self, name: str, api: Api, operation: Operation, siblings: list[Operation]
+    ) -> None:
+        super().__init__(
+            name,
+            api.settings.describe(operation.description),
+            operation.schema,
+            self._send,
+            effect="read" if operation.method == "GET" else "external",
+            timeout=api.settings.timeout_seconds,
+            destructive=operation.method not in ("GET", "HEAD", "OPTIONS"),
+        )
+        self._operation = operation
+        self._siblings = siblings
+        self.mount = api
+
+    def _standard_schema(self) -> Schema:
+        return self.schema  # converted once for all of the document's operations
+
+    def validate(self, chosen: Action, arguments: dict[str, Any]) -> Any:
+        """Also refuse, before any approval is asked, what could not be sent."""
+        checked = super().validate(chosen, arguments)
+        operation = self._operation
+        fields = {name: at for name, at in operation.places.items() if at.part == "body"}
+        missing = [name for name, at in fields.items() if at.required and name not in checked]
+        if missing and fields.keys() & checked.keys():
+            raise invalid(f"'{missing[0]}' is required once any field of the body is given.")
+        build_request(operation, checked, {})
+        # As a server sees it that decodes %2F before it routes.
+        path = unquote(path_of(operation, checked)).rstrip("/")
+        for other in self._siblings if "{" in operation.path else ():
+            if _routes_to(other, operation, path):
+                raise invalid(f"These arguments lead to another operation: {other.path}.")
+        return checked
+
+    def screen(self, args: Any, profile: Profile) -> None:
+        """Where a name is in two places, fixing `id` must not leave `body_id` free."""
+        fixed = profile.fixed_arguments(self.name)
+        for name, place in self._operation.places.items():
+            is_twin = place.name in fixed and place.style != "filename"
+            if is_twin and name in args and args[name] != args.get(place.name):
+                message = f"This profile fixes '{place.name}'. Leave '{name}' out."
+                raise ToolError("PERMISSION_DENIED", message)
+
+    async def _send(self, arguments: dict[str, Any], ctx: Context) -> Any:
+        headers = self._headers(ctx)
+        request = await off_loop(lambda: build_request(self._operation, arguments, headers))
+        try:
+            response = await self.mount.client.send(request, stream=True)
+            try:
+                body = await read_body(response, REPLY_BYTES)
+            finally:
+                await response.aclose()
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            cause = self.mount.settings.without_values(str(error) or type(error).__name__)
+            if self._operation.method == "GET" or isinstance(error, httpx.ConnectError):
+                raise ToolError("UNAVAILABLE", f"The API did not answer: {cause}") from None
+            message = f"The request was sent and may have taken effect, but it broke off: {cause}"
+            raise ToolError("OUTCOME_UNKNOWN", message) from None
+        settings, limit = self.mount.settings, ctx.profile.max_json_values
+        return await off_loop(lambda: result_of(response, body, self._operation, settings, limit))
+
+    def _headers(self, ctx: Context) -> Mapping[str, str]:
+        headers = httpx.Headers(HEADERS)
+        headers.update(fill_headers(self.mount.settings.headers, ctx.caller))
+        if self._operation.method != "GET":
+            headers["Idempotency-Key"] = ctx.call_id
+        propagate.inject(headers)
+        return headers
+
+
 def make_tools(api: Api, data: bytes) -> tuple[list[OperationTool], list[str]]:
     """A document's tools, and why any operation is left out."""
     operations, left_out = read_operations(OpenApiDocument(data), api.settings)
@@ -146,3 +230,16 @@ def make_tools(api: Api, data: bytes) -> tuple[list[OperationTool], list[str]]:
         except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
             left_out.append(f"{each.method} {each.path}: Its schema cannot be read.")
     return tools, left_out
+
+
+def _routes_to(other: Operation, meant: Operation, path: str) -> bool:
+    """Whether a server could prefer the other operation for this path, as with `/items/all`."""
+    template = other.path.rstrip("/")
+    if other.method != meant.method or template.count("/") != path.count("/"):
+        return False
+    literals = VARIABLE.split(template)[::2]
+    return (
+        len("".join(literals)) > len(VARIABLE.sub("", meant.path.rstrip("/")))
+        and all(literal in path for literal in literals)
+        and bool(re.fullmatch("[^/]+".join(map(re.escape, literals)), path))
+    )

@@ -2,29 +2,34 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import os
+import shutil
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
 
 import httpx2
-from mcp import Client, MCPError, types
+from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client import MCPMessage, SendNext
-from mcp.client.oauth import OAuthError
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import SubscriptionLost
-from mcp.shared.dispatcher import ProgressFnT
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry import propagate
 from pydantic import TypeAdapter
 
 from toolcrib.calls.sizes import off_loop_if_large
-from toolcrib.core.errors import ToolError
+from toolcrib.core.errors import ToolcribError, ToolError
 from toolcrib.core.placeholders import fill_headers
-from toolcrib.sources.mcp import transport
 from toolcrib.sources.mcp.exchange import Exchange, Message, current
 from toolcrib.sources.mcp.login import login_of
-from toolcrib.sources.mcp.normalize import normalize_result
+from toolcrib.sources.mcp.results import normalize_result
+from toolcrib.sources.settings import MOUNTED_BY, ServerSettings
 
 if TYPE_CHECKING:
     from toolcrib.sources.mcp.server import Attempt, Server
@@ -37,6 +42,8 @@ for name in ("mcp.client", "client", "httpx2"):
 
 _MESSAGE: TypeAdapter[Any] = TypeAdapter(Message)
 _ASKED_NOBODY = "The user cannot be asked: this call has no client that shows questions."
+STDERR_BYTES = 64_000
+EVENT_BYTES = 32 * 2**20
 
 
 class Connection:
@@ -44,7 +51,7 @@ class Connection:
 
     def __init__(self, server: "Server") -> None:
         self._server = server
-        self.exchanges: list[Exchange] = []
+        self._exchanges: list[Exchange] = []
         self.stderr = bytearray()
         self.status: int | None = None
         """The HTTP status of the last request that the mount made for itself."""
@@ -53,14 +60,8 @@ class Connection:
 
     @asynccontextmanager
     async def open(self, attempt: "Attempt") -> AsyncIterator[None]:
-        server, settings = self._server, self._server.settings
-        if settings.command:
-            streams = transport.over_stdio(settings, server.home, self.stderr)
-        else:
-            over = transport.over_sse if attempt.sse else transport.over_http
-            streams = over(settings.url, await self._http_client())
         self.client = Client(
-            transport.watched(streams, server.request_check),
+            self._streams(attempt.sse),
             mode=attempt.mode,
             cache=None,
             validate_tool_results=False,
@@ -86,14 +87,23 @@ class Connection:
         tools = self.client.server_capabilities.tools
         return self.is_modern and not (tools and tools.list_changed)
 
-    async def send(
-        self, method: str, params: Message, progress: ProgressFnT | None = None
-    ) -> Message:
+    async def send(self, method: str, params: Message, exchange: Exchange) -> Message:
+        """Send one request, and pass its progress on to the exchange's client."""
+
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            exchange.requester.progress(progress, total, self._server.blank(message))
+
         request = types.Request[Message, str](method=method, params=params)
-        result: Message = await self.client.session.send_request(
-            request, _MESSAGE, progress_callback=progress
-        )
-        return result
+        progress = report if exchange.requester.expect_progress() else None
+        exchange.status = None
+        self._exchanges.append(exchange)
+        try:
+            result: Message = await self.client.session.send_request(
+                request, _MESSAGE, progress_callback=progress
+            )
+            return result
+        finally:
+            self._exchanges.remove(exchange)
 
     async def list_tools(self) -> list[Message]:
         """Every page of tools. Only the SDK's own method notes which arguments go in headers."""
@@ -104,10 +114,8 @@ class Connection:
             try:
                 page = await self.client.list_tools(cursor=cursor)
             except MCPError as error:
-                if (
-                    error.code == types.METHOD_NOT_FOUND
-                    and not self.client.server_capabilities.tools
-                ):
+                has_tools = self.client.server_capabilities.tools
+                if error.code == types.METHOD_NOT_FOUND and not has_tools:
                     break  # it has only resources or prompts
                 raise
             tools += page.tools
@@ -115,6 +123,37 @@ class Connection:
                 break
             cursor = page.next_cursor
         return [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in tools]
+
+    def cause_of(self, error: BaseException) -> BaseException:
+        """What ended the connection, from within the SDK's task groups."""
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        refused = isinstance(error.__cause__ or error, AuthorizationRequiredError)
+        return self._server.unauthorized() if refused else error
+
+    @asynccontextmanager
+    async def _streams(self, sse: bool) -> AsyncIterator[Any]:
+        """The SDK's transport: a program's pipes, or one of the two over HTTP."""
+        settings = self._server.settings
+        async with AsyncExitStack() as stack:
+            transport: Any
+            if settings.command:
+                command = _command(settings, self._server.home)
+                transport = stdio_client(command, stack.enter_context(_tail(self.stderr)))
+            elif sse:
+                http = await self._http_client()
+                transport = sse_client(
+                    settings.url,
+                    httpx_client_factory=lambda *_, **__: http,
+                    max_sse_event_size=EVENT_BYTES,
+                )
+            else:
+                http = await stack.enter_async_context(await self._http_client())
+                transport = streamable_http_client(
+                    settings.url, http_client=http, max_sse_event_size=EVENT_BYTES
+                )
+            reader, writer = await stack.enter_async_context(transport)
+            yield _Reader(reader, self._server.request_check), writer
 
     async def _http_client(self) -> httpx2.AsyncClient:
         settings = self._server.settings
@@ -134,9 +173,8 @@ class Connection:
             request.headers.update(exchange.headers)
             propagate.inject(request.headers)
         if self._logged_in:
-            self._server.add_secret(
-                request.headers.get("authorization", "").removeprefix("Bearer ")
-            )
+            token = request.headers.get("authorization", "").removeprefix("Bearer ")
+            self._server.add_secret(token)
 
     async def _after_response(self, response: httpx2.Response) -> None:
         if exchange := current.get():
@@ -159,17 +197,17 @@ class Connection:
         result = await call_next(message)
         if message.is_notification or (spoken := message.context.protocol_version) is None:
             return result
-        left_out = self.left_out if message.method == "tools/list" else set()
-        work = partial(normalize_result, message.method, spoken, result, left_out.add)
+        left_out = self.left_out if message.method == "tools/list" else None
+        work = partial(normalize_result, message.method, spoken, result, left_out)
         return await off_loop_if_large(result, work)
 
     def _addressee(self) -> Exchange | None:
         """The call that a message is about. On stdio, None if it could be two callers'."""
         if exchange := current.get():
             return exchange if exchange.is_open else None
-        if any(each.caller != self.exchanges[0].caller for each in self.exchanges):
+        if any(each.caller != self._exchanges[0].caller for each in self._exchanges):
             return None
-        return min(reversed(self.exchanges), key=lambda each: each.asking, default=None)
+        return min(reversed(self._exchanges), key=lambda each: each.asking, default=None)
 
     async def _elicit(
         self, context: object, params: types.ElicitRequestParams
@@ -212,3 +250,59 @@ class Connection:
                     async for _ in events:
                         pass
             await asyncio.sleep(5)
+
+
+class _Reader:
+    """A read stream that calls `ended` when it ends. The SDK would fail only the next request."""
+
+    def __init__(self, stream: Any, ended: Callable[[], None]) -> None:
+        self._stream = stream
+        self._ended = ended
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def __aiter__(self) -> Any:
+        return aiter(self._stream)
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, *_: object) -> None:
+        self._ended()
+        await self._stream.aclose()
+
+
+def _command(settings: ServerSettings, home: Path) -> StdioServerParameters:
+    cwd = home / Path(settings.cwd).expanduser()
+    if not cwd.is_dir():
+        raise ToolcribError(f'Its "cwd", {cwd}, is not a folder')
+    name = settings.command
+    name = str(cwd / Path(name).expanduser()) if "/" in name else name
+    if not shutil.which(name, path=settings.env.get("PATH")):
+        # The first word alone: a whole command line, pasted here, may hold a secret.
+        word, more, _ = settings.command.partition(" ")
+        fix = 'Put its arguments in "args"' if more else "Install it, or give its full path"
+        raise ToolcribError(f"There is no program '{word}{' ...' if more else ''}'. {fix}")
+    env = {**settings.env, MOUNTED_BY: str(home)}
+    return StdioServerParameters(command=name, args=settings.args, env=env, cwd=cwd)
+
+
+@contextmanager
+def _tail(kept: bytearray) -> Iterator[TextIO]:
+    """A pipe to write to. Its last bytes are kept in `kept`."""
+    reader, writer = os.pipe()
+
+    def read() -> None:
+        with os.fdopen(reader, "rb", buffering=0) as pipe:
+            while data := pipe.read(STDERR_BYTES):
+                kept[:] = (kept + data)[-STDERR_BYTES:]
+
+    # On a thread, since Windows' event loop cannot watch a pipe.
+    thread = threading.Thread(target=read, daemon=True)
+    thread.start()
+    try:
+        with os.fdopen(writer, "w") as file:
+            yield file
+    finally:
+        thread.join(0.05)  # so that the last output is read
