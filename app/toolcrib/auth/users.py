@@ -9,8 +9,8 @@ from sqlalchemy import Connection, or_, select
 from toolcrib.core import times
 from toolcrib.core.caller import NAME_CHARS
 from toolcrib.db import insert_all
-from toolcrib.db.paging import Page, page_of
-from toolcrib.db.rows import AnyRow, bad_cursor
+from toolcrib.db.paging import Page, bad_cursor, page_of
+from toolcrib.db.rows import AnyRow
 from toolcrib.db.tables import users
 
 _SEEN_AGAIN = f"""ON CONFLICT (user_id) DO UPDATE SET last_seen_at = excluded.last_seen_at

@@ -22,7 +22,7 @@ from toolcrib.calls.store import FAILED, records, unindexed
 from toolcrib.core import times
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.db.columns import Json, json_text
-from toolcrib.db.rows import bad_cursor, read_cursor
+from toolcrib.db.paging import bad_cursor, read_cursor
 from toolcrib.db.tables import call_files, calls, file_contents, replies
 
 Approvals = Literal["waiting", "failed", "decided"]

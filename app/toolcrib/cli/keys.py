@@ -7,7 +7,7 @@ import typer
 from pydantic import ValidationError
 
 from toolcrib.auth import keys
-from toolcrib.auth.new_key import NewKey
+from toolcrib.auth.keys import NewKey
 from toolcrib.cli.options import HomeOption, find_home, opened
 from toolcrib.core.errors import ToolcribError, explain
 from toolcrib.core.profiles import Profiles

@@ -1,9 +1,8 @@
-"""What the stores share: ids, paging, and rows of the older files."""
+"""What the stores share: ids, sizes, and rows of the older files."""
 
 import hashlib
 import json
 import random
-import re
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
@@ -23,15 +22,12 @@ from sqlalchemy import (
     LargeBinary,
     Row,
     Select,
-    Table,
     cast,
     func,
     select,
-    tuple_,
 )
 
 from toolcrib.core import times
-from toolcrib.core.errors import ToolError
 
 Rows = Sequence[Row[*tuple[Any, ...]]]
 AnyRow = Row[*tuple[Any, ...]]
@@ -75,29 +71,6 @@ def total_bytes(db: Connection, texts: Sequence[Column[str]], *where: ColumnElem
     )
     row_size = sum(func.coalesce(size, 0) for size in sizes) + ROW_BYTES
     return int(db.scalar(select(func.sum(row_size)).where(*where)) or 0)
-
-
-def cursor_of(row: AnyRow) -> str:
-    return f"{row.created_at}_{row.seq}"
-
-
-def newest_first(query: AnySelect, table: Table, cursor: str | None) -> AnySelect:
-    """Order by the instant, and go on after the row that `cursor_of` was given."""
-    columns: list[Column[int]] = [table.c.created_at, table.c.seq]
-    if cursor is not None:
-        query = query.where(tuple_(*columns) < tuple(read_cursor(cursor, parts=2)))
-    return query.order_by(*(column.desc() for column in columns))
-
-
-def read_cursor(cursor: str, parts: int) -> list[int]:
-    numbers = cursor.split("_")
-    if len(numbers) != parts or not all(re.fullmatch("-?[0-9]{1,18}", n) for n in numbers):
-        raise bad_cursor()
-    return [int(number) for number in numbers]
-
-
-def bad_cursor() -> ToolError:
-    return ToolError("INVALID_ARGUMENTS", "cursor: pass the 'next' of an earlier reply.")
 
 
 def _instant(value: Any) -> int:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from toolcrib.api.access import TheService
 from toolcrib.api.operator.requests import JsonRoute, Paging
 from toolcrib.auth import keys
-from toolcrib.auth.new_key import NewKey as NewKey
+from toolcrib.auth.keys import NewKey as NewKey
 from toolcrib.core.errors import RequestError
 from toolcrib.db.paging import Page
 

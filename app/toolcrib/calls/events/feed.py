@@ -6,8 +6,8 @@ from typing import NamedTuple
 from toolcrib.calls.events import store
 from toolcrib.core.caller import Owner
 from toolcrib.db import Connection, Database, Watcher
-from toolcrib.db.paging import Page
-from toolcrib.db.rows import Rows, read_cursor
+from toolcrib.db.paging import Page, read_cursor
+from toolcrib.db.rows import Rows
 
 
 class _Poll(NamedTuple):

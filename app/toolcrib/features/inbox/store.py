@@ -12,8 +12,8 @@ from toolcrib.calls.events import store as events
 from toolcrib.core import times
 from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import RequestError
-from toolcrib.db.paging import Item, Page, newest, page_of
-from toolcrib.db.rows import AnyRow, AnySelect, Rows, cursor_of, new_id, read_cursor, total_bytes
+from toolcrib.db.paging import Item, Page, cursor_of, newest_page, page_of, read_cursor
+from toolcrib.db.rows import AnyRow, AnySelect, Rows, new_id, total_bytes
 from toolcrib.db.tables import MESSAGE_WAITS, calls, messages, replies
 
 Order = Literal["newest", "urgency"]
@@ -121,7 +121,7 @@ def inbox(
     if order == "urgency":
         page = _by_urgency(db, query, cursor, limit)
     else:
-        page = page_of(newest(db, messages, query, cursor, limit), limit, _view, cursor_of)
+        page = newest_page(db, messages, query, cursor, limit, _view)
     _add_replies(db, page.items)
     return page
 

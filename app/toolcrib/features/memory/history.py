@@ -11,8 +11,8 @@ from toolcrib.core.errors import RequestError
 from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.core.placeholders import PLACEHOLDER
 from toolcrib.core.profile import Profile
-from toolcrib.db.paging import Page, newest, page_of
-from toolcrib.db.rows import AnyRow, cursor_of, read_cursor
+from toolcrib.db.paging import Page, newest_page, page_of, read_cursor
+from toolcrib.db.rows import AnyRow
 from toolcrib.db.tables import memories, memory_scopes, memory_versions
 from toolcrib.features.memory import edits, queries, store
 from toolcrib.features.memory.queries import SHOWN, live
@@ -71,7 +71,7 @@ def current(db: Connection, within: Within, words: str, cursor: str | None, limi
         query = query.where(and_(*has_all) | has_piece if has_all else has_piece)
     if within.scope is None:
         query = query.where(memories.c.folder.is_(None))
-    return page_of(newest(db, memories, query, cursor, limit), limit, view, cursor_of)
+    return newest_page(db, memories, query, cursor, limit, view)
 
 
 def ended(
@@ -162,7 +162,7 @@ def edit(
 
 
 def restore(db: Connection, memory_id: str, version: int | None, author: Author) -> dict[str, Any]:
-    """An earlier version becomes the newest, so a restore can itself be undone."""
+    """An earlier version becomes the newest_page, so a restore can itself be undone."""
     now = _changeable(db, memory_id)
     lines = [line for line, _ in versions(db, memory_id)]
     old = next((line for line in lines if version in (None, line.version)), None)

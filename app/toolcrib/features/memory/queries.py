@@ -8,7 +8,8 @@ from sqlalchemy import ColumnElement, Connection, Text, and_, func, or_, select,
 
 from toolcrib.core import times
 from toolcrib.db.columns import json_text
-from toolcrib.db.rows import AnyRow, Rows, bad_cursor, cursor_of, newest_first
+from toolcrib.db.paging import bad_cursor, cursor_of, newest_first
+from toolcrib.db.rows import AnyRow, Rows
 from toolcrib.db.tables import memories
 from toolcrib.features.memory.scopes import Scope
 

@@ -6,8 +6,8 @@ from sqlalchemy import BigInteger, Connection, func, select, text
 
 from toolcrib.core.errors import RequestError
 from toolcrib.db.columns import AnyText
-from toolcrib.db.paging import Page, newest, page_of
-from toolcrib.db.rows import AnyRow, cursor_of
+from toolcrib.db.paging import Page, newest_page
+from toolcrib.db.rows import AnyRow
 from toolcrib.db.tables import tasks
 from toolcrib.features.tasks import store
 
@@ -59,7 +59,7 @@ def task_list(
     )
     if user is not None:
         query = query.where(tasks.c.user_id == user)
-    return page_of(newest(db, tasks, query, cursor, limit), limit, store.view, cursor_of)
+    return newest_page(db, tasks, query, cursor, limit, store.view)
 
 
 def retry(db: Connection, task_id: str) -> dict[str, Any]:

@@ -17,7 +17,8 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.core.profile import Profile, Tasks
 from toolcrib.db import defer, insert_all, insert_last
-from toolcrib.db.rows import AnyRow, AnySelect, Rows, new_id, newest_first, total_bytes
+from toolcrib.db.paging import newest_first
+from toolcrib.db.rows import AnyRow, AnySelect, Rows, new_id, total_bytes
 from toolcrib.db.tables import tasks
 from toolcrib.features.tasks.timing import Schedule, next_firing
 
