@@ -47,7 +47,6 @@ from toolcrib.features.workspace import transfer_routes
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.saved_results import keep_whole
 from toolcrib.features.workspace.toolset import workspace_tools
-from toolcrib.features.workspace.transfer import Transfer
 from toolcrib.ops.legacy import routes as legacy_routes
 from toolcrib.ops.metrics import routes as metrics_routes
 from toolcrib.ops.replicas import comparing_homes
@@ -124,7 +123,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
         RuntimeInfoTool(db, sandbox=bash.sandbox_name),
         CreatorInboxTool(db),
         web,
-        EmailTool(Transfer(workspaces)),
+        EmailTool(workspaces),
         bash,
         *file_tools,
     ]

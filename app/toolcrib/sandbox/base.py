@@ -1,39 +1,63 @@
-"""The interface of a sandbox, the parts of the system that it shows, and the choice of one."""
+"""What a command may reach, the choice of a sandbox, and the launch that is made of both."""
 
 import os
 import shutil
 import stat
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import ClassVar, Literal
 
-from toolcrib.core.errors import ToolError
-from toolcrib.sandbox.grants import Access, Grants
-from toolcrib.sandbox.launch import Confinement
+from pydantic import Field
 
+from toolcrib.core.config import StrictModel
+from toolcrib.core.errors import ToolError
+from toolcrib.sandbox.grants import Access, Grants, lineage
+from toolcrib.sandbox.launch import PROXY, Launch
+from toolcrib.sandbox.proxy import lists_loopback
+
+MB = 1024 * 1024
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store"]
 SYSTEM += ["/sys/devices/system/cpu", "/etc/resolv.conf"]
 
-Network = Literal["none", "proxy", "all"]
+_ALWAYS = {"LANG": "C.UTF-8", "PAGER": "cat", "GIT_PAGER": "cat", "PYTHONUNBUFFERED": "1"}
+# Nobody is there to edit, or to type a password.
+_UNATTENDED = {"TERM": "dumb", "EDITOR": "true", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
+_TERMINAL = {"TERM": "xterm", "PYTHON_BASIC_REPL": "1"}
+
+Network = bool | list[str]
+"""None, the service's own, or these hosts through the proxy."""
+Route = Literal["none", "proxy", "all"]
 SandboxName = Literal["auto", "bubblewrap", "landlock", "none"]
+
+
+class BashSettings(StrictModel):
+    sandbox: SandboxName = "auto"
+    unix_sockets: bool = False
+    max_jobs: int = Field(8, ge=1)
+    max_processes: int = Field(1024, ge=1, le=10**7)
+    max_memory_mb: int = Field(8192, ge=16, le=10**9)
+    max_file_mb: int = Field(4096, ge=1, le=10**9)
+    max_stored_mb: int | None = Field(None, ge=1, le=10**9)
 
 
 @dataclass(frozen=True)
 class SandboxSpec:
-    """What one command may reach."""
+    """What one command may reach. All paths are real ones."""
 
     grants: Grants
-    links: list[str]
     cwd: str
-    tmp: str | None
-    env: dict[str, str]
-    aliases: dict[str, set[str]]
+    home: str | None = None
+    tmp: str | None = None
+    network: Network = False
+    env: dict[str, str] = field(default_factory=dict)
+    """These win over the standard variables. None comes from the service's own."""
+    links: list[str] = field(default_factory=list)
+    """The symlinks on the way to the granted folders."""
+    aliases: dict[str, set[str]] = field(default_factory=dict)
     """The folders such as /tmp that stand for `tmp`, each with the names that stay the host's."""
-    network: Network = "none"
-    unix_sockets: bool = False
     tty: bool = False
     per_user: bool = False
 
@@ -45,11 +69,18 @@ class Sandbox:
         """Why it cannot work on this machine, and the fix."""
         return None
 
-    def confine(self, spec: SandboxSpec) -> Confinement:
+    def confine(self, launch: Launch, spec: SandboxSpec, *, unix_sockets: bool) -> Launch:
+        """Turn the launch of a plain bash into one that is held to the spec."""
         raise NotImplementedError
 
+    def route(self, network: Network) -> Route:
+        """How it gives this network. Where it cannot hold a command to the proxy, it gives none."""
+        if network is True:
+            return "all"
+        return "proxy" if network and not self.why_no_proxy() else "none"
+
     def withheld(self, grants: Grants) -> dict[str, str]:
-        """The granted folders that it cannot give to commands, each with a protected path in it."""
+        """The granted folders that it cannot give to commands, each with the reason."""
         return {}
 
     def why_no_proxy(self) -> str | None:
@@ -67,10 +98,10 @@ class Unconfined(Sandbox):
     def fault(self) -> str | None:
         return None if shutil.which("bash") else "bash is not on the PATH. Install it"
 
-    def confine(self, spec: SandboxSpec) -> Confinement:
+    def confine(self, launch: Launch, spec: SandboxSpec, *, unix_sockets: bool) -> Launch:
         # Windows programs do not start without SYSTEMROOT.
         needed = {name: value for name, value in os.environ.items() if name == "SYSTEMROOT"}
-        return Confinement([find_bash()], needed | spec.env)
+        return launch._replace(env=needed | launch.env)
 
     def why_no_proxy(self) -> str | None:
         return 'with "sandbox": "none", nothing holds commands to a list'
@@ -79,9 +110,56 @@ class Unconfined(Sandbox):
         return ["Commands can read and change all that the service can, its keys included."]
 
 
-@cache
-def find_bash() -> str:
-    return shutil.which("bash", path=PATH) or shutil.which("bash") or "bash"
+def prepare(command: str, spec: SandboxSpec, settings: BashSettings) -> Launch:
+    """The launch of a bash command in the sandbox, for a `Launcher`. Blocks; raises ToolError."""
+    sandbox = choose(settings.sandbox)
+    grant = next((folder for folder in lineage(spec.cwd) if folder in spec.grants), "")
+    if why := sandbox.withheld(spec.grants).get(grant):
+        raise ToolError("UNAVAILABLE", why)
+    launch = Launch(
+        command,
+        spec.cwd,
+        [find_program("bash") or "bash"],
+        _environment(sandbox, spec),
+        processes=settings.max_processes,
+        memory_bytes=settings.max_memory_mb * MB,
+        file_bytes=settings.max_file_mb * MB,
+        proxied=sandbox.route(spec.network) == "proxy",
+        tty=spec.tty,
+    )
+    return sandbox.confine(launch, spec, unix_sockets=settings.unix_sockets)
+
+
+def _environment(sandbox: Sandbox, spec: SandboxSpec) -> dict[str, str]:
+    # Other systems have no standard place for programs, and no sandbox to limit them to it.
+    path = PATH if sys.platform == "linux" else os.environ.get("PATH", PATH)
+    env = {"PATH": path} | _ALWAYS | (_TERMINAL if spec.tty else _UNATTENDED)
+    # Java reads none of the usual variables. Under bubblewrap, mounts put its folders right.
+    java: dict[str, str] = {}
+    if spec.home and spec.tmp:
+        env |= {"HOME": spec.home} | dict.fromkeys(["TMPDIR", "TMP", "TEMP"], spec.tmp)
+        if sandbox.name == "landlock":
+            java |= {"java.io.tmpdir": spec.tmp, "user.home": spec.home}
+    if sandbox.route(spec.network) == "proxy":
+        for scheme in ("http", "https"):
+            names = [f"{scheme}_proxy", f"{scheme.upper()}_PROXY"]
+            env |= dict.fromkeys(names, f"http://{PROXY[0]}:{PROXY[1]}")
+            java |= {f"{scheme}.proxyHost": PROXY[0], f"{scheme}.proxyPort": str(PROXY[1])}
+        env["NODE_USE_ENV_PROXY"] = "1"
+        hosts = spec.network if isinstance(spec.network, list) else []
+        if sandbox.name == "bubblewrap" and not lists_loopback(hosts):
+            env |= dict.fromkeys(["no_proxy", "NO_PROXY"], "localhost,127.0.0.1,::1")
+        else:
+            java["http.nonProxyHosts"] = ""
+    if java:
+        env["JAVA_TOOL_OPTIONS"] = " ".join(f'-D{name}="{value}"' for name, value in java.items())
+    env |= spec.env
+    return env | {"PATH": env["PATH"].replace("${PATH}", path).replace("$PATH", path)}
+
+
+def find_program(name: str) -> str | None:
+    """Its path: the system's own, or else one on the service's PATH."""
+    return shutil.which(name, path=PATH) or shutil.which(name)
 
 
 def with_system(grants: Grants) -> Grants:

@@ -2,20 +2,12 @@
 
 import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
-from toolcrib.sandbox.base import (
-    PATH,
-    SYSTEM,
-    Sandbox,
-    SandboxSpec,
-    find_bash,
-    with_system,
-)
+from toolcrib.sandbox.base import SYSTEM, Sandbox, SandboxSpec, find_program, with_system
 from toolcrib.sandbox.grants import Access, Grants, lineage
-from toolcrib.sandbox.launch import Confinement
+from toolcrib.sandbox.launch import Launch
 from toolcrib.sandbox.seccomp import seccomp_filter
 
 _ISOLATE = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
@@ -26,20 +18,21 @@ class Bubblewrap(Sandbox):
     name = "bubblewrap"
 
     def __init__(self) -> None:
-        self._program = shutil.which("bwrap", path=PATH) or shutil.which("bwrap") or ""
+        self._program = find_program("bwrap") or ""
 
     def fault(self) -> str | None:
         if not self._program:
             return "it is not installed. Install the package bubblewrap"
-        trial = [self._program, *_ISOLATE, "--ro-bind", "/", "/", *_KERNEL, find_bash(), "-c", ":"]
+        nothing = [find_program("bash") or "bash", "-c", ":"]
+        trial = [self._program, *_ISOLATE, "--ro-bind", "/", "/", *_KERNEL, *nothing]
         done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, env={})
         if done.returncode:
             said = done.stderr.decode(errors="replace").strip().rstrip(".")
             return f"{said}. It needs user namespaces, which Docker and Ubuntu's AppArmor restrict"
         return None
 
-    def confine(self, spec: SandboxSpec) -> Confinement:
-        options = [*_ISOLATE, *(["--share-net"] if spec.network == "all" else [])]
+    def confine(self, launch: Launch, spec: SandboxSpec, *, unix_sockets: bool) -> Launch:
+        options = [*_ISOLATE, *(["--share-net"] if spec.network is True else [])]
         grants = with_system(spec.grants)
         scratch, scratch_covers = _scratch_mounts(spec, grants)
         links = [link for link in spec.links if os.path.dirname(link) not in spec.aliases]
@@ -49,16 +42,16 @@ class Bubblewrap(Sandbox):
         for path in [*covers, *scratch_covers, "/dev"]:
             options += ["--remount-ro", path]
         # Not in bwrap's own environment, which acts outside the sandbox, nor where `ps` shows it.
-        for name, value in spec.env.items():
+        for name, value in launch.env.items():
             options += ["--setenv", name, value]
         packed = b"".join(os.fsencode(option) + b"\0" for option in [*options, "--chdir", spec.cwd])
-        seccomp = seccomp_filter(network="all", unix=spec.unix_sockets, namespaced=True)
+        seccomp = seccomp_filter(network="all", unix=unix_sockets, namespaced=True)
         argv: list[str | bytes] = [self._program, "--args", packed, "--seccomp", seccomp]
-        if "HOME" in spec.env and (accounts := _accounts(spec.env["HOME"])):
+        if "HOME" in launch.env and (accounts := _accounts(launch.env["HOME"])):
             argv += ["--ro-bind-data", accounts, "/etc/passwd"]
         if spec.tty:
-            argv += [shutil.which("setsid", path=PATH) or "setsid", "-c"]
-        return Confinement([*argv, find_bash()], {}, is_bubblewrap=True)
+            argv += [find_program("setsid") or "setsid", "-c"]
+        return launch._replace(argv=[*argv, *launch.argv], env={}, is_bubblewrap=True)
 
 
 def _scratch_mounts(spec: SandboxSpec, grants: Grants) -> tuple[list[str], list[str]]:

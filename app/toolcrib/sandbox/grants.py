@@ -21,19 +21,22 @@ class Grants(dict[str, Access]):
     """Real paths, each with what holds for it and all beneath it. The deepest rule wins."""
 
     def at(self, path: str) -> Access:
-        folds = sys.platform != "linux"
-        hidden = {_folded(rule) for rule in self if not self[rule]} if folds else ()
-        for each in lineage(path):
-            if _folded(each) in hidden:
-                break
-            if each in self:
-                return self[each]
-        return Access.NONE
+        access = _deepest(self, path)
+        if sys.platform == "linux":
+            return access
+        # Another spelling may be the same file, so it can restrict, though never grant.
+        strictest_last = sorted(self, key=self.__getitem__, reverse=True)
+        folded = {_folded(rule): self[rule] for rule in strictest_last}
+        return min(access, _deepest(folded, _folded(path)))
 
     def exceptions(self, folder: str) -> list[str]:
         """The paths inside a granted folder that allow less than the folder does."""
         access = self[folder]
         return [path for path, each in self.items() if each < access and within(path, folder)]
+
+
+def _deepest(rules: dict[str, Access], path: str) -> Access:
+    return next((rules[each] for each in lineage(path) if each in rules), Access.NONE)
 
 
 def lineage(path: str) -> Iterator[str]:
@@ -77,4 +80,4 @@ def trace(path: str, read: Callable[[str], str | None] = read_link) -> tuple[str
 
 def _folded(path: str) -> str:
     """On macOS and Windows, `DATA` is another name for `data`."""
-    return path if sys.platform == "linux" else unicodedata.normalize("NFC", path).casefold()
+    return unicodedata.normalize("NFC", path).casefold()

@@ -14,16 +14,24 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO, Any
 
 from toolcrib.sandbox import kernel
 from toolcrib.sandbox.jobfolder import JobFolder
-from toolcrib.sandbox.launch import Launch, Outcome
-from toolcrib.sandbox.spawn import spawn, start_thread
+from toolcrib.sandbox.launch import Launch, Outcome, Ruleset
+from toolcrib.sandbox.output import COLUMNS, ROWS, Capture
+
+if sys.platform != "win32":
+    import fcntl
+    import termios
+if sys.platform == "linux":
+    from toolcrib.sandbox import supervisor
 
 TIMED_OUT = 124
 # A command that runs longer than this gets a lower priority than the service.
@@ -72,7 +80,7 @@ def _serve(call: socket.socket, *others: socket.socket) -> None:
     if sys.platform == "linux":
         kernel.adopt_orphans()
     launch, sockets = pickle.load(call.makefile("rb")), iter(others)
-    stdio, channel = next(sockets) if launch.stdio else None, next(sockets, None)
+    channel, stdio = next(sockets) if launch.proxied else None, next(sockets, None)
 
     def is_wanted() -> bool:
         # The service sends no more, so the socket turns readable only when it hangs up or dies.
@@ -100,19 +108,20 @@ def keep(
     """Run the command until it exits, its time is up or it is not wanted. Raises OSError."""
     job = JobFolder(Path(launch.job)) if launch.job else None
     try:
-        process, terminal = spawn(launch, channel, stdio)
+        process, terminal = _spawn(launch, channel, stdio)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         if job:
             job.take([f"The command could not start: {error}\n".encode()])
             job.finish(126)
         on_start()
         raise OSError(str(error)) from None
-    pipes = [(process.stdout, job or launch.stdout), (process.stderr, launch.stderr)]
-    readers = [start_thread(sink.take, _chunks(pipe.fileno())) for pipe, sink in pipes if pipe]
+    stdout, stderr = map(Capture, launch.spills)
+    pipes = [(process.stdout, job or stdout), (process.stderr, stderr)]
+    readers = [_start_thread(sink.take, _chunks(pipe.fileno())) for pipe, sink in pipes if pipe]
     if job and terminal is not None:
-        readers.append(start_thread(job.take, _chunks(terminal)))
-        start_thread(_forward_input, job, terminal)
-    waiter = start_thread(_wait, process)
+        readers.append(_start_thread(job.take, _chunks(terminal)))
+        _start_thread(_forward_input, job, terminal)
+    waiter = _start_thread(_wait, process)
     started, timed_out, reniced = time.monotonic(), False, False
     if launch.lowest_priority:
         # Not from the start: a sandbox is built under kernel locks that all others need too.
@@ -133,7 +142,7 @@ def keep(
     code = process.returncode if process.returncode >= 0 else 128 - process.returncode
     if job:
         job.finish(code)
-    return Outcome(TIMED_OUT if timed_out else code, timed_out, launch.stdout, launch.stderr)
+    return Outcome(TIMED_OUT if timed_out else code, timed_out, stdout, stderr)
 
 
 def _chunks(stream: int) -> Iterator[bytes]:
@@ -191,3 +200,118 @@ def _kill_all(process: "subprocess.Popen[bytes]", waiter: threading.Thread) -> N
                 os.kill(pid, 9)
             for pid in found:
                 os.waitpid(pid, 0)
+
+
+def _spawn(
+    launch: Launch, channel: socket.socket | None, stdio: socket.socket | None
+) -> "tuple[subprocess.Popen[bytes], int | None]":
+    """The process, and the keeper's end of its terminal if it has one.
+
+    `channel` takes the command's connections to the proxy, and `stdio` its stdin and stdout.
+    """
+    ruleset = launch.landlock
+    with ExitStack() as stack:
+
+        def holding(data: bytes) -> int:
+            file = stack.enter_context(_scratch_file())
+            file.write(data)
+            file.seek(0)
+            return file.fileno()
+
+        held = {item: holding(item) for item in launch.argv if isinstance(item, bytes)}
+        argv = [item if isinstance(item, str) else str(held[item]) for item in launch.argv]
+        passed, script = list(held.values()), holding(launch.command.encode(errors="replace"))
+        steps: list[Callable[[], object]] = []
+        terminal = None
+        if launch.tty:
+            terminal, inner = os.openpty()
+            stack.callback(os.close, inner)
+            termios.tcsetwinsize(inner, (ROWS, COLUMNS))
+            streams: dict[str, Any] = dict.fromkeys(["stdin", "stdout", "stderr"], inner)
+            streams["start_new_session"] = True
+            passed.append(script)
+            # Under bubblewrap bash takes the terminal itself: Ctrl-C would end bwrap.
+            if not launch.is_bubblewrap:
+                steps.append(lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
+            if ruleset:
+                ruleset.paths.update(dict.fromkeys([os.ttyname(inner), "/dev/tty"], kernel.DEVICE))
+        else:
+            errors = subprocess.STDOUT if launch.job else subprocess.PIPE
+            streams = {"stdin": script, "stdout": subprocess.PIPE, "stderr": errors}
+            streams["process_group"] = None if sys.platform == "win32" else 0
+        if stdio:
+            streams["stdin"] = streams["stdout"] = stack.enter_context(stdio)
+            passed.append(script)
+        if ruleset:
+            steps.append(stack.enter_context(_landlocked(ruleset, channel)))
+        elif channel:
+            info, block = stack.enter_context(_listening_inside(channel))
+            argv[1:1] = ["--info-fd", str(info), "--block-fd", str(block)]
+            passed += [info, block]
+        process = subprocess.Popen(
+            [*argv, "-c", _prelude(launch, script if script in passed else 0), "bash"],
+            bufsize=0,
+            cwd=launch.cwd,
+            env=launch.env,
+            pass_fds=passed,
+            preexec_fn=(lambda: [step() for step in steps]) if steps else None,
+            **streams,
+        )
+    return process, terminal
+
+
+def _start_thread(function: Callable[..., object], *args: object) -> threading.Thread:
+    thread = threading.Thread(target=function, args=args, daemon=True)
+    thread.start()
+    return thread
+
+
+@contextmanager
+def _landlocked(ruleset: Ruleset, channel: socket.socket | None) -> Iterator[Callable[[], None]]:
+    """What the child runs before bash. Once it has, the keeper answers its supervised calls."""
+    ours, theirs = socket.socketpair()
+
+    def confine() -> None:
+        if listener := kernel.confine(ruleset):
+            socket.send_fds(theirs, [b"."], [listener])
+
+    with ours, theirs:
+        yield confine
+        if ruleset.supervised:
+            _start_thread(supervisor.serve, socket.recv_fds(ours, 1, 1)[1][0], ruleset, channel)
+
+
+@contextmanager
+def _listening_inside(channel: socket.socket) -> Iterator[tuple[int, int]]:
+    """Two descriptors for bwrap: it names its child on one, and waits until the other closes."""
+    (told, info), (block, release) = os.pipe(), os.pipe()
+    with open(told, "rb") as pipe, open(release, "wb"):
+        try:
+            yield info, block
+        finally:
+            os.close(info)
+            os.close(block)
+        # If this fails, the command runs with no network.
+        with suppress(OSError):
+            if listener := supervisor.listen_inside(pipe.read()):
+                _start_thread(supervisor.pass_on, listener, channel)
+
+
+def _scratch_file() -> IO[bytes]:
+    if sys.platform == "linux":
+        return open(kernel.memory_file("toolcrib"), "w+b")
+    return tempfile.TemporaryFile()
+
+
+def _prelude(launch: Launch, script: int) -> str:
+    """The script for `bash -c`. It reads the command from a file: an argument holds only 128 KB."""
+    options = ["-c 0", f"-f {launch.file_bytes // 1024}"]
+    if sys.platform == "linux":
+        # The kernel may count all of the user's threads, so allow for those that run already.
+        running = int(Path("/proc/loadavg").read_bytes().split()[3].split(b"/")[1])
+        options += [f"-u {running + launch.processes}", f"-d {launch.memory_bytes // 1024}"]
+    # One at a time: a limit is refused where the service's own is lower.
+    steps = [f"ulimit {option} 2>&-" for option in options]
+    steps.append(f'IFS= read -u {script} -rd "" BASH_EXECUTION_STRING')
+    steps.append(f"exec {script}<&-" if script else "exec </dev/null")
+    return "; ".join([*steps, 'eval "$BASH_EXECUTION_STRING"'])

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from toolcrib.sandbox import kernel
-from toolcrib.sandbox.base import Sandbox, SandboxSpec, find_bash, with_system
+from toolcrib.sandbox.base import Sandbox, SandboxSpec, with_system
 from toolcrib.sandbox.grants import Access, Grants, lineage
-from toolcrib.sandbox.launch import Confinement, Ruleset
+from toolcrib.sandbox.launch import Launch, Ruleset
 from toolcrib.sandbox.seccomp import SUPERVISED, seccomp_filter
 
 _RIGHTS = {
@@ -31,7 +31,7 @@ class Landlock(Sandbox):
     def fault(self) -> str | None:
         return None if self.version else "this kernel lacks it. It needs Linux 5.13, and not gVisor"
 
-    def confine(self, spec: SandboxSpec) -> Confinement:
+    def confine(self, launch: Launch, spec: SandboxSpec, *, unix_sockets: bool) -> Launch:
         withheld = self.withheld(spec.grants)
         grants = with_system(Grants({p: a for p, a in spec.grants.items() if p not in withheld}))
         rules = {
@@ -41,20 +41,25 @@ class Landlock(Sandbox):
             for part in _around(path, grants.exceptions(path))
         }
         seccomp = seccomp_filter(
-            network=spec.network,
+            network=self.route(spec.network),
             # Any program's socket might lead out: the system's resolver has one.
-            unix=spec.unix_sockets and spec.network != "proxy",
+            unix=unix_sockets and not launch.proxied,
             namespaced=False,
             truncate=self.version >= kernel.TRUNCATE_SINCE,
             chmod=not self.supervises,
             watch=not spec.per_user,
         )
         ruleset = Ruleset(rules | _ALWAYS, seccomp, SUPERVISED if self.supervises else {})
-        return Confinement([find_bash()], spec.env, ruleset)
+        return launch._replace(landlock=ruleset)
 
     def withheld(self, grants: Grants) -> dict[str, str]:
         # Rules only add up, so nothing inside a granted folder can be taken out again.
-        return {path: min(inside) for path in grants if (inside := grants.exceptions(path))}
+        return {
+            path: f"Landlock cannot protect {min(inside)} inside {path}, so bash does not get"
+            f" {path}. Move one out of the other, or use bubblewrap."
+            for path in grants
+            if (inside := grants.exceptions(path))
+        }
 
     def why_no_proxy(self) -> str | None:
         return None if self.supervises else "this machine lets no keeper supervise its command"

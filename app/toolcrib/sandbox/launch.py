@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from toolcrib.sandbox.output import Capture
+from toolcrib.sandbox.output import Capture, Spill
 
 # Where a command finds the proxy. Nothing listens there outside its sandbox.
 PROXY = ("127.0.0.1", 61080)
@@ -18,36 +18,28 @@ class Ruleset(NamedTuple):
     """The system calls that the filter hands to the keeper, by number."""
 
 
-class Confinement(NamedTuple):
-    """How a sandbox wants bash started."""
+class Launch(NamedTuple):
+    """All that a keeper needs to run one command."""
 
+    command: str
+    cwd: str
     argv: list[str | bytes]
-    """A `bytes` item stands for the number of a file descriptor that holds those bytes."""
+    """What starts bash. A `bytes` item stands for a file descriptor that holds those bytes."""
     env: dict[str, str]
     landlock: Ruleset | None = None
     is_bubblewrap: bool = False
-
-
-class Limits(NamedTuple):
-    processes: int
-    memory_bytes: int
-    file_bytes: int
-
-
-class Launch(NamedTuple):
-    command: str
-    cwd: str
-    confinement: Confinement
-    limits: Limits
-    stdout: Capture
-    stderr: Capture
+    processes: int = 0
+    memory_bytes: int = 0
+    file_bytes: int = 0
+    proxied: bool = False
+    """Whether its network is the proxy."""
+    spills: tuple[Spill | None, Spill | None] = (None, None)
+    """For stdout and stderr."""
     timeout: float = float("inf")
     job: str | None = None
     """The folder that takes a background job's output and state."""
     tty: bool = False
     lowest_priority: bool = False
-    stdio: bool = False
-    """Whether its stdin and stdout are a socket that the service holds."""
 
 
 class Outcome(NamedTuple):

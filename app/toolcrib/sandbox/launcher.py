@@ -58,12 +58,12 @@ class Launcher:
                 ours.shutdown(socket.SHUT_WR)
 
         with ours:
-            async with proxy.serving() if proxy else nullcontext() as channel:
+            async with proxy.serving() if proxy and launch.proxied else nullcontext() as channel:
                 with theirs, stdio or nullcontext():
-                    sockets = [each.fileno() for each in (theirs, stdio, channel) if each]
+                    sockets = [each.fileno() for each in (theirs, channel, stdio) if each]
                     socket.send_fds(self._socket(), [b"."], sockets)
                 ours.setblocking(False)
-                await loop.sock_sendall(ours, pickle.dumps(launch._replace(stdio=bool(stdio))))
+                await loop.sock_sendall(ours, pickle.dumps(launch))
                 stop.add_done_callback(hang_up)
                 await loop.sock_recv(ours, 1)
                 on_start()

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from toolcrib.sandbox.pinned import pinned
 
 ROWS, COLUMNS = 50, 200
+_KEPT = 32_000
 _LONGEST_LINE = 65_536
 _COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
 _CONTROL = re.compile(
@@ -34,10 +35,9 @@ class Spill(NamedTuple):
 class Capture:
     """The start and the end of a stream, as a terminal would show it."""
 
-    def __init__(self, kept: int = 32_000, spill: Spill | None = None) -> None:
+    def __init__(self, spill: Spill | None = None) -> None:
         self.head = self.tail = b""
         self.size = 0
-        self._kept = kept
         self._spill = spill
         self._spilled = 0
 
@@ -65,11 +65,11 @@ class Capture:
         return f"{part} in {self._spill.shown}"
 
     def _write(self, data: bytes) -> None:
-        if self.size + len(data) > 2 * self._kept:
+        if self.size + len(data) > 2 * _KEPT:
             self._save(data if self._spilled else self.head + self.tail + data)
-        room = self._kept - len(self.head)
+        room = _KEPT - len(self.head)
         self.head += data[:room]
-        self.tail = (self.tail + data[room:][-self._kept :])[-self._kept :]
+        self.tail = (self.tail + data[room:][-_KEPT:])[-_KEPT:]
         self.size += len(data)
 
     def _save(self, data: bytes) -> None:

@@ -38,6 +38,11 @@ def is_listed(entries: Sequence[str], host: str, port: int) -> bool:
     )
 
 
+def lists_loopback(entries: Sequence[str]) -> bool:
+    hosts = (host for host, _ in filter(None, map(parse_entry, entries)))
+    return any(host.endswith("localhost") or host.startswith(("127.", "::1")) for host in hosts)
+
+
 @dataclass
 class Proxy:
     """For one command."""

@@ -9,7 +9,7 @@ import pyseccomp
 from pyseccomp import EQ, GE, GT, MASKED_EQ, NE, Arg
 
 from toolcrib.sandbox import kernel
-from toolcrib.sandbox.base import Network
+from toolcrib.sandbox.base import Route
 
 _REFUSED = (
     # A namespace of its own would let a command rearrange its mounts.
@@ -47,7 +47,7 @@ _FAMILIES = 64
 @cache
 def seccomp_filter(
     *,
-    network: Network,
+    network: Route,
     unix: bool,
     namespaced: bool,
     truncate: bool = True,

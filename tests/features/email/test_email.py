@@ -11,7 +11,6 @@ from toolcrib.core.profile import Profile
 from toolcrib.core.settings import SettingsFile
 from toolcrib.features.email.tool import EmailTool, Send
 from toolcrib.features.workspace.policy import Workspaces
-from toolcrib.features.workspace.transfer import Transfer
 
 ANN, BOB = "ann@example.com", "bob@example.com"
 USER = {"id": "me", "email": "Pat <pat@home.example>", "is_user_email": True}
@@ -23,7 +22,7 @@ class Agent:
     def __init__(self, folder):
         self.path = folder / "config/settings.json"
         self.path.parent.mkdir()
-        self.tool = EmailTool(Transfer(Workspaces(Home(folder))))
+        self.tool = EmailTool(Workspaces(Home(folder)))
         self.root = folder / "workspaces/scribe"
         self.root.mkdir(parents=True)
         self.profile = Profile(id="scribe", allowed_tools=["email"])

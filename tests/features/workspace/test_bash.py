@@ -12,10 +12,8 @@ import pytest
 from tests.features.workspace.conftest import need_sandbox, put, running
 from tests.harness import eventually
 from toolcrib.core.caller import Caller
-from toolcrib.sandbox import base, grants, keeper, launcher, pinned, spawn
+from toolcrib.sandbox import base, grants, keeper, launcher, pinned
 from toolcrib.sandbox.base import PATH
-from toolcrib.sandbox.launch import Launch, Limits
-from toolcrib.sandbox.output import Capture
 from toolcrib.toolkit.context import Context
 
 
@@ -164,7 +162,7 @@ def elsewhere(monkeypatch):
     """Makes our own modules take another system's branches. The system itself stays Linux."""
 
     def pretend(platform):
-        for module in (base, launcher, keeper, spawn, pinned, grants):
+        for module in (base, launcher, keeper, pinned, grants):
             monkeypatch.setattr(
                 module, "sys", SimpleNamespace(**vars(sys) | {"platform": platform})
             )
@@ -275,10 +273,9 @@ def test_a_worktree_commits_once_its_git_folder_is_granted(agent, sandbox):
 
 def test_a_program_on_stdio_is_confined_and_ends_with_its_connection(agent, sandbox, nap):
     space = agent.workspaces.of(agent.ctx)
-    spec = base.SandboxSpec(space.grants, [], space.root, None, {"PATH": PATH}, {})
+    spec = base.SandboxSpec(space.grants, space.root)
     script = f"sleep {nap} & while read name; do cat $name || echo refused; done"
-    confinement, limits = base.choose(sandbox).confine(spec), Limits(99, 2**30, 0)
-    launch = Launch(script, space.root, confinement, limits, Capture(), Capture())
+    launch = base.prepare(script, spec, base.BashSettings(sandbox=sandbox))
 
     async def talk():
         async with agent.tools["bash"]._commands._launcher.connect(launch) as program:

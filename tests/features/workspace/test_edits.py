@@ -3,7 +3,7 @@
 import pytest
 
 from tests.features.workspace.conftest import put
-from toolcrib.features.workspace.tools.write_file import Edit, Write
+from toolcrib.features.workspace.file_tools import Edit, Write
 
 
 def test_edits_are_made_in_order_and_all_or_none(agent):

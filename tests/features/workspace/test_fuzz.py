@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from toolcrib.core.errors import ToolError
 from toolcrib.features.workspace import skills
 from toolcrib.features.workspace.edits import Content, diff
-from toolcrib.features.workspace.patterns import Pattern, glob
+from toolcrib.features.workspace.walk import Pattern, glob
 from toolcrib.sandbox import proxy
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)

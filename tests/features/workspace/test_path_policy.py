@@ -74,6 +74,32 @@ def test_not_even_a_grant_by_name_opens_the_homes_own(agent, name):
     assert "profiles/coder.yaml" in agent.list_files()["message"]
 
 
+@pytest.mark.parametrize("key", ["root", "write"])
+def test_a_read_grant_inside_a_writable_folder_holds(agent, sandbox, key):
+    code = agent.outer / "code"
+    kept = put(code / "ci" / "jobs" / "f", "kept")
+    agent.grant(**{key: code if key == "root" else [code]}, read=[kept.parent])
+    assert agent.read_file(path=kept) == "kept"
+    assert agent.write_file(path=kept, content="x")["error"] == "PERMISSION_DENIED"
+    assert agent.write_file(path=code / "ci" / "free", content="x") == {"success": True}
+    result = agent.bash(command=f"echo x >{kept}; mv ci/jobs j; mv ci c; rm -rf *; ls", cwd=code)
+    assert kept.read_text() == "kept"
+    if sandbox == "landlock":
+        assert f"cannot protect {kept.parent}" in result["message"]
+    else:
+        assert (result["stdout"], (code / "ci" / "free").exists()) == ("ci\n", False)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("absent", "is absent"), (".", "as writable"), ("link", "symlink")]
+)
+def test_a_read_grant_that_cannot_hold_is_refused_with_the_cause(agent, name, cause):
+    (agent.root / "link").symlink_to(put(agent.root / "f", "kept"))
+    agent.grant(read=[agent.root / name])
+    assert cause in agent.write_file(path="f", content="x")["message"]
+    assert cause in agent.bash(command="true")["message"]
+
+
 def test_profiles_may_share_a_workspace_that_is_no_profiles_own(agent):
     agent.grant(root="workspaces/shop")
     agent.write_file(path="f", content="ours")
@@ -102,6 +128,8 @@ def test_where_case_is_ignored_so_is_it_in_what_is_hidden(monkeypatch):
     rules = grants.Grants({"/tmp": grants.Access.WRITE, "/tmp/home": grants.Access.NONE})
     assert not rules.at("/tmp/HOME/data")
     assert rules.at("/tmp/homework")
+    rules["/tmp/ci"] = grants.Access.READ
+    assert (rules.at("/tmp/CI/f"), rules.at("/TMP/f")) == (grants.Access.READ, grants.Access.NONE)
 
 
 @pytest.mark.parametrize("path", ["a\0b", "x" * 300, "x/" * 3000, "loop"])

@@ -9,7 +9,7 @@ import pytest
 
 from tests.features.workspace.conftest import put, running
 from tests.harness import eventually, need
-from toolcrib.features.workspace.tools.bash import Input, Run
+from toolcrib.features.workspace.jobs import Input, Run
 from toolcrib.sandbox.base import PATH
 from toolcrib.sandbox.output import Terminal
 

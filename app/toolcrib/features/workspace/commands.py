@@ -20,15 +20,17 @@ from toolcrib.core.profile import Profile
 from toolcrib.features.workspace import saved_results
 from toolcrib.features.workspace.jobs import Jobs
 from toolcrib.features.workspace.policy import Workspaces
-from toolcrib.features.workspace.workspace import MB, BashSettings, Workspace
+from toolcrib.features.workspace.storage import Quota, hold_ballast, is_disk_full
 from toolcrib.net.addresses import AddressGuard
-from toolcrib.sandbox.base import PATH, Network, Sandbox, SandboxSpec, choose
-from toolcrib.sandbox.environment import environment
-from toolcrib.sandbox.grants import Access, Grants, within
+from toolcrib.sandbox.base import (
+    MB,
+    SandboxSpec,
+    prepare,
+)
+from toolcrib.sandbox.grants import Access, Grants
 from toolcrib.sandbox.jobfolder import JobFolder
-from toolcrib.sandbox.launch import Launch, Limits, Outcome
+from toolcrib.sandbox.launch import Launch, Outcome
 from toolcrib.sandbox.launcher import Launcher
-from toolcrib.sandbox.output import Capture
 from toolcrib.sandbox.proxy import Proxy
 from toolcrib.toolkit.context import Context
 
@@ -44,14 +46,11 @@ WATCH_SECONDS = 1
 @dataclass
 class Command:
     ctx: Context
-    workspace: Workspace
-    settings: BashSettings
+    root: str
     launch: Launch
-    hosts: list[str]
-    """Those that it reaches through the proxy."""
+    quota: Quota
     room: int
     """The bytes that its owner could still store when it started."""
-    why_overfull: Callable[[], str | None]
     notes: dict[str, Any] = field(default_factory=dict)
     """More fields for its result."""
 
@@ -113,7 +112,7 @@ class Commands:
     async def start_job(self, ctx: Context, text: str, cwd: str, tty: bool) -> str:
         async with self._starts.slot(ctx.owner, STARTING_AT_ONCE):
             command = await in_thread(partial(self._prepare, ctx, text, cwd, tty=tty))
-            most = command.settings.max_jobs
+            most = self.workspaces.settings().max_jobs
             job = await in_thread(partial(self.jobs.create, ctx.owner, text, most, tty))
             command.launch = command.launch._replace(job=str(job.path))
             started = asyncio.Event()
@@ -131,16 +130,9 @@ class Commands:
     @asynccontextmanager
     async def reading(self, text: str, cwd: str, grants: Grants) -> AsyncIterator[StreamReader]:
         """The stdout of a command of the service's own, confined to an agent's grants."""
-        settings = self.workspaces.settings()
-        sandbox = await in_thread(partial(choose, settings.sandbox))
-        for folder, inside in sandbox.withheld(grants).items():
-            if within(cwd, folder):
-                raise ToolError("UNAVAILABLE", why_withheld(folder, inside))
-        spec = SandboxSpec(grants, [], cwd, None, {"PATH": PATH}, {})
-        confinement = await in_thread(partial(sandbox.confine, spec))
-        limits = Limits(settings.max_processes, settings.max_memory_mb * MB, 0)
-        launch = Launch(text, cwd, confinement, limits, Capture(), Capture())
-        async with self._launcher.connect(launch) as program:
+        spec = SandboxSpec(grants, cwd)
+        launch = await in_thread(partial(prepare, text, spec, self.workspaces.settings()))
+        async with self._launcher.connect(launch._replace(file_bytes=0)) as program:
             yield program.stdout
 
     def _prepare(self, ctx: Context, text: str, cwd: str, *, tty: bool) -> Command:
@@ -151,49 +143,41 @@ class Commands:
                 "With --no-auth, a command with a network could approve its own calls. Serve with"
                 f" keys, or set workspace.network to false in profiles/{profile.id}.yaml.",
             )
-        sandbox, space = choose(settings.sandbox), self.workspaces.of(ctx)
-        if inside := sandbox.withheld(space.grants).get(space.root):
-            raise ToolError("UNAVAILABLE", why_withheld(space.root, inside))
+        space = self.workspaces.of(ctx)
         folder = space.resolve(cwd, Access.READ, "Directory")
         if not os.path.isdir(folder):
             raise ToolError("NOT_FOUND", f"Directory not found: {cwd}")
-        network = network_of(profile, sandbox)
-        hosts = listed_hosts(profile) if network == "proxy" else []
-        own = {"USER": profile.id} | profile.workspace.env
-        if any("\0" in name + value or "=" in name or not name for name, value in own.items()):
+        env = {"USER": profile.id} | profile.workspace.env
+        if any("\0" in name + value or "=" in name or not name for name, value in env.items()):
             fix = f"Fix workspace.env in profiles/{profile.id}.yaml"
             raise ToolError("UNAVAILABLE", f"{fix}: no name holds '=', and nothing a NUL.")
-        env = environment(sandbox.name, space.home, space.tmp, hosts, tty, own)
-        where = space.grants, space.links, folder, space.tmp, env, space.aliases
-        spec = SandboxSpec(*where, network, settings.unix_sockets, tty, profile.per_user)
-        largest = settings.max_file_mb * MB
-        room = self.workspaces.storage.room(space, settings, wanted=MB)
-        limits = Limits(
-            settings.max_processes, settings.max_memory_mb * MB, min(max(room, 0), largest)
-        )
-        streams = (Capture(spill=saved_results.spill(ctx, space, room // 2)) for _ in range(2))
-        launch = Launch(text, folder, sandbox.confine(spec), limits, next(streams), next(streams))
-        check = self.workspaces.storage.watch(space, settings, room)
-        return Command(ctx, space, settings, launch._replace(tty=tty), hosts, room, check)
+        where = space.grants, folder, space.home, space.tmp, profile.workspace.network
+        spec = SandboxSpec(*where, env, space.links, space.aliases, tty, profile.per_user)
+        launch, quota = prepare(text, spec, settings), self.workspaces.quota(space)
+        room = quota.room(wanted=MB)
+        quota.grows_past_limit()  # Growth counts from here.
+        stdout, stderr = (saved_results.spill(ctx, space, room // 2) for _ in range(2))
+        largest = min(max(room, 0), launch.file_bytes)
+        launch = launch._replace(file_bytes=largest, spills=(stdout, stderr))
+        return Command(ctx, space.root, launch, quota, room)
 
     async def _run(self, command: Command, on_start: Callable[[], object]) -> Outcome:
         profile, owner = command.ctx.profile, command.ctx.owner
         launch = command.launch._replace(lowest_priority=self._running[owner] >= AT_NORMAL_PRIORITY)
         listed_in = f"workspace.network in profiles/{profile.id}.yaml"
-        proxy = Proxy(command.hosts, listed_in, self._guard, command.refused)
+        proxy = Proxy(listed_hosts(profile), listed_in, self._guard, command.refused)
         stop = asyncio.create_task(self._watch(command))
         self._running[owner] += 1
         try:
-            outcome = await self._launcher.run(
-                launch, stop, proxy if proxy.hosts else None, on_start
-            )
+            outcome = await self._launcher.run(launch, stop, proxy, on_start)
         finally:
             was_stopped = not stop.cancel()
             self._running -= Counter([owner])
-        if self.workspaces.storage.is_disk_full():
+        if is_disk_full(self.workspaces.home):
             await self._tend_disk()  # So that this call's end can be recorded.
-        if outcome.exit_code and not was_stopped:
-            await in_thread(partial(self._explain_failure, command))
+        has_failed = outcome.exit_code and not was_stopped
+        if has_failed and await in_thread(partial(command.quota.room, MB)) < MB:
+            command.note(await in_thread(command.quota.why_full))
         return outcome
 
     async def _watch(self, command: Command) -> None:
@@ -203,40 +187,25 @@ class Commands:
             with suppress(ToolcribError):  # A typo in the profile must not end a build.
                 if self._profile(command.ctx.profile.id).policy.stasis_mode:
                     return command.note("It was stopped: you are in stasis.")
-            if not os.path.isdir(command.workspace.root):
+            if not os.path.isdir(command.root):
                 return command.note("It was stopped: its workspace was removed.")
-            if why := await in_thread(command.why_overfull):
-                return command.note(f"It was stopped. {why}")
+            # On a full disk no file can grow, so every command that could write must stop.
+            if command.room > 0 and is_disk_full(self.workspaces.home):
+                return command.note("It was stopped. The disk is full.")
+            if await in_thread(command.quota.grows_past_limit):
+                return command.note(f"It was stopped. {await in_thread(command.quota.why_full)}")
 
     async def _tend_disk(self) -> None:
         """Hold the ballast while the disk has room, and free it once the disk is full."""
-        storage = self.workspaces.storage
-        if storage.is_disk_full():
+        ballast = self.workspaces.home.data / ".ballast"
+        if is_disk_full(self.workspaces.home):
             # By then every worker has stopped its commands, which would take this room too.
             await asyncio.sleep(1.5 * WATCH_SECONDS)
-            storage.drop_ballast()
+            ballast.unlink(missing_ok=True)
         else:
-            await asyncio.to_thread(storage.hold_ballast)
-
-    def _explain_failure(self, command: Command) -> None:
-        storage, where = self.workspaces.storage, (command.workspace, command.settings)
-        if storage.room(*where, wanted=MB) < MB:
-            command.note(storage.why_full(*where))
+            await asyncio.to_thread(hold_ballast, ballast)
 
 
 def listed_hosts(profile: Profile) -> list[str]:
     network = profile.workspace.network
     return network if isinstance(network, list) else []
-
-
-def network_of(profile: Profile, sandbox: Sandbox) -> Network:
-    if profile.workspace.network is True:
-        return "all"
-    return "proxy" if listed_hosts(profile) and not sandbox.why_no_proxy() else "none"
-
-
-def why_withheld(folder: str, inside: str) -> str:
-    return (
-        f"Landlock cannot protect {inside} inside {folder}, so bash does not get {folder}."
-        " Move one out of the other, or use bubblewrap."
-    )

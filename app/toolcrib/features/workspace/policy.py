@@ -2,10 +2,10 @@
 
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 from filelock import FileLock
 from pydantic import AfterValidator
@@ -14,13 +14,13 @@ from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolError
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
-from toolcrib.features.workspace.storage import Storage
+from toolcrib.features.workspace import storage
 from toolcrib.features.workspace.trusted import ServiceFiles, Trusted, exposed_link
 from toolcrib.features.workspace.users import UserFolders, is_another_users, make_private
-from toolcrib.features.workspace.workspace import BashSettings, Workspace, as_tool_errors
-from toolcrib.sandbox.base import has_mounts
+from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
+from toolcrib.sandbox.base import BashSettings, has_mounts
 from toolcrib.sandbox.grants import Access, Grants, trace, within
-from toolcrib.sandbox.pinned import PinnedPath, pinned
+from toolcrib.sandbox.pinned import PinnedPath, open_pinned, pinned
 from toolcrib.toolkit.context import Context
 
 # Files share these by a hash, so with few, one owner's long write would hold up another's.
@@ -44,7 +44,6 @@ class Workspaces:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.users = UserFolders(home)
-        self.storage = Storage(home)
         self.settings: Callable[[], BashSettings] = BashSettings
         """`tool_config.bash` as it stands. The bash tool sets this."""
         self._files = ServiceFiles(home)
@@ -68,6 +67,22 @@ class Workspaces:
         workspace = self.of(ctx, create=False)
         return workspace.relative(workspace.resolve(path, need))
 
+    def quota(self, workspace: Workspace) -> storage.Quota:
+        default = None if workspace.user is None else storage.USER_MB
+        folders = workspace.root, workspace.home, workspace.tmp
+        return storage.Quota(folders, self.settings().max_stored_mb or default)
+
+    def open(self, ctx: Context, path: str) -> BinaryIO:
+        """Check a file, and open it for reading."""
+        real = self.of(ctx).resolve(path, Access.READ)
+        with as_tool_errors(path):
+            return open_pinned(real)
+
+    def store(self, ctx: Context, path: str, spool: BinaryIO) -> None:
+        """Create or replace a file with what was written to `spool`."""
+        with self.changing(ctx, path, create=True, adds=spool.tell()) as entry:
+            entry.write(spool)
+
     @contextmanager
     def changing(
         self, ctx: Context, path: str, *, create: bool = False, adds: int = 0
@@ -79,7 +94,7 @@ class Workspaces:
         workspace = self.of(ctx)
         real = workspace.resolve(path, Access.WRITE)
         if adds > 0:
-            self.storage.claim(workspace, self.settings(), adds)
+            self.quota(workspace).claim(adds)
         lock = FileLock(self.home.data / ".locks" / str(zlib.crc32(os.fsencode(real)) % _LOCKS))
         with as_tool_errors(path), lock, pinned(real, create=create) as entry:
             yield entry
@@ -139,22 +154,25 @@ class Workspaces:
             elif why := self._conflict(real, named[name], trusted, covers):
                 refused[name] = f"{name} {why}"
 
-        def granted() -> Grants:
-            grants = Grants(hidden)
-            for name in sorted(named.keys() - refused.keys(), key=lambda name: traced[name][0]):
-                grants[traced[name][0]] = max(named[name], grants.at(traced[name][0]))
-            return grants
+        def granted(names: Iterable[str]) -> Grants:
+            return Grants(hidden | {traced[n][0]: named[n] for n in names if n not in refused})
 
         # The agent can point a link in its own folders anywhere, so such a link grants nothing.
-        widest = granted()
-        planted = [n for n in named if any(widest.at(k) == Access.WRITE for k in traced[n][1])]
+        writable = granted([*own, *block.write])
+        planted = [n for n in named if any(writable.at(k) for k in traced[n][1])]
         refused |= {n: f"{n} passes a symlink that the agent can change" for n in planted}
-        grants = granted()
+        grants = granted(sorted(named, key=named.__getitem__))
         grants |= {path: Access.READ for path in trusted.code if grants.at(path) == Access.WRITE}
         for name in own:
             if grants.at(traced[name][0]) < Access.WRITE:
                 raise ValueError(refused.get(name, f"{name} holds the service's code or skills"))
             grants[traced[name][0]] = Access.WRITE
+        for name in block.read:
+            real = traced[name][0]
+            if grants.at(real) == Access.WRITE:
+                raise ValueError(refused.get(name, f"{name} is named as read-only and as writable"))
+            if writable.at(real) and not os.path.exists(real):
+                raise ValueError(f"{name} is to be read-only, but is absent, so bash could make it")
         if parent and parent not in roots:
             self.users.add_root(parent, profile.id)
 

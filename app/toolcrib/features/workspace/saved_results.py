@@ -30,7 +30,7 @@ def keep_whole(workspaces: Workspaces, ctx: Context, text: str) -> str | None:
         with suppress(ToolError, OSError):
             workspace, name = workspaces.of(ctx), _new_name()
             _prune(workspace)
-            workspaces.storage.claim(workspace, workspaces.settings(), len(text))
+            workspaces.quota(workspace).claim(len(text))
             with pinned(os.path.join(workspace.tmp, name), create=True) as entry:
                 entry.write(text.encode(errors="replace"))
             return f"$TMPDIR/{name}"

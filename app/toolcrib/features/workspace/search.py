@@ -6,7 +6,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from itertools import islice
@@ -14,10 +13,9 @@ from typing import Any, TextIO
 
 from toolcrib.documents.kinds import DOCUMENT_SUFFIXES
 from toolcrib.features.workspace.commands import Commands
-from toolcrib.features.workspace.patterns import Pattern, glob
 from toolcrib.features.workspace.text import open_text
-from toolcrib.features.workspace.walk import folders_up_to_repository
-from toolcrib.sandbox.base import PATH
+from toolcrib.features.workspace.walk import Pattern, folders_up_to_repository, glob
+from toolcrib.sandbox.base import find_program
 from toolcrib.sandbox.grants import Access, Grants
 from toolcrib.sandbox.pinned import open_pinned
 
@@ -96,7 +94,7 @@ class Search:
 
         It runs in the agent's sandbox, or a link that a job swaps in could make it read a secret.
         """
-        found = shutil.which("rg", path=PATH) or shutil.which("rg")
+        found = find_program("rg")
         if not found or os.name != "posix":
             return None
         program = os.path.realpath(found)

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from toolcrib.documents.reader import Reader
+from toolcrib.features.workspace.bash import BashTool
 from toolcrib.features.workspace.commands import Commands
+from toolcrib.features.workspace.file_tools import EditFileTool, ReadFileTool, WriteFileTool
+from toolcrib.features.workspace.jobs import BashJobTool
 from toolcrib.features.workspace.policy import Workspaces
-from toolcrib.features.workspace.tools.bash import BashJobTool, BashTool
-from toolcrib.features.workspace.tools.find_files import ListFilesTool, SearchFilesTool
-from toolcrib.features.workspace.tools.read_file import ReadFileTool
-from toolcrib.features.workspace.tools.read_skills import ReadSkillsTool
-from toolcrib.features.workspace.tools.write_file import EditFileTool, WriteFileTool
+from toolcrib.features.workspace.search_tools import ListFilesTool, SearchFilesTool
+from toolcrib.features.workspace.skills import ReadSkillsTool
 from toolcrib.net.addresses import AddressGuard
 from toolcrib.search.texts import TextSearch
 from toolcrib.service import Service

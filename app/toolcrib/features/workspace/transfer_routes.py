@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from functools import partial
@@ -25,13 +26,15 @@ from toolcrib.core.background import in_thread
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.documents.kinds import media_type_of
-from toolcrib.features.workspace.tools.read_file import ReadFileTool
-from toolcrib.features.workspace.tools.write_file import WriteFileTool
-from toolcrib.features.workspace.transfer import Transfer
-from toolcrib.features.workspace.workspace import MB, as_tool_errors
+from toolcrib.features.workspace.file_tools import ReadFileTool, WriteFileTool
+from toolcrib.features.workspace.policy import Workspaces
+from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
+from toolcrib.sandbox.base import MB
+from toolcrib.sandbox.grants import Access
 from toolcrib.service import Service
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject, RequestTool
 from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.repair import invalid
 
 router = APIRouter(
     prefix="/profiles/{profile_id}/files", tags=["Files"], responses=FAILURES, dependencies=[BEARER]
@@ -69,9 +72,9 @@ async def download_file(
     opened: list[BinaryIO] = []
 
     async def open_file(ctx: Context, path: str) -> dict[str, Any]:
-        opened.append(await in_thread(partial(_transfer(service).open, ctx, path)))
+        opened.append(await in_thread(partial(_workspaces(service).open, ctx, path)))
         size = os.fstat(opened[0].fileno()).st_size
-        _transfer(service).check_size(size)
+        _check_size(_workspaces(service), size)
         return {"status": "downloaded", "path": path, "bytes": size}
 
     reply = await _call(request, service, caller, ReadFileTool, path, open_file)
@@ -96,7 +99,7 @@ async def upload_file(
     request: Request, service: TheService, caller: TheCaller, path: str
 ) -> Response:
     """Creates or replaces the file with the body's bytes. It counts as a call of `write_file`."""
-    transfer = _transfer(service)
+    workspaces = _workspaces(service)
     if request.headers.get("content-type", "").startswith("multipart/form-data"):
         message = "Send the file's bytes as the body, and not as a form: curl -T FILE URL."
         raise RequestError(415, "BAD_REQUEST", message)
@@ -105,18 +108,20 @@ async def upload_file(
         raise RequestError(400, "BAD_REQUEST", message)
 
     async def receive_file(ctx: Context, path: str) -> dict[str, Any]:
-        transfer.check_size(declared := int(request.headers.get("content-length", 0)))
-        await in_thread(partial(transfer.check_room, ctx, declared))
+        _check_size(workspaces, declared := int(request.headers.get("content-length", 0)))
+        workspace = await in_thread(partial(workspaces.of, ctx))
+        quota = workspaces.quota(workspace)
+        await in_thread(partial(quota.require, declared))
         allow_any_size(request)
-        spool, size = await in_thread(partial(transfer.new_spool, ctx, path)), 0
+        spool, size = await in_thread(partial(_new_spool, workspace, path)), 0
         try:
             async for chunk in _blocks(request):
-                transfer.check_size(size := size + len(chunk))
+                _check_size(workspaces, size := size + len(chunk))
                 if size % _ROOM_STEP < len(chunk):
-                    await in_thread(partial(transfer.check_room, ctx, size))
+                    await in_thread(partial(quota.require, size))
                 with as_tool_errors(path):
                     await asyncio.to_thread(spool.write, chunk)
-            await in_thread(partial(transfer.store, ctx, path, spool))
+            await in_thread(partial(workspaces.store, ctx, path, spool))
         except (RequestError, ClientDisconnect) as error:
             cause = as_request_error(error)
             raise ToolError(cause.code, f"{cause} The file is as it was.") from None
@@ -134,7 +139,7 @@ async def delete_file(
     """It counts as a call of `write_file`."""
 
     async def delete(ctx: Context, path: str) -> dict[str, Any]:
-        await in_thread(partial(_transfer(service).delete, ctx, path))
+        await in_thread(partial(_delete, _workspaces(service), ctx, path))
         return {"status": "deleted", "path": path}
 
     return _answer(await _call(request, service, caller, WriteFileTool, path, delete))
@@ -204,5 +209,30 @@ async def _chunks(file: BinaryIO, left: int) -> AsyncIterator[bytes]:
             yield chunk
 
 
-def _transfer(service: Service) -> Transfer:
-    return service.part(ReadFileTool).transfer
+def _workspaces(service: Service) -> Workspaces:
+    return service.part(ReadFileTool).workspaces
+
+
+def _check_size(workspaces: Workspaces, size: int) -> None:
+    if size > (limit := workspaces.settings().max_file_mb) * MB:
+        raise ToolError("TOO_LARGE", f"A file may have {limit} MB (tool_config.bash.max_file_mb).")
+
+
+def _new_spool(workspace: Workspace, path: str) -> BinaryIO:
+    """A file with no name to receive an upload, so that a broken one leaves nothing behind."""
+    if path.endswith("/") or os.path.isdir(workspace.resolve(path, Access.WRITE)):
+        raise invalid(f"{path or 'This path'} names a folder. Add the file's name.")
+    with as_tool_errors(path):
+        return tempfile.TemporaryFile(dir=workspace.tmp)
+
+
+def _delete(workspaces: Workspaces, ctx: Context, path: str) -> None:
+    workspace = workspaces.of(ctx)
+    real = workspace.resolve(path, Access.WRITE)
+    folder, name = os.path.split(path)
+    # The rules have judged a link's target, which is not what the caller means to lose.
+    if name and real != os.path.join(workspace.locate(folder), name):
+        raise invalid(f"{path} is a symlink or a folder. Only a file can be deleted.")
+    with workspaces.changing(ctx, path) as entry:
+        entry.open("r+b").close()  # As for a write, the file's own permission counts.
+        os.unlink(entry.name, dir_fd=entry.folder)

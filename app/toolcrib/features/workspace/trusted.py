@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from toolcrib.core.home import BUNDLED, PACKAGE, Home
 from toolcrib.features.workspace.cost_cache import CostCache
-from toolcrib.features.workspace.skills import is_skill
 from toolcrib.sandbox.grants import Access, trace, within
 
 _NOT_LOADED = {".git", "__pycache__"}
@@ -106,6 +105,10 @@ def exposed_link(real: str, access: Access, trusted: Trusted, hidden: list[str])
             if within(place, real) and not any(within(above, cover) for cover in covers):
                 return link
     return None
+
+
+def is_skill(folder: str) -> bool:
+    return any(os.path.isfile(f"{folder}/{name}") for name in ("SKILL.md", "skill.md"))
 
 
 def _link(path: str) -> Link:

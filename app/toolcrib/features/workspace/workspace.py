@@ -7,15 +7,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from pydantic import Field
-
-from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolError
 from toolcrib.features.workspace.users import is_another_users
-from toolcrib.sandbox.base import SandboxName
 from toolcrib.sandbox.grants import Access, Grants, read_link, trace
-
-MB = 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -91,13 +85,3 @@ _CALLERS_FAULTS = {
     errno.ENXIO,
     errno.EINVAL,
 }
-
-
-class BashSettings(StrictModel):
-    sandbox: SandboxName = "auto"
-    unix_sockets: bool = False
-    max_jobs: int = Field(8, ge=1)
-    max_processes: int = Field(1024, ge=1, le=10**7)
-    max_memory_mb: int = Field(8192, ge=16, le=10**9)
-    max_file_mb: int = Field(4096, ge=1, le=10**9)
-    max_stored_mb: int | None = Field(None, ge=1, le=10**9)

@@ -19,11 +19,10 @@ from toolcrib.core.profile import matches_tool
 from toolcrib.documents.kinds import DOCUMENT_SUFFIXES
 from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.commands import Commands
-from toolcrib.features.workspace.patterns import glob
+from toolcrib.features.workspace.file_tools import FileTool
 from toolcrib.features.workspace.policy import PathText
 from toolcrib.features.workspace.search import Search
-from toolcrib.features.workspace.tools.base import FileTool
-from toolcrib.features.workspace.walk import is_readable, walk
+from toolcrib.features.workspace.walk import glob, is_readable, walk
 from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
 from toolcrib.sandbox.grants import Access
 from toolcrib.sandbox.pinned import open_pinned
@@ -54,7 +53,7 @@ class ListFilesTool(FileTool):
 
     @action("read")
     def list_(self, args: Listing, ctx: Context) -> list[str]:
-        workspace = self._workspaces.of(ctx)
+        workspace = self.workspaces.of(ctx)
         top = workspace.resolve(args.path, Access.READ)
         deadline = time.monotonic() + SECONDS
         source = args.pattern.removeprefix("./") or "*"
@@ -111,7 +110,7 @@ class SearchFilesTool(FileTool[SearchSettings]):
 
     @action("read")
     async def search(self, args: Query, ctx: Context) -> dict[str, Any]:
-        workspace = await self.invoke(self._workspaces.of, ctx)
+        workspace = await self.invoke(self.workspaces.of, ctx)
         limit, context = min(args.limit, MAX_MATCHES), min(args.context, MAX_CONTEXT)
         async with self._searches.slot(ctx.owner, AT_ONCE):
             deadline = time.monotonic() + self._seconds

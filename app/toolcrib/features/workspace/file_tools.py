@@ -1,26 +1,151 @@
-"""The tools that change a file: `write_file` and `edit_file`."""
+"""The tools that read and change one file, and what all tools that take a `path` share."""
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Self
+from io import BytesIO, TextIOWrapper
+from typing import Any, Self, TextIO
 
 from pydantic import BaseModel, Field, model_validator
 
+from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
+from toolcrib.core.profile import Profile, matches_tool
+from toolcrib.documents import content
+from toolcrib.documents.content import Selection
+from toolcrib.documents.kinds import DOCUMENT_SUFFIXES, HEAD_BYTES, kind_of
+from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.edits import Content, diff, readable
-from toolcrib.features.workspace.policy import PathText
-from toolcrib.features.workspace.text import encoding_of, guess_note
-from toolcrib.features.workspace.tools.base import FileTool
+from toolcrib.features.workspace.policy import PathText, Workspaces
+from toolcrib.features.workspace.text import encoding_of, guess_note, open_text, read_page
 from toolcrib.features.workspace.workspace import as_tool_errors
 from toolcrib.sandbox.grants import Access
 from toolcrib.sandbox.pinned import open_pinned
-from toolcrib.toolkit.builtin import PolicySubject
+from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
-from toolcrib.toolkit.tool import Action, Args, action
+from toolcrib.toolkit.result import File
+from toolcrib.toolkit.tool import Action, Args, Finding, Settings, action
 
 MAX_EDITS = 100
+# Whom a per_user profile is tried as. No real user's id is so long.
+TRIAL_USER = "doctor" * 40
+# In `doctor`, the first of these that a profile has reports on its workspace.
+_TOOLS = ("bash", "write_file", "edit_file", "list_files", "search_files", "read_file")
+
+
+class FileTool(BuiltinTool[Settings]):
+    keeps_data = True
+    needs = Access.READ
+    """What it does to its `path`."""
+
+    def __init__(self, workspaces: Workspaces) -> None:
+        self.workspaces = workspaces
+
+    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
+        fields = args.model_dump(mode="json")
+        path = await self.invoke(self.workspaces.for_rules, ctx, fields["path"], self.needs)
+        return [PolicySubject(self.name, action, fields | {"path": path})]
+
+    async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
+        earlier = _TOOLS[: _TOOLS.index(self.name)]
+        mine = [p for p in profiles if not any(matches_tool(p.allowed_tools, t) for t in earlier)]
+        return [found for profile in mine for found in check_workspace(self.workspaces, profile)]
+
+
+def check_workspace(workspaces: Workspaces, profile: Profile) -> list[Finding]:
+    subject = f"workspace of {profile.id}"
+    try:
+        workspace = workspaces.of(trial_context(profile), create=False)
+    except ToolError as error:
+        return [Finding(subject, "failure", str(error))]
+    notes = [f"{why}. So it is not granted." for why in workspace.refused]
+    if profile.per_user and (shared := ", ".join(profile.workspace.write)):
+        notes.append(f"All of its users share what is in workspace.write: {shared}.")
+    return [Finding(subject, "warning", note) for note in notes]
+
+
+def trial_context(profile: Profile) -> Context:
+    return Context(profile, caller=Caller(profile.id, TRIAL_USER))
+
+
+class Read(Args):
+    path: PathText
+    offset: int = Field(1, ge=0)
+    """The first line, from 1."""
+    limit: int | None = Field(None, ge=0)
+    """How many lines."""
+    char_offset: int = Field(0, ge=0)
+    """In place of offset, when a cut page says so."""
+    line_numbers: bool = False
+    page: int | None = Field(None, ge=0)
+    """A PDF's page to see as an image."""
+    sheet: str = ""
+    range: str = ""
+    """Of a sheet: A1:D50."""
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.page or 0, self.sheet, self.range)
+
+
+class ReadFileTool(FileTool):
+    """Read text, an image, PDF, DOCX, XLSX or PPTX. A relative path starts at your workspace."""
+
+    name = "read_file"
+    example = {"path": "~/.gitconfig"}
+
+    def __init__(self, workspaces: Workspaces, reader: Reader) -> None:
+        super().__init__(workspaces)
+        self._reader = reader
+
+    @action("read")
+    async def read(self, args: Read, ctx: Context) -> str | File:
+        if (text := await self.invoke(self._read_text, args, ctx)) is not None:
+            return str(text)
+        document = await self._read_document(args, ctx)
+        if document.image:
+            return document.image
+        if document.blank_pages and not document.text:
+            return (
+                "[This PDF has no text: it may be a scan. Call again with page=1 to see a page "
+                f"as an image. Its last page is {len(document.blank_pages)}.]"
+            )
+        note = "[Call again with page=N to see a page that has no text.]\n"
+        whole = note + document.text if document.blank_pages else document.text
+        return str(await self.invoke(lambda: _part(_as_file(whole), args)))
+
+    def _read_text(self, args: Read, ctx: Context) -> str | None:
+        """None for a document or an image."""
+        with self.workspaces.open(ctx, args.path) as file, as_tool_errors(args.path):
+            if kind_of(file.read(HEAD_BYTES)):
+                return None
+            args.selection.check()
+            text = open_text(file)
+            note = guess_note(text.encoding)
+            return (note and f"{note}\n") + _part(text, args)
+
+    async def _read_document(self, args: Read, ctx: Context) -> content.Content:
+        try:
+            with await self.invoke(self.workspaces.open, ctx, args.path) as file:
+                return await self._reader.read_file(
+                    file, args.path, owner=ctx.owner, selection=args.selection
+                )
+        except ToolError as error:
+            if error.code == "UNREADABLE" and not args.path.lower().endswith(DOCUMENT_SUFFIXES):
+                raise invalid(f"Not a text file: {args.path}. {error}") from None
+            raise
+
+
+def _as_file(text: str) -> TextIO:
+    """A StringIO would first widen all of it to four bytes a character, and hold the GIL."""
+    return TextIOWrapper(BytesIO(text.encode(errors="replace")), "utf-8", newline="\n")
+
+
+def _part(text: TextIO, args: Read) -> str:
+    line = args.offset or 1
+    return read_page(text, line, args.limit, args.char_offset, numbered=args.line_numbers)
 
 
 class Write(Args):
@@ -41,7 +166,7 @@ class WriteFileTool(FileTool):
         if args.path.endswith("/"):
             raise invalid(f"{args.path} names a folder. Add the file's name.")
         new, adds = readable(args.content), len(args.content)
-        with self._workspaces.changing(ctx, args.path, create=True, adds=adds) as entry:
+        with self.workspaces.changing(ctx, args.path, create=True, adds=adds) as entry:
             old = Content()
             with suppress(FileNotFoundError, UnicodeError), entry.open() as file:
                 old = Content("", *encoding_of(file))
@@ -75,10 +200,10 @@ class WriteFileTool(FileTool):
         return dict(await self.invoke(self._preview, args, ctx))
 
     def _exists(self, path: str, ctx: Context) -> bool:
-        return os.path.exists(self._workspaces.of(ctx, create=False).locate(path))
+        return os.path.exists(self.workspaces.of(ctx, create=False).locate(path))
 
     def _preview(self, args: Write, ctx: Context) -> dict[str, Any]:
-        workspace = self._workspaces.of(ctx, create=False)
+        workspace = self.workspaces.of(ctx, create=False)
         real = workspace.resolve(args.path, Access.WRITE)
         before, path = "", workspace.relative(real)
         with as_tool_errors(path), suppress(FileNotFoundError), open_pinned(real) as file:
@@ -127,7 +252,7 @@ class EditFileTool(FileTool):
     @action("external", destructive=True)
     def edit(self, args: Edit, ctx: Context) -> dict[str, Any]:
         adds = sum(len(step.new_text) - len(step.old_text) for step in args.steps)
-        with self._workspaces.changing(ctx, args.path, adds=adds) as entry:
+        with self.workspaces.changing(ctx, args.path, adds=adds) as entry:
             with entry.open() as file:
                 edited, count = _edited(Content.read(file, args.path), args)
             entry.write(edited.mark + edited.encode(edited.text, args.path))
@@ -154,7 +279,7 @@ class EditFileTool(FileTool):
         return dict(await self.invoke(self._preview, args, ctx))
 
     def _preview(self, args: Edit, ctx: Context) -> dict[str, Any]:
-        workspace = self._workspaces.of(ctx, create=False)
+        workspace = self.workspaces.of(ctx, create=False)
         real = workspace.resolve(args.path, Access.WRITE)
         with as_tool_errors(args.path), open_pinned(real) as file:
             before = Content.read(file, args.path)
