@@ -123,7 +123,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
         RuntimeInfoTool(db, sandbox=bash.sandbox_name),
         CreatorInboxTool(db),
         web,
-        EmailTool(workspaces),
+        EmailTool(db, reader, workspaces),
         bash,
         *file_tools,
     ]

@@ -82,7 +82,7 @@ def test_an_account_is_added_tested_edited_and_used(visit, site, smtp):
     typed = {"id": "main", "email": "shop@example.com", "password": smtp.password}
     for name, text in {**typed, "smtp_server": "127.0.0.1", "smtp_port": smtp.port}.items():
         page.fill(f"[name={name}]", str(text))
-    page.get_by_label("Security").select_option("none")
+    page.get_by_label("SMTP security").select_option("none")
     press(page, "Save account")
     expect(page.get_by_role("alert")).to_contain_text("There is an account 'main'")
     page.fill("[name=id]", "shop")  # all else is still there

@@ -149,11 +149,14 @@ def test_security_follows_an_accounts_port(visit, site):
     account = {"email": "a@example.com", "smtp_server": "127.0.0.1", "agent_default": "nobody"}
     site.http.put("/operator/email/accounts/ported", json=account).raise_for_status()
     page = visit(site, "/console/settings/account?id=ported")
-    page.get_by_label("Port").first.fill("465")
+    page.get_by_label("SMTP port").fill("465")
+    page.get_by_label("IMAP server").fill("127.0.0.1")
+    page.get_by_label("IMAP port").fill("143")
     press(page, "Save account")
     says(page, "Saved")
     saved = site.get("/operator/email/accounts")["items"]
-    assert [each["security"] for each in saved if each["id"] == "ported"] == ["tls"]
+    (ported,) = (each for each in saved if each["id"] == "ported")
+    assert (ported["security"], ported["imap_security"]) == ("tls", "starttls")
 
 
 def test_the_log_names_each_outcome_and_is_searched_by_text_and_time(visit, site):

@@ -72,7 +72,7 @@ class _Evaluation:
         self._tool = tool
         self._subject = subject
         self._history = history
-        self._origins: dict[str, set[Origin]] = {}
+        self._origins = {value: {Origin.TRUSTED} for value in subject.vouched}
         self._asked: set[str] = set()
 
     async def run(self, conditions: Collection[Condition]) -> Outcomes:

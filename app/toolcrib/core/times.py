@@ -1,6 +1,7 @@
 """Instants: whole microseconds since 1970 inside the service, ISO 8601 in UTC outside it."""
 
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache
 from typing import Annotated
@@ -35,6 +36,14 @@ def parse(text: str, zone: str = "UTC") -> int:
         return instant_of(moment.replace(tzinfo=moment.tzinfo or _tzinfo(zone)))
     except OverflowError:
         raise ValueError(f"{text} is out of range") from None
+
+
+def check_iso(text: str) -> str:
+    """The text, if it is a time that can be shown in any zone. Raises ValueError."""
+    with suppress(ValueError):
+        if local(parse(text), "UTC").year in range(2, 9000):
+            return text
+    raise ValueError(f"'{text[:80]}' is no valid time. Use ISO 8601, such as 2030-03-01T09:00")
 
 
 def after(seconds: float) -> int:

@@ -347,6 +347,33 @@ replies = Table(
     Index("replies_message", "message_id"),
 )
 
+# Mail from accounts that are also read, by which a reply finds its conversation. It is not pruned.
+sent_mails = Table(
+    "sent_mails",
+    metadata,
+    Column("message_id", Text, primary_key=True),
+    Column("profile", AnyText, nullable=False),
+    Column("user_id", AnyText),
+    Column("conversation", AnyText),
+    Column("recipients", Json, nullable=False),
+    Index("sent_mails_user", "user_id", "profile", "conversation"),
+)
+
+# Each inbox that is watched: since when, how far it has been read, and which worker has the lease.
+mailboxes = Table(
+    "mailboxes",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("since", Instant, nullable=False),
+    Column("uid_validity", BigInteger),
+    Column("last_uid", BigInteger, nullable=False),
+    Column("holder", Text, nullable=False),
+    Column("held_until", Instant, nullable=False),
+)
+
+# A digest of each mail that has had its event.
+received_mails = Table("received_mails", metadata, Column("id", Text, primary_key=True))
+
 # The feed. `id` is that of the task, call or message.
 events = Table(
     "events",

@@ -26,6 +26,8 @@ class PolicySubject(NamedTuple):
     """Arguments that are not known beforehand, such as an upload's content."""
     rules_only: bool = False
     """True if that tool's rules hold for the call, but the profile need not have that tool."""
+    vouched: Collection[str] = ()
+    """Values that count as vouched for this call alone."""
 
 
 class BuiltinTool(Tool[Settings]):
@@ -35,6 +37,8 @@ class BuiltinTool(Tool[Settings]):
     """The actions that are refused once their owner has stored `policy.max_stored_mb`."""
     from_outside: Collection[str] = ()
     """The actions whose results come from elsewhere, and not from what the agent can write."""
+    untrusted: Collection[str] = ()
+    """The actions whose results anyone can write, and which `trusted_tools` does not cover."""
     needs_allowlist = True
     """False if another key of the profile gives the tool, as `deferred_tools` gives `tools`."""
     repairer = BuiltinRepairer

@@ -46,6 +46,7 @@ def test_no_dump_or_error_holds_a_password():
         ([BASE, BASE], "Two accounts"),
         ([{**BASE, "email": "agent"}], "one address"),
         ([{**BASE, "smtp_server": ""}], "Add smtp_server"),
+        ([{**BASE, "readers": ["a"]}], "Add imap_server"),
         ([{**BASE, "smtp_server": "smtp.example.com:587"}], "host alone"),
         ([{**BASE, "smtp_server": "smtps://smtp.example.com:465"}], "host alone"),
     ],
@@ -53,3 +54,8 @@ def test_no_dump_or_error_holds_a_password():
 def test_a_fault_names_its_fix(accounts, words):
     with pytest.raises(ValidationError, match=words):
         EmailSettings(accounts=accounts)
+
+
+def test_a_forms_readers_are_a_list_and_imap_is_encrypted_unless_written():
+    account = Account(**BASE, imap_server="imap.example.com", readers="a, b", imap_port="")
+    assert (account.readers, account.imap_port, account.imap_security) == (["a", "b"], 993, "tls")

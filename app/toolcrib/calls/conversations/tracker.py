@@ -78,13 +78,15 @@ class Conversations:
         # The search among deferred tools shows only what the list of tools would.
         if record.tool == "tools" and (tool is None or isinstance(tool, BuiltinTool)):
             return True
+        if isinstance(tool, BuiltinTool) and record.action in tool.untrusted:
+            return False
         return matches_tool(profile.trusted_tools, record.tool, record.action)
 
     async def learn(self, profile: Profile, tool: Tool[Any], ended: CallRecord) -> None:
         """Take the values of a result that is trusted, or else that came from outside."""
         if not (profile.tracked and ended.ok and (conversation := Conversation.of(ended.caller))):
             return
-        if matches_tool(profile.trusted_tools, tool.name, ended.action):
+        if self.trusts(profile, ended):
             origin, asked_by = Origin.TRUSTED, {"vouched", "seen"}
         else:
             origin, asked_by = (

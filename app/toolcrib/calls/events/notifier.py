@@ -31,6 +31,7 @@ _TEXTS = {
     "question": "{who} waits for your decision: {subject}",
     "inbox_message": "From {who}: {subject}",
     "inbox_reply": "A message from {who} was answered",
+    "mail_received": "{who} has new mail",
     "task_ready": "A task is ready for {who}",
     "task_ended": "A task for {who} has ended: {status}",
 }
@@ -74,7 +75,8 @@ class Notifier:
 
 def notice_of(event: AnyRow, kinds: Collection[str] | None) -> webhook.Notice | None:
     """The event's notice, or None if it is not posted. The default is what needs a person."""
-    details = redact(event.details)
+    # A mail's sender and subject would tell a third party who the user is.
+    details = {} if event.kind == "mail_received" else redact(event.details)
     is_urgent, asks = details.get("priority") == "urgent", details.get("needs_approval")
     needs_a_person = event.kind == "call_held" or is_urgent or asks
     if not (needs_a_person if kinds is None else event.kind in kinds):

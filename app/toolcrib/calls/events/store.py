@@ -11,7 +11,13 @@ from toolcrib.db.rows import AnyRow, Rows
 from toolcrib.db.tables import events
 
 Kind = Literal[
-    "task_ready", "task_ended", "call_held", "call_ended", "inbox_message", "inbox_reply"
+    "task_ready",
+    "task_ended",
+    "call_held",
+    "call_ended",
+    "inbox_message",
+    "inbox_reply",
+    "mail_received",
 ]
 
 _LATEST = select(func.max(events.c.seq))

@@ -25,6 +25,8 @@ _MAX_DEPTH_IN_A_SLICE = 2000
 def read_html(html: str, url: str) -> Content:
     _check_nesting(html)
     page = LexborHTMLParser(html)
+    if url.startswith("mid:"):  # A mail (RFC 2392), of which every part is content.
+        return Content(Writer("").write(tree_of(page)))
     heading = page.css_first("title:not(svg *)") or page.css_first("h1")
     title = heading.text() if heading else ""
     is_article = _is_article(page, html)

@@ -30,9 +30,11 @@ _CHUNK_BYTES = 57 * 2048
 
 
 class Files(Protocol):
-    """The caller's files, under the path policy. Both methods block."""
+    """The caller's files, under the path policy. All methods block."""
 
     def open(self, ctx: Context, path: str) -> BinaryIO: ...
+
+    def store(self, ctx: Context, path: str, spool: BinaryIO) -> None: ...
 
     def for_rules(self, ctx: Context, path: str) -> str: ...
 
@@ -45,6 +47,8 @@ class Mail:
     subject: str
     body: str
     attachments: Sequence[File] = ()
+    references: Sequence[str] = ()
+    """The ids of the mails that it answers, the oldest first."""
 
     @property
     def recipients(self) -> list[str]:
@@ -77,6 +81,9 @@ class Mail:
         message.set_raw("Subject", _text(self.subject))
         message.set_raw("Date", formatdate(localtime=True))
         message.set_raw("Message-ID", message_id)
+        if self.references:
+            message.set_raw("In-Reply-To", self.references[-1])
+            message.set_raw("References", "\n ".join(self.references))
         # `email` takes NUL for plain ASCII, and servers refuse it.
         message.set_content(self.body, cte="quoted-printable" if "\0" in self.body else None)
         if not self.attachments:

@@ -19,6 +19,10 @@ from toolcrib.sources.variables import UnsetVariable, expand
 MARGIN_SECONDS = 120
 
 
+class LoginFailed(ToolError):
+    """A login that is not worth trying again at once, which could lock the account."""
+
+
 class OAuth(StrictModel, frozen=True):
     """With a refresh token, that grant is used, and else the client credentials grant."""
 
@@ -96,4 +100,4 @@ async def _ask(oauth: OAuth, refresh_token: str | None, timeout: float) -> _Gran
 
 def _failed(problem: str) -> ToolError:
     message = f"No OAuth token for the login: {problem}. Check the account's oauth."
-    return ToolError("UNAVAILABLE", message, retryable=True)
+    return LoginFailed("UNAVAILABLE", message, retryable=True)

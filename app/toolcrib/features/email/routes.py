@@ -18,8 +18,8 @@ from toolcrib.core.settings_editor import (
     valid,
 )
 from toolcrib.db.paging import Page, slice_of
-from toolcrib.features.email import smtp
 from toolcrib.features.email.settings import Account, EmailSettings
+from toolcrib.features.email.tool import check
 from toolcrib.service import Service
 
 router = APIRouter(route_class=JsonRoute)
@@ -75,8 +75,8 @@ async def check_account(service: TheService, account_id: str) -> Data:
     """Connects and logs in, and sends nothing."""
     email = _settings(service)
     for account in email.accounts:
-        if account.id == account_id and account.smtp_server:
-            return await smtp.check(account, email.timeout)
+        if account.id == account_id and account.has_server:
+            return await check(account, email.timeout)
     raise no_account(account_id)
 
 

@@ -2,18 +2,24 @@
 
 import os
 import ssl
+from functools import cache
 from typing import Any, Literal, Self
 
 from pydantic import Field, SecretStr, computed_field, field_validator, model_validator
 
 from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolError
+from toolcrib.core.profile import Names
 from toolcrib.core.settings import NAME
 from toolcrib.features.email.address import Mailbox
 from toolcrib.features.email.oauth import OAuth, access_token
 
 WHERE = f"{NAME} -> tool_config.email"
 MAX_TIMEOUT = 300
+
+Security = Literal["tls", "starttls", "none"]
+
+_system_tls = cache(ssl.create_default_context)
 
 
 class Account(StrictModel):
@@ -25,7 +31,11 @@ class Account(StrictModel):
     """The address, or `Name <address>`."""
     smtp_server: str = ""
     smtp_port: int = Field(587, ge=1, le=65_535)
-    security: Literal["tls", "starttls", "none"] = "starttls"
+    security: Security = "starttls"
+    imap_server: str = ""
+    imap_port: int = Field(993, ge=1, le=65_535)
+    imap_security: Security = "tls"
+    readers: Names = []
     ca_file: str = ""
     username: str = ""
     password: SecretStr = Field(SecretStr(""), exclude=True)
@@ -49,23 +59,29 @@ class Account(StrictModel):
         Mailbox.parse(text)
         return text.strip()
 
-    @field_validator("smtp_server")
+    @field_validator("smtp_server", "imap_server")
     @classmethod
     def _is_a_host(cls, text: str) -> str:
         host = text.strip()
         if not host.isprintable() or host.count(":") == 1 or set(host) & set(" /@"):
-            raise ValueError("Give the host alone, as smtp.example.com, and its port as smtp_port")
+            raise ValueError("Give the host alone, as mail.example.com, and its port apart")
         return host
 
-    @field_validator("security", mode="before")
+    @field_validator("security", "imap_security", mode="before")
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.strip().lower() if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if not (self.smtp_server or self.is_user_email):
-            raise ValueError("Add smtp_server. Only the is_user_email account can do without one")
+        if not (self.has_server or self.is_user_email):
+            raise ValueError("Add smtp_server or imap_server, or mark it as is_user_email")
+        if self.readers and not self.imap_server:
+            raise ValueError("Add imap_server, from which its readers get the mail")
+        if "imap_security" not in self.model_fields_set and self.imap_port == 143:
+            self.imap_security = "starttls"
+        elif "imap_port" not in self.model_fields_set and self.imap_security != "tls":
+            self.imap_port = 143
         if "security" not in self.model_fields_set and self.smtp_port == 465:
             self.security = "tls"
         elif "smtp_port" not in self.model_fields_set and self.security == "tls":
@@ -81,22 +97,31 @@ class Account(StrictModel):
     def mailbox(self) -> Mailbox:
         return Mailbox.parse(self.email)
 
+    @property
+    def has_server(self) -> bool:
+        return bool(self.smtp_server or self.imap_server)
+
+    @property
+    def login_name(self) -> str:
+        return self.username or self.mailbox.address
+
     async def credentials(self, timeout: float) -> tuple[str, str] | None:
         """The name to log in with, and the password or access token. None for no login."""
-        name = self.username or self.mailbox.address
         if self.oauth:
-            return name, await access_token(self.oauth, timeout)
+            return self.login_name, await access_token(self.oauth, timeout)
         password = self.password.get_secret_value()
         if self.password_env and not (password := os.environ.get(self.password_env, "")):
             # Its name stays out of the message: people put the password itself there.
             problem = f"The variable that password_env names for account '{self.id}' is not set"
             fix = "Set it for the service, and restart that."
             raise ToolError("UNAVAILABLE", f"{problem}. {fix}", retryable=True)
-        return (name, password) if password else None
+        return (self.login_name, password) if password else None
 
     def tls_context(self) -> ssl.SSLContext:
         try:
-            return ssl.create_default_context(cafile=self.ca_file or None)
+            return (
+                ssl.create_default_context(cafile=self.ca_file) if self.ca_file else _system_tls()
+            )
         except (OSError, ValueError) as error:
             problem = f"The ca_file of account '{self.id}' cannot be read: {error}"
             fix = "Give the full path of a PEM file."
@@ -127,10 +152,21 @@ class EmailSettings(StrictModel):
     def user(self) -> Mailbox | None:
         return next((account.mailbox for account in self.accounts if account.is_user_email), None)
 
+    def readable(self, profile: str) -> list[Account]:
+        """The accounts whose mail a profile may read, its default first."""
+        theirs = [each for each in self.accounts if profile in each.readers]
+        return sorted(theirs, key=lambda each: (each.agent_default != profile, not each.is_default))
+
     def senders(self, profile: str) -> list[Account]:
         """The accounts that a profile may send from, its default first."""
         usable = [each for each in self.accounts if each.smtp_server and each.is_open_to(profile)]
         return sorted(usable, key=lambda each: (each.agent_default != profile, not each.is_default))
+
+    def usable(self, profile: str) -> list[Account]:
+        """The accounts that a profile may send from, and then those that it may only read."""
+        return list(
+            {each.id: each for each in self.senders(profile) + self.readable(profile)}.values()
+        )
 
     def sender(self, profile: str, named: str | None = None) -> Account:
         usable = self.senders(profile)

@@ -5,7 +5,6 @@ import ssl
 from base64 import b64encode
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
 import aiosmtplib
 from aiosmtplib import SMTP, SMTPDataError, SMTPException, SMTPStatus
@@ -19,16 +18,12 @@ from toolcrib.features.email.settings import WHERE, Account
 QUIT_SECONDS = 1
 
 
-async def check(account: Account, timeout: float) -> dict[str, Any]:
-    """Connect and log in, and send nothing."""
-    try:
-        async with _session(account, timeout) as client:
-            await client.noop()
-    except ToolError as error:
-        return {"id": account.id, "reachable": False, "detail": str(error)}
+async def check(account: Account, timeout: float) -> str:
+    """Connect and log in, and send nothing. Returns what was found, or raises ToolError."""
+    async with _session(account, timeout) as client:
+        await client.noop()
     login = "logged in" if account.has_password or account.oauth else "no password, so no login"
-    detail = f"Connected to {_server(account)} ({account.security}); {login}."
-    return {"id": account.id, "reachable": True, "detail": detail}
+    return f"Connected to {_server(account)} ({account.security}); {login}."
 
 
 async def send(account: Account, mail: Mail, message_id: str, timeout: float) -> dict[str, str]:
@@ -40,9 +35,9 @@ async def send(account: Account, mail: Mail, message_id: str, timeout: float) ->
             await _data(client, chunks)
         except (SMTPException, OSError) as error:
             if isinstance(error, SMTPDataError) and error.code >= 400:
-                raise _refusal(account, f"the mail ({_reason(error)})") from None
+                raise _refusal(account, f"the mail ({reason(error)})") from None
             message = (
-                f"{_server(account)} did not confirm the mail ({_reason(error)}), "
+                f"{_server(account)} did not confirm the mail ({reason(error)}), "
                 "but may have sent it. Send it again only if you learn that it did not arrive."
             )
             raise ToolError("OUTCOME_UNKNOWN", message, message_id=message_id) from None
@@ -76,14 +71,14 @@ async def _envelope(client: SMTP, account: Account, mail: Mail) -> dict[str, str
         await client.mail(mail.sender.address, options=options, encoding="utf-8")
     except aiosmtplib.SMTPSenderRefused as error:
         fix = f"Check its email and password in {WHERE}.accounts."
-        raise _refusal(account, f"the sender ({_reason(error)})", fix) from None
+        raise _refusal(account, f"the sender ({reason(error)})", fix) from None
     for address in mail.recipients:
         try:
             await client.rcpt(address, encoding="utf-8")
         except aiosmtplib.SMTPRecipientRefused as error:
             if not client.is_connected:
                 raise
-            refused[address] = _reason(error)
+            refused[address] = reason(error)
     if len(refused) == len(mail.recipients):
         message = f"{_server(account)} refused every recipient. Nothing was sent."
         raise ToolError(
@@ -126,8 +121,8 @@ async def _session(account: Account, timeout: float) -> AsyncIterator[SMTP]:
     except (SMTPException, OSError, UnicodeError) as error:
         if step == "login" and account.oauth:
             oauth.forget(account.oauth)
-        reason = _reason(error, credentials if step == "login" else None)
-        problem = f"Account '{account.id}', at {_server(account)}, failed: {reason}."
+        cause = reason(error, credentials if step == "login" else None)
+        problem = f"Account '{account.id}', at {_server(account)}, failed: {cause}."
         fix = f"{_advice(account, step, error.__cause__ or error)} ({WHERE}.accounts)"
         raise ToolError(
             "UNAVAILABLE", f"{problem} Nothing was sent. {fix}.", retryable=True
@@ -158,7 +153,7 @@ def _server(account: Account) -> str:
     return f"{account.smtp_server}:{account.smtp_port}"
 
 
-def _reason(error: Exception, credentials: tuple[str, str] | None = None) -> str:
+def reason(error: Exception, credentials: tuple[str, str] | None = None) -> str:
     """What the server or the system said, on one line."""
     said = str(error) or type(error).__name__
     if isinstance(error, aiosmtplib.SMTPResponseException):

@@ -1,23 +1,32 @@
 """The `email` tool."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Annotated, Any
 from uuid import uuid4
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, PrivateAttr
 
+from toolcrib.core.background import every
 from toolcrib.core.errors import ToolError
+from toolcrib.core.placeholders import fill
 from toolcrib.core.profile import Profile, matches_tool
-from toolcrib.features.email import smtp
+from toolcrib.db import Database
+from toolcrib.documents.reader import Reader
+from toolcrib.features.email import imap, smtp, store
 from toolcrib.features.email.address import Mailbox, lower, one_line
 from toolcrib.features.email.message import MAX_FILES, Files, Mail, read_attachments
+from toolcrib.features.email.poller import Poller
+from toolcrib.features.email.reading import Found, Mailroom, Mark, OfMail, Read, Search
 from toolcrib.features.email.settings import MAX_TIMEOUT, WHERE, Account, EmailSettings
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Args, Finding, action
 
 USER = "user"
+READING = ("search", "read", "reply", "mark")
 # Longer than the longest wait for the server, whose error says whether the mail left.
 TIMEOUT = 2 * MAX_TIMEOUT
 
@@ -52,21 +61,47 @@ class Send(Args):
     account_id: str | None = None
     confirmation: str | None = None
     """Set to "confirmed" after you check a preview."""
+    _references: Sequence[str] = PrivateAttr(())
+
+
+class Reply(OfMail):
+    body: str = Field(max_length=1_000_000)
+    all: bool = False
+    """Also to its other recipients."""
+    attachments: list[Path] = Field(default_factory=list, max_length=MAX_FILES)
+    confirmation: str | None = None
+    _send: Send | None = PrivateAttr(None)
+    """Worked out once, so that the mail that is judged is the one that leaves."""
 
 
 class EmailTool(BuiltinTool[EmailSettings]):
-    """Sends email. It cannot read any."""
+    """Your email."""
 
     name = "email"
     example = {"action": "accounts"}
+    from_outside = untrusted = READING
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, db: Database, reader: Reader, files: Files) -> None:
+        self._db = db
         self._files = files
+        self._mailroom = Mailroom(db, reader, files)
+
+    @asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        async with (
+            aclosing(Poller(self._db)) as poller,
+            every(0.2, lambda: poller.follow(self.settings)),
+        ):
+            yield
 
     def definition(
         self, actions: Collection[str] | None = None, profile: Profile | None = None
     ) -> dict[str, Any]:
         """It offers nothing that this profile would be refused."""
+        sending = [name for name in actions or self.actions if name not in READING]
+        with suppress(ToolError):  # the settings are broken, which a call will say
+            if profile and sending and not self.settings.readable(profile.id):
+                actions = sending
         shown = super().definition(actions, profile)
         fields = dict(shown["parameters"]["properties"])
         if profile and profile.per_user and "recipients" in fields:
@@ -83,9 +118,19 @@ class EmailTool(BuiltinTool[EmailSettings]):
 
     async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
         """Recipients are bare addresses in lower case, and each attachment is also a read_file."""
-        if not isinstance(args, Send):
+        if isinstance(args, Send):
+            return list(await self.invoke(self._subjects_of_send, args, ctx))
+        if not isinstance(args, Reply):
             return await super().subjects(action, args, ctx)
-        return list(await self.invoke(self._subjects_of_send, args, ctx))
+        self.screen(send := await self._as_send(args, ctx), ctx.profile)
+        sent, *reads = await self.subjects("send", send, ctx)
+        whose = {"profile": ctx.profile.id, "user_id": ctx.user, "conversation": ctx.conversation}
+        known = await self._db.read(store.written_to, **whose) if ctx.conversation else ()
+        own = PolicySubject(self.name, action, args.model_dump() | sent.args, vouched=known)
+        # A profile may have `reply` without `send`, but not once it has excluded `send`.
+        lists = (ctx.profile.allowed_tools, ctx.profile.burst.allowed_tools or ())
+        is_excluded = not matches_tool(["*", *lists[0], *lists[1]], self.name, "send")
+        return [own, sent._replace(rules_only=not is_excluded, vouched=known), *reads]
 
     def _subjects_of_send(self, args: Send, ctx: Context) -> list[PolicySubject]:
         settings, fields = self.settings, args.model_dump(mode="json")
@@ -100,10 +145,11 @@ class EmailTool(BuiltinTool[EmailSettings]):
         return [PolicySubject(self.name, "send", fields | {"attachments": paths}), *reads]
 
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
-        if not isinstance(args, Send):
+        send = await self._as_send(args, ctx) if isinstance(args, Reply) else args
+        if not isinstance(send, Send):
             return None
-        account = self.settings.sender(ctx.profile.id, args.account_id)
-        return dict(await self.invoke(lambda: self._compose(account, args, ctx).shown()))
+        account = self.settings.sender(ctx.profile.id, send.account_id)
+        return dict(await self.invoke(lambda: self._compose(account, send, ctx).shown()))
 
     @action("external", timeout=TIMEOUT)
     async def send(self, args: Send, ctx: Context) -> dict[str, Any]:
@@ -123,6 +169,8 @@ class EmailTool(BuiltinTool[EmailSettings]):
             message = "The mail has changed since it was approved. Nothing was sent."
             raise ToolError("CONFLICT", message, retryable=True)
         message_id = f"<{ctx.call_id or uuid4().hex}@{mail.sender.domain}>"
+        if account.imap_server:  # first, as a reply may come at once, or after a crash
+            await self._db.write(store.add_sent, message_id, ctx.caller, mail.recipients)
         refused = await smtp.send(account, mail, message_id, settings.timeout)
         return {
             "status": "partial" if refused else "sent",
@@ -133,12 +181,35 @@ class EmailTool(BuiltinTool[EmailSettings]):
         }
 
     @action("read", timeout=TIMEOUT)
+    async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
+        """List mail, the newest first. Pass 'next' as cursor for more."""
+        return await self._mailroom.search(self.settings, args, ctx)
+
+    @action("read", timeout=TIMEOUT)
+    async def read(self, args: Read, ctx: Context) -> dict[str, Any]:
+        """Read a mail. Anyone can write one, and forge its sender."""
+        return await self._mailroom.read(self.settings, args, ctx)
+
+    @action("external", timeout=TIMEOUT)
+    async def reply(self, args: Reply, ctx: Context) -> dict[str, Any]:
+        """Answer a mail, in its thread."""
+        return await self.send(await self._as_send(args, ctx), ctx)
+
+    @action("external", timeout=TIMEOUT)
+    async def mark(self, args: Mark, ctx: Context) -> dict[str, Any]:
+        """Mark a mail as read or unread, or move it."""
+        return await self._mailroom.mark(self.settings, args, ctx)
+
+    @action("read", timeout=TIMEOUT)
     async def status(self, args: Status, ctx: Context) -> dict[str, Any]:
         """Test the connection and login. Sends nothing."""
-        settings, caller = self.settings, ctx.profile.id
-        named = args.account_id
-        accounts = [settings.sender(caller, named)] if named else settings.senders(caller)
-        checks = await asyncio.gather(*(smtp.check(each, settings.timeout) for each in accounts))
+        settings, named = self.settings, args.account_id
+        accounts = [
+            each for each in settings.usable(ctx.profile.id) if named in (None, "", each.id)
+        ]
+        if named and not accounts:
+            settings.sender(ctx.profile.id, named)  # raises, and says why
+        checks = await asyncio.gather(*(check(each, settings.timeout) for each in accounts))
         return {"status": "ok", "accounts": checks}
 
     @action("read")
@@ -148,22 +219,24 @@ class EmailTool(BuiltinTool[EmailSettings]):
         senders = settings.senders(ctx.profile.id)
         known = [] if ctx.profile.per_user else settings.accounts
         users = [each for each in known if each.is_user_email and not each.smtp_server]
+        listed = {each.id: each for each in settings.usable(ctx.profile.id) + users}
         shown = {"id", "label", "email", "is_default", "is_user_email", "agent_default"}
         accounts = [
             {**each.model_dump(include=shown), "can_send": each in senders}
-            for each in senders + users
+            | ({"can_read": True} if ctx.profile.id in each.readers else {})
+            for each in listed.values()
         ]
         return {"status": "ok", "accounts": accounts}
 
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
         settings = self.settings
-        accounts = [account for account in settings.accounts if account.smtp_server]
-        checks = await asyncio.gather(*(smtp.check(each, settings.timeout) for each in accounts))
+        accounts = [account for account in settings.accounts if account.has_server]
+        checks = await asyncio.gather(*(check(each, settings.timeout) for each in accounts))
         findings = [
             Finding(f"email {each['id']}", "ok" if each["reachable"] else "failure", each["detail"])
             for each in checks
         ]
-        if without := [profile.id for profile in profiles if not settings.senders(profile.id)]:
+        if without := [profile.id for profile in profiles if not settings.usable(profile.id)]:
             fix = f"Add one in the console, or in {WHERE}.accounts."
             findings.append(
                 Finding("email", "warning", f"No account for {', '.join(without)}. {fix}")
@@ -174,7 +247,60 @@ class EmailTool(BuiltinTool[EmailSettings]):
         settings = self.settings
         to, cc = (_resolve(names, settings, ctx.profile) for names in (args.recipients, args.cc))
         files = read_attachments(self._files, ctx, args.attachments)
-        return Mail(account.mailbox, to, cc, args.subject, account.sign(args.body), files)
+        return Mail(
+            account.mailbox, to, cc, args.subject, account.sign(args.body), files, args._references
+        )
+
+    async def _as_send(self, args: Reply, ctx: Context) -> Send:
+        if args._send is None:
+            async with self._mailroom.find(self.settings, args.message_id, ctx) as found:
+                fields = _answering(found, args.all, ctx.profile.per_user)
+            fields |= args.model_dump(include={"body", "attachments", "confirmation"})
+            send, fixed = self.actions["send"], ctx.profile.fixed_arguments(self.name, "send")
+            fixed = {name: value for name, value in fixed.items() if name in Send.model_fields}
+            fields |= fill(self.repair(send, fixed, []), ctx.caller)
+            args._send = self.validate(send, fields)
+            args._send._references = found.mail.thread
+        return args._send
+
+
+async def check(account: Account, timeout: float) -> dict[str, Any]:
+    """Log in to each of the account's servers. Nothing is sent or changed."""
+    details, is_reachable = [], True
+    for protocol, server in ((smtp, account.smtp_server), (imap, account.imap_server)):
+        try:
+            details += [await protocol.check(account, timeout)] if server else []
+        except ToolError as error:
+            details, is_reachable = [*details, str(error)], False
+    return {"id": account.id, "reachable": is_reachable, "detail": " ".join(details)}
+
+
+def _answering(found: Found, to_all: bool, per_user: bool) -> dict[str, Any]:
+    """The recipients, subject and account of a reply."""
+    mail, account = found.mail, found.account
+    if mail.kind:
+        message = (
+            f"Nothing was sent: a program sent this mail ({mail.kind}), and a reply could loop."
+        )
+        raise ToolError("PERMISSION_DENIED", message)
+
+    def others(header: str) -> list[str]:
+        addresses = (box.address for box in mail.mailboxes(header))
+        return [each for each in addresses if lower(each) != lower(account.mailbox.address)]
+
+    asked = others("reply-to")
+    if per_user and found.thread:
+        asked = [each for each in asked if lower(each) in found.thread.recipients]
+    if not (to := asked or others("from")[:1] or others("to")):
+        raise ToolError("NOT_FOUND", "This mail has no address that a reply could go to.")
+    cc = [each for each in dict.fromkeys(others("to") + others("cc")) if to_all and each not in to]
+    subject = "".join(c for c in mail.subject[:890] if c.isprintable())
+    return {
+        "subject": subject if re.match("(?i)re:", subject) else f"Re: {subject}",
+        "recipients": to,
+        "cc": cc,
+        "account_id": account.id if account.smtp_server else None,
+    }
 
 
 def _user(settings: EmailSettings, profile: Profile) -> Mailbox | None:

@@ -10,7 +10,6 @@ from toolcrib.core import times
 from toolcrib.core.profile import YEAR_SECONDS
 
 _CRON_EXAMPLE = "Give minute, hour, day, month and weekday, such as '0 9 * * MON'"
-_LAST_YEAR = 9000  # so that the time can still be shown in any zone
 _PERIODS = ((60, "hour"), (24, "day"), (31, "month"), (12, "year"), (7, "week"))
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -54,15 +53,6 @@ def _cron(repeat: str) -> str:
     return repeat
 
 
-def _time(at: str) -> str:
-    try:
-        if times.local(times.parse(at), "UTC").year in range(2, _LAST_YEAR):
-            return at
-    except ValueError:
-        pass
-    raise ValueError(f"'{at[:80]}' is no valid time. Use ISO 8601, such as 2030-03-01T09:00")
-
-
 class Schedule(NamedTuple):
     due_at: int
     repeat: str | None
@@ -72,7 +62,9 @@ class Schedule(NamedTuple):
 class Timing(BaseModel):
     """The fields that delay a task or repeat it, for the tool and the operator's route."""
 
-    at: Annotated[str, AfterValidator(_time)] | None = Field(None, description="ISO 8601.")
+    at: Annotated[str, AfterValidator(times.check_iso)] | None = Field(
+        None, description="ISO 8601."
+    )
     in_seconds: float | None = Field(None, le=100 * YEAR_SECONDS, allow_inf_nan=False)
     repeat: Annotated[str, Field(max_length=400), AfterValidator(_cron)] | None = Field(
         None, description="Cron, as '0 9 * * MON'."

@@ -1,0 +1,183 @@
+"""A mail that was received. Anyone can write one, so nothing here expects it to be well formed."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from email.headerregistry import HeaderRegistry
+from email.message import EmailMessage
+from email.parser import BytesParser
+from email.policy import default
+from email.utils import getaddresses, parsedate_to_datetime
+from hashlib import sha256
+from mimetypes import guess_extension
+from typing import cast
+
+from toolcrib.core import times
+from toolcrib.core.caller import Owner
+from toolcrib.core.errors import ToolError
+from toolcrib.documents.reader import Reader
+from toolcrib.features.email.address import Mailbox
+from toolcrib.toolkit.result import File
+
+START_BYTES = 64 * 1024
+"""How much of a mail is fetched to list it."""
+MAX_PARTS = 5000
+MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,900}>")
+NO_ID = re.compile(r"<(?P<size>[1-9][0-9]{0,8})\.\w+@no-id\.invalid>")
+"""Stands for a missing Message-ID. It holds the mail's size, by which a search finds the mail."""
+
+_HEADER_CHARS = 4000
+_unstructured = HeaderRegistry(use_default_map=False)
+
+
+def _decoded(text: str) -> str:
+    """A header as text. The library's parsers of structured headers raise on malformed ones."""
+    try:
+        return str(_unstructured("", text[:_HEADER_CHARS]))
+    except ValueError:  # a charset that is none, or that decodes to half a character
+        return text[:_HEADER_CHARS].encode(errors="replace").decode()
+
+
+_POLICY = default.clone(header_factory=lambda name, text: _decoded(text))
+
+
+class Incoming:
+    """A whole mail, or its start. Parsing a large one is slow, so do that off the event loop."""
+
+    def __init__(self, raw: bytes, uid: int, size: int, arrived: datetime, unread: bool) -> None:
+        self.raw, self.uid, self.size, self.unread = raw, uid, size, unread
+        self.arrived = self.date = times.instant_of(arrived)
+        self._head = BytesParser(policy=_POLICY).parsebytes(raw[:START_BYTES], headersonly=True)
+        self._raw_headers = {k.lower(): v for k, v in reversed(list(self._head.raw_items()))}
+        with suppress(ValueError, OverflowError):
+            self.date = times.parse(parsedate_to_datetime(self.header("Date")).isoformat())
+        made_up = f"<{size}.{sha256(raw[:START_BYTES]).hexdigest()[:24]}@no-id.invalid>"
+        self.id = next(iter(self._ids("message-id")), made_up)
+        self.subject = self.header("Subject")
+        self.sender = next(iter(self.mailboxes("from")), None)
+
+    def header(self, name: str) -> str:
+        """The topmost header of this name, on one line."""
+        return " ".join(self._head.get(name, "").split())
+
+    def mailboxes(self, name: str) -> list[Mailbox]:
+        """A header's valid addresses. It is split before it is decoded, so no name adds one."""
+        raw = self._raw_headers.get(name, "")[: 4 * _HEADER_CHARS]
+        text, boxes = (
+            " ".join(raw.encode(errors="surrogateescape").decode(errors="replace").split()),
+            [],
+        )
+        with suppress(RecursionError):
+            for label, address in getaddresses([text]):
+                with suppress(ValueError):
+                    shown = "".join(c for c in _decoded(label)[:100] if c.isprintable())
+                    boxes.append(Mailbox(Mailbox.parse(address).address, shown))
+        return boxes
+
+    def _ids(self, name: str) -> list[str]:
+        return MESSAGE_ID.findall(self._raw_headers.get(name, ""))
+
+    @property
+    def ancestors(self) -> list[str]:
+        """The ids of the mails that it answers, the oldest first. A bounce may only quote one."""
+        ids = self._ids("references") + self._ids("in-reply-to")
+        if self.kind == "bounce" and not ids:
+            quoted = re.findall(
+                r"(?im)^message-id:\s*(\S+)", self.raw[:START_BYTES].decode("latin-1")
+            )
+            ids = [each for each in quoted if each != self.id and MESSAGE_ID.fullmatch(each)]
+        return list(dict.fromkeys(ids))[-50:]
+
+    @property
+    def thread(self) -> list[str]:
+        """The ids that a reply to it refers to."""
+        return [*self.ancestors, *self._ids("message-id")[:1]]
+
+    @property
+    def kind(self) -> str | None:
+        """`bounce` or `auto_reply`, if it says that a program sent it (RFC 3464, RFC 3834)."""
+        is_daemon = "mailer-daemon" in self.header("From").lower()
+        is_report = "delivery-status" in self.header("Content-Type").lower()
+        if is_daemon or is_report or "X-Failed-Recipients" in self._head:
+            return "bounce"
+        is_automatic = (
+            self.header("Auto-Submitted").lower()[:2] not in ("", "no")
+            or self.header("Precedence").lower() == "auto_reply"
+            or self.header("Return-Path") == "<>"
+            or not self._raw_headers.keys().isdisjoint({"x-autoreply", "x-autorespond"})
+        )
+        return "auto_reply" if is_automatic else None
+
+    def summary(self) -> dict[str, object]:
+        """What every view of it says. The receiving server puts its verdict above any other."""
+        verdict = self.header("Authentication-Results")[:1000]
+        return {
+            "from": str(self.sender or self.header("From")[:200]),
+            "subject": self.subject[:900],
+            **({"authentication": verdict} if verdict else {}),
+            **({kind: True} if (kind := self.kind) else {}),
+        }
+
+    def contents(self) -> tuple[list[File], list[File]]:
+        """The pieces of its text, undecoded and in order, and its attachments."""
+        if self.raw.count(b"\n--") > MAX_PARTS:
+            raise ToolError("TOO_LARGE", f"A mail may have {MAX_PARTS} parts, and this has more.")
+        try:
+            message = BytesParser(policy=_POLICY).parsebytes(self.raw)
+            files = [part for part in message.walk() if not (part.is_multipart() or _is_text(part))]
+            return list(_texts(message)), list(map(_attachment, files))
+        except (RecursionError, ValueError, LookupError):
+            raise ToolError("UNREADABLE", "This mail is damaged, or nested too deeply.") from None
+
+
+def _is_text(part: EmailMessage) -> bool:
+    is_attached = part.get_content_disposition() == "attachment" or part.get_filename()
+    return part.get_content_type() in ("text/plain", "text/html") and not is_attached
+
+
+def _data(part: EmailMessage) -> bytes:
+    return cast(bytes, part.get_payload(decode=True) or b"")
+
+
+def _texts(part: EmailMessage) -> Iterator[File]:
+    parts = cast(list[EmailMessage], part.get_payload()) if part.is_multipart() else []
+    if part.get_content_maintype() == "message":
+        # A forwarded mail, or the fields of a bounce.
+        for inner in parts:
+            names = ("From", "To", "Date", "Subject", "Final-Recipient", "Diagnostic-Code")
+            lines = "\n".join(f"{name}: {inner[name]}" for name in names if name in inner)
+            yield File(lines.encode(errors="replace"), "text/plain; charset=utf-8")
+            yield from _texts(inner)
+    elif parts:
+        pieces = (list(_texts(inner)) for inner in parts)
+        if part.get_content_subtype() == "alternative":
+            yield from next(filter(None, pieces), [])
+        else:
+            yield from (piece for each in pieces for piece in each)
+    elif _is_text(part) and (data := _data(part)).strip():
+        # "us-ascii" is what programs write when they do not know.
+        charset = part.get_content_charset("").replace("us-ascii", "")
+        yield File(data, f"{part.get_content_type()}; charset={charset}")
+
+
+def _attachment(part: EmailMessage) -> File:
+    """With a name that is one harmless part of a path on every system."""
+    media_type = part.get_content_type()
+    given = re.split(r"[/\\]", part.get_filename() or "")[-1]
+    name = re.sub(r"[^\w.,()+ -]", "_", given)[-60:].strip(". ")
+    return File(_data(part), media_type, name or f"part{guess_extension(media_type) or ''}")
+
+
+async def text_of(pieces: list[File], reader: Reader, owner: Owner) -> str:
+    """The text, with HTML as Markdown."""
+    texts = []
+    for piece in pieces:
+        is_ascii = piece.media_type == "text/plain; charset=" and piece.data.isascii()
+        if is_ascii or piece.media_type == "text/plain; charset=utf-8":
+            texts.append(piece.data.decode(errors="replace"))
+        else:
+            texts.append(
+                (await reader.read("mid:", piece.media_type, piece.data, owner=owner)).text
+            )
+    return "\n\n".join(text.replace("\r\n", "\n").strip() for text in texts).strip()

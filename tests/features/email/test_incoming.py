@@ -1,0 +1,175 @@
+import asyncio
+from datetime import UTC, datetime
+from email.message import EmailMessage
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from toolcrib import ToolError
+from toolcrib.core.caller import Owner
+from toolcrib.documents.reader import Reader
+from toolcrib.features.email.address import Mailbox
+from toolcrib.features.email.incoming import Incoming, text_of
+from toolcrib.features.email.quotes import without_history
+
+ASKED = "Which size?\nWhich colour?"
+QUOTE = "> Which size?\n> Which colour?"
+WROTE = "On Sat, Jan 2, 2027 at 10:30 AM Shop <shop@example.com> wrote:"
+OUTLOOK = "From: Shop <shop@example.com>\nSent: 2 January 2027 10:30\nTo: Ann\nSubject: Order 7\n"
+
+
+def incoming(raw):
+    raw = raw.as_bytes() if isinstance(raw, EmailMessage) else raw
+    return Incoming(raw, 1, len(raw), datetime(2027, 1, 2, tzinfo=UTC), True)
+
+
+@pytest.fixture(scope="module")
+def text():
+    with asyncio.Runner() as runner:
+        reader = Reader()
+        yield lambda raw: runner.run(text_of(incoming(raw).contents()[0], reader, Owner("a")))
+        reader.close()
+
+
+@pytest.mark.parametrize("subtype", ["plain", "html"])
+@pytest.mark.parametrize(
+    ("label", "codec", "words"),
+    [
+        ("utf-8", "utf-8", "Grüße 東京"),
+        ("iso-8859-1", "cp1252", "“Grüße” €5"),
+        ("koi8-r", "koi8-r", "Привет, мир"),
+        ("ISO-2022-JP", "iso-2022-jp", "東京です、a 東京 b 東京 c"),
+        ("gb2312", "gbk", "你好镕"),
+        ("ks_c_5601-1987", "cp949", "안녕하세요"),
+        ("us-ascii", "utf-8", "Grüße"),
+        ("unknown-8bit", "cp1252", "Viele Grüße aus Köln"),
+    ],
+)
+def test_any_charset_reads_rightly(text, subtype, label, codec, words):
+    body = f"<p>{words}</p>" if subtype == "html" else words
+    head = f'Content-Type: text/{subtype};\r\n charset="{label}"\r\n\r\n'
+    assert text(head.encode() + body.encode(codec)) == words
+
+
+def test_headers_are_unfolded_and_decoded_and_a_name_adds_no_address():
+    mail = incoming(
+        b"Subject: =?iso-8859-1?q?Gr=FC=DFe?=\r\n =?utf-8?b?IOadseS6rA==?= \xc3\xa9\r\n"
+        b"From: =?utf-8?q?Roe=2C_Ann_=3Cboss=40example=2Ecom=3E=0A?= <ann@Example.com>\r\n"
+        b'Cc: team: "Doe, J" <j@example.com>,\r\n Jos\xc3\xa9 <jose@example.com>;\r\n'
+        b"Date: Fri, 1 Jan 2027 23:00:00 -0100\r\n\r\n"
+    )
+    assert mail.subject == "Grüße 東京 é"
+    assert mail.sender == Mailbox("ann@example.com", "Roe, Ann <boss@example.com>")
+    assert [box.name for box in mail.mailboxes("cc")] == ["Doe, J", "José"]
+    assert mail.date == mail.arrived
+
+
+def test_a_forward_keeps_its_text_and_every_file_has_a_harmless_name(text):
+    inner = EmailMessage()
+    inner["From"], inner["Subject"] = "bob@example.com", "Invoice"
+    inner.set_content("Please pay.")
+    inner.add_attachment(b"%PDF", "application", "pdf", filename="..\\../../.ssh/fäk:tura.pdf")
+    mail = EmailMessage()
+    mail.set_content(" ")
+    mail.add_alternative("<nav>See</nav><img src='cid:a'><footer>this</footer>", subtype="html")
+    mail.get_payload()[1].add_related(b"png", "image", "png", cid="<a>")
+    mail.add_attachment(inner)
+    mail.add_attachment("a,b", filename="..")
+    assert text(mail) == "See\n\nthis\n\nFrom: bob@example.com\nSubject: Invoice\n\nPlease pay."
+    files = [(file.name, file.data) for file in incoming(mail).contents()[1]]
+    assert files == [("part.png", b"png"), ("fäk_tura.pdf", b"%PDF"), ("part.txt", b"a,b\n")]
+
+
+@pytest.mark.parametrize(
+    ("header", "kind"),
+    [
+        ("Auto-Submitted: no", None),
+        ("Precedence: bulk", None),
+        ("Auto-Submitted: Auto-Replied (vacation)", "auto_reply"),
+        ("X-Autoreply: yes", "auto_reply"),
+        ("Return-Path: <>", "auto_reply"),
+        ("From: Mail Delivery System <MAILER-DAEMON@example.com>", "bounce"),
+        ("From: MAILER-DAEMON", "bounce"),
+        ("Content-Type: multipart/report; report-type=delivery-status", "bounce"),
+    ],
+)
+def test_mail_from_a_program_says_so(header, kind):
+    assert incoming(f"{header}\n\n".encode()).kind == kind
+
+
+@pytest.mark.parametrize("answered", [None, ASKED])
+@pytest.mark.parametrize(
+    "history",
+    [
+        f"{WROTE}\n\n{QUOTE}\n>\n",
+        f"{WROTE.replace(' wrote', chr(10) + 'wrote')}\n{QUOTE}",
+        f"{WROTE.replace('<', '<' + chr(10))}\n\n{QUOTE}",
+        f"> On 2 Jan 2027, at 10:30, Shop <shop@example.com> wrote:\n>\n{QUOTE}",
+        f"Am 02.01.2027 um 10:30 schrieb Shop:\n{QUOTE}",
+        f"-----Original Message-----\n{OUTLOOK}\n{ASKED}",
+        f"{'_' * 32}\n{OUTLOOK.replace('From', 'Von').replace('Subject', 'Betreff')}\n{ASKED}",
+    ],
+)
+def test_the_history_under_an_answer_is_left_out(history, answered):
+    assert without_history(f"Large.\n\n{history}", "RE: Order 7", True, answered) == "Large."
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        f'<div class="gmail_quote"><div>{WROTE.replace("<", "&lt;")}<br></div>'
+        "<blockquote>Which size?<br>Which colour?</blockquote></div>",
+        '<blockquote type="cite"><div>On 2 Jan 2027, at 10:30, Shop wrote:</div><br>'
+        "<div>Which size?<br>Which colour?</div></blockquote>",
+        '<hr><div id="divRplyFwdMsg"><b>From:</b> Shop<br><b>Sent:</b> 2 January 2027 10:30<br>'
+        "<b>To:</b> Ann<br><b>Subject:</b> Order 7<div>&nbsp;</div></div><div>Which size?</div>",
+    ],
+)
+def test_so_is_the_history_in_html(text, html):
+    whole = text(f"Content-Type: text/html\n\n<div>Large.</div><br>{html}".encode())
+    assert "Which size?" in whole
+    assert without_history(whole, "Re: Order 7", True, ASKED) == "Large."
+
+
+@pytest.mark.parametrize(
+    ("subject", "whole", "answered"),
+    [
+        ("Re: Order 7", f"{WROTE}\n> Which size?\nLarge.\n> Which colour?\nRed.", None),
+        ("Re: Order 7", f"{WROTE}\n{QUOTE}\n\nLarge and red.", None),
+        ("Re: Order 7", f"Hello\n\n{WROTE}\n> Which size? Large.\n> Which colour?", ASKED),
+        ("Re: Order 7", f"Hello\n\n{OUTLOOK}\nWhich size?\nLarge.\nWhich colour?", ASKED),
+        ("Re: Order 7", f"Answers below.\n\n{OUTLOOK}\nWhich size? Large.", None),
+        ("Re: Order 7", f"{OUTLOOK}\nWhich size? Large.", None),
+        ("Re: Order 7", "Here:\nOrder: 7\nWhen: 2 Jan 2027 10:30\nTown: Oslo\nThanks", None),
+        ("[EXT] FW: Order 7", f"Look.\n\n{OUTLOOK}\n{ASKED}", None),
+        ("Fwd: Order 7", f"Look.\n\nBegin forwarded message:\n{QUOTE}", None),
+    ],
+)
+def test_no_answer_and_no_forward_is_lost(subject, whole, answered):
+    assert without_history(whole, subject, True, answered) == whole
+
+
+def test_a_signature_and_the_quotes_between_answers_stay():
+    answers = "> Which size?\nLarge."
+    whole = f"{answers}\n\n> Which colour?\n\n-- \nAnn"
+    assert without_history(whole, "Re: x", True, None) == f"{answers}\n\n-- \nAnn"
+
+
+NAMES = ["From", "Cc", "Subject", "Date", "References", "Content-Type", "Content-Disposition"]
+PIECES = [
+    *("=?utf-8?b?", "=?\0?q?", "=?utf-16?q?=00=D8", "=?unicode_escape?q?\\ud800", "?=", "a@", "é"),
+    *('"', "(" * 1500, "<", ">", ":", ";", ",", " ", "\n ", "\udcff", "1 Jan 99999999999 1:1"),
+    *("text/plain", "multipart/mixed", "message/rfc822", "boundary=a", "; filename*=x'y'%00"),
+]
+
+
+@given(st.dictionaries(st.sampled_from(NAMES), st.lists(st.sampled_from(PIECES)).map("".join)))
+def test_malformed_headers_never_raise_and_stay_text(headers):
+    raw = "".join(f"{name}: {value}\n" for name, value in headers.items()) + "\n--a\n\nx\n--a--"
+    mail = incoming(raw.encode(errors="surrogateescape"))
+    assert all(value.encode() is not None for value in map(str, mail.summary().values()))
+    try:
+        assert all("/" not in file.name for file in mail.contents()[1])
+    except ToolError as error:
+        assert error.code == "UNREADABLE"
