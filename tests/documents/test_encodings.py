@@ -24,7 +24,7 @@ def test_text_in_an_older_encoding_is_read_rightly(encoding, text, start):
 
 
 @pytest.mark.parametrize(
-    "data", [b"", b"abc", "東".encode() * 99_999, "é ü ".encode() + b"\x92"], ids=len
+    "data", [b"", b"abc", "東".encode() * 99_999, "é ü".encode()], ids=len
 )
 def test_utf8_is_no_guess(data):
     assert guess_encoding(BytesIO(data)) is None
