@@ -326,3 +326,29 @@ def test_an_archive_that_unpacks_past_the_limit_is_not_unpacked(monkeypatch):
     monkeypatch.setattr(container, "MAX_UNPACKED_BYTES", 2**20)
     with pytest.raises(ToolError, match="unpacks to 3 MB"):
         text_of(rezipped(xlsx(S=[[1]]), SHEET, lambda xml: xml + b" " * 3 * 2**20))
+
+
+def test_word_text_is_hidden_by_an_inherited_style_or_raised_by_hand():
+    document = docx.Document()
+    document.styles.add_style("Secret", 2).font.hidden = True
+    document.styles.add_style("Heir", 2).base_style = document.styles["Secret"]
+    hidden = document.add_paragraph(style="List Number")
+    hidden.add_run("Draft", "Heir")
+    hidden.paragraph_format.element.pPr.append(
+        parse_xml(f"<w:rPr {nsdecls('w')}><w:vanish/></w:rPr>")
+    )
+    power = document.add_paragraph("10", "List Number").add_run("3")
+    power.font.size = docx.shared.Pt(7)
+    power.element.rPr.append(parse_xml(f'<w:position {nsdecls("w")} w:val="8"/>'))
+    assert text_of(saved(document)) == "[Hidden: Draft]\n\n1. 10^3"
+
+
+def test_a_slide_has_a_shapes_link_and_marks_a_hidden_group():
+    deck = pptx.Presentation()
+    shapes = deck.slides.add_slide(deck.slide_layouts[6]).shapes
+    button = shapes.add_textbox(0, 0, 9, 9)
+    button.text, button.click_action.hyperlink.address = "Buy", "https://a.example/"
+    group = shapes.add_group_shape()
+    group.shapes.add_textbox(0, 99, 9, 9).text = "Draft"
+    group.element.nvGrpSpPr.cNvPr.set("hidden", "1")
+    assert text_of(saved(deck)).endswith("Buy\n\n[Link: https://a.example/]\n\n[Hidden: Draft]")

@@ -162,3 +162,11 @@ LOCK = f"/Encrypt<</Filter/Standard/V 1/R 2/P -1/O({'o' * 32})/U({'u' * 32})>>/I
 def test_what_cannot_be_shown_says_why(body, why):
     with pytest.raises(ToolError, match=why):
         read("/a", "", body)
+
+
+def test_a_line_through_words_is_marked_unlike_one_under_them_and_a_link_is_given():
+    words = "BT /F 12 Tf 50 700 Td (900) Tj 50 0 Td (gypsy) Tj ET"
+    lines = "50 703.5 20 0.6 re f 100 698.5 m 131 698.5 l S"
+    link = "/Subtype/Link/A<</S/URI/URI(https://a.example/)>>"
+    text = read("/a", "", pdf(f"{words} {lines}".encode(), annotations=[link])).text
+    assert text.split("\n")[1:] == ["[Struck out] 900", "[Link] https://a.example/"]

@@ -5,6 +5,7 @@ from io import BytesIO
 import openpyxl
 import pytest
 import xlsxwriter
+import xlwt
 
 from tests.documents.samples import picture, rezipped, saved, xlsx
 from toolcrib.core.errors import ToolError
@@ -63,6 +64,9 @@ def test_a_number_has_its_format_and_loses_no_digit(book):
         (-1234.5, "[$£-809]#,##0.00;([$£-809]#,##0.00)", "(£1,234.50)"),
         (2134, "00000", "02134"),
         (3.5, '0.0" kg"', "3.5 kg"),
+        (12, "0.0°C", "12.0°C"),
+        (4, "#,##0.00 zł", "4.00 zł"),
+        (1234.5, 7, "$1,234.50"),
         (-0.0625, "[h]:mm", "-1:30:00"),
         (0.07512, "0%", "8% (exactly 0.07512)"),
         (1_500_000, "#,##0,", "1,500 (exactly 1500000)"),
@@ -202,8 +206,45 @@ def xlsb(*rows):
     return zipped(parts)
 
 
-def test_a_binary_workbook_has_its_errors_and_never_puts_a_value_in_another_row():
-    assert rows_of(xlsb((2, False, [1.5, None])))[1:] == [["3", "1.5", "#DIV/0!"]]
-    body = xlsb((0, True, [1.0]), (1, False, [2.0, None]))
-    assert rows_of(body)[1:] == [["1", "1"], ["2", "2"], ["2", "#DIV/0!"]]
-    assert "without hidden rows" in text_of(body)
+def test_an_xlsb_has_its_errors_and_hidden_rows():
+    body = xlsb((0, True, [1.0]), (2, False, [2.5, None]))
+    assert rows_of(body)[1:] == [["1 (hidden)", "1", ""], ["3", "2.5", "#DIV/0!"]]
+
+
+def test_an_xls_has_its_formats_and_marks():
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("S")
+    sheet.write_merge(0, 1, 0, 0, "North")
+    sheet.write(0, 1, 4, xlwt.easyxf("font: struck_out on", '"£"0.00'))
+    sheet.write(1, 1, 0.075, xlwt.easyxf("", "0.0%"))
+    sheet.row(1).hidden = sheet.col(1).hidden = True
+    assert rows_of(saved(book)) == [
+        ["", "A", "B (hidden)"],
+        ["1", "North", "~~£4.00~~"],
+        ["2 (hidden)", "North (merged)", "7.5%"],
+    ]
+
+
+def test_what_an_ods_strikes_or_raises_is_marked():
+    content = """<document-content xmlns="a" xmlns:a="a"><automatic-styles>
+    <style a:name="old"><text-properties a:text-line-through-style="solid"/></style>
+    <style a:name="heir" a:parent-style-name="old"/>
+    <style a:name="up"><text-properties a:text-position="super 58%"/></style>
+    </automatic-styles><body><spreadsheet><table a:name="S">
+    <table-column a:default-cell-style-name="heir"/><table-row>
+    <table-cell><p>5</p></table-cell><table-cell a:style-name="old"><p>6</p></table-cell>
+    <table-cell><p><span a:style-name="old">9</span> 10<span a:style-name="up">3</span></p>
+    </table-cell></table-row></table></spreadsheet></body></document-content>"""
+    kind = "application/vnd.oasis.opendocument.spreadsheet"
+    body = zipped({"mimetype": kind, "content.xml": content})
+    assert rows_of(body)[1] == ["1", "~~5~~", "~~6~~", "~~9~~ 10^3"]
+
+
+def test_a_link_by_formula_a_picture_in_a_cell_and_a_column_of_no_width_show(book):
+    book.sheet.write_formula("A1", '=HYPERLINK("https://a.example/","Terms")', None, "Terms")
+    book.sheet.embed_image("B1", "a.png", {"image_data": BytesIO(picture())})
+    book.sheet.set_column("B:B", 0)
+    assert rows_of(book.done()) == [
+        ["", "A", "B (hidden)"],
+        ["1", "[Terms](https://a.example/)", "[Image, or other rich value]"],
+    ]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any
 
-from pypdfium2 import PdfDocument, PdfiumError, PdfPage, raw
+from pypdfium2 import PdfDocument, PdfiumError, PdfPage, PdfTextPage, raw
 
 from toolcrib.core.errors import ToolError
 from toolcrib.documents import images
@@ -16,6 +16,7 @@ from toolcrib.documents.kinds import page_in
 from toolcrib.documents.pdf_layout import page_text
 
 _TICKED = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
+_URL_BYTES = 2000
 _NOTES = (raw.FPDF_ANNOT_TEXT, raw.FPDF_ANNOT_FREETEXT, raw.FPDF_ANNOT_HIGHLIGHT)
 
 
@@ -62,8 +63,8 @@ def _opened(body: bytes) -> Iterator[PdfDocument]:
 
 def _text_of(page: PdfPage, form: Any) -> str:
     lines, box = [page_text(page).rstrip()], raw.FS_RECTF()
-    if lines[0] and any(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])):
-        lines.append("[Image]")
+    if lines[0]:
+        lines += _drawn(page)
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         annotation = raw.FPDFPage_GetAnnot(page, index)
         kind = raw.FPDFAnnot_GetSubtype(annotation)
@@ -74,9 +75,37 @@ def _text_of(page: PdfPage, form: Any) -> str:
         elif kind == raw.FPDF_ANNOT_STRIKEOUT and raw.FPDFAnnot_GetRect(annotation, box):
             words = page.get_textpage().get_text_bounded(box.left, box.bottom, box.right, box.top)
             lines.append(f"[Struck out] {words}")
+        elif kind == raw.FPDF_ANNOT_LINK and lines[0]:
+            url = _url(page, annotation)
+            lines += [] if url in lines[0] else [f"[Link] {url}"]
         raw.FPDFPage_CloseAnnot(annotation)
     page.close()
     return re.sub("\r\n?", "\n", "\n".join(filter(None, lines)))
+
+
+def _drawn(page: PdfPage) -> Iterator[str]:
+    """Marks for pictures, and for words that a line is drawn through."""
+    text, has_image = page.get_textpage(), False
+    for each in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE, raw.FPDF_PAGEOBJ_PATH]):
+        if each.type == raw.FPDF_PAGEOBJ_IMAGE:
+            has_image = True
+        elif each.level == 0:  # Deeper ones have coordinates of their own.
+            left, bottom, right, top = each.get_bounds()
+            y = (bottom + top) / 2
+            ends = (left + 2, right - 2) if top - bottom < 3 < right - left else ()
+            if ends and all(_is_mid_letter(text, x, y) for x in ends):
+                words = text.get_text_bounded(ends[0], y - 3, ends[1], y + 1)
+                yield f"[Struck out] {words.strip()}"
+    if has_image:
+        yield "[Image]"
+
+
+def _is_mid_letter(text: PdfTextPage, x: float, y: float) -> bool:
+    """Unlike a point of an underline, or of a table's rule."""
+    if (at := text.get_index(x, y, 8, 1)) is None:
+        return False
+    _, bottom, _, top = text.get_charbox(at, loose=True)
+    return bool(0.3 < (y - bottom) / (top - bottom or 1) < 0.65)
 
 
 def _field(widget: Any, form: Any) -> str:
@@ -88,6 +117,13 @@ def _field(widget: Any, form: Any) -> str:
     if kind in _TICKED and not raw.FPDFAnnot_IsChecked(form, widget):
         value = "not ticked" if kind == raw.FPDF_FORMFIELD_CHECKBOX else ""
     return f"[Field] {name}: {value}" if value else ""
+
+
+def _url(page: PdfPage, link: Any) -> str:
+    action = raw.FPDFLink_GetAction(raw.FPDFAnnot_GetLink(link))
+    buffer = ctypes.create_string_buffer(_URL_BYTES)
+    raw.FPDFAction_GetURIPath(page.pdf, action, buffer, _URL_BYTES)
+    return buffer.value.decode(errors="replace")
 
 
 def _entry(annotation: Any, key: bytes) -> str:

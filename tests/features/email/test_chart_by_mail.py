@@ -14,9 +14,9 @@ from tests.smtp import SmtpServer
 
 DRAW = """
 from PIL import Image, ImageDraw
-from python_calamine import load_workbook
+from openpyxl import load_workbook
 chart = Image.new("RGB", (200, 100), "white")
-for n, (_, sales) in enumerate(load_workbook("sales.xlsx").get_sheet_by_index(0).to_python()[1:]):
+for n, (_, sales) in enumerate(list(load_workbook("sales.xlsx").active.values)[1:]):
     ImageDraw.Draw(chart).rectangle((n * 50, 100 - sales, n * 50 + 40, 100), "blue")
 chart.save("chart.png")
 """

@@ -4,17 +4,16 @@ from io import BytesIO
 from zipfile import ZipFile
 
 import anydoc
-from python_calamine import PasswordError
 
 from toolcrib.core.errors import ToolError
 from toolcrib.documents.content import Selection
-from toolcrib.documents.office import blocks, sheets, slides, word, workbooks, xlsx
+from toolcrib.documents.office import binary, blocks, ods, sheets, slides, word, xlsx
 from toolcrib.documents.office.package import Package
 
 MAX_UNPACKED_BYTES = 250 * 1024 * 1024
 
 _LOCKED = "This file is locked with a password. Ask for a copy without one."
-_XML_ERR_NO_MEMORY = 2
+_XML_ERR_NO_MEMORY = 2  # libxml2 reports it as a fault of syntax.
 
 
 def read(body: bytes, selection: Selection) -> str:
@@ -22,10 +21,11 @@ def read(body: bytes, selection: Selection) -> str:
         return _read(body, selection)
     except (ToolError, MemoryError):
         raise
-    except (anydoc.EncryptedError, PasswordError):
-        raise ToolError("UNREADABLE", _LOCKED) from None
     except Exception as error:  # Each library fails on a broken file in many ways of its own.
-        if _is_too_large(error):
+        if isinstance(error, anydoc.EncryptedError) or str(error) == "Workbook is encrypted":
+            raise ToolError("UNREADABLE", _LOCKED) from None
+        is_limit = isinstance(error, anydoc.ResourceLimitError)
+        if is_limit or getattr(error, "code", None) == _XML_ERR_NO_MEMORY:
             raise MemoryError from None
         message = f"This file is damaged or cut off ({str(error)[:200]}). Get a whole copy."
         raise ToolError("UNREADABLE", message) from None
@@ -39,9 +39,10 @@ def _read(body: bytes, selection: Selection) -> str:
         case "xlsx" if package and package.main.endswith(".xml"):
             return sheets.write(xlsx.read(package, selection), selection)
         case "xlsx":  # anydoc's name for XLS and XLSB too
-            return sheets.write(workbooks.read_binary(body), selection)
+            book = binary.read_xlsb(package) if package else binary.read_xls(body)
+            return sheets.write(book, selection)
         case "ods" if package:
-            return sheets.write(workbooks.read_ods(package), selection)
+            return sheets.write(ods.read(package), selection)
         case "docx" if package:
             selection.check()
             return blocks.read(word.prepared(package), "docx")
@@ -61,9 +62,3 @@ def _checked(archive: ZipFile) -> ZipFile:
     if any(member.flag_bits & 1 for member in archive.infolist()):
         raise ToolError("UNREADABLE", _LOCKED)
     return archive
-
-
-def _is_too_large(error: Exception) -> bool:
-    """libxml2 reports that as a fault of syntax, and calamine refuses too many cells at once."""
-    is_limit = isinstance(error, anydoc.ResourceLimitError) or "Cell limit" in str(error)
-    return is_limit or getattr(error, "code", None) == _XML_ERR_NO_MEMORY

@@ -7,6 +7,11 @@ from toolcrib.documents.office.numbers import formatted
 from toolcrib.documents.office.package import Package, Xml, is_on, words_of
 
 
+def drawings_of(package: Package, sheet: str) -> list[str]:
+    parts = package.related(sheet, "drawing")
+    return [describe(package, p, shape) for p in parts for shape in package.xml(p).findall("*")]
+
+
 def describe(package: Package, part: str, shape: Xml) -> str:
     if (chart := shape.find(".//{*}chart")) is not None:
         return _chart(package.xml(package.target(part, chart)))
@@ -40,7 +45,9 @@ def _chart(root: Xml) -> str:
                 rows[at, labels.get(at, str(at + 1))][len(names)] = value
             names.append(f"{name} (size)" if axis.tag.endswith("Size") else name)
     cells = ([key[1], *(rows[key].get(x, "") for x in range(len(names)))] for key in sorted(rows))
-    table = markdown_table([["", *names], *cells]) if rows else "(Its data cannot be read.)"
+    sources = ", ".join(each.text or "" for each in root.iterfind(".//{*}ser//{*}f"))
+    unread = f"(Its data is in {sources}.)" if sources else "(Its data cannot be read.)"
+    table = markdown_table([["", *names], *cells]) if rows else unread
     return f"[Chart: {titles}]\n{table}\n" if titles else f"[Chart]\n{table}\n"
 
 

@@ -15,8 +15,12 @@ Number = tuple[str, str | int]
 """A value as the file spells it, and its format: a code, or the id of a built-in one."""
 
 _BATCH = 2000
+_WHOLE_DATE = "yyyy-mm-dd hh:mm:ss"
 _BUILT_IN_DATES = {*range(14, 23), *range(27, 37), 45, 47, *range(50, 59)}
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[(?![hms]+\])[^]]*\]|General', re.IGNORECASE)
+# The built-in currency formats, which Excel spells out in a file, and scripts do not.
+_DOLLARS = dict.fromkeys([5, 6, 42], "$#,##0;($#,##0)") | dict.fromkeys([7, 8, 44], "$#,##0.00;($#,##0.00)")
+_UNQUOTED = re.compile(rf"{_LITERALS.pattern}|\[.*?\]|E[+-]|((?:[a-z]|[^ -~])+)", re.IGNORECASE)
 _XMLNS = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
 _LINKS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 
@@ -39,7 +43,7 @@ def with_exact(shown: str, value: float) -> str:
 def formatted(numbers: Sequence[Number], is_1904: bool) -> list[str]:
     """Dates and times come as ISO 8601, whole, whatever part of them their format shows."""
     texts = {number: number[0] for number in numbers}
-    codes = {code: _whole_date(code) for _, code in texts}
+    codes = {code: _for_anydoc(code) for _, code in texts}
     pending: list[tuple[Number, float]] = []
     for number in texts:
         with suppress(ValueError):  # A chart keeps "#N/A" among its numbers.
@@ -64,10 +68,15 @@ def _whole_time(text: str, days: float) -> str:
     return "-" * (days < 0) + clock if seconds % 1 else text
 
 
-def _whole_date(code: str | int) -> str | int:
-    bare = _LITERALS.sub("", code) if isinstance(code, str) else ""
-    is_date = code in _BUILT_IN_DATES or ("[" not in bare and re.search("(?i)[ymdhs]", bare))
-    return "yyyy-mm-dd hh:mm:ss" if is_date else code
+def _for_anydoc(code: str | int) -> str | int:
+    """The format with a date in full, and with quotes around a unit, as in `0.0°C`."""
+    if isinstance(code, int):
+        return _WHOLE_DATE if code in _BUILT_IN_DATES else _DOLLARS.get(code, code)
+    if "[" in (bare := _LITERALS.sub("", code)):  # a duration
+        return code
+    if re.search("(?i)[ymdhs]", bare):
+        return _WHOLE_DATE
+    return _UNQUOTED.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], code)
 
 
 def _shown(numbers: list[tuple[float, str | int]], is_1904: bool) -> list[str]:

@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 
 from toolcrib.core.errors import ToolError
 from toolcrib.documents.content import Selection
-from toolcrib.documents.markup import covered, markdown_table
+from toolcrib.documents.markup import covered, markdown_table, struck
+from toolcrib.documents.office.numbers import Number, formatted, plain
 
 _CORNER = r"\$?([A-Z]{0,3})\$?([0-9]{0,7})"
 
@@ -32,6 +33,11 @@ class Area(NamedTuple):
         return cls(range(min(ys), max(ys) + 1), range(min(xs), max(xs) + 1))
 
 
+class Style(NamedTuple):
+    number_format: str | int = 0
+    is_struck: bool = False
+
+
 @dataclass
 class Sheet:
     name: str
@@ -43,6 +49,34 @@ class Sheet:
     merged: list[Area] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What is in no cell, such as text boxes and charts."""
+    _numbers: dict[tuple[int, int], Number] = field(default_factory=dict)
+    _struck: list[tuple[int, int]] = field(default_factory=list)
+
+    def put(self, y: int, x: int, value: str | float, style: Style) -> None:
+        """Set a cell. Its style takes effect in `apply_styles`, for all cells at once."""
+        if isinstance(value, bool):
+            value = str(value).upper()
+        elif not isinstance(value, str):
+            if style.number_format:
+                self._numbers[y, x] = repr(value), style.number_format
+            value = plain(float(value))
+        if value:
+            self.rows[y][x] = value
+            if style.is_struck:
+                self._struck.append((y, x))
+
+    def apply_styles(self, *, is_1904: bool = False) -> None:
+        texts = formatted(list(self._numbers.values()), is_1904)
+        for (y, x), text in zip(self._numbers, texts, strict=True):
+            self.rows[y][x] = text
+        for y, x in self._struck:
+            self.rows[y][x] = struck(self.rows[y][x].replace("~~", ""))
+
+    def link(self, y: int, x: int, url: str | None, place: str | None) -> None:
+        self.rows[y][x] = f"[{self.rows[y].get(x, '')}]({'#'.join(filter(None, [url, place]))})"
+
+    def comment(self, y: int, x: int, text: str) -> None:
+        self.rows[y][x] = f"{self.rows[y].get(x, '')} [Comment: {text}]"
 
 
 def write(sheets: Iterable[Sheet], selection: Selection) -> str:

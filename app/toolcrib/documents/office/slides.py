@@ -40,6 +40,7 @@ def _arrange(package: Package, part: str, shapes: Xml) -> None:
     del shapes[:]
     for shape in ordered:
         kind = etree.QName(shape).localname
+        url = package.target(part, shape.find("*/{*}cNvPr/{*}hlinkClick"))
         if kind == "grpSp":
             _arrange(package, part, shape)
         elif kind in ("sp", "cxnSp"):
@@ -50,6 +51,8 @@ def _arrange(package: Package, part: str, shapes: Xml) -> None:
             if role.get("type") in ("ftr", "dt"):  # anydoc would leave out a footer or a date.
                 role.set("type", "body")
         shapes.append(shape)
+        if ":" in url:  # A link to another slide names a part.
+            shapes.append(_text_box(f"[Link: {url}]"))
     if drawn:
         shapes.append(_text_box(f"[Drawing: {drawn} without text]"))
 
@@ -75,8 +78,8 @@ def _add_heading(shapes: Xml, heading: str) -> None:
 
 
 def _style_of(run: Xml) -> str:
-    shape = next(run.iterancestors("{*}sp", "{*}graphicFrame"), run)
-    if shape.find("*/{*}cNvPr[@hidden='1']") is not None:
+    shapes = run.iterancestors("{*}sp", "{*}graphicFrame", "{*}grpSp")
+    if any(shape.find("*/{*}cNvPr[@hidden='1']") is not None for shape in shapes):
         return "hidden"
     raised = next((each.get("baseline", "0") for each in run.iterfind("{*}rPr")), "0")
     return "sub" if raised.startswith("-") else "sup" if raised.strip("0%") else ""

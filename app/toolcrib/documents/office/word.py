@@ -91,9 +91,11 @@ def _write_characters(root: Xml) -> None:
 
 def _write_numbers(root: Xml, numbering: Numbering) -> None:
     for paragraph in root.findall(".//{*}p"):
-        # A text box is there twice, and counts once.
+        # A text box is there twice, and counts once. A hidden paragraph does not count.
         is_copy = next(paragraph.iterancestors("{*}Fallback"), None) is not None
-        if not is_copy and (label := numbering.next_label(paragraph)):
+        if is_on(paragraph.find("{*}pPr/{*}rPr/{*}vanish")):
+            etree.strip_elements(paragraph, "{*}numPr", "{*}pStyle")
+        elif not is_copy and (label := numbering.next_label(paragraph)):
             (text := _add(paragraph, "r", "t")).text = f"{label} "
             paragraph.insert(0, text.getparent())
             properties = paragraph.find("{*}pPr")
@@ -103,15 +105,23 @@ def _write_numbers(root: Xml, numbering: Numbering) -> None:
 
 def _style_of(styles: dict[str, Xml], run: Xml) -> str:
     """From the run's own properties, or else from its style's, or its paragraph's."""
-    own, paragraph = run.find("{*}rPr"), run.getparent().find("{*}pPr/{*}pStyle")
-    names = (attribute(run.find("{*}rPr/{*}rStyle"), "val"), attribute(paragraph, "val"))
-    sources = (own, *(styles[name].find("{*}rPr") for name in names if name in styles))
-    given = [each for each in sources if each is not None]
-    hidden, raised = (
-        next((flag for each in given for flag in each.iterchildren(tag)), None)
-        for tag in ("{*}vanish", "{*}vertAlign")
-    )
-    return "hidden" if is_on(hidden) else _INDEXES.get(attribute(raised, "val"), "")
+    paragraph = next(run.iterancestors("{*}p"))
+    sources = [run]
+    for name in (run.find("{*}rPr/{*}rStyle"), paragraph.find("{*}pPr/{*}pStyle")):
+        while (style := styles.get(attribute(name, "val"))) is not None and style not in sources:
+            sources.append(style)
+            name = style.find("{*}basedOn")
+    given = {
+        etree.QName(flag).localname: flag
+        for source in reversed(sources)
+        for flag in source.iterfind("{*}rPr/*")
+    }
+    if is_on(given.get("vanish")):
+        return "hidden"
+    # Text may also be raised by hand, and made smaller.
+    rise = attribute(given.get("position"), "val") if "sz" in given else ""
+    by_hand = "sub" if rise.startswith("-") else "sup" if rise.strip("0") else ""
+    return _INDEXES.get(attribute(given.get("vertAlign"), "val"), by_hand)
 
 
 def _margins(package: Package) -> list[str]:

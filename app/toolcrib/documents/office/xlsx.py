@@ -9,14 +9,14 @@ from collections.abc import Iterator
 
 from toolcrib.documents.content import Selection
 from toolcrib.documents.markup import index, struck
-from toolcrib.documents.office.drawings import describe
-from toolcrib.documents.office.numbers import Number, formatted, plain
+from toolcrib.documents.office.drawings import drawings_of
 from toolcrib.documents.office.package import Package, Xml, is_on, words_of
-from toolcrib.documents.office.sheets import Area, Sheet, column_letters, column_number
+from toolcrib.documents.office.sheets import Area, Sheet, Style, column_letters, column_number
 
 _TRUE = ("1", "true")
 # Quoted text is matched too, so that nothing in it is taken for a cell's name.
 _REFERENCE = re.compile(r""""[^"]*"|'[^']*'|(?<![\w.$])(\$?)([A-Z]{1,3})(\$?)([0-9]+)(?![\w(!])""")
+_LINK = re.compile(r'HYPERLINK\("([^"]+)"[,)]')
 _ESCAPE = re.compile("_x([0-9A-F]{4})_")
 
 
@@ -49,38 +49,28 @@ class _Workbook:
         struck_fonts = {str(n) for n, font in fonts if is_on(font.find("{*}strike"))}
         uses = {str(n): xf for n, xf in enumerate(styles.iterfind("{*}cellXfs/{*}xf"))}
         ids = {style: xf.get("numFmtId", "0") for style, xf in uses.items()}
-        self._formats = {style: codes.get(id) or int(id) for style, id in ids.items()}
-        self._struck = {style for style, xf in uses.items() if xf.get("fontId") in struck_fonts}
+        self._styles = {
+            n: Style(codes.get(ids[n]) or int(ids[n]), xf.get("fontId") in struck_fonts)
+            for n, xf in uses.items()
+        }
 
     def read_cells(self, sheet: Sheet, part: str, wanted: range) -> Xml:
         """Fill the sheet's rows. Returns the root of its XML, with the rows emptied."""
-        numbers: dict[tuple[int, int], Number] = {}
-        crossed, y = [], 0
+        y = 0
         self._shared: dict[str, tuple[str, Area]] = {}
         self._arrays: list[tuple[str, Area]] = []
         parser = self._package.stream(part, "row")
         for _, row in parser:
             y, x = int(row.get("r", y + 1)), 0
             self._note_formulas(row, y)
-            if row.get("hidden") in _TRUE:
+            if row.get("hidden") in _TRUE or row.get("ht") == "0":
                 sheet.hidden_rows.add(y)
             for cell in row.iterchildren("{*}c") if y in wanted else ():
                 x = column_number(cell.get("r", "").rstrip("0123456789")) or x + 1
-                style = cell.get("s", "0")
-                text, is_number = self._value(cell, y, x)
-                if is_number and (code := self._formats.get(style)):
-                    numbers[y, x] = text, code
-                elif is_number:
-                    text = plain(float(text))
-                if text:
-                    sheet.rows[y][x] = text
-                    crossed += [(y, x)] if style in self._struck else []
+                style = self._styles.get(cell.get("s", "0")) or Style()
+                sheet.put(y, x, self._value(cell, y, x), style)
             row.clear()
-        texts = formatted(list(numbers.values()), self._is_1904)
-        for (y, x), text in zip(numbers, texts, strict=True):
-            sheet.rows[y][x] = text
-        for y, x in crossed:
-            sheet.rows[y][x] = struck(sheet.rows[y][x].replace("~~", ""))
+        sheet.apply_styles(is_1904=self._is_1904)
         return parser.root
 
     def _note_formulas(self, row: Xml, y: int) -> None:
@@ -92,8 +82,7 @@ class _Workbook:
             elif formula.get("ref") and formula.get("si"):
                 self._shared[formula.get("si")] = formula.text, Area.parse(formula.get("ref"))
 
-    def _value(self, cell: Xml, y: int, x: int) -> tuple[str, bool]:
-        """A cell's text, and whether that is a number."""
+    def _value(self, cell: Xml, y: int, x: int) -> str | float:
         kind, value, formula = cell.get("t", "n"), "", None
         for child in cell:
             if child.tag.endswith("v"):
@@ -105,17 +94,21 @@ class _Workbook:
         is_stale = value in ("", "0") if self._is_stale else not value and kind != "str"
         for text, area in self._arrays if is_stale else ():
             if y in area.rows and x in area.columns:
-                return f"{{={text}}}", False
+                return f"{{={text}}}"
         if is_stale and formula is not None:
             if formula.text or formula.get("si") not in self._shared:
-                return f"={formula.text or ''}", False
+                return f"={formula.text or ''}"
             text, area = self._shared[formula.get("si")]
-            return f"={_moved(text, y - area.rows.start, x - area.columns.start)}", False
+            return f"={_moved(text, y - area.rows.start, x - area.columns.start)}"
+        if kind == "e" and cell.get("vm"):  # The error is for programs that cannot show it.
+            return "[Image, or other rich value]"
         if value and kind == "s":
-            return self._strings[int(value)], False
+            value = self._strings[int(value)]
+        if formula is not None and (link := _LINK.match(formula.text or "")):
+            return f"[{value}]({link[1]})"
         if value and kind == "b":
-            return "TRUE" if value in _TRUE else "FALSE", False
-        return value, kind == "n" and bool(value.strip())
+            return value in _TRUE
+        return float(value) if kind == "n" and value.strip() else value
 
 
 def _text(item: Xml) -> str:
@@ -145,7 +138,7 @@ def _moved(formula: str, down: int, right: int) -> str:
 def _read_layout(sheet: Sheet, root: Xml) -> None:
     sheet.merged = [Area.parse(each.get("ref")) for each in root.iterfind("*/{*}mergeCell")]
     for group in root.iterfind("{*}cols/{*}col"):
-        if group.get("hidden") in _TRUE:
+        if group.get("hidden") in _TRUE or group.get("width") == "0":
             sheet.hidden_columns.update(range(int(group.get("min")), int(group.get("max")) + 1))
 
 
@@ -153,14 +146,11 @@ def _read_attachments(sheet: Sheet, root: Xml, package: Package, part: str) -> N
     """Links, comments and tick boxes go into their cells, and drawings under the table."""
     for link in root.iterfind("*/{*}hyperlink"):
         (y, *_), (x, *_) = Area.parse(link.get("ref").partition(":")[0])
-        target = "#".join(filter(None, [package.target(part, link), link.get("location")]))
-        sheet.rows[y][x] = f"[{sheet.rows[y].get(x, '')}]({target})"
+        sheet.link(y, x, package.target(part, link), link.get("location"))
     for comment in package.first(part, "comments").iterfind("*/{*}comment"):
         (y, *_), (x, *_) = Area.parse(comment.get("ref").partition(":")[0])
-        sheet.rows[y][x] = f"{sheet.rows[y].get(x, '')} [Comment: {words_of(comment)}]"
-    for drawing in package.related(part, "drawing"):
-        shapes = package.xml(drawing).iterchildren("{*}*")
-        sheet.notes += [describe(package, drawing, shape) for shape in shapes]
+        sheet.comment(y, x, words_of(comment))
+    sheet.notes = drawings_of(package, part)
     for control in root.iterfind(".//{*}control"):
         state = package.xml(package.target(part, control))
         if state.get("objectType") in ("CheckBox", "Radio"):
