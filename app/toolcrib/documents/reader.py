@@ -116,16 +116,13 @@ class Reader:
             except BaseException:
                 process.kill()
                 raise
-            self._release(process)
+            loop = asyncio.get_running_loop()
+            self._idle[process] = loop.call_later(IDLE_SECONDS, self._retire, process)
         if "error" in reply:
             raise ToolError(reply["error"], reply["message"])
         if image := reply["image"]:
             reply["image"] = File(b64decode(image["data"]), image["media_type"], image["name"])
         return Content(**reply)
-
-    def _release(self, process: "_Process") -> None:
-        loop = asyncio.get_running_loop()
-        self._idle[process] = loop.call_later(IDLE_SECONDS, self._retire, process)
 
     def _acquire(self) -> "_Process":
         while self._idle:

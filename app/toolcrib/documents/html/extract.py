@@ -1,10 +1,15 @@
-"""Find a page's main text: remove the boilerplate, then descend to the bulk of what is left."""
+"""Find a page's main text: remove the boilerplate, then descend to the bulk of what is left.
 
+Elements are told by their markup, and no rule is for one site.
+"""
+
+import re
 from collections import defaultdict
 from collections.abc import Callable
+from functools import lru_cache
 
-from toolcrib.documents.html import signals
-from toolcrib.documents.html.tree import Element, names
+from toolcrib.documents.html.rewrite import FOR_SCREEN_READERS
+from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element, names
 
 _TEXT_BLOCKS = names("p pre table ul ol dl blockquote")
 _CONTAINERS = names("div section article ul li")
@@ -12,15 +17,42 @@ _KEPT_WHOLE = names("pre code table dl")
 # Comments are dropped only under this much text. Under less, they are what the page is for.
 _ARTICLE_WEIGHT = 1000
 
+_ROLES = "navigation contentinfo dialog alertdialog search menu menubar toolbar tooltip"
+LANDMARKS = ", ".join(["nav", "footer", "dialog", *(f"[role={role}]" for role in _ROLES.split())])
+_BOILERPLATE = names(
+    """nav navbar navigation menu megamenu breadcrumb breadcrumbs pagination pager toc skip
+    footer sidebar masthead toolbar dropdown tooltip modal popup drawer
+    cookie cookies consent gdpr newsletter subscribe signup login notices
+    share sharing social related recommended recommendations tags signature
+    ad ads advert advertisement sponsored promo filter filters facet facets"""
+)
+_AROUND_AN_ARTICLE = names("comment comments disqus respond byline caption credit")
+_TITLES = HEADINGS | {"th"}
+_NOTES = names("note footnote admonition callout tip warning caution danger quote author")
+_FOLDED = names("tab tabs tabbed tabpanel pane panel accordion collapse collapsible faq answer")
+# Looking at every sibling of every element would take quadratic time.
+_NEAR = 100
+
+_INVISIBLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden")
+_FOR_SCREEN_READERS = re.compile("|".join(FOR_SCREEN_READERS), re.IGNORECASE)
+_MORE = re.compile(
+    r"related|you (may|might) (also )?(like|be)|recommended for|more from|recently viewed"
+    r"|(similar|popular|recent|latest) (posts|articles|stories|products|items|threads)|read next",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# has-sidebar, tag-cookies and md:top-[--nav] tell of a state, a topic or a style.
+_NOT_A_NAME = re.compile(r"(?:^|[-_])(?:has|no|not|with|without|is|tag|category)[-_]|[:\[]")
+
 
 def main_content(body: Element, *, is_article: bool) -> Element:
-    main = max(filter(signals.is_main, body.walk()), key=lambda e: e.weight, default=body)
+    main = max(filter(_is_main, body.walk()), key=lambda e: e.weight, default=body)
     # Under an empty <main>, the hidden part may be the content that a script would move in.
-    _prune(body, main if main.prose > 200 else body, signals.is_hidden, share=0.5)
-    _prune(body, main, signals.is_boilerplate, share=0.4)
-    _prune(body, body, signals.is_teaser, share=0.5)
+    _prune(body, main if main.prose > 200 else body, _is_hidden, share=0.5)
+    _prune(body, main, _is_boilerplate, share=0.4)
+    _prune(body, body, _is_teaser, share=0.5)
     if is_article and body.weight > _ARTICLE_WEIGHT:
-        _prune(body, body, signals.is_around_an_article, share=1 - _ARTICLE_WEIGHT / body.weight)
+        _prune(body, body, _is_around_an_article, share=1 - _ARTICLE_WEIGHT / body.weight)
     root = _narrow(main if main.weight > 0.4 * body.weight else body)
     _drop_repeats(root)
     return _with_headline(root, body)
@@ -76,7 +108,7 @@ def _drop_repeats(root: Element) -> None:
     seen: set[str] = set()
     links: dict[str, list[Element]] = defaultdict(list)
     # A reference says the same of many functions, and means it each time.
-    containers = () if signals.has_code(root) else _CONTAINERS
+    containers = () if _has_code(root) else _CONTAINERS
 
     def visit(element: Element) -> None:
         for child in element.elements():
@@ -112,3 +144,103 @@ def _with_headline(root: Element, body: Element) -> Element:
 
 def _has_headline(element: Element) -> bool:
     return any(e.tag == "h1" and e.size for e in element.walk())
+
+
+def _is_main(element: Element) -> bool:
+    return element.tag == "main" or element.get("role") == "main"
+
+
+def _is_hidden(element: Element) -> bool:
+    """Hidden for good, unlike a closed tab or a folded answer."""
+    if element.tag == "noscript":
+        return True
+    if not element.attributes:
+        return False
+    if (by_class := _hiding_class(element.get("class"))) == "always":
+        return True
+    hidden = (
+        by_class
+        or element.attributes.get("hidden", "until-found") != "until-found"
+        or element.get("aria-hidden") == "true"
+        or _INVISIBLE.search(element.get("style"))
+    )
+    if not hidden or element.get("role") == "tabpanel" or _named(element, _FOLDED):
+        return False
+    return not any(child.tag == "article" for child in element.elements())
+
+
+def _is_boilerplate(element: Element) -> bool:
+    match element.tag:
+        case "aside":
+            return not _named(element, _NOTES)
+        case "nav" | "footer" | "dialog":
+            return True
+        case "header" if element.linked > element.size / 2 and _links(element) > 3:
+            return True
+        case "button" | "label":
+            if heading := next((e for e in element.lineage() if e.tag in _TITLES), None):
+                return heading.size > element.size + 3  # Else the button is the heading.
+            # A longer one is a question that unfolds its answer.
+            return element.size < 25 and not _in_sentence(element)
+        case "td" | "th" if not element.linked:
+            return False
+        case "figcaption":  # Of a picture, which is left out.
+            return element.parent is not None and element.parent.size == element.size
+    if element.get("role") in ("banner", "complementary"):
+        return True
+    return _named(element, _BOILERPLATE) and not _in_sentence(element) and not _has_code(element)
+
+
+def _is_around_an_article(element: Element) -> bool:
+    return _named(element, _AROUND_AN_ARTICLE) and not _in_sentence(element)
+
+
+def _is_teaser(element: Element) -> bool:
+    """Links to other pages, under a heading that says so."""
+    if element.tag not in ("div", "section") or element.linked < element.size / 5:
+        return False
+    first = element
+    while inner := next((child for child in first.elements() if child.size), None):
+        first = inner
+    return first.size < 50 and bool(_MORE.match(first.text().strip())) and not _has_code(element)
+
+
+def _has_code(element: Element) -> bool:
+    return any(e.tag == "pre" for e in element.walk())
+
+
+def _named(element: Element, vocabulary: frozenset[str]) -> bool:
+    if not vocabulary.isdisjoint(_words(element.get("class"))):
+        return True
+    # Elsewhere, an id is an anchor made from the text: a section about cookies is no banner.
+    name = element.get("id") if element.tag in ("div", "ul", "ol", "form", "td") else ""
+    if not name or vocabulary.isdisjoint(_words(name)):
+        return False
+    return name.count("-") < 3 and "section" not in _words(element.get("class"))
+
+
+@lru_cache(4096)
+def _words(classes: str) -> frozenset[str]:
+    """`mainNav top-bar` is four words."""
+    kept = " ".join(name for name in classes.split() if not _NOT_A_NAME.search(name))
+    return frozenset(word.lower() for word in _WORD.findall(kept))
+
+
+@lru_cache(4096)
+def _hiding_class(classes: str) -> str:
+    if _FOR_SCREEN_READERS.search(classes):
+        return "always"
+    # "hidden md:block" shows on a wide screen.
+    return "for now" if "hidden" in classes.split() and ":" not in classes else ""
+
+
+def _in_sentence(element: Element) -> bool:
+    if element.tag in BLOCKS or element.parent is None:
+        return False
+    return any(isinstance(c, str) and len(c.strip()) > 3 for c in element.parent.children[:_NEAR])
+
+
+def _links(element: Element) -> int:
+    return sum(e.tag == "a" and e.size > 0 for e in element.walk())
+
+

@@ -4,7 +4,7 @@ import re
 from itertools import islice, pairwise
 from urllib.parse import urljoin
 
-from toolcrib.documents.html.code import KEPT_BREAK, KEPT_SPACE
+from toolcrib.documents.html.rewrite import KEPT_BREAK, KEPT_SPACE
 from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element
 from toolcrib.documents.markup import (
     INDEX_SIGNS,
@@ -187,8 +187,7 @@ def _data_rows(table: Element) -> list[list[Element]]:
 
 
 def _span(cell: Element, name: str) -> int:
-    value = cell.get(name)
-    return min(int(value), _MAX_SPAN) if re.fullmatch("[1-9][0-9]{0,3}", value) else 1
+    return min(max(_number(cell, name, 1), 1), _MAX_SPAN)
 
 
 def _language(pre: Element) -> str:

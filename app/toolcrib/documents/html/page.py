@@ -7,11 +7,10 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from toolcrib.core.errors import ToolError
 from toolcrib.documents.content import Content
-from toolcrib.documents.html import code, formulas, labels
-from toolcrib.documents.html.extract import main_content
+from toolcrib.documents.html.rewrite import spell_out
+from toolcrib.documents.html.extract import LANDMARKS, main_content
 from toolcrib.documents.html.markdown import MARK, TARGET, Writer
 from toolcrib.documents.html.refresh import parse_refresh, script_target
-from toolcrib.documents.html.signals import LANDMARKS
 from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element, build
 
 # A page with less text than this only says that it has moved.
@@ -52,8 +51,7 @@ def tree_of(page: LexborHTMLParser, fragment: str = "") -> Element:
     """The page's body as a tree, with its formulas, icons and code lines rewritten as text."""
     if not page.body:
         return Element("body", [])
-    for module in (formulas, labels, code):
-        module.spell_out(page)
+    spell_out(page)
     if fragment and (target := _target(page, fragment)):
         target.attrs[TARGET] = ""
     return build(page.body)
