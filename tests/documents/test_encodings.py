@@ -23,8 +23,6 @@ def test_text_in_an_older_encoding_is_read_rightly(encoding, text, start):
     assert data.decode(guess_encoding(BytesIO(data))) == start + text
 
 
-@pytest.mark.parametrize(
-    "data", [b"", b"abc", "東".encode() * 99_999, "é ü".encode()], ids=len
-)
+@pytest.mark.parametrize("data", [b"", b"abc", "東".encode() * 99_999, "é ü".encode()], ids=len)
 def test_utf8_is_no_guess(data):
     assert guess_encoding(BytesIO(data)) is None

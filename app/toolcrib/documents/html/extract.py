@@ -242,5 +242,3 @@ def _in_sentence(element: Element) -> bool:
 
 def _links(element: Element) -> int:
     return sum(e.tag == "a" and e.size > 0 for e in element.walk())
-
-

@@ -7,10 +7,10 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from toolcrib.core.errors import ToolError
 from toolcrib.documents.content import Content
-from toolcrib.documents.html.rewrite import spell_out
 from toolcrib.documents.html.extract import LANDMARKS, main_content
 from toolcrib.documents.html.markdown import MARK, TARGET, Writer
 from toolcrib.documents.html.refresh import parse_refresh, script_target
+from toolcrib.documents.html.rewrite import spell_out
 from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element, build
 
 # A page with less text than this only says that it has moved.

@@ -241,5 +241,3 @@ def _ends_its_line(node: LexborNode) -> bool:
 
 def _starts_a_line(node: LexborNode | None) -> bool:
     return node is not None and (node.tag == "br" or (node.text_content or "").startswith("\n"))
-
-

@@ -19,7 +19,9 @@ _WHOLE_DATE = "yyyy-mm-dd hh:mm:ss"
 _BUILT_IN_DATES = {*range(14, 23), *range(27, 37), 45, 47, *range(50, 59)}
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[(?![hms]+\])[^]]*\]|General', re.IGNORECASE)
 # The built-in currency formats, which Excel spells out in a file, and scripts do not.
-_DOLLARS = dict.fromkeys([5, 6, 42], "$#,##0;($#,##0)") | dict.fromkeys([7, 8, 44], "$#,##0.00;($#,##0.00)")
+_DOLLARS = dict.fromkeys([5, 6, 42], "$#,##0;($#,##0)") | dict.fromkeys(
+    [7, 8, 44], "$#,##0.00;($#,##0.00)"
+)
 _UNQUOTED = re.compile(rf"{_LITERALS.pattern}|\[.*?\]|E[+-]|((?:[a-z]|[^ -~])+)", re.IGNORECASE)
 _XMLNS = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
 _LINKS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
