@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from sqlalchemy import Connection, or_, select
 
 from toolcrib.core import times
+from toolcrib.db import lock
 from toolcrib.db.tables import mcp_state
 
 
@@ -18,6 +19,7 @@ def put(
     db: Connection, key: str, value: str | None, seconds: float | None, user: str | None = None
 ) -> None:
     """Set the key, or delete it if the value is None. Expired rows are deleted on the way."""
+    lock(db, f"mcp_state/{key}")
     db.execute(mcp_state.delete().where(mcp_state.c.key == key))
     db.execute(mcp_state.delete().where(mcp_state.c.expires_at <= times.now()))
     if value is not None:
@@ -28,6 +30,7 @@ def put(
 
 def take(db: Connection, key: str) -> str | None:
     """The value, for one taker only."""
+    lock(db, f"mcp_state/{key}")
     value = get(db, key)
     put(db, key, None, None)
     return value
@@ -36,6 +39,8 @@ def take(db: Connection, key: str) -> str | None:
 def compare_and_set(
     db: Connection, key: str, expected: str | None, value: str | None, seconds: float | None
 ) -> bool:
+    """Set the key only if it has the expected value. Returns whether it had."""
+    lock(db, f"mcp_state/{key}")
     if matches := get(db, key) == expected:
         put(db, key, value, seconds)
     return matches
