@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
@@ -29,12 +29,12 @@ from toolcrib.core.placeholders import fill_headers
 from toolcrib.sources.mcp.exchange import Exchange, Message, current
 from toolcrib.sources.mcp.login import login_of
 from toolcrib.sources.mcp.results import normalize_result
+from toolcrib.sources.mcp.server import Attempt, Server
 from toolcrib.sources.settings import MOUNTED_BY, ServerSettings
 
-if TYPE_CHECKING:
-    from toolcrib.sources.mcp.server import Attempt, Server
-
 MAX_PAGES = 1000
+STDERR_BYTES = 64_000
+EVENT_BYTES = 32 * 2**20
 
 # These log URLs, and what a server prints. The mount reports each failure, less its secrets.
 for name in ("mcp.client", "client", "httpx2"):
@@ -42,14 +42,12 @@ for name in ("mcp.client", "client", "httpx2"):
 
 _MESSAGE: TypeAdapter[Any] = TypeAdapter(Message)
 _ASKED_NOBODY = "The user cannot be asked: this call has no client that shows questions."
-STDERR_BYTES = 64_000
-EVENT_BYTES = 32 * 2**20
 
 
 class Connection:
     client: Client
 
-    def __init__(self, server: "Server") -> None:
+    def __init__(self, server: Server) -> None:
         self._server = server
         self._exchanges: list[Exchange] = []
         self.stderr = bytearray()
@@ -59,7 +57,7 @@ class Connection:
         self._logged_in = False
 
     @asynccontextmanager
-    async def open(self, attempt: "Attempt") -> AsyncIterator[None]:
+    async def open(self, attempt: Attempt) -> AsyncIterator[None]:
         self.client = Client(
             self._streams(attempt.sse),
             mode=attempt.mode,

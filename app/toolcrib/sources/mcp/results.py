@@ -19,17 +19,20 @@ from toolcrib.sources.mcp.exchange import Message
 from toolcrib.sources.mount import scaled
 from toolcrib.toolkit.result import File, Result
 
+Blank = Callable[[Any], Any]
+"""Removes a server's secrets from a JSON value."""
+
 LISTS = {
     "tools/list": "tools",
     "prompts/list": "prompts",
     "resources/list": "resources",
     "resources/templates/list": "resourceTemplates",
 }
-_BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 UNCACHED: Message = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 """A profile can change at any moment, and each caller has its own."""
+
+_BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 _ESSENTIAL = ("name", "description", "inputSchema")
-Blank = Callable[[Any], Any]
 
 
 def normalize_result(

@@ -1,4 +1,7 @@
-"""One mounted server: its connection, its health checks, and its restarts."""
+"""One mounted server: its health checks, and its restarts.
+
+The modules that load the SDK are imported only once a server is mounted, as that is slow.
+"""
 
 import asyncio
 import logging
