@@ -3,7 +3,6 @@ import sys
 
 SLOW = {
     "alembic",
-    "jinja2",
     "jsonschema",
     "pyromark",
     "mcp",
