@@ -168,47 +168,48 @@ def test_an_ods_has_its_errors_formats_comments_and_marks():
     ]
 
 
-def xlsb(*rows):
-    """Each row is its number from 0, whether it is hidden, and its cells: a number, or an error."""
+def record(kind, *fields):
+    data = b"".join(
+        struct.pack("<I", len(f)) + f.encode("utf-16-le") if isinstance(f, str) else f
+        for f in fields
+    )
+    return (
+        bytes([kind] if kind < 128 else [kind % 128 + 128, kind >> 7]) + bytes([len(data)]) + data
+    )
 
-    def record(kind, data=b""):
-        return (
-            bytes([kind] if kind < 128 else [kind % 128 + 128, kind >> 7])
-            + bytes([len(data)])
-            + data
-        )
 
-    def string(text):
-        return struct.pack("<I", len(text)) + text.encode("utf-16-le")
+def links(**targets):
+    kinds = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    each = (f'<Relationship Id="{k}" Target="{t}" Type="{kinds}/{k}"/>' for k, t in targets.items())
+    space = "http://schemas.openxmlformats.org/package/2006/relationships"
+    return f'<Relationships xmlns="{space}">{"".join(each)}</Relationships>'
 
-    cells = b""
-    for y, is_hidden, values in rows:
-        cells += record(0, struct.pack("<IIHBBBI", y, 0, 300, 0, 16 * is_hidden, 0, 0))
-        for x, value in enumerate(values):
-            start = struct.pack("<II", x, 0)
-            cells += (
-                record(5, start + struct.pack("<d", value)) if value else record(3, start + b"\7")
-            )
-    link = (
-        '<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">'
-        '<Relationship Id="r" Target="{}" '
-        'Type="http://schemas.openxmlformats.org/officeDocument/2006/relationships/{}"/>'
-        "</Relationships>"
-    ).format
-    entry = record(156, bytes(8) + string("r") + string("S"))
-    sheet = record(148, bytes(16)) + record(145) + cells + record(146)
+
+def test_an_xlsb_has_its_errors_formats_comments_and_marks():
+    pack = struct.pack
+    cells = [
+        record(0, pack("<IIHBB", 0, 0, 300, 0, 16)),  # a hidden row
+        record(5, pack("<IId", 0, 1, 0.075)),
+        record(0, pack("<IIHBB", 2, 0, 300, 0, 0)),
+        record(2, pack("<IIi", 0, 0, -250 << 2 | 3)),  # in hundredths
+        record(14, pack("<IB", 0, 7)),  # an error in the next column
+        record(494, pack("<4I", 2, 2, 0, 0), "", "S!A1"),
+    ]
+    fonts = record(43, bytes(4)) + record(43, pack("<2H", 0, 8))
+    styles = record(617) + record(47, bytes(6)) + record(47, pack("<3H", 0, 10, 1))
     parts = {
-        "_rels/.rels": link("xl/workbook.bin", "officeDocument"),
-        "xl/workbook.bin": record(131) + record(143) + entry + record(144) + record(132),
-        "xl/_rels/workbook.bin.rels": link("worksheets/sheet1.bin", "worksheet"),
-        "xl/worksheets/sheet1.bin": record(129) + sheet + record(130),
+        "_rels/.rels": links(officeDocument="xl/workbook.bin"),
+        "xl/workbook.bin": record(131) + record(156, bytes(8), "worksheet", "S"),
+        "xl/_rels/workbook.bin.rels": links(worksheet="sheet.bin", styles="styles.bin"),
+        "xl/styles.bin": fonts + styles,
+        "xl/sheet.bin": b"".join(cells),
+        "xl/_rels/sheet.bin.rels": links(comments="notes.bin"),
+        "xl/notes.bin": record(635, pack("<5I", 0, 2, 2, 1, 1)) + record(637, b"\0", "Why?"),
     }
-    return zipped(parts)
-
-
-def test_an_xlsb_has_its_errors_and_hidden_rows():
-    body = xlsb((0, True, [1.0]), (2, False, [2.5, None]))
-    assert rows_of(body)[1:] == [["1 (hidden)", "1", ""], ["3", "2.5", "#DIV/0!"]]
+    assert rows_of(zipped(parts))[1:] == [
+        ["1 (hidden)", "~~7.50%~~", ""],
+        ["3", "[-2.5](S!A1)", "#DIV/0! [Comment: Why?]"],
+    ]
 
 
 def test_an_xls_has_its_formats_and_marks():
