@@ -89,6 +89,7 @@ def fill_calls(site, count):
     start, blocks = times.now() - 29 * times.DAY, count // BLOCK
     with site.database() as db:
         calls.add_all(db, [a_call(start + n) for n in range(BLOCK)])
+    with site.database() as db:  # the counts are written as a transaction ends
         first = select(table).where(table.c.id < id_at(start + BLOCK)).subquery()
         for block in range(1, blocks):
             instant = start + block * (29 * times.DAY // blocks)
