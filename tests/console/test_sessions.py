@@ -141,7 +141,7 @@ def test_an_approver_opens_no_page_and_no_form_but_approvals_and_the_inbox(
         ).status_code
         != 403
     }
-    # Home and a call's page send an approver on to Approvals.
+    # Home sends an approver on to Approvals, and a call's page shows them only their own.
     assert admitted == {"", "approvals", "calls", "inbox", "login", "pulse", "static"}
 
 

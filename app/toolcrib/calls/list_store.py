@@ -59,7 +59,7 @@ STORED_SIZE = TEXT_SIZE + (
 
 
 def _has(column: ColumnElement[Any], text: str) -> ColumnElement[bool]:
-    return func.coalesce(type_coerce(column, Text), "").icontains(text, autoescape=True)
+    return func.coalesce(type_coerce(column, Text), "").contains(text, autoescape=True)
 
 
 # Calls that are `ok` for the model, though they did not do what they were made for.
@@ -192,9 +192,10 @@ def _conditions(only: Filter) -> Iterator[Any]:
 def _contains(words: str) -> ColumnElement[bool]:
     """Ignores ASCII case. JSON is stored with escapes, so the words are escaped alike."""
     words = words.strip()
+    stored = json_text(words)[1:-1]
     names = (calls.c.tool + "." + calls.c.action, calls.c.user_id, calls.c.conversation, calls.c.id)
     values = (calls.c.arguments, calls.c.result, calls.c.ruling, calls.c.approval)
     return or_(
         *(each.icontains(words, autoescape=True) for each in (*names, calls.c.profile)),
-        *(_has(each, json_text(words)[1:-1]) for each in values),
+        *(type_coerce(each, Text).icontains(stored, autoescape=True) for each in values),
     )

@@ -61,17 +61,12 @@ class ConsoleRequest:
     token: str
     """The CSRF token, derived from the session's cookie."""
     here: str
-    """The page that is shown, or that the form was on."""
+    """The page that is shown, or that the form leads back to."""
     form: dict[str, str]
 
     @property
     def is_operator(self) -> bool:
         return self.operator.kind == "operator"
-
-    @property
-    def is_scripted(self) -> bool:
-        """Whether console.js sent the form, and will update the page itself."""
-        return "x-requested-with" in self.request.headers
 
     @property
     def path(self) -> str:
@@ -111,9 +106,9 @@ class ConsoleRequest:
         """Stay on the form's page, or go on to another, and say there what happened."""
         address = to and base_of(self.request) + to
         response: Response = redirect(self.request, address or self.here)
-        if self.is_scripted:
+        if is_scripted := "x-requested-with" in self.request.headers:  # it updates the page itself
             response = Json({"text": notice[:300], "good": good, "to": address})
-        if to or not self.is_scripted:
+        if to or not is_scripted:
             text = quote(f"{'good' if good else 'bad'}:{notice[:300]}", errors="replace")
             set_cookie(self.request, response, NOTICE, text, 60)
         return response

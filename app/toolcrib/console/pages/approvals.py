@@ -47,14 +47,14 @@ async def approve(console: TheApproversRequest) -> Response:
     call_id, shown = console.field("id"), console.field("shown") or None
     call = await calls.approve(console.service, console.operator, call_id, _edit(console), shown)
     problem = _problem(call)
-    return _done(console, problem or f"Approved, and {call['tool']} ran.", not problem)
+    return console.done(problem or f"Approved, and {call['tool']} ran.", not problem)
 
 
 @router.post("/approvals/reject")
 async def reject(console: TheApproversRequest) -> Response:
     why = calls.Rejection(reason=console.field("reason").strip() or None)
     call = await calls.reject(console.service, console.operator, console.field("id"), why)
-    return _done(console, f"Rejected. {call['profile']} will be told.", True)
+    return console.done(f"Rejected. {call['profile']} will be told.")
 
 
 @pages.panel("waiting")
@@ -99,13 +99,3 @@ def _problem(call: dict[str, Any]) -> str | None:
         return f"Approved, but it failed: {result.get('message', call['result'])}{again}"
     label = outcome(call).label
     return None if label == "ok" else f"Approved, but its outcome is '{label}'."
-
-
-def _done(console: ConsoleRequest, notice: str, good: bool) -> Response:
-    """Redirect after a decision.
-
-    Without JavaScript it leads to the call's page, as the next card would move under the pointer.
-    """
-    return console.done(
-        notice, good, None if console.is_scripted else f"/approvals/{console.field('id')}"
-    )

@@ -1,6 +1,5 @@
 """The call log, a conversation's timeline, and the files that calls returned."""
 
-import asyncio
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
@@ -10,14 +9,8 @@ from fastapi import Response
 from toolcrib.api.operator import calls
 from toolcrib.calls import review
 from toolcrib.console import store
-from toolcrib.console.render import PICTURES, base_of
-from toolcrib.console.request import (
-    ConsoleRequest,
-    Pages,
-    TheApproversRequest,
-    TheOperatorsRequest,
-    redirect,
-)
+from toolcrib.console.render import PICTURES
+from toolcrib.console.request import ConsoleRequest, Pages, TheApproversRequest, TheOperatorsRequest
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError
@@ -61,20 +54,19 @@ async def conversation(console: TheOperatorsRequest, profile: str, conversation:
 @router.get("/calls/{call_id}")
 async def call(console: TheApproversRequest, call_id: str) -> Response:
     if not console.is_operator:  # a webhook's notice links here
-        return redirect(console.request, f"{base_of(console.request)}/approvals/{quote(call_id)}")
-    found = await calls.get_logged_call(console.service, call_id)
-    return await show_call(console, found, "calls")
+        held = await calls.get_approval(console.service, console.operator, call_id)
+        return await show_call(console, held, "approvals")
+    return await show_call(console, await calls.get_logged_call(console.service, call_id), "calls")
 
 
 async def show_call(console: ConsoleRequest, call: dict[str, Any], section: str) -> Response:
     service = console.service
     label = await service.db.read(store.key_label, call["key"])
-    is_long = not await asyncio.to_thread(fits, [call["arguments"], call["preview"]], LONG_CHARS)
+    is_long = not fits([call["arguments"], call["preview"]], LONG_CHARS)
     if is_long and call["preview"] and (held := await service.pipeline.find(call["call_id"])):
         with suppress(RequestError):  # its profile is broken or gone
-            valid = await review.unchanged(
-                service.pipeline, service.profiles.get(held.profile), held
-            )
+            profile = service.profiles.get(held.profile)
+            valid = await review.unchanged(service.pipeline, profile, held)
             call["preview"] = valid.preview if valid else call["preview"]  # it is stored cut
     return await console.show("call", call=call, section=section, key_label=label, is_long=is_long)
 
