@@ -124,11 +124,15 @@ class Tasks(StrictModel):
     max_attempts: int = Field(5, ge=1, le=10**6)
 
 
+Network = bool | Literal["public"] | list[str]
+"""None, the service's own, or through the proxy: all that the address guard passes, or these."""
+
+
 class Workspace(StrictModel):
     root: str | None = None
     read: list[str] = []
     write: list[str] = []
-    network: bool | list[str] = False
+    network: Network = False
     env: dict[str, EnvValue] = {}
 
     @field_validator("root", "read", "write", "env")

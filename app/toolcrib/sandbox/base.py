@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import ClassVar, Literal
@@ -13,6 +13,7 @@ from pydantic import Field
 
 from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolError
+from toolcrib.core.profile import Network
 from toolcrib.sandbox.grants import Access, Grants, lineage
 from toolcrib.sandbox.launch import PROXY, Launch
 from toolcrib.sandbox.proxy import lists_loopback
@@ -27,8 +28,6 @@ _ALWAYS = {"LANG": "C.UTF-8", "PAGER": "cat", "GIT_PAGER": "cat", "PYTHONUNBUFFE
 _UNATTENDED = {"TERM": "dumb", "EDITOR": "true", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
 _TERMINAL = {"TERM": "xterm", "PYTHON_BASIC_REPL": "1"}
 
-Network = bool | list[str]
-"""None, the service's own, or these hosts through the proxy."""
 Route = Literal["none", "proxy", "all"]
 SandboxName = Literal["auto", "bubblewrap", "landlock", "none"]
 
@@ -60,6 +59,8 @@ class SandboxSpec:
     """The folders such as /tmp that stand for `tmp`, each with the names that stay the host's."""
     tty: bool = False
     per_user: bool = False
+    private_hosts: Sequence[str] = ()
+    """The address guard's exceptions, which a `public` network reaches too."""
 
 
 class Sandbox:
@@ -146,7 +147,7 @@ def _environment(sandbox: Sandbox, spec: SandboxSpec) -> dict[str, str]:
             env |= dict.fromkeys(names, f"http://{PROXY[0]}:{PROXY[1]}")
             java |= {f"{scheme}.proxyHost": PROXY[0], f"{scheme}.proxyPort": str(PROXY[1])}
         env["NODE_USE_ENV_PROXY"] = "1"
-        hosts = spec.network if isinstance(spec.network, list) else []
+        hosts = spec.network if isinstance(spec.network, list) else spec.private_hosts
         if sandbox.name == "bubblewrap" and not lists_loopback(hosts):
             env |= dict.fromkeys(["no_proxy", "NO_PROXY"], "localhost,127.0.0.1,::1")
         else:
@@ -201,9 +202,16 @@ def choose(setting: SandboxName) -> Sandbox:
     )
 
 
-def has_mounts(setting: SandboxName) -> bool:
-    """Whether commands get mounts of their own, and so a /tmp."""
-    return setting in ("auto", "bubblewrap") and isinstance(_try("bubblewrap"), Sandbox)
+def tmp_aliases(setting: SandboxName, grants: Grants, also: list[str]) -> dict[str, set[str]]:
+    """`SandboxSpec.aliases`, for these grants and further paths. Only bubblewrap can mount so."""
+    if setting not in ("auto", "bubblewrap") or not isinstance(_try("bubblewrap"), Sandbox):
+        return {}
+    paths = [*(path for path in grants if grants[path]), *also]
+    return {
+        folder: {p[len(folder) :].split("/")[1] for p in paths if p.startswith(f"{folder}/")}
+        for folder in ("/tmp", "/var/tmp")
+        if not grants.at(folder) and not os.path.islink(folder)
+    }
 
 
 @cache

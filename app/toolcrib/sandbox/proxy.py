@@ -1,4 +1,4 @@
-"""The HTTP proxy through which a command reaches its listed hosts, and no other."""
+"""The HTTP proxy through which a command reaches the hosts that it may, and no other."""
 
 import asyncio
 import re
@@ -10,6 +10,7 @@ from http import HTTPStatus
 from urllib.parse import urlsplit
 
 from toolcrib.core.errors import ToolError
+from toolcrib.core.profile import Network
 from toolcrib.net.addresses import AddressGuard, split_host
 
 MAX_CONNECTIONS = 64
@@ -47,9 +48,9 @@ def lists_loopback(entries: Sequence[str]) -> bool:
 class Proxy:
     """For one command."""
 
-    hosts: Sequence[str]
+    network: Network
     listed_in: str
-    """The setting that holds `hosts`, which a refusal names."""
+    """The setting that holds `network`, which a refusal names."""
     guard: Callable[[], AddressGuard]
     on_refusal: Callable[[str, str], None]
     """Is told each host:port that is refused, and the fix."""
@@ -97,9 +98,12 @@ class Proxy:
                 writer.close()
 
     async def _open(self, host: str, port: int) -> Stream:
-        """Looks the host up only if it is listed, and connects to the address that was checked."""
+        """Looks the host up only if it is allowed, and connects to the checked address."""
         target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        if not is_listed(self.hosts, host, port):
+        if self.network == "public":
+            if self.guard().ignores(host):
+                raise self._refuse(target, "It is in tool_config.web_search.ignored_sites.")
+        elif not (isinstance(self.network, list) and is_listed(self.network, host, port)):
             raise self._refuse(target, f'The operator can add "{target}" to {self.listed_in}.')
         try:
             loop = asyncio.get_running_loop()

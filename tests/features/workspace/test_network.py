@@ -1,4 +1,4 @@
-"""`workspace.network` as a list. Every host here is a server of the test's own, on loopback."""
+"""`workspace.network` through the proxy. Every host is the test's own server, on loopback."""
 
 import shutil
 import socket
@@ -120,6 +120,18 @@ def test_a_listed_private_host_needs_the_guards_exception_and_keys(agent, server
     agent.guard = AddressGuard()
     assert "allow_private_hosts" in agent.bash(command=f"curl {server.host}/page")["note"]
     assert server.seen == []
+
+
+def test_a_public_network_reaches_what_the_guard_passes_and_no_more(agent, server):
+    agent.grant(network="public")
+    assert "public hosts" in agent.tools["bash"].describe(agent.profile)
+    with serving(agent.outer / "site") as other:
+        direct = f"curl -s --noproxy '*' {other.host}/page"
+        result = agent.bash(command=f"curl -fs {server.host}/page {other.host}/page; {direct}")
+    assert (result["stdout"], result["refused_hosts"], other.seen) == ("hello", [other.host], [])
+    agent.guard = AddressGuard(["localhost"], [server.host])
+    assert "ignored_sites" in agent.bash(command=f"curl {server.host}/page")["note"]
+    assert server.seen == ["/page"]
 
 
 def test_there_is_no_way_out_but_the_proxy(agent, server):

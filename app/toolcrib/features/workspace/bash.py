@@ -14,7 +14,7 @@ from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.core.profile import Profile
 from toolcrib.core.profiles import Profiles
-from toolcrib.features.workspace.commands import Commands, listed_hosts
+from toolcrib.features.workspace.commands import Commands
 from toolcrib.features.workspace.file_tools import TRIAL_USER, check_workspace, trial_context
 from toolcrib.features.workspace.jobs import MAX_SECONDS, Run
 from toolcrib.features.workspace.users import add_to_archive, remove_tree
@@ -60,7 +60,8 @@ class BashTool(BuiltinTool[BashSettings]):
         if sandbox == "none" or network == "all":
             reach = "You have network access."
         elif profile and network == "proxy":
-            hosts = ", ".join(listed_hosts(profile))[:400]
+            listed = profile.workspace.network
+            hosts = ", ".join(listed)[:400] if isinstance(listed, list) else "public hosts"
             reach = f"Network, through the proxy in $https_proxy, only to: {hosts}."
         elif sandbox == "bubblewrap":
             reach = "No network: a server is reachable only from the command that started it."
@@ -185,12 +186,12 @@ async def _try_out(commands: Commands, profile: Profile, sandbox: Sandbox) -> li
 
 
 def _network_notes(profile: Profile, sandbox: Sandbox, why_no_proxy: str | None) -> Iterator[str]:
-    hosts = listed_hosts(profile)
-    for entry in hosts:
+    network = profile.workspace.network
+    for entry in network if isinstance(network, list) else []:
         if parse_entry(entry) is None:
             yield f"workspace.network: '{entry}' allows nothing. Write host, host:port or *.domain."
-    if hosts and why_no_proxy:
+    if network and network is not True and why_no_proxy:
         has = "the whole" if sandbox.name == "none" else "no"
         yield f"Its commands have {has} network: {why_no_proxy}. Use bubblewrap."
-    if profile.per_user and profile.workspace.network is True:
-        yield "With network: true, users reach each other's servers on loopback. List hosts."
+    if profile.per_user and network is True:
+        yield "With network: true, users reach each other's servers on loopback. Use public."

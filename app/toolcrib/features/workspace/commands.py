@@ -137,7 +137,8 @@ class Commands:
 
     def _prepare(self, ctx: Context, text: str, cwd: str, *, tty: bool) -> Command:
         profile, settings = ctx.profile, self.workspaces.settings()
-        if profile.workspace.network is True and self._no_auth:
+        network = profile.workspace.network
+        if network is True and self._no_auth:
             raise ToolError(
                 "PERMISSION_DENIED",
                 "With --no-auth, a command with a network could approve its own calls. Serve with"
@@ -151,8 +152,19 @@ class Commands:
         if any("\0" in name + value or "=" in name or not name for name, value in env.items()):
             fix = f"Fix workspace.env in profiles/{profile.id}.yaml"
             raise ToolError("UNAVAILABLE", f"{fix}: no name holds '=', and nothing a NUL.")
-        where = space.grants, folder, space.home, space.tmp, profile.workspace.network
-        spec = SandboxSpec(*where, env, space.links, space.aliases, tty, profile.per_user)
+        spec = SandboxSpec(
+            space.grants,
+            folder,
+            home=space.home,
+            tmp=space.tmp,
+            network=network,
+            env=env,
+            links=space.links,
+            aliases=space.aliases,
+            tty=tty,
+            per_user=profile.per_user,
+            private_hosts=self._guard().allow_private_hosts if network == "public" else (),
+        )
         launch, quota = prepare(text, spec, settings), self.workspaces.quota(space)
         room = quota.room(wanted=MB)
         quota.grows_past_limit()  # Growth counts from here.
@@ -165,7 +177,7 @@ class Commands:
         profile, owner = command.ctx.profile, command.ctx.owner
         launch = command.launch._replace(lowest_priority=self._running[owner] >= AT_NORMAL_PRIORITY)
         listed_in = f"workspace.network in profiles/{profile.id}.yaml"
-        proxy = Proxy(listed_hosts(profile), listed_in, self._guard, command.refused)
+        proxy = Proxy(profile.workspace.network, listed_in, self._guard, command.refused)
         stop = asyncio.create_task(self._watch(command))
         self._running[owner] += 1
         try:
@@ -204,8 +216,3 @@ class Commands:
             ballast.unlink(missing_ok=True)
         else:
             await asyncio.to_thread(hold_ballast, ballast)
-
-
-def listed_hosts(profile: Profile) -> list[str]:
-    network = profile.workspace.network
-    return network if isinstance(network, list) else []

@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -18,7 +18,7 @@ from toolcrib.features.workspace import storage
 from toolcrib.features.workspace.trusted import ServiceFiles, Trusted, exposed_link
 from toolcrib.features.workspace.users import UserFolders, is_another_users, make_private
 from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
-from toolcrib.sandbox.base import BashSettings, has_mounts
+from toolcrib.sandbox.base import BashSettings, tmp_aliases
 from toolcrib.sandbox.grants import Access, Grants, trace, within
 from toolcrib.sandbox.pinned import PinnedPath, open_pinned, pinned
 from toolcrib.toolkit.context import Context
@@ -180,7 +180,9 @@ class Workspaces:
             why for name, why in refused.items() if grants.at(traced[name][0]) < named[name]
         ]
         links = [link for name in named.keys() - refused.keys() for link in traced[name][1]]
-        aliases = self._aliases(grants, [str(self.home.root), *links])
+        aliases = {}
+        with suppress(ToolError):  # Broken settings stop bash, and need not stop the file tools.
+            aliases = tmp_aliases(self.settings().sandbox, grants, [str(self.home.root), *links])
         return Workspace(root, home, tmp, grants, links, ineffective, user, aliases)
 
     def _conflict(
@@ -192,20 +194,6 @@ class Workspaces:
         if link := exposed_link(real, access, trusted, covers):
             return f"holds what the service loads as {link.path}. Move that out, or copy it"
         return None
-
-    def _aliases(self, grants: Grants, also: list[str]) -> dict[str, set[str]]:
-        """`Workspace.aliases`. Only bubblewrap can mount TMPDIR on /tmp."""
-        try:
-            if not has_mounts(self.settings().sandbox):
-                return {}
-        except ToolError:  # Broken settings stop bash, and need not stop the file tools.
-            return {}
-        paths = [*(path for path in grants if grants[path]), *also]
-        return {
-            folder: {p[len(folder) :].split("/")[1] for p in paths if p.startswith(f"{folder}/")}
-            for folder in ("/tmp", "/var/tmp")
-            if not grants.at(folder) and not os.path.islink(folder)
-        }
 
     def _is_another_profiles(self, real: str, profile: str | None) -> bool:
         """Whether the path lies in another profile's default folders."""
