@@ -3,7 +3,6 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -38,6 +37,7 @@ from toolcrib.features.memory.folders import Folders
 from toolcrib.features.memory.search import MemorySearch
 from toolcrib.features.memory.tool import MemoryTool
 from toolcrib.features.runtime_info.tool import RuntimeInfoTool
+from toolcrib.features.scripts.tool import RunScriptTool
 from toolcrib.features.tasks import pages as task_pages
 from toolcrib.features.tasks import routes as task_routes
 from toolcrib.features.tasks.tool import TaskInboxTool
@@ -45,7 +45,7 @@ from toolcrib.features.web import pages as web_pages
 from toolcrib.features.web.tool import WebSearchTool
 from toolcrib.features.workspace import transfer_routes
 from toolcrib.features.workspace.policy import Workspaces
-from toolcrib.features.workspace.saved_results import keep_whole
+from toolcrib.features.workspace.saved_results import SavedResults
 from toolcrib.features.workspace.toolset import workspace_tools
 from toolcrib.ops.legacy import routes as legacy_routes
 from toolcrib.ops.metrics import routes as metrics_routes
@@ -108,7 +108,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     models = Models(home, settings)
     texts = TextSearch(models)
     workspaces = Workspaces(home)
-    service.pipeline.keep_whole = partial(keep_whole, workspaces)
+    service.pipeline.workspaces = SavedResults(workspaces)
     reader = Reader()
     web = WebSearchTool(reader)
     bash, *file_tools = workspace_tools(
@@ -116,7 +116,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     )
     builtin: list[Tool[Any]] = [
         EchoTool(),
-        TaskInboxTool(db, profiles, tell_operator=inbox.send),
+        TaskInboxTool(db, profiles, service.pipeline, tell_operator=inbox.send),
         ContinuationUpdateTool(home, db),
         MemoryTool(db, MemorySearch(db, models, home), Folders(db, home, profiles, reader)),
         DirectivesTool(Directives(home), texts, profiles),
@@ -126,6 +126,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
         EmailTool(db, reader, workspaces),
         bash,
         *file_tools,
+        RunScriptTool(service),
     ]
     service.registry.register(ToolSource(builtin))
     service.registry.register(OwnTools(home.tools, settings, builtin))

@@ -15,7 +15,7 @@ from toolcrib.core.caller import NAME_CHARS, is_unfilled
 from toolcrib.core.profiles import Profiles
 from toolcrib.db.paging import Page, page_of, read_cursor
 from toolcrib.db.rows import AnyRow, AnySelect, Rows
-from toolcrib.db.tables import deleted_profiles, keys
+from toolcrib.db.tables import deleted_profiles, keys, tasks
 from toolcrib.toolkit.tool import NotBlank
 
 EXPIRED_KEPT = times.DAY
@@ -102,6 +102,9 @@ def revoke(db: Connection, key_id: str) -> bool:
 
 
 def revoke_where(db: Connection, condition: ColumnElement[bool]) -> int:
+    # Each script that they have scheduled falls due, and so finds that it is cancelled.
+    theirs = tasks.c.key_id.in_(select(keys.c.id).where(condition)) & tasks.c.call_id.is_(None)
+    db.execute(tasks.update().where(theirs, tasks.c.status == "scheduled").values(call_id=""))
     return db.execute(keys.delete().where(condition)).rowcount
 
 

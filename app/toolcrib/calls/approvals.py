@@ -62,14 +62,18 @@ def _add_held_event(db: Connection, held: CallRecord) -> None:
 def pending(held: CallRecord) -> dict[str, Any]:
     """The result that the agent gets for a held call."""
     reason = (held.ruling or {}).get("reason")
+    now = (
+        "The script is paused, and its later calls have not run: a person must approve one"
+        if held.waits_for
+        else "Nothing has been done yet: a person must approve this call"
+    )
     return {
         "status": HELD,
         "call_id": held.id,
         "expires_at": times.iso(held.held_until),
         **({"reason": reason} if reason else {}),
-        "message": "Nothing has been done yet: a person must approve this call. It then runs by "
-        "itself, so do not repeat it, and do not say that it is done. If you have creator_inbox, "
-        "its replies will say how it ended.",
+        "message": f"{now}. It then runs by itself, so do not repeat it, and do not say that it is "
+        "done. If you have creator_inbox, its replies will say how it ended.",
     }
 
 
@@ -82,6 +86,9 @@ def _get_waiting(db: Connection, call_id: str, shown: str | None = None) -> Call
 
 def check_waiting(record: CallRecord, shown: str | None) -> CallRecord:
     """The call, if it is held or may be tried again, and is as its approver was `shown`."""
+    if record.waits_for:
+        message = f"This script waits for its call {record.waits_for}. Decide that one."
+        raise RequestError(409, "CONFLICT", message)
     if not record.retryable and (record.state != HELD or (record.held_until or 0) < times.now()):
         what = f"was already decided by {record.decided_by}" if record.decided_by else "has expired"
         raise RequestError(409, "CONFLICT", f"This call {what}.")

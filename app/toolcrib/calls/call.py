@@ -32,6 +32,10 @@ class Call:
     meta: Mapping[str, Any] | None = None
     """The request's headers and its MCP `_meta`, where the caller's trace is named."""
     span_attributes: Mapping[str, str] = field(default_factory=dict)
+    id: str = ""
+    """Given by a caller that must find the call again after a crash."""
+    parent_id: str | None = None
+    """The call of the script that makes this one."""
 
     @property
     def name(self) -> str:
@@ -49,6 +53,7 @@ class Call:
     def new_record(self) -> CallRecord:
         record = CallRecord.of(self.caller, self.name)
         record.burst_tick, record.repairs = self.burst_tick, []
+        record.id, record.parent_id = self.id or record.id, self.parent_id
         record.owner = Owner.of_calls(self.profile, self.caller).user or ""
         return record
 
@@ -61,6 +66,7 @@ class Reply:
     repairs: list[str] | None = None
     files: Sequence[File] = ()
     structured: Any = None
+    is_pending: bool = False
 
     @classmethod
     def of(cls, ended: CallRecord, files: Sequence[File] = ()) -> Self:

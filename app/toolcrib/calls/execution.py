@@ -3,7 +3,8 @@
 import json
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from pydantic_core import to_jsonable_python
 
@@ -18,15 +19,35 @@ from toolcrib.core.limiter import Slot
 from toolcrib.core.limits import RESULT_CHARS, fit, fits
 from toolcrib.core.logs import current_call
 from toolcrib.db import Conflict, Connection, Database
+from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.result import File, Result
 
 T = TypeVar("T")
 
-KeepWhole = Callable[[Context, str], str | None]
-"""Saves a result that is too long, and returns the path for read_file. None if it cannot."""
-
+SCRIPT_CHARS = 2_000_000
+"""Of a result that a script gets, which no model has to read."""
 _NOT_KEPT = "The rest was not kept."
+
+
+class ResultFiles(Protocol):
+    """The caller's workspace, as far as any tool's call uses it."""
+
+    def keep_whole(self, ctx: Context, text: str) -> str | None:
+        """Save a result that is too long. Returns the path for read_file, or None."""
+
+    async def save(self, ctx: Context, file: File) -> str | None:
+        """Save a result's file. Returns its path, or None."""
+
+    async def read(self, ctx: Context, path: str) -> File:
+        """A file that read_file could read. Raises ToolError."""
+
+
+class Pause(NamedTuple):
+    """What a script returns when one of its calls is held."""
+
+    held: CallRecord
+    progress: dict[str, Any]
 
 
 class Execution(Context):
@@ -39,7 +60,7 @@ class Execution(Context):
         db: Database,
         deadlines: Deadlines,
         slot: Slot,
-        keep_whole: KeepWhole | None,
+        workspaces: ResultFiles | None,
     ) -> None:
         call = valid.call
         super().__init__(
@@ -52,6 +73,7 @@ class Execution(Context):
             caller=call.caller,
             client=call.client,
             previewed=valid.preview,
+            parent_id=record.parent_id,
             rules_allow=valid.rules_allow,
         )
         self.valid = valid
@@ -63,7 +85,7 @@ class Execution(Context):
         self._db = db
         self._deadlines = deadlines
         self._slot = slot
-        self._keep_whole = keep_whole
+        self._workspaces = workspaces
 
     async def execute(self) -> CallRecord:
         """Run the action, and return the ended record."""
@@ -71,6 +93,8 @@ class Execution(Context):
         try:
             async with self._deadlines.after(action.timeout, GRACE_SECONDS) as self._timeout:
                 returned = await action.run(self.valid.args, self)
+            if isinstance(returned, Pause):
+                return self._record.paused(*returned)
             return self.committed or await self._succeeded(returned)
         except (Exception, SystemExit) as error:
             if isinstance(error, Unavailable | Conflict) and not (self.has_row or self.committed):
@@ -101,8 +125,15 @@ class Execution(Context):
         return returned
 
     async def wait(self, event: Awaitable[object], seconds: float) -> bool:
-        async with self._slot.lent():
+        async with self.slot_lent():
             return await self._deadlines.wait(event, self.gone, seconds)
+
+    def slot_lent(self) -> AbstractAsyncContextManager[None]:
+        return self._slot.lent()
+
+    async def workspace_file(self, path: str) -> File:
+        assert self._workspaces
+        return await self._workspaces.read(self, path)
 
     async def _succeeded(self, returned: Any) -> CallRecord:
         def as_json() -> tuple[Result, Any]:
@@ -111,18 +142,27 @@ class Execution(Context):
 
         given = returned.value if isinstance(returned, Result) else returned
         result, value = await off_loop_if_large(given, as_json, RESULT_CHARS)
+        self.files = result.files
         if not fits(value, RESULT_CHARS):
             value = await off_loop(lambda: self._cut(value))
-        self.files = result.files
+        # A file that a built-in tool returns is one of the workspace's already.
+        if self.files and self._workspaces and not isinstance(self.valid.tool, BuiltinTool):
+            paths = [await self._workspaces.save(self, file) for file in self.files]
+            value = files.with_paths(value, self.files, paths)
         return _with_parts(self._record.ended(True, value), result)
 
     def _cut(self, value: Any) -> Any:
         """Cut a long result, with advice that leads to the rest where there is any."""
-        if self._keep_whole:
+        if self.parent_id:  # a script would take a part for the whole
+            if fits(value, SCRIPT_CHARS):
+                return value
+            problem = f"This call ran, but its result has over {SCRIPT_CHARS:,} characters."
+            raise ToolError("TOO_LARGE", f"{problem} Ask for less.")
+        if self._workspaces:
             # With a line for each value, read_file can page through it and a search can find one.
             is_text = isinstance(value, str)
             text = value if is_text else json.dumps(value, ensure_ascii=False, indent=1)
-            if path := self._keep_whole(self, text):
+            if path := self._workspaces.keep_whole(self, text):
                 return fit(value, RESULT_CHARS, f"read_file has all of it in {path}")
         action = self.valid.action
         is_narrowable = action.schema.get("properties") and (

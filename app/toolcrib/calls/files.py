@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from sqlalchemy import Connection, exists, select
 
@@ -31,6 +32,24 @@ def within_limits(result: Result) -> Result:
     value = f"{result.value}\n{note}" if isinstance(result.value, str) else [note, result.value]
     # MCP's form refers to every file, so it goes too.
     return replace(result, value=value, files=kept, structured=None)
+
+
+def with_paths(value: Any, files: Sequence[File], paths: Sequence[str | None]) -> Any:
+    """The result, with the path at which each of its files was saved."""
+    left = [(file.reference(), path) for file, path in zip(files, paths, strict=True) if path]
+
+    def named(item: Any) -> Any:
+        for at, (reference, _) in enumerate(left):
+            if item == reference:
+                return {**item, "path": left.pop(at)[1]}
+        if isinstance(item, dict):
+            return {key: named(each) for key, each in item.items()}
+        return list(map(named, item)) if isinstance(item, list) else item
+
+    value = named(value)
+    # A mounted server's text has no references to fill.
+    note = "".join(f"\n[{reference['file']} is saved as {path}]" for reference, path in left)
+    return value + note if isinstance(value, str) else value
 
 
 def save(db: Connection, record: CallRecord, files: Sequence[File]) -> None:

@@ -98,6 +98,7 @@ class Filter:
     profile: str | None = None
     user: str | None = None
     conversation: str | None = None
+    parent: str | None = None
     tool: str | None = None
     state: str | None = None
     ok: bool | None = None
@@ -165,6 +166,7 @@ def _conditions(only: Filter) -> Iterator[Any]:
     # The first of these that is given narrows the most, so only its index is used.
     is_narrowed = is_held = only.show == "waiting"
     for column, value in [
+        (calls.c.parent_id, only.parent),
         (calls.c.conversation, only.conversation),
         (calls.c.user_id, only.user),
         (calls.c.profile, only.profile),
@@ -172,7 +174,7 @@ def _conditions(only: Filter) -> Iterator[Any]:
     ]:
         if value is not None:
             yield (unindexed(column) if is_narrowed else column) == value
-            is_narrowed |= column.name in ("conversation", "user_id")
+            is_narrowed |= column.name in ("parent_id", "conversation", "user_id")
     if only.profiles is not None:
         yield unindexed(calls.c.profile).in_(only.profiles)
     if only.ok is not None:

@@ -12,11 +12,11 @@ from toolcrib.calls import approvals, files, policy, rates, store
 from toolcrib.calls.call import Call, Reply
 from toolcrib.calls.conversations.tracker import Conversations
 from toolcrib.calls.deadlines import Deadlines
-from toolcrib.calls.execution import Execution, KeepWhole
+from toolcrib.calls.execution import Execution, ResultFiles
 from toolcrib.calls.limits import Quota, Slots
 from toolcrib.calls.log import LEASE_SECONDS, CallLog
 from toolcrib.calls.policy import DENIED, Decision, Refused
-from toolcrib.calls.record import OPEN, RUNNING, CallRecord, announce, time_of
+from toolcrib.calls.record import HELD, OPEN, RUNNING, CallRecord, announce, time_of
 from toolcrib.calls.review import Approval, as_shown
 from toolcrib.calls.sizes import current_owner
 from toolcrib.calls.tracing import traced
@@ -29,6 +29,7 @@ from toolcrib.core.limits import BATCH_CALLS
 from toolcrib.core.profile import Profile
 from toolcrib.core.profiles import Profiles
 from toolcrib.db import Conflict, Connection, Database, Lookup, Watcher
+from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Gone, never
 from toolcrib.toolkit.result import File
 
@@ -45,7 +46,7 @@ class Pipeline:
         self.log = CallLog(db)
         self.deadlines = Deadlines()
         self.conversations = Conversations(db, registry.find)
-        self.keep_whole: KeepWhole | None = None
+        self.workspaces: ResultFiles | None = None
         self._registry = registry
         self._profiles = profiles
         self._db = db
@@ -78,11 +79,14 @@ class Pipeline:
                     record = await as_shown(approval.held if approval else record, valid, decision)
                 if approval.covers(record) if approval else not decision.asks:
                     record = await self._reserve(valid, record, approval)
-                    run = Execution(valid, record, self._db, self.deadlines, slot, self.keep_whole)
+                    run = Execution(valid, record, self._db, self.deadlines, slot, self.workspaces)
                     with self.log.leased(record):
-                        return await self._record(run, await run.execute(), turn)
-                held = await self._hold(valid, record, turn, approval)
-            return await self._wait_for_decision(valid, held, turn)
+                        record = await self._record(run, await run.execute(), turn)
+                    if record.state != HELD:  # as a script is, once one of its calls is held
+                        return Reply.of(record, run.files)
+                else:
+                    record = await self._hold(valid, record, turn, approval)
+            return await self._wait_for_decision(valid, record, turn)
 
         except ToolError as error:
             return await self._refuse(call, record, error, turn, approval)
@@ -212,8 +216,8 @@ class Pipeline:
 
     async def _decide(self, valid: ValidatedCall, approval: Approval | None = None) -> Decision:
         self._registry.check_names(valid.call.profile, valid.tool)
-        if not approval:
-            policy.require_separate_users(valid)
+        if isinstance(valid.tool, BuiltinTool) and valid.tool.keeps_data and not approval:
+            policy.require_separate_users(valid.call.profile, valid.call.caller, valid.tool.name)
         history = self.conversations.of(valid.call.caller)
         return await policy.decide(valid, self._registry.find, history)
 
@@ -251,7 +255,7 @@ class Pipeline:
                 raise
             return replace(record, key=None)  # a read is safe to run twice
 
-    async def _record(self, run: Execution, ended: CallRecord, turn: Turn) -> Reply:
+    async def _record(self, run: Execution, ended: CallRecord, turn: Turn) -> CallRecord:
         """Store how the call ended, unless its own commit has done so."""
         await self.conversations.learn(run.profile, run.valid.tool, ended)
         if not run.committed:
@@ -262,7 +266,7 @@ class Pipeline:
                     await self._db.write(files.save, ended, run.files)
             await self.log.save(ended, has_row=run.has_row)
         turn.note(run.valid.action, ended)
-        return Reply.of(announce(ended), run.files)
+        return announce(ended)
 
     async def _hold(
         self, valid: ValidatedCall, record: CallRecord, turn: Turn, approval: Approval | None
@@ -289,7 +293,7 @@ class Pipeline:
         turn.note(valid.action, held)
         if held.state == "unknown" or (turn.resumes and held.state not in OPEN):
             return await self._stored_reply(valid.call, held)
-        return Reply(True, held.id, approvals.pending(held), held.repairs)
+        return Reply(True, held.id, approvals.pending(held), held.repairs, is_pending=True)
 
     async def _refuse(
         self,

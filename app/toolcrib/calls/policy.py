@@ -7,6 +7,7 @@ from toolcrib.calls.call import Call
 from toolcrib.calls.conversations.tracker import History
 from toolcrib.calls.faults import tool_faults
 from toolcrib.calls.rules import AppliedRule, applied_rules, rules_for
+from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
 from toolcrib.core.placeholders import fill
 from toolcrib.core.profile import Profile, matches_tool
@@ -79,14 +80,12 @@ async def decide(
     return Decision("ask", None, ruling, subjects)
 
 
-def require_separate_users(valid: "ValidatedCall") -> None:
+def require_separate_users(profile: Profile, caller: Caller, tool: str) -> None:
     """Refuse to pool a user's data with the others', unless the profile says `per_user: false`."""
-    profile, tool = valid.call.profile, valid.tool
-    is_unsaid = valid.call.caller.user is not None and "per_user" not in profile.model_fields_set
-    if is_unsaid and isinstance(tool, BuiltinTool) and tool.keeps_data:
+    if caller.user is not None and "per_user" not in profile.model_fields_set:
         raise Refused(
             "PERMISSION_DENIED",
-            f"This call names a user, and {tool.name} keeps data. In profiles/{profile.id}.yaml, "
+            f"This call names a user, and {tool} keeps data. In profiles/{profile.id}.yaml, "
             "write `per_user: true` to keep each user's data apart, which leaves the earlier data "
             "to the operator, or `per_user: false` to let all users share it.",
         )

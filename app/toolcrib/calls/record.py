@@ -32,6 +32,10 @@ def id_at(instant: int, tail: str = "") -> str:
     return f"{max(instant, 0):015x}{tail}"
 
 
+def new_call_id(instant: int) -> str:
+    return id_at(instant, random_tail())
+
+
 def time_of(call_id: str) -> int | None:
     return int(call_id[:15], 16) if re.fullmatch("[0-9a-f]{24}", call_id) else None
 
@@ -101,9 +105,13 @@ class CallRecord:
     """Whether its reply exposes its conversation. None if no rule asked to keep track."""
     approval: dict[str, Any] | None = None
     """What only a held call has. `calls.approvals` explains the keys."""
+    parent_id: str | None = None
+    """The call of the script that made this one."""
+    waits_for: str | None = None
+    """The held call in which this script is paused."""
 
     def __post_init__(self) -> None:
-        self.id = self.id or id_at(self.started_at, random_tail())
+        self.id = self.id or new_call_id(self.started_at)
 
     @classmethod
     def of(cls, caller: Caller, tool: str) -> "CallRecord":
@@ -153,6 +161,8 @@ class CallRecord:
         """Whether it was approved, surely had no effect, and may be approved again."""
         if not (self.state == "done" and self.shown and self.due_at and self.error):
             return False
+        if self.parent_id:
+            return False  # its script has been told that it failed, and has gone on
         return self.result.get("retryable") is True and (self.held_until or 0) > times.now()
 
     def ended(self, ok: bool, result: Any, state: str = "done") -> "CallRecord":
@@ -162,12 +172,21 @@ class CallRecord:
         duration = (now - (self.decided_at or self.started_at)) / 1000
         ended = copy(self)
         ended.state, ended.ok = state, ok
-        ended.result = (
-            self._with_edit(result) if state == "done" and self.asked is not None else result
-        )
+        # A script needs the result in its own shape, and tells of the edit itself.
+        is_edited = state == "done" and self.asked is not None and not self.parent_id
+        ended.result = self._with_edit(result) if is_edited else result
         ended.due_at = now + REPEAT_WINDOW if asked_again else None
         ended.duration_ms = duration if state == "done" else None
         return ended
+
+    def paused(self, held: "CallRecord", progress: dict[str, Any]) -> "CallRecord":
+        """A script that waits for one of its calls. With no `due_at`, it is in nobody's queue."""
+        paused = copy(self)
+        paused.state, paused.due_at, paused.waits_for = HELD, None, held.id
+        paused.held_until, paused.claims = held.held_until, held.claims
+        paused.ruling = {"reason": (held.ruling or {}).get("reason")}
+        paused.approval = {"asked": self.asked, "script": progress}
+        return paused
 
     def _with_edit(self, result: Any) -> dict[str, Any]:
         asked, ran = self.asked, for_log(self.arguments)
@@ -219,6 +238,8 @@ class CallRecord:
             "conversation": self.conversation,
             "key": self.key_id,
             "trace_id": self.trace_id,
+            "parent_id": self.parent_id,
+            "waits_for": self.waits_for,
             "tool": self.tool,
             "action": self.action or None,
             "arguments": excerpt or (self.arguments if self.may_run else redact(self.arguments)),

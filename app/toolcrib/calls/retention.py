@@ -107,6 +107,7 @@ def _oldest_not_imported(db: Connection, start: str, end: str) -> str:
 def _deletable(db: Connection, start: str, end: str) -> Sequence[str]:
     """Calls that have ended, and that no repeat can need."""
     query = _NOT_IMPORTED.where(calls.c.id >= start, calls.c.id < end, calls.c.due_at.is_(None))
+    query = query.where(calls.c.waits_for.is_(None))
     return first_ids(db, query.limit(BATCH), STORED_SIZE, BATCH_BYTES)
 
 

@@ -22,7 +22,7 @@ _ADD_UP = """ON CONFLICT (hour, profile, tool, outcome) DO UPDATE SET
     duration_ms = call_counts.duration_ms + excluded.duration_ms"""
 _CHANGING = (
     *("state", "ok", "denied", "arguments", "result"),
-    *("duration_ms", "due_at", "decided_by", "decided_at"),
+    *("duration_ms", "due_at", "decided_by", "decided_at", "held_until", "waits_for"),
     *("claims", "files", "structured", "ruling", "exposes", "approval"),
 )
 _CUT = ("key", "due_at", "arguments", "result", "structured", "claims", "approval")

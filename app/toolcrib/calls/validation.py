@@ -97,7 +97,8 @@ def _validate(call: Call, tool: Tool[Any] | None, record: CallRecord) -> Validat
     valid = ValidatedCall(call, tool, action, tool.validate(action, own), arguments)
     if record.key is not None or profile.all_rules:
         user = [record.user_id] if record.user_id else []
-        record.fingerprint = digest([record.profile, record.tool, arguments, *user])
+        script = [record.parent_id] if record.parent_id else []
+        record.fingerprint = digest([record.profile, record.tool, arguments, *user, *script])
     return valid
 
 

@@ -157,6 +157,10 @@ calls = Table(
     Column("ruling", Json),
     Column("exposes", Boolean),
     Column("approval", Json),
+    Column("parent_id", Text),
+    Column("waits_for", Text),
+    Index("calls_parent", "parent_id", "id", **_only("parent_id IS NOT NULL")),
+    Index("calls_paused", "waits_for", **_only("waits_for IS NOT NULL")),
     Index(
         "calls_key", "profile", "owner", "key", "key_index", unique=True, **_only("key IS NOT NULL")
     ),
@@ -289,6 +293,12 @@ tasks = Table(
     Column("repeat", AnyText),
     Column("timezone", AnyText),
     Column("schedule_id", AnyText),  # the repeating task of which this is a firing
+    # Of a scheduled script. `features.tasks.watches` explains them.
+    Column("script", Json),
+    Column("key_id", AnyText),
+    Column("call_id", Text),
+    Index("tasks_keys", "key_id", **_only("key_id IS NOT NULL")),
+    Index("tasks_running", "call_id", **_only("call_id IS NOT NULL")),
     Index("tasks_id", "id", unique=True),
     Index("tasks_queue", "profile", "status", "created_at", "seq"),
     Index("tasks_sent", "sender", "status", "created_at", "seq"),

@@ -3,12 +3,14 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile
+from toolcrib.toolkit.result import File
 
 T = TypeVar("T")
 Gone = Callable[[], Awaitable[object]]
@@ -50,6 +52,8 @@ class Context:
     """What a built-in tool's `preview` showed to whoever approved this call."""
     rules_allow: RulesAllow | None = None
     """Whether the rules would let this caller call a tool with these arguments, unasked."""
+    parent_id: str | None = None
+    """The call of the script that made this one, if one did."""
 
     def __post_init__(self) -> None:
         if not self.caller.profile:
@@ -75,6 +79,14 @@ class Context:
         nothing to do, and the call goes on unrecorded.
         """
         raise ToolError("UNAVAILABLE", "This action writes to the database: call it by dispatch().")
+
+    def slot_lent(self) -> AbstractAsyncContextManager[None]:
+        """Within this, the call does not count towards `policy.calls_at_once`."""
+        return nullcontext()
+
+    async def workspace_file(self, path: str) -> File:
+        """A file of the caller's workspace, if the profile would let read_file read it."""
+        raise ToolError("UNAVAILABLE", "This action reads the workspace: call it by dispatch().")
 
     async def wait(self, event: Awaitable[object], seconds: float) -> bool:
         """A long poll's wait: whether `event` came in time, with the caller still there."""

@@ -42,6 +42,7 @@ class ApprovalFilter(CallFilter):
 
 
 class LogFilter(CallFilter):
+    parent: str | None = Field(None, description="Only the calls of this script.")
     ok: bool | None = None
     failed: bool | None = Field(None, description="Not `ok`, or a command or mail that went wrong.")
     state: (

@@ -91,13 +91,13 @@ def add(db: Connection, draft: Draft) -> str:
     return str(row["id"])
 
 
-def add_scheduled(db: Connection, draft: Draft, schedule: Schedule, limit: int) -> str:
+def add_scheduled(db: Connection, draft: Draft, schedule: Schedule, limit: int, **more: Any) -> str:
     """Add a task for later. The receiver may have `limit` scheduled tasks for each user."""
     theirs = {"user_id": draft.user_id, "profile": draft.profile, "status": "scheduled"}
     if db.scalars(select(func.count()).select_from(tasks).filter_by(**theirs)).one() >= limit:
         problem = f"{limit} tasks are scheduled already (tool_config.task_inbox.max_scheduled)."
         raise ToolError("CONFLICT", f"{problem} Cancel one first.")
-    insert_all(db, tasks, [row := draft.row("scheduled") | schedule._asdict()])
+    insert_all(db, tasks, [row := draft.row("scheduled") | schedule._asdict() | more])
     return str(row["id"])
 
 
@@ -216,29 +216,41 @@ def advance(db: Connection, tell: TellOperator) -> None:
     for task in db.execute(_OVERDUE, {"now": now}).all():
         requeue(db, task, "The lease ran out.", tell)
     due = db.execute(_DUE.limit(_BATCH), {"now": now}).all()
-    firings = select(tasks.c.schedule_id).where(tasks.c.schedule_id.in_([t.id for t in due]))
-    still_pending = set(db.scalars(firings.where(_PENDING)))
+    still_pending = pending_firings(db, [task.id for task in due])
     for task in due:
-        if task.repeat is None:
-            change(db, task, status="pending")
-            continue
         try:
-            change(db, task, due_at=next_firing(task.repeat, task.timezone or "UTC", now))
+            again = task.repeat and next_firing(task.repeat, task.timezone or "UTC", now)
         except (ValueError, LookupError, OSError) as error:  # imported, or its zone is gone
             _give_up(db, task, "cannot repeat", str(error), tell)
             continue
-        if task.id not in still_pending:
-            draft = Draft(task.profile, task.sender, task.task, task.user_id, task.conversation)
-            # Not deferred: a claim in this same transaction must find it.
-            insert_all(db, tasks, [row := draft.row("pending") | {"schedule_id": task.id}])
-            _announce(db, "task_ready", task.profile, row)
+        if task.script:  # `watches` runs it, unless its last firing has not ended
+            change(db, task, due_at=again, call_id=task.call_id or "")
+        elif not again:
+            change(db, task, status="pending")
+        else:
+            change(db, task, due_at=again)
+            if task.id not in still_pending:
+                add_firing(db, task, task.task)
+
+
+def pending_firings(db: Connection, task_ids: list[str]) -> set[str]:
+    """Those of these scheduled tasks whose last firing has not been taken."""
+    firings = select(tasks.c.schedule_id).where(tasks.c.schedule_id.in_(task_ids), _PENDING)
+    return set(db.scalars(firings))
+
+
+def add_firing(db: Connection, task: AnyRow, text: str) -> None:
+    draft = Draft(task.profile, task.sender, text, task.user_id, task.conversation)
+    # Not deferred: a claim in this same transaction must find it.
+    insert_all(db, tasks, [row := draft.row("pending") | {"schedule_id": task.id}])
+    _announce(db, "task_ready", task.profile, row)
 
 
 def stop_timers(db: Connection, user: str) -> None:
     """Stop a user's schedules and leases, so that none adds an event during their erasure."""
     is_timed = tasks.c.status.in_(["scheduled", "leased"])
     update = tasks.update().where(tasks.c.user_id == user, is_timed)
-    db.execute(update.values(due_at=None, lease_expires_at=None))
+    db.execute(update.values(due_at=None, lease_expires_at=None, call_id=None))
 
 
 def involving(db: Connection, access: TaskAccess, status: str | None, limit: int) -> Rows:
@@ -266,7 +278,9 @@ def involving(db: Connection, access: TaskAccess, status: str | None, limit: int
 def stored_bytes(db: Connection, owner: Owner) -> int:
     """The size of the tasks that a user has sent or got as this profile."""
     involved = (tasks.c.profile == owner.profile) | (tasks.c.sender == sender_name(owner.profile))
-    return total_bytes(db, [tasks.c.task, tasks.c.result], tasks.c.user_id == owner.user, involved)
+    return total_bytes(
+        db, [tasks.c.task, tasks.c.result, tasks.c.script], tasks.c.user_id == owner.user, involved
+    )
 
 
 def view(task: AnyRow) -> dict[str, Any]:
@@ -285,4 +299,5 @@ def view(task: AnyRow) -> dict[str, Any]:
         "repeat": task.repeat,
         "timezone": task.timezone,
         "schedule_id": task.schedule_id,
+        "script": task.script and task.script["code"],
     }

@@ -4,10 +4,12 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
+from toolcrib.calls.call import Call
+from toolcrib.calls.pipeline import Pipeline
 from toolcrib.core import times
 from toolcrib.core.background import every
 from toolcrib.core.config import StrictModel
@@ -18,9 +20,9 @@ from toolcrib.core.profile import YEAR_SECONDS
 from toolcrib.core.profiles import Profiles
 from toolcrib.db import Connection, Database, Watcher
 from toolcrib.db.rows import ROW_BYTES, AnyRow
-from toolcrib.features.tasks import operator_actions, store
+from toolcrib.features.tasks import operator_actions, store, watches
 from toolcrib.features.tasks.timing import Schedule, Timing
-from toolcrib.toolkit.builtin import BuiltinTool
+from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.schema import Unlisted
@@ -30,7 +32,7 @@ Result = dict[str, Any]
 OwnName = Annotated[str | None, Unlisted]
 
 TICK_SECONDS = 0.25
-_ONLY_IF_SET = ("user", "due_at", "repeat", "timezone", "schedule_id")
+_ONLY_IF_SET = ("user", "due_at", "repeat", "timezone", "schedule_id", "script")
 _HANDED_OUT = ("id", "task", "from", "created_at", "attempt", "lease_expires_at")
 
 
@@ -53,13 +55,23 @@ class Write(Args):
 
 
 class NewTask(Write):
-    task: Text
+    task: Text | None = None
     profile: str | None = None
     """The receiver. Default: you."""
 
 
 class Add(Timing, NewTask):
-    pass
+    script: Text | None = None
+    """Code for run_script, to run each time with its last value as `previous`. You get a task
+    only if the value is new and not empty, or if it fails."""
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if self.task is None and self.script is None:
+            raise ValueError("task: Field required")
+        if self.script and (self.at, self.in_seconds, self.repeat) == (None, None, None):
+            raise ValueError("A script needs 'repeat', 'at' or 'in_seconds'")
+        return self
 
 
 class Next(Write):
@@ -110,7 +122,15 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
     stored_bytes = staticmethod(store.stored_bytes)
     prune_ended = staticmethod(operator_actions.prune)
 
-    def __init__(self, db: Database, profiles: Profiles, tell_operator: store.TellOperator) -> None:
+    def __init__(
+        self,
+        db: Database,
+        profiles: Profiles,
+        pipeline: Pipeline,
+        tell_operator: store.TellOperator,
+    ) -> None:
+        self._pipeline = pipeline
+        self._watches = watches.Watches(db, profiles, pipeline)
         self._tell = tell_operator
         self._db = db
         self._profiles = profiles
@@ -118,7 +138,7 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        async with every(TICK_SECONDS, self._advance):
+        async with every(TICK_SECONDS, self._advance), every(TICK_SECONDS, self._watches.advance):
             yield
 
     async def _advance(self) -> None:
@@ -141,13 +161,39 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
         limit = self.settings.max_scheduled
         return partial(store.add_scheduled, draft=draft, schedule=schedule, limit=limit)
 
+    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
+        """Scheduling a script is judged as running it, too."""
+        subjects = await super().subjects(action, args, ctx)
+        if not (isinstance(args, Add) and args.script):
+            return subjects
+        code = {"code": args.script}
+        trial = Call(ctx.caller, ctx.profile, "run_script", code, burst_tick=ctx.burst_tick)
+        if error := (await self._pipeline.judge(trial))[1].error:
+            raise error
+        return [*subjects, PolicySubject("run_script", "", code)]
+
+    def _adding_watch(
+        self, draft: store.Draft, args: Add, ctx: Context
+    ) -> Callable[[Connection], str]:
+        if draft.profile != ctx.profile.id:
+            raise invalid("A script runs only as you. Leave 'profile' out.")
+        if ctx.parent_id:
+            raise ToolError("PERMISSION_DENIED", "A script cannot schedule another.")
+        schedule = args.schedule(ctx.profile.timezone) or Schedule(times.now(), None, "UTC")
+        add = partial(
+            store.add_scheduled, draft=draft, schedule=schedule, limit=self.settings.max_scheduled
+        )
+        return lambda db: add(db, **watches.columns(db, args.script or "", ctx))
+
     @action("write")
     async def add(self, args: Add, ctx: Context) -> Result:
         """Give a task to an agent, or to your later self."""
         receiver, sender = self._receiver(args.profile, ctx), store.sender_name(ctx.profile.id)
         schedule = args.schedule(ctx.profile.timezone)
-        draft = store.Draft(receiver, sender, args.task, ctx.user, ctx.conversation)
-        add = self.adding(draft, schedule)
+        draft = store.Draft(
+            receiver, sender, args.task or "A scheduled script has run.", ctx.user, ctx.conversation
+        )
+        add = self._adding_watch(draft, args, ctx) if args.script else self.adding(draft, schedule)
         due = {"due_at": times.iso(schedule.due_at)} | args.warning() if schedule else {}
         return await self._write(args, ctx, lambda db: {"status": "added", "id": add(db), **due})
 

@@ -1,0 +1,1 @@
+"""Scripts: many calls in one turn, under the same rules."""

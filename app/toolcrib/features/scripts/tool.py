@@ -1,0 +1,168 @@
+"""The `run_script` tool, and going on with a paused script once its held call has ended."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+from pydantic_monty import AsyncMonty
+
+from toolcrib.calls import policy
+from toolcrib.calls.call import Call, Reply
+from toolcrib.calls.deadlines import GRACE_SECONDS
+from toolcrib.calls.execution import Pause
+from toolcrib.calls.record import CallRecord, announce
+from toolcrib.calls.sizes import off_loop_if_large
+from toolcrib.core.background import every
+from toolcrib.core.errors import RequestError, ToolError
+from toolcrib.core.limiter import Limiter
+from toolcrib.core.limits import RESULT_CHARS, fit, fits
+from toolcrib.features.scripts import store
+from toolcrib.features.scripts.check import Function, check
+from toolcrib.features.scripts.script import Progress, Script, as_json
+from toolcrib.service import Service
+from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
+from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.schema import Unlisted
+from toolcrib.toolkit.tool import Args, NotBlank, action
+
+SECONDS = 600
+PROCESSES = 16
+AT_ONCE = 4
+"""For each owner, in a worker. Further scripts queue."""
+WATCHED_CHARS = 40_000
+
+
+class Source(Args):
+    code: Annotated[str, NotBlank] = Field(max_length=50_000)
+    previous: Annotated[str | None, Unlisted] = None
+    """For a scheduled script: its last value, as JSON in a list."""
+
+
+class RunScriptTool(BuiltinTool):
+    """Run Python that calls your other tools, so that their data need not pass through you.
+
+    Each tool is a function that takes keywords, with _ for -: echo(message="hi"). It returns its
+    result, parsed if that is JSON, or raises ToolError. You get the last expression, and what
+    was printed. There are no files, network or packages, but json, re, csv, math, datetime,
+    decimal, statistics and collections. A call that needs approval pauses the script.
+    """
+
+    name = "run_script"
+    untrusted = ("",)
+    example = {"code": "sum(range(10))"}
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._pipeline = service.pipeline
+        self._running = Limiter()
+
+    @asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        async with (
+            AsyncMonty(min_processes=0, max_processes=PROCESSES) as self._pool,
+            every(0.25, self._resume_all),
+        ):
+            yield
+
+    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
+        assert isinstance(args, Source)
+        functions = await self._functions(ctx)
+        await off_loop_if_large(args.code, lambda: check(args.code, functions, ctx.profile), 2000)
+        return [PolicySubject(self.name, action, {"code": args.code})]
+
+    @action("external", timeout=2 * SECONDS, destructive=True)
+    async def run(self, args: Source, ctx: Context) -> dict[str, Any] | Pause:
+        previous = json.loads(args.previous)[0] if args.previous else None
+        # Its calls take slots of their own.
+        async with ctx.slot_lent():
+            return await self._run(args.code, Progress(is_watch=bool(args.previous)), ctx, previous)
+
+    async def _functions(self, ctx: Context) -> dict[str, Function]:
+        registry = self._service.registry
+        await registry.before_listing(ctx.profile)
+        offered = registry.offered(ctx.profile, ctx.burst_tick is not None)
+        tools = [Function(*each) for each in offered.items() if each[0].name != self.name]
+        tools.sort(key=lambda each: "-" not in each.tool.name)  # so `a_b` wins over `a-b`
+        return {each.tool.name.replace("-", "_"): each for each in tools}
+
+    async def _run(
+        self,
+        code: str,
+        progress: Progress,
+        ctx: Context,
+        previous: Any = None,
+        held: Reply | None = None,
+    ) -> dict[str, Any] | Pause:
+        async def call(tool: str, arguments: dict[str, Any]) -> Reply:
+            try:
+                profile = self._service.profiles.get(ctx.profile.id)  # as it is now
+                given = await off_loop_if_large(arguments, lambda: as_json(arguments))
+                inner = Call(ctx.caller, profile, tool, given, burst_tick=ctx.burst_tick, wait=0)
+                inner.parent_id = ctx.call_id
+                return await self._pipeline.call(inner)
+            except RequestError as error:
+                return Reply(False, "", {"error": error.code, "message": str(error)})
+
+        script, deadlines = (
+            Script(code, progress, await self._functions(ctx), call),
+            self._pipeline.deadlines,
+        )
+        try:
+            # It ends just before its call would, so that it can say what has run.
+            async with (
+                deadlines.after(SECONDS, GRACE_SECONDS - 1),
+                self._running.slot(ctx.owner, AT_ONCE),
+            ):
+                value = await script.run(self._pool, previous, held)
+        except TimeoutError:
+            why = "the service is stopping" if deadlines.stopping else f"it may take {SECONDS} s"
+            raise script.failure("TIMEOUT", f"The script was ended, as {why}.") from None
+        if progress.snapshot:
+            waits_for = await self._pipeline.find(progress.calls[-1]["call_id"])
+            assert waits_for
+            return Pause(waits_for, vars(progress))
+        value = await off_loop_if_large(value, lambda: as_json(value))
+        if progress.is_watch and not fits(value, WATCHED_CHARS):
+            problem = f"A scheduled script's value may have {WATCHED_CHARS} characters."
+            raise script.failure("TOO_LARGE", f"{problem} Return only the part that matters.")
+        result = {"value": value, "stdout": script.stdout, "calls": len(progress.calls)}
+        edited = [each for each in progress.calls if "asked" in each]
+        return {**result, "edited_by_approver": edited} if edited else result
+
+    async def _resume_all(self) -> None:
+        db = self._service.db
+        for call_id in [] if self._pipeline.deadlines.stopping else await db.read(store.resumable):
+            if claimed := await db.write(store.claim, call_id):
+                self._pipeline.detach(self._resume(*claimed))
+
+    async def _resume(self, record: CallRecord, held: CallRecord) -> None:
+        with self._pipeline.log.leased(record):
+            try:
+                outcome = await self._go_on(record, held)
+            except ToolError as error:
+                outcome, ok = error.result, False
+            else:
+                ok = True
+            if isinstance(outcome, Pause):
+                record = record.paused(*outcome)
+            else:
+                record = record.ended(ok, fit(outcome, RESULT_CHARS, "The rest was not kept."))
+            await self._pipeline.log.save(announce(record), has_row=True)
+
+    async def _go_on(self, record: CallRecord, held: CallRecord) -> dict[str, Any] | Pause:
+        progress = Progress(**(record.approval or {})["script"])
+        so_far: dict[str, Any] = {"line": progress.calls[-1]["line"], "calls": progress.calls}
+        if held.asked is not None:
+            progress.calls[-1] |= {"asked": held.asked, "ran": held.arguments}
+        if held.state == "expired":
+            raise ToolError("EXPIRED", "Nobody decided the script's held call in time.", **so_far)
+        try:
+            profile = self._service.profiles.get(record.profile)
+        except RequestError as error:
+            raise ToolError(error.code, str(error), **so_far) from None
+        if refused := policy.refusal(profile, self.name, "", record.burst_tick is not None):
+            raise ToolError(refused.code, "The profile no longer lets scripts run.", **so_far)
+        ctx = Context(profile, record.id, burst_tick=record.burst_tick, caller=record.caller)
+        return await self._run(record.arguments["code"], progress, ctx, held=Reply.of(held))

@@ -1,0 +1,116 @@
+"""Scheduled scripts. Each firing is a call of `run_script`, which makes a task only on news.
+
+A watch is a scheduled task with a `script`. Its `call_id` is empty while a firing is due, and
+names the firing's call until that has ended. So a crash loses no firing, and repeats none.
+"""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from sqlalchemy import Connection, or_, select
+
+from toolcrib.calls import store as call_store
+from toolcrib.calls.call import Call
+from toolcrib.calls.pipeline import Pipeline
+from toolcrib.calls.record import ENDED, new_call_id
+from toolcrib.core import times
+from toolcrib.core.caller import Caller
+from toolcrib.core.errors import RequestError
+from toolcrib.core.jsontext import as_text, dumps
+from toolcrib.core.limits import fit
+from toolcrib.core.profiles import Profiles
+from toolcrib.db import Database
+from toolcrib.db.rows import AnyRow
+from toolcrib.db.tables import calls, deleted_profiles, keys, tasks
+from toolcrib.features.tasks import store
+from toolcrib.toolkit.context import Context
+
+START_SECONDS = 900
+"""A firing with no call on record by then was lost in a crash."""
+
+
+def columns(db: Connection, code: str, ctx: Context) -> dict[str, Any]:
+    """What a new watch has, beyond what any task has."""
+    # With no conversation, its calls count as exposed.
+    caller = asdict(replace(ctx.caller, conversation=None, claims={}))
+    script = {"code": code, "caller": caller, "burst_tick": ctx.burst_tick, "previous": None}
+    return {"script": script, "key_id": db.scalar(select(keys.c.id).filter_by(id=ctx.caller.key))}
+
+
+class Watches:
+    def __init__(self, db: Database, profiles: Profiles, pipeline: Pipeline) -> None:
+        self._db = db
+        self._profiles = profiles
+        self._pipeline = pipeline
+
+    async def advance(self) -> None:
+        """Start the firings that are due, and report those that have ended."""
+        if self._pipeline.deadlines.stopping:
+            return
+        for task_id, call_id in await self._db.read(_with_work):
+            if call_id:
+                await self._db.write(_settle, task_id, call_id)
+            elif watch := await self._db.write(_claim, task_id):
+                self._pipeline.detach(self._fire(watch))
+
+    async def _fire(self, watch: AnyRow) -> None:
+        script = watch.script
+        arguments = {"code": script["code"], "previous": dumps([script["previous"]])}
+        try:
+            profile, caller = self._profiles.get(watch.profile), Caller(**script["caller"])
+            # Under an idempotency key, the log keeps the whole result for `_settle`.
+            call = Call(caller, profile, "run_script", arguments, key=watch.call_id, wait=0)
+            call.id, call.burst_tick = watch.call_id, script["burst_tick"]
+            await self._pipeline.call(call)
+        except RequestError as error:
+            await self._db.write(_settle, watch.id, watch.call_id, str(error))
+
+
+def _with_work(db: Connection) -> list[tuple[str, str]]:
+    state = select(calls.c.state).where(calls.c.id == tasks.c.call_id).scalar_subquery()
+    is_lost = state.is_(None) & (tasks.c.call_id < new_call_id(times.after(-START_SECONDS)))
+    query = select(tasks.c.id, tasks.c.call_id).where(tasks.c.call_id.is_not(None))
+    return list(db.execute(query.where(or_(state.in_(ENDED), is_lost)).limit(50)).tuples())
+
+
+def _move(db: Connection, task_id: str, was: str, call_id: str | None) -> AnyRow | None:
+    """Change the watch's `call_id`, unless another worker has. None too if it was cancelled."""
+    same = tasks.update().where(tasks.c.id == task_id, tasks.c.call_id == was)
+    watch = db.execute(same.values(call_id=call_id).returning(tasks)).first()
+    return watch if watch and watch.status == "scheduled" else None
+
+
+def _claim(db: Connection, task_id: str) -> AnyRow | None:
+    watch = _move(db, task_id, "", new_call_id(times.now()))
+    if watch and _is_disowned(db, watch):
+        store.change(db, watch, status="cancelled", result="Its key is no longer valid.")
+        return None
+    return watch
+
+
+def _is_disowned(db: Connection, watch: AnyRow) -> bool:
+    """Whether the key that made it was revoked or has expired, or its profile was deleted."""
+    deleted_at = db.scalar(select(deleted_profiles.c.deleted_at).filter_by(profile=watch.profile))
+    if (deleted_at or 0) > watch.created_at:
+        return True
+    is_valid = or_(keys.c.expires_at.is_(None), keys.c.expires_at > times.now())
+    valid = select(keys.c.id).where(keys.c.id == watch.key_id, is_valid)
+    return watch.key_id is not None and db.scalar(valid) is None
+
+
+def _settle(db: Connection, task_id: str, call_id: str, refusal: str | None = None) -> None:
+    """Keep the firing's value, and make a task if that is new and not empty, or if it failed."""
+    if not (watch := _move(db, task_id, call_id, None)):
+        return
+    call, script = call_store.get(db, call_id), watch.script
+    if call and call.ok:
+        value = call.result["value"]
+        db.execute(tasks.update().filter_by(id=task_id), {"script": {**script, "previous": value}})
+        is_empty = value is False or value in (None, "", [], {})
+        if not is_empty and value != script["previous"]:
+            store.add_firing(db, watch, f"{watch.task}\n\nThe script gave: {as_text(value)}")
+    elif not store.pending_firings(db, [task_id]):
+        why = as_text(fit(call.result, 8000, "")) if call else refusal or "It did not start."
+        store.add_firing(db, watch, f"{watch.task}\n\nThe script failed: {why}")
+    if watch.repeat is None:
+        store.change(db, watch, status="acknowledged", done_at=times.now(), acked_at=times.now())
