@@ -39,6 +39,7 @@ def fill(dovecot, name, count):
         path = dovecot.folder / "mail" / name / "cur" / f"{1_600_000_000 + n}.M{n}.bench:2,"
         word = "" if n % (count // 5) else "zebra"
         path.write_text(MAIL.format(n=n, sender=n % 100, word=word, text="Where is it? " * 60))
+        os.utime(path, (1_600_000_000 + n,) * 2)
         os.chown(path, dovecot.user.pw_uid, dovecot.user.pw_gid)
 
 
@@ -56,6 +57,14 @@ def seconds(work, *args, **kwargs):
     began = time.perf_counter()
     assert work(*args, **kwargs)
     return time.perf_counter() - began
+
+
+def event_seconds(dovecot, name, agent):
+    """From a delivery to its event."""
+    cursor = agent.request("GET", "events").json()["next"]
+    dovecot.deliver(name, b"Subject: New\r\n\r\n")
+    wait = partial(agent.request, "GET", "events", params={"cursor": cursor, "wait": 30})
+    return seconds(lambda: wait().json()["items"])
 
 
 def peak_megabytes(site):
@@ -80,6 +89,7 @@ def main():
                 ours, alone, fetched = (median(each) for each in zip(*runs, strict=True))
                 ratios = f"{ours / alone:.2f} of the search, {ours / fetched:.2f} with its fetch"
                 print(f"{count:,} mails, {label}: {ours:.3f} s, {ratios}")
+            print(f"{count:,} mails: an event takes {event_seconds(dovecot, name, agent):.1f} s")
             print(f"{count:,} mails: the service's peak is {peak_megabytes(site):.0f} MB")
 
 
