@@ -59,6 +59,8 @@ class SandboxSpec:
     """The folders such as /tmp that stand for `tmp`, each with the names that stay the host's."""
     tty: bool = False
     per_user: bool = False
+    browser: bool = False
+    """Whether it may start Chromium, which must listen on a Unix socket, and list /proc."""
     private_hosts: Sequence[str] = ()
     """The address guard's exceptions, which a `public` network reaches too."""
 

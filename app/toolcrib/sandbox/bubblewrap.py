@@ -45,7 +45,8 @@ class Bubblewrap(Sandbox):
         for name, value in launch.env.items():
             options += ["--setenv", name, value]
         packed = b"".join(os.fsencode(option) + b"\0" for option in [*options, "--chdir", spec.cwd])
-        seccomp = seccomp_filter(network="all", unix=unix_sockets, namespaced=True)
+        unix = unix_sockets or spec.browser
+        seccomp = seccomp_filter(network="all", unix=unix, namespaced=True)
         argv: list[str | bytes] = [self._program, "--args", packed, "--seccomp", seccomp]
         if "HOME" in launch.env and (accounts := _accounts(launch.env["HOME"])):
             argv += ["--ro-bind-data", accounts, "/etc/passwd"]

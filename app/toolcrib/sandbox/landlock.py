@@ -48,7 +48,9 @@ class Landlock(Sandbox):
             truncate=self.version >= kernel.TRUNCATE_SINCE,
             chmod=not self.supervises,
             watch=not spec.per_user,
+            idle_listeners=spec.browser and launch.proxied,
         )
+        rules |= {"/proc": kernel.READ_DIR} if spec.browser else {}
         ruleset = Ruleset(rules | _ALWAYS, seccomp, SUPERVISED if self.supervises else {})
         return launch._replace(landlock=ruleset)
 

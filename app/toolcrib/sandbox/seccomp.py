@@ -32,7 +32,7 @@ _NEWER_MODE_CALLS = (452, 463, 466, 469)
 _CHMOD_CALLS = ("chmod", "fchmod", "fchmodat")
 SUPERVISED = {
     pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name): name
-    for name in (*_CHMOD_CALLS, "connect")
+    for name in (*_CHMOD_CALLS, "connect", "listen")
 }
 # Each takes a process id first, and 0 for the caller.
 _ON_A_PROCESS = (
@@ -53,12 +53,14 @@ def seccomp_filter(
     truncate: bool = True,
     chmod: bool = True,
     watch: bool = True,
+    idle_listeners: bool = False,
 ) -> bytes:
     """A BPF program.
 
     `namespaced`: the command has processes and IPC of its own. `truncate`, `chmod`: the rules on
     paths govern these, so the filter need not. `watch`: it may use inotify, which Landlock would
-    let show the names in any folder.
+    let show the names in any folder. `idle_listeners`: behind the proxy, it may make a Unix socket
+    and seem to listen, though nothing can connect.
     """
     rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
 
@@ -72,7 +74,7 @@ def seccomp_filter(
 
     families = {"all": {socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK}, "none": set()}
     allowed = families.get(network, {socket.AF_INET})
-    allowed |= {socket.AF_UNIX} if unix else set()
+    allowed |= {socket.AF_UNIX} if unix or idle_listeners else set()
     refuse("socket", Arg(0, GE, _FAMILIES))
     for family in set(range(_FAMILIES)) - allowed:
         # Told that there is no IPv6, programs use IPv4.
@@ -81,9 +83,14 @@ def seccomp_filter(
     if network == "proxy":
         # Only TCP, and no way to use such a socket but `connect`, which the keeper answers.
         for kind in set(range(16)) - {socket.SOCK_STREAM}:
-            refuse("socket", Arg(0, EQ, socket.AF_INET), Arg(1, MASKED_EQ, 0xF, kind))
+            for family in allowed:
+                refuse("socket", Arg(0, EQ, family), Arg(1, MASKED_EQ, 0xF, kind))
         refuse("socket", Arg(0, EQ, socket.AF_INET), Arg(2, GT, socket.IPPROTO_TCP))
-        refuse("bind listen")
+        if idle_listeners:
+            refuse("bind", error=0)
+            rules.add_rule(pyseccomp.NOTIFY, "listen")
+        else:
+            refuse("bind listen")
         refuse("sendto sendmmsg", Arg(3, MASKED_EQ, _MSG_FASTOPEN, _MSG_FASTOPEN))
         refuse("sendmsg", Arg(2, MASKED_EQ, _MSG_FASTOPEN, _MSG_FASTOPEN))
         rules.add_rule(pyseccomp.NOTIFY, "connect")

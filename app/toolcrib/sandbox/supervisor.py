@@ -48,7 +48,9 @@ def serve(listener: int, ruleset: Ruleset, channel: socket.socket | None) -> Non
         with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
             address = os.pread(memory.fileno(), 8, args[1])
         number = args[0] & 0xFFFFFFFF
-        made, flags = _socket_to_proxy(pid, number, address, channel)
+        replace(ticket, number, *_socket_to_proxy(pid, number, address, channel))
+
+    def replace(ticket: int, number: int, made: int, flags: int) -> None:
         try:
             swap = struct.pack("=QIIII", ticket, _REPLACE_FD, made, number, flags & os.O_CLOEXEC)
             fcntl.ioctl(listener, _ADD_FD, swap)
@@ -63,7 +65,12 @@ def serve(listener: int, ruleset: Ruleset, channel: socket.socket | None) -> Non
             ticket, pid, _, number, _, _, *args = _NOTICE.unpack(notice)
             call, error = ruleset.supervised[number], 0
             try:
-                connect(ticket, pid, args) if call == "connect" else chmod(ticket, pid, call, args)
+                if call == "connect":
+                    connect(ticket, pid, args)
+                elif call == "listen":  # It gets a descriptor that never turns readable.
+                    replace(ticket, args[0] & 0xFFFFFFFF, os.eventfd(0), os.O_CLOEXEC)
+                else:
+                    chmod(ticket, pid, call, args)
             except (OSError, OverflowError) as refusal:
                 error = getattr(refusal, "errno", None) or errno.EFAULT
             fcntl.ioctl(listener, _SEND, struct.pack("=QqiI", ticket, 0, -error, 0))
