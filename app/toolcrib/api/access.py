@@ -81,6 +81,7 @@ def _vouched_for(caller: Caller) -> Identity:
         profiles=(caller.profile,),
         claims=caller.claims,
         conversation=caller.conversation,
+        group=checked_name(caller.group or "", "The Caller's group"),
     )
 
 
@@ -93,12 +94,16 @@ async def caller_of(request: Request, profile_id: str) -> Caller:
     is_blank = user is None and header(request.scope, b"toolcrib-user") is not None
     if bound := identity.kind in ("user", "oauth"):
         if user not in (None, identity.user):
-            raise _other_user()
+            raise _not_its_own("user")
         user = identity.user
+    group = _named(request.scope, "Toolcrib-Group")
+    if (bound or identity.group) and group not in (None, identity.group):
+        raise _not_its_own("group")
     request.scope[SENDER] = profile_id, user
     return Caller(
         profile_id,
         user,
+        group=identity.group or group,
         conversation=identity.conversation or _named(request.scope, "Toolcrib-Conversation"),
         key=identity.id,
         claims=identity.claims or {},
@@ -108,11 +113,11 @@ async def caller_of(request: Request, profile_id: str) -> Caller:
 
 
 def with_meta(caller: Caller, meta: Mapping[str, Any] | None) -> Caller:
-    """The caller, with the user and conversation that an MCP request's `_meta` names.
+    """The caller, with the user, group and conversation that an MCP request's `_meta` names.
 
-    Raises RequestError if one differs from the header's, or from the user of a user's key.
+    Raises RequestError if one differs from the header's, or from that of a user's key.
     """
-    for field in ("user", "conversation"):
+    for field in ("user", "group", "conversation"):
         where = f'_meta["toolcrib/{field}"]'
         if (value := (meta or {}).get(f"toolcrib/{field}")) is None:
             continue
@@ -122,8 +127,8 @@ def with_meta(caller: Caller, meta: Mapping[str, Any] | None) -> Caller:
             caller = replace(caller, user_is_unfilled=is_unfilled(value))
         if checked_name(value, where) in (None, known := getattr(caller, field)):
             continue
-        if field == "user" and caller.bound:
-            raise _other_user()
+        if field != "conversation" and caller.bound:
+            raise _not_its_own(field)
         if known is not None:
             message = f"{where} differs from the header Toolcrib-{field.title()}. Send only one."
             raise RequestError(400, "BAD_REQUEST", message)
@@ -132,20 +137,20 @@ def with_meta(caller: Caller, meta: Mapping[str, Any] | None) -> Caller:
     return caller
 
 
-def _other_user() -> RequestError:
-    return RequestError(403, "FORBIDDEN", "This key or token can name no user but its own.")
+def _not_its_own(field: str) -> RequestError:
+    return RequestError(403, "FORBIDDEN", f"This key or token can name no {field} but its own.")
 
 
 def checked_name(text: str, where: str) -> str | None:
-    """A user's or a conversation's id. A placeholder that a client left unfilled is none."""
+    """The id of a user, group or conversation. A placeholder that was left unfilled is none."""
     if len(text) > NAME_CHARS:
         raise RequestError(400, "BAD_REQUEST", f"{where} may have {NAME_CHARS} characters.")
     return None if is_unfilled(text) else text
 
 
 def unfilled(where: str) -> RequestError:
-    """The refusal of a blank user, where naming nobody would mean everybody."""
-    message = f"{where} is blank, or a placeholder. Give a user's id, or leave it out."
+    """The refusal of a blank user or group, where naming nobody would mean everybody."""
+    message = f"{where} is blank, or a placeholder. Give an id, or leave it out."
     return RequestError(422, "INVALID_ARGUMENTS", message)
 
 

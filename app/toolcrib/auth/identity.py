@@ -22,6 +22,7 @@ class Identity:
     """The profiles that it is limited to. None for an operator, or an approver of all."""
     claims: Mapping[str, Any] | None = None
     conversation: str | None = None
+    group: str | None = None
 
     def reaches(self, profile_id: str) -> bool:
         """Whether it may use this profile's agent routes."""

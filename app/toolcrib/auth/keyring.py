@@ -140,11 +140,13 @@ class Keyring:
             raise Unauthorized(f"This key is unknown, or was revoked. {_ADVICE}")
         if key.expires_at is not None and key.expires_at <= times.now():
             raise Unauthorized(f"This key expired at {times.iso(key.expires_at)}. {_ADVICE}")
-        identity = Identity(key.kind, key.name, key.id, key.user_id, self._profiles_of(key))
+        profiles = self._profiles_of(key)
+        identity = Identity(key.kind, key.name, key.id, key.user_id, profiles, group=key.group_id)
         self._used[digest] = key
         if key.parent is not None:
             # An OAuth token lasts only while its key does, and is logged as that key.
-            return replace(identity, id=(await self._valid(key.parent)).id)
+            parent = await self._valid(key.parent)
+            return replace(identity, id=parent.id, group=parent.group)
         return identity
 
     async def _load(self, digest: str) -> None:

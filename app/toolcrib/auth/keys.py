@@ -32,6 +32,7 @@ class NewKey(BaseModel):
     user: str | None = Field(
         None, max_length=NAME_CHARS, description="With `profile`: the one user that it acts for."
     )
+    group: str | None = Field(None, max_length=NAME_CHARS, description="With `user`: their group.")
     operator: Name | None = None
     approver: Name | None = Field(None, description="It reaches approvals and the inbox only.")
     profiles: list[str] | None = Field(
@@ -51,6 +52,8 @@ class NewKey(BaseModel):
                 raise ValueError("user is empty. Name one, or leave it out for a profile's key")
             if not self.profile:
                 raise ValueError("A user's key needs a profile")
+        if self.group is not None and (is_unfilled(self.group) or not self.user):
+            raise ValueError("group must be an id, and only a user's key takes one")
         if self.profiles and not self.approver:
             raise ValueError("Only an approver's key takes a list of profiles")
         return self
@@ -64,7 +67,7 @@ class NewKey(BaseModel):
         both: dict[str, Any] = {"expires_in": self.expires_in, "label": self.label or None}
         if self.profile:
             kind: Kind = "user" if self.user else "profile"
-            return create(db, kind, self.profile, user_id=self.user, **both)
+            return create(db, kind, self.profile, user_id=self.user, group_id=self.group, **both)
         if self.approver:
             return create(db, "approver", self.approver, profiles=self.profiles, **both)
         if self.operator:
@@ -160,6 +163,7 @@ def page(
     limit: int,
     profile: str | None = None,
     user: str | None = None,
+    group: str | None = None,
 ) -> Page:
     query = _newest_first().limit(limit + 1)
     if cursor is not None:
@@ -169,6 +173,8 @@ def page(
         query = query.where(keys.c.kind.in_(["profile", "user"]), keys.c.name == profile)
     if user is not None:
         query = query.where(keys.c.user_id == user)
+    if group is not None:
+        query = query.where(keys.c.group_id == group)
     return page_of(db.execute(query).all(), limit, view, lambda row: f"{row.created_at}_{row.id}")
 
 
@@ -183,6 +189,7 @@ def view(row: AnyRow) -> dict[str, Any]:
         "kind": row.kind,
         "name": row.name,
         "user": row.user_id,
+        "group": row.group_id,
         "profiles": row.profiles,
         "label": row.label,
         "created_at": times.iso(row.created_at),

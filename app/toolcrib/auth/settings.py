@@ -24,6 +24,7 @@ class Issuer(StrictModel):
     jwks_url: Annotated[str, Field(pattern="^https?://[^/@]+(/|$)")] | None = None
     profiles: Annotated[list[Text], Field(min_length=1)]
     user_claim: Text = "sub"
+    group_claim: Text | None = None
     user_prefix: str = ""
 
     @model_validator(mode="after")

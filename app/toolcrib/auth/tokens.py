@@ -112,7 +112,8 @@ class Tokens:
         if int(claims["exp"]) <= time.time():
             raise _refused("Signature has expired")
         user, profiles = _user(issuer, claims), tuple(issuer.profiles)
-        return Identity("user", ", ".join(profiles), issuer.issuer, user, profiles, claims=claims)
+        name, group = ", ".join(profiles), _group(issuer, claims)
+        return Identity("user", name, issuer.issuer, user, profiles, claims=claims, group=group)
 
     def _issuer_of(self, claims: dict[str, Any]) -> Issuer:
         name, audience = claims.get("iss"), claims.get("aud")
@@ -159,6 +160,18 @@ def _user(issuer: Issuer, claims: dict[str, Any]) -> str:
     if len(user := f"{issuer.user_prefix}{value}") > NAME_CHARS:
         raise _refused(f"Its user's id, with any prefix, may have {NAME_CHARS} characters")
     return user
+
+
+def _group(issuer: Issuer, claims: dict[str, Any]) -> str | None:
+    match claims.get(issuer.group_claim) if issuer.group_claim else None:
+        case None | "" | []:
+            return None
+        case [value] | value if type(value) in (str, int) and not is_unfilled(str(value)):
+            if len(group := f"{issuer.user_prefix}{value}") <= NAME_CHARS:
+                return group
+    raise _refused(
+        f"Its '{issuer.group_claim}' must be one group of {NAME_CHARS} characters at most"
+    )
 
 
 def _refused(cause: str) -> Unauthorized:

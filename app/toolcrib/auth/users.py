@@ -4,14 +4,14 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import Connection, or_, select
+from sqlalchemy import Connection, or_, select, union
 
 from toolcrib.core import times
 from toolcrib.core.caller import NAME_CHARS
 from toolcrib.db import insert_all
 from toolcrib.db.paging import Page, bad_cursor, page_of
 from toolcrib.db.rows import AnyRow
-from toolcrib.db.tables import users
+from toolcrib.db.tables import calls, keys, users
 
 _SEEN_AGAIN = f"""ON CONFLICT (user_id) DO UPDATE SET last_seen_at = excluded.last_seen_at
     WHERE users.last_seen_at < excluded.last_seen_at - {times.MINUTE}"""
@@ -28,8 +28,19 @@ def is_listed(db: Connection, user: str) -> bool:
     return db.scalar(select(users.c.user_id).where(users.c.user_id == user)) is not None
 
 
+def groups_of(db: Connection, user: str) -> list[str]:
+    """The groups that the user's keys and logged calls name."""
+    named = (select(t.c.group_id).where(t.c.user_id == user) for t in (calls, keys))
+    return sorted(filter(None, db.scalars(union(*named))))
+
+
 def page(
-    db: Connection, cursor: str | None, limit: int, prefix: str | None = None, part: str = ""
+    db: Connection,
+    cursor: str | None,
+    limit: int,
+    prefix: str | None = None,
+    part: str = "",
+    group: str | None = None,
 ) -> Page:
     """A page of users, by id. A `prefix` needs no scan. A `part` may be anywhere, in any case."""
     query = select(users).order_by(users.c.user_id).limit(limit + 1)
@@ -38,6 +49,9 @@ def page(
     if prefix:
         last = prefix + chr(sys.maxunicode) * NAME_CHARS
         query = query.where(users.c.user_id >= prefix, users.c.user_id <= last)
+    if group is not None:
+        members = (select(t.c.user_id).where(t.c.group_id == group) for t in (calls, keys))
+        query = query.where(users.c.user_id.in_(union(*members)))
     if part:
         spellings = {part, part.lower(), part.upper(), part.title()}  # SQL folds only ASCII
         query = query.where(

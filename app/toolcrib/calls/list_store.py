@@ -97,6 +97,7 @@ class Filter:
     """The only profiles that the reader may see."""
     profile: str | None = None
     user: str | None = None
+    group: str | None = None
     conversation: str | None = None
     parent: str | None = None
     tool: str | None = None
@@ -169,12 +170,13 @@ def _conditions(only: Filter) -> Iterator[Any]:
         (calls.c.parent_id, only.parent),
         (calls.c.conversation, only.conversation),
         (calls.c.user_id, only.user),
+        (calls.c.group_id, only.group),
         (calls.c.profile, only.profile),
         (calls.c.tool, only.tool),
     ]:
         if value is not None:
             yield (unindexed(column) if is_narrowed else column) == value
-            is_narrowed |= column.name in ("parent_id", "conversation", "user_id")
+            is_narrowed |= column.name in ("parent_id", "conversation", "user_id", "group_id")
     if only.profiles is not None:
         yield unindexed(calls.c.profile).in_(only.profiles)
     if only.ok is not None:

@@ -88,6 +88,7 @@ class CallRecord:
     decided_at: int | None = None
     original: dict[str, Any] | None = None
     user_id: str | None = None
+    group_id: str | None = None
     owner: str = ""
     """The user, if idempotency keys are each user's own. Empty if the profile's share them."""
     conversation: str | None = None
@@ -116,10 +117,9 @@ class CallRecord:
     @classmethod
     def of(cls, caller: Caller, tool: str) -> "CallRecord":
         """The record of a call that has just arrived."""
-        user, conversation = caller.user, caller.conversation
-        return cls(
-            caller.profile, tool, None, user_id=user, conversation=conversation, key_id=caller.key
-        )
+        record = cls(caller.profile, tool, None, user_id=caller.user, group_id=caller.group)
+        record.conversation, record.key_id = caller.conversation, caller.key
+        return record
 
     @property
     def whole_key(self) -> Key:
@@ -130,6 +130,7 @@ class CallRecord:
         return Caller(
             self.profile,
             self.user_id,
+            group=self.group_id,
             conversation=self.conversation,
             key=self.key_id,
             claims=self.claims or {},
@@ -235,6 +236,7 @@ class CallRecord:
             "call_id": self.id,
             "profile": self.profile,
             "user": self.user_id,
+            "group": self.group_id,
             "conversation": self.conversation,
             "key": self.key_id,
             "trace_id": self.trace_id,

@@ -96,7 +96,8 @@ def _validate(call: Call, tool: Tool[Any] | None, record: CallRecord) -> Validat
     arguments = {tool.selector: action.name, **own} if action.name else own
     valid = ValidatedCall(call, tool, action, tool.validate(action, own), arguments)
     if record.key is not None or profile.all_rules:
-        user = [record.user_id] if record.user_id else []
+        user: list[Any] = [record.user_id] if record.user_id else []
+        user += [{"group": record.group_id}] if record.group_id else []
         script = [record.parent_id] if record.parent_id else []
         record.fingerprint = digest([record.profile, record.tool, arguments, *user, *script])
     return valid

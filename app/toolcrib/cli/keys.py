@@ -14,7 +14,7 @@ from toolcrib.core.profiles import Profiles
 
 app = typer.Typer(no_args_is_help=True, help="Make, list and revoke API keys.")
 
-_DETAILS = ("user", "profiles", "label", "expires_at", "last_used_at")
+_DETAILS = ("user", "group", "profiles", "label", "expires_at", "last_used_at")
 
 
 @app.command()
@@ -23,6 +23,7 @@ def create(
     user: Annotated[
         str | None, typer.Option(metavar="ID", help="Limit a profile's key to this one user.")
     ] = None,
+    group: Annotated[str | None, typer.Option(metavar="ID", help="That user's group.")] = None,
     operator: Annotated[
         str | None, typer.Option(metavar="NAME", help="Make a named operator key instead.")
     ] = None,
@@ -43,7 +44,8 @@ def create(
     """Print a new key. Only its hash is kept, so it cannot be shown again."""
     home = find_home(folder)
     kind = {"profile": profile, "operator": operator, "approver": approver, "metrics": metrics}
-    given = {**kind, "user": user, "profiles": profiles, "expires_in": expires_in, "label": label}
+    limits = {"user": user, "group": group, "profiles": profiles}
+    given = {**kind, **limits, "expires_in": expires_in, "label": label}
     try:
         new = NewKey.model_validate({k: v for k, v in given.items() if v is not None})
     except ValidationError as error:

@@ -21,6 +21,7 @@ from toolcrib.core.profiles import Profiles
 def mcp(
     profile: Annotated[str, typer.Argument(help="The profile whose tools are served.")],
     user: Annotated[str | None, typer.Option(metavar="ID", help="Whom the calls are for.")] = None,
+    group: Annotated[str | None, typer.Option(metavar="ID", help="That user's group.")] = None,
     folder: HomeOption = None,
 ) -> None:
     """Serve one profile as MCP over stdio, for a desktop client. Needs no server and no key."""
@@ -36,7 +37,7 @@ def mcp(
     logging.config.dictConfig(logs.configuration())
     # The SDK reads stdin on a thread that Python would wait for, and so ignore Ctrl-C.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    asyncio.run(_serve(home, Caller(profile, user)))
+    asyncio.run(_serve(home, Caller(profile, user, group=checked_name(group or "", "--group"))))
 
 
 async def _serve(home: Home, caller: Caller) -> None:

@@ -10,7 +10,7 @@ from toolcrib.core.errors import RequestError
 from toolcrib.core.profile import Profile
 
 NAME_CHARS = 200
-"""The longest id of a user or a conversation."""
+"""The longest id of a user, a group or a conversation."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,12 +20,14 @@ class Caller:
     profile: str
     user: str | None = None
     _: KW_ONLY
+    group: str | None = None
+    """The user's organisation."""
     conversation: str | None = None
     key: str | None = None
     """The id of the key, or the issuer of the token."""
     claims: Mapping[str, Any] = field(default_factory=dict)
     bound: bool = False
-    """Whether the credential is this user's own, and so can name no other."""
+    """Whether the credential is this user's own, and so can name no other user or group."""
     user_is_unfilled: bool = False
     """Whether the request named its user by a blank or a `{{placeholder}}`. It may only list."""
 

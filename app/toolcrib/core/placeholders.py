@@ -21,6 +21,7 @@ T = TypeVar("T")
 PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_][\w-]*(?:\.[\w-]+)*)\}")
 VALUES: dict[str, Callable[["Caller"], str | None]] = {
     "user": lambda caller: caller.user,
+    "group": lambda caller: caller.group,
     "conversation": lambda caller: caller.conversation,
 }
 """Every placeholder, and where its value comes from."""

@@ -45,6 +45,8 @@ keys = Table(
     # An OAuth access token is a key too: the hash of the key that consented, and the grant.
     Column("parent", Text),
     Column("grant_id", Text),
+    Column("group_id", AnyText),
+    Index("keys_group", "group_id", **_only("group_id IS NOT NULL")),
     Index("keys_digest", "digest", unique=True),
     Index("keys_newest", "created_at", "id"),
     Index("keys_user", "user_id"),
@@ -109,6 +111,24 @@ oauth_secrets = Table(
     Index("oauth_secrets_expiry", "expires_at"),
 )
 
+# Users' secrets, logins to mounts and mail's refresh tokens. `auth.vault` encrypts `value`.
+secrets = Table(
+    "secrets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("name", AnyText, nullable=False),
+    Column("user_id", AnyText),
+    Column("value", Text, nullable=False),
+    Column("used_at", Instant),
+    Column("expires_at", Instant),
+    Index("secrets_user", "user_id"),
+    Index("secrets_expiry", "expires_at", **_only("expires_at IS NOT NULL")),
+)
+
+# One row: the key that encrypts them.
+secret_key = Table("secret_key", metadata, Column("fingerprint", Text, primary_key=True))
+
 # The console's logins: the hash of a cookie, and that of the key which it stands for.
 sessions = Table(
     "sessions",
@@ -159,6 +179,8 @@ calls = Table(
     Column("approval", Json),
     Column("parent_id", Text),
     Column("waits_for", Text),
+    Column("group_id", AnyText),
+    Index("calls_group", "group_id", "id", **_only("group_id IS NOT NULL")),
     Index("calls_parent", "parent_id", "id", **_only("parent_id IS NOT NULL")),
     Index("calls_paused", "waits_for", **_only("waits_for IS NOT NULL")),
     Index(
@@ -297,6 +319,8 @@ tasks = Table(
     Column("script", Json),
     Column("key_id", AnyText),
     Column("call_id", Text),
+    Column("group_id", AnyText),
+    Index("tasks_group", "group_id", **_only("group_id IS NOT NULL")),
     Index("tasks_keys", "key_id", **_only("key_id IS NOT NULL")),
     Index("tasks_running", "call_id", **_only("call_id IS NOT NULL")),
     Index("tasks_id", "id", unique=True),
@@ -333,6 +357,8 @@ messages = Table(
     Column("user_id", AnyText),
     Column("conversation", AnyText),
     Column("approved", Boolean),
+    Column("group_id", AnyText),
+    Index("messages_group", "group_id", **_only("group_id IS NOT NULL")),
     Index("messages_user", "user_id", "created_at", "seq", **_only("user_id IS NOT NULL")),
     Index("messages_waiting", "created_at", "seq", **_only(MESSAGE_WAITS)),
     Index("messages_id", "id", unique=True),
@@ -469,6 +495,8 @@ memories = Table(
     Column("expires_at", Instant),
     Column("ends_at", Instant),  # when it was deleted, or else when it expires
     Column("embedded_by", Text),  # a model; "" until embedded; null if deleted
+    Column("group_id", AnyText),
+    Index("memories_group", "group_id", **_only("group_id IS NOT NULL")),
     Index("memories_id", "id", unique=True),
     Index("memories_revision", "revision", unique=True),
     Index("memories_changes", "scope_key", "revision"),
@@ -491,6 +519,8 @@ memory_scopes = Table(
     Column("user_id", AnyText),
     Column("folder", AnyText),
     Column("epoch", Text, nullable=False),
+    Column("group_id", AnyText),
+    Index("memory_scopes_group", "group_id", **_only("group_id IS NOT NULL")),
     Index("memory_scopes_name", "scope"),
     Index("memory_scopes_user", "user_id", **_only("user_id IS NOT NULL")),
 )

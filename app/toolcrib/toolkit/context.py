@@ -64,6 +64,10 @@ class Context:
         return self.caller.user
 
     @property
+    def group(self) -> str | None:
+        return self.caller.group
+
+    @property
     def conversation(self) -> str | None:
         return self.caller.conversation
 

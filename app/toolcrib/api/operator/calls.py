@@ -29,6 +29,7 @@ Time = Annotated[Instant, WithJsonSchema({"type": "string", "format": "date-time
 
 class CallFilter(Paging):
     user: str | None = None
+    group: str | None = None
     conversation: str | None = None
     tool: str | None = None
     since: Time | None = Field(None, description="From this time on, in ISO 8601.")
@@ -62,6 +63,7 @@ class Trial(Body):
     tool: str = Field(max_length=200)
     arguments: dict[str, Any] = {}
     user: str | None = None
+    group: str | None = None
     conversation: str | None = None
 
 
@@ -127,7 +129,10 @@ async def check_call(service: TheService, profile_id: str, body: Trial) -> dict[
         message = f"user: Name one, as '{profile.id}' keeps each user's data apart (per_user)."
         raise RequestError(400, "BAD_REQUEST", message)
     caller = Caller(
-        profile.id, user, conversation=checked_name(body.conversation or "", "conversation")
+        profile.id,
+        user,
+        group=checked_name(body.group or "", "group"),
+        conversation=checked_name(body.conversation or "", "conversation"),
     )
     await service.pipeline.log.caught_up()
     _, decision = await service.pipeline.judge(Call(caller, profile, body.tool, body.arguments))

@@ -16,12 +16,13 @@ router = APIRouter(prefix="/keys", route_class=JsonRoute)
 
 class KeyFilter(Paging):
     user: str | None = None
+    group: str | None = None
 
 
 @router.get("")
 async def list_keys(service: TheService, only: Annotated[KeyFilter, Query()]) -> Page:
     """Newest first. `last_used_at` may lag by ten seconds."""
-    return await service.db.read(keys.page, only.cursor, only.limit, only.profile, only.user)
+    return await service.db.read(keys.page, **dict(only))
 
 
 @router.post("")

@@ -76,8 +76,9 @@ class JsonRoute(APIRoute):
 async def check_query(request: Request) -> None:
     """Refuse what a route would ignore: `approve?approved=false` must not approve."""
     query = request.query_params
-    if any(map(is_unfilled, query.getlist("user"))):
-        raise unfilled("user")
+    for name in ("user", "group"):
+        if any(map(is_unfilled, query.getlist(name))):
+            raise unfilled(name)
     if query and request.method != "GET":
         known = inspect.signature(request.scope["endpoint"]).parameters
         if unknown := query.keys() - known.keys():

@@ -17,6 +17,7 @@ router = APIRouter(prefix="/inbox", route_class=JsonRoute)
 class InboxFilter(Paging):
     status: str | None = Field(None, description="`unread`, `read` or `replied`.")
     user: str | None = None
+    group: str | None = None
     priority: Literal["low", "normal", "high", "urgent"] | None = None
     needs_approval: bool | None = None
     waiting: bool | None = Field(None, description="Unread, or a question with no decision.")

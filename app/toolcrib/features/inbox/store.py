@@ -30,7 +30,7 @@ def send(db: Connection, sender: Caller, **fields: Any) -> str:
     """Store a message. `fields` are subject, body, type, priority and needs_approval."""
     row = {"id": (message_id := new_id()), "status": "unread", "created_at": times.now()}
     whose = {"sender": sender.profile, "user_id": sender.user, "conversation": sender.conversation}
-    db.execute(messages.insert(), row | whose | fields)
+    db.execute(messages.insert(), row | whose | {"group_id": sender.group} | fields)
     details = {name: fields[name] for name in ("subject", "priority", "needs_approval")}
     events.add(db, "inbox_message", sender, message_id, **details)
     return message_id
@@ -106,6 +106,7 @@ def inbox(
     profile: str | None = None,
     status: str | None = None,
     user: str | None = None,
+    group: str | None = None,
     priority: str | None = None,
     needs_approval: bool | None = None,
     waiting: bool | None = None,
@@ -114,7 +115,7 @@ def inbox(
 ) -> Page:
     query = _within(select(messages), profiles)
     wanted: Item = {"sender": profile, "status": status, "user_id": user, "priority": priority}
-    wanted["needs_approval"] = needs_approval
+    wanted |= {"needs_approval": needs_approval, "group_id": group}
     query = query.filter_by(**{name: value for name, value in wanted.items() if value is not None})
     if waiting is not None:
         query = query.where(WAITING if waiting else _SETTLED)

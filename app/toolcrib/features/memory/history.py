@@ -28,11 +28,12 @@ MOST_WORDS = 20
 
 @dataclass(frozen=True)
 class Within:
-    """A filter on scopes: by name, by user, and by a profile that reads them. Each is optional."""
+    """A filter on scopes: by name, user, group, and a profile that reads them. Each is optional."""
 
     scope: str | None = None
     user: str | None = None
     profile: Profile | None = None
+    group: str | None = None
 
     def conditions(self, table: Table = memories) -> list[ColumnElement[bool]]:
         found = []
@@ -40,6 +41,8 @@ class Within:
             found.append(table.c.scope == self.scope)
         if self.user is not None:
             found.append(table.c.user_id == self.user)
+        if self.group is not None:
+            found.append(table.c.group_id == self.group)
         if profile := self.profile:
             listed, scope = listed_scopes(profile), table.c.scope
             templates = filter(PLACEHOLDER.search, listed)

@@ -31,6 +31,7 @@ class MemoryFilter(Paging):
     exact: bool = Field(False, description="Only those with all its words, or with it as a piece.")
     scope: str | None = None
     user: str | None = Field(None, description="Only this user's own memories.")
+    group: str | None = Field(None, description="Only those in this group's scopes.")
     deleted: bool = Field(False, description="List the deleted and the expired ones instead.")
 
 
@@ -57,7 +58,7 @@ class Edit(Body):
 async def list_memories(service: TheService, only: Annotated[MemoryFilter, Query()]) -> paging.Page:
     """With `profile`, those in the scopes that it reaches."""
     profile = service.profiles.get(only.profile, suggest=True) if only.profile else None
-    within, read = history.Within(only.scope, only.user, profile), service.db.read
+    within, read = history.Within(only.scope, only.user, profile, only.group), service.db.read
     # Deleted memories are in no index, so there a query is a piece of the text.
     if only.deleted:
         return await read(history.ended, within, only.query, only.cursor, only.limit)

@@ -1,8 +1,9 @@
 """Scopes, and which of them a caller may read and change."""
 
+import re
 from pathlib import PurePath
 from typing import NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import ToolError
@@ -23,6 +24,11 @@ class Scope(NamedTuple):
     @property
     def key(self) -> str:
         return digest(self if self.filled_from else self[:3])
+
+    @property
+    def group(self) -> str | None:
+        found = re.search(r"\{group=([^}]*)\}", self.filled_from or "")
+        return unquote(found[1]) if found else None
 
 
 def listed_scopes(profile: Profile) -> dict[str, Scope]:

@@ -169,6 +169,7 @@ def row_of(line: MemoryLine, scope: Scope, terms: Terms) -> dict[str, Any]:
     """The line as a row of `memories`, without its revision."""
     row = {name: getattr(line, name) for name in _COPIED}
     row |= {"scope_key": scope.key, "user_id": scope.user, "folder": scope.folder}
+    row["group_id"] = scope.group
     row |= {"category": line.category.lower(), "erased": False, "terms": ""}
     if line.deleted_at is not None:
         return row | {"digest": "", "embedded_by": None, "ends_at": line.deleted_at}
@@ -184,8 +185,9 @@ def put(db: Connection, rows: Sequence[dict[str, Any]]) -> None:
     numbered = [{**row, "revision": before + number} for number, row in enumerate(rows, 1)]
     changes = ", ".join(f"{name} = excluded.{name}" for name in numbered[0])
     insert_all(db, memories, numbered, f"ON CONFLICT (id) DO UPDATE SET {changes}")
+    names = ("scope_key", "scope", "user_id", "group_id", "folder")
     scopes = [
-        {"epoch": new_id(), **{n: row[n] for n in ("scope_key", "scope", "user_id", "folder")}}
+        {"epoch": new_id(), **{name: row[name] for name in names}}
         for row in {row["scope_key"]: row for row in rows}.values()
     ]
     insert_all(db, memory_scopes, scopes, "ON CONFLICT (scope_key) DO NOTHING")

@@ -131,7 +131,10 @@ class MemoryTool(BuiltinTool[ModelSettings]):
         await asyncio.to_thread(write)
 
     async def erase_user(self, user: str) -> dict[str, int]:
-        count, within = 0, history.Within(user=user)
+        return await self.erase_scopes(history.Within(user=user))
+
+    async def erase_scopes(self, within: history.Within) -> dict[str, int]:
+        count = 0
         while keys := await self._db.read(history.scope_keys, within, ERASE_BATCH):
             count += await self._db.write(store.remove_scopes, keys, ERASE_BATCH)
         return {"memories": count}

@@ -50,6 +50,7 @@ def task_list(
     profile: str | None = None,
     status: str | None = None,
     user: str | None = None,
+    group: str | None = None,
 ) -> Page:
     # With every queue named, SQLite reads each one's index only as far as the page needs.
     known = queues(db, most=0)
@@ -59,6 +60,8 @@ def task_list(
     )
     if user is not None:
         query = query.where(tasks.c.user_id == user)
+    if group is not None:
+        query = query.where(tasks.c.group_id == group)
     return newest_page(db, tasks, query, cursor, limit, store.view)
 
 

@@ -23,6 +23,7 @@ router = APIRouter(prefix="/tasks", route_class=JsonRoute)
 class TaskFilter(Paging):
     status: str | None = Field(None, description=f"One of: {', '.join(store.STATUSES)}.")
     user: str | None = None
+    group: str | None = None
 
 
 class NewTask(Timing, Body):

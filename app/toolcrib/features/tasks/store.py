@@ -51,6 +51,7 @@ class Draft(NamedTuple):
     task: str
     user_id: str | None = None
     conversation: str | None = None
+    group_id: str | None = None
 
     def row(self, status: str) -> dict[str, Any]:
         start = {"id": new_id(), "status": status, "attempt": 0, "created_at": times.now()}
@@ -240,7 +241,7 @@ def pending_firings(db: Connection, task_ids: list[str]) -> set[str]:
 
 
 def add_firing(db: Connection, task: AnyRow, text: str) -> None:
-    draft = Draft(task.profile, task.sender, text, task.user_id, task.conversation)
+    draft = Draft(task.profile, task.sender, text, task.user_id, task.conversation, task.group_id)
     # Not deferred: a claim in this same transaction must find it.
     insert_all(db, tasks, [row := draft.row("pending") | {"schedule_id": task.id}])
     _announce(db, "task_ready", task.profile, row)

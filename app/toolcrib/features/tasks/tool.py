@@ -191,7 +191,12 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
         receiver, sender = self._receiver(args.profile, ctx), store.sender_name(ctx.profile.id)
         schedule = args.schedule(ctx.profile.timezone)
         draft = store.Draft(
-            receiver, sender, args.task or "A scheduled script has run.", ctx.user, ctx.conversation
+            receiver,
+            sender,
+            args.task or "A scheduled script has run.",
+            ctx.user,
+            ctx.conversation,
+            ctx.group,
         )
         add = self._adding_watch(draft, args, ctx) if args.script else self.adding(draft, schedule)
         due = {"due_at": times.iso(schedule.due_at)} | args.warning() if schedule else {}

@@ -29,6 +29,7 @@ async def user(console: TheOperatorsRequest, user: routes.User) -> Response:
     return await console.show(
         "user",
         user=user,
+        groups=await console.service.db.read(users.groups_of, user),
         calls=(await calls.list_calls(console.service, calls.LogFilter(user=user, limit=15))).items,
         conversations=await console.service.db.read(store.conversations, user, 50),
         keys=(await keys.list_keys(console.service, keys.KeyFilter(user=user))).items,

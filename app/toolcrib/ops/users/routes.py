@@ -26,6 +26,8 @@ from toolcrib.db import Database, dump
 from toolcrib.db.paging import Page
 from toolcrib.db.wal import empty_wal
 from toolcrib.features.continuation.tool import ContinuationUpdateTool
+from toolcrib.features.memory.history import Within, scope_keys
+from toolcrib.features.memory.tool import MemoryTool
 from toolcrib.ops.backup.archive import old_copies
 from toolcrib.ops.users import store
 from toolcrib.service import Service
@@ -57,23 +59,24 @@ def _takes_only(*names: str) -> Any:
     return Depends(check)
 
 
-router = APIRouter(prefix="/users", route_class=JsonRoute, lifespan=_lifespan)
+router = APIRouter(route_class=JsonRoute, lifespan=_lifespan)
 
 
-@router.get("", dependencies=[_takes_only("prefix", "limit", "cursor")])
+@router.get("/users", dependencies=[_takes_only("prefix", "group", "limit", "cursor")])
 async def list_users(
     service: TheService,
     prefix: Annotated[str | None, Query(max_length=NAME_CHARS)] = None,
+    group: str | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
 ) -> Page:
     """Everyone who has had a call, a key or a task, in the order of their ids."""
     await service.pipeline.log.caught_up()
-    return await service.db.read(users.page, cursor, limit, prefix)
+    return await service.db.read(users.page, cursor, limit, prefix, group=group)
 
 
 @router.get(
-    "/export",
+    "/users/export",
     dependencies=[_takes_only("user")],
     response_class=StreamingResponse,
     responses={200: {"content": {"application/zip": {}}}},
@@ -89,7 +92,7 @@ async def export_user(service: TheService, user: User, file: Scratch) -> Streami
     return download(file, f"{user_folder(user)}.zip", "application/zip")
 
 
-@router.delete("", dependencies=[_takes_only("user")])
+@router.delete("/users", dependencies=[_takes_only("user")])
 async def erase_user(service: TheService, user: User) -> dict[str, Any]:
     """Erases the user's data, keys and files for good. Log rows stay, with no text and no id.
 
@@ -107,6 +110,16 @@ async def erase_user(service: TheService, user: User) -> dict[str, Any]:
         message = f"No user has that id. Ids are exact: GET /operator/users lists them.{older}"
         raise RequestError(404, "NOT_FOUND", message)
     return {"status": "erased", "rows": rows, "shared": shared, "copies": copies}
+
+
+@router.delete("/groups", dependencies=[_takes_only("group")])
+async def erase_group(service: TheService, group: User) -> dict[str, Any]:
+    """Erases the memory scopes that `{group}` made for this group. Its users and calls stay."""
+    if not await service.db.read(scope_keys, within := Within(group=group), 1):
+        raise RequestError(404, "NOT_FOUND", "No memory scope is that group's. Ids are exact.")
+    rows = await service.part(MemoryTool).erase_scopes(within)
+    await empty_wal(service.db)
+    return {"status": "erased", "rows": rows}
 
 
 def _add_rows(database: Database, user: str, archive: ZipFile) -> None:
