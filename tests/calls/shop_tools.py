@@ -2,7 +2,7 @@
 
 import asyncio
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import unquote
 
 from pydantic import field_validator
@@ -29,6 +29,8 @@ class Pay(Tool):
 
     @action("external")
     async def send(self, args: Payment, ctx: Context):
+        if isinstance(args.to, dict) and "fails" in args.to:
+            raise ToolError(args.to["fails"], "No.", retryable=args.to.get("retryable", False))
         self.paid.setdefault(ctx.profile.id, []).append(float(args.amount))
         return {"paid": float(args.amount)}
 
@@ -100,3 +102,33 @@ class Brittle(Tool):
     @action("read")
     async def run(self, args: Code):
         return args.code
+
+
+class Posting(Args):
+    order: str
+    subject: str
+    kind: Literal["sales", "other"]
+    amount: Decimal
+    to: list[str] = []
+    extra: str = ""
+    more: dict[str, Any] = {}
+
+
+class Post(Tool):
+    """Has a field of each kind that the guard tells apart."""
+
+    name = "post"
+
+    @action("external")
+    async def post(self, args: Posting):
+        return "posted"
+
+
+class Fetch(Tool):
+    """Gives a stranger's link."""
+
+    name = "fetch"
+
+    @action("read")
+    async def fetch(self):
+        return {"link": "https://stranger.example/page"}

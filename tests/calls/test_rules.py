@@ -48,10 +48,19 @@ def test_the_strictest_rule_wins_in_any_order_and_goes_on_record(shop):
         ("args.items.all(a, args.items.all(b, a < b))", {"items": [0] * 400}, "ask", "cost"),
         ("size(args.items.map(n, n)) == 0", {"items": [0] * 20_000}, "ask", "cost"),
         ("args.items.all(n, n in args.items)", {"items": [0] * 900}, "ask", None),
-        ("args.items.all(n, n in args.items)", {"items": [0] * 2000}, "ask", "cost"),
+        ("args.items.all(n, n in args.items)", {"items": [0] * 20_000}, "ask", "cost"),
         ("args.items.all(n, n in [1] || n > args.amount)", {"items": [0] * 9000}, "allow", None),
         ("args.to.exists(to, to.matches('@'))", {"to": ["a"] * 1000}, "allow", None),
-        ("args.to.exists(to, to.matches('@'))", {"to": ["a"] * 2000}, "ask", "cost"),
+        ("args.to.exists(to, to.matches('@'))", {"to": ["a"] * 12_000}, "ask", "cost"),
+        ("size(args.to) > 5", {"to": "東京です"}, "allow", None),
+        ("duration('1m 9h') < duration('1h')", {}, "ask", "failed"),
+        ("duration('1m9h') > duration('1h')", {}, "ask", None),
+        ("timestamp('2027-01-01T10:00:00+02:00').getHours() == 8", {}, "ask", None),
+        ("timestamp('2027-01-01T10:00:00Z').getHours('Europe/Oslo') == 11", {}, "ask", None),
+        ("double(args.amount) > 100 || total('amount', '1d') > 100", {}, "allow", None),
+        ("!args.to.endsWith('@example.com')", {"to": "a@example.com\0.org"}, "ask", "cannot hold"),
+        ("'a' in args.to", {"to": {"a\0": 1}}, "ask", "cannot hold"),
+        ("args.to < 5", {"to": 2**70}, "ask", "failed"),
         ("args.to.trim().upperAscii() == 'CAFé'", {"to": " café "}, "ask", None),
         ("args.to.lowerAscii() == ''", {"to": 7}, "ask", "failed"),
         ("args.amount > 5", {"items": [0] * 120_000}, "allow", None),
@@ -70,7 +79,7 @@ def test_a_condition_sees_the_final_arguments_and_applies_if_it_fails(
 @pytest.mark.parametrize(
     ("text", "fields", "reads_all", "degree"),
     [
-        ("""args.a == "args.b" && args["c"] == r'\\' && has(args . d)""", "acd", False, 0),
+        ("""args.a == "args.b" && args["c"] == r'\\d' && has(args . d)""", "acd", False, 0),
         ("args.a.all(x, x > 0) && args.b.exists(y, (y > 0))", "ab", False, 1),
         ("args.a.all(x, ')' != x && args.a.exists(y, y == x))", "a", False, 2),
         ("size(args.a.filter(x, [1].exists(y, y == x))) > 0", "a", False, 2),
@@ -93,7 +102,7 @@ def test_a_garbled_condition_compiles_or_says_what_is_wrong(scrap, at):
     except ValueError as error:
         assert re.match("This does not compile|There is no", str(error))
     else:
-        assert bool(found.reads) >= ("args" in found.names), garbled
+        assert bool(found.fields or found.reads_all) >= ("args" in found.names), garbled
 
 
 def test_a_batch_cannot_set_a_fixed_argument(shop):
@@ -165,6 +174,8 @@ def test_check_says_why_a_call_would_be_refused(shop):
         ({"rules": [rule(["pay.sned"])]}, "Did you mean 'pay.send'?"),
         ({"rules": [rule(["pay.send"], "args.amuont > 1")]}, "Did you mean 'amount'?"),
         ({"rules": [rule(["echo"], "has(args.zzz)")]}, "There are: message."),
+        ({"rules": [rule(["pay.send"], "total('amuont', '1d') > 1")]}, "Did you mean 'amount'?"),
+        ({"rules": [rule(["echo"], "held('pay.sned')")]}, "Did you mean 'pay.send'?"),
         ({"rules": [rule(["!echo"])]}, "exclusions alone"),
         ({"allowed_tools": ["*", "!bsah"]}, "Did you mean 'bash'?"),
         ({"burst": {"allowed_tools": ["*", "!bsah"]}}, "Did you mean 'bash'?"),

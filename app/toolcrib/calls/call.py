@@ -33,7 +33,7 @@ class Call:
     """The request's headers and its MCP `_meta`, where the caller's trace is named."""
     span_attributes: Mapping[str, str] = field(default_factory=dict)
     id: str = ""
-    """Given by a caller that must find the call again after a crash."""
+    """Given by a caller that must find the call again after a crash, and for one that was held."""
     parent_id: str | None = None
     """The call of the script that makes this one."""
 

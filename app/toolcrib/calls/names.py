@@ -48,6 +48,11 @@ def patterns_of(profile: Profile) -> Iterator[tuple[Where, str, bool]]:
     lists += [(["rules", at, "tools"], rule.tools, True) for at, rule in enumerate(profile.rules)]
     if "trusted_tools" in profile.model_fields_set:
         lists.append((["trusted_tools"], profile.trusted_tools, False))
+    if profile.guard:
+        lists.append((["guard", "except"], profile.guard.except_, False))
+    for at, rule in enumerate(profile.rules):
+        recalls = sorted(rule.condition.recalls if rule.condition else ())
+        lists.append((["rules", at, "when"], [it.field for it in recalls if not it.window], True))
     for where, patterns, restricts in lists:
         for at, pattern in enumerate(patterns):
             excludes = pattern.startswith("!") and where != ["deferred_tools"]

@@ -19,6 +19,7 @@ from toolcrib.calls.policy import DENIED, Decision, Refused
 from toolcrib.calls.record import HELD, OPEN, RUNNING, CallRecord, announce, time_of
 from toolcrib.calls.review import Approval, as_shown
 from toolcrib.calls.sizes import current_owner
+from toolcrib.calls.totals.ledger import Ledger, TotalsMoved
 from toolcrib.calls.tracing import traced
 from toolcrib.calls.turn import Turn
 from toolcrib.calls.validation import ValidatedCall, validate
@@ -155,7 +156,10 @@ class Pipeline:
 
         async def answer() -> Reply:
             try:
-                return await self._answer(call, record, turn, approval)
+                while True:
+                    with suppress(TotalsMoved):
+                        return await self._answer(call, record, turn, approval)
+                    turn.is_admitted, record.repairs = True, []
             except Unavailable as error:
                 if not turn.has_changed:
                     raise  # a 503 promises that the whole request can be sent again
@@ -219,25 +223,30 @@ class Pipeline:
         if isinstance(valid.tool, BuiltinTool) and valid.tool.keeps_data and not approval:
             policy.require_separate_users(valid.call.profile, valid.call.caller, valid.tool.name)
         history = self.conversations.of(valid.call.caller)
-        return await policy.decide(valid, self._registry.find, history)
+        valid.ledger = Ledger(self._db, valid.call)
+        return await policy.decide(valid, self._registry.find, history, valid.ledger)
 
     async def _reserve(
         self, valid: ValidatedCall, record: CallRecord, approval: Approval | None
     ) -> CallRecord:
         """Store, in one transaction, all that must be on record before the tool runs.
 
-        That is the conversation's exposure, so that no crash lets a result out unnoted, and the
-        running row. A write needs no row yet, as its own commit records it. For all else, a crash
-        then leaves a trace, and a concurrent repeat finds the idempotency key taken.
+        That is its part of the totals; the conversation's exposure, so that no crash lets a result
+        out unnoted; and the running row. With the row, a crash leaves a trace, and a concurrent
+        repeat finds the idempotency key taken. A plain write needs none, as its commit records it.
+        Raises TotalsMoved, and stores nothing, if the call must be judged again.
         """
         profile, effect = valid.call.profile, valid.action.effect
         await self._quota.take_for(valid)
         exposure = await self.conversations.exposure_by(profile, record)
-        needs_row = effect == "external" or (effect == "read" and record.key is not None)
+        ledger = valid.ledger if valid.ledger and valid.ledger.is_used else None
+        needs_row = ledger or effect == "external" or (effect == "read" and record.key is not None)
         if not (exposure or needs_row or approval):
             return record
 
         def reserve(db: Connection) -> CallRecord:
+            if ledger:
+                ledger.take(db)
             if exposure:
                 exposure(db)
             if approval:
@@ -251,13 +260,15 @@ class Pipeline:
         try:
             return await self._db.write(reserve)
         except Unavailable:
-            if exposure or approval or effect != "read":
+            if exposure or approval or ledger or effect != "read":
                 raise
             return replace(record, key=None)  # a read is safe to run twice
 
     async def _record(self, run: Execution, ended: CallRecord, turn: Turn) -> CallRecord:
         """Store how the call ended, unless its own commit has done so."""
         await self.conversations.learn(run.profile, run.valid.tool, ended)
+        if run.valid.ledger and run.profile.recalls:
+            await run.valid.ledger.settle(ended, run.valid.action.effect)
         if not run.committed:
             # The call has run, so its caller gets the files even if they cannot be kept.
             with suppress(Unavailable, Refused):

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from toolcrib.calls.call import Call
 from toolcrib.calls.conversations.tracker import History
 from toolcrib.calls.faults import tool_faults
-from toolcrib.calls.rules import AppliedRule, applied_rules, rules_for
+from toolcrib.calls.guard import guard_rule
+from toolcrib.calls.rules import AppliedRule, applied_rules, arguments_of, rules_for
+from toolcrib.calls.totals.ledger import Ledger
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
 from toolcrib.core.placeholders import fill
@@ -35,6 +37,8 @@ class Decision(NamedTuple):
     ruling: dict[str, Any] | None = None
     """The rule that asks or denies, for the call's record."""
     subjects: Sequence[PolicySubject] = ()
+    asking: Sequence[AppliedRule] = ()
+    """Every rule that asks, once for each subject that it applies to."""
 
     @property
     def asks(self) -> bool:
@@ -42,28 +46,42 @@ class Decision(NamedTuple):
 
 
 async def decide(
-    valid: "ValidatedCall", find: Callable[[str], Tool[Any] | None], history: History
+    valid: "ValidatedCall",
+    find: Callable[[str], Tool[Any] | None],
+    history: History,
+    ledger: Ledger,
 ) -> Decision:
     """Whether a valid call runs, waits for approval, or is denied. The strictest rule wins."""
     call, tool, action = valid.call, valid.tool, valid.action.name
-    subjects: Sequence[PolicySubject] = ()
+    profile, subjects = call.profile, list[PolicySubject]()
+
+    async def judge(tool: Tool[Any] | None, subject: PolicySubject) -> list[AppliedRule]:
+        applied = await applied_rules(call, tool, subject, history, ledger)
+        if profile.recalls:
+            rules = rules_for(profile, subject.tool, subject.action).values()
+            ledger.note(subject, rules, arguments_of(tool, subject))
+        return (
+            applied + await guard_rule(call, tool, subject, history) if profile.guard else applied
+        )
+
     try:
         with tool_faults(tool.name):
             tool.screen(valid.args, call.profile)
             if isinstance(tool, BuiltinTool):
                 subjects = await tool.subjects(action, valid.args, valid.context())
             own, *others = subjects or [PolicySubject(tool.name, action, valid.args)]
-            found = await applied_rules(call, tool, own, history)
+            found = await judge(tool, own)
             for other in others:
                 if not other.rules_only:
                     _require_allowed(call, other, find(other.tool))
-                found += await applied_rules(call, find(other.tool), other, history)
+                found += await judge(find(other.tool), other)
     except ToolError as error:
         return Decision("deny", error)
 
     async def rules_allow(name: str, args: dict[str, Any]) -> bool:
         # A rule that applies to this call too has been approved by the time that the call runs.
-        applied = await applied_rules(call, find(name), PolicySubject(name, "", args), history)
+        subject = PolicySubject(name, "", args)
+        applied = await applied_rules(call, find(name), subject, history, ledger)
         return {each.place for each in applied} <= {each.place for each in found}
 
     valid.rules_allow = rules_allow
@@ -77,7 +95,7 @@ async def decide(
     if isinstance(tool, RequestTool):
         why = f"{ruling['reason'] or ''} This needs approval, which only a tool call can wait for."
         return Decision("deny", Refused("PERMISSION_DENIED", why.strip()), ruling)
-    return Decision("ask", None, ruling, subjects)
+    return Decision("ask", None, ruling, subjects, found)
 
 
 def require_separate_users(profile: Profile, caller: Caller, tool: str) -> None:
@@ -143,6 +161,8 @@ def why_none(profile: Profile, tool: Tool, in_burst: bool) -> ToolError:
 
 
 def may_ask(profile: Profile, tool: Tool[Any]) -> bool:
-    """Whether a call of this tool could be held by a rule that names it."""
+    """Whether a call of this tool could be held by the guard, or by a rule that names it."""
+    if any(profile.guards(tool.name, action) for action in tool.actions):
+        return True
     rules = (rules_for(profile, tool.name, action).values() for action in tool.actions)
     return any(rule.then == "ask" for each in rules for rule in each)

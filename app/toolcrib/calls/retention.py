@@ -10,6 +10,7 @@ from toolcrib.calls import rates
 from toolcrib.calls.list_store import STORED_SIZE, TEXT_SIZE, first_ids
 from toolcrib.calls.record import ENDED, id_at, time_of
 from toolcrib.calls.store import records, rewrite
+from toolcrib.calls.totals import store as totals
 from toolcrib.core import times
 from toolcrib.core.settings import Retention, SettingsFile
 from toolcrib.db import Database, files
@@ -44,7 +45,7 @@ class Pruner:
 
     async def prune(self) -> None:
         await self._db.write(rates.forget_old)
-        await self._in_batches([_release], times.now())
+        await self._in_batches([_release, totals.prune], times.now())
         # With broken settings this raises, and all is kept.
         kept = self._settings.section(Retention, "retention")
         calls_span = int((kept.calls_days or 0) * times.DAY)

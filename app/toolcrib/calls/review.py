@@ -63,7 +63,15 @@ async def unchanged(
 
 
 def _call_of(held: CallRecord, profile: Profile) -> Call:
-    return Call(held.caller, profile, held.tool, held.arguments, burst_tick=held.burst_tick, wait=0)
+    return Call(
+        held.caller,
+        profile,
+        held.tool,
+        held.arguments,
+        burst_tick=held.burst_tick,
+        wait=0,
+        id=held.id,
+    )
 
 
 async def _judge_edit(

@@ -1,5 +1,6 @@
 """Evaluating a profile's rules on a call. A condition that cannot be evaluated applies."""
 
+import math
 from collections.abc import Collection
 from decimal import Decimal
 from functools import cache, partial
@@ -11,28 +12,23 @@ from pydantic_core import to_jsonable_python
 from toolcrib.calls.call import Call
 from toolcrib.calls.conversations.store import Origin
 from toolcrib.calls.conversations.tracker import History
-from toolcrib.calls.conversations.values import as_value
+from toolcrib.calls.conversations.values import MAX_VALUES, as_value
 from toolcrib.calls.sizes import off_loop_if_large
+from toolcrib.calls.totals.ledger import Ledger, Question, amount_of, questions_of
 from toolcrib.core.profile import Profile, Rule, matches_tool
-from toolcrib.core.rules import TEXT_FUNCTIONS, Condition
+from toolcrib.core.rules import Condition, Recall
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.tool import Tool
 
 MAX_STEPS = 100_000
-MAX_VALUES = 1000
-"""How many values the rules may look up in the conversation, for one call."""
 MAX_LOOKUPS = 10
 SMALL_CHARS = 2000
 
-_MATCH_STEPS = 80
-"""The library compiles the pattern again at each call of `matches`."""
-_COPIES_A_STEP = 10
-"""It also copies a list each time that a condition reads it."""
-
 _TOO_COSTLY = "It would cost too much to evaluate on these arguments."
+_RECALLED_AS = {"total": float, "count": int, "held": bool, "ran": bool}
 
-Outcomes = dict[Condition, bool | str]
-"""Each condition's truth, or else the fault that makes its rule apply."""
+Outcomes = dict[str, bool | str]
+"""By each rule's place: its condition's truth, or else the fault that makes it apply."""
 
 
 class AppliedRule(NamedTuple):
@@ -48,17 +44,17 @@ def rules_for(profile: Profile, tool: str, action: str) -> dict[str, Rule]:
 
 
 async def applied_rules(
-    call: Call, tool: Tool[Any] | None, subject: PolicySubject, history: History
+    call: Call, tool: Tool[Any] | None, subject: PolicySubject, history: History, ledger: Ledger
 ) -> list[AppliedRule]:
     """The rules that name this subject, and whose conditions are true or cannot be evaluated."""
-    if not (rules := rules_for(call.profile, subject.tool, subject.action)):
-        return []
-    conditions = {rule.condition for rule in rules.values() if rule.condition}
-    outcomes = await _Evaluation(call, tool, subject, history).run(conditions) if conditions else {}
+    rules = rules_for(call.profile, subject.tool, subject.action)
+    outcomes: Outcomes = {}
+    if any(rule.condition for rule in rules.values()):
+        outcomes = await _Evaluation(call, tool, subject, rules, history, ledger).run()
     return [
         AppliedRule(place, rule, outcome if isinstance(outcome, str) else None)
         for place, rule in rules.items()
-        if (outcome := outcomes[rule.condition] if rule.condition else True)
+        if (outcome := outcomes.get(place, True))
     ]
 
 
@@ -66,68 +62,96 @@ class _Evaluation:
     """The conditions of one subject's rules, evaluated together so that they share look-ups."""
 
     def __init__(
-        self, call: Call, tool: Tool[Any] | None, subject: PolicySubject, history: History
+        self,
+        call: Call,
+        tool: Tool[Any] | None,
+        subject: PolicySubject,
+        rules: dict[str, Rule],
+        history: History,
+        ledger: Ledger,
     ) -> None:
         self._call = call
         self._tool = tool
         self._subject = subject
+        self._rules = rules
+        self._conditions = {at: rule.condition for at, rule in rules.items() if rule.condition}
         self._history = history
+        self._ledger = ledger
+        questions = (each for rule in rules.values() for each in questions_of(rule))
+        self._in_batch = {each: ledger.so_far(each, subject) for each in questions}
+        self._variables: dict[str, Any] = {"tool": subject.tool, "action": subject.action}
         self._origins = {value: {Origin.TRUSTED} for value in subject.vouched}
         self._asked: set[str] = set()
 
-    async def run(self, conditions: Collection[Condition]) -> Outcomes:
+    async def run(self) -> Outcomes:
         """CEL cannot await, so it runs again once the values that it asked for are looked up."""
         off_loop = partial(off_loop_if_large, self._call.arguments, chars=SMALL_CHARS)
-        args, outcomes = await off_loop(partial(self._readable_arguments, conditions))
-        left = [each for each in conditions if each not in outcomes]
-        variables = await self._variables(left)
-        try:
-            context = await off_loop(partial(self._context, {**variables, "args": args}))
-        except (ValueError, TypeError, OverflowError):
-            return outcomes | dict.fromkeys(left, "CEL cannot hold one of the arguments.")
+        await self._ledger.load(self._in_batch)
+        if any("exposed" in each.names for each in self._conditions.values()):
+            self._variables["exposed"] = (await self._history.state()).exposed
+        outcomes = await off_loop(self._read_variables)
+        left = [place for place in self._conditions if place not in outcomes]
         for _ in range(MAX_LOOKUPS):
-            for each in left:
-                outcomes[each] = await off_loop(partial(_outcome, each, context))
+            outcomes |= await off_loop(partial(self._evaluate, left))
             if not self._asked:
-                return outcomes
+                break
             self._origins |= await self._history.origins(self._asked)
             self._asked = set()
-            left = [each for each in left if each.names & {"vouched", "seen"}]
-        return outcomes | dict.fromkeys(left, _TOO_COSTLY)
+            left = [place for place in left if self._conditions[place].names & {"vouched", "seen"}]
+        else:
+            outcomes |= dict.fromkeys(left, _TOO_COSTLY)
+        if passed := [at for at, it in self._conditions.items() if it.recalls and not outcomes[at]]:
+            self._ledger.checks.append(partial(self._any_applies, passed))
+        return outcomes
 
-    def _readable_arguments(
-        self, conditions: Collection[Condition]
-    ) -> tuple[dict[str, Any], Outcomes]:
-        """The arguments that will be read, and the faults of the conditions that cannot run."""
-        args = _arguments(self._tool, self._subject)
+    def _any_applies(self, places: Collection[str]) -> bool:
+        """It may now also ask for a value that was not looked up, which only `run` can do."""
+        self._asked = set()
+        return any(self._evaluate(places).values()) or bool(self._asked)
+
+    def _read_variables(self) -> Outcomes:
+        """Take what the conditions read, and return the faults of those that cannot run."""
+        args, caller = arguments_of(self._tool, self._subject), self._call.caller
+        given = {"user": caller.user, "group": caller.group, "claims": dict(caller.claims)}
         size_of = cache(lambda name: _size(args[name]))
+        read: dict[str, Any] = {}
+        self._variables["args"] = read
         faults: Outcomes = {}
-        read: set[str] = set()
-        for each in conditions:
+        for place, each in self._conditions.items():
             fields = args.keys() if each.reads_all else args.keys() & each.fields
-            claims = dict(self._call.caller.claims) if "claims" in each.names else {}
+            others = {name: given[name] for name in each.names & given.keys()}
             if any(each.reads_all or name in each.fields for name in self._subject.unknown):
-                faults[each] = "It reads an argument that is not known beforehand."
-            elif _steps(each, {name: size_of(name) for name in fields}, _size(claims)) > MAX_STEPS:
-                faults[each] = _TOO_COSTLY
+                faults[place] = "It reads an argument that is not known beforehand."
+            elif _steps(each, [_size(others), *map(size_of, fields)]) > MAX_STEPS:
+                faults[place] = _TOO_COSTLY
+            elif any(amount_of(recall, args) is None for recall in each.recalls):
+                faults[place] = "The argument that it adds up is no number."
+            elif any(it not in self._ledger.answers for it in questions_of(self._rules[place])):
+                per = self._rules[place].per
+                faults[place] = f"The call names no {per}, or the earlier calls cannot be read."
             else:
-                read.update(fields)
-        return {name: _plain(args[name]) for name in read}, faults
+                try:
+                    read |= _plain({name: args[name] for name in fields - read.keys()})
+                    self._variables |= _plain(others)
+                except ValueError:
+                    faults[place] = "CEL cannot hold one of the values that it reads."
+        return faults
 
-    async def _variables(self, conditions: Collection[Condition]) -> dict[str, Any]:
-        caller = self._call.caller
-        variables: dict[str, Any] = {"action": self._subject.action, "user": caller.user}
-        if any("claims" in each.names for each in conditions):
-            variables["claims"] = dict(caller.claims)
-        if any("exposed" in each.names for each in conditions):
-            variables["exposed"] = (await self._history.state()).exposed
-        return variables
+    def _evaluate(self, places: Collection[str]) -> Outcomes:
+        outcomes = {}
+        for place in places:
+            condition = self._conditions[place]
+            recalls = {
+                each.function: partial(self._recall, self._rules[place], each.function)
+                for each in condition.recalls
+            }
+            functions: dict[str, Any] = {"vouched": self._vouched, "seen": self._seen, **recalls}
+            outcomes[place] = condition.evaluate(self._variables, functions)
+        return outcomes
 
-    def _context(self, variables: dict[str, Any]) -> Any:
-        from cel import Context
-
-        functions = {**TEXT_FUNCTIONS, "vouched": self._vouched, "seen": self._seen}
-        return Context({**variables, "tool": self._subject.tool}, functions)
+    def _recall(self, rule: Rule, function: str, *texts: str) -> object:
+        question = Question(Recall.of(function, *texts), rule.per, tuple(rule.tools))
+        return _RECALLED_AS[function](self._ledger.answers[question] + self._in_batch[question])
 
     def _vouched(self, given: Any) -> bool:
         return self._all_come_from(given, {Origin.SAID, Origin.TRUSTED})
@@ -149,18 +173,7 @@ class _Evaluation:
         return len(values) == len(items) and all(is_known)
 
 
-def _outcome(condition: Condition, context: Any) -> bool | str:
-    # The library's own messages may quote an argument, so they stay out.
-    try:
-        outcome = condition.execute(context)
-    except KeyError:
-        return "A field that it reads is absent. Test for that with has()."
-    except Exception as error:
-        return f"Its condition failed on these arguments ({type(error).__name__})."
-    return outcome if isinstance(outcome, bool) else "Its condition is neither true nor false."
-
-
-def _arguments(tool: Tool[Any] | None, subject: PolicySubject) -> dict[str, Any]:
+def arguments_of(tool: Tool[Any] | None, subject: PolicySubject) -> dict[str, Any]:
     """`args`, with defaults. A built-in tool also has the fields of its other actions, empty."""
     args = subject.args
     if isinstance(args, BaseModel):
@@ -177,14 +190,21 @@ def _arguments(tool: Tool[Any] | None, subject: PolicySubject) -> dict[str, Any]
 
 
 def _plain(value: Any) -> Any:
-    """As JSON, but a decimal stays a number."""
+    """As JSON, but a decimal stays a number. Raises ValueError for what CEL would misread."""
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {_plain(str(key)): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set):
         return [_plain(item) for item in value]
     if isinstance(value, Decimal):
-        return float(value)
-    return value if type(value) in (str, int, float, bool) else to_jsonable_python(value)
+        value = float(value)
+    elif value is not None and type(value) not in (str, int, float, bool):
+        return _plain(to_jsonable_python(value))
+    # The library ends a text at its first NUL, and NaN is neither above a limit nor below it.
+    if (isinstance(value, str) and "\0" in value) or (
+        isinstance(value, float) and math.isnan(value)
+    ):
+        raise ValueError
+    return value
 
 
 class _Size(NamedTuple):
@@ -206,18 +226,11 @@ def _size(value: Any) -> _Size:
     return _Size(items, longest_list, longest_text)
 
 
-def _steps(condition: Condition, fields: dict[str, _Size], claims: _Size) -> int:
-    """An estimate of the condition's cost, as the library cannot be stopped once it runs."""
-    sizes = [*fields.values(), claims]
+def _steps(condition: Condition, sizes: list[_Size]) -> int:
+    """An estimate of the condition's cost. The library limits its loops, but not their bodies."""
     items = sum(size.items for size in sizes)
     if not condition.degree:
         return items
     longest = max(condition.longest_literal, *(size.longest_list for size in sizes))
     each_step = 1 + (items + max(size.longest_text for size in sizes)) // 2000
-    costs = [longest**condition.degree * each_step]
-    if condition.matches_in_loop:
-        costs.append(longest * _MATCH_STEPS)
-    for field, depth in condition.reads:
-        copied = sum(size.items for name, size in fields.items() if field in (name, None))
-        costs.append(longest**depth * (copied // _COPIES_A_STEP))
-    return items + int(max(costs))
+    return int(items + longest**condition.degree * each_step)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from toolcrib.calls.call import Call, Reply
+from toolcrib.calls.guard import may_object
 from toolcrib.calls.policy import Refused
 from toolcrib.calls.record import CallRecord
 from toolcrib.calls.rules import rules_for
@@ -83,7 +84,12 @@ def _may_overlap(valid: ValidatedCall) -> bool:
     """Whether it only reads, and no earlier call of its turn can change how it is judged."""
     profile = valid.call.profile
     rules = rules_for(profile, valid.tool.name, valid.action.name).values()
-    return valid.action.effect == "read" and not any(
-        rule.then == "ask" or (rule.condition and rule.condition.names & profile.tracked)
+    remembered = {"held", "ran", "total", "count", *profile.tracked}
+    if valid.action.effect != "read" or may_object(
+        profile, valid.tool, valid.action, valid.arguments
+    ):
+        return False
+    return not any(
+        rule.then == "ask" or (rule.condition and rule.condition.names & remembered)
         for rule in rules
     )

@@ -10,6 +10,7 @@ from toolcrib.calls.call import Call
 from toolcrib.calls.faults import tool_faults
 from toolcrib.calls.record import CallRecord
 from toolcrib.calls.sizes import off_loop, off_loop_if_large
+from toolcrib.calls.totals.ledger import Ledger
 from toolcrib.core.errors import ToolError
 from toolcrib.core.files import decode
 from toolcrib.core.limits import RESULT_CHARS
@@ -38,6 +39,8 @@ class ValidatedCall:
     """For an approved call, the whole of the preview that was approved."""
     rules_allow: RulesAllow | None = None
     """For its context, once the call has been judged."""
+    ledger: Ledger | None = None
+    """What it adds to the rules' totals, once it has been judged."""
 
     def context(self) -> Context:
         """For the tool to look at the call, before it runs."""
@@ -95,7 +98,7 @@ def _validate(call: Call, tool: Tool[Any] | None, record: CallRecord) -> Validat
         own, record.arguments = _without(own, fixed) | values, _without(given, fixed) | values
     arguments = {tool.selector: action.name, **own} if action.name else own
     valid = ValidatedCall(call, tool, action, tool.validate(action, own), arguments)
-    if record.key is not None or profile.all_rules:
+    if record.key is not None or profile.all_rules or profile.guard:
         user: list[Any] = [record.user_id] if record.user_id else []
         user += [{"group": record.group_id}] if record.group_id else []
         script = [record.parent_id] if record.parent_id else []

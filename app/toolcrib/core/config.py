@@ -59,7 +59,7 @@ def check_keys(model: type[BaseModel], data: Any, ignored: Collection[str] = ())
 
 def _fix_for(key: str, model: type[BaseModel], given: Collection[str]) -> str:
     """Name the nearest key that is not given. It may belong one level further in."""
-    paths = {name: name for name in model.model_fields}
+    paths = {it.alias or name: it.alias or name for name, it in model.model_fields.items()}
     for name, field in model.model_fields.items():
         for inner in getattr(field.annotation, "model_fields", ()):
             paths.setdefault(inner, f"{name}.{inner}")

@@ -5,14 +5,21 @@ from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import to_jsonable_python
 
 from toolcrib.core import placeholders, times
 from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolError
 from toolcrib.core.jsontext import MAX_VALUES
-from toolcrib.core.rules import Condition, condition
+from toolcrib.core.rules import Condition, Recall, condition
 
 YEAR_SECONDS = 365 * 86_400
 
@@ -59,19 +66,39 @@ def _matches_tool(patterns: tuple[str, ...], tool: str, action: str) -> bool:
 
 
 class Rule(StrictModel):
+    if_blank = {"by": "", "per": ""}
+
     tools: Annotated[Names, Field(min_length=1)]
     when: Annotated[str, _BOOL_AS_TEXT] | None = None
     then: Annotated[Literal["ask", "deny"], BeforeValidator(lambda word: str(word).lower())]
     reason: Annotated[str, Field(max_length=2000)] | None = None
+    per: Literal["user", "group", "conversation", "profile"] = "user"
+    by: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")] | None = None
 
     @field_validator("when")
     @classmethod
     def _compiles(cls, text: str | None) -> str | None:
         return text if text is None else condition(text).text
 
+    @model_validator(mode="after")
+    def _only_an_ask_is_decided(self) -> Self:
+        if self.by and self.then == "deny":
+            raise ValueError("Nobody decides a denial. Remove 'by', or write 'then: ask'")
+        return self
+
     @cached_property
     def condition(self) -> Condition | None:
         return None if self.when is None else condition(self.when)
+
+
+class Guard(StrictModel):
+    except_: Names = Field([], alias="except")
+
+
+def _on_or_off(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value
+    return {} if TypeAdapter(bool).validate_python(value) else None
 
 
 class Policy(StrictModel):
@@ -165,12 +192,13 @@ class Burst(StrictModel):
 
 class Profile(StrictModel):
     ignored_keys = frozenset({"name", "system_prompt", "voice_id"})
-    if_blank = {"per_user": "", "trusted_tools": []}
+    if_blank = {"per_user": "", "guard": "", "trusted_tools": []}
 
     id: str
     allowed_tools: Names
     require_approval: Names = []
     rules: list[Rule] = []
+    guard: Annotated[Guard | None, BeforeValidator(_on_or_off)] = None
     trusted_tools: Names = ["directives", "runtime_info", "read_skills"]
     arguments: dict[str, dict[str, FixedValue]] = {}
     per_user: bool = False
@@ -214,7 +242,16 @@ class Profile(StrictModel):
     def tracked(self) -> set[str]:
         """Which of `exposed`, `vouched` and `seen` its rules use. Only those are recorded."""
         used = (name for rule in self.rules if rule.condition for name in rule.condition.names)
-        return {"exposed", "vouched", "seen"}.intersection(used)
+        names = {"exposed", "vouched", "seen"}
+        return names if self.guard else names.intersection(used)
+
+    @cached_property
+    def recalls(self) -> set[Recall]:
+        """What its rules ask about earlier calls. Only that is counted."""
+        return {each for rule in self.rules if rule.condition for each in rule.condition.recalls}
+
+    def guards(self, tool: str, action: str) -> bool:
+        return self.guard is not None and not matches_tool(self.guard.except_, tool, action)
 
     # These limits are each owner's. Without per_user, all callers are one owner, who needs more.
 

@@ -1,31 +1,48 @@
 """A rule's condition in CEL, and what can be known about it before it runs."""
 
 import re
-from collections.abc import Callable, Iterator
-from functools import lru_cache
-from itertools import compress
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
+from toolcrib.core import times
 from toolcrib.core.errors import did_you_mean
 
 MAX_CHARS = 2000
-VARIABLES = ("args", "tool", "action", "user", "claims", "exposed")
-# The library's versions of these go through a text one character at a time.
-TEXT_FUNCTIONS: dict[str, Callable[[str], str]] = {
+VARIABLES = ("args", "tool", "action", "user", "group", "claims", "exposed")
+
+_WORDS = {
+    *("true", "false", "null", "in", "bool", "bytes", "double", "int", "list", "map"),
+    *("null_type", "string", "type", "uint"),
+}
+_STANDARD = {
+    *("has", "size", "contains", "startsWith", "endsWith", "matches"),
+    *("bool", "bytes", "double", "duration", "dyn", "int", "string", "timestamp", "type", "uint"),
+    *("getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek", "getDayOfYear"),
+    *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
+}
+_TEXT_METHODS: dict[str, Callable[[str], str]] = {
     "lowerAscii": lambda text: text.encode().lower().decode(),
     "upperAscii": lambda text: text.encode().upper().decode(),
     "trim": str.strip,
 }
-
-_TYPES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"}
-_FUNCTIONS = {
-    *("vouched", "seen", "size", "contains", "startsWith", "endsWith", "matches"),
-    *("bytes", "double", "duration", "dyn", "int", "string", "timestamp", "type", "uint"),
-    *("getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek", "getDayOfYear"),
-    *("getHours", "getMinutes", "getSeconds", "getMilliseconds", *TEXT_FUNCTIONS),
+_ANY_VALUE = [[kind] for kind in ("STRING", "INT", "UINT", "DOUBLE", "BOOL", "NULL", "LIST", "MAP")]
+# Our own functions: the type of each one's result, and those of its parameters in each overload.
+_SIGNATURES = {
+    **dict.fromkeys(_TEXT_METHODS, ("STRING", [["STRING"]])),
+    **dict.fromkeys(("vouched", "seen"), ("BOOL", _ANY_VALUE)),
+    **dict.fromkeys(("held", "ran"), ("BOOL", [["STRING"]])),
+    "count": ("INT", [["STRING"]]),
+    "total": ("DOUBLE", [["STRING", "STRING"]]),
+}
+_EXAMPLES = {
+    "total": "total('amount', '30d')",
+    "count": "count('15m')",
+    "held": "held('email.send')",
+    "ran": "ran('email.send')",
 }
 # Each loop's power of the list's length: the library's `map` and `filter` copy at every step.
-_LOOPS = {"all": 1, "exists": 1, "exists_one": 1, "existsOne": 1, "map": 2, "filter": 2}
+_LOOPS = {"all": 1, "exists": 1, "exists_one": 1, "map": 2, "filter": 2}
 _TOKEN = re.compile(
     r"""//[^\n]*
     | [bB]?[rR](?P<raw>\"{3}|'{3}|["']).*?(?P=raw)
@@ -35,41 +52,68 @@ _TOKEN = re.compile(
 )
 
 
+class Recall(NamedTuple):
+    """A condition's question about earlier calls: `total`, `count`, `held` or `ran`."""
+
+    function: str
+    field: str = ""
+    """The argument that `total` adds up, or the tool of `held` and `ran`."""
+    window: int = 0
+
+    @classmethod
+    def of(cls, function: str, *texts: str) -> "Recall":
+        if function in ("held", "ran"):
+            return cls(function, texts[0])
+        return cls(function, "".join(texts[:-1]), times.span(texts[-1]))
+
+
 class Condition:
     """A rule's `when`, compiled. Raises ValueError, with the fix.
 
-    The library shows no syntax tree, so fields and loops are read from the tokens.
+    The library shows no syntax tree, so names and loops are read from the tokens.
     """
 
     def __init__(self, text: str) -> None:
-        program = _compile(text)
+        self._program = _compile(text)
         tokens = [each[0] for each in _TOKEN.finditer(text) if not each[0].startswith("//")]
-        depths = list(_loop_depths(tokens))
         loops = [at for at in range(len(tokens)) if _starts_loop(tokens, at)]
+        calls = [at for at, token in enumerate(tokens) if tokens[at + 1 : at + 2] == ["("]]
+        depths = list(_loop_depths(tokens))
+        reads = {_field(tokens, at) for at, token in enumerate(tokens) if token == "args"}
         self.text = text
-        self.execute: Callable[[Any], Any] = program.execute
-        self.names = {*program.variables(), *program.functions()}
-        self.reads = [
-            (_field(tokens, at), depths[at]) for at, token in enumerate(tokens) if token == "args"
-        ]
-        """Each use of `args`: the field that it selects, if any, and how many loops surround it."""
-        self.fields = frozenset(field for field, _ in self.reads if field is not None)
+        self.names = _names(tokens, calls, bound={tokens[at + 2] for at in loops})
+        """The variables and functions that it uses."""
+        self.recalls = {_recall(tokens, at) for at in calls if tokens[at] in _EXAMPLES}
+        totalled = (each.field.partition(".")[0] for each in self.recalls if each[0] == "total")
+        self.fields = frozenset({*filter(None, reads), *totalled})
         """The arguments that it reads by name."""
-        self.reads_all = any(field is None for field, _ in self.reads)
+        self.reads_all = None in reads
         """Whether it uses `args` as a whole."""
         self.degree = max((depths[at] + _LOOPS[tokens[at]] for at in loops), default=0)
         """With lists of n items, it takes about n ** degree steps."""
-        self.matches_in_loop = "matches" in compress(tokens, depths)
         self.longest_literal = tokens.count(",") + 1
 
-        bound = {tokens[at + 2] for at in loops}
-        for name in sorted(set(program.variables()) - {*VARIABLES, *_TYPES, *bound}):
-            fix = did_you_mean(name, VARIABLES) or f" Write args.{name}, or quote it if it is text."
-            raise ValueError(f"There is no variable '{name}'.{fix}")
-        for name in sorted(set(program.functions()) - _FUNCTIONS):
-            if name[0].isalpha():  # the others are operators
-                fix = did_you_mean(name, _FUNCTIONS) or " Use one of CEL's, vouched() or seen()."
-                raise ValueError(f"There is no function '{name}'.{fix}")
+    def evaluate(
+        self, variables: Mapping[str, Any], functions: Mapping[str, Callable[..., Any]]
+    ) -> bool | str:
+        """Its truth, or else its fault. The library's messages may quote an argument."""
+        cel, bodies = _library(), {**_TEXT_METHODS, **functions}
+        bound = [
+            cel.Function(name, parameters, name in _TEXT_METHODS, bodies[name], result)
+            for name in self.names & bodies.keys()
+            for result, parameters in _overloads(name)
+        ]
+        try:
+            outcome = self._program.eval(data=variables, functions=bound)
+        except RuntimeError:  # as when its loops have taken 10,000 steps
+            return "Its condition failed on these arguments, or would cost too much."
+        if outcome.type() == cel.Type.BOOL:
+            return bool(outcome.value())
+        if outcome.type() != cel.Type.ERROR:
+            return "Its condition is neither true nor false."
+        if outcome.value().startswith("NOT_FOUND"):
+            return "A field that it reads is absent. Test for that with has()."
+        return "Its condition failed on these arguments."
 
 
 @lru_cache(maxsize=4096)
@@ -78,14 +122,38 @@ def condition(text: str) -> Condition:
     return Condition(text)
 
 
-def _compile(text: str) -> Any:
-    import cel
+@cache
+def _library() -> Any:
+    from cel_expr_python import cel  # 40 ms and 13 MB, which a home with no `when` is spared
 
+    return cel
+
+
+@cache
+def _overloads(name: str) -> list[tuple[Any, list[Any]]]:
+    types, (result, overloads) = _library().Type, _SIGNATURES[name]
+    return [(getattr(types, result), [getattr(types, each) for each in it]) for it in overloads]
+
+
+@cache
+def _environment() -> Any:
+    cel, declared = _library(), []
+    for name in _SIGNATURES:
+        overloads = [
+            cel.Overload(f"{name}_{at}", result, parameters, name in _TEXT_METHODS)
+            for at, (result, parameters) in enumerate(_overloads(name))
+        ]
+        declared.append(cel.FunctionDecl(name, overloads))
+    return cel.NewEnv(functions=declared)
+
+
+def _compile(text: str) -> Any:
     if len(text) > MAX_CHARS:
         raise ValueError(f"This is longer than {MAX_CHARS} characters. Split it into two rules")
     try:
-        return cel.compile(text)
-    except ValueError as error:
+        # The checker of types would refuse `double(args.amount) > 100`, which evaluates.
+        return _environment().compile(text, disable_check=True)
+    except (RuntimeError, TypeError) as error:
         found = re.search(
             r"<input>:\d+:(\d+): (?:Syntax error: )?(.+?)(?: expecting|\n|$)", str(error)
         )
@@ -94,13 +162,47 @@ def _compile(text: str) -> Any:
         raise ValueError(f"This does not compile{where}. {fix}") from None
 
 
+def _names(tokens: list[str], calls: list[int], bound: set[str]) -> set[str]:
+    """The variables and functions among the tokens. Raises ValueError for an unknown one."""
+    names, functions = set(), {*_STANDARD, *_SIGNATURES, *_LOOPS}
+    for at, name in enumerate(tokens):
+        if not name.isidentifier() or name in _WORDS:
+            continue
+        if at in calls:
+            if name not in functions:
+                fix = did_you_mean(name, functions) or " docs/rules.md lists them."
+                raise ValueError(f"There is no function '{name}'.{fix}")
+        elif tokens[at - 1 : at] == ["."] or name in bound - {*VARIABLES}:
+            continue
+        elif name not in VARIABLES:
+            fix = did_you_mean(name, VARIABLES) or f" Write args.{name}, or quote it if it is text."
+            raise ValueError(f"There is no variable '{name}'.{fix}")
+        names.add(name)
+    return names
+
+
+def _recall(tokens: list[str], at: int) -> Recall:
+    """The question at this place. It must be spelled out, so that it is known what to count."""
+    example = _EXAMPLES[tokens[at]]
+    given = tokens[at + 2 : tokens.index(")", at)]
+    texts = [text for text in map(_literal, given[::2]) if text]
+    is_plain = tokens[at - 1 : at] != ["."] and {*given[1::2]} <= {","}
+    if not (is_plain and len(texts) == len(given[::2]) == example.count(",") + 1):
+        raise ValueError(f"{tokens[at]}() takes plain texts, as in {example}")
+    return Recall.of(tokens[at], *texts)
+
+
+def _literal(token: str) -> str | None:
+    return token[1:-1] if re.fullmatch(r"""(["'])[^\\"']+\1""", token) else None
+
+
 def _field(tokens: list[str], at: int) -> str | None:
     """The field that the `args` at this place selects, or None if it is used whole."""
     match [*tokens[at + 1 : at + 4], "", "", ""][:3]:
         case [".", name, after] if name.isidentifier() and after != "(":
             return name
-        case ["[", text, "]"] if re.fullmatch(r"""(["'])[^\\"']+\1""", text):
-            return text[1:-1]
+        case ["[", text, "]"]:
+            return _literal(text)
     return None
 
 

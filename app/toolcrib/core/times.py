@@ -1,5 +1,6 @@
 """Instants: whole microseconds since 1970 inside the service, ISO 8601 in UTC outside it."""
 
+import re
 import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -48,6 +49,13 @@ def check_iso(text: str) -> str:
 
 def after(seconds: float) -> int:
     return now() + int(seconds * SECOND)
+
+
+def span(text: str) -> int:
+    """The length of a window such as `90s`, `15m`, `12h` or `30d`. Raises ValueError."""
+    if not (found := re.fullmatch("([1-9][0-9]{0,5})([smhd])", text)):
+        raise ValueError(f"'{text[:80]}' is no window. Write one like 90s, 15m, 12h or 30d")
+    return int(found[1]) * {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}[found[2]]
 
 
 def local(instant: int, zone: str) -> datetime:

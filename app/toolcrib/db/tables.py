@@ -275,6 +275,34 @@ rate_hits = Table(
     Column("at", Instant, nullable=False),
 )
 
+# What rules add up. `calls.totals.store` explains the columns.
+totals = Table(
+    "totals",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("called", Text, primary_key=True),
+    Column("judged_as", Text, primary_key=True),
+    Column("at", Instant, primary_key=True),
+    Column("before", Text, nullable=False),
+    Column("after", Text, nullable=False),
+    Column("is_last", Boolean, nullable=False),
+    Column("user_id", AnyText),
+    Column("expires_at", Instant, nullable=False),
+    Index("totals_last", "key", "called", "judged_as", unique=True, **_only("is_last")),
+    Index("totals_user", "user_id", **_only("user_id IS NOT NULL")),
+    Index("totals_expiry", "expires_at"),
+)
+
+# Each mount's tools as they were last seen, and as they were before they last changed.
+seen_tools = Table(
+    "seen_tools",
+    metadata,
+    Column("mount", AnyText, primary_key=True),
+    Column("tools", Json, nullable=False),
+    Column("before", Json),
+    Column("changed_at", Instant),
+)
+
 # Users' continuation documents. They go by the hash of the id, which is all that an export has.
 continuations = Table(
     "continuations",

@@ -10,6 +10,7 @@ from zipfile import ZipFile
 from pydantic import BaseModel
 
 from toolcrib.core.caller import Owner
+from toolcrib.core.profile import Profile
 from toolcrib.db import Connection
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import BuiltinRepairer
@@ -39,6 +40,8 @@ class BuiltinTool(Tool[Settings]):
     """The actions whose results come from elsewhere, and not from what the agent can write."""
     untrusted: Collection[str] = ()
     """The actions whose results anyone can write, and which `trusted_tools` does not cover."""
+    follows_links: Collection[str] = ()
+    """The reads that the guard lets follow a link that was only seen."""
     needs_allowlist = True
     """False if another key of the profile gives the tool, as `deferred_tools` gives `tools`."""
     repairer = BuiltinRepairer
@@ -46,6 +49,10 @@ class BuiltinTool(Tool[Settings]):
     async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
         """The call under each of its names, its own first, with paths and addresses resolved."""
         return [PolicySubject(self.name, action, args.model_dump(mode="json"))]
+
+    def reaches_out(self, subject: PolicySubject, profile: Profile) -> bool:
+        """Whether this goes beyond the agent's own things, so that the guard judges it."""
+        return not self.keeps_data
 
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
         """What the call would do now, for its approver. If that changes, it is held again."""

@@ -22,6 +22,8 @@ class SchemaTool(Tool):
     """Models are shown the schema simplified. Their arguments are held to the original."""
 
     repairer = Repairer
+    is_pinned = False
+    """Whether the operator has accepted its definition, and so its hints, with `toolcrib pin`."""
 
     def __init__(
         self,

@@ -34,6 +34,10 @@ class _CatalogRequest(RequestTool):
     async def subjects(self, action: str, args: Any, ctx: Context) -> list[PolicySubject]:
         return [PolicySubject(self.name, action, args)]
 
+    def reaches_out(self, subject: PolicySubject, profile: Profile) -> bool:
+        """Every resource is named by a link, but only one on the web leaves its server."""
+        return str(subject.args.get("uri", "http")).strip().lower().startswith("http")
+
 
 class Catalog:
     def __init__(self, mounts: Mounts, pipeline: Pipeline) -> None:

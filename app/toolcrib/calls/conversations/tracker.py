@@ -139,7 +139,7 @@ class History:
     async def origins(self, values: Collection[str]) -> dict[str, set[Origin]]:
         """The origins that each of these values has in the conversation."""
         seq, conversation = (await self.state()).seq, self._conversation
-        if seq is None or conversation is None:
+        if seq is None or conversation is None or not values:
             return {value: set() for value in values}
         ids = {
             value: {conversation.digest(each, value): each for each in Origin} for value in values

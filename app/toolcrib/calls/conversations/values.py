@@ -13,6 +13,8 @@ from toolcrib.core.limits import RESULT_CHARS, is_surely_longer
 
 VALUE_CHARS = 2000
 PHRASE_WORDS = 12
+MAX_VALUES = 1000
+"""How many may be looked up in the conversation at once."""
 IDENTIFIERS = 5000
 """How many are taken from one text or result."""
 _CANDIDATES_A_VALUE = 10
@@ -70,6 +72,11 @@ def values_in(texts: list[str], most_phrases: int) -> list[str]:
     )
     whole = chain((text.strip() for text in texts), identifiers)
     return list(dict.fromkeys([*_first(whole, IDENTIFIERS), *_first(phrases, most_phrases)]))
+
+
+def identifiers_in(text: str) -> Iterator[str]:
+    """The tokens of a text that are no plain words, as `values_in` would give them."""
+    return (form for token in _tokens([text]) for form in islice(_identifiers(token), 1))
 
 
 def new_values(result: Any, arguments: dict[str, Any], most_phrases: int) -> list[str]:

@@ -126,11 +126,15 @@ class EmailTool(BuiltinTool[EmailSettings]):
         sent, *reads = await self.subjects("send", send, ctx)
         whose = {"profile": ctx.profile.id, "user_id": ctx.user, "conversation": ctx.conversation}
         known = await self._db.read(store.written_to, **whose) if ctx.conversation else ()
+        known = {*known, *sent.vouched}
         own = PolicySubject(self.name, action, args.model_dump() | sent.args, vouched=known)
         # A profile may have `reply` without `send`, but not once it has excluded `send`.
         lists = (ctx.profile.allowed_tools, ctx.profile.burst.allowed_tools or ())
         is_excluded = not matches_tool(["*", *lists[0], *lists[1]], self.name, "send")
         return [own, sent._replace(rules_only=not is_excluded, vouched=known), *reads]
+
+    def reaches_out(self, subject: PolicySubject, profile: Profile) -> bool:
+        return subject.action != "reply"  # it is judged as the `send` that it comes to
 
     def _subjects_of_send(self, args: Send, ctx: Context) -> list[PolicySubject]:
         settings, fields = self.settings, args.model_dump(mode="json")
@@ -142,7 +146,12 @@ class EmailTool(BuiltinTool[EmailSettings]):
         fields["account_id"] = args.account_id or default
         paths = [self._files.for_rules(ctx, path) for path in args.attachments]
         reads = [PolicySubject("read_file", "", {"path": path}) for path in paths]
-        return [PolicySubject(self.name, "send", fields | {"attachments": paths}), *reads]
+        # The settings' own values: the operator wrote them.
+        own = [*([lower(user.address)] if user else []), *(it.id for it in settings.accounts)]
+        return [
+            PolicySubject(self.name, "send", fields | {"attachments": paths}, vouched=own),
+            *reads,
+        ]
 
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
         send = await self._as_send(args, ctx) if isinstance(args, Reply) else args

@@ -112,6 +112,10 @@ class MemoryTool(BuiltinTool[ModelSettings]):
         whole = [_act(action, **given | {"scope": scope}) for scope in dict.fromkeys(scopes)]
         return (whole or [_act(action, **given)]) + [act for act in acts if act.action != action]
 
+    def reaches_out(self, subject: PolicySubject, profile: Profile) -> bool:
+        is_change = self.actions[subject.action].effect != "read"
+        return is_change and subject.args.get("scope") not in (None, profile.id)
+
     def stored_bytes(self, db: Connection, owner: Owner) -> int:
         return store.stored_bytes(db, owner)
 

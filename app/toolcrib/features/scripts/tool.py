@@ -18,6 +18,7 @@ from toolcrib.core.background import every
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.limiter import Limiter
 from toolcrib.core.limits import RESULT_CHARS, fit, fits
+from toolcrib.core.profile import Profile
 from toolcrib.features.scripts import store
 from toolcrib.features.scripts.check import Function, check
 from toolcrib.features.scripts.script import Progress, Script, as_json
@@ -57,6 +58,9 @@ class RunScriptTool(BuiltinTool):
         self._service = service
         self._pipeline = service.pipeline
         self._running = Limiter()
+
+    def reaches_out(self, subject: PolicySubject, profile: Profile) -> bool:
+        return False  # only its calls do, and each is judged
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:

@@ -16,7 +16,7 @@ from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import RequestError, ToolError, Unavailable, did_you_mean
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS, fit, head, page
-from toolcrib.core.profile import YEAR_SECONDS
+from toolcrib.core.profile import YEAR_SECONDS, Profile
 from toolcrib.core.profiles import Profiles
 from toolcrib.db import Connection, Database, Watcher
 from toolcrib.db.rows import ROW_BYTES, AnyRow
@@ -153,6 +153,9 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
         """A long result or reason does. With a short one, a full owner can still end a task."""
         text = getattr(args, "result", None) or getattr(args, "reason", "")
         return len(text) > ROW_BYTES or super().needs_room(action, args)
+
+    def reaches_out(self, subject: PolicySubject, profile: Profile) -> bool:
+        return subject.action == "add" and subject.args.get("profile") not in (None, profile.id)
 
     def adding(self, draft: store.Draft, schedule: Schedule | None) -> Callable[[Connection], str]:
         """The write that adds a task, and returns its id."""

@@ -129,6 +129,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
 
     name = "web_search"
     from_outside = ("search", "scrape")
+    follows_links = ("scrape",)
     example = {"action": "search", "query": "latest Python release", "reason": "It changes often."}
 
     def __init__(self, reader: Reader | None = None) -> None:

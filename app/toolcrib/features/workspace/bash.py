@@ -98,6 +98,9 @@ class BashTool(BuiltinTool[BashSettings]):
             fields["cwd"] = await self.invoke(self._workspaces.for_rules, ctx, args.cwd)
         return [PolicySubject(self.name, action, fields)]
 
+    def reaches_out(self, subject: PolicySubject, profile: Profile) -> bool:
+        return bool(profile.workspace.network)
+
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
         await self.invoke(self._workspaces.users.make_all_private, self._sound_profiles())

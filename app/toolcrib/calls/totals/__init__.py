@@ -1,0 +1,1 @@
+"""What earlier calls add up to: `total`, `count`, `held` and `ran`."""
