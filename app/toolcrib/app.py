@@ -130,7 +130,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     ]
     service.registry.register(ToolSource(builtin))
     service.registry.register(OwnTools(home.tools, settings, builtin))
-    service.registry.register(Mounts(home, settings, profiles, db, service.registry))
+    service.registry.register(Mounts(home, settings, profiles, db, service.registry, service.vault))
     service.registry.register(Deferred(service.registry, texts))
     return service
 

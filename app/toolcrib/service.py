@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from toolcrib.auth.keyring import Keyring
 from toolcrib.auth.settings import Auth, PublicUrl
+from toolcrib.auth.vault import Vault
 from toolcrib.calls.conversations import store as conversations
 from toolcrib.calls.events import store as events
 from toolcrib.calls.events.feed import Feed
@@ -46,6 +47,7 @@ class Service:
         self.profiles = Profiles(home.profiles)
         self.db = Database(home.database_url)
         self.keyring = Keyring(home, self.db, self.settings, no_auth)
+        self.vault = Vault(home, self.db)
         self.registry = ToolRegistry(self.profiles, self.settings, self.db)
         self.pipeline = self.registry.pipeline
         self.feed = Feed(self.db)
@@ -80,6 +82,7 @@ class Service:
             stack.enter_context(self.home.occupied())
             stack.push_async_callback(self.db.close)
             migrate(self.db)
+            await self.vault.update()
             await stack.enter_async_context(exporting_spans())
             await stack.enter_async_context(self.keyring.running())
             for source in self.registry.sources:
@@ -88,6 +91,7 @@ class Service:
                 (0.05, calls.flush),
                 (1, calls.sweep),
                 (5, pruner.prune),
+                (600, self.vault.prune),
                 (1, self._read_files),
                 (0.5, Notifier(self.db, self.settings).deliver),
             ]:

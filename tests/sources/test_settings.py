@@ -20,7 +20,7 @@ from toolcrib.sources.settings import ServerSettings, read_entries
         ({"oauth": {"scope": "read"}}, "Did you mean 'scopes'"),
         ({"headers": {"X-Token": "{user.token}"}}, "no placeholder"),
         ({"args": ["--data", "/srv/{user}"]}, "filled only in"),
-        ({"env": {"OWNER": "{user}"}}, "filled only in"),
+        ({"args": ["{secret.TOKEN}"]}, "filled only in"),
     ],
 )
 def test_what_would_have_restricted_a_server_is_refused(entry, fix):

@@ -80,6 +80,7 @@ def _vouched_for(caller: Caller) -> Identity:
         caller.user,
         profiles=(caller.profile,),
         claims=caller.claims,
+        token=caller.token,
         conversation=caller.conversation,
         group=checked_name(caller.group or "", "The Caller's group"),
     )
@@ -107,6 +108,7 @@ async def caller_of(request: Request, profile_id: str) -> Caller:
         conversation=identity.conversation or _named(request.scope, "Toolcrib-Conversation"),
         key=identity.id,
         claims=identity.claims or {},
+        token=identity.token,
         bound=bound,
         user_is_unfilled=is_blank,
     )

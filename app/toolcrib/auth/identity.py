@@ -1,7 +1,7 @@
 """Who holds a credential, and what it reaches."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from toolcrib.core.errors import RequestError
@@ -23,6 +23,7 @@ class Identity:
     claims: Mapping[str, Any] | None = None
     conversation: str | None = None
     group: str | None = None
+    token: str | None = field(default=None, repr=False)
 
     def reaches(self, profile_id: str) -> bool:
         """Whether it may use this profile's agent routes."""

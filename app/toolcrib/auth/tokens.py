@@ -113,7 +113,9 @@ class Tokens:
             raise _refused("Signature has expired")
         user, profiles = _user(issuer, claims), tuple(issuer.profiles)
         name, group = ", ".join(profiles), _group(issuer, claims)
-        return Identity("user", name, issuer.issuer, user, profiles, claims=claims, group=group)
+        return Identity(
+            "user", name, issuer.issuer, user, profiles, claims, group=group, token=token
+        )
 
     def _issuer_of(self, claims: dict[str, Any]) -> Issuer:
         name, audience = claims.get("iss"), claims.get("aud")

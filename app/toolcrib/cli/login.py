@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from toolcrib.auth.vault import Vault
 from toolcrib.cli.options import HomeOption, find_home, opened
 from toolcrib.core.errors import ToolcribError, did_you_mean
 from toolcrib.core.home import Home
 from toolcrib.core.settings import SettingsFile
-from toolcrib.db import Database
 from toolcrib.sources.settings import ServerSettings, read_entries, safe_name
 
 if TYPE_CHECKING:
@@ -32,8 +32,12 @@ def login(
     """Log in to a mounted MCP server by OAuth. A running service needs no restart."""
     home = find_home(folder)
     settings = _settings_of(server, home)
-    with opened(home.database_url) as db:
-        print(f"{server}: {asyncio.run(_run(settings, db, paste, forget))}")
+    with opened(home.database_url) as db, asyncio.Runner() as loop:
+        try:
+            said = loop.run(_run(Vault(home, db), safe_name(server), settings, paste, forget))
+        finally:
+            loop.run(db.close())
+    print(f"{server}: {said}")
 
 
 def _settings_of(server: str, home: Home) -> ServerSettings:
@@ -49,13 +53,14 @@ def _settings_of(server: str, home: Home) -> ServerSettings:
     return entry
 
 
-async def _run(settings: ServerSettings, db: Database, paste: bool, forget: bool) -> str:
+async def _run(vault: Vault, name: str, settings: ServerSettings, paste: bool, forget: bool) -> str:
     from mcp.client import oauth
 
-    from toolcrib.sources.mcp.login import login_of
+    from toolcrib.sources.login import explained, login_of
 
-    try:
-        auth = login_of(settings, db)
+    await vault.update()
+    with explained(name, settings):
+        auth = login_of(vault, name, settings)
         if forget:
             revoked = await auth.delete_tokens()
             return f"the login is deleted{', and revoked' if revoked else ''}."
@@ -64,16 +69,6 @@ async def _run(settings: ServerSettings, db: Database, paste: bool, forget: bool
         else:
             await oauth.authorize_in_browser(auth)
         return "logged in."
-    except oauth.PreRegistrationRequiredError as error:
-        raise ToolcribError(
-            f"{error.issuer} does not let clients register. Register one there, and give its "
-            '"client_id", "issuer" and "redirect_uri" under "oauth" in the entry. If the server '
-            'has no OAuth, give its key in "headers".'
-        ) from None
-    except (oauth.OAuthError, ValueError) as error:
-        raise ToolcribError(f"The login failed. {settings.without_secrets(str(error))}") from None
-    finally:
-        await db.close()
 
 
 async def _authorize_by_hand(auth: "UserAuth", redirect_uri: str) -> None:

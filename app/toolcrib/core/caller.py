@@ -26,6 +26,8 @@ class Caller:
     key: str | None = None
     """The id of the key, or the issuer of the token."""
     claims: Mapping[str, Any] = field(default_factory=dict)
+    token: str | None = field(default=None, repr=False, compare=False)
+    """The JWT itself, for a mount to exchange. It is never stored."""
     bound: bool = False
     """Whether the credential is this user's own, and so can name no other user or group."""
     user_is_unfilled: bool = False

@@ -37,6 +37,7 @@ class Home:
         self.data = self.root / "data"
         self.database = self.data / "toolcrib.db"
         self.operator_key = self.data / "operator.key"
+        self.secret_key = self.data / "secret.key"
         self.database_note = self.data / ".database-elsewhere"
         """Exists once the home has been used with a database other than its own file."""
         self.restore_note = self.data / ".restore-unfinished"

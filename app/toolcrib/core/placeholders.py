@@ -19,20 +19,22 @@ if TYPE_CHECKING:  # a caller has a profile, and a profile has placeholders
 T = TypeVar("T")
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_][\w-]*(?:\.[\w-]+)*)\}")
+SECRET = re.compile(r"secret\.([\w-]{1,100})", re.ASCII)
 VALUES: dict[str, Callable[["Caller"], str | None]] = {
     "user": lambda caller: caller.user,
     "group": lambda caller: caller.group,
     "conversation": lambda caller: caller.conversation,
 }
-"""Every placeholder, and where its value comes from."""
+"""Every placeholder but the secrets, and where its value comes from."""
 
 
-def check(value: T) -> T:
+def check(value: T, in_mount: bool = False) -> T:
     """Raise ValueError if a JSON value holds an unknown placeholder."""
 
     def known(name: str) -> str:
-        if name not in VALUES:
+        if name not in VALUES and not (in_mount and SECRET.fullmatch(name)):
             choices = " or ".join(f"{{{each}}}" for each in VALUES)
+            choices += " or {secret.NAME}" if in_mount else ""
             raise ValueError(f"There is no placeholder {{{name[:80]}}}. Write {choices}")
         return name
 
@@ -44,24 +46,35 @@ Template = Annotated[str, AfterValidator(check)]
 """A text in a profile or the settings that may hold placeholders."""
 
 
-def fill(value: T, caller: "Caller", encode: Callable[[str], str] = str) -> T:
+def fill(value: T, caller: "Caller") -> T:
     """A checked JSON value with its placeholders filled. Raises ToolError if one has no value."""
-
-    def value_of(name: str) -> str:
-        if (text := VALUES[name](caller)) is None:
-            message = f"This call needs a {name}. Name one in the Toolcrib-{name.title()} header."
-            raise ToolError("PERMISSION_DENIED", message)
-        return encode(text)
-
-    filled: T = _replace(value, value_of)
+    filled: T = _replace(value, partial(_value_of, caller))
     return filled
 
 
-def fill_headers(headers: Mapping[str, str], caller: "Caller | None") -> dict[str, str]:
-    """The headers for a call, with percent-encoded ids. With no caller, those that need none."""
+def fill_for_mount(
+    values: dict[str, str], caller: "Caller | None", secrets: Mapping[str, str]
+) -> dict[str, str]:
+    """Headers or variables, with percent-encoded ids. With no caller, those that need none."""
     if caller is None:
-        return {name: value for name, value in headers.items() if not PLACEHOLDER.search(value)}
-    return fill(dict(headers), caller, partial(quote, safe=""))
+        return {name: value for name, value in values.items() if not PLACEHOLDER.search(value)}
+
+    def text_for(name: str) -> str:
+        secret = SECRET.fullmatch(name)
+        return secrets[secret[1]] if secret else quote(_value_of(caller, name), safe="")
+
+    return {name: _replace(value, text_for) for name, value in values.items()}
+
+
+def fill_headers(headers: dict[str, str], caller: "Caller | None") -> dict[str, str]:
+    return fill_for_mount(headers, caller, {})
+
+
+def _value_of(caller: "Caller", name: str) -> str:
+    if (text := VALUES[name](caller)) is None:
+        message = f"This call needs a {name}. Name one in the Toolcrib-{name.title()} header."
+        raise ToolError("PERMISSION_DENIED", message)
+    return text
 
 
 def _replace(value: Any, text_for: Callable[[str], str]) -> Any:

@@ -577,7 +577,7 @@ vectors = Table(
     sqlite_autoincrement=True,
 )
 
-# Logins to mounted MCP servers, and short-lived messages between the workers that serve MCP.
+# Short-lived messages between the workers that serve MCP.
 mcp_state = Table(
     "mcp_state",
     metadata,

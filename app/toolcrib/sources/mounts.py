@@ -10,6 +10,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
+from toolcrib.auth.vault import Vault
 from toolcrib.calls.names import Tools, UnknownName, patterns_of, unknown_names
 from toolcrib.calls.registry import SEARCH_TOOL, ToolRegistry, ToolSource
 from toolcrib.core.background import every, in_thread
@@ -20,6 +21,7 @@ from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Settings, SettingsFile
 from toolcrib.db import Database
+from toolcrib.sources.credentials import Credentials
 from toolcrib.sources.mcp.server import Server
 from toolcrib.sources.mount import Mount, MountedTool, down
 from toolcrib.sources.openapi.api import Api
@@ -60,9 +62,11 @@ class Mounts(ToolSource):
         profiles: Profiles,
         db: Database,
         registry: ToolRegistry,
+        vault: Vault,
     ) -> None:
         super().__init__()
         self.mounts: dict[str, Mount] = {}
+        self.credentials = Credentials(vault, settings)
         self._home = home
         self._settings = settings
         self._profiles = profiles
@@ -110,10 +114,14 @@ class Mounts(ToolSource):
                 continue
             changed, root = partial(self._publish, name), self._home.root
             if isinstance(settings, ApiSettings):
-                self.mounts[name] = Api(name, prefix, changed, settings, self._home)
+                self.mounts[name] = Api(
+                    name, prefix, changed, settings, self._home, self.credentials
+                )
             # A pasted block may name `toolcrib mcp` itself, which must not start it again.
             elif isinstance(settings, ServerSettings) and os.environ.get(MOUNTED_BY) != str(root):
-                self.mounts[name] = Server(name, prefix, changed, settings, root, self._db)
+                self.mounts[name] = Server(
+                    name, prefix, changed, settings, root, self._db, self.credentials
+                )
 
     def _publish(self, name: str) -> None:
         """Give the registry every mount's tools, in the same order on each worker.

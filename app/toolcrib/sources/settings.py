@@ -4,13 +4,14 @@ import logging
 import re
 from base64 import b64encode
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, Field, ModelWrapValidatorHandler, model_validator
 
+from toolcrib.auth.settings import LOOPBACK
 from toolcrib.core import placeholders
 from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ConfigError
@@ -24,14 +25,16 @@ log = logging.getLogger(__name__)
 MOUNTED_BY = "TOOLCRIB_MOUNTED_BY"
 """In a started server's environment: the home that started it."""
 
-HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$"), AfterValidator(placeholders.check)]
+_FILLED = AfterValidator(partial(placeholders.check, in_mount=True))
+HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$"), _FILLED]
+_EXCHANGE_KEYS = ("token_url", "audience", "client_id", "client_secret", "scopes")
 
 
 def _no_placeholder(text: str) -> str:
     """Taken as text, `/data/{user}` would be one folder for all users."""
     for name in placeholders.PLACEHOLDER.findall(text):
-        if name.partition(".")[0] in placeholders.VALUES:
-            raise ValueError(f'{{{name}}} is filled only in "headers"')
+        if name.partition(".")[0] in ("secret", *placeholders.VALUES):
+            raise ValueError(f'{{{name}}} is filled only in "headers" and "env"')
     return text
 
 
@@ -45,15 +48,42 @@ _FIXED = AfterValidator(_no_placeholder)
 WebAddress = Annotated[str, _FIXED, AfterValidator(_web_address)]
 
 
+class OAuth(StrictModel):
+    """A mount's login, where the server's own metadata is not enough."""
+
+    per_user: bool = False
+    client_id: str = ""
+    client_secret: str | None = None
+    issuer: str | None = None
+    redirect_uri: str | None = None
+    scopes: list[str] | None = None
+    authorize_url: WebAddress = ""
+    token_url: WebAddress = ""
+    audience: str = ""
+
+    if_blank = {"per_user": ""}
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.client_id and not (self.issuer or self.token_url):
+            raise ValueError('With "client_id", give the "issuer" that it is registered with')
+        for url in filter(None, [self.authorize_url, self.token_url]):
+            if url.startswith("http:") and urlsplit(url).hostname not in LOOPBACK:
+                raise ValueError('"authorize_url" and "token_url" must start with https://')
+        return self
+
+
 class MountSettings(StrictModel):
     """What an MCP server's entry and an API's share."""
 
     kind: ClassVar[str]
-    if_blank = {"enabled": "", "disabled": ""}
+    if_blank = {"enabled": "", "disabled": "", "auth": ""}
 
     description: str = ""
     prefix: Annotated[str, Field(pattern=r"^([A-Za-z_][A-Za-z0-9_-]{0,39})?$")] | None = None
     headers: dict[str, HeaderValue] = {}
+    oauth: OAuth = OAuth()
+    auth: Literal["exchange"] | None = None
     timeout_seconds: float = Field(60, gt=0, le=3600)
     enabled: bool = True
     disabled: bool = False
@@ -65,12 +95,24 @@ class MountSettings(StrictModel):
         if not isinstance(data, dict):
             return validate(data)
         data = cls.respelled(data)
+        if data.get("auth") and isinstance(oauth := data.get("oauth", {}), dict):
+            oauth = oauth | {key: data[key] for key in _EXCHANGE_KEYS if key in data}
+            data = {k: v for k, v in data.items() if k not in _EXCHANGE_KEYS} | {"oauth": oauth}
         ours = {key: value for key, value in data.items() if key in cls.model_fields}
         own = ours["env"] if isinstance(ours.get("env"), dict) else ()
         filled = {key: expand(value, own if key == "args" else ()) for key, value in ours.items()}
         settings = validate(data | filled)
         settings._variables = variables_in(ours)
         return settings
+
+    @model_validator(mode="after")
+    def _has_one_login(self) -> Self:
+        given = self.oauth
+        if self.auth and (given.per_user or not (given.token_url and given.audience)):
+            raise ValueError('An exchange needs "token_url" and "audience", and no "per_user"')
+        if self.has_users_token and "authorization" in map(str.lower, self.headers):
+            raise ValueError("Remove the Authorization header: each user's token goes there")
+        return self
 
     @classmethod
     def respelled(cls, entry: dict[str, Any]) -> dict[str, Any]:
@@ -81,10 +123,32 @@ class MountSettings(StrictModel):
     def is_on(self) -> bool:
         return self.enabled and not self.disabled
 
+    @property
+    def has_users_token(self) -> bool:
+        return self.oauth.per_user or self.auth is not None
+
+    @cached_property
+    def secret_names(self) -> list[str]:
+        """Those of its `{secret.NAME}` placeholders."""
+        names = placeholders.PLACEHOLDER.findall(" ".join(self.templates()))
+        return sorted(
+            {found[1] for name in names if (found := placeholders.SECRET.fullmatch(name))}
+        )
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether it gets a user's secret or login, so that no two users may share it."""
+        return bool(self.secret_names) or self.has_users_token
+
+    def templates(self) -> list[str]:
+        """The values that may hold placeholders."""
+        return list(self.headers.values())
+
     def named_values(self) -> Iterator[tuple[str, str]]:
         """The values that are secrets if their names, or their looks, say so."""
         yield from self.headers.items()
         yield from self._variables.items()
+        yield "secret", self.oauth.client_secret or ""
 
     def describe(self, tool: str) -> str:
         """A tool's description, after that of its server or API."""
@@ -111,22 +175,6 @@ def _in_url(url: str) -> Iterator[tuple[str, str]]:
         yield "password", b64encode(unquote(f"{login[1]}:{login[2]}").encode()).decode()
 
 
-class OAuth(StrictModel):
-    """For `toolcrib login`, where the server's own metadata is not enough."""
-
-    client_id: str = ""
-    client_secret: str | None = None
-    issuer: str | None = None
-    redirect_uri: str | None = None
-    scopes: list[str] | None = None
-
-    @model_validator(mode="after")
-    def _client_has_issuer(self) -> Self:
-        if self.client_id and not self.issuer:
-            raise ValueError('With "client_id", give the "issuer" that it is registered with')
-        return self
-
-
 _OTHER_NAMES = {"serverUrl": "url", "httpUrl": "url", "transport": "type", "transportType": "type"}
 _TOOL_FILTERS = {"disabledTools": [], "excludeTools": [], "includeTools": None, "tools": ["*"]}
 """Desktop clients' lists of tools, each with the value that restricts nothing."""
@@ -143,12 +191,11 @@ class ServerSettings(MountSettings):
 
     command: str = ""
     args: list[Annotated[str, _FIXED]] = []
-    env: dict[str, Annotated[EnvValue, _FIXED]] = {}
+    env: dict[str, Annotated[EnvValue, _FILLED]] = {}
     cwd: Annotated[str, _FIXED] = "."
     url: WebAddress = ""
     type: str = ""
     protocol: Literal["auto", "legacy"] = "auto"
-    oauth: OAuth = OAuth()
 
     @classmethod
     def respelled(cls, entry: dict[str, Any]) -> dict[str, Any]:
@@ -161,14 +208,18 @@ class ServerSettings(MountSettings):
     def _has_one_address(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError('Give either "command" or "url"')
+        if self.command and self.has_users_token:
+            raise ValueError('A program has no login. Give it a {secret.NAME} in "env"')
         return self
+
+    def templates(self) -> list[str]:
+        return [*super().templates(), *self.env.values()]
 
     def named_values(self) -> Iterator[tuple[str, str]]:
         yield from super().named_values()
         yield from _in_url(self.url)
         yield from self.env.items()
         yield from (("", each) for each in self.args if "://" in each)
-        yield "secret", self.oauth.client_secret or ""
         for flag, value in pairwise(part for each in self.args for part in each.split("=", 1)):
             if is_secret_name(flag):
                 yield flag, value
@@ -185,6 +236,12 @@ class ApiSettings(MountSettings):
     @model_validator(mode="after")
     def _has_a_document(self) -> Self:
         _web_address(self.document_url)
+        given = self.oauth
+        is_whole = given.per_user and given.authorize_url and given.token_url and given.client_id
+        if given.model_fields_set and not (self.auth or is_whole):
+            raise ValueError(
+                '"oauth" needs "per_user": true, authorize_url, token_url and client_id'
+            )
         return self
 
     @property

@@ -32,7 +32,7 @@ START_SECONDS = 900
 def columns(db: Connection, code: str, ctx: Context) -> dict[str, Any]:
     """What a new watch has, beyond what any task has."""
     # With no conversation, its calls count as exposed.
-    caller = asdict(replace(ctx.caller, conversation=None, claims={}))
+    caller = asdict(replace(ctx.caller, conversation=None, claims={}, token=None))
     script = {"code": code, "caller": caller, "burst_tick": ctx.burst_tick, "previous": None}
     return {"script": script, "key_id": db.scalar(select(keys.c.id).filter_by(id=ctx.caller.key))}
 

@@ -35,7 +35,7 @@ from toolcrib.toolkit.builtin import BuiltinTool
 
 log = logging.getLogger(__name__)
 
-_CREDENTIALS = {"oauth_secrets"}
+_CREDENTIALS = {"oauth_secrets", "secrets"}
 User = Annotated[str, Query(min_length=1, max_length=NAME_CHARS)]
 
 
@@ -185,7 +185,7 @@ async def _erase_due(service: Service) -> None:
 
 async def _erase(service: Service, user: str, lease: int) -> dict[str, int]:
     # First what would let the user, or an approver, start more work.
-    erased = await _erase_rows(service, user, ["keys", "oauth_secrets", "calls"])
+    erased = await _erase_rows(service, user, ["keys", "oauth_secrets", "secrets", "calls"])
     await service.keyring.refresh()
     for tool in service.parts(BuiltinTool):
         try:

@@ -26,8 +26,8 @@ from pydantic import TypeAdapter
 from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core.errors import ToolcribError, ToolError
 from toolcrib.core.placeholders import fill_headers
+from toolcrib.sources.login import login_of
 from toolcrib.sources.mcp.exchange import Exchange, Message, current
-from toolcrib.sources.mcp.login import login_of
 from toolcrib.sources.mcp.results import normalize_result
 from toolcrib.sources.mcp.server import Attempt, Server
 from toolcrib.sources.settings import MOUNTED_BY, ServerSettings
@@ -155,7 +155,7 @@ class Connection:
 
     async def _http_client(self) -> httpx2.AsyncClient:
         settings = self._server.settings
-        login = login_of(settings, self._server.db)
+        login = login_of(self._server.credentials.vault, self._server.name, settings)
         if "authorization" not in map(str.lower, settings.headers):
             with suppress(OAuthError):  # with no database, as for `doctor`, there is no login
                 self._logged_in = await login.get_tokens() is not None

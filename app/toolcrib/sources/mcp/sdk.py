@@ -7,6 +7,7 @@ from types import ModuleType
 
 # Its packages import each other, so two threads that start at different ones both fail.
 _one_at_a_time = threading.Lock()
+_loaded: dict[str, ModuleType] = {}
 
 
 async def import_with_sdk(name: str) -> ModuleType:
@@ -16,4 +17,6 @@ async def import_with_sdk(name: str) -> ModuleType:
         with _one_at_a_time:
             return import_module(name)
 
-    return await asyncio.to_thread(load)
+    if name not in _loaded:
+        _loaded[name] = await asyncio.to_thread(load)
+    return _loaded[name]

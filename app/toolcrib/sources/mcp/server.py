@@ -18,6 +18,7 @@ import anyio
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.secrets import Secrets
 from toolcrib.db import Database
+from toolcrib.sources.credentials import Credentials
 from toolcrib.sources.mcp.exchange import Message
 from toolcrib.sources.mcp.sdk import import_with_sdk
 from toolcrib.sources.mount import LIST_WAIT_SECONDS, Mount, wait_for
@@ -69,11 +70,13 @@ class Server(Mount):
         settings: ServerSettings,
         home: Path,
         db: Database,
+        credentials: Credentials,
     ) -> None:
         super().__init__(name, prefix, changed)
         self.settings = settings
         self.home = home
         self.db = db
+        self.credentials = credentials
         self._listed: list[Message] = []
         self.instructions = ""
         self.changes: Counter[str] = Counter()

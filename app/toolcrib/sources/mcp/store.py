@@ -1,4 +1,4 @@
-"""The `mcp_state` table: logins to mounted servers, and what one worker leaves for another."""
+"""The `mcp_state` table: what one worker leaves for another."""
 
 from collections.abc import Mapping
 
@@ -34,16 +34,6 @@ def take(db: Connection, key: str) -> str | None:
     value = get(db, key)
     put(db, key, None, None)
     return value
-
-
-def compare_and_set(
-    db: Connection, key: str, expected: str | None, value: str | None, seconds: float | None
-) -> bool:
-    """Set the key only if it has the expected value. Returns whether it had."""
-    lock(db, f"mcp_state/{key}")
-    if matches := get(db, key) == expected:
-        put(db, key, value, seconds)
-    return matches
 
 
 def present(db: Connection, waiting: Mapping[str, int]) -> dict[str, int]:

@@ -21,9 +21,10 @@ from toolcrib.core.background import in_thread
 from toolcrib.core.errors import ToolcribError, ToolError
 from toolcrib.core.files import RECHECK_SECONDS, Watched
 from toolcrib.core.home import Home
-from toolcrib.core.placeholders import fill_headers
+from toolcrib.core.placeholders import fill_for_mount
 from toolcrib.core.profile import Profile
 from toolcrib.net.client import http_client
+from toolcrib.sources.credentials import Access, Credentials
 from toolcrib.sources.mount import LIST_WAIT_SECONDS, Mount, MountedTool, tool_names, wait_for
 from toolcrib.sources.openapi.document import DocumentError, OpenApiDocument
 from toolcrib.sources.openapi.operations import VARIABLE, Operation, read_operations, same_origin
@@ -57,10 +58,17 @@ class Api(Mount):
     client: httpx.AsyncClient
 
     def __init__(
-        self, name: str, prefix: str, changed: Callable[[], None], settings: ApiSettings, home: Home
+        self,
+        name: str,
+        prefix: str,
+        changed: Callable[[], None],
+        settings: ApiSettings,
+        home: Home,
+        credentials: Credentials,
     ) -> None:
         super().__init__(name, prefix, changed)
         self.settings = settings
+        self.credentials = credentials
         self._home = home
         self._tried = asyncio.Event()
         self._digest = b""
@@ -127,7 +135,7 @@ class Api(Mount):
 
     async def _fetch(self, url: str) -> bytes:
         """The API's headers go to the document's server only if that is the API's own."""
-        base, credentials = self.settings.base_url, fill_headers(self.settings.headers, None)
+        base, credentials = self.settings.base_url, fill_for_mount(self.settings.headers, None, {})
         try:
             return await self._get(url, credentials if base and same_origin(base, url) else {})
         except _Unauthorized:
@@ -192,26 +200,34 @@ class OperationTool(MountedTool):
                 raise ToolError("PERMISSION_DENIED", message)
 
     async def _send(self, arguments: dict[str, Any], ctx: Context) -> Any:
-        headers = self._headers(ctx)
+        api, limit = self.mount, ctx.profile.max_json_values
+        access_for = partial(api.credentials.of, api.name, api.settings, ctx.caller)
+        response, body = await self._request(arguments, ctx, access := await access_for())
+        while response.status_code == httpx.codes.UNAUTHORIZED and access.token:
+            response, body = await self._request(arguments, ctx, access := await access_for(access))
+        return await off_loop(lambda: result_of(response, body, self._operation, access, limit))
+
+    async def _request(
+        self, arguments: dict[str, Any], ctx: Context, access: Access
+    ) -> tuple[httpx.Response, bytes]:
+        headers = self._headers(ctx, access)
         request = await off_loop(lambda: build_request(self._operation, arguments, headers))
         try:
             response = await self.mount.client.send(request, stream=True)
             try:
-                body = await read_body(response, REPLY_BYTES)
+                return response, await read_body(response, REPLY_BYTES)
             finally:
                 await response.aclose()
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            cause = self.mount.settings.without_values(str(error) or type(error).__name__)
+            cause = access.without_values(str(error) or type(error).__name__)
             if self._operation.method == "GET" or isinstance(error, httpx.ConnectError):
                 raise ToolError("UNAVAILABLE", f"The API did not answer: {cause}") from None
             message = f"The request was sent and may have taken effect, but it broke off: {cause}"
             raise ToolError("OUTCOME_UNKNOWN", message) from None
-        settings, limit = self.mount.settings, ctx.profile.max_json_values
-        return await off_loop(lambda: result_of(response, body, self._operation, settings, limit))
 
-    def _headers(self, ctx: Context) -> Mapping[str, str]:
+    def _headers(self, ctx: Context, access: Access) -> Mapping[str, str]:
         headers = httpx.Headers(HEADERS)
-        headers.update(fill_headers(self.mount.settings.headers, ctx.caller))
+        headers.update(access.headers)
         if self._operation.method != "GET":
             headers["Idempotency-Key"] = ctx.call_id
         propagate.inject(headers)

@@ -12,9 +12,9 @@ from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError
 from toolcrib.core.files import decode
 from toolcrib.core.limits import fit
+from toolcrib.sources.credentials import Access
 from toolcrib.sources.mount import scaled
 from toolcrib.sources.openapi.operations import Operation, is_json
-from toolcrib.sources.settings import ApiSettings
 from toolcrib.toolkit.result import File
 
 ERROR_CHARS = 4000
@@ -47,22 +47,22 @@ def result_of(
     response: httpx.Response,
     body: bytes,
     operation: Operation,
-    settings: ApiSettings,
+    access: Access,
     max_values: int | None,
 ) -> Any:
     """JSON with more than `max_values` values is refused, since parsing it holds the GIL."""
     status = response.status_code
-    value = _value(response, body, settings, max_values) if body else None
+    value = _value(response, body, access, max_values) if body else None
     if response.is_success:
-        headers = settings.without_secrets(_telling_headers(response, operation))
+        headers = access.without_secrets(_telling_headers(response, operation))
         envelope = {"status": status, "headers": headers} if headers else {"status": status}
         if body:
             return {**envelope, "body": value} if headers else value
         return envelope
     details = {
         "body": value.reference() if isinstance(value, File) else fit(value, ERROR_CHARS, ""),
-        "retry_after": settings.without_secrets(response.headers.get("retry-after")),
-        "location": settings.without_secrets(response.headers.get("location")),
+        "retry_after": access.without_secrets(response.headers.get("retry-after")),
+        "location": access.without_secrets(response.headers.get("location")),
     }
     message = f"The API answered HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
     more = " Redirects are not followed." if response.has_redirect_location else ""
@@ -79,22 +79,20 @@ def _telling_headers(response: httpx.Response, operation: Operation) -> dict[str
     }
 
 
-def _value(
-    response: httpx.Response, body: bytes, settings: ApiSettings, max_values: int | None
-) -> Any:
+def _value(response: httpx.Response, body: bytes, access: Access, max_values: int | None) -> Any:
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     is_text = media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)
     if not (is_text or is_json(media_type) or (not media_type and b"\0" not in body)):
-        data = settings.without_secrets(body.decode("latin-1")).encode("latin-1")
-        name = settings.without_secrets(_file_name(response, media_type))
+        data = access.without_secrets(body.decode("latin-1")).encode("latin-1")
+        name = access.without_secrets(_file_name(response, media_type))
         return scaled(File(data, media_type or "application/octet-stream", name))
     charset = response.charset_encoding and response.encoding
-    text = settings.without_secrets(
+    text = access.without_secrets(
         body.decode(charset, "replace") if charset else decode(body, "replace")
     )
     try:
         # Blanked again, as JSON has more than one way to spell a character.
-        return text if is_text else settings.without_secrets(jsontext.loads(text, max_values))
+        return text if is_text else access.without_secrets(jsontext.loads(text, max_values))
     except jsontext.TooManyValues as error:
         message = f"The API's answer is too large: {error}. Ask for less."
         raise ToolError("TOO_LARGE", message, status=response.status_code) from None

@@ -1,0 +1,170 @@
+"""OAuth logins to mounts: the operator's, each user's, and the token exchange. Slow to import.
+
+The MCP SDK runs them all, for APIs too. It lets one process at a time refresh a token.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from httpx import URL
+from mcp.client import oauth
+
+from toolcrib.auth.vault import Place, Vault
+from toolcrib.core.caller import Caller, user_folder
+from toolcrib.core.errors import ToolcribError, ToolError
+from toolcrib.db.rows import digest
+from toolcrib.sources.credentials import NEEDS_LOGIN, Access, Credentials
+from toolcrib.sources.settings import MountSettings, OAuth, ServerSettings
+
+APPLICATION = "application"
+"""The session of a login that ends at the application's own page, which then names the user."""
+
+
+def login_of(
+    vault: Vault, name: str, settings: MountSettings, caller: Caller | None = None
+) -> oauth.UserAuth:
+    """The login of the caller's user to this mount. With no caller, the operator's."""
+    given, user = settings.oauth, caller.user if caller else None
+    own = oauth.ServerSettings(
+        client=_client(given),
+        issuer=_issuer(given),
+        scopes=given.scopes,
+        redirect_uri=given.redirect_uri,
+        # A user's callback has the mount's name in it, and so is that of one issuer.
+        allow_fixed_redirect_uri=bool(given.redirect_uri or user),
+    )
+    if given.token_url:  # some such servers refuse a `resource`, and none was asked for
+        unnamed = {"resource": None}
+        own = replace(own, authorization_params=unnamed, token_params=unnamed)
+    account = name if user else None
+    if caller and settings.auth == "exchange":
+        own = replace(own, grant=partial(_exchange, caller, given), scopes=given.scopes or [])
+        # One for each JWT. A held call keeps its claims, and so finds what was exchanged for it.
+        account = digest([name, given.audience, caller.key, dict(caller.claims)])
+    url = given.token_url or (settings.url if isinstance(settings, ServerSettings) else "")
+    app = oauth.OAuthApp(
+        "Toolcrib",
+        store=_Store(vault, name, user),
+        server_settings={url: own},
+        steps=_GivenEndpoints(given) if given.token_url else None,
+    )
+    return app.auth(url, user_id=user_folder(user) if user else "toolcrib", account=account)
+
+
+async def token_for(
+    credentials: Credentials,
+    name: str,
+    settings: MountSettings,
+    caller: Caller,
+    refused: Access | None,
+) -> str:
+    """The user's access token, refreshed if need be. Raises ToolError."""
+    with explained(name, settings):
+        auth = login_of(credentials.vault, name, settings, caller)
+        try:
+            if not (refused and refused.is_renewed):
+                return await auth.get_access_token(
+                    rejected_token=refused.token if refused else None
+                )
+        except oauth.AuthorizationRequiredError:
+            pass
+        except oauth.OAuthError as error:
+            if error.error_code not in ("invalid_grant", "invalid_request"):  # the JWT's faults
+                raise
+        if settings.auth == "exchange":
+            message = f"'{name}' needs a call with the user's own JWT, and one that it accepts."
+            raise ToolError(NEEDS_LOGIN, message, mount=name)
+        if settings.oauth.redirect_uri:
+            url = (await auth.start_authorization(session_id=APPLICATION)).url
+        else:
+            url = credentials.login_page(name)
+    message = f"The user must log in to '{name}'. Give them the url, and call again once they have."
+    raise ToolError(NEEDS_LOGIN, message, mount=name, url=url)
+
+
+@contextmanager
+def explained(name: str, settings: MountSettings) -> Iterator[None]:
+    """Turn the SDK's errors into a ToolError with no secret."""
+    try:
+        yield
+    except (oauth.OAuthError, ValueError) as error:
+        why = error.__cause__ if isinstance(error.__cause__, ToolcribError) else error
+        said = settings.without_values(str(why)).rstrip(".")
+        if isinstance(error, oauth.PreRegistrationRequiredError):
+            said = (
+                f"{error.issuer} does not let clients register. Register one there, and give its "
+                '"client_id", "issuer" and "redirect_uri" under "oauth" in the entry. If the '
+                'server has no OAuth, give its key in "headers"'
+            )
+        code = "PERMISSION_DENIED" if isinstance(error, oauth.AuthorizationFailedError) else None
+        message = f"The login to '{name}' failed. {said}."
+        raise ToolError(code or "UNAVAILABLE", message, retryable=True) from None
+
+
+def _issuer(given: OAuth) -> str | None:
+    origin = given.token_url and str(URL(given.token_url).copy_with(raw_path=b"/"))
+    return given.issuer or origin or None
+
+
+def _client(given: OAuth) -> oauth.RegisteredClient | None:
+    if not (given.client_id and (issuer := _issuer(given))):
+        return None
+    return oauth.RegisteredClient(
+        issuer=issuer, client_id=given.client_id, client_secret=given.client_secret
+    )
+
+
+async def _exchange(caller: Caller, given: OAuth, _: oauth.GrantContext) -> Mapping[str, str]:
+    """The request of RFC 8693."""
+    if caller.token is None:
+        raise oauth.AuthorizationRequiredError
+    return {
+        "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+        "subject_token": caller.token,
+        "subject_token_type": "urn:ietf:params:oauth:token-type:access_token",
+        "audience": given.audience,
+    }
+
+
+class _GivenEndpoints(oauth.OAuthSteps):
+    """For a server whose endpoints are in the settings, and so are not discovered."""
+
+    def __init__(self, given: OAuth) -> None:
+        self._given = given
+
+    async def discover(self, ctx: oauth.StepContext, /) -> oauth.Discovery:
+        server = oauth.AuthorizationServerMetadata(
+            issuer=str(_issuer(self._given)),
+            authorization_endpoint=self._given.authorize_url,
+            token_endpoint=self._given.token_url,
+            code_challenge_methods_supported=("S256",),
+        )
+        return oauth.Discovery(authorization_server=server, resource=ctx.server_url)
+
+    async def finish_authorization(
+        self,
+        ctx: oauth.StepContext,
+        pending: oauth.PendingAuthorization,
+        callback_url: str,
+        /,
+        **params: str | None,
+    ) -> oauth.Tokens:
+        if not self._given.issuer:  # there is nothing to compare it with
+            callback_url = str(URL(callback_url).copy_remove_param("iss"))
+        return await super().finish_authorization(ctx, pending, callback_url, **params)
+
+
+class _Store:
+    def __init__(self, vault: Vault, mount: str, user: str | None) -> None:
+        self._vault = vault
+        self._place = partial(Place.of_login, mount=mount, user=user)
+
+    async def get(self, key: oauth.StoreKey) -> str | None:
+        return await self._vault.get(self._place(str(key)))
+
+    async def compare_and_set(
+        self, key: oauth.StoreKey, expected: str | None, value: str | None, ttl: int | None
+    ) -> bool:
+        return await self._vault.replace(self._place(str(key)), expected, value, ttl)
