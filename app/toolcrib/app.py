@@ -118,7 +118,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
         EchoTool(),
         TaskInboxTool(db, profiles, service.pipeline, tell_operator=inbox.send),
         ContinuationUpdateTool(home, db),
-        MemoryTool(db, MemorySearch(db, models, home), Folders(db, home, profiles, reader)),
+        MemoryTool(db, MemorySearch(db, models), Folders(db, home, profiles, reader)),
         DirectivesTool(Directives(home), texts, profiles),
         RuntimeInfoTool(db, sandbox=bash.sandbox_name),
         CreatorInboxTool(db),

@@ -173,7 +173,7 @@ def case_client_that_never_reads(bench):
 def case_metrics(bench):
     """500 profiles with 20 series each, over ten hours."""
     series = [(f"agent{p}", f"tool{t}", "ok") for p in range(500) for t in range(20)]
-    rows = [(hour * times.HOUR, *each, 1, 1.0) for each in series for hour in range(10)]
+    rows = [(hour * times.HOUR, *each, 1, 1.0, "") for each in series for hour in range(10)]
     names = call_counts.c.keys()
     with bench.site.database() as db:
         insert_all(db, call_counts, [dict(zip(names, row, strict=True)) for row in rows])

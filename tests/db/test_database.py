@@ -11,9 +11,9 @@ from toolcrib.auth import keys
 from toolcrib.calls import store as calls
 from toolcrib.calls.record import CallRecord
 from toolcrib.core.errors import ToolcribError
-from toolcrib.db import Conflict, Database, Lookup, insert_last
+from toolcrib.db import Conflict, Database, Lookup
 from toolcrib.db.migrate import migrate, revision, revisions, upgrade
-from toolcrib.db.tables import call_counts, metadata, users
+from toolcrib.db.tables import metadata
 
 
 @pytest.fixture
@@ -72,22 +72,30 @@ def test_a_failed_write_is_undone_and_costs_its_neighbours_nothing(database):
     assert sorted(int(row.name) for row in stored) == good
 
 
-def test_rows_inserted_last_are_stored_in_order_or_not_at_all(database):
-    add_up = "ON CONFLICT (hour, profile, tool, outcome) DO UPDATE SET calls = 2"
-    count = {"hour": 0, "profile": "a", "tool": "", "outcome": "ok", "calls": 1, "duration_ms": 0}
+def test_a_failed_write_makes_no_other_run_again(database):
+    runs = []
 
-    def write(tool):
-        with database.transaction() as db:
-            insert_last(db, call_counts, [{**count, "tool": tool}], add_up)
-            insert_last(db, users, [{"user_id": "ann", "created_at": 0, "last_seen_at": 0}])
-            insert_last(db, call_counts, [{**count, "tool": tool}], add_up)
+    def add(db, number):
+        runs.append(number)
+        calls.add(db, CallRecord("a", "echo", {}, key=str(number), key_index=0))
+        if number % 3 == 0:
+            keys.create(db, "profile", str(number))
+        if number % 2:
+            raise ValueError(number)
 
-    write("first")
-    with pytest.raises(Conflict):
-        write("second")
-    with database.snapshot() as db:
-        assert [(row.tool, row.calls) for row in db.execute(call_counts.select())] == [("first", 2)]
-        assert [row.user_id for row in db.execute(users.select())] == ["ann"]
+    async def main():
+        await asyncio.gather(*(database.write(add, n) for n in range(12)), return_exceptions=True)
+        assert sorted(runs) == list(range(12))
+        # A refused row is found only when the batch's rows are stored together.
+        again = (database.write(add, n) for n in (12, 0, 14))
+        outcomes = await asyncio.gather(*again, return_exceptions=True)
+        assert [type(each) for each in outcomes] == [type(None), Conflict, type(None)]
+        found = await database.read(calls.with_keys, [("a", "", str(n), 0) for n in range(15)])
+        assert sorted(int(key[2]) for key in found) == list(range(0, 15, 2))
+        assert sorted(int(row.name) for row in await database.read(keys.every)) == [0, 6, 12]
+        await database.close()
+
+    asyncio.run(main())
 
 
 @pytest.mark.parametrize("url", ["mysql://user:hunter2@host/db", "hunter2", "sqlite://"])

@@ -8,13 +8,13 @@ makes the erasure run once more.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from toolcrib.auth import users
 from toolcrib.core import times
 from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import RequestError
-from toolcrib.db import files
+from toolcrib.db import files, lock_user
 from toolcrib.db.rows import AnyRow
 from toolcrib.db.tables import calls, erasures
 
@@ -28,12 +28,14 @@ _KEPT = {
     *("id", "profile", "tool", "action", "state", "ok", "denied", "burst_tick"),
     *("started_at", "duration_ms", "held_until", "decided_by", "decided_at"),
 }
+_BY_DIGESTS = select(erasures).where(erasures.c.digest.in_(bindparam("digests", expanding=True)))
 BLANK_CALL = {c.name: None if c.nullable else "" for c in calls.c if c.name not in _KEPT}
 """A log row's values after erasure. A new column is blanked until it is listed as harmless."""
 
 
 def begin(db: Connection, user: str) -> int:
     """Mark the user as being erased. Returns the lease's end, which `end` takes."""
+    lock_user(db, user, shared=False)  # each write has now committed, or will see the mark
     digest, lease = user_folder(user), times.after(RETRY_SECONDS)
     db.execute(erasures.delete().where(erasures.c.digest == digest))
     row = {"digest": digest, "started_at": times.now(), "pending": user, "due_at": lease}
@@ -61,7 +63,7 @@ def any_due(db: Connection) -> bool:
 def take_due(db: Connection) -> tuple[str, int] | None:
     """Claim an erasure that was interrupted, or must run again. Returns its user and lease."""
     due = select(erasures).where(erasures.c.due_at <= times.now()).order_by(erasures.c.due_at)
-    if (row := db.execute(due.limit(1)).first()) is None:
+    if (row := db.execute(due.limit(1).with_for_update(skip_locked=True)).first()) is None:
         return None
     lease = times.after(RETRY_SECONDS)
     db.execute(erasures.update().where(erasures.c.digest == row.digest), {"due_at": lease})
@@ -102,8 +104,9 @@ def _of_erased_users(db: Connection, rows: Sequence[CallRow]) -> Iterator[tuple[
     digests = {user: user_folder(user) for user in {row["user_id"] for row in rows} if user}
     if not digests:
         return
-    query = select(erasures).where(erasures.c.digest.in_(list(digests.values())))
-    found = {erasure.digest: erasure for erasure in db.execute(query)}
+    lock_user(db, *digests)
+    stored = db.execute(_BY_DIGESTS, {"digests": list(digests.values())})
+    found = {erasure.digest: erasure for erasure in stored}
     for row in rows:
         erasure = found.get(digests.get(row["user_id"]))
         if erasure and (erasure.ended_at is None or row["started_at"] <= erasure.ended_at):

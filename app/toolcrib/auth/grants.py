@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from toolcrib.auth import keys
 from toolcrib.core import times
-from toolcrib.db import tables
+from toolcrib.db import lock, tables
 from toolcrib.db.tables import oauth_clients as clients
 from toolcrib.db.tables import oauth_secrets as secrets
 
@@ -73,6 +73,7 @@ def redeem(db: Connection, grant: Grant, secret: str) -> tuple[str, str] | None:
 
     One that was spent already has been copied, so the whole grant ends (OAuth 2.1, 4.3.1).
     """
+    lock(db, f"grant/{grant.id}")
     unspent = (secrets.c.digest == keys.hashed(secret), secrets.c.used_at.is_(None))
     spent = {"used_at": times.now(), "expires_at": times.after(SPENT_SECONDS)}
     if not db.execute(secrets.update().where(*unspent), spent).rowcount:
@@ -93,6 +94,7 @@ def redeem(db: Connection, grant: Grant, secret: str) -> tuple[str, str] | None:
 
 
 def end(db: Connection, grant_id: str) -> None:
+    lock(db, f"grant/{grant_id}")  # or a token that is being made would outlive it
     db.execute(secrets.delete().where(secrets.c.grant_id == grant_id))
     keys.revoke_where(db, tables.keys.c.grant_id == grant_id)
 

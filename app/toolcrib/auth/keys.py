@@ -13,6 +13,7 @@ from toolcrib.auth.identity import Kind
 from toolcrib.core import times
 from toolcrib.core.caller import NAME_CHARS, is_unfilled
 from toolcrib.core.profiles import Profiles
+from toolcrib.db import lock
 from toolcrib.db.paging import Page, page_of, read_cursor
 from toolcrib.db.rows import AnyRow, AnySelect, Rows
 from toolcrib.db.tables import deleted_profiles, keys, tasks
@@ -127,6 +128,7 @@ def profiles_with_keys(db: Connection) -> set[str]:
 
 def suspend(db: Connection, profile: str) -> None:
     """Keep the keys made until now from any later profile of this name."""
+    lock(db, f"suspension/{profile}")
     reinstate(db, profile)
     db.execute(deleted_profiles.insert(), {"profile": profile, "deleted_at": times.now()})
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, or_, select, union
 
 from toolcrib.core import times
 from toolcrib.core.caller import NAME_CHARS
-from toolcrib.db import insert_all
+from toolcrib.db import Insert, insert_all
 from toolcrib.db.paging import Page, bad_cursor, page_of
 from toolcrib.db.rows import AnyRow
 from toolcrib.db.tables import calls, keys, users
@@ -17,11 +17,18 @@ _SEEN_AGAIN = f"""ON CONFLICT (user_id) DO UPDATE SET last_seen_at = excluded.la
     WHERE users.last_seen_at < excluded.last_seen_at - {times.MINUTE}"""
 
 
-def note(db: Connection, ids: Iterable[str]) -> None:
-    """List these users, or move their `last_seen_at` on. That is kept to the minute."""
+def seen(ids: Iterable[str]) -> Insert:
+    """What lists these users, or moves their `last_seen_at` on. That is kept to the minute."""
     now = times.now()
-    rows = [{"user_id": user, "created_at": now, "last_seen_at": now} for user in set(ids)]
-    insert_all(db, users, rows, _SEEN_AGAIN)
+    rows = [{"user_id": id, "created_at": now, "last_seen_at": now} for id in sorted(set(ids))]
+    return Insert(users, rows, _SEEN_AGAIN)
+
+
+def note(db: Connection, ids: Iterable[str]) -> None:
+    """As `seen`, but it locks no row that is up to date. So one busy user holds up no batch."""
+    if named := set(ids):
+        fresh = users.c.user_id.in_(named), users.c.last_seen_at >= times.now() - times.MINUTE
+        insert_all(db, *seen(named.difference(db.scalars(select(users.c.user_id).where(*fresh)))))
 
 
 def is_listed(db: Connection, user: str) -> bool:

@@ -18,7 +18,7 @@ from toolcrib.core import times
 from toolcrib.core.caller import Owner
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.profile import Profile
-from toolcrib.db import Connection
+from toolcrib.db import Connection, lock_owner
 
 HELD_CHARS = 50_000_000
 """The room for the long arguments of one owner's held calls."""
@@ -26,6 +26,7 @@ HELD_CHARS = 50_000_000
 
 def hold(db: Connection, record: CallRecord, profile: Profile) -> CallRecord:
     """Store the call for the operator, unless the same one waits already. Returns the held one."""
+    lock_owner(db, owner := Owner.of_data(profile, record.caller), "held")
     for same in store.twins(db, record):
         if same.state == HELD:
             # On record too, so that its own idempotency key leads to the held call.
@@ -34,7 +35,7 @@ def hold(db: Connection, record: CallRecord, profile: Profile) -> CallRecord:
             return same
         if same.retryable:  # the agent has tried again itself, and only one of them may run
             store.rewrite(db, [replace(same, approval={"asked": same.asked})])
-    _check_room(db, record, Owner.of_data(profile, record.caller), profile.max_held_calls)
+    _check_room(db, record, owner, profile.max_held_calls)
     until = times.after(profile.policy.approval_ttl_seconds)
     held = replace(record, state=HELD, held_until=until, due_at=until)
     store.add_all(db, [held.as_stored()])  # at once, for a duplicate in this transaction to find
@@ -78,7 +79,7 @@ def pending(held: CallRecord) -> dict[str, Any]:
 
 
 def _get_waiting(db: Connection, call_id: str, shown: str | None = None) -> CallRecord:
-    record = store.get(db, call_id)
+    record = store.get(db, call_id, to_change=True)
     if record is None or record.held_until is None:
         raise not_held(call_id)
     return check_waiting(record, shown)

@@ -121,7 +121,8 @@ class Execution(Context):
             raise RuntimeError("An action commits once, as its last step.")
         # A commit cannot be called back, so no deadline may claim that it failed.
         self._timeout.reschedule(None)
-        returned, self.committed, self.files = await self._db.write(change_and_record)
+        commit = self._db.write_for(self.user, change_and_record)
+        returned, self.committed, self.files = await commit
         return returned
 
     async def wait(self, event: Awaitable[object], seconds: float) -> bool:

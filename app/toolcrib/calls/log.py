@@ -135,11 +135,10 @@ class CallLog:
     async def sweep(self) -> None:
         """Renew our leases, and end the calls whose lease or approval has run out."""
         self.count_refusals()
-        running = list(self._running)
+        if running := list(self._running):
+            await self._db.write(lambda db: calls.renew(db, running, times.after(LEASE_SECONDS)))
 
         def sweep(db: Connection) -> list[CallRecord]:
-            if running:
-                calls.renew(db, running, until=times.after(LEASE_SECONDS))
             ended = []
             for record in calls.due(db, [HELD, RUNNING], SWEEP):
                 state, error = (

@@ -258,7 +258,7 @@ class Pipeline:
             return running
 
         try:
-            return await self._db.write(reserve)
+            return await self._db.write_for(record.user_id, reserve)
         except Unavailable:
             if exposure or approval or ledger or effect != "read":
                 raise

@@ -9,11 +9,11 @@ from sqlalchemy import Connection, func, select
 from toolcrib.calls import rates
 from toolcrib.calls.list_store import STORED_SIZE, TEXT_SIZE, first_ids
 from toolcrib.calls.record import ENDED, id_at, time_of
-from toolcrib.calls.store import records, rewrite
+from toolcrib.calls.store import merge_counts, records, rewrite
 from toolcrib.calls.totals import store as totals
 from toolcrib.core import times
 from toolcrib.core.settings import Retention, SettingsFile
-from toolcrib.db import Database, files
+from toolcrib.db import Database, files, lock
 from toolcrib.db.tables import calls, clock
 
 BATCH = 200
@@ -45,7 +45,7 @@ class Pruner:
 
     async def prune(self) -> None:
         await self._db.write(rates.forget_old)
-        await self._in_batches([_release, totals.prune], times.now())
+        await self._in_batches([_release, totals.prune, merge_counts], times.now())
         # With broken settings this raises, and all is kept.
         kept = self._settings.section(Retention, "retention")
         calls_span = int((kept.calls_days or 0) * times.DAY)
@@ -76,6 +76,7 @@ def _trusted_now(db: Connection, span: int) -> int:
 
     A jump cannot be told from a long stop of the service, so neither ages a row.
     """
+    lock(db, "clock")
     now = times.now()
     newest_call = select(func.max(calls.c.id))
     last = db.execute(select(clock)).first()
@@ -91,10 +92,13 @@ def _trusted_now(db: Connection, span: int) -> int:
 
 def _release(db: Connection, before: int, limit: int) -> int:
     """Free the idempotency keys that have expired, and cut their results to the log's size."""
-    expired = select(calls.c.id).where(calls.c.state.in_(ENDED), calls.c.due_at < before)
+    is_expired = calls.c.state.in_(ENDED), calls.c.due_at < before
+    expired = select(calls.c.id).where(*is_expired)
     if ids := first_ids(db, expired.limit(limit), TEXT_SIZE, RELEASE_BYTES):
-        old = records(db.execute(select(calls).where(calls.c.id.in_(ids))))
-        rewrite(db, [replace(record, key=None, due_at=None) for record in old])
+        # Locked, or else this might put back what an erasure has just blanked.
+        locked = select(calls).where(calls.c.id.in_(ids), *is_expired).with_for_update()
+        if old := records(db.execute(locked)):
+            rewrite(db, [replace(record, key=None, due_at=None) for record in old])
     return len(ids)
 
 

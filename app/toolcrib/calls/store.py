@@ -4,20 +4,21 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, bindparam, func, select, text
+from sqlalchemy import Column, ColumnElement, Connection, bindparam, func, select, text, tuple_
 
 from toolcrib.auth import erasures, users
 from toolcrib.calls.events import store as events
 from toolcrib.calls.record import ENDED, HELD, RUNNING, CallRecord, Key, Stored, time_of
 from toolcrib.core import times
 from toolcrib.core.caller import Owner
-from toolcrib.db import defer, ids_matching, insert_all, insert_last
+from toolcrib.db import Insert, defer, ids_matching, insert_all, insert_together, lock
+from toolcrib.db.rows import new_id
 from toolcrib.db.tables import call_counts, calls, replies
 
 # Spelled as in its partial index, which SQLite would not use otherwise.
 FAILED = text("NOT ok")
 
-_ADD_UP = """ON CONFLICT (hour, profile, tool, outcome) DO UPDATE SET
+_ADD_UP = """ON CONFLICT (hour, profile, tool, outcome, writer) DO UPDATE SET
     calls = call_counts.calls + excluded.calls,
     duration_ms = call_counts.duration_ms + excluded.duration_ms"""
 _CHANGING = (
@@ -26,6 +27,7 @@ _CHANGING = (
     *("claims", "files", "structured", "ruling", "exposes", "approval"),
 )
 _CUT = ("key", "due_at", "arguments", "result", "structured", "claims", "approval")
+_SERIES = ("hour", "profile", "tool", "outcome")
 _MOVE = calls.update().where(calls.c.id == bindparam("call_id"), calls.c.state == bindparam("was"))
 _BY_ID = select(calls).where(calls.c.id == bindparam("call_id"))
 
@@ -40,18 +42,16 @@ def add(db: Connection, record: CallRecord) -> None:
     defer(db, _add_with_changes, record.as_stored())
 
 
-def _add_with_changes(db: Connection, rows: list[Stored]) -> None:
+def _add_with_changes(db: Connection, rows: list[Stored]) -> list[Insert]:
     """An erased user's call is refused, so that its change is rolled back with it."""
     erasures.refuse(db, rows)
-    users.note(db, (row["user_id"] for row in rows if row["user_id"]))
-    insert_last(db, calls, rows)
-    _count(db, rows)
+    seen = users.seen(row["user_id"] for row in rows if row["user_id"])
+    return [seen, Insert(calls, rows), *_counts(db, rows)]
 
 
 def add_all(db: Connection, given: list[Stored]) -> None:
     rows = erasures.blank_erased(db, given)
-    insert_all(db, calls, rows)
-    _count(db, rows)
+    insert_together(db, Insert(calls, rows), *_counts(db, rows))
 
 
 def move(db: Connection, record: CallRecord, was: Collection[str]) -> bool:
@@ -66,12 +66,17 @@ def move(db: Connection, record: CallRecord, was: Collection[str]) -> bool:
     else:
         return False
     if state not in ENDED:  # a call that was given up as unknown has been counted
-        defer(db, _count, row)
+        defer(db, _counts, row)
     if record.held_until is not None and record.state in ENDED:
-        reply = {"profile": record.profile, "user_id": record.user_id, "call_id": record.id}
-        db.execute(replies.insert(), {**reply, "at": times.now()})
+        add_reply(db, profile=record.profile, user_id=record.user_id, call_id=record.id)
         events.add(db, "call_ended", record.caller, record.id, state=record.state, ok=record.ok)
     return True
+
+
+def add_reply(db: Connection, profile: str, **values: Any) -> None:
+    """A profile's replies commit in the order of their numbers and times, which are cursors."""
+    lock(db, f"replies/{profile}")
+    db.execute(replies.insert(), {"profile": profile, "at": times.now(), **values})
 
 
 def finish(db: Connection, record: CallRecord) -> None:
@@ -79,7 +84,7 @@ def finish(db: Connection, record: CallRecord) -> None:
     move(db, record, was=[RUNNING, "unknown"])
 
 
-def _count(db: Connection, stored: Sequence[Mapping[str, Any]]) -> None:
+def _counts(db: Connection, stored: Sequence[Mapping[str, Any]]) -> list[Insert]:
     groups: dict[tuple[int, str, str, str], list[float]] = defaultdict(list)
     for row in stored:
         if row["state"] in ENDED:
@@ -89,19 +94,40 @@ def _count(db: Connection, stored: Sequence[Mapping[str, Any]]) -> None:
             tool = "" if row["denied"] else row["tool"]
             hour = row["started_at"] // times.HOUR * times.HOUR
             groups[hour, row["profile"], tool, outcome].append(row["duration_ms"] or 0)
-    names = call_counts.c.keys()
-    rows = ((*group, len(spans), sum(spans)) for group, spans in groups.items())
-    insert_last(db, call_counts, [dict(zip(names, row, strict=True)) for row in rows], _ADD_UP)
+    # One row for all connections would make each commit wait for the one before.
+    writer = "" if db.dialect.name == "sqlite" else db.info.setdefault("writer", new_id())
+    return [_add_up({key: (len(spans), sum(spans)) for key, spans in groups.items()}, writer)]
+
+
+def _add_up(totals: Mapping[Any, tuple[int, float]], writer: str) -> Insert:
+    names = (*_SERIES, "calls", "duration_ms", "writer")
+    rows = [dict(zip(names, (*key, *totals[key], writer), strict=True)) for key in sorted(totals)]
+    return Insert(call_counts, rows, _ADD_UP)
+
+
+def merge_counts(db: Connection, before: int, limit: int) -> int:
+    """Add up to `limit` of the connections' own counts of past hours to the common ones."""
+    is_over = call_counts.c.hour < before - times.HOUR
+    apart = select(*call_counts.primary_key).where(text("writer <> ''"), is_over).limit(limit)
+    some = tuple_(*call_counts.primary_key).in_(apart.with_for_update(skip_locked=True))
+    rows = db.execute(call_counts.delete().where(some).returning(call_counts)).all()
+    totals: dict[Any, tuple[int, float]] = {}
+    for row in rows:
+        count, duration = totals.get(key := row[: len(_SERIES)], (0, 0))
+        totals[key] = count + row.calls, duration + row.duration_ms
+    insert_all(db, *_add_up(totals, writer=""))
+    return len(rows)
 
 
 def records(rows: Iterable[Any]) -> list[CallRecord]:
     return [CallRecord(**row._mapping) for row in rows]
 
 
-def get(db: Connection, call_id: str) -> CallRecord | None:
+def get(db: Connection, call_id: str, *, to_change: bool = False) -> CallRecord | None:
     if time_of(call_id) is None:
         return None
-    return next(iter(records(db.execute(_BY_ID, {"call_id": call_id}))), None)
+    query = _BY_ID.with_for_update() if to_change else _BY_ID
+    return next(iter(records(db.execute(query, {"call_id": call_id}))), None)
 
 
 def with_keys(db: Connection, keys: list[Key]) -> dict[Key, CallRecord]:
@@ -121,7 +147,7 @@ def twins(db: Connection, record: CallRecord) -> list[CallRecord]:
         unindexed(calls.c.conversation) == record.conversation,
         calls.c.ok.is_not(True),
     )
-    return records(db.execute(query))
+    return records(db.execute(query.with_for_update()))
 
 
 def count_held(db: Connection, owner: Owner) -> int:
@@ -165,4 +191,4 @@ def renew(db: Connection, ids: Collection[str], until: int) -> None:
 
 def due(db: Connection, states: Collection[str], limit: int) -> list[CallRecord]:
     query = select(calls).where(calls.c.state.in_(states), calls.c.due_at < times.now())
-    return records(db.execute(query.limit(limit)))
+    return records(db.execute(query.limit(limit).with_for_update(skip_locked=True)))

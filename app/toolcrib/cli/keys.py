@@ -52,7 +52,7 @@ def create(
         raise ToolcribError(explain(error)) from None
     home.start()
     new.check(Profiles(home.profiles))
-    with opened(home.database_url) as database, database.transaction() as db:
+    with opened(home.database_url) as database, database.transaction_for() as db:
         made = new.create(db)
     print(made["key"])
     print(f"To end it: toolcrib keys revoke {made['id']}", file=sys.stderr)
@@ -70,7 +70,7 @@ def list_(folder: HomeOption = None) -> None:
 @app.command()
 def revoke(key_id: Annotated[str, typer.Argument(metavar="ID")], folder: HomeOption = None) -> None:
     """End a key. A running server refuses it within two seconds."""
-    with opened(find_home(folder).database_url) as database, database.transaction() as db:
+    with opened(find_home(folder).database_url) as database, database.transaction_for() as db:
         if not keys.revoke(db, key_id):
             raise ToolcribError("No key has that id. 'toolcrib keys list' shows them.")
     print(f"revoked {key_id}")

@@ -1,7 +1,6 @@
 """Writing and finding the rows of many calls at once."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,60 +13,58 @@ Rows = Sequence[Mapping[str, Any]]
 _ROWS_A_STATEMENT = 500
 
 
-class _Insert(NamedTuple):
+class Insert(NamedTuple):
     table: Table
-    sql: str
-    parameters: tuple[Any, ...]
+    rows: Rows
+    """They have the same keys, in the same order."""
+    on_conflict: str = ""
 
 
-@contextmanager
-def deferring(db: Connection) -> Iterator[None]:
-    """Collect what `defer` and `insert_last` put off in a transaction, and do it at the end."""
-    deferred = db.info["deferred"] = {}
-    inserts = db.info["inserts"] = []
-    yield
-    if not db.in_transaction():  # it was rolled back, as in a dry run
-        return
-    for write_all, rows in deferred.items():
-        write_all(db, rows)
-    while inserts:
-        sent = [inserts.pop(0)]
-        # Each round trip to PostgreSQL holds up every replica, so one statement takes several.
-        # It may change no row twice.
-        while inserts and db.dialect.name == "postgresql":
-            if any(each.table is inserts[0].table for each in sent):
-                break
-            sent.append(inserts.pop(0))
-        before = ", ".join(f"insert{at} AS ({each.sql})" for at, each in enumerate(sent[:-1]))
-        sql = f"WITH {before} {sent[-1].sql}" if before else sent[-1].sql
-        db.exec_driver_sql(sql, tuple(chain.from_iterable(each.parameters for each in sent)))
+def defer(
+    db: Connection, inserts_for: Callable[[Connection, list[T]], list[Insert]], row: T
+) -> None:
+    """Just before the commit, pass this row to `inserts_for` together with the others for it.
+
+    So on SQLite a batch of calls shares its statements, and on PostgreSQL a call's rows share one.
+    """
+    db.info["deferred"].append((inserts_for, row))
 
 
-def defer(db: Connection, write_all: Callable[[Connection, list[T]], None], row: T) -> None:
-    """Just before the commit, pass this row to `write_all` together with the others for it."""
-    db.info["deferred"].setdefault(write_all, []).append(row)
+def write_deferred(db: Connection) -> None:
+    groups: dict[Callable[[Connection, list[Any]], list[Insert]], list[Any]] = {}
+    for inserts_for, row in db.info["deferred"]:
+        groups.setdefault(inserts_for, []).append(row)
+    db.info["deferred"].clear()
+    insert_together(db, *(each for make, rows in groups.items() for each in make(db, rows)))
 
 
 def insert_all(db: Connection, table: Table, rows: Rows, on_conflict: str = "") -> None:
-    """Insert rows that have the same keys, in the same order.
+    """Many rows go in one statement.
 
-    Many go in one statement: sqlite3's executemany gives up the GIL at each row, and then
-    waits for the event loop to give it back.
+    sqlite3's executemany gives up the GIL at each row, and waits for the event loop to return it.
     """
-    for insert in _inserts(db, table, rows, on_conflict):
-        db.exec_driver_sql(insert.sql, insert.parameters)
-
-
-def insert_last(db: Connection, table: Table, rows: Rows, on_conflict: str = "") -> None:
-    """As `insert_all`, but as the transaction's last step. Nothing in it can read these rows."""
-    db.info["inserts"] += _inserts(db, table, rows, on_conflict)
-
-
-def _inserts(db: Connection, table: Table, rows: Rows, on_conflict: str) -> Iterator[_Insert]:
     for start in range(0, len(rows), _ROWS_A_STATEMENT):
-        names, values, parameters = _values(db, table, rows[start : start + _ROWS_A_STATEMENT])
-        sql = f"INSERT INTO {table.name} ({','.join(names)}) {values} {on_conflict}"
-        yield _Insert(table, sql, parameters)
+        some = rows[start : start + _ROWS_A_STATEMENT]
+        db.exec_driver_sql(*_statement(db, Insert(table, some, on_conflict)))
+
+
+def insert_together(db: Connection, *inserts: Insert) -> None:
+    """On PostgreSQL in one round trip, unless they are large, or two are for one table."""
+    tables = {each.table for each in inserts}
+    is_small = sum(len(each.rows) for each in inserts) <= _ROWS_A_STATEMENT
+    if db.dialect.name == "sqlite" or len(tables) < len(inserts) or not is_small:
+        for each in inserts:
+            insert_all(db, *each)
+    elif statements := [_statement(db, each) for each in inserts if each.rows]:
+        parts = ", ".join(f"insert{at} AS ({sql})" for at, (sql, _) in enumerate(statements))
+        parameters = tuple(chain.from_iterable(values for _, values in statements))
+        db.exec_driver_sql(f"WITH {parts} SELECT", parameters)
+
+
+def _statement(db: Connection, insert: Insert) -> tuple[str, tuple[Any, ...]]:
+    names, values, parameters = _values(db, insert.table, insert.rows)
+    sql = f"INSERT INTO {insert.table.name} ({','.join(names)}) {values} {insert.on_conflict}"
+    return sql, parameters
 
 
 def ids_matching(db: Connection, table: Table, rows: Rows) -> Sequence[Any]:

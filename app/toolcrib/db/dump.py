@@ -34,11 +34,11 @@ _line = json.JSONEncoder(separators=(",", ":"), default=lambda raw: b64encode(ra
 
 
 def layout(revision: str) -> dict[str, list[str]]:
-    """A format's tables and their columns, found by making it. Text indexes are not among them."""
+    """A format's tables and their columns, found by making it."""
     with create_engine("sqlite://", poolclass=NullPool).begin() as db:
         upgrade(db, revision)
         made = inspect(db)
-        derived = ("alembic_version", *_text_indexes(db))
+        derived = ("alembic_version", "memory_words")  # an index, up to format 0004
         names = [name for name in made.get_table_names() if not name.startswith(derived)]
         return {name: [column["name"] for column in made.get_columns(name)] for name in names}
 
@@ -97,11 +97,6 @@ def load(db: Connection, name: str, columns: list[str], file: IO[bytes]) -> None
         db.exec_driver_sql(f'ANALYZE "{name}"')
 
 
-def rebuild_text_indexes(db: Connection) -> None:
-    for name in _text_indexes(db):
-        db.exec_driver_sql(f"INSERT INTO {name} ({name}) VALUES ('rebuild')")
-
-
 def set_aside(db: Connection, schema: str) -> bool:
     """Move our tables, if there are any, to a new schema of a PostgreSQL database."""
     of_any_format = {name for each in revisions() for name in layout(each)}
@@ -135,10 +130,3 @@ def damage(db: Connection) -> str | None:
 
 def _table(db: Connection, name: str) -> Table:
     return Table(name, MetaData(), autoload_with=db)
-
-
-def _text_indexes(db: Connection) -> list[str]:
-    if db.dialect.name != "sqlite":
-        return []
-    query = "SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL TABLE % USING fts5%'"
-    return list(db.exec_driver_sql(query).scalars())

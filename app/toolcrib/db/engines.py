@@ -1,25 +1,27 @@
-"""How each database is connected to."""
+"""How each database is connected to, and what its errors become."""
 
 import re
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from sqlalchemy import URL, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy import URL, Engine, create_engine, event, exc, make_url
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
-from toolcrib.core.errors import ToolcribError
+from toolcrib.core.errors import ToolcribError, Unavailable
 
 LOCK_WAIT_SECONDS = 5
+POOL_SIZE = 18
+"""A worker's connections to PostgreSQL, a third of them for reads. Its default allows 100."""
 _READERS: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",
     "skip_autocommit_rollback": True,
-    "pool_size": 8,
     "max_overflow": 0,
 }
+_DEADLOCK, _LOCK_TIMEOUT = "40P01", "55P03"
 # Parameters hold users' text, which must not reach a log through an error.
 _BOTH: dict[str, Any] = {"hide_parameters": True}
 # Hosted providers put these in their URLs, for Prisma, asyncpg and others. libpq refuses them.
@@ -32,6 +34,35 @@ _FOR_OTHER_DRIVERS = (
 _PATIENCE = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 15_000}
 
 
+class Conflict(Exception):
+    """A row with this unique key is there already. The write was rolled back."""
+
+
+class Busy(Unavailable):
+    """Another transaction on PostgreSQL holds a lock. The write was rolled back."""
+
+
+def translated(error: exc.DBAPIError | exc.TimeoutError) -> Exception:
+    original = getattr(error, "orig", "every connection is busy")
+    if isinstance(error, exc.IntegrityError):
+        return Conflict(str(original))
+    if isinstance(error, exc.ProgrammingError):
+        return error
+    is_busy = getattr(original, "sqlstate", None) in (_DEADLOCK, _LOCK_TIMEOUT)
+    cause, advice = str(original).partition("\n")[0], "Check its disk or its server, then try again"
+    return (Busy if is_busy else Unavailable)(
+        f"The database cannot be used now: {cause}. {advice}."
+    )
+
+
+@contextmanager
+def translating() -> Iterator[None]:
+    try:
+        yield
+    except (exc.DBAPIError, exc.TimeoutError) as error:
+        raise translated(error) from error.__cause__
+
+
 def parse_url(address: str) -> URL:
     """The database's URL, also as providers' consoles give it: in quotes, or after `psql`."""
     bare = re.sub(r"""^(psql\s+)?["']?(jdbc:)?|["']$""", "", address.strip())
@@ -41,7 +72,7 @@ def parse_url(address: str) -> URL:
             return url
         if url.get_backend_name() in ("postgresql", "postgres") and "@" not in (url.host or ""):
             return url
-    except (ArgumentError, ValueError):
+    except (exc.ArgumentError, ValueError):
         pass
     raise ToolcribError(
         "TOOLCRIB_DATABASE_URL must look like sqlite:////path/to/file.db "
@@ -55,10 +86,10 @@ def sqlite_file(address: str) -> Path | None:
     return Path(str(url.database)).resolve() if url.get_backend_name() == "sqlite" else None
 
 
-def connect(address: str) -> tuple[Engine, AsyncEngine]:
-    """An engine for the writer and the commands, and one for the service's readers."""
+def connect(address: str) -> tuple[Engine, AsyncEngine, int]:
+    """An engine for writes and commands, one for the service's reads, and how many may write."""
     url, path = parse_url(address), sqlite_file(address)
-    return _postgresql(url) if path is None else _sqlite(url, path)
+    return _postgresql(url) if path is None else (*_sqlite(url, path), 1)
 
 
 def _create(path: Path) -> None:
@@ -94,16 +125,18 @@ def _sqlite(url: URL, path: Path) -> tuple[Engine, AsyncEngine]:
         connection.execute("PRAGMA secure_delete = ON")
         connection.execute("PRAGMA temp_store = MEMORY")
 
-    readers = create_async_engine(url.set(drivername="sqlite+aiosqlite"), **options, **_READERS)
-    return engine, readers
+    for_readers = url.set(drivername="sqlite+aiosqlite")
+    return engine, create_async_engine(for_readers, pool_size=8, **options, **_READERS)
 
 
-def _postgresql(url: URL) -> tuple[Engine, AsyncEngine]:
+def _postgresql(url: URL) -> tuple[Engine, AsyncEngine, int]:
     try:
         from psycopg.pq import Conninfo
     except ImportError:
         raise ToolcribError("PostgreSQL needs the extra: install 'toolcrib[postgres]'.") from None
     query = _for_libpq(dict(url.query))
+    if not re.fullmatch("[3-9]|[1-9][0-9]{1,2}", size := str(query.pop("pool_size", POOL_SIZE))):
+        raise ToolcribError("In TOOLCRIB_DATABASE_URL, pool_size must be from 3 to 999.")
     if unknown := query.keys() - {option.keyword.decode() for option in Conninfo.get_defaults()}:
         problem = f"TOOLCRIB_DATABASE_URL has the option '{min(unknown)[:40]}'"
         raise ToolcribError(f"{problem}, which PostgreSQL's client does not know. Remove it.")
@@ -113,9 +146,13 @@ def _postgresql(url: URL) -> tuple[Engine, AsyncEngine]:
         "application_name": "toolcrib",
         # Behind PgBouncer, the next transaction may get a connection that lacks the statement.
         "prepare_threshold": None,
+        "autocommit": True,  # BEGIN is ours to send, in one round trip with the first locks
     }
-    options = {"connect_args": arguments, "pool_pre_ping": True, **_BOTH}
-    return create_engine(url, **options), create_async_engine(url, **options, **_READERS)
+    options, readers = {"connect_args": arguments, **_BOTH}, int(size) // 3
+    writers = int(size) - readers
+    # The overflow is for snapshots, which threads of their own take.
+    engine = create_engine(url, pool_size=writers, max_overflow=10, **options)
+    return engine, create_async_engine(url, pool_size=readers, **options, **_READERS), writers
 
 
 def _for_libpq(query: dict[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, exists, func, select
 
 from toolcrib.core.caller import Owner
 from toolcrib.db.bulk import insert_all
+from toolcrib.db.locks import lock
 from toolcrib.db.rows import digest
 from toolcrib.db.tables import call_files, file_contents
 
@@ -19,6 +20,7 @@ def save(
     db: Connection, owner: Owner, call_id: str, files: Sequence[tuple[bytes, str, str]]
 ) -> None:
     """Store a call's files, each given as its bytes, media type and name."""
+    lock(db, f"files/{digest(owner)}", shared=True)
     for position, (data, media_type, name) in enumerate(files):
         id = digest(owner) + hashlib.sha256(data).hexdigest()
         content = {"id": id, "size": len(data), "data": data}
@@ -31,6 +33,10 @@ def delete(db: Connection, call_ids: Sequence[str]) -> int:
     """Delete these calls' files, and the bytes that no other call refers to."""
     theirs = call_files.delete().where(call_files.c.call_id.in_(call_ids))
     ids = db.scalars(theirs.returning(call_files.c.content_id)).all()
+    if not ids:
+        return 0
+    # Or else a call might refer to these bytes just as they go. The id ends in a SHA-256.
+    lock(db, *(f"files/{id[:-64]}" for id in ids))
     is_used = exists().where(call_files.c.content_id == file_contents.c.id)
     db.execute(file_contents.delete().where(file_contents.c.id.in_(ids), ~is_used))
     return len(ids)

@@ -256,6 +256,9 @@ call_counts = Table(
     Column("outcome", Text, primary_key=True),
     Column("calls", BigInteger, nullable=False),
     Column("duration_ms", Double, nullable=False),
+    # On PostgreSQL each connection counts in rows of its own, until the hour has passed.
+    Column("writer", Text, primary_key=True, server_default=""),
+    Index("call_counts_apart", "hour", **_only("writer <> ''")),
 )
 
 # One row, by which retention notices a jump of the clock.
@@ -438,7 +441,7 @@ mailboxes = Table(
 # A digest of each mail that has had its event.
 received_mails = Table("received_mails", metadata, Column("id", Text, primary_key=True))
 
-# The feed. `id` is that of the task, call or message.
+# The feed. `id` is that of the task, call or message. `seq` is negative until it is numbered.
 events = Table(
     "events",
     metadata,
@@ -466,6 +469,25 @@ replicas = Table(
     Column("name", AnyText, primary_key=True),
     Column("digests", Json, nullable=False),
     Column("seen_at", Instant, nullable=False),
+    Column("home", Text),  # the same for replicas that share their data folder
+)
+
+# The home that has each owner's files, where replicas have a disk each.
+owner_homes = Table(
+    "owner_homes",
+    metadata,
+    Column("user_id", AnyText, primary_key=True),  # empty for the profile's own
+    Column("profile", Text, primary_key=True),
+    Column("home", Text, nullable=False),
+)
+
+# Which worker does each piece of background work.
+leases = Table(
+    "leases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("holder", Text, nullable=False),
+    Column("expires_at", Instant, nullable=False),
 )
 
 # The webhook's outbox. A row goes once it is delivered, or given up.
@@ -526,7 +548,6 @@ memories = Table(
     Column("group_id", AnyText),
     Index("memories_group", "group_id", **_only("group_id IS NOT NULL")),
     Index("memories_id", "id", unique=True),
-    Index("memories_revision", "revision", unique=True),
     Index("memories_changes", "scope_key", "revision"),
     Index("memories_in_scope", "scope_key", "created_at", "seq"),
     Index("memories_newest", "scope", "created_at", "seq"),

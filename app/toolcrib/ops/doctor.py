@@ -112,7 +112,7 @@ def _database(database: Database) -> Iterator[Finding]:
         yield Finding("database", "warning", detail)
     else:
         migrate(database)
-        with database.transaction() as db:
+        with database.transaction_for() as db:
             megabytes = database_size(db) / 1e6
         yield Finding("database", "ok", f"{database.kind}, {megabytes:,.1f} MB.")
 

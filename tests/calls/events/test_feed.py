@@ -107,6 +107,8 @@ def test_events_keep_their_order_when_the_clock_goes_back_and_old_ones_are_prune
             monkeypatch.setattr(times, "now", lambda now=now: now)
             with database.transaction() as db:
                 store.add(db, "task_ready", Caller("ann"), name)
+            with database.transaction() as db:
+                store.latest(db)
         with database.transaction() as db:
             assert store.prune(db, before=500, limit=10) == 1
             assert [event.id for event in store.after(db, 0, 10)] == ["new", "set back"]

@@ -25,7 +25,7 @@ def hook():
 def outbox(site):
     """The notices that wait, and the events that the webhook has yet to read."""
     with site.database() as db:
-        unread = events.c.seq > (db.scalar(select(webhook_cursor)) or 0)
+        unread = ~events.c.seq.between(0, db.scalar(select(webhook_cursor)) or 0)
         return [*db.execute(select(notices)), *db.execute(select(events).where(unread))]
 
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple, Self
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select, true
 
 from toolcrib.calls.record import id_at
 from toolcrib.calls.store import unindexed
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
-from toolcrib.db import ids_matching, insert_all
+from toolcrib.db import ids_matching, insert_all, lock
 from toolcrib.db.rows import digest
 from toolcrib.db.tables import calls, conversations
 from toolcrib.db.tables import conversation_values as values
@@ -87,10 +87,13 @@ def _has_untracked_call(db: Connection, conversation: Conversation, since: int) 
 
 def use(db: Connection, conversation: Conversation, exposes: bool) -> int:
     """Note that the conversation goes on, and whether it is exposed from now. Returns its `seq`."""
+    lock(db, f"conversation/{conversation.id}")
     state = states(db, [conversation])[conversation]
     row = {"exposed": exposes or state.exposed, "used_at": times.now()}
-    if state.seq is not None:
-        db.execute(conversations.update().where(conversations.c.seq == state.seq), row)
+    # Pruning or an erasure may have changed the row since it was read.
+    again = {**row, "exposed": true() if row["exposed"] else conversations.c.exposed}
+    update = conversations.update().where(conversations.c.seq == state.seq).values(again)
+    if state.seq is not None and db.execute(update).rowcount:
         return state.seq
     new = {**row, "id": conversation.id, "user_id": conversation.user}
     return int(db.execute(conversations.insert().returning(conversations.c.seq), new).scalar_one())
@@ -123,7 +126,7 @@ def known(db: Connection, questions: list[Question]) -> dict[Question, set[int]]
 def prune(db: Connection, before: int, limit: int) -> int:
     """Forget idle conversations' values. Each keeps its row, so that it comes back exposed."""
     idle = select(conversations.c.seq).where(conversations.c.used_at < before).limit(limit)
-    seqs = db.scalars(idle).all()
+    seqs = db.scalars(idle.with_for_update(skip_locked=True)).all()
     room = limit * _VALUES_A_ROW
     for seq in seqs:
         own = values.c.conversation == seq
@@ -140,4 +143,5 @@ def prune(db: Connection, before: int, limit: int) -> int:
 def erase_user(db: Connection, user: str) -> None:
     """Delete the values of the user's conversations, which have no `user_id` to be found by."""
     theirs = select(conversations.c.seq).where(conversations.c.user_id == user)
+    db.execute(theirs.with_for_update()).all()  # to wait for a write that is adding values
     db.execute(values.delete().where(values.c.conversation.in_(theirs)))

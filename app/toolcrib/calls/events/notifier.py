@@ -12,7 +12,7 @@ from toolcrib.calls.events import store, webhook
 from toolcrib.core import times
 from toolcrib.core.secrets import redact
 from toolcrib.core.settings import SettingsFile
-from toolcrib.db import Database, insert_all
+from toolcrib.db import Database, insert_all, lock
 from toolcrib.db.rows import AnyRow, Rows
 from toolcrib.db.tables import notices, webhook_cursor
 
@@ -44,15 +44,16 @@ class Notifier:
 
     async def deliver(self) -> None:
         """Post all notices that are new or due for a retry."""
-        while await self._db.read(_any_work):
+        while (latest := await self._db.read(_any_work)) is not None:
             # With broken settings this raises, and the events wait until they are fixed.
             notify = self._settings.section(webhook.Notify, "notify")
             if notify.webhook_url is None:
-                await self._db.write(_skip_all)
+                await self._db.write(_skip_all, latest)
                 return
             base = public_url(self._settings)
-            await self._db.write(_enqueue, notify.events)
-            claimed = await self._db.write(_claim)
+            has_read = await self._db.write(_enqueue, notify.events)
+            if not ((claimed := await self._db.write(_claim)) or has_read):
+                return  # another worker is at it
             await asyncio.gather(*(self._post(notify, notice, base) for notice in claimed))
 
     async def _post(self, notify: webhook.Notify, notice: AnyRow, base: str | None) -> None:
@@ -97,24 +98,27 @@ def defang(text: str) -> str:
     return text.replace("](", "] (")
 
 
-def _any_work(db: Connection) -> bool:
-    """Whether the feed has new events, or a notice is due."""
-    due = _OLDEST.where(notices.c.due_at <= times.now()).limit(1)
-    return store.latest(db) > _cursor(db) or db.scalar(due) is not None
+def _any_work(db: Connection) -> int | None:
+    """The feed's end, if it has new events or a notice is due."""
+    due, latest = _OLDEST.where(notices.c.due_at <= times.now()).limit(1), store.latest(db)
+    return latest if latest > _cursor(db) or db.scalar(due) is not None else None
 
 
-def _enqueue(db: Connection, kinds: Collection[str] | None) -> None:
-    """Put the notices of a batch of new events in the outbox."""
+def _enqueue(db: Connection, kinds: Collection[str] | None) -> bool:
+    """Put the notices of a batch of new events in the outbox. False if there are no new events."""
+    lock(db, "webhook")
     if events := store.after(db, _cursor(db), _BATCH):
         bodies = ((event.user_id, notice_of(event, kinds)) for event in events)
         rows = [{"user_id": u, "body": b, "attempts": 0, "due_at": 0} for u, b in bodies if b]
         insert_all(db, notices, rows)
         _move_cursor(db, events[-1].seq)
+    return bool(events)
 
 
-def _skip_all(db: Connection) -> None:
+def _skip_all(db: Connection, latest: int) -> None:
     """Drop the outbox and pass over all events, so that no backlog builds with no webhook."""
-    _move_cursor(db, store.latest(db))
+    lock(db, "webhook")
+    _move_cursor(db, max(latest, _cursor(db)))
     db.execute(notices.delete())
 
 
@@ -131,5 +135,6 @@ def _claim(db: Connection) -> Rows:
     """Lease the notices that are due, so that no other worker posts them meanwhile."""
     due = _OLDEST.where(notices.c.due_at <= times.now()).limit(AT_ONCE)
     taken = {"attempts": notices.c.attempts + 1, "due_at": times.after(CLAIM_SECONDS)}
-    update = notices.update().where(notices.c.seq.in_(due)).values(taken)
+    seqs = db.scalars(due.with_for_update(skip_locked=True)).all()
+    update = notices.update().where(notices.c.seq.in_(seqs)).values(taken)
     return db.execute(update.returning(notices)).all()

@@ -1,4 +1,8 @@
-"""The events feed. An event is written in the transaction of what it reports, so none is lost."""
+"""The events feed. An event is written in the transaction of what it reports, so none is lost.
+
+On PostgreSQL, numbers that were drawn before the commit would appear out of order, and a cursor
+would skip some. So there an event is stored with a negative number, until a reader numbers it.
+"""
 
 from typing import Any, Literal
 
@@ -6,7 +10,8 @@ from sqlalchemy import Connection, func, select
 
 from toolcrib.core import times
 from toolcrib.core.caller import Caller, Owner
-from toolcrib.db import defer, insert_last
+from toolcrib.db import Insert, defer
+from toolcrib.db.locks import lock_sql
 from toolcrib.db.rows import AnyRow, Rows
 from toolcrib.db.tables import events
 
@@ -21,6 +26,11 @@ Kind = Literal[
 ]
 
 _LATEST = select(func.max(events.c.seq))
+_ENDS = select(select(func.min(events.c.seq)).scalar_subquery(), _LATEST.scalar_subquery())
+_NUMBER = """
+    UPDATE events SET seq = seq - (SELECT min(seq) FROM events) + (
+        SELECT max(seq) FROM (SELECT max(seq) + 1 AS seq FROM events UNION SELECT {now}) AS start)
+    WHERE seq < 0"""
 
 
 def add(db: Connection, kind: Kind, caller: Caller, id: str, **details: Any) -> None:
@@ -29,23 +39,38 @@ def add(db: Connection, kind: Kind, caller: Caller, id: str, **details: Any) -> 
     defer(db, _insert, {"kind": kind, "id": id, "details": details, **whose})
 
 
-def _insert(db: Connection, rows: list[dict[str, Any]]) -> None:
+def _insert(db: Connection, rows: list[dict[str, Any]]) -> list[Insert]:
     # Numbered by the clock, and not by a counter. So a cursor tells nothing of other users'
     # events, and one from before a restore still lies before all that is new.
     now = times.now()
-    numbered = enumerate(rows, max(now, latest(db) + 1))
-    insert_last(db, events, [{**row, "seq": seq, "at": now} for seq, row in numbered])
+    if db.dialect.name == "postgresql":
+        return [Insert(events, [{**row, "at": now} for row in rows])]
+    numbered = enumerate(rows, max(now, (db.scalar(_LATEST) or 0) + 1))
+    return [Insert(events, [{**row, "seq": seq, "at": now} for seq, row in numbered])]
 
 
 def latest(db: Connection) -> int:
-    """The cursor of the newest event."""
-    return db.scalar(_LATEST) or 0
+    """Number the events that have been committed, and return the cursor of the newest.
+
+    Call it in a read. The lock and the update are then one message and one transaction, so a
+    replica that freezes cannot hold the lock.
+    """
+    first, last = db.execute(_ENDS).one()
+    if (first or 0) < 0:
+        locking = lock_sql(db, "events") if db.dialect.name == "postgresql" else ""
+        db.exec_driver_sql(locking + _NUMBER.format(now=times.now()))
+        last = db.scalar(_LATEST)
+    return max(last or 0, 0)
 
 
 def after(db: Connection, cursor: int, limit: int, owner: Owner | None = None) -> Rows:
     """The events after the cursor, oldest first. With no owner, every profile's."""
-    query = select(events).where(events.c.seq > cursor).order_by(events.c.seq).limit(limit)
-    if owner is not None:
+    query = select(events).where(events.c.seq > max(cursor, 0)).order_by(events.c.seq).limit(limit)
+    if (
+        owner is None
+    ):  # for the webhook, which copies them. An erasure must wait, to find the copies.
+        query = query.with_for_update(read=True)
+    else:
         query = query.where(events.c.profile == owner.profile)
         if owner.user is not None:
             query = query.where(events.c.user_id == owner.user)
@@ -54,6 +79,8 @@ def after(db: Connection, cursor: int, limit: int, owner: Owner | None = None) -
 
 def newest_of_each(db: Connection, cursor: int) -> dict[Owner, int]:
     """The cursor of the last event of each profile, and each user, that has one after `cursor`."""
+    if latest(db) <= cursor:
+        return {}
     query = select(events.c.profile, events.c.user_id, events.c.seq).where(events.c.seq > cursor)
     return {
         owner: seq
@@ -75,5 +102,6 @@ def view(event: AnyRow) -> dict[str, Any]:
 
 def prune(db: Connection, before: int, limit: int) -> int:
     """Delete up to `limit` events from before this instant. Returns how many."""
-    old = select(events.c.seq).where(events.c.seq < before).order_by(events.c.seq).limit(limit)
+    old = select(events.c.seq).where(events.c.seq.between(0, before - 1))
+    old = old.order_by(events.c.seq).limit(limit)
     return db.execute(events.delete().where(events.c.seq.in_(old))).rowcount

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, func, select
 
+from toolcrib.db import lock
 from toolcrib.db.rows import Rows
 from toolcrib.db.tables import continuations
 
@@ -13,6 +14,11 @@ def get(db: Connection, profile: str, folder: str) -> str | None:
     query = select(continuations.c.text).filter_by(profile=profile, user_folder=folder)
     text: str | None = db.scalar(query)
     return text
+
+
+def get_to_change(db: Connection, profile: str, folder: str) -> str | None:
+    lock(db, f"continuation/{profile}/{folder}")
+    return get(db, profile, folder)
 
 
 def size(db: Connection, profile: str, folder: str) -> int:

@@ -128,7 +128,7 @@ class ContinuationUpdateTool(BuiltinTool):
         key = profile, user_folder(user)
 
         def save_if_unchanged(db: Connection) -> dict[str, Any] | None:
-            if store.get(db, *key) != before:
+            if store.get_to_change(db, *key) != before:
                 return None
             store.put(db, *key, after)
             return result
@@ -159,7 +159,7 @@ def _move_in(db: Connection, path: Path) -> None:
     """Store a user's file. If they have another text in the database, both are kept."""
     with suppress(FileNotFoundError):
         profile, folder, text = store.read_file(path)
-        if text not in (stored := store.get(db, profile, folder) or ""):
+        if text not in (stored := store.get_to_change(db, profile, folder) or ""):
             store.put(db, profile, folder, f"{stored}\n{text}" if stored else text)
 
 

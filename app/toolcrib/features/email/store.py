@@ -37,7 +37,9 @@ def thread_of(db: Connection, mail: Incoming, *, or_bounce: bool = False) -> Any
     """The nearest mail of ours that this one answers, among those that its sender got."""
     if not (ids := mail.ancestors):
         return None
-    sent = db.execute(select(sent_mails).where(sent_mails.c.message_id.in_(ids)))
+    # Locked, so that an erasure of its user waits for the event that may follow, and finds it.
+    query = select(sent_mails).where(sent_mails.c.message_id.in_(ids)).with_for_update(read=True)
+    sent = db.execute(query)
     sender, is_bounce = lower(mail.sender.address if mail.sender else ""), mail.kind == "bounce"
     theirs = (row for row in sent if sender in row.recipients or (or_bounce and is_bounce))
     return max(theirs, key=lambda row: ids.index(row.message_id), default=None)
@@ -71,7 +73,6 @@ def announce(
     details: dict[str, Any] = {"account_id": account_id, **mail.summary()}
     callers = [Caller(profile) for profile in dict.fromkeys(readers)]
     if (sent := thread_of(db, mail, or_bounce=True)) and sent.profile in readers:
-        lock_user(db, sent.user_id)
         callers = [Caller(sent.profile, sent.user_id, conversation=sent.conversation)]
         if mail.kind == "bounce":  # no recipient wrote it, so its words stay out of a user's feed
             details = {"account_id": account_id, "bounce": True}

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from sqlalchemy import Connection, case, func, select, text, tuple_
 
 from toolcrib.calls.events import store as events
+from toolcrib.calls.store import add_reply
 from toolcrib.core import times
 from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import RequestError
@@ -71,7 +72,7 @@ def stored_bytes(db: Connection, owner: Owner) -> int:
 
 
 def mark_read(db: Connection, message_id: str, profiles: Profiles = None) -> Item:
-    if _stored(db, message_id, profiles).status == "unread":
+    if _stored(db, message_id, profiles, to_change=True).status == "unread":
         db.execute(messages.update().where(messages.c.id == message_id).values(status="read"))
     return message(db, message_id)
 
@@ -80,12 +81,12 @@ def reply(
     db: Connection, message_id: str, body: str, approved: bool | None, profiles: Profiles = None
 ) -> Item:
     """A message takes any number of replies, but one decision."""
-    asked = _stored(db, message_id, profiles)
+    asked = _stored(db, message_id, profiles, to_change=True)
     if approved is not None and asked.approved is not None:
         verdict = "approved" if asked.approved else "declined"
         raise RequestError(409, "CONFLICT", f"This was already decided: it is {verdict}.")
-    row = {"message_id": message_id, "body": body, "approved": approved, "at": times.now()}
-    db.execute(replies.insert(), {"profile": asked.sender, "user_id": asked.user_id, **row})
+    row = {"message_id": message_id, "body": body, "approved": approved}
+    add_reply(db, asked.sender, user_id=asked.user_id, **row)
     decision = asked.approved if approved is None else approved
     update = messages.update().where(messages.c.id == message_id)
     db.execute(update.values(status="replied", approved=decision))
@@ -137,7 +138,8 @@ def prune(db: Connection, before: int, limit: int) -> int:
     """Delete messages that no longer wait, and had no reply since then. Imported ones stay."""
     answered = select(replies).where(replies.c.message_id == messages.c.id, replies.c.at >= before)
     old = (messages.c.created_at < before, messages.c.original.is_(None), ~answered.exists())
-    if ids := db.scalars(select(messages.c.id).where(_SETTLED, *old).limit(limit)).all():
+    some = select(messages.c.id).where(_SETTLED, *old).limit(limit)
+    if ids := db.scalars(some.with_for_update(skip_locked=True)).all():
         db.execute(messages.delete().where(messages.c.id.in_(ids)))
         # SQLite would reuse the highest number, which cursors hold. So that row is only emptied.
         theirs, last = replies.c.message_id.in_(ids), db.scalar(select(func.max(replies.c.seq)))
@@ -160,9 +162,9 @@ def _within(query: AnySelect, profiles: Profiles) -> AnySelect:
     return query if profiles is None else query.where(messages.c.sender.in_(profiles))
 
 
-def _stored(db: Connection, message_id: str, profiles: Profiles) -> AnyRow:
+def _stored(db: Connection, message_id: str, profiles: Profiles, to_change: bool = False) -> AnyRow:
     query = _within(select(messages).where(messages.c.id == message_id), profiles)
-    if (row := db.execute(query).first()) is None:
+    if (row := db.execute(query.with_for_update() if to_change else query).first()) is None:
         raise RequestError(404, "NOT_FOUND", f"The inbox has no message '{message_id[:80]}'.")
     return row
 

@@ -55,6 +55,8 @@ class Editor:
         return batch
 
     def add(self, db: Connection, notes: Sequence[Note], terms: Terms) -> list[Result | ToolError]:
+        store.lock_scopes(db, {note.line.place.key for note in notes if note.line})
+        store.lock_by_id(db, [note.replaces for note in notes if note.replaces])
         batch = self.plan(db, notes)
         store.append(db, batch.new_lines, self.author, terms)
         return batch.outcomes
@@ -62,6 +64,7 @@ class Editor:
     def update(
         self, db: Connection, memory_id: str, scope: str | None, changes: Result, terms: Terms
     ) -> MemoryLine:
+        store.lock_by_id(db, [memory_id])
         memory = self._check(memory_id, self.by_id(db, [memory_id]).get(memory_id), scope)
         line = store.current_lines(db, [memory])[0].next(**changes)
         store.append(db, [line], self.author, terms)
@@ -69,6 +72,7 @@ class Editor:
 
     def delete(self, db: Connection, ids: Collection[str]) -> tuple[list[str], list[AnyRow]]:
         """The ids of those that were deleted, and the memories that are read-only."""
+        store.lock_by_id(db, ids)
         found = self.by_id(db, ids)
         rows = [found[id] for id in ids if id in found]
         allowed = [row for row in rows if self.access.may_change(row.scope_key)]

@@ -129,8 +129,9 @@ def _blanked(call: CallRecord) -> dict[str, Any]:
     return dict.fromkeys(FIELDS) | {"arguments": ERASED, "result": result}
 
 
-def _calls(db: Connection, ids: Collection[str]) -> list[CallRecord]:
-    return list(records(db.execute(select(calls).where(calls.c.id.in_(ids)))))
+def _calls(db: Connection, ids: Collection[str], to_change: bool = True) -> list[CallRecord]:
+    query = select(calls).where(calls.c.id.in_(ids))
+    return records(db.execute(query.with_for_update() if to_change else query))
 
 
 def _scan(
@@ -144,7 +145,7 @@ def _scan(
     with database.snapshot() as db:
         rows = db.execute(query.limit(SCAN_ROWS)).all()
         likely = {id for piece in copies.pieces for id, text in rows if piece in text}
-        found = _calls(db, likely)
+        found = _calls(db, likely, to_change=False)
     ids = [call.id for call in found if copies.erased_from(call)]
     return ids, rows[-1].id if len(rows) == SCAN_ROWS else None
 

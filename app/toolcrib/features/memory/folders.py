@@ -11,7 +11,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock, Timeout
 from sqlalchemy import Connection, func, select
 
 from toolcrib.core import times
@@ -19,7 +18,8 @@ from toolcrib.core.background import every
 from toolcrib.core.errors import ToolError
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
-from toolcrib.db import Database, insert_all
+from toolcrib.db import Database, insert_all, insert_together
+from toolcrib.db.leases import Lease
 from toolcrib.db.rows import digest
 from toolcrib.db.tables import memories, memory_files
 from toolcrib.documents.reader import PROCESSES_PER_OWNER, Reader
@@ -60,8 +60,7 @@ class Change(NamedTuple):
 class Folders:
     def __init__(self, db: Database, home: Home, profiles: Profiles, reader: Reader) -> None:
         self._db, self._home, self._profiles, self._reader = db, home, profiles, reader
-        # One worker follows the folders. The system frees the lock of one that dies.
-        self._lock = FileLock(home.data / "folders.lock", blocking=False, thread_local=False)
+        self._lease = Lease(db, "folders")
         self._due: list[Change] = []
         """The latest change is last, and is taken first."""
         self._under_way: set[tuple[Scope, str]] = set()
@@ -72,7 +71,7 @@ class Folders:
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            stack.callback(self._lock.release)
+            stack.push_async_callback(self._lease.release)
             await stack.enter_async_context(every(SCAN_SECONDS, self._scan))
             # Two, so that one slow file holds up no other.
             for _ in range(PROCESSES_PER_OWNER):
@@ -120,12 +119,11 @@ class Folders:
         return sorted({scope for scope in listed if scope.folder})
 
     async def _scan(self) -> None:
-        try:
-            if not self._lock.is_locked:
-                self._lock.acquire()
-        except Timeout:
-            return
         scopes = await asyncio.to_thread(self.scopes)
+        stored = await self._db.read(_stored_scopes)
+        if not ((scopes or stored) and await self._lease.take()):
+            self._due = []
+            return
         self._taken = set(self._under_way)
         self._retry_at = {c: at for c, at in self._retry_at.items() if at > time.monotonic()}
         due, faults = [], []
@@ -136,7 +134,7 @@ class Folders:
                 faults.append(f"memory.folders: {error}")
         due = [c for c in due if (c.scope, c.path) not in self._taken and c not in self._retry_at]
         self._due = sorted(due, key=lambda c: c.file.changed_ns if c.file else time.time_ns())
-        await self._remove_others(scopes)
+        await self._remove_others(scopes, stored)
         if faults:
             raise ToolError("UNAVAILABLE", " ".join(faults))
 
@@ -152,11 +150,10 @@ class Folders:
         gone = stamps.keys() - files.keys()
         return [Change(scope, root, path, files.get(path)) for path in (*changed, *gone)]
 
-    async def _remove_others(self, scopes: list[Scope]) -> None:
+    async def _remove_others(self, scopes: list[Scope], stored: list[str]) -> None:
         """Drop the folders that no profile names, unless a broken one might."""
         if self._under_way or any(entry.fault for entry in self._profiles.entries().values()):
             return
-        stored = await self._db.read(_stored_scopes)
         for key in set(stored) - {scope.key for scope in scopes}:
             while await self._db.write(_remove_scope, key, BATCH):
                 pass
@@ -226,14 +223,17 @@ def _put(
     db: Connection, scope: Scope, path: str, rows: Sequence[dict[str, Any]], count: int
 ) -> None:
     """Store some of a file's `count` passages. Those that are as they were keep their vectors."""
+    store.lock_scopes(db, [scope.key])
     _save_file(db, scope, path, Read(None, max(count, _count(db, scope, path))))
     query = select(*memories.c["id", "digest"]).where(memories.c.id.in_([r["id"] for r in rows]))
     old = {row.id: row.digest for row in db.execute(query)}
-    store.put(db, [row for row in rows if old.get(row["id"]) != row["digest"]])
+    changed = [row for row in rows if old.get(row["id"]) != row["digest"]]
+    insert_together(db, *store.upserts(db, changed))
 
 
 def _finish(db: Connection, scope: Scope, path: str, read: Read, limit: int) -> bool:
     """Erase up to `limit` passages that the file no longer has. Returns whether that was all."""
+    store.lock_scopes(db, [scope.key])
     before = _count(db, scope, path)
     after = max(read.passages, before - limit)
     if after < before:
@@ -251,6 +251,7 @@ def _finish(db: Connection, scope: Scope, path: str, read: Read, limit: int) -> 
 
 def _remove_scope(db: Connection, key: str, limit: int) -> bool:
     """Delete some passages of a scope that no profile names. Returns whether any is left."""
+    store.lock_scopes(db, [key])
     db.execute(
         memory_files.update().where(_files.scope_key == key, _files.stamp.is_not(None)),
         {"stamp": None},

@@ -205,6 +205,7 @@ def _make_current(db: Connection, line: MemoryLine, author: Author) -> list[str]
 
 
 def _changeable(db: Connection, memory_id: str) -> AnyRow:
+    store.lock_by_id(db, [memory_id])
     if (memory := head(db, memory_id)).folder is not None:
         message = f"This is a passage of {memory.folder}/{memory.source}. Change that file."
         raise RequestError(409, "CONFLICT", message)

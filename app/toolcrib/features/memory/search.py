@@ -7,7 +7,6 @@ from typing import Any
 
 from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core.background import every
-from toolcrib.core.home import Home
 from toolcrib.core.limiter import Limiter
 from toolcrib.db import Database
 from toolcrib.db.rows import AnyRow
@@ -30,11 +29,11 @@ QUICK_TEXT = 1000
 
 
 class MemorySearch:
-    def __init__(self, db: Database, models: Models, home: Home) -> None:
+    def __init__(self, db: Database, models: Models) -> None:
         self.models = models
         self._db = db
         self._texts = TextSearch(models)
-        self._embedder = vectors.Embedder(db, models, home)
+        self._embedder = vectors.Embedder(db, models)
         self._indexes: ScopeIndexes | None = None
         self._embedding_adds = Limiter()
 

@@ -1,18 +1,21 @@
-"""Writing memories. Each change appends a version, and the highest version is the memory."""
+"""Writing memories. Each change appends a version, and the highest version is the memory.
+
+Whoever changes a memory holds its scope's lock, from before reading what the change depends on.
+"""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
-from sqlalchemy import Connection, Text, case, func, select, type_coerce
+from sqlalchemy import ColumnElement, Connection, Text, bindparam, case, func, select, type_coerce
 
 from toolcrib.core import times
 from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Names
-from toolcrib.db import insert_all
+from toolcrib.db import Insert, insert_together, lock
 from toolcrib.db.columns import Encoded, json_text
 from toolcrib.db.rows import AnyRow, Count, IfValid, Instant, Line, Name, digest, new_id
 from toolcrib.db.tables import memories, memory_scopes, memory_versions, vectors
@@ -24,6 +27,17 @@ _COPIED = (
     *("id", "version", "scope", "tags", "tier", "topic_id", "source", "text", "thread"),
     *("created_at", "updated_at", "deleted_at", "expires_at"),
 )
+
+_HEADS = select(*memories.c["id", "version", "erased", "scope_key", "user_id", "folder"]).where(
+    memories.c.id.in_(bindparam("ids", expanding=True))
+)
+_LAST_REVISION = select(
+    func.max(
+        select(func.max(memories.c.revision))
+        .where(memories.c.scope_key == memory_scopes.c.scope_key)
+        .scalar_subquery()
+    )
+).where(memory_scopes.c.scope_key.in_(bindparam("keys", expanding=True)))
 
 Terms = Mapping[str, str]
 """`terms_of` for some texts, worked out before the transaction."""
@@ -104,8 +118,25 @@ class Author(NamedTuple):
     call_id: str | None = None
 
 
+def lock_scopes(db: Connection, keys: Iterable[str]) -> None:
+    lock(db, *(f"scope/{key}" for key in keys))
+
+
+def lock_scopes_of(db: Connection, which: ColumnElement[bool]) -> set[str]:
+    """Lock the scopes that these memories are in, and return their keys."""
+    lock_scopes(db, keys := set(db.scalars(select(memories.c.scope_key).where(which))))
+    return keys
+
+
+def lock_by_id(db: Connection, ids: Collection[str]) -> None:
+    if ids and db.dialect.name != "sqlite":
+        lock_scopes_of(db, memories.c.id.in_(ids))
+
+
 def save(db: Connection, lines: Sequence[MemoryLine]) -> Counter[str]:
     """Import the versions that are new. No import restores an erased memory, or changes a user."""
+    lock_scopes(db, {line.place.key for line in lines})
+    lock_by_id(db, {line.id for line in lines})
     heads = _heads(db, lines)
     stored = select(memory_versions.c.digest).where(memory_versions.c.id.in_(heads))
     seen = set(db.scalars(stored))
@@ -135,9 +166,8 @@ def append(db: Connection, lines: Sequence[MemoryLine], author: Author, terms: T
 
 def _heads(db: Connection, lines: Sequence[MemoryLine]) -> dict[str, AnyRow]:
     """The current rows of these lines' memories, by id."""
-    columns = memories.c["id", "version", "erased", "scope_key", "user_id", "folder"]
-    query = select(*columns).where(memories.c.id.in_({line.id for line in lines}))
-    return {row.id: row for row in db.execute(query)} if lines else {}
+    rows = db.execute(_HEADS, {"ids": list({line.id for line in lines})}) if lines else ()
+    return {row.id: row for row in rows}
 
 
 def _write(
@@ -154,9 +184,8 @@ def _write(
         best = winners.get(line.id) or heads.get(line.id)
         if best is None or line.version > best.version:
             winners[line.id] = line
-    insert_all(db, memory_versions, versions)
     rows = [row_of(line, line.place, terms) for line in winners.values()]
-    put(db, rows)
+    insert_together(db, Insert(memory_versions, versions), *upserts(db, rows))
     # An import can move a memory, which leaves no revision in the old scope. Workers reload that.
     old_keys = ((heads[row["id"]].scope_key, row) for row in rows if row["id"] in heads)
     if left := {key for key, row in old_keys if key != row["scope_key"]}:
@@ -177,39 +206,45 @@ def row_of(line: MemoryLine, scope: Scope, terms: Terms) -> dict[str, Any]:
     return row | {"digest": line.text_digest, "embedded_by": "", "ends_at": line.expires_at}
 
 
-def put(db: Connection, rows: Sequence[dict[str, Any]]) -> None:
-    """Upsert rows of `memories`."""
+def upserts(db: Connection, rows: Sequence[dict[str, Any]]) -> list[Insert]:
+    """What stores these rows of `memories`, and their scopes."""
     if not rows:
-        return
-    before = revision(db)
-    numbered = [{**row, "revision": before + number} for number, row in enumerate(rows, 1)]
+        return []
+    of_scopes = {row["scope_key"]: row for row in rows}
+    numbers = enumerate(rows, _next_revision(db, of_scopes))
+    numbered = [{**row, "revision": number} for number, row in numbers]
     changes = ", ".join(f"{name} = excluded.{name}" for name in numbered[0])
-    insert_all(db, memories, numbered, f"ON CONFLICT (id) DO UPDATE SET {changes}")
     names = ("scope_key", "scope", "user_id", "group_id", "folder")
-    scopes = [
-        {"epoch": new_id(), **{name: row[name] for name in names}}
-        for row in {row["scope_key"]: row for row in rows}.values()
+    scopes = [{"epoch": new_id(), **{n: row[n] for n in names}} for row in of_scopes.values()]
+    return [
+        Insert(memories, numbered, f"ON CONFLICT (id) DO UPDATE SET {changes}"),
+        Insert(memory_scopes, scopes, "ON CONFLICT (scope_key) DO NOTHING"),
     ]
-    insert_all(db, memory_scopes, scopes, "ON CONFLICT (scope_key) DO NOTHING")
 
 
 def blank(db: Connection, seqs: Sequence[int]) -> None:
     """Erase these memories. The empty rows tell every worker's index, and stop a later import."""
+    keys = lock_scopes_of(db, memories.c.seq.in_(seqs))
     _remove_details(db, seqs)
     empty: dict[str, Any] = dict.fromkeys(("text", "terms", "digest", "category", "tier"), "")
     empty |= dict.fromkeys(("topic_id", "source", "thread", "embedded_by", "ends_at"))
-    touch(db, seqs, **empty, tags=[], erased=True, deleted_at=times.now())
+    touch(db, keys, seqs, **empty, tags=[], erased=True, deleted_at=times.now())
 
 
 def prune(db: Connection, before: int, limit: int) -> int:
     """Erase up to `limit` memories that were deleted, or expired, before this instant."""
-    seqs = db.scalars(select(memories.c.seq).where(memories.c.ends_at < before).limit(limit)).all()
+    ended = select(memories.c.seq).where(memories.c.ends_at < before)
+    if not (found := db.scalars(ended.limit(limit)).all()):
+        return 0
+    lock_scopes_of(db, among := memories.c.seq.in_(found))
+    seqs = db.scalars(ended.where(among)).all()  # one may have been restored meanwhile
     blank(db, seqs)
     return len(seqs)
 
 
 def remove_scopes(db: Connection, keys: Sequence[str], limit: int) -> int:
     """Delete up to `limit` memories of these scopes, and then the scopes. Returns how many."""
+    lock_scopes(db, keys)
     query = select(memories.c.seq).where(memories.c.scope_key.in_(keys))
     seqs = db.scalars(query.limit(limit)).all()
     _remove_details(db, seqs)
@@ -228,18 +263,21 @@ def _remove_details(db: Connection, seqs: Sequence[int]) -> None:
     db.execute(vectors.delete().where(vectors.c.seq.in_(seqs)))
 
 
-def touch(db: Connection, seqs: Sequence[int], **values: Any) -> None:
-    """Set these values, and give the rows new revisions."""
+def touch(db: Connection, keys: Collection[str], seqs: Sequence[int], **values: Any) -> None:
+    """Set these values in rows of these scopes, and give the rows new revisions."""
     if seqs:
-        before = revision(db)
-        numbers = case({seq: before + n for n, seq in enumerate(seqs, 1)}, value=memories.c.seq)
+        numbers = {seq: number for number, seq in enumerate(seqs, _next_revision(db, keys))}
         update = memories.update().where(memories.c.seq.in_(seqs))
-        db.execute(update.values(revision=numbers, **values))
+        db.execute(update.values(revision=case(numbers, value=memories.c.seq), **values))
 
 
-def revision(db: Connection) -> int:
-    """Within a scope, revisions go up with every change, in the order of the commits."""
-    return db.scalar(select(func.max(memories.c.revision))) or 0
+def _next_revision(db: Connection, keys: Collection[str]) -> int:
+    """Within a scope, revisions go up with every change, in the order of the commits.
+
+    They follow the clock where they can, so that the latest change of all is embedded first.
+    """
+    lock_scopes(db, keys)
+    return max(times.now(), (db.scalar(_LAST_REVISION, {"keys": list(keys)}) or 0) + 1)
 
 
 def current_lines(db: Connection, rows: Sequence[AnyRow]) -> list[MemoryLine]:

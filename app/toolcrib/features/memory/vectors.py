@@ -1,14 +1,12 @@
 """Memories' vectors. One is valid while its model is in use and its text is unchanged."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from filelock import FileLock, Timeout
 from sqlalchemy import Connection, and_, bindparam, func, select
 
-from toolcrib.core.home import Home
-from toolcrib.db import Database
+from toolcrib.db import Database, insert_all
+from toolcrib.db.leases import Lease
 from toolcrib.db.rows import Rows
 from toolcrib.db.tables import memories, vectors
 from toolcrib.features.memory import store
@@ -22,6 +20,8 @@ BATCH_CHARS = 16_000
 
 OWN_VECTOR = vectors.c.seq == memories.c.seq
 IS_CURRENT = and_(vectors.c.model == bindparam("model"), vectors.c.digest == memories.c.digest)
+_REPLACE = """ON CONFLICT (seq) DO UPDATE SET
+    model = excluded.model, digest = excluded.digest, data = excluded.data"""
 _MODELS = select(
     *(select(end(memories.c.embedded_by)).scalar_subquery() for end in (func.min, func.max))
 )
@@ -38,14 +38,17 @@ class Vector(NamedTuple):
 class Embedder:
     """Makes the missing vectors. It finds them in the database, so a crash loses nothing."""
 
-    def __init__(self, db: Database, models: Models, home: Home) -> None:
+    def __init__(self, db: Database, models: Models) -> None:
         self._db = db
         self._models = models
-        self._lock_file = home.data / "vectors.lock"
+        self._lease = Lease(db, "vectors")
 
     async def work(self) -> None:
-        while self._models.encoder.wanted() and await self._advance():
-            pass
+        try:
+            while self._models.encoder.wanted() and await self._advance():
+                pass
+        finally:
+            await self._lease.release()
 
     async def _advance(self) -> bool:
         """Embed one batch. Returns whether there may be more."""
@@ -54,12 +57,11 @@ class Embedder:
         if not in_use or not (encoder := self._models.encoder.get()):
             return False
         self._models.reranker.get()
-        if outdated := [model for model in in_use if model != encoder.prepared.identity]:
-            # Workers and replicas share the home. The system frees the lock of one that dies.
-            with suppress(Timeout), FileLock(self._lock_file, blocking=False):
-                await self._embed(encoder, outdated[0])
-                return True
-        return False
+        outdated = [model for model in in_use if model != encoder.prepared.identity]
+        if not (outdated and await self._lease.take()):
+            return False
+        await self._embed(encoder, outdated[0])
+        return True
 
     async def _embed(self, encoder: "Encoder", embedded_by: str) -> None:
         model, made, chars = encoder.prepared.identity, {}, 0
@@ -68,7 +70,12 @@ class Embedder:
             made[row.id] = Vector(model, row.digest, data)
             if (chars := chars + len(row.text)) > BATCH_CHARS:
                 break
-        await self._db.write(save, made)
+
+        def lock_and_save(db: Connection) -> None:
+            store.lock_by_id(db, made)
+            save(db, made)
+
+        await self._db.write(lock_and_save)
 
 
 def _models_in_use(db: Connection) -> list[str]:
@@ -89,11 +96,11 @@ def _waiting(db: Connection, embedded_by: str, model: str, limit: int) -> Rows:
 
 def save(db: Connection, by_id: Mapping[str, Vector]) -> None:
     """Give each memory its vector, all of one model, unless its text is no longer the same."""
-    query = select(*memories.c["seq", "id", "digest", "embedded_by"])
+    query = select(*memories.c["seq", "id", "digest", "embedded_by", "scope_key"])
     named = ((row, by_id[row.id]) for row in db.execute(query.where(memories.c.id.in_(by_id))))
-    due = {r.seq: new for r, new in named if r.digest == new.digest and r.embedded_by != new.model}
-    if rows := [{"seq": seq, **vector._asdict()} for seq, vector in due.items() if vector.data]:
-        db.execute(vectors.delete().where(vectors.c.seq.in_([row["seq"] for row in rows])))
-        db.execute(vectors.insert(), rows)
+    due = {r: new for r, new in named if r.digest == new.digest and r.embedded_by != new.model}
+    rows = [{"seq": row.seq, **vector._asdict()} for row, vector in due.items() if vector.data]
+    insert_all(db, vectors, rows, _REPLACE)
     if due:
-        store.touch(db, list(due), embedded_by=next(iter(due.values())).model)
+        keys, model = {row.scope_key for row in due}, next(iter(due.values())).model
+        store.touch(db, keys, [row.seq for row in due], embedded_by=model)

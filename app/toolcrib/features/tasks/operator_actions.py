@@ -67,7 +67,7 @@ def task_list(
 
 def retry(db: Connection, task_id: str) -> dict[str, Any]:
     """Queue a task again, with all of its attempts."""
-    if (row := _stored(db, task_id)).status not in ("failed", "done"):
+    if (row := _stored(db, task_id, to_change=True)).status not in ("failed", "done"):
         message = f"This task is {row.status}. Only one that is failed or done can be retried."
         raise RequestError(409, "CONFLICT", message)
     store.change(db, row, status="pending", attempt=0, result=None, done_at=None)
@@ -75,7 +75,7 @@ def retry(db: Connection, task_id: str) -> dict[str, Any]:
 
 
 def cancel(db: Connection, task_id: str) -> dict[str, Any]:
-    if (row := _stored(db, task_id)).status == "failed":
+    if (row := _stored(db, task_id, to_change=True)).status == "failed":
         store.change(db, row, status="cancelled")
     elif not store.cancel(db, row):
         message = f"This task is {row.status}. Only one that waits or has failed can be cancelled."
@@ -92,14 +92,15 @@ def prune(db: Connection, before: int, limit: int) -> int:
         func.coalesce(tasks.c.acked_at, tasks.c.done_at, 0) < before,
         tasks.c.original.is_(None),
     )
-    return db.execute(tasks.delete().where(tasks.c.seq.in_(ended.limit(limit)))).rowcount
+    some = ended.limit(limit).with_for_update(skip_locked=True)  # one may be being retried
+    return db.execute(tasks.delete().where(tasks.c.seq.in_(some))).rowcount
 
 
 def task(db: Connection, task_id: str) -> dict[str, Any]:
     return store.view(_stored(db, task_id))
 
 
-def _stored(db: Connection, task_id: str) -> AnyRow:
-    if (row := store.get(db, task_id)) is None:
+def _stored(db: Connection, task_id: str, to_change: bool = False) -> AnyRow:
+    if (row := store.get(db, task_id, to_change=to_change)) is None:
         raise RequestError(404, "NOT_FOUND", f"There is no task '{task_id[:80]}'.")
     return row

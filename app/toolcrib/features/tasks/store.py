@@ -16,7 +16,7 @@ from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.core.profile import Profile, Tasks
-from toolcrib.db import defer, insert_all, insert_last
+from toolcrib.db import Insert, defer, insert_all, lock_owner
 from toolcrib.db.paging import newest_first
 from toolcrib.db.rows import AnyRow, AnySelect, Rows, new_id, total_bytes
 from toolcrib.db.tables import tasks
@@ -33,14 +33,35 @@ OPERATOR = "operator"
 _PROFILE_NAMED_OPERATOR = "profile:operator"
 _BATCH = 100
 
+
+def _unlocked(query: AnySelect) -> AnySelect:
+    """Lock the rows, and pass over those that another transaction is changing."""
+    return query.with_for_update(skip_locked=True).correlate(None)
+
+
 _PENDING = tasks.c.status == "pending"
 _BY_ID = select(tasks).where(tasks.c.id == bindparam("task_id"))
+_LOCKED = _BY_ID.with_for_update()
 _CHANGE = tasks.update().where(tasks.c.seq == bindparam("at"))
 _OVERDUE = select(tasks).where(tasks.c.lease_expires_at < bindparam("now")).limit(_BATCH)
 _DUE = select(tasks).where(tasks.c.due_at <= bindparam("now")).order_by(tasks.c.due_at)
 _ANY_DUE = select(_OVERDUE.exists() | _DUE.exists())
 _QUEUE = select(tasks.c.created_at, tasks.c.seq).where(tasks.c.profile == bindparam("to"), _PENDING)
-_CLAIM = _CHANGE.values(attempt=tasks.c.attempt + 1).returning(tasks)
+_IN_ORDER = (tasks.c.created_at, tasks.c.seq)
+# PostgreSQL takes the order from the index only if it names the column that is null.
+_OF_USER = {
+    "any": _QUEUE.order_by(*_IN_ORDER),
+    "one": _QUEUE.filter_by(user_id=bindparam("user")).order_by(*_IN_ORDER),
+    "none": _QUEUE.filter_by(user_id=None).order_by(tasks.c.user_id, *_IN_ORDER),
+}
+_FIRST = {whose: queue.limit(1) for whose, queue in _OF_USER.items()}
+_CLAIM = {
+    whose: tasks.update()
+    .where(tasks.c.seq == _unlocked(first.with_only_columns(tasks.c.seq)).scalar_subquery())
+    .values(attempt=tasks.c.attempt + 1)
+    .returning(tasks)
+    for whose, first in _FIRST.items()
+}
 
 
 class Draft(NamedTuple):
@@ -87,13 +108,14 @@ def _sending_profile(sender: str | None) -> str | None:
 
 def add(db: Connection, draft: Draft) -> str:
     """Add a task that is pending at once."""
-    defer(db, _insert_last, row := draft.row("pending"))
+    defer(db, _insert, row := draft.row("pending"))
     _announce(db, "task_ready", draft.profile, row)
     return str(row["id"])
 
 
 def add_scheduled(db: Connection, draft: Draft, schedule: Schedule, limit: int, **more: Any) -> str:
     """Add a task for later. The receiver may have `limit` scheduled tasks for each user."""
+    lock_owner(db, Owner(draft.profile, draft.user_id), "schedules")
     theirs = {"user_id": draft.user_id, "profile": draft.profile, "status": "scheduled"}
     if db.scalars(select(func.count()).select_from(tasks).filter_by(**theirs)).one() >= limit:
         problem = f"{limit} tasks are scheduled already (tool_config.task_inbox.max_scheduled)."
@@ -102,8 +124,8 @@ def add_scheduled(db: Connection, draft: Draft, schedule: Schedule, limit: int, 
     return str(row["id"])
 
 
-def _insert_last(db: Connection, rows: list[dict[str, Any]]) -> None:
-    insert_last(db, tasks, rows)
+def _insert(db: Connection, rows: list[dict[str, Any]]) -> list[Insert]:
+    return [Insert(tasks, rows)]
 
 
 def _announce(
@@ -115,28 +137,28 @@ def _announce(
     events.add(db, kind, caller, task["id"], receiver=task["profile"], **details)
 
 
-def get(db: Connection, task_id: str) -> AnyRow | None:
-    return db.execute(_BY_ID, {"task_id": task_id}).first()
+def get(db: Connection, task_id: str, *, to_change: bool = False) -> AnyRow | None:
+    return db.execute(_LOCKED if to_change else _BY_ID, {"task_id": task_id}).first()
 
 
 def claim(db: Connection, access: TaskAccess, rules: Tasks) -> AnyRow | None:
     """Hand out the oldest pending task."""
-    # PostgreSQL takes the order from the index only if it names the column that is null.
-    queues = [_QUEUE.filter_by(user_id=user).order_by(tasks.c.user_id) for user in access.users]
-    firsts = (
-        each.order_by(tasks.c.created_at, tasks.c.seq).limit(1) for each in queues or [_QUEUE]
-    )
-    oldest = [tuple(row) for first in firsts for row in db.execute(first, {"to": access.profile})]
-    if not oldest:
-        return None
+    queues = ["none" if user is None else "one" for user in access.users] or ["any"]
+    whose = {"to": access.profile, "user": next(iter(access.users), None)}
+    if len(queues) > 1:
+        heads = [(*row, each) for each in queues for row in db.execute(_FIRST[each], whose)]
+        queues = [each for *_, each in sorted(heads)]
     values = {
-        "at": min(oldest)[1],
         "status": "leased" if rules.lease_seconds else "done",
         "done_at": times.now(),
         "lease_expires_at": times.after(rules.lease_seconds) if rules.lease_seconds else None,
         "max_attempts": rules.max_attempts,
     }
-    return db.execute(_CLAIM, values).one()
+    for each in queues:
+        bound = whose if each == "one" else {"to": access.profile}
+        if task := db.execute(_CLAIM[each], values | bound).first():
+            return task
+    return None
 
 
 def with_pending(db: Connection, waiting: Mapping[TaskAccess, int]) -> dict[TaskAccess, int]:
@@ -176,8 +198,8 @@ def change(db: Connection, task: AnyRow, **values: Any) -> None:
 def cancel(db: Connection, task: AnyRow) -> bool:
     """Cancel a task and its pending firing. Returns False if it is too late."""
     if task.status in ("scheduled", "pending"):
-        firings = db.execute(select(tasks).where(tasks.c.schedule_id == task.id, _PENDING))
-        for each in [task, *firings]:
+        firings = select(tasks).where(tasks.c.schedule_id == task.id, _PENDING).with_for_update()
+        for each in [task, *db.execute(firings)]:
             change(db, each, status="cancelled")
     return task.status in ("scheduled", "pending", "cancelled")
 
@@ -209,14 +231,17 @@ def any_due(db: Connection) -> bool:
     return bool(db.scalar(_ANY_DUE, {"now": times.now()}))
 
 
-def advance(db: Connection, tell: TellOperator) -> None:
-    """Requeue a batch of the tasks whose lease has run out, and fire a batch of those now due."""
+def advance(db: Connection, tell: TellOperator) -> bool:
+    """Requeue a batch of the tasks whose lease has run out, and fire a batch of those now due.
+
+    Returns whether it found any.
+    """
     if not any_due(db):
-        return
+        return False
     now = times.now()
-    for task in db.execute(_OVERDUE, {"now": now}).all():
+    for task in (overdue := db.execute(_unlocked(_OVERDUE), {"now": now}).all()):
         requeue(db, task, "The lease ran out.", tell)
-    due = db.execute(_DUE.limit(_BATCH), {"now": now}).all()
+    due = db.execute(_unlocked(_DUE.limit(_BATCH)), {"now": now}).all()
     still_pending = pending_firings(db, [task.id for task in due])
     for task in due:
         try:
@@ -232,6 +257,7 @@ def advance(db: Connection, tell: TellOperator) -> None:
             change(db, task, due_at=again)
             if task.id not in still_pending:
                 add_firing(db, task, task.task)
+    return bool(overdue or due)
 
 
 def pending_firings(db: Connection, task_ids: list[str]) -> set[str]:

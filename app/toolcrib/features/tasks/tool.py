@@ -144,7 +144,8 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
     async def _advance(self) -> None:
         """Fire and requeue what is due. It reads first, so an idle service never writes."""
         while await self._db.read(store.any_due):
-            await self._db.write(store.advance, self._tell)
+            if not await self._db.write(store.advance, self._tell):
+                return  # another worker is at it
 
     async def erase_user(self, user: str) -> None:
         await self._db.write(store.stop_timers, user)
@@ -350,13 +351,13 @@ def _listed(task: AnyRow) -> Result:
     return {**_view(task), **fit({"task": task.task}, room, "Its receiver gets it whole.")}
 
 
-def _visible(db: Connection, task_id: str, ctx: Context) -> AnyRow | None:
-    task = store.get(db, task_id)
+def _visible(db: Connection, task_id: str, ctx: Context, to_change: bool = False) -> AnyRow | None:
+    task = store.get(db, task_id, to_change=to_change)
     return task if task and _access(ctx).sees(task) else None
 
 
 def _existing(db: Connection, args: OfTask, ctx: Context) -> AnyRow:
-    task = _visible(db, args.task_id, ctx)
+    task = _visible(db, args.task_id, ctx, to_change=True)
     if task is None or args.profile != task.profile:  # a sender may repeat the receiver's name
         ctx.profile.require_self(args.profile)
     if task is None:

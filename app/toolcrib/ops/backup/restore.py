@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import IO
 from urllib.parse import quote
 
+from toolcrib.calls.events import store as events
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import replacing, write_atomically
 from toolcrib.core.home import Home
@@ -151,8 +152,8 @@ class _Restore:
                     dump.load(db, name, table.columns, file)
                 except (ValueError, TypeError) as error:
                     raise damaged(f"{name}: {error}") from None
-        dump.rebuild_text_indexes(db)
         upgrade(db)
+        events.latest(db)  # numbers those that the backup caught unnumbered
         self.report += _came_back(db, replaced)
 
     def _replace_files(self) -> None:

@@ -18,7 +18,7 @@ from toolcrib.auth import users
 from toolcrib.core.errors import ToolcribError, explain
 from toolcrib.core.files import replacing, write_atomically
 from toolcrib.core.home import PROFILES_DOCUMENTS, USERS_DOCUMENTS, Home
-from toolcrib.db import Connection, Database
+from toolcrib.db import Connection, Database, lock
 from toolcrib.db.rows import Line
 from toolcrib.features.continuation import store as continuations
 from toolcrib.ops.backup.archive import REPLACED
@@ -74,6 +74,7 @@ def batches(
 
 def save(db: Connection, kind: Format, batch: list[Line]) -> Counter[str]:
     """Store the new rows. Returns how many were `added`, `known`, `different` and so on."""
+    lock(db, "import")
     tally = kind.save(db, batch)
     users.note(db, filter(None, map(kind.user_of, batch)))
     return tally

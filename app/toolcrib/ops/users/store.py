@@ -76,7 +76,10 @@ def erase(db: Connection, table: str, user: str) -> int:
         return keys.revoke_where(db, found.c.id.in_(some))
     if found is tables.conversations:
         conversations.erase_user(db, user)
-    return db.execute(found.delete().where(tuple_(*found.primary_key).in_(some))).rowcount
+    count = 0
+    if found is tables.events:  # by no key, as these may be given their numbers meanwhile
+        count = db.execute(found.delete().where(found.c.user_id == user, found.c.seq < 0)).rowcount
+    return count + db.execute(found.delete().where(tuple_(*found.primary_key).in_(some))).rowcount
 
 
 def _blank_calls(db: Connection, ids: list[str]) -> int:
