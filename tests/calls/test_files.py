@@ -58,6 +58,7 @@ def site(tmp_path_factory, new_database):
 
 def test_files_come_beside_the_result_that_names_them(site):
     reply = site.agent().call("camera.shoot", size=1_000_001)
+    assert reply["result"][1].pop("path").endswith("/a.png")
     assert reply["result"][:2] == ["Two.", {"file": "a.png", "media_type": "image/png", "bytes": 2}]
     assert reply["files"][0] == {"name": "a.png", "media_type": "image/png", "data": "AP8="}
     assert len(b64decode(reply["files"][1]["data"], validate=True)) == 1_000_001

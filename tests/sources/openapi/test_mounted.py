@@ -17,9 +17,11 @@ from tests.sources.openapi.server import (
     operation,
     parameter,
 )
+from toolcrib.sources.openapi.operations import MULTIPART
 
 TOKEN = "shop-token-5f1c9a"
 PNG = b"\x89PNG\r\n\x1a\n\x00\xff"
+FILES = {"type": "array", "items": {**TEXT, "format": "binary"}}
 SHOP = document(
     {
         "/items/{id}": {
@@ -34,6 +36,8 @@ SHOP = document(
             "delete": operation("deleteItem"),
         },
         "/refunds": {"post": operation("refund", body=fields("amount", amount=NUMBER))},
+        "/sheets": {"post": operation("upload", body=fields(files=FILES), media=MULTIPART)},
+        "/logo": {"put": operation("logo", body=TEXT, media="image/*")},
         "/odd": {"post": operation("odd", body={"$ref": "#/missing"})},
     }
 )
@@ -81,7 +85,8 @@ def shop(tmp_path_factory, api, elsewhere):
 def test_operations_are_tools_that_every_provider_takes(shop):
     agent = shop.agent(allowed_tools=["shop__*"])
     tools = agent.tools()
-    assert list(tools) == [f"shop__{id}" for id in ("getItem", "putItem", "deleteItem", "refund")]
+    ids = ("getItem", "putItem", "deleteItem", "refund", "upload", "logo")
+    assert list(tools) == [f"shop__{id}" for id in ids]
     assert tools["shop__getItem"]["description"] == "Our shop.\nOne item."
     for format in FORMATS:
         for definition in shop.get(f"/profiles/{agent.id}/tools", format=format):
@@ -168,6 +173,22 @@ def test_a_binary_reply_is_a_file_that_a_model_can_see(shop, api):
     assert shown["content"][1]["image_url"]["url"] == f"data:image/png;base64,{file['data']}"
 
 
+def test_an_upload_takes_a_workspace_path_and_is_judged_as_read_file(shop, api):
+    secret = {"tools": ["read_file"], "when": "args.path == '.env'", "then": "deny"}
+    ann = shop.agent(per_user=True, rules=[secret]).as_user("ann")
+    for name in ("logo.png", ".env"):
+        ann.request("PUT", f"files/{name}", content=PNG)
+    ann.ok("shop__upload", files=["logo.png"])
+    assert b'filename="logo.png"\r\nContent-Type: image/png\r\n\r\n' + PNG in api.seen[-1].body
+    ann.ok("shop__logo", body="logo.png")
+    assert (api.seen[-1].headers["content-type"], api.seen[-1].body) == ("image/png", PNG)
+    for path in ("./.env", "/etc/passwd"):
+        assert ann.fails("shop__logo", body=path)["error"] == "PERMISSION_DENIED"
+    assert ann.as_user("bo").fails("shop__logo", body="logo.png")["error"] == "NOT_FOUND"
+    blind = shop.agent(allowed_tools=["shop__*"])
+    assert blind.fails("shop__logo", body="logo.png")["tool"] == "read_file"
+
+
 def test_credentials_go_to_the_api_alone(shop, api, elsewhere):
     api.replies["/items/moved"] = 302, {"Location": f"{elsewhere.url}/there"}, b""
     result = shop.agent().fails("hosted__getItem", id="moved")
@@ -234,7 +255,7 @@ def test_faults_are_named_and_stop_no_other_api(shop, api):
     assert agent.fails("late__getItem", id="1")["error"] == "UNAVAILABLE"
     found = json.loads(shop.run("doctor", "--json", check=False).stdout)
     said = {(each["subject"], each["level"]): each["detail"] for each in found}
-    assert said["API shop", "ok"] == "Gives 4 tools."
+    assert said["API shop", "ok"] == "Gives 6 tools."
     assert "POST /odd" in said["API shop", "warning"]
     assert "HTTP 503" in said["API late", "failure"]
     assert "SHOP_UNSET" in said["API unset", "failure"]

@@ -181,10 +181,6 @@ def test_forms_and_uploads():
     arguments = {"a": "x&y", "tags": [1, 2], "meta": {"k": [True]}}
     sent = request("/x", operation("o", body=form, media=FORM), arguments)
     assert sent.content == b"a=x%26y&tags=1&tags=2&meta%5Bk%5D%5B0%5D=true"
-    upload = fields(note=TEXT, file={**TEXT, "format": "binary"})
-    sent = request("/x", operation("o", body=upload, media=MULTIPART), {"note": "n", "file": "é"})
-    assert sent.headers["Content-Type"].startswith(f"{MULTIPART}; boundary=")
-    assert b'name="file"; filename=' in sent.content and "\r\n\r\né\r\n".encode() in sent.content
     sent = request("/x", operation("o", body=TEXT, media="text/csv"), {"body": "a,b"})
     assert (sent.headers["Content-Type"], sent.content) == ("text/csv", b"a,b")
 
@@ -202,19 +198,6 @@ BINARY = {**TEXT, "format": "binary"}
 @pytest.mark.parametrize(
     ("schema", "encoding", "arguments", "parts"),
     [
-        (BINARY, {"contentType": "text/csv"}, {"a": "1,2"}, [("a", "a.csv", "text/csv", "1,2")]),
-        (
-            {"anyOf": [BINARY, {"type": "null"}]},
-            {"contentType": "text/*"},
-            {"a": "<p>", "a_filename": "b.html"},
-            [("a", "b.html", "text/html", "<p>")],
-        ),
-        (
-            {"type": "array", "items": BINARY},
-            {},
-            {"a": ["1", "2"], "a_filename": ["b.csv"]},
-            [("a", "b.csv", "text/csv", "1"), ("a", "a.txt", "text/plain", "2")],
-        ),
         ({"type": "object"}, {}, {"a": {"b": 1}}, [("a", None, "application/json", '{"b":1}')]),
         (
             {"type": "array"},
@@ -248,14 +231,16 @@ def test_each_part_has_its_name_and_type(schema, encoding, arguments, parts):
 
 
 @pytest.mark.parametrize(
-    ("body", "media"), [(fields(body=BINARY), MULTIPART), (BINARY, "text/csv")]
+    ("body", "media", "takes"),
+    [
+        (fields(body=BINARY), MULTIPART, "The path"),
+        (BINARY, "image/png", "The path"),
+        (BINARY, "text/csv", "The content"),
+    ],
 )
-def test_an_upload_says_that_it_takes_content(body, media):
+def test_an_upload_says_what_it_takes(body, media, takes):
     _, [tool], _ = read(document({"/x": {"post": operation("o", body=body, media=media)}}))
-    assert (
-        "Not a name or a path"
-        in tool.definition()["parameters"]["properties"]["body"]["description"]
-    )
+    assert tool.definition()["parameters"]["properties"]["body"]["description"].startswith(takes)
 
 
 def test_operations_share_their_schemas_and_each_user_of_a_broken_one_is_left_out():

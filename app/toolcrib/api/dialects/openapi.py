@@ -29,6 +29,7 @@ def _operation(
     description, rest = split(definition["description"], OPERATION_CHARS)
     fields = dict(definition["parameters"]["properties"])
     if "" not in actions:
+        actions = fields[tool.selector]["enum"]  # a tool may offer fewer than are allowed
         # Open WebUI shows the model no description of the body, so the actions' lines go here.
         fields[tool.selector] = described(fields[tool.selector], rest)
     for name, field in fields.items():

@@ -68,7 +68,13 @@ async def show_call(console: ConsoleRequest, call: dict[str, Any], section: str)
             profile = service.profiles.get(held.profile)
             valid = await review.unchanged(service.pipeline, profile, held)
             call["preview"] = valid.preview if valid else call["preview"]  # it is stored cut
-    return await console.show("call", call=call, section=section, key_label=label, is_long=is_long)
+    inner = None
+    if call["tool"] == "run_script" and console.is_operator:
+        only = calls.LogFilter(parent=call["call_id"], order="oldest", limit=1000, cursor=None)
+        inner = (await calls.list_calls(service, only)).items
+    return await console.show(
+        "call", call=call, inner=inner, section=section, key_label=label, is_long=is_long
+    )
 
 
 @router.get("/calls/{call_id}/files/{position}")

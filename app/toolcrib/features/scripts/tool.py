@@ -37,6 +37,9 @@ WATCHED_CHARS = 40_000
 
 class Source(Args):
     code: Annotated[str, NotBlank] = Field(max_length=50_000)
+    """Each tool is a function that takes keywords, with _ for -: echo(message="hi"). It returns
+    its result, parsed if that is JSON, or raises ToolError. No files, network or packages; json,
+    re, csv, math, datetime, decimal, statistics and collections work."""
     previous: Annotated[str | None, Unlisted] = None
     """For a scheduled script: its last value, as JSON in a list."""
 
@@ -44,10 +47,7 @@ class Source(Args):
 class RunScriptTool(BuiltinTool):
     """Run Python that calls your other tools, so that their data need not pass through you.
 
-    Each tool is a function that takes keywords, with _ for -: echo(message="hi"). It returns its
-    result, parsed if that is JSON, or raises ToolError. You get the last expression, and what
-    was printed. There are no files, network or packages, but json, re, csv, math, datetime,
-    decimal, statistics and collections. A call that needs approval pauses the script.
+    You get its last expression, and what it printed. A call that needs approval pauses it.
     """
 
     name = "run_script"

@@ -194,12 +194,16 @@ class OperationTool(MountedTool):
         """Where a name is in two places, fixing `id` must not leave `body_id` free."""
         fixed = profile.fixed_arguments(self.name)
         for name, place in self._operation.places.items():
-            is_twin = place.name in fixed and place.style != "filename"
-            if is_twin and name in args and args[name] != args.get(place.name):
+            if place.name in fixed and name in args and args[name] != args.get(place.name):
                 message = f"This profile fixes '{place.name}'. Leave '{name}' out."
                 raise ToolError("PERMISSION_DENIED", message)
 
     async def _send(self, arguments: dict[str, Any], ctx: Context) -> Any:
+        for name, place in self._operation.places.items():
+            if place.style == "file" and (given := arguments.get(name)) is not None:
+                paths = given if isinstance(given, list) else [given]
+                files = [await ctx.workspace_file(str(path)) for path in paths]
+                arguments = {**arguments, name: files if paths is given else files[0]}
         api, limit = self.mount, ctx.profile.max_json_values
         access_for = partial(api.credentials.of, api.name, api.settings, ctx.caller)
         response, body = await self._request(arguments, ctx, access := await access_for())

@@ -16,6 +16,8 @@ from toolcrib.toolkit.schema import Schema
 
 METHODS = ("get", "post", "put", "patch", "delete", "head", "options")
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+_PATH = "The path of a file in your workspace."
+_CONTENT = "The content itself, as text. Not a name or a path."
 DESCRIPTION_CHARS = 2000
 VARIABLE = re.compile(r"\{([^{}]+)\}")
 
@@ -211,8 +213,11 @@ def _body(document: OpenApiDocument, body: dict[str, Any]) -> tuple[str, list[Pl
     schema = media.get("schema") or {} if is_structured else {"type": "string"}
     fields, required, others = _fields(document, schema)
     if not fields and others is not False:
-        schema = _described(schema, body) if is_structured else _as_content(schema, body)
+        is_file = not is_structured and not re.search("^text/|xml|yaml|ndjson|graphql", media_type)
+        hint = _PATH if is_file else _CONTENT
+        schema = _described(schema, body) if is_structured else _with_hint(hint, schema, body)
         whole = Place("whole", "body", schema, body.get("required") is True)
+        whole = replace(whole, style="file") if is_file else whole
         return media_type, [whole], False
     places = []
     for name, field in fields.items():
@@ -225,7 +230,7 @@ def _body(document: OpenApiDocument, body: dict[str, Any]) -> tuple[str, list[Pl
             place = Place(
                 "body", name, field, name in required, style, how.get("explode", True), declared
             )
-            places += _as_upload(document, place) if media_type.startswith(MULTIPART) else [place]
+            places.append(_as_upload(document, place) if MULTIPART in media_type else place)
     return media_type, places, others or False
 
 
@@ -255,29 +260,21 @@ def _resolved(document: OpenApiDocument, schema: Any) -> Schema:
     return document.resolve(schema) if isinstance(schema, dict) else {}
 
 
-def _as_upload(document: OpenApiDocument, place: Place) -> list[Place]:
-    """A field of a multipart body. If it is a file, it gets a second argument, for its name."""
+def _as_upload(document: OpenApiDocument, place: Place) -> Place:
+    """A field of a multipart body. If it is a file, its argument is a path."""
     field = _resolved(document, place.schema)
     options = field.get("anyOf") or field.get("oneOf") or [field]  # as in "a file or null"
     field = _resolved(document, options[0])
     item = _resolved(document, field.get("items", field))
     if item.get("format") != "binary" and "contentMediaType" not in item:
-        return [place]
-    content = _as_content(place.schema, _resolved(document, place.schema))
+        return place
     media_type = place.media_type or str(item.get("contentMediaType", ""))
-    names = (
-        {"type": "array", "items": {"type": "string"}} if "items" in field else {"type": "string"}
-    )
-    return [
-        replace(place, schema=content, style="file", media_type=media_type),
-        Place("body", place.name, names, style="filename"),
-    ]
+    schema = _with_hint(_PATH, place.schema, _resolved(document, place.schema))
+    return replace(place, schema=schema, style="file", media_type=media_type)
 
 
-def _as_content(schema: Schema, owner: dict[str, Any]) -> Schema:
-    """Else a model gives a file's name, and uploads those letters."""
-    text = f"The content itself, as text. Not a name or a path. {owner.get('description', '')}"
-    return {**schema, "description": text.strip()}
+def _with_hint(hint: str, schema: Schema, owner: dict[str, Any]) -> Schema:
+    return {**schema, "description": f"{hint} {owner.get('description', '')}".strip()}
 
 
 def _described(schema: Any, owner: dict[str, Any]) -> Any:

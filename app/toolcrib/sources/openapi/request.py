@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from mimetypes import guess_extension
 from typing import Any
 from urllib.parse import quote
 
@@ -11,6 +10,7 @@ import httpx
 from toolcrib.core.jsontext import as_text, dumps
 from toolcrib.sources.openapi.operations import FORM, MULTIPART, VARIABLE, Operation, Place, is_json
 from toolcrib.toolkit.repair import invalid
+from toolcrib.toolkit.result import File
 
 MAX_URL_CHARS = 60_000
 MAX_PATH_VALUE_CHARS = 1024
@@ -143,28 +143,29 @@ def _body(operation: Operation, given: dict[str, Given], headers: httpx.Headers)
     if media_type.startswith(MULTIPART):
         headers.pop("Content-Type", None)  # httpx adds the boundary
         return {"files": [*_parts(fields)]}
+    if isinstance(value, File):
+        headers.setdefault("Content-Type", value.media_type if "*" in media_type else media_type)
+        return {"content": value.data}
     headers.setdefault("Content-Type", media_type)
     if media_type.startswith(FORM) and isinstance(value, dict):
         return {"content": _query(fields, set())}
     return {"content": dumps(value) if is_json(media_type) else as_text(value)}
 
 
-def _parts(fields: Given) -> Iterator[tuple[str, tuple[str | None, str, str | None]]]:
-    """A multipart body's parts, as httpx takes them: a name, then a file's name, text and type."""
-    filenames = {at.name: _items(value) for at, value in fields if at.style == "filename"}
+def _parts(fields: Given) -> Iterator[tuple[str, tuple[str | None, str | bytes, str | None]]]:
+    """A multipart body's parts for httpx: a name, then a file's name, content and type."""
     for place, value in fields:
         declared = place.media_type.partition(",")[0].strip()
         declared = "" if "*" in declared else declared
         if place.style == "file":
-            names = iter(filenames.get(place.name, ()))
-            for item in [] if value is None else _items(value):
-                name = next(names, "") or place.name + (guess_extension(declared) or ".txt")
-                yield place.name, (name, as_text(item), declared or None)  # httpx goes by the name
+            for file in _items(value):
+                if isinstance(file, File):  # it is a path until the call runs
+                    yield place.name, (file.name, file.data, declared or file.media_type)
         elif place.style == "deepObject":
             yield from ((name, (None, text, None)) for name, text in _bracketed(place.name, value))
         elif place.style == "json":
             yield place.name, (None, as_text(value), declared or "application/json")
-        elif place.style != "filename":
+        else:
             for item in _items(value) or [None]:
                 implied = "application/json" if isinstance(item, dict | list) else None
                 yield place.name, (None, _text(item), declared or implied)
