@@ -110,6 +110,8 @@ class CallRecord:
     """The call of the script that made this one."""
     waits_for: str | None = None
     """The held call in which this script is paused."""
+    long_bytes: int | None = None
+    """Set if the log has a change's arguments uncut: how far they go past its usual size."""
 
     def __post_init__(self) -> None:
         self.id = self.id or new_call_id(self.started_at)

@@ -39,6 +39,7 @@ keys = Table(
     Column("created_at", Instant, nullable=False),
     Column("user_id", AnyText),
     Column("profiles", Json),
+    Column("roles", Json),
     Column("label", AnyText),
     Column("expires_at", Instant),
     Column("last_used_at", Instant),
@@ -138,6 +139,25 @@ sessions = Table(
     Column("expires_at", Instant, nullable=False),
 )
 
+# What people did. `auth.audit` explains the columns.
+audit = Table(
+    "audit",
+    metadata,
+    Column("seq", Serial, primary_key=True),
+    Column("created_at", Instant, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("name", AnyText, nullable=False),
+    Column("key_id", AnyText),
+    Column("act", AnyText, nullable=False),
+    Column("target", AnyText),
+    Column("profile", AnyText),
+    Column("user_id", AnyText),
+    Column("details", Json),
+    Index("audit_newest", "created_at", "seq"),
+    Index("audit_user", "user_id", "created_at", "seq"),
+    Index("audit_target", "target"),
+)
+
 # The log, the idempotency record and the approval queue. `CallRecord` explains the columns.
 calls = Table(
     "calls",
@@ -179,6 +199,8 @@ calls = Table(
     Column("approval", Json),
     Column("parent_id", Text),
     Column("waits_for", Text),
+    Column("long_bytes", BigInteger),
+    Index("calls_long", "profile", "user_id", "long_bytes", **_only("long_bytes IS NOT NULL")),
     Column("group_id", AnyText),
     Index("calls_group", "group_id", "id", **_only("group_id IS NOT NULL")),
     Index("calls_parent", "parent_id", "id", **_only("parent_id IS NOT NULL")),

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, func, select, tuple_
 
-from toolcrib.auth import keys
+from toolcrib.auth import audit, keys
 from toolcrib.auth.erasures import BLANK_CALL
 from toolcrib.calls import store as call_store
 from toolcrib.calls.conversations import store as conversations
@@ -74,6 +74,8 @@ def erase(db: Connection, table: str, user: str) -> int:
         return _blank_calls(db, first_ids(db, some, STORED_SIZE, _BATCH_BYTES))
     if found is tables.keys:
         return keys.revoke_where(db, found.c.id.in_(some))
+    if found is tables.audit:
+        return db.execute(found.update().where(found.c.seq.in_(some)), audit.ERASED).rowcount
     if found is tables.conversations:
         conversations.erase_user(db, user)
     count = 0
