@@ -9,7 +9,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from toolcrib.api import calls, events, health, mcp, tools
+from toolcrib.api import calls, credentials, events, health, mcp, tools
 from toolcrib.api.access import Authenticate
 from toolcrib.api.docs import add_docs
 from toolcrib.api.gate import Gate
@@ -62,6 +62,7 @@ from toolcrib.toolkit.tool import Tool
 
 AGENT_ROUTES = [
     calls.router,
+    credentials.router,
     events.router,
     mcp.router,
     oauth_routes.router,
@@ -123,7 +124,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
         RuntimeInfoTool(db, sandbox=bash.sandbox_name),
         CreatorInboxTool(db),
         web,
-        EmailTool(db, reader, workspaces),
+        EmailTool(db, service.vault, reader, workspaces),
         bash,
         *file_tools,
         RunScriptTool(service),

@@ -24,7 +24,8 @@ def node(script, *args):
 
 
 class Provider:
-    def __init__(self):
+    def __init__(self, *redirects):
+        self.redirects = redirects
         need((MODULES / "oidc-provider").exists(), "npm install --prefix tests --no-package-lock")
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
@@ -35,7 +36,7 @@ class Provider:
         jwk = jwt.algorithms.RSAAlgorithm.to_jwk(self.key, as_dict=True) | {"kid": self.kid}
         del jwk["key_ops"]  # which the provider does not take
         self.process = subprocess.Popen(
-            node("provider.mjs", self.port, json.dumps({"keys": [jwk]}))
+            node("provider.mjs", self.port, json.dumps({"keys": [jwk]}), *self.redirects)
         )
 
         def answers():
@@ -50,19 +51,35 @@ class Provider:
         self.process.terminate()
         self.process.wait()
 
-    def log_in(self, user, audience=AUDIENCE):
-        """The access token that the code flow gives this user."""
-        asked = {"client_id": "app", "redirect_uri": BACK, "resource": audience}
+    def authorize(self, url, user):
+        """Log in and consent at this address. Returns the one that the browser is sent back to."""
         forms = [{"prompt": "login", "login": user}, {"prompt": "consent"}]
-        with httpx.Client(base_url=self.url, trust_env=False, timeout=60) as http:
-            step = http.get("/auth", params=asked | {"response_type": "code", "scope": "tools"})
-            while not (url := step.headers["location"]).startswith(BACK):
+        with httpx.Client(trust_env=False, timeout=60) as http:
+            while url.startswith(self.url):
                 step = (
                     http.post(url, data=forms.pop(0)) if "/interaction/" in url else http.get(url)
                 )
-            form = {"grant_type": "authorization_code", "code": httpx.URL(url).params["code"]}
-            tokens = http.post("/token", data=form | {"redirect_uri": BACK}, auth=("app", "secret"))
-        return tokens.json()["access_token"]
+                url = str(step.url.join(step.headers["location"]))
+        return url
+
+    def log_in(self, user, audience=AUDIENCE):
+        """The access token that the code flow gives this user."""
+        asked = {"client_id": "app", "redirect_uri": BACK, "resource": audience}
+        asked |= {"response_type": "code", "scope": "tools"}
+        back = self.authorize(str(httpx.URL(f"{self.url}/auth", params=asked)), user)
+        form = {"grant_type": "authorization_code", "code": httpx.URL(back).params["code"]}
+        return self._post("token", **form, redirect_uri=BACK).json()["access_token"]
+
+    def whose(self, token):
+        """The user of a token that is no JWT, while it is valid."""
+        return self._post("token/introspection", token=token).json().get("sub")
+
+    def revoke(self, token):
+        self._post("token/revocation", token=token).raise_for_status()
+
+    def _post(self, path, **form):
+        options = {"auth": ("app", "secret"), "trust_env": False, "timeout": 60}
+        return httpx.post(f"{self.url}/{path}", data=form, **options)
 
     def token(self, key=None, algorithm="RS256", **changes):
         """A token that the provider would not give out, though it is signed with its key."""

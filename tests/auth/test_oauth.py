@@ -13,6 +13,8 @@ import trustme
 from tests.harness import Site, eventually, in_parallel
 from tests.mcp.peers import post
 from tests.web import WebServer
+from toolcrib.core.times import SECOND
+from toolcrib.db.tables import oauth_secrets
 
 BACK = "https://app.example.com/back"
 VERIFIER = "v" * 50
@@ -210,8 +212,57 @@ def test_refresh_tokens_rotate_and_a_reuse_ends_the_grant(site):
     second = flow.refresh(first).json()
     assert flow.call(second).is_success
     replies = in_parallel(lambda _: flow.refresh(second), 4)
-    (third,) = [reply.json() for reply in replies if reply.is_success]
-    assert flow.has_ended(third)
+    assert all(flow.call(reply.json()).is_success for reply in replies)
+    assert flow.refresh(first).status_code == 400  # a later one was spent, so this has no grace
+    assert flow.has_ended(replies[0].json())
+
+    late = flow.exchange().json()
+    current = flow.refresh(late).json()
+    with site.database() as db:
+        db.execute(oauth_secrets.update().values(used_at=oauth_secrets.c.used_at - 11 * SECOND))
+    assert flow.refresh(late).status_code == 400 and flow.has_ended(current)
+
+
+def test_each_client_is_listed_and_can_be_ended_alone(site):
+    flow = Flow(site, register(site, client_name="Desk").json()["client_id"])
+    by_key, by_operator = (
+        flow.exchange().json(),
+        flow.exchange(flow.code(form={"key": site.key})).json(),
+    )
+
+    def listed():
+        every = site.get("/operator/connections", limit=1000)["items"]
+        return {each["key"]: each for each in every if each["profile"] == flow.agent.id}
+
+    assert {key: each["name"] for key, each in listed().items()} == dict.fromkeys(
+        [flow.key["id"], "operator"], "Desk"
+    )
+    path = f"/operator/connections/{listed()['operator']['id']}"
+    assert [site.http.delete(path).status_code for _ in range(2)] == [200, 404]
+    assert flow.has_ended(by_operator) and flow.call(by_key).is_success
+    site.http.delete(f"/operator/keys/{flow.key['id']}")
+    assert listed() == {}
+
+
+def test_the_consent_page_names_the_tools_and_the_key(site):
+    page = Flow(site, allowed_tools=["echo", "memory"], per_user=True).consent({"key": "no"}).text
+    assert "echo, memory</dd>" in page and "--user YOU" in page
+
+
+def test_a_client_that_names_no_method_authenticates_by_basic(site):
+    client = register(site, token_endpoint_auth_method=None).json()
+    assert client["token_endpoint_auth_method"] == "client_secret_basic"
+    flow = Flow(site, client["client_id"])
+    form = {"grant_type": "authorization_code", "code": flow.code(), "redirect_uri": BACK}
+    login = (client["client_id"], client["client_secret"])
+    assert site.anyone.post(
+        "/oauth/token", data=form | {"code_verifier": VERIFIER}, auth=login
+    ).is_success
+
+
+def test_a_safe_redirect_is_kept_beside_an_unsafe_one(site):
+    uris = ["cursor://app/back", "http://127.0.0.1:8787/back"]
+    assert register(site, redirect_uris=uris).json()["redirect_uris"] == uris[1:]
 
 
 def test_tokens_end_with_their_key_or_when_the_client_revokes_one(site):

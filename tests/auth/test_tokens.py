@@ -44,6 +44,14 @@ def agent(tmp_path_factory, provider, published):
         ours | {"user_prefix": "id:"},
         ours | {"user_prefix": "mail:", "audience": BY_MAIL, "user_claim": "email"},
         ours | {"user_prefix": "own:", "issuer": "own", "jwks_url": f"{published.url}/keys"},
+        ours
+        | {
+            "user_prefix": "id:",
+            "audience": "scoped",
+            "scopes": ["api://app/tools"],
+            "group_claim": "org",
+        },
+        ours | {"user_prefix": "id:", "audience": "cognito", "audience_claim": "client_id"},
     ]
     site = Site(tmp_path_factory.mktemp("home"), settings={"auth": {"issuers": issuers}})
     yield site.start().agent("support", per_user=True)
@@ -88,6 +96,29 @@ def test_a_providers_token_acts_as_a_users_key(agent, provider):
     assert result.content[0].text == "hello"
 
 
+def test_an_access_token_is_known_in_each_providers_form(agent, provider):
+    for form in ({"aud": None, "client_id": "cognito"}, {"typ": "Bearer", "nonce": "n"}):
+        assert caller(agent, provider.token(**form))[0] == "id:ann"
+
+
+def test_an_issuers_scopes_are_named_and_needed_and_its_claim_fixes_the_group(agent, provider):
+    def post(group="", **claims):
+        headers = bearer(provider.token(aud="scoped", **claims)) | {"Toolcrib-Group": group}
+        return agent.post("echo", HELLO, headers)
+
+    lacking = agent.request("POST", "mcp", bearer(provider.token(aud="scoped", scope="tools")))
+    assert lacking.status_code == 403
+    assert 'error="insufficient_scope"' in lacking.headers["WWW-Authenticate"]
+    assert 'scope="api://app/tools"' in lacking.headers["WWW-Authenticate"]
+    metadata = agent.site.get("/.well-known/oauth-protected-resource/profiles/support/mcp")
+    assert metadata["scopes_supported"] == ["api://app/tools"]
+
+    call_id = post(scope="a api://app/tools", org="acme").json()["call_id"]
+    assert agent.site.get(f"/operator/calls/{call_id}")["group"] == "id:acme"
+    assert post("id:other", scp=["tools"], org="acme").status_code == 403
+    assert [post(group, scp="tools").status_code for group in ("", "id:acme")] == [200, 403]
+
+
 def test_an_erased_users_token_is_refused_until_they_log_in_again(agent, provider):
     old = provider.log_in("cyd")
     caller(agent, old)
@@ -120,6 +151,12 @@ def test_a_verified_address_can_name_the_user(agent, provider):
         ({"aud": BY_MAIL}, "'email'"),
         ({"aud": BY_MAIL, "email": "ann@example.com"}, "not verified"),
         ({"aud": BY_MAIL, "email": "ann@example.com", "email_verified": "false"}, "not verified"),
+        ({"events": {"http://schemas.openid.net/event/backchannel-logout": {}}}, "logout"),
+        ({"cnf": {"jkt": "x"}}, "bound to a key"),
+        ({"nonce": "n"}, "an ID token"),
+        ({"typ": "Refresh"}, "'refresh'"),
+        ({"aud": None, "client_id": "cognito", "token_use": "id"}, "'id'"),
+        ({"aud": "scoped", "scp": "tools", "org": ["a", "b"]}, "one group"),
         ({"algorithm": "none"}, "algorithm"),
         ({"algorithm": "HS256", "key": "k" * 32}, "algorithm"),
         ({"key": rsa.generate_private_key(65537, 2048)}, "signature"),

@@ -1,5 +1,7 @@
 """`toolcrib login`, with Chromium, to another Toolcrib that is its own OAuth server."""
 
+import base64
+import hashlib
 import json
 import re
 import shutil
@@ -8,11 +10,12 @@ from contextlib import contextmanager
 
 import httpx
 import pytest
+from cryptography.fernet import Fernet
 from playwright.sync_api import sync_playwright
 from sqlalchemy import select
 
 from tests.harness import TOOLCRIB, Site, eventually, in_parallel, need
-from toolcrib.db.tables import mcp_state
+from toolcrib.db import tables
 
 pytestmark = pytest.mark.slow
 
@@ -42,13 +45,15 @@ def logging_in(site, *flags):
 
 def stored(site, **changes):
     """The login's tokens, after these changes to them."""
+    key = hashlib.sha256(site.home.secret_key.read_bytes().strip()).digest()
+    cipher, is_login = Fernet(base64.urlsafe_b64encode(key)), tables.secrets.c.kind == "login"
     with site.database() as db:
-        [row] = db.execute(select(mcp_state).where(mcp_state.c.key.like("%/tokens/%")))
-        state = json.loads(row.value)
-        state["tokens"] |= changes
-        db.execute(
-            mcp_state.update().where(mcp_state.c.key == row.key), {"value": json.dumps(state)}
+        state = json.loads(
+            cipher.decrypt(db.scalar(select(tables.secrets.c.value).where(is_login)))
         )
+        state["tokens"] |= changes
+        value = cipher.encrypt(json.dumps(state).encode()).decode()
+        db.execute(tables.secrets.update().where(is_login), {"value": value})
     return state["tokens"]
 
 
@@ -75,7 +80,6 @@ def test_a_login_serves_every_worker_and_is_refreshed_once(new_site, new_databas
     assert "far__echo" in agent.tools()
     assert in_parallel(lambda _: echo("hi"), 8) == ["hi"] * 8
 
-    # The remote ends the whole login if a refresh token is used twice.
     tokens = [stored(site)]
     for change in ({"expires_at": 1}, {"access_token": "refused"}):
         stored(site, **change)

@@ -64,7 +64,7 @@ async def _key_holder(request: Request) -> Identity:
         if identity.kind == "oauth" and resources.mcp_profile(request) != identity.name:
             raise Unauthorized(f"This token is only for /profiles/{identity.name}/mcp.")
     except Unauthorized as error:
-        error.headers = resources.challenge(request, state.service.settings)
+        error.headers = resources.challenge(request, state.service.settings, error.status)
         raise
     return identity
 

@@ -16,6 +16,8 @@ ACCESS_SECONDS = 3600
 REFRESH_SECONDS = 90 * 86_400
 SPENT_SECONDS = 7 * 86_400
 """How long a used secret is remembered, so that its reuse ends the grant."""
+GRACE_SECONDS = 10
+"""For this long a refresh token serves again, as clients send it from several requests at once."""
 NEW_CLIENT_SECONDS = 30 * 86_400
 USED_CLIENT_SECONDS = 400 * 86_400
 MAX_NEW_CLIENTS = 10_000
@@ -68,6 +70,10 @@ def of_access_token(db: Connection, token: str) -> Grant | None:
     return _grant(db, secrets.c.grant_id == grant_id.scalar_subquery())
 
 
+def with_id(db: Connection, grant_id: str) -> Grant | None:
+    return _grant(db, secrets.c.grant_id == grant_id)
+
+
 def redeem(db: Connection, grant: Grant, secret: str) -> tuple[str, str] | None:
     """Spend a code or refresh token on a new access token and refresh token.
 
@@ -76,7 +82,8 @@ def redeem(db: Connection, grant: Grant, secret: str) -> tuple[str, str] | None:
     lock(db, f"grant/{grant.id}")
     unspent = (secrets.c.digest == keys.hashed(secret), secrets.c.used_at.is_(None))
     spent = {"used_at": times.now(), "expires_at": times.after(SPENT_SECONDS)}
-    if not db.execute(secrets.update().where(*unspent), spent).rowcount:
+    was_unspent = db.execute(secrets.update().where(*unspent), spent).rowcount
+    if not (was_unspent or _in_grace(db, grant, secret)):
         end(db, grant.id)
         return None
     in_use = {"expires_at": times.after(USED_CLIENT_SECONDS)}
@@ -93,16 +100,25 @@ def redeem(db: Connection, grant: Grant, secret: str) -> tuple[str, str] | None:
     return token["key"], _add_secret(db, grant, "refresh", REFRESH_SECONDS)
 
 
-def end(db: Connection, grant_id: str) -> None:
+def end(db: Connection, grant_id: str) -> bool:
+    """Returns whether there was such a grant."""
     lock(db, f"grant/{grant_id}")  # or a token that is being made would outlive it
-    db.execute(secrets.delete().where(secrets.c.grant_id == grant_id))
+    deleted = db.execute(secrets.delete().where(secrets.c.grant_id == grant_id)).rowcount
     keys.revoke_where(db, tables.keys.c.grant_id == grant_id)
+    return deleted > 0
 
 
 def end_all(db: Connection, profile: str) -> None:
     for grant in db.scalars(select(secrets.c.details).distinct()).all():
         if grant["profile"] == profile:
             end(db, grant["id"])
+
+
+def _in_grace(db: Connection, grant: Grant, secret: str) -> bool:
+    """Whether this is the refresh token that the grant spent last, and only just now."""
+    lately = secrets.c.grant_id == grant.id, secrets.c.used_at > times.after(-GRACE_SECONDS)
+    last = db.execute(select(secrets).where(*lately).order_by(secrets.c.used_at.desc())).first()
+    return last is not None and (last.kind, last.digest) == ("refresh", keys.hashed(secret))
 
 
 def _add_secret(db: Connection, grant: Grant, kind: SecretKind, seconds: int) -> str:

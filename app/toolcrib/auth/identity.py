@@ -42,6 +42,6 @@ OPERATOR = Identity("operator", "operator", "operator")
 
 
 class Unauthorized(RequestError):
-    def __init__(self, message: str) -> None:
-        super().__init__(401, "UNAUTHORIZED", message)
+    def __init__(self, message: str, status: int = 401) -> None:
+        super().__init__(status, "UNAUTHORIZED" if status == 401 else "FORBIDDEN", message)
         self.headers: dict[str, str] = {}

@@ -49,7 +49,7 @@ class Keyring:
         self._settings = settings
         self._db = db
         self._no_auth = no_auth
-        self._operator = keys.hashed(operator_key(home))
+        self.operator_digest = keys.hashed(operator_key(home))
         self._cached: dict[str, AnyRow] = {}
         self._used: dict[str, AnyRow] = {}
         self._suspensions: dict[str, int] = {}
@@ -116,7 +116,7 @@ class Keyring:
         if scheme.lower() != "bearer":
             raise Unauthorized(f"Send the header 'Authorization: Bearer KEY'. {_ADVICE}")
         digest = keys.hashed(key := key.strip())
-        if digest != self._operator and key.count(".") == 2:
+        if digest != self.operator_digest and key.count(".") == 2:
             return await self._identify_jwt(key)
         return await self._valid(digest)
 
@@ -132,7 +132,7 @@ class Keyring:
 
     async def _valid(self, digest: str) -> Identity:
         """The holder of the key with this hash. Raises Unauthorized."""
-        if digest == self._operator:
+        if digest == self.operator_digest:
             return OPERATOR
         if digest not in self._cached:
             await self._load(digest)

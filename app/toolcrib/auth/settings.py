@@ -2,7 +2,7 @@
 
 import re
 from itertools import combinations
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -21,6 +21,8 @@ def _as_list(value: Any) -> Any:
 class Issuer(StrictModel):
     issuer: Text
     audience: Annotated[list[Text], Field(min_length=1), BeforeValidator(_as_list)]
+    audience_claim: Literal["aud", "client_id"] = "aud"
+    scopes: list[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")]] = []
     jwks_url: Annotated[str, Field(pattern="^https?://[^/@]+(/|$)")] | None = None
     profiles: Annotated[list[Text], Field(min_length=1)]
     user_claim: Text = "sub"

@@ -32,6 +32,7 @@ STALE_SECONDS = 3600
 PAUSE_SECONDS = 1
 """Between two fetches, so that bad tokens cannot flood the issuer."""
 FETCH_SECONDS = 5
+_ACCESS_KINDS = {"at+jwt", "bearer", "access"}
 
 
 class KeySet:
@@ -111,6 +112,10 @@ class Tokens:
             raise _refused(str(error)[:200]) from None
         if int(claims["exp"]) <= time.time():
             raise _refused("Signature has expired")
+        if kind := _other_kind(parts["header"], claims):
+            raise _refused(f"It is {kind}, and not a bearer access token")
+        if lacking := _lacking_scopes(issuer, claims):
+            raise Unauthorized(f"This token lacks the scopes {' '.join(lacking)}.", status=403)
         user, profiles = _user(issuer, claims), tuple(issuer.profiles)
         name, group = ", ".join(profiles), _group(issuer, claims)
         return Identity(
@@ -118,14 +123,15 @@ class Tokens:
         )
 
     def _issuer_of(self, claims: dict[str, Any]) -> Issuer:
-        name, audience = claims.get("iss"), claims.get("aud")
+        name = claims.get("iss")
         known = [
             each for each in self._settings.section(Auth, "auth").issuers if each.issuer == name
         ]
         if not known:
             raise _refused(f"Its issuer, {str(name)[:200]!r}, is not in auth.issuers")
-        audiences = audience if isinstance(audience, list) else [audience]
         for issuer in known:
+            audience = claims.get(issuer.audience_claim)
+            audiences = audience if isinstance(audience, list) else [audience]
             if any(each in issuer.audience for each in audiences):
                 return issuer
         raise _refused(f"Its audience, {str(audience)[:200]!r}, is not the one in auth.issuers")
@@ -142,12 +148,35 @@ class Tokens:
                     token,
                     key.key,
                     [header["alg"]],
-                    {"require": ["exp", "iss", "aud"]},
-                    audience=issuer.audience,
+                    {"require": ["exp", "iss"], "verify_aud": False},  # it chose the issuer
                     issuer=issuer.issuer,
                     leeway=CLOCK_SKEW_SECONDS,
                 )
         raise _refused("Its signature matches none of the issuer's keys")
+
+
+def _other_kind(header: dict[str, Any], claims: dict[str, Any]) -> str | None:
+    """What else the token says that it is (RFC 8725, 3.11 and 3.12)."""
+    if "cnf" in claims:
+        return "bound to a key (cnf)"
+    if isinstance(claims.get("events"), dict):
+        return "an event, such as a logout"
+    # In the header by RFC 9068, and in a claim at Keycloak and at Cognito.
+    given = (header.get("typ"), claims.get("typ"), claims.get("token_use"))
+    kinds = {str(each).lower().removeprefix("application/") for each in given if each}
+    for kind in kinds - _ACCESS_KINDS:
+        if kind.endswith("+jwt") or kind in ("id", "refresh", "offline", "logout"):
+            return f"of the type {kind[:40]!r}"
+    is_id = claims.keys() & {"nonce", "at_hash", "c_hash"} and not kinds & _ACCESS_KINDS
+    return "an ID token" if is_id else None
+
+
+def _lacking_scopes(issuer: Issuer, claims: dict[str, Any]) -> list[str]:
+    given = claims.get("scope") or claims.get("scp") or ""
+    granted = [*(given if isinstance(given, list) else str(given).split()), "offline_access"]
+    lacking = (scope for scope in issuer.scopes if scope not in granted)
+    # Entra is asked for api://APP/tools, and its `scp` then says tools.
+    return [each for each in lacking if "scp" not in claims or each.split("/")[-1] not in granted]
 
 
 def _user(issuer: Issuer, claims: dict[str, Any]) -> str:

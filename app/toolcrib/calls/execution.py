@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from pydantic_core import to_jsonable_python
@@ -14,7 +15,7 @@ from toolcrib.calls.faults import internal_error
 from toolcrib.calls.record import CallRecord
 from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.calls.validation import ValidatedCall
-from toolcrib.core.errors import RequestError, ToolError, Unavailable
+from toolcrib.core.errors import NEEDS_LOGIN, RequestError, ToolError, Unavailable
 from toolcrib.core.limiter import Slot
 from toolcrib.core.limits import RESULT_CHARS, fit, fits
 from toolcrib.core.logs import current_call
@@ -99,7 +100,7 @@ class Execution(Context):
         except (Exception, SystemExit) as error:
             if isinstance(error, Unavailable | Conflict) and not (self.has_row or self.committed):
                 raise  # nothing has happened, so the client may simply try again
-            return self.committed or self._ended(False, self._explain(error).result)
+            return self.committed or self._failed(self._explain(error))
         finally:
             current_call.reset(outer)
 
@@ -174,6 +175,14 @@ class Execution(Context):
 
     def _ended(self, ok: bool, value: Any) -> CallRecord:
         return self._record.ended(ok, fit(_plain(value), RESULT_CHARS, _NOT_KEPT))
+
+    def _failed(self, error: ToolError) -> CallRecord:
+        """A call that lacked a login did nothing, so it may be approved or sent once more."""
+        if error.code != NEEDS_LOGIN or self.parent_id:
+            return self._ended(False, error.result)
+        if self.approved:
+            return self._ended(False, error.result | {"retryable": True})
+        return replace(self._ended(False, error.result), key=None)
 
     def _explain(self, error: BaseException) -> ToolError:
         if isinstance(error, ToolError):

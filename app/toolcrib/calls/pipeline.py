@@ -285,6 +285,8 @@ class Pipeline:
         """Queue the call for a person: for the first time, or since it is no longer as shown."""
         if approval:
             return announce(await self._db.write(approvals.hold_again, record, approval))
+        for source in self._registry.sources:
+            await source.before_hold(valid.call.caller, valid.tool)
         profile = valid.call.profile
         record.exposes = False if profile.tracked else None
         try:

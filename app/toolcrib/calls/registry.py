@@ -74,6 +74,9 @@ class ToolSource:
     async def before_call(self, profile: Profile, name: str) -> None:
         """Wait a moment for whatever gives the tool of this name to come up."""
 
+    async def before_hold(self, caller: Caller, tool: Tool[Any]) -> None:
+        """Raise ToolError if the call could not run, so that nobody is asked to approve it."""
+
     async def before_listing(self, profile: Profile) -> None:
         """Wait a moment for the tools that this profile would list."""
 

@@ -22,7 +22,7 @@ _ADD_UP = """ON CONFLICT (hour, profile, tool, outcome, writer) DO UPDATE SET
     calls = call_counts.calls + excluded.calls,
     duration_ms = call_counts.duration_ms + excluded.duration_ms"""
 _CHANGING = (
-    *("state", "ok", "denied", "arguments", "result"),
+    *("state", "ok", "denied", "arguments", "result", "key"),
     *("duration_ms", "due_at", "decided_by", "decided_at", "held_until", "waits_for"),
     *("claims", "files", "structured", "ruling", "exposes", "approval"),
 )

@@ -14,6 +14,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:  # the reader processes need no pydantic
     from pydantic import ValidationError
 
+NEEDS_LOGIN = "NEEDS_LOGIN"
+"""The code of a call that did nothing, since a mount lacks its user's secret or login."""
+
 
 class ToolcribError(Exception):
     """A failure whose message names the cause and the fix."""

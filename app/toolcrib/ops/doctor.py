@@ -38,6 +38,7 @@ async def examine(service: Service, test_webhook: bool) -> list[Finding]:
         found += _collect("database", _database(database))
         if found[-1].level == "ok":
             found += _collect("home", _home_against_database(home, database))
+            found += await _await("secrets", _secret_key(service))
         sound = [entry.profile for entry in service.profiles.entries().values() if entry.profile]
         checks = [
             _await(tool.name, _diagnose(tool, allowed_by))
@@ -124,6 +125,11 @@ def _home_against_database(home: Home, database: Database) -> Iterator[Finding]:
         running = replicas.running(db)
     if running and (problem := replicas.difference(replicas.digests_of(home), running)):
         yield Finding("replicas", "failure", problem)
+
+
+async def _secret_key(service: Service) -> list[Finding]:
+    await service.vault.check()
+    return []
 
 
 async def _webhook(file: SettingsFile, send: bool) -> list[Finding]:

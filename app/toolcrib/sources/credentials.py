@@ -7,14 +7,12 @@ from typing import Any
 from toolcrib.auth.settings import public_url
 from toolcrib.auth.vault import Place, Vault
 from toolcrib.core.caller import Caller
-from toolcrib.core.errors import ToolError
+from toolcrib.core.errors import NEEDS_LOGIN, ToolError
 from toolcrib.core.placeholders import fill_for_mount
 from toolcrib.core.secrets import Secrets
 from toolcrib.core.settings import SettingsFile
 from toolcrib.sources.mcp.sdk import import_with_sdk
 from toolcrib.sources.settings import MountSettings, ServerSettings
-
-NEEDS_LOGIN = "NEEDS_LOGIN"
 
 
 @dataclass(frozen=True, repr=False)

@@ -13,9 +13,9 @@ from mcp.client import oauth
 
 from toolcrib.auth.vault import Place, Vault
 from toolcrib.core.caller import Caller, user_folder
-from toolcrib.core.errors import ToolcribError, ToolError
+from toolcrib.core.errors import NEEDS_LOGIN, RequestError, ToolcribError, ToolError
 from toolcrib.db.rows import digest
-from toolcrib.sources.credentials import NEEDS_LOGIN, Access, Credentials
+from toolcrib.sources.credentials import Access, Credentials
 from toolcrib.sources.settings import MountSettings, OAuth, ServerSettings
 
 APPLICATION = "application"
@@ -84,9 +84,17 @@ async def token_for(
     raise ToolError(NEEDS_LOGIN, message, mount=name, url=url)
 
 
+async def finish(
+    vault: Vault, name: str, settings: MountSettings, caller: Caller, url: str, session: str
+) -> None:
+    """Store the login that this callback ends, if this user began it, and in this session."""
+    with explained(name, settings):
+        await login_of(vault, name, settings, caller).finish_authorization(url, session_id=session)
+
+
 @contextmanager
 def explained(name: str, settings: MountSettings) -> Iterator[None]:
-    """Turn the SDK's errors into a ToolError with no secret."""
+    """Turn the SDK's errors into ours, with no secret."""
     try:
         yield
     except (oauth.OAuthError, ValueError) as error:
@@ -98,9 +106,10 @@ def explained(name: str, settings: MountSettings) -> Iterator[None]:
                 '"client_id", "issuer" and "redirect_uri" under "oauth" in the entry. If the '
                 'server has no OAuth, give its key in "headers"'
             )
-        code = "PERMISSION_DENIED" if isinstance(error, oauth.AuthorizationFailedError) else None
         message = f"The login to '{name}' failed. {said}."
-        raise ToolError(code or "UNAVAILABLE", message, retryable=True) from None
+        if isinstance(error, oauth.AuthorizationFailedError):
+            raise RequestError(403, "FORBIDDEN", message) from None
+        raise ToolError("UNAVAILABLE", message, retryable=True) from None
 
 
 def _issuer(given: OAuth) -> str | None:

@@ -14,6 +14,7 @@ from toolcrib.auth.vault import Vault
 from toolcrib.calls.names import Tools, UnknownName, patterns_of, unknown_names
 from toolcrib.calls.registry import SEARCH_TOOL, ToolRegistry, ToolSource
 from toolcrib.core.background import every, in_thread
+from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ConfigError, ToolError, did_you_mean, nearest
 from toolcrib.core.files import RECHECK_SECONDS
 from toolcrib.core.home import Home
@@ -30,6 +31,7 @@ from toolcrib.sources.settings import (
     MOUNTED_BY,
     ApiSettings,
     Entry,
+    MountSettings,
     ServerSettings,
     read_entries,
     safe_name,
@@ -158,6 +160,27 @@ class Mounts(ToolSource):
     async def _reached_by(self, profile: Profile) -> list[Mount]:
         await self._follow_settings()
         return [m for m in self.mounts.values() if _reaches(profile.allowed_tools, m.prefix)]
+
+    async def before_hold(self, caller: Caller, tool: Tool[Any]) -> None:
+        if isinstance(tool, MountedTool):
+            await self.check_login(tool.mount.name, caller)
+
+    async def check_login(self, name: str, caller: Caller) -> None:
+        """Raise ToolError if the mount lacks a secret or a login of the caller's."""
+        if mount := self.mounts.get(name):
+            await self.credentials.of(name, mount.settings, caller)
+
+    def used_by(self, profile: Profile) -> dict[str, MountSettings]:
+        """The mounts of which the profile has anything, or may have once they are up."""
+        named, used = _server_patterns([*profile.mcp.resources, *profile.mcp.prompts]), {}
+        for name, (_, prefix, settings) in self.entries().items():
+            allowed, tools = profile.allowed_tools, getattr(self.mounts.get(name), "tools", ())
+            has_tools = any(matches_tool(allowed, tool.name) for tool in tools)
+            may_have = not tools and _reaches(allowed, prefix) and f"!{prefix}*" not in allowed
+            is_used = has_tools or may_have or matches_tool(named, name)
+            if is_used and isinstance(settings, MountSettings):
+                used[name] = settings
+        return used
 
     def stand_in(self, name: str) -> Tool[Any] | None:
         for key, entry in self.entries().items():

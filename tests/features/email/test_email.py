@@ -22,7 +22,7 @@ class Agent:
     def __init__(self, folder):
         self.path = folder / "config/settings.json"
         self.path.parent.mkdir()
-        self.tool = EmailTool(None, None, Workspaces(Home(folder)))
+        self.tool = EmailTool(None, None, None, Workspaces(Home(folder)))
         self.root = folder / "workspaces/scribe"
         self.root.mkdir(parents=True)
         self.profile = Profile(id="scribe", allowed_tools=["email"])

@@ -51,18 +51,30 @@ def test_an_application_logs_in_with_one_token_while_it_lasts(
     }
 
 
-def test_a_refused_token_is_hidden_and_renewed_with_the_newest_refresh_token(agent_with, provider):
-    agent = agent_with(refresh_token="refresh-0")
-    grant(provider, access_token="access-0", expires_in="3599", refresh_token="refresh-1")
-    failed = agent.send()
-    assert "535 5.7.3 Refused: [redacted]" in failed["message"]
-    assert failed["retryable"]
-    grant(provider, access_token="access-1", expires_in=3599)
-    assert agent.send()["status"] == "sent"
-    assert [each.params["refresh_token"] for each in provider.requests] == [
-        "refresh-0",
-        "refresh-1",
-    ]
+@pytest.mark.slow
+def test_a_rotated_refresh_token_is_stored_and_dropped_only_when_revoked(
+    new_site, server, provider
+):
+    oauth = {"token_url": f"{provider.url}/token", "client_id": "c", "refresh_token": "refresh-0"}
+    account = server.account(password=None, oauth=oauth)
+    site = new_site(settings={"tool_config": {"email": {"accounts": [account]}}}).start()
+
+    def check(status=200, **fields):
+        grant(provider, status, **fields)
+        return site.http.post(f"/operator/email/accounts/{account['id']}/test").json()
+
+    refused = check(access_token="access-0", expires_in="3599", refresh_token="refresh-1")
+    assert "535 5.7.3 Refused: [redacted]" in refused["detail"]
+    check(503)
+    assert check(access_token="access-1", refresh_token="refresh-2")["reachable"]
+    assert b"refresh-2" not in b"".join(p.read_bytes() for p in site.home.data.glob("toolcrib.db*"))
+    site.stop()
+    site.start()
+    check(503)
+    check(400, error="invalid_grant")
+    check(access_token="access-1")
+    sent = [each.params["refresh_token"][-1] for each in provider.requests]
+    assert sent == list("011220")
 
 
 def test_the_providers_refusal_is_passed_on_without_the_secret(agent_with, provider):

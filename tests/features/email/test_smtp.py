@@ -17,7 +17,7 @@ ANN, BOB = "ann@example.com", "bob@example.com"
 def send(account, to=(ANN,), timeout=30):
     account = Account(**account)
     mail = Mail(account.mailbox, [Mailbox.parse(each) for each in to], [], "Hi", "Hello")
-    return asyncio.run(smtp.send(account, mail, "<1@example.com>", timeout))
+    return asyncio.run(smtp.send(account, None, mail, "<1@example.com>", timeout))
 
 
 def failure(*args, **kwargs):
@@ -172,7 +172,7 @@ def test_dots_and_attachments_of_any_size_arrive_as_they_were(server, body, size
     account = Account(**server.account())
     files = [File(("é" * size).encode(), "text/plain", f"{size}.txt") for size in sizes]
     mail = Mail(account.mailbox, [Mailbox(ANN)], [], "Hi", body, files)
-    asyncio.run(smtp.send(account, mail, "<1@example.com>", 30))
+    asyncio.run(smtp.send(account, None, mail, "<1@example.com>", 30))
     [message] = [each.message for each in server.mails]
     assert message.get_body().get_content().splitlines() == body.splitlines()
     assert [part.get_content() for part in message.iter_attachments()] == ["é" * n for n in sizes]

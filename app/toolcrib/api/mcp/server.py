@@ -15,6 +15,7 @@ from toolcrib.api.mcp.catalog import Catalog
 from toolcrib.api.mcp.changes import Watch
 from toolcrib.api.mcp.channel import Channel, Notes, Request, is_modern
 from toolcrib.api.mcp.client import Client, Questions, as_mcp_error
+from toolcrib.api.mcp.logins import has_logged_in
 from toolcrib.calls.call import Call
 from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core.errors import RequestError
@@ -120,6 +121,8 @@ class McpServer:
         async def work() -> Message:
             try:
                 reply = await self._service.pipeline.call(call)
+                if await has_logged_in(self._service, call, reply):
+                    reply = await self._service.pipeline.call(call)
             except RequestError as error:
                 return tools.refusal(error)
             # They lead back to the call: a cycle that would keep its body until a full collection.

@@ -43,24 +43,32 @@ def base_url(request: Request, settings: SettingsFile) -> str:
 
 def metadata(request: Request, settings: SettingsFile, profile: str) -> dict[str, Any] | None:
     """None if no server gives tokens for the profile. It does not tell whether that exists."""
-    issuers = settings.section(Auth, "auth").issuers
-    servers = [public_url(settings), *(each.issuer for each in issuers if profile in each.profiles)]
+    issuers = [each for each in settings.section(Auth, "auth").issuers if profile in each.profiles]
+    servers = [public_url(settings), *(each.issuer for each in issuers)]
     if not (urls := [url for url in dict.fromkeys(servers) if url and url.startswith("http")]):
         return None
+    scopes = list(dict.fromkeys(scope for each in issuers for scope in each.scopes))
     return {
         "resource": f"{base_url(request, settings)}/profiles/{profile}/mcp",
         "resource_name": f"Toolcrib: {profile}",
         "authorization_servers": urls,
         "bearer_methods_supported": ["header"],
+        **({"scopes_supported": scopes} if scopes else {}),
     }
 
 
-def challenge(request: Request, settings: SettingsFile) -> dict[str, str]:
-    """The header of a 401 that tells an MCP client where to log in."""
+def challenge(request: Request, settings: SettingsFile, status: int) -> dict[str, str]:
+    """The header of a 401 or 403 that tells an MCP client where to log in."""
     with suppress(ConfigError):
-        if (profile := mcp_profile(request)) and metadata(request, settings, profile):
+        if (profile := mcp_profile(request)) and (found := metadata(request, settings, profile)):
             # Under our own path, since a proxy may pass on nothing from the host's root.
             url = f"{base_url(request, settings)}{WELL_KNOWN}/profiles/{profile}/mcp"
-            error = 'error="invalid_token", ' if "authorization" in request.headers else ""
-            return {"WWW-Authenticate": f'Bearer {error}resource_metadata="{url}"'}
+            error = "invalid_token" if status == 401 else "insufficient_scope"
+            fields = {"error": "authorization" in request.headers and error}
+            fields |= {
+                "resource_metadata": url,
+                "scope": " ".join(found.get("scopes_supported", ())),
+            }
+            given = (f'{name}="{value}"' for name, value in fields.items() if value)
+            return {"WWW-Authenticate": f"Bearer {', '.join(given)}"}
     return {}

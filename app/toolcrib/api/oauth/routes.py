@@ -99,3 +99,12 @@ async def oauth(request: Request, service: TheService, issuer: TheIssuer) -> Res
     server = await import_with_sdk("toolcrib.api.oauth.server")
     response: Response = await server.answer(request, service, issuer)
     return response
+
+
+@router.api_route("/logins/{mount}", methods=["GET", "POST"], dependencies=[Depends(_issuer)])
+@router.get("/logins/{mount}/callback", dependencies=[Depends(_issuer)])
+async def log_in_to_mount(request: Request, service: TheService, mount: str) -> Response:
+    request = await _small_request(request)
+    logins = await import_with_sdk("toolcrib.api.oauth.logins")
+    response: Response = await logins.answer(request, service, mount)
+    return response

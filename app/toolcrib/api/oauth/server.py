@@ -86,6 +86,8 @@ class Provider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
         if not client_info.redirect_uris:
             problem = "A redirect URI must be HTTPS, or on loopback, and have no fragment."
             raise RegistrationError("invalid_redirect_uri", problem)
+        if not (await self._request.json()).get("token_endpoint_auth_method"):
+            client_info.token_endpoint_auth_method = "client_secret_basic"  # RFC 7591, 2
         details = client_info.model_dump(mode="json", exclude_none=True)
         await self._db.write(grants.add_client, client_info.client_id, details)
 
@@ -173,9 +175,13 @@ async def _authorize(service: Service, provider: Provider, request: Request) -> 
         client, params = await _asked(request, service, provider)
         profile = _profile(params.resource, provider.issuer)
     except RequestError as error:
-        return _page(error.status, problem=str(error))
+        return page(error.status, problem=str(error))
+    entry = service.profiles.entries().get(profile or "")
+    granted = entry.profile if entry else None
     form_page = partial(
-        _page,
+        page,
+        tools=[tool.name for tool in service.registry.offered(granted)] if granted else [],
+        per_user=granted and granted.per_user,
         client=(client.client_name or "An unnamed application")[:80],
         publisher=AnyUrl(client.client_id).host if clients.names_document(client.client_id) else "",
         profile=profile,
@@ -186,12 +192,12 @@ async def _authorize(service: Service, provider: Provider, request: Request) -> 
         return form_page(200)
     form = await request.form(max_files=0)
     if "deny" in form:
-        return _redirect(provider.redirect(params, error="access_denied"))
+        return redirect(provider.redirect(params, error="access_denied"))
     try:
         provider.consent = await _consent(service, str(form.get("key", "")), profile)
     except RequestError as error:
         return form_page(error.status, problem=str(error))
-    return _redirect(await provider.authorize(client, params))
+    return redirect(await provider.authorize(client, params))
 
 
 async def _asked(
@@ -251,9 +257,9 @@ def _bad(why: str) -> RequestError:
     return RequestError(400, "BAD_REQUEST", f"The application's request is faulty. {why}")
 
 
-def _page(status: int, **values: Any) -> Response:
+def page(status: int, **values: Any) -> Response:
     return HTMLResponse(as_text(_PAGE.render(values)), status, _HEADERS)
 
 
-def _redirect(url: str) -> Response:
+def redirect(url: str) -> Response:
     return RedirectResponse(url, 303, _HEADERS)

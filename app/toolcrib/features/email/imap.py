@@ -10,6 +10,7 @@ from itertools import islice
 from imapclient import SEEN, IMAPClient
 from imapclient.exceptions import IMAPClientError, LoginError
 
+from toolcrib.auth.vault import Vault
 from toolcrib.core.background import in_thread
 from toolcrib.core.errors import ToolError
 from toolcrib.features.email import oauth
@@ -82,9 +83,9 @@ def containing(key: Sequence[str], text: str) -> Criteria:
 
 
 @asynccontextmanager
-async def session(account: Account, timeout: float) -> AsyncIterator[Imap]:
+async def session(account: Account, vault: Vault, timeout: float) -> AsyncIterator[Imap]:
     """Connect and log in. A failure, also in the block, becomes an error that names the fix."""
-    credentials, client = await account.credentials(timeout), None
+    credentials, client = await account.credentials(vault, timeout), None
     fix = "Check imap_server, imap_port, imap_security and ca_file, and that the server is up"
 
     def connect() -> IMAPClient:
@@ -129,8 +130,8 @@ def _log_in(client: IMAPClient, account: Account, credentials: tuple[str, str] |
         client.login(*credentials)
 
 
-async def check(account: Account, timeout: float) -> str:
+async def check(account: Account, vault: Vault, timeout: float) -> str:
     """Log in and open the inbox. Returns what was found, or raises ToolError."""
-    async with session(account, timeout) as imap:
+    async with session(account, vault, timeout) as imap:
         await in_thread(lambda: imap.select("INBOX"))
     return f"Read the inbox at {account.imap_server}:{account.imap_port} ({account.imap_security})."

@@ -9,9 +9,11 @@ import httpx
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from toolcrib.api.gate import is_loopback
+from toolcrib.auth.vault import Place, Vault
 from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolError
 from toolcrib.core.secrets import BLANK
+from toolcrib.db.rows import digest
 from toolcrib.net.client import http_client
 from toolcrib.sources.variables import UnsetVariable, expand
 
@@ -21,6 +23,8 @@ MARGIN_SECONDS = 120
 
 class LoginFailed(ToolError):
     """A login that is not worth trying again at once, which could lock the account."""
+
+    is_revoked = False
 
 
 class OAuth(StrictModel, frozen=True):
@@ -52,18 +56,28 @@ class _Grant(BaseModel):
 
 _access_tokens: dict[OAuth, tuple[str, float]] = {}
 """Each with the time, on the monotonic clock, at which it is renewed."""
-_refresh_tokens: dict[OAuth, str | None] = {}
-"""The newest of each, since some providers replace it at each use."""
 
 
-async def access_token(oauth: OAuth, timeout: float) -> str:
+async def access_token(oauth: OAuth, vault: Vault, timeout: float) -> str:
     token, renew_at = _access_tokens.get(oauth, ("", 0))
     if time.monotonic() < renew_at:
         return token
-    # If the newest refresh token is refused, the next try starts again from the settings.
-    newest = _refresh_tokens.pop(oauth, None)
-    grant = await _ask(oauth, newest, timeout)
-    _refresh_tokens[oauth] = grant.refresh_token or newest
+    try:
+        form = expand(oauth.model_dump(exclude_defaults=True))
+    except UnsetVariable as error:
+        raise _failed(str(error)) from None
+    # Some providers replace a refresh token at each use. A new one in the settings starts anew.
+    first = form.get("refresh_token")
+    place = Place(f"mail/{digest([form['token_url'], first])}", "mail", oauth.client_id)
+    newest = await vault.get(place) if first else None
+    try:
+        grant = await _ask(form | ({"refresh_token": newest} if newest else {}), timeout)
+    except LoginFailed as error:
+        if newest and error.is_revoked:
+            await vault.replace(place, newest, None)
+        raise
+    if first and grant.refresh_token not in (None, "", newest or first):
+        await vault.put(place, grant.refresh_token)
     _access_tokens[oauth] = grant.access_token, time.monotonic() + grant.expires_in - MARGIN_SECONDS
     return grant.access_token
 
@@ -73,15 +87,9 @@ def forget(oauth: OAuth) -> None:
     _access_tokens.pop(oauth, None)
 
 
-async def _ask(oauth: OAuth, refresh_token: str | None, timeout: float) -> _Grant:
-    try:
-        form = expand(oauth.model_dump(exclude_defaults=True))
-    except UnsetVariable as error:
-        raise _failed(str(error)) from None
+async def _ask(form: dict[str, str], timeout: float) -> _Grant:
     url = form.pop("token_url")
-    if oauth.refresh_token and refresh_token:
-        form["refresh_token"] = refresh_token
-    form["grant_type"] = "refresh_token" if oauth.refresh_token else "client_credentials"
+    form["grant_type"] = "refresh_token" if "refresh_token" in form else "client_credentials"
     try:
         async with await http_client(timeout=timeout, trust_env=url.startswith("https")) as client:
             response = await client.post(url, data=form)
@@ -94,10 +102,12 @@ async def _ask(oauth: OAuth, refresh_token: str | None, timeout: float) -> _Gran
         said = f"{response.status_code} {grant.error} {grant.error_description}"
         for secret in filter(None, map(form.get, ("client_secret", "refresh_token"))):
             said = said.replace(secret, BLANK)
-        raise _failed(f"token_url answered HTTP {' '.join(said.split())[:300].rstrip('.')}")
+        failed = _failed(f"token_url answered HTTP {' '.join(said.split())[:300].rstrip('.')}")
+        failed.is_revoked = grant.error == "invalid_grant"
+        raise failed
     return grant
 
 
-def _failed(problem: str) -> ToolError:
+def _failed(problem: str) -> LoginFailed:
     message = f"No OAuth token for the login: {problem}. Check the account's oauth."
     return LoginFailed("UNAVAILABLE", message, retryable=True)

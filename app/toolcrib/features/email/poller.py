@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 from itertools import islice
 
+from toolcrib.auth.vault import Vault
 from toolcrib.core import times
 from toolcrib.core.background import every, in_thread
 from toolcrib.db import Database
@@ -26,8 +27,9 @@ BATCH = 50
 
 
 class Poller:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, vault: Vault) -> None:
         self._db = db
+        self._vault = vault
         self._holder = secrets.token_hex(8)
         self._settings: EmailSettings | None = None
         self._watches = AsyncExitStack()
@@ -47,7 +49,7 @@ class Poller:
         if not (state := await self._claim(account)):
             return
         try:
-            async with session(account, timeout) as imap:
+            async with session(account, self._vault, timeout) as imap:
                 while state:
                     await self._poll(account, imap, state)
                     await asyncio.sleep(POLL_SECONDS)

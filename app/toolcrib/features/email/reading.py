@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple
 from imapclient import SEEN
 from pydantic import AfterValidator, Field
 
+from toolcrib.auth.vault import Vault
 from toolcrib.calls import store as calls
 from toolcrib.calls.sizes import off_loop
 from toolcrib.core import times
@@ -83,8 +84,9 @@ class Found(NamedTuple):
 class Mailroom:
     """The reading actions of the `email` tool."""
 
-    def __init__(self, db: Database, reader: Reader, files: Files) -> None:
+    def __init__(self, db: Database, vault: Vault, reader: Reader, files: Files) -> None:
         self._db = db
+        self._vault = vault
         self._reader = reader
         self._files = files
         self._connections = Limiter()
@@ -180,7 +182,7 @@ class Mailroom:
     async def _session(self, account: Account, settings: EmailSettings) -> AsyncIterator[Imap]:
         async with (
             self._connections.slot(account.id, CONNECTIONS),
-            session(account, settings.timeout) as imap,
+            session(account, self._vault, settings.timeout) as imap,
         ):
             yield imap
 

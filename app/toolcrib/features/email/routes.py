@@ -76,7 +76,7 @@ async def check_account(service: TheService, account_id: str) -> Data:
     email = _settings(service)
     for account in email.accounts:
         if account.id == account_id and account.has_server:
-            return await check(account, email.timeout)
+            return await check(account, service.vault, email.timeout)
     raise no_account(account_id)
 
 

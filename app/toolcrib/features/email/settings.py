@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, SecretStr, computed_field, field_validator, model_validator
 
+from toolcrib.auth.vault import Vault
 from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Names
@@ -105,10 +106,10 @@ class Account(StrictModel):
     def login_name(self) -> str:
         return self.username or self.mailbox.address
 
-    async def credentials(self, timeout: float) -> tuple[str, str] | None:
+    async def credentials(self, vault: Vault, timeout: float) -> tuple[str, str] | None:
         """The name to log in with, and the password or access token. None for no login."""
         if self.oauth:
-            return self.login_name, await access_token(self.oauth, timeout)
+            return self.login_name, await access_token(self.oauth, vault, timeout)
         password = self.password.get_secret_value()
         if self.password_env and not (password := os.environ.get(self.password_env, "")):
             # Its name stays out of the message: people put the password itself there.

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 import aiosmtplib
 from aiosmtplib import SMTP, SMTPDataError, SMTPException, SMTPStatus
 
+from toolcrib.auth.vault import Vault
 from toolcrib.core.errors import ToolError
 from toolcrib.core.secrets import BLANK
 from toolcrib.features.email import oauth
@@ -18,18 +19,20 @@ from toolcrib.features.email.settings import WHERE, Account
 QUIT_SECONDS = 1
 
 
-async def check(account: Account, timeout: float) -> str:
+async def check(account: Account, vault: Vault, timeout: float) -> str:
     """Connect and log in, and send nothing. Returns what was found, or raises ToolError."""
-    async with _session(account, timeout) as client:
+    async with _session(account, vault, timeout) as client:
         await client.noop()
     login = "logged in" if account.has_password or account.oauth else "no password, so no login"
     return f"Connected to {_server(account)} ({account.security}); {login}."
 
 
-async def send(account: Account, mail: Mail, message_id: str, timeout: float) -> dict[str, str]:
+async def send(
+    account: Account, vault: Vault, mail: Mail, message_id: str, timeout: float
+) -> dict[str, str]:
     """Hand the mail over. Returns the refused recipients, each with the server's reason."""
     chunks = await asyncio.to_thread(lambda: list(map(_dot_stuffed, mail.chunks(message_id))))
-    async with _session(account, timeout) as client:
+    async with _session(account, vault, timeout) as client:
         refused = await _envelope(client, account, mail)
         try:
             await _data(client, chunks)
@@ -88,8 +91,8 @@ async def _envelope(client: SMTP, account: Account, mail: Mail) -> dict[str, str
 
 
 @asynccontextmanager
-async def _session(account: Account, timeout: float) -> AsyncIterator[SMTP]:
-    credentials = await account.credentials(timeout)
+async def _session(account: Account, vault: Vault, timeout: float) -> AsyncIterator[SMTP]:
+    credentials = await account.credentials(vault, timeout)
     client = SMTP(
         hostname=account.smtp_server,
         port=account.smtp_port,

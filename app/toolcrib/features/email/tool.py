@@ -9,6 +9,7 @@ from uuid import uuid4
 
 from pydantic import AfterValidator, BaseModel, Field, PrivateAttr
 
+from toolcrib.auth.vault import Vault
 from toolcrib.core.background import every
 from toolcrib.core.errors import ToolError
 from toolcrib.core.placeholders import fill
@@ -81,15 +82,16 @@ class EmailTool(BuiltinTool[EmailSettings]):
     example = {"action": "accounts"}
     from_outside = untrusted = READING
 
-    def __init__(self, db: Database, reader: Reader, files: Files) -> None:
+    def __init__(self, db: Database, vault: Vault, reader: Reader, files: Files) -> None:
         self._db = db
+        self._vault = vault
         self._files = files
-        self._mailroom = Mailroom(db, reader, files)
+        self._mailroom = Mailroom(db, vault, reader, files)
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
         async with (
-            aclosing(Poller(self._db)) as poller,
+            aclosing(Poller(self._db, self._vault)) as poller,
             every(0.2, lambda: poller.follow(self.settings)),
         ):
             yield
@@ -180,7 +182,7 @@ class EmailTool(BuiltinTool[EmailSettings]):
         message_id = f"<{ctx.call_id or uuid4().hex}@{mail.sender.domain}>"
         if account.imap_server:  # first, as a reply may come at once, or after a crash
             await self._db.write(store.add_sent, message_id, ctx.caller, mail.recipients)
-        refused = await smtp.send(account, mail, message_id, settings.timeout)
+        refused = await smtp.send(account, self._vault, mail, message_id, settings.timeout)
         return {
             "status": "partial" if refused else "sent",
             "message_id": message_id,
@@ -218,7 +220,9 @@ class EmailTool(BuiltinTool[EmailSettings]):
         ]
         if named and not accounts:
             settings.sender(ctx.profile.id, named)  # raises, and says why
-        checks = await asyncio.gather(*(check(each, settings.timeout) for each in accounts))
+        checks = await asyncio.gather(
+            *(check(each, self._vault, settings.timeout) for each in accounts)
+        )
         return {"status": "ok", "accounts": checks}
 
     @action("read")
@@ -240,7 +244,9 @@ class EmailTool(BuiltinTool[EmailSettings]):
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
         settings = self.settings
         accounts = [account for account in settings.accounts if account.has_server]
-        checks = await asyncio.gather(*(check(each, settings.timeout) for each in accounts))
+        checks = await asyncio.gather(
+            *(check(each, self._vault, settings.timeout) for each in accounts)
+        )
         findings = [
             Finding(f"email {each['id']}", "ok" if each["reachable"] else "failure", each["detail"])
             for each in checks
@@ -273,12 +279,12 @@ class EmailTool(BuiltinTool[EmailSettings]):
         return args._send
 
 
-async def check(account: Account, timeout: float) -> dict[str, Any]:
+async def check(account: Account, vault: Vault, timeout: float) -> dict[str, Any]:
     """Log in to each of the account's servers. Nothing is sent or changed."""
     details, is_reachable = [], True
     for protocol, server in ((smtp, account.smtp_server), (imap, account.imap_server)):
         try:
-            details += [await protocol.check(account, timeout)] if server else []
+            details += [await protocol.check(account, vault, timeout)] if server else []
         except ToolError as error:
             details, is_reachable = [*details, str(error)], False
     return {"id": account.id, "reachable": is_reachable, "detail": " ".join(details)}
