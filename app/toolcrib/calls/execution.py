@@ -121,7 +121,7 @@ class Execution(Context):
         if self.committed:
             raise RuntimeError("An action commits once, as its last step.")
         # A commit cannot be called back, so no deadline may claim that it failed.
-        self._timeout.reschedule(None)
+        self._timeout.lift()
         commit = self._db.write_for(self.user, change_and_record)
         returned, self.committed, self.files = await commit
         return returned

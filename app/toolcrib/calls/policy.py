@@ -56,6 +56,8 @@ async def decide(
     profile, subjects = call.profile, list[PolicySubject]()
 
     async def judge(tool: Tool[Any] | None, subject: PolicySubject) -> list[AppliedRule]:
+        if not (profile.all_rules or profile.guard):
+            return []
         applied = await applied_rules(call, tool, subject, history, ledger)
         if profile.recalls:
             rules = rules_for(profile, subject.tool, subject.action).values()

@@ -36,12 +36,14 @@ def head(text: str, limit: int = PAGE_CHARS) -> str:
 
 def is_surely_longer(value: Any, limit: int) -> bool:
     """Whether a JSON value plainly takes more characters. The time depends on the limit alone."""
+    if isinstance(value, (str, bytes)):
+        return len(value) > limit
     waiting = [value]
     while waiting and limit >= 0:
         item = waiting.pop()
-        if isinstance(item, str | bytes):
+        if isinstance(item, (str, bytes)):
             limit -= len(item)
-        elif isinstance(item, dict | list) and (limit := limit - 2 * len(item)) >= 0:
+        elif isinstance(item, (dict, list)) and (limit := limit - 2 * len(item)) >= 0:
             waiting += [*item, *item.values()] if isinstance(item, dict) else item
     return limit < 0
 

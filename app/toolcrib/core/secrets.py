@@ -85,7 +85,8 @@ def redact(value: Any) -> Any:
         }
     if isinstance(value, list):
         return [redact(item) for item in value]
-    if not isinstance(value, str):
+    # Most texts are names and short words, which none of the patterns can match.
+    if not isinstance(value, str) or (len(value) < 15 and value.isidentifier()):
         return value
     is_long = len(value) > LONG_CHARS
     text = _BY_FORM.sub(lambda m: BLANK if _is_real(m) else m[0], value, concurrent=is_long)
