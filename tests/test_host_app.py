@@ -1,5 +1,6 @@
 """examples/host_app.py, served by uvicorn: the host sees every call, over HTTP and MCP."""
 
+import asyncio
 import importlib
 import os
 import socket
@@ -24,6 +25,23 @@ from tests.mcp.peers import over_http, talk
 LOGIN = {"X-Tenant": "acme", "X-Session": "let-me-in"}
 ECHO, HELLO = "/profiles/assistant/tools/echo", {"message": "hello"}
 MCP_CALL = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "echo"}}
+SLOW_TOOL = '''
+import asyncio
+from pathlib import Path
+
+from toolcrib import Tool, action
+
+
+class Slow(Tool):
+    """Takes a second."""
+
+    name = "slow"
+
+    @action("external")
+    async def run(self):
+        await asyncio.sleep(1)
+        Path(__file__).with_name("done").touch()
+'''
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +111,25 @@ def test_middleware_added_to_the_application_itself_sees_calls(tmp_path):
 
     assert isinstance(app, FastAPI)
     assert TestClient(app).post(ECHO, json=HELLO).status_code == 418
+
+
+def test_a_hosts_timeout_does_not_cancel_the_only_call_of_a_turn(tmp_path):
+    agent = Site(tmp_path).agent()
+    agent.site.write("tools/slow.py", SLOW_TOOL)
+    app = toolcrib.create_app(tmp_path, authenticate=lambda request: toolcrib.Caller(agent.id))
+
+    async def impatient(scope, receive, send):
+        try:
+            async with asyncio.timeout(0.5 if scope.get("path", "").endswith("_calls") else None):
+                await app(scope, receive, send)
+        except TimeoutError:
+            await JSONResponse({}, 504)(scope, receive, send)
+
+    work = {"name": "slow", "arguments": "{}"}
+    turn = [{"id": "1", "type": "function", "function": work}]
+    with TestClient(impatient) as client:
+        assert client.post(f"/profiles/{agent.id}/tool_calls", json=turn).status_code == 504
+    assert (tmp_path / "tools/done").exists()
 
 
 @pytest.mark.parametrize(("path", "field"), [("tools/echo", "message"), ("said", "text")])

@@ -31,6 +31,7 @@ class Turn:
         self._stops = policy.hold_stops_turn
         self._stopped_by: str | None = None
         self._overlaps: dict[str, bool] = {}
+        """For each call that has been validated, whether it may run beside its neighbours."""
         self._all_validated = asyncio.Event()
 
     async def wait_for_earlier(self, record: CallRecord, valid: ValidatedCall | None) -> None:
@@ -45,6 +46,7 @@ class Turn:
             self._all_validated.set()
         await self._all_validated.wait()
         earlier = list(takewhile(record.id.__ne__, self.replies))
+        # A read does not wait for the reads just before it.
         while earlier and self._overlaps[record.id] and self._overlaps[earlier[-1]]:
             earlier.pop()
         for call_id in earlier:
@@ -52,8 +54,11 @@ class Turn:
             self.has_changed |= not self._overlaps[call_id]
 
     def abandon(self) -> None:
-        """If the request has failed before all calls were validated, end those that wait."""
-        if not self._all_validated.is_set():
+        """If the request has failed before all calls were validated, end those that wait.
+
+        A call that is alone has not waited, and may be in the middle of a change.
+        """
+        if self.size > 1 and not self._all_validated.is_set():
             for reply in self.replies.values():
                 reply.cancel()
 
