@@ -169,6 +169,21 @@ def test_check_says_why_a_call_would_be_refused(shop):
 
 
 @pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("task_inbox", {"action": "add", "task": "x", "profile": "other"}),
+        ("task_inbox", {"action": "next", "profile": "other"}),
+        ("continuation_update", {"mode": "read", "profile": "other"}),
+        ("directives", {"action": "list", "scope": "other"}),
+    ],
+)
+def test_check_denies_what_is_another_profiles(shop, tool, arguments):
+    agent = shop.agent(per_user=True)
+    assert check(agent, tool, "ann", **arguments)["error"] == "PERMISSION_DENIED"
+    assert agent.as_user("ann").fails(tool, **arguments)["error"] == "PERMISSION_DENIED"
+
+
+@pytest.mark.parametrize(
     ("profile", "fault"),
     [
         ({"rules": [rule(["pay.sned"])]}, "Did you mean 'pay.send'?"),

@@ -21,6 +21,7 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.files import read_text, write_atomically
 from toolcrib.core.home import USERS_DOCUMENTS, Home
 from toolcrib.core.limits import head
+from toolcrib.core.profile import Profile
 from toolcrib.db import Connection, Database
 from toolcrib.documents import headings as markdown
 from toolcrib.features.continuation import store
@@ -64,10 +65,12 @@ class ContinuationUpdateTool(BuiltinTool):
         self._home = home
         self._db = db
 
+    def screen(self, args: Own, profile: Profile) -> None:
+        profile.require_self(args.profile)
+
     @action("external")
     async def append(self, args: Append, ctx: Context) -> dict[str, Any]:
         """Add a dated entry."""
-        ctx.profile.require_self(args.profile)
         title = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")
         done = {"status": "ok", "mode": "append", "section": title}
         return await self._edit(ctx, lambda text: _with_new(text, title, args.content), done)
@@ -75,7 +78,6 @@ class ContinuationUpdateTool(BuiltinTool):
     @action("external", destructive=True)
     async def replace_section(self, args: ReplaceSection, ctx: Context) -> dict[str, Any]:
         """Rewrite or create one '## section'."""
-        ctx.profile.require_self(args.profile)
         title = re.sub(r"^#+\s", "", args.section.strip()).strip()
         if len(title.splitlines()) != 1:
             raise invalid("section: give the heading's text, on one line.")
@@ -86,7 +88,6 @@ class ContinuationUpdateTool(BuiltinTool):
     @action("read")
     async def read(self, args: Read, ctx: Context) -> dict[str, Any]:
         """Do this when you start."""
-        ctx.profile.require_self(args.profile)
         profile, user = ctx.owner
         if user is None:
             text = await self.invoke(_read, self._home.continuation(profile))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from toolcrib.core.errors import ConfigError, ToolError, did_you_mean
 from toolcrib.core.limits import page
@@ -15,7 +15,7 @@ from toolcrib.core.profiles import Profiles
 from toolcrib.features.directives.parsing import Section
 from toolcrib.features.directives.sections import WARNED, Directives
 from toolcrib.search.texts import TextSearch
-from toolcrib.toolkit.builtin import BuiltinTool
+from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.schema import Unlisted
 from toolcrib.toolkit.tool import Args, Finding, action
@@ -55,6 +55,12 @@ class DirectivesTool(BuiltinTool):
         except ConfigError as error:
             return [Finding("directives", "failure", str(error))]
         return [Finding("directives", "warning", warning) for warning in warnings[:WARNED]]
+
+    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
+        """Raises ToolError for a scope that is not the caller's."""
+        if isinstance(args, InScope) and args.scope is not None:
+            await asyncio.to_thread(self._chosen, args, ctx)
+        return await super().subjects(action, args, ctx)
 
     @action("read")
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
@@ -103,11 +109,15 @@ class DirectivesTool(BuiltinTool):
         return {"status": "ok", **self._directives.changes(self._scopes(ctx))}
 
     def _sections(self, args: InScope, ctx: Context) -> list[Section]:
+        return self._directives.sections(self._chosen(args, ctx))
+
+    def _chosen(self, args: InScope, ctx: Context) -> list[str]:
+        """The scope that the call names, or else all of the caller's."""
         scopes = self._scopes(ctx)
         if args.scope is not None and args.scope not in scopes:
             message = f"No scope '{args.scope[:80]}' is yours: use {', '.join(scopes) or 'none'}."
             raise ToolError("PERMISSION_DENIED", message)
-        return self._directives.sections(scopes if args.scope is None else [args.scope])
+        return scopes if args.scope is None else [args.scope]
 
     def _scopes(self, ctx: Context) -> list[str]:
         """The caller's scopes, filled. Raises ToolError if an id spells another scope."""

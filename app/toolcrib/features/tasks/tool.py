@@ -165,8 +165,14 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
         limit = self.settings.max_scheduled
         return partial(store.add_scheduled, draft=draft, schedule=schedule, limit=limit)
 
+    def screen(self, args: BaseModel, profile: Profile) -> None:
+        if isinstance(args, Next | List):
+            profile.require_self(args.profile)
+
     async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
         """Scheduling a script is judged as running it, too."""
+        if isinstance(args, Add):
+            self._receiver(args.profile, ctx)  # which raises for one that is not allowed
         subjects = await super().subjects(action, args, ctx)
         if not (isinstance(args, Add) and args.script):
             return subjects
@@ -233,7 +239,6 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
     @action("write")
     async def next(self, args: Next, ctx: Context) -> Result:
         """Take your oldest task."""
-        ctx.profile.require_self(args.profile)
         access, until = _access(ctx), time.monotonic() + args.wait_seconds
 
         def claim(db: Connection) -> Result | None:
@@ -315,7 +320,6 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
     @action("read")
     async def list_(self, args: List, ctx: Context) -> Result:
         """See the status and result of tasks that you sent or got."""
-        ctx.profile.require_self(args.profile)
         if args.task_id is None:
             rows = await self._db.read(store.involving, _access(ctx), args.status, args.limit + 1)
         else:
