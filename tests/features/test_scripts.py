@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sqlalchemy import select
@@ -39,6 +40,14 @@ class Bank(Tool):
     @action("read")
     async def rows(self, args: Amount):
         return json.dumps([{"n": n, "text": "x" * 20} for n in range(args.amount)])
+
+    @action("external")
+    async def login(self):
+        return json.dumps({"password": "correct-horse-1"})
+
+    @action("read")
+    async def zeros(self, args: Amount):
+        return json.dumps([0] * args.amount)
 
     @action("read")
     async def statement(self):
@@ -105,6 +114,7 @@ def test_a_script_gets_whole_results_and_each_call_has_its_row(site):
         ("run_script(code='1')", "'run_script' is not defined"),
         ("echo(mesage='x')", "Did you mean 'message'?"),
         ("echo('x')", "only keywords"),
+        ("await echo(message='x')", "Leave 'await' out"),
         ("echo()", "needs the argument 'message'"),
         ("the_bank(action='rob')", "one of: pay, rows"),
         ("if (:", "SyntaxError"),
@@ -149,6 +159,61 @@ def test_a_failure_has_its_line_and_the_calls_that_ran(site, second_line, error)
 def test_a_script_ends_at_its_limits(site, step, limit):
     result = site.agent().fails("run_script", code=f"while True: {step}")
     assert result["error"] == "TOO_LARGE" and str(limit) in result["message"]
+
+
+@pytest.mark.parametrize(
+    "second_line",
+    [
+        "[[(0,) * 1000] * 1000] * 1000",
+        "['a' * 10**6] * 10**5",
+        "10**5000",
+        "x = []\nfor _ in range(400): x = [x]\nx",
+        "class Box: pass\nbox = Box()\nbox.rows = [[0] * 10**4] * 10**4\nbox",
+        "echo(message='a' * 40_000_000)",
+        "memory(action='add', text='x', tags=['a'] * 10**6)",
+    ],
+)
+def test_a_value_or_a_call_has_the_limits_of_a_request(site, second_line):
+    result = site.agent().fails("run_script", code=f"echo(message='x')\n{second_line}")
+    assert (result["error"], len(result["calls"])) == ("TOO_LARGE", 1)
+
+
+def test_a_script_never_takes_a_part_for_the_whole(site):
+    agent = site.agent()
+    for name, lines in [("long", 50_000), ("too-long", 3_000_000)]:
+        agent.request("PUT", f"files/{name}", content="a\n" * lines)
+    code = "len(read_file(path='long').split()), len(the_bank(action='zeros', amount=250_000))"
+    assert agent.ok("run_script", code=code)["value"] == [50_000, 250_000]
+    assert "TOO_LARGE" in agent.fails("run_script", code="read_file(path='too-long')")["message"]
+
+
+def test_an_object_becomes_its_fields_and_a_wrong_previous_is_named(site):
+    agent = site.agent()
+    code = "import dataclasses\n@dataclasses.dataclass\nclass Row:\n    n: int\n{1: Row(2)}"
+    assert agent.ok("run_script", code=code)["value"] == {"1": {"n": 2}}
+    assert agent.fails("run_script", code="1", previous="5")["error"] == "INVALID_ARGUMENTS"
+
+
+def test_only_its_calls_expose_a_scripts_conversation(site):
+    rules = [rule(["the-bank.pay"], "exposed", "deny")]
+    agent = site.agent(rules=rules, trusted_tools=["the-bank.pay"]).as_user(None, "chat")
+    pay = "the_bank(action='pay', amount=1)"
+    reply = agent.call("run_script", code=f"{pay}\nthe_bank(action='rows')\n{pay}")
+    assert (reply["result"]["line"], ledger(agent)) == (3, [1])
+    other = agent.as_user(None, "another chat")
+    other.state(reply["call_id"])
+    assert other.fails("the-bank.pay", amount=2)["error"] == "PERMISSION_DENIED"
+
+
+def test_a_running_script_stores_nothing_once_its_user_is_erased(site):
+    agent = site.agent(per_user=True).as_user("running")
+    code = "the_bank(action='pay', amount=1, seconds=1)\nmemory(action='add', text='Mine.')"
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(agent.call, "run_script", code=code)
+        eventually(lambda: ledger(agent))
+        assert site.http.delete("/operator/users", params={"user": "running"}).status_code == 200
+        reply.result()
+    assert agent.ok("memory.recall")["count"] == 0
 
 
 def test_inner_calls_meet_the_rules_and_the_limits_and_a_script_holds_no_slot(site):
@@ -196,6 +261,27 @@ def test_a_script_can_pause_again_and_its_turn_resumes_with_its_result(site):
         decide(site, held["call_id"])
     assert turn(agent, twice, after, key="k", wait=60)[0]["value"] == [200, 200]
     assert ledger(agent) == [200, 200, 1]
+
+
+def test_a_script_gets_a_held_calls_true_result_and_no_secret_stays_stored(site):
+    agent = site.agent(require_approval=["the-bank"])
+    script, held = paused(agent, "the_bank(action='login')['password'][-7:]")
+    assert "horse" not in decide(site, held).text
+    assert agent.state(script, wait=60)["result"]["value"] == "horse-1"
+    with site.database() as db:
+        assert "horse" not in str(db.execute(select(calls).where(calls.c.id == held)).one())
+
+
+def test_a_paused_script_does_not_go_on_with_a_revoked_key(site):
+    agent = site.agent(rules=BIG)
+    key = site.http.post("/operator/keys", json={"profile": agent.id}).json()
+    agent.headers = {"Authorization": f"Bearer {key['key']}"}
+    script, held = paused(agent)
+    site.http.delete(f"/operator/keys/{key['id']}")
+    decide(site, held, "reject")
+    agent.headers = {}
+    result = agent.state(script, wait=60)["result"]
+    assert (result["error"], ledger(agent)) == ("PERMISSION_DENIED", [1])
 
 
 def test_a_script_ends_when_its_held_call_expires(site):
@@ -292,6 +378,16 @@ def test_a_firing_is_judged_by_the_profile_of_its_time_and_is_skipped_while_paus
         (held,) = eventually(lambda: site.get("/operator/approvals", profile=agent.id)["items"])
     decide(site, held["call_id"])
     assert eventually(lambda: news(agent)).endswith("gave: 7") and ledger(agent) == [7]
+
+
+def test_a_watch_cannot_fill_the_database(site):
+    ann = site.agent(per_user=True, policy={"max_stored_mb": 0.015}).as_user("ann")
+    task_id = watch(ann, "'b' * 20_000 if previous else 'a' * 20_000")
+    told = []
+    for _ in range(2):
+        fire(site, task_id)
+        told.append(news(ann))
+    assert told[0].endswith("aaa") and "max_stored_mb" in told[1]
 
 
 def test_a_script_that_runs_once_ends_its_task(site):

@@ -100,7 +100,10 @@ def user_was_erased(db: Connection, row: CallRow) -> bool:
 
 
 def _of_erased_users(db: Connection, rows: Sequence[CallRow]) -> Iterator[tuple[CallRow, AnyRow]]:
-    """Each call that began before its user's erasure ended, with that erasure."""
+    """Each call that began before its user's erasure ended, with that erasure.
+
+    A script's calls count from when the script began, since it may still hold the user's data.
+    """
     digests = {user: user_folder(user) for user in {row["user_id"] for row in rows} if user}
     if not digests:
         return
@@ -109,8 +112,13 @@ def _of_erased_users(db: Connection, rows: Sequence[CallRow]) -> Iterator[tuple[
     found = {erasure.digest: erasure for erasure in stored}
     for row in rows:
         erasure = found.get(digests.get(row["user_id"]))
-        if erasure and (erasure.ended_at is None or row["started_at"] <= erasure.ended_at):
+        if erasure and (erasure.ended_at is None or _began_at(db, row) <= erasure.ended_at):
             yield row, erasure
+
+
+def _began_at(db: Connection, row: CallRow) -> int:
+    script = select(calls.c.started_at).where(calls.c.id == row["parent_id"])
+    return int((row["parent_id"] and db.scalar(script)) or row["started_at"])
 
 
 def _erase_leftovers(db: Connection, row: CallRow, erasure: AnyRow) -> None:

@@ -101,6 +101,20 @@ def create(
     return {**view(row), "key": key}
 
 
+def stored_id(db: Connection, key_id: str | None) -> str | None:
+    """A caller's `key`, if it is a stored one, and no issuer or the home's own operator key."""
+    return key_id if db.scalar(select(keys.c.id).filter_by(id=key_id)) else None
+
+
+def has_lapsed(db: Connection, key_id: str | None, profile: str, since: int) -> bool:
+    """Whether a stored key was revoked or has expired, or the profile was deleted since then."""
+    if (db.scalar(select(deleted_profiles.c.deleted_at).filter_by(profile=profile)) or 0) > since:
+        return True
+    is_valid = keys.c.expires_at.is_(None) | (keys.c.expires_at > times.now())
+    valid = select(keys.c.id).where(keys.c.id == key_id, is_valid)
+    return key_id is not None and db.scalar(valid) is None
+
+
 def revoke(db: Connection, key_id: str) -> bool:
     return revoke_where(db, keys.c.id == key_id) > 0
 

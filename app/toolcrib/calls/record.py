@@ -212,6 +212,7 @@ class CallRecord:
         """Arguments stay whole while they may run, and a result uncut while it may be asked for.
 
         No result is stored with its secrets, so one that had any says so to whoever asks again.
+        But a paused script must get its call's true result, which is kept until it goes on.
         """
         row = {**self.__dict__, "repairs": redact(self.repairs) if self.repairs else None}
         if not self.may_run:
@@ -225,6 +226,8 @@ class CallRecord:
             row["structured"] = structured = None if is_long else self.structured
             if (blanked := redact([self.result, structured])) != [self.result, structured]:
                 row["result"], row["structured"] = _with_note(blanked[0], redacted=REDACTED), None
+                if self.parent_id and not self.is_redacted:
+                    row["approval"] = {"asked": self.asked, "for_script": self.result}
         return row
 
     def view(self, *, listed: bool = False) -> dict[str, Any]:

@@ -40,6 +40,8 @@ class BuiltinTool(Tool[Settings]):
     """The actions whose results come from elsewhere, and not from what the agent can write."""
     untrusted: Collection[str] = ()
     """The actions whose results anyone can write, and which `trusted_tools` does not cover."""
+    only_relays = False
+    """Whether all in its result comes from calls of its own, each of which may expose."""
     follows_links: Collection[str] = ()
     """The reads that the guard lets follow a link that was only seen."""
     needs_allowlist = True

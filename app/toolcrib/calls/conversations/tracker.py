@@ -59,7 +59,9 @@ class Conversations:
 
     async def expose(self, profile: Profile, caller: Caller, record: CallRecord) -> None:
         """Mark the conversation as exposed by a stored call's result, before that is sent."""
-        exposes = profile.tracked and record.has_run and not self.trusts(profile, record)
+        # A script's calls have exposed its own conversation, but another may ask for its result.
+        has_run = record.has_run or (record.state == "done" and self._only_relays(record))
+        exposes = profile.tracked and has_run and not self.trusts(profile, record)
         if exposes and (change := await self.of(caller).use(exposes=True)):
             await self.db.write(change)
 
@@ -70,8 +72,12 @@ class Conversations:
         """
         if not profile.tracked and record.exposes is None:
             return None
-        record.exposes = not self.trusts(profile, record)
+        record.exposes = not (self.trusts(profile, record) or self._only_relays(record))
         return await self.of(record.caller).use(record.exposes)
+
+    def _only_relays(self, record: CallRecord) -> bool:
+        tool = self._find(record.tool)
+        return isinstance(tool, BuiltinTool) and tool.only_relays
 
     def trusts(self, profile: Profile, record: CallRecord) -> bool:
         tool = self._find(record.tool)

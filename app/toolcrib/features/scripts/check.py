@@ -46,9 +46,12 @@ def _faults(
         first = min(unknown, key=lambda node: node.lineno)
         hint = did_you_mean(first.id, functions) or " It is none of your tools."
         yield first.lineno, f"'{first.id}' is not defined.{hint}"
+    tools = functions.keys() - own
     for node in nodes:
         match node:
-            case ast.Call(func=ast.Name(id=name)) if name in functions and name not in own:
+            case ast.Await(value=ast.Call(func=ast.Name(id=name))) if name in tools:
+                yield node.lineno, f"{name}() returns its result at once. Leave 'await' out."
+            case ast.Call(func=ast.Name(id=name)) if name in tools:
                 if problem := _wrong_arguments(node, functions[name], profile):
                     yield node.lineno, f"{name}() {problem}"
 

@@ -6,10 +6,10 @@ from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pydantic_monty as monty
-from pydantic_core import to_jsonable_python
 
 from toolcrib.calls.call import Reply
 from toolcrib.calls.sizes import off_loop_if_large
@@ -17,6 +17,7 @@ from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import fit
 from toolcrib.features.scripts.check import Function, field_name
+from toolcrib.features.scripts.values import as_json
 
 MAX_CALLS = 1000
 CPU_SECONDS = 30
@@ -42,6 +43,8 @@ class Progress:
     snapshot: str | None = None
     """The interpreter, waiting in the last of `calls`: compressed, and in base64."""
     is_watch: bool = False
+    key_id: str | None = None
+    """The stored key that started it, if one did. Revoking that ends the script."""
 
 
 class Script:
@@ -51,16 +54,18 @@ class Script:
         progress: Progress,
         functions: Mapping[str, Function],
         call: Callable[[str, dict[str, Any]], Awaitable[Reply]],
+        max_values: int,
     ) -> None:
         self.progress = progress
         self._code = code
         self._functions = functions
         self._call = call
+        self._max_values = max_values
         self._line: int | None = None
         self._stdout = monty.CollectString(STDOUT_CHARS)
 
     async def run(self, pool: monty.AsyncMonty, previous: Any, held: Reply | None) -> Any:
-        """Returns the script's value. If a call is held, `progress.snapshot` is set instead.
+        """Returns its value, as JSON. If a call is held, `progress.snapshot` is set instead.
 
         `held` is the end of the call in which it was paused. Raises ToolError.
         """
@@ -109,7 +114,8 @@ class Script:
             if len(self.progress.calls) == MAX_CALLS:
                 raise self.failure("TOO_LARGE", f"A script may make {MAX_CALLS} calls.")
             tool = self._functions[step.function_name].tool.name
-            arguments = {field_name(name): value for name, value in step.kwargs.items()}
+            given = {field_name(name): value for name, value in step.kwargs.items()}
+            arguments = await self._as_json(given, "This call")
             # Listed first, as a time limit may end the script while this call goes on.
             self.progress.calls.append({"tool": tool, "line": self._line})
             reply = await self._call(tool, arguments)
@@ -117,7 +123,14 @@ class Script:
             if reply.is_pending:
                 return await self._pause(step)
             step = await self._answer(step, reply)
-        return step.output
+        self._line = None
+        return await self._as_json(step.output, "The script's value")
+
+    async def _as_json(self, value: Any, what: str) -> Any:
+        try:
+            return await as_json(value, self._max_values)
+        except ValueError as error:
+            raise self.failure("TOO_LARGE", f"{what} is too large: {error}.") from None
 
     def _is_tool(self, step: monty.AsyncFunctionSnapshot) -> bool:
         return not step.is_os_function and step.function_name in self._functions
@@ -129,7 +142,8 @@ class Script:
             return await step.resume({"exception": RuntimeError(f"{result['error']}: {why}")})
         if isinstance(result, str):
             with suppress(ValueError):
-                result = await off_loop_if_large(result, lambda: jsontext.loads(reply.result))
+                parse = partial(jsontext.loads, result, max_values=None)  # its length has a limit
+                result = await off_loop_if_large(result, parse)
         return await step.resume({"return_value": result})
 
     async def _pause(self, step: monty.AsyncFunctionSnapshot) -> None:
@@ -150,11 +164,6 @@ class Script:
             raise self.failure("SCRIPT_FAILED", f"{problem} Write the rest anew.") from None
         assert isinstance(step, monty.AsyncFunctionSnapshot)
         return step
-
-
-def as_json(value: Any) -> Any:
-    """What JSON lacks, such as a date or a set, becomes text or a list."""
-    return to_jsonable_python(value, fallback=repr, inf_nan_mode="null", bytes_mode="base64")
 
 
 def _named(name: str) -> Callable[[], None]:

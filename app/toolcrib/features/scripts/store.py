@@ -29,5 +29,7 @@ def claim(db: Connection, call_id: str) -> tuple[CallRecord, CallRecord] | None:
     held = paused and paused.waits_for and call_store.get(db, paused.waits_for)
     if not (paused and held and held.state in ENDED):
         return None
+    if held.is_redacted:
+        call_store.rewrite(db, [held])  # which drops the copy of its result that has secrets
     running = replace(paused, state=RUNNING, waits_for=None, due_at=times.after(LEASE_SECONDS))
     return (running, held) if call_store.move(db, running, was=[HELD]) else None

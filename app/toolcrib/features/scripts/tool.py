@@ -1,19 +1,20 @@
 """The `run_script` tool, and going on with a paused script once its held call has ended."""
 
-import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, Json
 from pydantic_monty import AsyncMonty
 
+from toolcrib.auth import keys
 from toolcrib.calls import policy
 from toolcrib.calls.call import Call, Reply
 from toolcrib.calls.deadlines import GRACE_SECONDS
 from toolcrib.calls.execution import Pause
+from toolcrib.calls.faults import tool_faults
 from toolcrib.calls.record import CallRecord, announce
-from toolcrib.calls.sizes import off_loop_if_large
+from toolcrib.calls.sizes import current_owner, off_loop_if_large
 from toolcrib.core.background import every
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.limiter import Limiter
@@ -21,7 +22,7 @@ from toolcrib.core.limits import RESULT_CHARS, fit, fits
 from toolcrib.core.profile import Profile
 from toolcrib.features.scripts import store
 from toolcrib.features.scripts.check import Function, check
-from toolcrib.features.scripts.script import Progress, Script, as_json
+from toolcrib.features.scripts.script import Progress, Script
 from toolcrib.service import Service
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
@@ -40,7 +41,7 @@ class Source(Args):
     """Each tool is a function that takes keywords, with _ for -: echo(message="hi"). It returns
     its result, parsed if that is JSON, or raises ToolError. No files, network or packages; json,
     re, csv, math, datetime, decimal, statistics and collections work."""
-    previous: Annotated[str | None, Unlisted] = None
+    previous: Annotated[Json[tuple[Any]] | None, Unlisted] = None
     """For a scheduled script: its last value, as JSON in a list."""
 
 
@@ -52,6 +53,7 @@ class RunScriptTool(BuiltinTool):
 
     name = "run_script"
     untrusted = ("",)
+    only_relays = True
     example = {"code": "sum(range(10))"}
 
     def __init__(self, service: Service) -> None:
@@ -61,6 +63,10 @@ class RunScriptTool(BuiltinTool):
 
     def reaches_out(self, subject: PolicySubject, profile: Profile) -> bool:
         return False  # only its calls do, and each is judged
+
+    def needs_room(self, action: str, args: BaseModel) -> bool:
+        """A scheduled script does, since its value becomes a task."""
+        return isinstance(args, Source) and args.previous is not None
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
@@ -78,7 +84,7 @@ class RunScriptTool(BuiltinTool):
 
     @action("external", timeout=2 * SECONDS, destructive=True)
     async def run(self, args: Source, ctx: Context) -> dict[str, Any] | Pause:
-        previous = json.loads(args.previous)[0] if args.previous else None
+        previous = args.previous[0] if args.previous else None
         # Its calls take slots of their own.
         async with ctx.slot_lent():
             return await self._run(args.code, Progress(is_watch=bool(args.previous)), ctx, previous)
@@ -102,17 +108,14 @@ class RunScriptTool(BuiltinTool):
         async def call(tool: str, arguments: dict[str, Any]) -> Reply:
             try:
                 profile = self._service.profiles.get(ctx.profile.id)  # as it is now
-                given = await off_loop_if_large(arguments, lambda: as_json(arguments))
-                inner = Call(ctx.caller, profile, tool, given, burst_tick=ctx.burst_tick, wait=0)
-                inner.parent_id = ctx.call_id
+                inner = Call(ctx.caller, profile, tool, arguments, wait=0)
+                inner.parent_id, inner.burst_tick = ctx.call_id, ctx.burst_tick
                 return await self._pipeline.call(inner)
             except RequestError as error:
                 return Reply(False, "", {"error": error.code, "message": str(error)})
 
-        script, deadlines = (
-            Script(code, progress, await self._functions(ctx), call),
-            self._pipeline.deadlines,
-        )
+        functions, deadlines = await self._functions(ctx), self._pipeline.deadlines
+        script = Script(code, progress, functions, call, ctx.profile.max_json_values)
         try:
             # It ends just before its call would, so that it can say what has run.
             async with (
@@ -126,8 +129,10 @@ class RunScriptTool(BuiltinTool):
         if progress.snapshot:
             waits_for = await self._pipeline.find(progress.calls[-1]["call_id"])
             assert waits_for
+            progress.key_id = progress.key_id or await self._service.db.read(
+                keys.stored_id, ctx.caller.key
+            )
             return Pause(waits_for, vars(progress))
-        value = await off_loop_if_large(value, lambda: as_json(value))
         if progress.is_watch and not fits(value, WATCHED_CHARS):
             problem = f"A scheduled script's value may have {WATCHED_CHARS} characters."
             raise script.failure("TOO_LARGE", f"{problem} Return only the part that matters.")
@@ -144,9 +149,12 @@ class RunScriptTool(BuiltinTool):
     async def _resume(self, record: CallRecord, held: CallRecord) -> None:
         with self._pipeline.log.leased(record):
             try:
-                outcome = await self._go_on(record, held)
+                with tool_faults(self.name):
+                    outcome = await self._go_on(record, held)
             except ToolError as error:
                 outcome, ok = error.result, False
+            except RequestError as error:
+                outcome, ok = ToolError(error.code, str(error)).result, False
             else:
                 ok = True
             if isinstance(outcome, Pause):
@@ -168,5 +176,11 @@ class RunScriptTool(BuiltinTool):
             raise ToolError(error.code, str(error), **so_far) from None
         if refused := policy.refusal(profile, self.name, "", record.burst_tick is not None):
             raise ToolError(refused.code, "The profile no longer lets scripts run.", **so_far)
+        made_with = progress.key_id, record.profile, record.started_at
+        if await self._service.db.read(keys.has_lapsed, *made_with):
+            raise ToolError("PERMISSION_DENIED", "The script's key is no longer valid.", **so_far)
         ctx = Context(profile, record.id, burst_tick=record.burst_tick, caller=record.caller)
-        return await self._run(record.arguments["code"], progress, ctx, held=Reply.of(held))
+        current_owner.set(ctx.owner)
+        reply = Reply.of(held)
+        reply.result = (held.approval or {}).get("for_script", held.result)
+        return await self._run(record.arguments["code"], progress, ctx, held=reply)

@@ -9,6 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection, or_, select
 
+from toolcrib.auth import keys
 from toolcrib.calls import store as call_store
 from toolcrib.calls.call import Call
 from toolcrib.calls.pipeline import Pipeline
@@ -21,7 +22,7 @@ from toolcrib.core.limits import fit
 from toolcrib.core.profiles import Profiles
 from toolcrib.db import Database
 from toolcrib.db.rows import AnyRow
-from toolcrib.db.tables import calls, deleted_profiles, keys, tasks
+from toolcrib.db.tables import calls, tasks
 from toolcrib.features.tasks import store
 from toolcrib.toolkit.context import Context
 
@@ -34,7 +35,7 @@ def columns(db: Connection, code: str, ctx: Context) -> dict[str, Any]:
     # With no conversation, its calls count as exposed.
     caller = asdict(replace(ctx.caller, conversation=None, claims={}, token=None))
     script = {"code": code, "caller": caller, "burst_tick": ctx.burst_tick, "previous": None}
-    return {"script": script, "key_id": db.scalar(select(keys.c.id).filter_by(id=ctx.caller.key))}
+    return {"script": script, "key_id": keys.stored_id(db, ctx.caller.key)}
 
 
 class Watches:
@@ -70,7 +71,7 @@ def _with_work(db: Connection) -> list[tuple[str, str]]:
     state = select(calls.c.state).where(calls.c.id == tasks.c.call_id).scalar_subquery()
     is_lost = state.is_(None) & (tasks.c.call_id < new_call_id(times.after(-START_SECONDS)))
     query = select(tasks.c.id, tasks.c.call_id).where(tasks.c.call_id.is_not(None))
-    return list(db.execute(query.where(or_(state.in_(ENDED), is_lost)).limit(50)).tuples())
+    return list(db.execute(query.where(or_(state.in_(ENDED), is_lost)).limit(50)))
 
 
 def _move(db: Connection, task_id: str, was: str, call_id: str | None) -> AnyRow | None:
@@ -82,20 +83,10 @@ def _move(db: Connection, task_id: str, was: str, call_id: str | None) -> AnyRow
 
 def _claim(db: Connection, task_id: str) -> AnyRow | None:
     watch = _move(db, task_id, "", new_call_id(times.now()))
-    if watch and _is_disowned(db, watch):
+    if watch and keys.has_lapsed(db, watch.key_id, watch.profile, watch.created_at):
         store.change(db, watch, status="cancelled", result="Its key is no longer valid.")
         return None
     return watch
-
-
-def _is_disowned(db: Connection, watch: AnyRow) -> bool:
-    """Whether the key that made it was revoked or has expired, or its profile was deleted."""
-    deleted_at = db.scalar(select(deleted_profiles.c.deleted_at).filter_by(profile=watch.profile))
-    if (deleted_at or 0) > watch.created_at:
-        return True
-    is_valid = or_(keys.c.expires_at.is_(None), keys.c.expires_at > times.now())
-    valid = select(keys.c.id).where(keys.c.id == watch.key_id, is_valid)
-    return watch.key_id is not None and db.scalar(valid) is None
 
 
 def _settle(db: Connection, task_id: str, call_id: str, refusal: str | None = None) -> None:

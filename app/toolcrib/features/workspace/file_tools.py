@@ -9,8 +9,10 @@ from typing import Any, Self, TextIO
 
 from pydantic import BaseModel, Field, model_validator
 
+from toolcrib.calls.execution import SCRIPT_CHARS
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
+from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.documents import content
 from toolcrib.documents.content import Selection
@@ -114,7 +116,7 @@ class ReadFileTool(FileTool):
             )
         note = "[Call again with page=N to see a page that has no text.]\n"
         whole = note + document.text if document.blank_pages else document.text
-        return str(await self.invoke(lambda: _part(_as_file(whole), args)))
+        return str(await self.invoke(lambda: _part(_as_file(whole), args, ctx)))
 
     def _read_text(self, args: Read, ctx: Context) -> str | None:
         """None for a document or an image."""
@@ -124,7 +126,7 @@ class ReadFileTool(FileTool):
             args.selection.check()
             text = open_text(file)
             note = guess_note(text.encoding)
-            return (note and f"{note}\n") + _part(text, args)
+            return (note and f"{note}\n") + _part(text, args, ctx)
 
     async def _read_document(self, args: Read, ctx: Context) -> content.Content:
         try:
@@ -143,9 +145,11 @@ def _as_file(text: str) -> TextIO:
     return TextIOWrapper(BytesIO(text.encode(errors="replace")), "utf-8", newline="\n")
 
 
-def _part(text: TextIO, args: Read) -> str:
-    line = args.offset or 1
-    return read_page(text, line, args.limit, args.char_offset, numbered=args.line_numbers)
+def _part(text: TextIO, args: Read, ctx: Context) -> str:
+    # A script would take a page for the whole. It gets all, or is refused for the result's size.
+    size = 2 * SCRIPT_CHARS if ctx.parent_id else PAGE_CHARS
+    line, numbered = args.offset or 1, args.line_numbers
+    return read_page(text, line, args.limit, args.char_offset, numbered=numbered, size=size)
 
 
 class Write(Args):
