@@ -24,6 +24,7 @@ from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Cors, Retention, SettingsFile
 from toolcrib.db import Database
+from toolcrib.db.leases import WriteProbe
 from toolcrib.db.migrate import migrate
 from toolcrib.toolkit.builtin import BuiltinTool
 
@@ -50,6 +51,7 @@ class Service:
         self.vault = Vault(home, self.db)
         self.registry = ToolRegistry(self.profiles, self.settings, self.db)
         self.pipeline = self.registry.pipeline
+        self.write_probe = WriteProbe(self.db)
         self.feed = Feed(self.db)
         self.is_running = False
 
@@ -82,6 +84,7 @@ class Service:
             stack.enter_context(self.home.occupied())
             stack.push_async_callback(self.db.close)
             migrate(self.db)
+            await self.db.follow_clock()
             await self.vault.update()
             await stack.enter_async_context(exporting_spans())
             await stack.enter_async_context(self.keyring.running())
@@ -90,6 +93,7 @@ class Service:
             for seconds, work in [
                 (0.05, calls.flush),
                 (1, calls.sweep),
+                (1, self.db.follow_clock),
                 (5, pruner.prune),
                 (600, self.vault.prune),
                 (1, self._read_files),

@@ -109,6 +109,9 @@ def test_a_locked_database(new_site, new_database, smtp):
             assert_refused(response, "lock")
         read = agent.call("echo", message="Reads go on")
         assert stored(agent, smtp) == (["before"], [])
+        assert site.http.get("/readyz").status_code == 503
+        assert "toolcrib_database_writable 0.0" in site.http.get("/metrics").text
+    eventually(lambda: site.http.get("/readyz").is_success)
     assert_recovers(agent, smtp, ["during"] * 2, read)
 
 

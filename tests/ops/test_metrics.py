@@ -52,6 +52,7 @@ def test_counters_outlast_a_restart_and_the_logs_pruning(new_site):
     eventually(lambda: not site.get("/operator/calls")["items"])
     assert scrape(site, agent.id)["calls_total", "creator_inbox", "ok"] == 1
     ones = {("unread_messages",): 1, ("broken_profiles",): 1, ("database_up",): 1}
+    ones["database_writable",] = 1
     assert ones.items() <= scrape(site).items()
 
 

@@ -4,7 +4,6 @@ from fastapi import APIRouter
 
 from toolcrib.api.access import TheService
 from toolcrib.api.replies import FAILURES
-from toolcrib.calls.events import store as events
 from toolcrib.core.errors import Unavailable
 
 router = APIRouter(tags=["Health"], responses=FAILURES)
@@ -19,9 +18,7 @@ async def alive() -> dict[str, str]:
 @router.head("/readyz", include_in_schema=False)
 @router.get("/readyz")
 async def ready(service: TheService) -> dict[str, str]:
-    """Whether the database answers."""
-    try:
-        await service.db.read(events.latest)  # a query whose cost does not grow with the data
-    except Unavailable:
-        raise Unavailable("Not ready.") from None
+    """Whether this worker can write to the database."""
+    if not await service.write_probe.succeeds():
+        raise Unavailable("Not ready.")
     return {"status": "ok"}

@@ -18,10 +18,17 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_ahead = 0
+"""How far the database's clock is ahead of this machine's."""
 
 
 def now() -> int:
-    return time.time_ns() // 1000
+    return time.time_ns() // 1000 + _ahead
+
+
+def adjust(by: int) -> None:
+    global _ahead
+    _ahead += by
 
 
 def iso(instant: int | None) -> str | None:

@@ -11,6 +11,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection, exc
 
+from toolcrib.core import times
 from toolcrib.core.errors import Unavailable
 from toolcrib.db.bulk import write_deferred
 from toolcrib.db.engines import LOCK_WAIT_SECONDS, connect, translating
@@ -95,6 +96,11 @@ class Database:
             if db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
                 raise Unavailable("A reader, such as a backup, keeps the old pages. Try again.")
 
+    async def follow_clock(self) -> None:
+        """Set `times.now` by PostgreSQL's clock, so that all replicas agree on leases and order."""
+        if self.kind == "postgresql":
+            times.adjust(await self.read(_clock_error))
+
     async def close(self) -> None:
         await self._writer.close()
         await self._readers.dispose()
@@ -117,6 +123,13 @@ class Database:
             if db.in_transaction():  # or else it was rolled back, as in a dry run
                 write_deferred(db)
                 db.commit()
+
+
+def _clock_error(db: Connection) -> int:
+    """The least that our clock must be wrong by. So a slow answer moves nothing."""
+    before = times.now()
+    theirs = times.instant_of(db.exec_driver_sql("SELECT clock_timestamp()").scalar_one())
+    return theirs - min(max(theirs, before), times.now())
 
 
 def _reconnecting(db: Connection, first: Callable[[Connection], T]) -> T:

@@ -1,5 +1,6 @@
-"""Choosing one worker, among all replicas, for a piece of background work."""
+"""Choosing one worker for a piece of background work, and telling whether this one can write."""
 
+import asyncio
 from contextlib import suppress
 
 from sqlalchemy import Connection, select
@@ -12,6 +13,7 @@ from toolcrib.db.rows import new_id
 from toolcrib.db.tables import leases
 
 LEASE_SECONDS = 10
+PROBE_SECONDS = 3
 
 
 class Lease:
@@ -50,7 +52,27 @@ class Lease:
         return is_free
 
 
-def probe(db: Connection) -> None:
+class WriteProbe:
+    """Anyone may ask, so one write answers all who ask within a second."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._last: asyncio.Task[bool] | None = None
+        self._began = 0
+
+    async def succeeds(self) -> bool:
+        if not self._last or (self._last.done() and abs(times.now() - self._began) > times.SECOND):
+            self._last, self._began = asyncio.create_task(self._try()), times.now()
+        return await asyncio.shield(self._last)
+
+    async def _try(self) -> bool:
+        with suppress(Unavailable, TimeoutError):
+            await asyncio.wait_for(self._db.write(_probe), PROBE_SECONDS)
+            return True
+        return False
+
+
+def _probe(db: Connection) -> None:
     """A write that reaches the disk, waits for no row, and leaves nothing."""
     db.execute(leases.insert(), {"name": (name := new_id()), "holder": "", "expires_at": 0})
     db.execute(leases.delete().filter_by(name=name))

@@ -130,13 +130,18 @@ class PoolWriter:
 
     def submit(self, job: Job, user: str | None) -> asyncio.Future[Any]:
         self._tasks.add(task := asyncio.create_task(self._write(job, user)))
-        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(self._forget)
         return asyncio.shield(task)
 
     async def close(self) -> None:
         if self._tasks:
             await asyncio.wait(self._tasks)
         self._threads.shutdown()
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # or else asyncio logs it, if its caller has stopped waiting
 
     async def _write(self, job: Job, user: str | None) -> Any:
         loop, deadline = asyncio.get_running_loop(), time.monotonic() + _PATIENCE_SECONDS

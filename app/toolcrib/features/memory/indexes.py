@@ -14,7 +14,7 @@ from sqlalchemy import Connection, bindparam, case, func, select
 
 from toolcrib.core import times
 from toolcrib.core.errors import Unavailable
-from toolcrib.db import Database
+from toolcrib.db import Database, Lookup
 from toolcrib.db.rows import AnyRow, Rows
 from toolcrib.db.tables import memories, memory_scopes, vectors
 from toolcrib.features.memory.queries import WRITTEN_AT, Filter
@@ -76,6 +76,7 @@ class ScopeIndexes:
         self.encoder = encoder
         self.nbytes = 0
         self._db = db
+        self._states = Lookup(db, _states)
         self._most_bytes = most_bytes
         self._dimensions = encoder.size if encoder else 0
         self._loaded: OrderedDict[str, _Loaded] = OrderedDict()  # least recently used first
@@ -87,7 +88,7 @@ class ScopeIndexes:
 
     async def select(self, only: Filter, seconds: float) -> tuple[Selection, bool]:
         """The memories that pass the filter, and whether every change was loaded in this time."""
-        states = await self._db.read(_states, only.scope_keys)
+        states = await self._states.get(tuple(only.scope_keys)) or ()
         wanted = [(self._use(key, epoch), revision) for key, epoch, revision in states]
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -152,10 +153,11 @@ class ScopeIndexes:
         self.nbytes -= self._loaded.pop(key).nbytes
 
 
-def _states(db: Connection, keys: Sequence[str]) -> Rows:
+def _states(db: Connection, asked: list[tuple[str, ...]]) -> dict[tuple[str, ...], Rows]:
     """The key, epoch and last revision of each of these scopes that has had a memory."""
-    rows = db.execute(_STATES, {"keys": list(keys)})
-    return sorted(rows, key=lambda row: keys.index(row.scope_key))
+    rows = db.execute(_STATES, {"keys": list({key for keys in asked for key in keys})})
+    found = {row.scope_key: row for row in rows}
+    return {keys: [found[key] for key in dict.fromkeys(keys) if key in found] for keys in asked}
 
 
 def _changes(db: Connection, scope_key: str, model: str, after: int) -> Rows:

@@ -4,7 +4,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Text, and_, func, or_, select, type_coerce
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Text,
+    and_,
+    bindparam,
+    func,
+    or_,
+    select,
+    type_coerce,
+)
 
 from toolcrib.core import times
 from toolcrib.db.columns import json_text
@@ -20,10 +30,20 @@ SHOWN = [column for column in memories.c if column.name != "terms"]
 WRITTEN_AT = func.coalesce(memories.c.updated_at, memories.c.created_at)
 
 
-def live() -> ColumnElement[bool]:
+def live(now: ColumnElement[int] | None = None) -> ColumnElement[bool]:
     """Neither deleted nor expired."""
-    unexpired = memories.c.expires_at.is_(None) | (memories.c.expires_at > times.now())
-    return memories.c.deleted_at.is_(None) & unexpired
+    expires_later = memories.c.expires_at > (times.now() if now is None else now)
+    return memories.c.deleted_at.is_(None) & (memories.c.expires_at.is_(None) | expires_later)
+
+
+_WITH_ANY = [
+    select(memories.c.id, memories.c.seq).where(
+        live(bindparam("now")),
+        memories.c.scope_key.in_(bindparam("keys", expanding=True)),
+        column.in_(bindparam("values", expanding=True)),
+    )
+    for column in (memories.c.digest, memories.c.topic_id)
+]
 
 
 @dataclass(frozen=True)
@@ -72,10 +92,9 @@ def with_any(
     db: Connection, scopes: Sequence[Scope], digests: Collection[str], topics: Collection[str]
 ) -> list[AnyRow]:
     """The id and seq of each memory that has one of these texts, or is on one of these topics."""
-    only = Filter([scope.key for scope in scopes])
-    query = select(memories.c.id, memories.c.seq).where(*only.conditions())
-    wanted = (memories.c.digest, digests), (memories.c.topic_id, topics)
-    found = (db.execute(query.where(column.in_(values))) for column, values in wanted if values)
+    bound = {"keys": [scope.key for scope in scopes], "now": times.now()}
+    wanted = zip(_WITH_ANY, (digests, topics), strict=True)
+    found = (db.execute(query, {**bound, "values": list(some)}) for query, some in wanted if some)
     return [row for rows in found for row in rows]
 
 

@@ -35,7 +35,8 @@ async def metrics(service: TheService, caller: TheIdentity) -> PlainTextResponse
     await service.pipeline.log.caught_up()
     with suppress(Unavailable):
         found = await service.db.read(store.read, list(profiles))
-    text = await asyncio.to_thread(generate_latest, Metrics(profiles, found))
+    can_write = await service.write_probe.succeeds()
+    text = await asyncio.to_thread(generate_latest, Metrics(profiles, found, can_write))
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
 
@@ -44,6 +45,7 @@ class Metrics:
     profiles: Mapping[str, ProfileEntry]
     totals: store.Totals | None
     """None while the database is down. Its series are then absent, since zeros would mislead."""
+    can_write: bool
 
     def collect(self) -> Iterator[Metric]:
         info = Gauge("toolcrib_info", "The release that answered.", labels=["version"])
@@ -52,6 +54,7 @@ class Metrics:
         faults = sum(entry.profile is None for entry in self.profiles.values())
         yield Gauge("toolcrib_broken_profiles", "Profiles that answer 503.", faults)
         yield Gauge("toolcrib_database_up", "Whether it can be read.", self.totals is not None)
+        yield Gauge("toolcrib_database_writable", "By the worker that answered.", self.can_write)
         if found := self.totals:
             yield from _ended(found.ended_calls)
             yield from self._open("calls", "state", OPEN, found.open_calls)
