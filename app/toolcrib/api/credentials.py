@@ -6,10 +6,10 @@ from typing import Annotated
 from fastapi import APIRouter, Depends
 from pydantic import Field, field_validator
 
-from toolcrib.api.access import BEARER, TheCaller, TheProfile, TheService
+from toolcrib.api.access import BEARER, TheCaller, TheIdentity, TheProfile, TheService
 from toolcrib.api.operator.requests import Body, JsonRoute
 from toolcrib.api.replies import FAILURES
-from toolcrib.auth import vault
+from toolcrib.auth import audit, vault
 from toolcrib.auth.vault import Place
 from toolcrib.core.errors import RequestError
 from toolcrib.db.paging import Page
@@ -74,22 +74,31 @@ async def list_secrets(service: TheService, user: TheUser, names: TheNames) -> P
 
 
 @router.put("/secrets/{name}")
-async def set_secret(service: TheService, place: ThePlace, body: Secret) -> dict[str, str]:
+async def set_secret(
+    service: TheService, by: TheIdentity, place: ThePlace, body: Secret
+) -> dict[str, str]:
     """The user's value for `{secret.NAME}`, in every profile."""
     await service.vault.put(place, body.value)
+    await service.db.write(audit.record, by, "secret.set", place.name, user=place.user)
     return {"status": "stored", "name": place.name}
 
 
 @router.delete("/secrets/{name}")
-async def delete_secret(service: TheService, place: ThePlace) -> dict[str, str]:
+async def delete_secret(service: TheService, by: TheIdentity, place: ThePlace) -> dict[str, str]:
     if not await service.vault.put(place, None):
         raise RequestError(404, "NOT_FOUND", "This user has no secret of that name.")
+    await service.db.write(audit.record, by, "secret.deleted", place.name, user=place.user)
     return {"status": "deleted", "name": place.name}
 
 
 @router.post("/logins/{mount}", dependencies=[Depends(_user_of)])
 async def finish_login(
-    service: TheService, caller: TheCaller, profile: TheProfile, mount: str, body: Callback
+    service: TheService,
+    by: TheIdentity,
+    caller: TheCaller,
+    profile: TheProfile,
+    mount: str,
+    body: Callback,
 ) -> dict[str, str]:
     """For the page at a mount's `oauth.redirect_uri`. Name the user who is signed in there."""
     settings = service.part(Mounts).used_by(profile).get(mount)
@@ -97,4 +106,5 @@ async def finish_login(
         raise RequestError(404, "NOT_FOUND", "This profile has no such mount that users log in to.")
     logins = await import_with_sdk("toolcrib.sources.login")
     await logins.finish(service.vault, mount, settings, caller, body.url, logins.APPLICATION)
+    await service.db.write(audit.record, by, "login.made", mount, user=caller.user)
     return {"status": "connected", "name": mount}

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from toolcrib.auth import keys, vault
+from toolcrib.auth import audit, keys, vault
 from toolcrib.auth.keys import NewKey
 from toolcrib.cli.options import HomeOption, find_home, opened
 from toolcrib.core.errors import ToolcribError, explain
@@ -92,4 +92,5 @@ def forget_secrets(folder: HomeOption = None) -> None:
     """Delete every stored secret and login, after the key that encrypts them is lost."""
     typer.confirm("Delete every user's secrets and every login to a mount?", abort=True)
     with opened(find_home(folder).database_url) as database, database.transaction() as db:
+        audit.record(db, audit.at_command_line(), "secrets.forgotten")
         print(f"deleted {vault.forget_all(db)}")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from toolcrib.auth import audit
 from toolcrib.auth.vault import Vault
 from toolcrib.cli.options import HomeOption, find_home, opened
 from toolcrib.core.errors import ToolcribError, did_you_mean
@@ -35,6 +36,9 @@ def login(
     with opened(home.database_url) as db, asyncio.Runner() as loop:
         try:
             said = loop.run(_run(Vault(home, db), safe_name(server), settings, paste, forget))
+            with db.transaction() as writing:
+                act = "login.ended" if forget else "login.made"
+                audit.record(writing, audit.at_command_line(), act, server)
         finally:
             loop.run(db.close())
     print(f"{server}: {said}")

@@ -12,6 +12,8 @@ from fastapi import Request, Response
 from toolcrib.api.access import identity_of
 from toolcrib.api.oauth.server import page, redirect
 from toolcrib.api.replies import as_request_error
+from toolcrib.auth import audit
+from toolcrib.auth.identity import Identity
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.service import Service
@@ -44,6 +46,7 @@ async def answer(request: Request, service: Service, name: str) -> Response:
         await login.finish(service.vault, name, settings, Caller("", user), url, session)
     except (RequestError, ToolError) as error:
         return page(as_request_error(error).status, problem=str(error), **form)
+    await service.db.write(audit.record, Identity("user", "", user=user), "login.made", name)
     return page(200, connected=name)
 
 

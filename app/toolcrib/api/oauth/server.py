@@ -33,7 +33,7 @@ from pydantic import AnyUrl, ValidationError
 
 from toolcrib.api.oauth import clients, resources
 from toolcrib.api.oauth.clients import Client
-from toolcrib.auth import grants, keys
+from toolcrib.auth import audit, grants, keys
 from toolcrib.auth.grants import Grant
 from toolcrib.core.errors import RequestError, explain
 from toolcrib.core.jsontext import as_text
@@ -250,6 +250,7 @@ async def _consent(service: Service, key: str, profile: str | None) -> tuple[str
     if service.profiles.get(profile).per_user and holder.user is None:
         message = "This profile keeps each user's data apart, so it needs a user's own key."
         raise RequestError(403, "FORBIDDEN", message)
+    await service.db.write(audit.record, holder, "client.allowed", profile=profile)
     return profile, holder.user, digest
 
 

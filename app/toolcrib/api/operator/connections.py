@@ -5,9 +5,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
 
-from toolcrib.api.access import TheService
+from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.requests import JsonRoute
-from toolcrib.auth import connections
+from toolcrib.auth import audit, connections
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.db.paging import Page
@@ -33,7 +33,7 @@ async def list_connections(
 
 @router.delete("/{connection_id}")
 async def end_connection(
-    service: TheService, connection_id: Annotated[str, Path(pattern=HEX)]
+    service: TheService, by: TheOperator, connection_id: Annotated[str, Path(pattern=HEX)]
 ) -> dict[str, str]:
     """A login is also revoked at its server, if that can be done."""
     login = await service.db.read(connections.login, connection_id)
@@ -45,5 +45,6 @@ async def end_connection(
             await auth.delete_tokens()
     if not (await service.db.write(connections.end, connection_id) or login):
         raise RequestError(404, "NOT_FOUND", "No connection has that id. It may have ended.")
+    await service.db.write(audit.record, by, "connection.ended", connection_id)
     await service.keyring.refresh()
     return {"status": "ended", "id": connection_id}

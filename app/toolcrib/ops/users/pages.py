@@ -48,7 +48,7 @@ async def connection_list(
 
 @router.post("/connections/end")
 async def end_connection(console: TheOperatorsRequest) -> Response:
-    await connections.end_connection(console.service, console.field("id"))
+    await connections.end_connection(console.service, console.operator, console.field("id"))
     return console.done("The connection has ended.")
 
 
