@@ -41,9 +41,11 @@ def main():
         users = [agent.as_user(f"user-{number}") for number in range(USERS)]
         for number, user in enumerate(users):
             user.request("PUT", "secrets/TOKEN", json={"value": f"t0ken-{number:020}"})
-        print("| At once | Measure | Fixed header, ms | User's secret, ms | Ratio |\n|---|---|---|---|---|")
+        print("| At once | Measure | Fixed, ms | Own, ms | Ratio |\n|---|---|---|---|---|")
         for at_once in (1, 10):
-            rounds = [[measure(site, users, name, at_once) for name in HEADERS] for _ in range(ROUNDS)]
+            rounds = [
+                [measure(site, users, name, at_once) for name in HEADERS] for _ in range(ROUNDS)
+            ]
             for at, what in enumerate(["CPU", "Time"]):
                 fixed, own = (median(each[side][at] for each in rounds) for side in (0, 1))
                 print(f"| {at_once} | {what} | {fixed:.2f} | {own:.2f} | {own / fixed:.2f} |")

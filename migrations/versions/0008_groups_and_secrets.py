@@ -23,7 +23,11 @@ def upgrade() -> None:
     )
     op.create_index("secrets_user", "secrets", ["user_id"])
     _index_where_set("secrets_expiry", "secrets", "expires_at")
-    op.create_table("secret_key", sa.Column("fingerprint", sa.Text, primary_key=True))
+    op.create_table(
+        "secret_key",
+        sa.Column("fingerprint", sa.Text, primary_key=True),
+        sa.Column("revision", sa.Text, nullable=False),
+    )
 
 
 def _index_where_set(name: str, table: str, *columns: str) -> None:

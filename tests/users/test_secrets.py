@@ -70,6 +70,17 @@ def test_each_user_is_served_with_their_own_secret_which_shows_nowhere(site, api
     assert agent.as_user("u2").ok("crm__me")["user"] == "u2"
 
 
+def test_no_worker_uses_a_secret_once_it_is_replaced(site):
+    ann = user_of(site)
+
+    def whose(_):
+        return ann.post("crm__me", {}, {"Connection": "close"}).json()["result"]["user"]
+
+    for name in ("first", "second", "third"):
+        store(ann, f"{name}=hush")
+        assert in_parallel(whose, 6) == [name] * 6
+
+
 def test_the_routes_refuse_what_is_not_this_users_or_this_profiles(site):
     ann = user_of(site)
     assert [store(ann, "x", name) for name in ("BANK", "UNUSED")] == [403, 403]

@@ -10,6 +10,7 @@ import hashlib
 import json
 import logging
 import os
+import time
 from contextlib import suppress
 from secrets import token_urlsafe
 from typing import Literal, NamedTuple
@@ -26,7 +27,7 @@ from toolcrib.core.errors import ToolError, Unavailable
 from toolcrib.core.files import read_text, write_atomically
 from toolcrib.core.home import Home
 from toolcrib.db import Database, Lookup, lock, lock_user
-from toolcrib.db.rows import AnyRow, digest
+from toolcrib.db.rows import AnyRow, digest, new_id
 from toolcrib.db.tables import mcp_state, secret_key, secrets
 from toolcrib.db.wal import empty_wal
 
@@ -34,6 +35,9 @@ log = logging.getLogger(__name__)
 
 VARIABLE = "TOOLCRIB_SECRET_KEY"
 KEY_CHARS = 32
+FRESH_SECONDS = 0.25
+"""How long a worker trusts its cache. Whoever changes a secret waits as long, so none is stale."""
+CACHED = 10_000
 _LIVE = select(secrets).where(
     secrets.c.id.in_(bindparam("ids", expanding=True)),
     or_(secrets.c.expires_at.is_(None), secrets.c.expires_at > bindparam("now")),
@@ -72,6 +76,26 @@ class Vault:
         self._rows = Lookup(db, _live)
         self._ciphers: dict[str, Fernet] = {}
         """By fingerprint, in the order given."""
+        self._cache: dict[tuple[str, str], str] = {}
+        self._revision: str | None = None
+        self._fresh_until = 0.0
+
+    async def secret(self, user: str, name: str) -> str | None:
+        """A user's secret. It is cached, since a query would add a third to an API's call."""
+        if (now := time.monotonic()) > self._fresh_until:
+            revision = await self._db.read(lambda db: db.scalar(select(secret_key.c.revision)))
+            if revision != self._revision or len(self._cache) > CACHED:
+                self._cache, self._revision = {}, revision
+            self._fresh_until = now + FRESH_SECONDS
+        cache = self._cache  # a value that is read across a change goes with the old cache
+        if (user, name) not in cache and (value := await self.get(Place.of_secret(user, name))):
+            cache[user, name] = value
+        return cache.get((user, name))
+
+    async def expire_caches(self) -> None:
+        """For whoever has deleted secrets by other means, as an erasure does."""
+        await self._db.write(_revise)
+        await asyncio.sleep(FRESH_SECONDS)
 
     async def get(self, place: Place) -> str | None:
         if (row := await self._rows.get(place.id)) is None:
@@ -84,7 +108,9 @@ class Vault:
     async def put(self, place: Place, value: str | None) -> bool:
         """Store the value, or delete it if that is None. Returns whether there was one before."""
         await self._choose_key(needed=value is not None)
-        return await self._db.write(self._put, place, value)
+        if had_one := await self._db.write(self._put, place, value):
+            await asyncio.sleep(FRESH_SECONDS)
+        return had_one
 
     async def replace(
         self, place: Place, expected: str | None, value: str | None, seconds: float | None = None
@@ -132,6 +158,8 @@ class Vault:
             until = times.after(seconds) if seconds else None
             db.execute(secrets.insert(), {**row, "used_at": times.now(), "expires_at": until})
             users.note(db, [place.user] if place.user else [])
+        if had_one and place.kind == "secret":
+            _revise(db)
         return had_one
 
     def _encrypt_all(self, db: Connection) -> None:
@@ -221,6 +249,10 @@ def _mark_used(db: Connection, place: Place) -> None:
     )
 
 
+def _revise(db: Connection) -> None:
+    db.execute(secret_key.update(), {"revision": new_id()})
+
+
 def _any_in_clear(db: Connection) -> bool:
     return db.scalar(select(mcp_state.c.key).where(_IN_CLEAR).limit(1)) is not None
 
@@ -233,7 +265,7 @@ def _fingerprint(db: Connection) -> str | None:
 def _record(db: Connection, fingerprint: str) -> None:
     lock(db, "secret_key")
     if _fingerprint(db) is None:
-        db.execute(secret_key.insert(), {"fingerprint": fingerprint})
+        db.execute(secret_key.insert(), {"fingerprint": fingerprint, "revision": new_id()})
 
 
 def _wrong_key() -> ToolError:

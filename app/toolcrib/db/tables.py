@@ -127,8 +127,13 @@ secrets = Table(
     Index("secrets_expiry", "expires_at", **_only("expires_at IS NOT NULL")),
 )
 
-# One row: the key that encrypts them.
-secret_key = Table("secret_key", metadata, Column("fingerprint", Text, primary_key=True))
+# One row: the key that encrypts them, and a value that changes with any user's secret.
+secret_key = Table(
+    "secret_key",
+    metadata,
+    Column("fingerprint", Text, primary_key=True),
+    Column("revision", Text, nullable=False),
+)
 
 # The console's logins: the hash of a cookie, and that of the key which it stands for.
 sessions = Table(

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from toolcrib.auth.settings import public_url
-from toolcrib.auth.vault import Place, Vault
+from toolcrib.auth.vault import Vault
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import NEEDS_LOGIN, ToolError
 from toolcrib.core.placeholders import fill_for_mount
@@ -83,7 +83,7 @@ class Credentials:
     async def _secrets(self, name: str, settings: MountSettings, user: str) -> dict[str, str]:
         found = {}
         for secret in settings.secret_names:
-            value = await self.vault.get(Place.of_secret(user, secret))
+            value = await self.vault.secret(user, secret)
             if value is None or (settings.headers and not _fits_a_header(value)):
                 why = "is not stored" if value is None else "must be ASCII, with no space around it"
                 message = (

@@ -187,6 +187,8 @@ async def _erase(service: Service, user: str, lease: int) -> dict[str, int]:
     # First what would let the user, or an approver, start more work.
     erased = await _erase_rows(service, user, ["keys", "oauth_secrets", "secrets", "calls"])
     await service.keyring.refresh()
+    if erased["secrets"]:
+        await service.vault.expire_caches()
     for tool in service.parts(BuiltinTool):
         try:
             erased += Counter(await tool.erase_user(user))
