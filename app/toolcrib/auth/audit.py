@@ -16,6 +16,7 @@ ERASED = {"user_id": None, "details": None}
 
 def record(
     db: Connection,
+    /,
     by: Identity,
     act: str,
     target: str | None = None,
