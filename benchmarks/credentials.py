@@ -5,7 +5,7 @@ python -m benchmarks.credentials [--postgres]
 
 import argparse
 import time
-from statistics import median
+from statistics import mean
 
 import psutil
 
@@ -13,7 +13,7 @@ from benchmarks.scratch import scratch_site
 from tests.harness import in_parallel
 from tests.users.upstream import Upstream
 
-ROUNDS, CALLS, USERS = 7, 100, 20
+ROUNDS, CALLS, USERS = 15, 100, 20
 HEADERS = {"fixed": "Bearer a-fixed-t0ken-0123456789", "own": "Bearer {secret.TOKEN}"}
 
 
@@ -47,7 +47,7 @@ def main():
                 [measure(site, users, name, at_once) for name in HEADERS] for _ in range(ROUNDS)
             ]
             for at, what in enumerate(["CPU", "Time"]):
-                fixed, own = (median(each[side][at] for each in rounds) for side in (0, 1))
+                fixed, own = (mean(each[side][at] for each in rounds[1:]) for side in (0, 1))
                 print(f"| {at_once} | {what} | {fixed:.2f} | {own:.2f} | {own / fixed:.2f} |")
 
 

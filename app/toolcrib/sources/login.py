@@ -4,7 +4,7 @@ The MCP SDK runs them all, for APIs too. It lets one process at a time refresh a
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -90,6 +90,19 @@ async def finish(
     """Store the login that this callback ends, if this user began it, and in this session."""
     with explained(name, settings):
         await login_of(vault, name, settings, caller).finish_authorization(url, session_id=session)
+
+
+async def revoke(
+    vault: Vault, name: str, settings: MountSettings, user: str | None, login_id: str
+) -> None:
+    """Revoke this login at its server, unless the mount has had another address since."""
+    with suppress(oauth.OAuthError, ValueError):
+        auth = login_of(vault, name, settings, Caller("", user) if user else None)
+        whose = oauth.AuthContext(
+            server_url=auth.server_url, user_id=auth.user_id, account=auth.account
+        )
+        if Place.of_login(str(oauth.StoreKey(kind="tokens", context=whose)), name).id == login_id:
+            await auth.delete_tokens()
 
 
 @contextmanager

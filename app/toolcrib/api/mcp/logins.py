@@ -24,7 +24,7 @@ async def has_logged_in(service: Service, call: Call, reply: Reply) -> bool:
 
     async def logged_in() -> None:
         while True:
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(1)
             with suppress(ToolError):
                 return await mounts.check_login(name, call.caller)
 

@@ -1,6 +1,5 @@
 """Logins to mounts, and the MCP clients that people have connected."""
 
-from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
@@ -8,8 +7,7 @@ from fastapi import APIRouter, Path, Query
 from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.requests import JsonRoute
 from toolcrib.auth import audit, connections
-from toolcrib.core.caller import Caller
-from toolcrib.core.errors import RequestError, ToolError
+from toolcrib.core.errors import RequestError
 from toolcrib.db.paging import Page
 from toolcrib.sources.mcp.sdk import import_with_sdk
 from toolcrib.sources.mounts import Mounts
@@ -39,10 +37,7 @@ async def end_connection(
     login = await service.db.read(connections.login, connection_id)
     if login and (mount := service.part(Mounts).mounts.get(login[0])):
         logins = await import_with_sdk("toolcrib.sources.login")
-        caller = Caller("", login[1]) if login[1] else None
-        with suppress(ToolError), logins.explained(mount.name, mount.settings):
-            auth = logins.login_of(service.vault, mount.name, mount.settings, caller)
-            await auth.delete_tokens()
+        await logins.revoke(service.vault, mount.name, mount.settings, login[1], connection_id)
     if not (await service.db.write(connections.end, connection_id) or login):
         raise RequestError(404, "NOT_FOUND", "No connection has that id. It may have ended.")
     await service.db.write(audit.record, by, "connection.ended", connection_id)
