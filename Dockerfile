@@ -5,7 +5,7 @@ COPY . /src
 RUN python -m venv /opt/toolcrib \
  && /opt/toolcrib/bin/pip install --no-cache-dir -c /src/requirements.lock "/src[postgres,otel]"
 
-FROM base
+FROM base AS service
 # acl is for toolcrib-prepare, libseccomp2 for the sandbox, and the rest for agents' shells.
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends \
@@ -34,3 +34,14 @@ RUN if [ "$TOOLCRIB_BUILD_MODEL" = true ]; then \
 
 EXPOSE 8000
 CMD ["toolcrib", "serve", "--host", "0.0.0.0", "--port", "8000"]
+
+# `--target browser` adds Chromium, for pages that need their scripts.
+FROM service AS browser
+USER root
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends chromium \
+ && rm -rf /var/lib/apt/lists/*
+USER $TOOLCRIB_UID
+
+# The last stage is the default one.
+FROM service

@@ -42,6 +42,7 @@ from toolcrib.features.tasks import pages as task_pages
 from toolcrib.features.tasks import routes as task_routes
 from toolcrib.features.tasks.tool import TaskInboxTool
 from toolcrib.features.web import pages as web_pages
+from toolcrib.features.web.browser import Browser
 from toolcrib.features.web.tool import WebSearchTool
 from toolcrib.features.workspace import transfer_routes
 from toolcrib.features.workspace.policy import Workspaces
@@ -111,7 +112,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     workspaces = Workspaces(home)
     service.pipeline.workspaces = SavedResults(workspaces)
     reader = Reader()
-    web = WebSearchTool(reader)
+    web = WebSearchTool(reader, Browser(lambda: workspaces.settings(), workspaces.hidden))
     bash, *file_tools = workspace_tools(
         service, workspaces, texts, reader, lambda: web.settings.guard
     )

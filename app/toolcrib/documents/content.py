@@ -50,6 +50,10 @@ class Content:
     """Where in the text the URL's fragment points."""
     redirect: str | None = None
     """Where the page's `<meta http-equiv="refresh">` leads."""
+    is_html: bool = False
+    needs_scripts: bool = False
+    """Whether it is a page with scripts, and with next to no text of its own."""
+    warnings: Sequence[str] = ()
     link: str = ""
     """The Link header of a download that is no HTML page."""
     guessed_encoding: str | None = None

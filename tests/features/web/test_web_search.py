@@ -41,9 +41,11 @@ def searxng(monkeypatch):
 def agent(reader, site, searxng, tmp_path):
     class Agent:
         tool = WebSearchTool(reader)
+        browser = "/no/such/chromium"
 
         def configure(self, **settings):
             usual = {"searxng_url": searxng.url, "allow_private_hosts": [site.host], "timeout": 45}
+            usual["browser"] = self.browser
             path = tmp_path / "settings.json"
             path.write_text(json.dumps({"tool_config": {"web_search": usual | settings}}))
             self.tool.settings_file = SettingsFile(path)
@@ -313,7 +315,7 @@ def test_a_fault_in_the_settings_names_its_place(agent):
 
 
 def test_the_definition_is_short():
-    assert len(json.dumps(WebSearchTool().definition(), separators=(",", ":"))) < 1100
+    assert len(json.dumps(WebSearchTool().definition(), separators=(",", ":"))) < 1250
 
 
 def manual():

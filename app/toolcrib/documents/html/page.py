@@ -15,6 +15,9 @@ from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element, build
 
 # A page with less text than this only says that it has moved.
 _NOTICE_CHARS = 500
+# With scripts and less main text than this, it is taken for a shell that says "Loading".
+_SHELL_CHARS = 200
+_SCRIPTS = 'script:is(:not([type]), [type=""], [type=module i], [type*=script i])'
 # A page with fewer tags is parsed in a few seconds, however deep it nests.
 _FEW_TAGS = 30_000
 _SLICE_CHARS = 50_000
@@ -33,8 +36,10 @@ def read_html(html: str, url: str) -> Content:
     with suppress(ValueError):
         base = urljoin(base, _attribute(page, "base[href]", "href"))
     writer = Writer(base)
+    has_scripts = page.css_first(_SCRIPTS) is not None
     _remove_landmarks(page)
     text = writer.write(main_content(tree_of(page, fragment), is_article=is_article))
+    needs_scripts = has_scripts and len(text) < _SHELL_CHARS
     if not text:  # Nothing looked like content, so all of it is.
         text = writer.write(tree_of(LexborHTMLParser(html), fragment))
     before, mark, after = text.partition(MARK)
@@ -44,6 +49,8 @@ def read_html(html: str, url: str) -> Content:
         title,
         target=before.rfind("\n") + 1 if mark else None,
         redirect=_redirect(page, base, is_notice=len(text) < _NOTICE_CHARS),
+        is_html=True,
+        needs_scripts=needs_scripts,
     )
 
 

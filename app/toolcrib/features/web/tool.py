@@ -18,6 +18,7 @@ from toolcrib.core.profile import Profile
 from toolcrib.documents.content import Content
 from toolcrib.documents.reader import Reader
 from toolcrib.features.web import knowledge_gate, passages
+from toolcrib.features.web.browser import Browser
 from toolcrib.features.web.client import NO_TEXT, Web
 from toolcrib.features.web.passages import even_share, excerpt
 from toolcrib.features.web.searxng import Searxng
@@ -61,6 +62,7 @@ class WebSearchSettings(StrictModel):
     require_justification: bool = True
     ignored_sites: Annotated[list[str], BeforeValidator(_hosts)] = []
     allow_private_hosts: Annotated[list[str], BeforeValidator(_hosts)] = []
+    browser: str | None = None
     timeout: float = Field(15, gt=0, le=45)
     modes: dict[str, Mode] = MODES
 
@@ -122,6 +124,8 @@ class Scrape(Args):
     """A result's next_offset, to read on."""
     find: str | None = Field(None, max_length=500)
     """Words to find."""
+    render: bool = False
+    """Run its scripts, if text is missing."""
 
 
 class WebSearchTool(BuiltinTool[WebSearchSettings]):
@@ -132,9 +136,10 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
     follows_links = ("scrape",)
     example = {"action": "search", "query": "latest Python release", "reason": "It changes often."}
 
-    def __init__(self, reader: Reader | None = None) -> None:
+    def __init__(self, reader: Reader | None = None, browser: Browser | None = None) -> None:
         self._reader = reader or Reader()
-        self._web = Web(self._reader)
+        self._browser = browser or Browser()
+        self._web = Web(self._reader, self._browser)
 
     @action("read")
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
@@ -161,6 +166,8 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         ]
 
         warnings = [f"Could not read {url[:200]}: {why}" for url, why in failures.items()]
+        shells = (url[:200] for url, page in pages.items() if page.needs_scripts)
+        warnings += [f"{url} has little text without its scripts. Scrape it." for url in shells]
         if reply.unresponsive_engines:
             warnings.append(f"Some engines failed ({reply.failed_engines()}).")
         if reply.results and not urls:
@@ -177,8 +184,14 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
     async def scrape(self, args: Scrape, ctx: Context) -> dict[str, Any]:
         """Read a page (or its #fragment), document or image."""
         settings, url = self.settings, _with_scheme(args.url.strip())
-        page = await self._web.read(
-            url, settings.guard, settings.timeout, ctx.owner, again=args.offset > 0
+        page = await self._web.scrape(
+            url,
+            settings.guard,
+            settings.timeout,
+            ctx.owner,
+            program=settings.browser,
+            render=args.render,
+            again=args.offset > 0,
         )
         result: dict[str, Any] = {"title": page.title, "url": page.url[:MAX_URL_CHARS]}
         if page.image:
@@ -187,7 +200,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
             message = f"offset: the page has only {len(page.text)} characters. Start again from 0."
             raise ToolError("INVALID_ARGUMENTS", message)
         result |= {"link": page.link} if page.link else {}
-        warnings = _what_is_missing(page)
+        warnings = [*page.warnings, *_what_is_missing(page)]
         if page.guessed_encoding:
             warnings.append(f"It names no encoding. {page.guessed_encoding} was guessed.")
         if args.find and args.find.strip():
@@ -208,6 +221,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
             yield
         finally:
             self._reader.close()
+            self._browser.close()
 
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
         """A real search, since SearXNG stays healthy while its engines break."""
