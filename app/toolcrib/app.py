@@ -9,7 +9,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from toolcrib.api import calls, credentials, events, health, mcp, tools
+from toolcrib.api import calls, confirmations, credentials, events, health, mcp, slack, tools
 from toolcrib.api.access import Authenticate
 from toolcrib.api.docs import add_docs
 from toolcrib.api.gate import Gate
@@ -63,10 +63,12 @@ from toolcrib.toolkit.tool import Tool
 
 AGENT_ROUTES = [
     calls.router,
+    confirmations.router,
     credentials.router,
     events.router,
     mcp.router,
     oauth_routes.router,
+    slack.router,
     tools.router,
     transfer_routes.router,
     health.router,

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import cache
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, TypeVar, cast
 from urllib.parse import unquote_to_bytes
 
 from fastapi import Depends, Request, Security
@@ -19,10 +19,12 @@ from toolcrib.core.profile import Profile
 from toolcrib.service import Service
 
 Authenticate = Callable[[Request], Caller | Awaitable[Caller | None] | None]
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 SENDER = "toolcrib.sender"
 """The scope's key for who sent the request, once known. Buffered bytes are limited for each."""
 _IDENTITY = "toolcrib.identity"
+_FOR_AUDITORS: set[Callable[..., Any]] = set()
 
 # Only for the API document, so that Swagger UI asks for a key.
 BEARER = Security(HTTPBearer(auto_error=False, scheme_name="key"))
@@ -185,9 +187,17 @@ async def approver_of(request: Request) -> Identity:
     return identity
 
 
+def for_auditors(endpoint: Endpoint) -> Endpoint:
+    """Mark an operator's route that an auditor may read too."""
+    _FOR_AUDITORS.add(endpoint)
+    return endpoint
+
+
 async def guard_operator_route(request: Request) -> None:
     """Admit operators. Approvers pass only where the endpoint has a `TheApprover` parameter."""
-    await (approver_of if _takes_approver(request.scope["endpoint"]) else operator_of)(request)
+    endpoint = request.scope["endpoint"]
+    if not (endpoint in _FOR_AUDITORS and (await identity_of(request)).kind == "auditor"):
+        await (approver_of if _takes_approver(endpoint) else operator_of)(request)
 
 
 @cache

@@ -24,13 +24,17 @@ from toolcrib.api.dialects.definitions import Format
 from toolcrib.api.dialects.media import for_open_webui
 from toolcrib.api.dialects.turns import Asked, calls_in, not_a_turn, results_of
 from toolcrib.api.replies import FAILURES, CallReply, CallState, Json, large_json, with_files
+from toolcrib.auth.identity import USER
 from toolcrib.calls.call import Call
+from toolcrib.calls.record import CallRecord
+from toolcrib.calls.review import for_user
 from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core import jsontext
 from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import RequestError
 from toolcrib.core.files import decode
 from toolcrib.core.profile import Profile
+from toolcrib.service import Service
 
 router = APIRouter(prefix="/profiles/{profile_id}", tags=["Agents"], responses=FAILURES)
 
@@ -145,8 +149,19 @@ async def get_call(
     if wait:
         gone = partial(hung_up, request.receive)
         entry = await service.pipeline.find(call_id, wait, gone) or entry
+    return await state_of(service, profile, caller, entry)
+
+
+async def state_of(
+    service: Service, profile: Profile, caller: Caller, entry: CallRecord
+) -> Response:
     await service.pipeline.conversations.expose(profile, caller, entry)
     state = {"state": entry.state, "ok": entry.ok, "result": entry.result}
+    if USER in entry.awaits and caller.user == entry.user_id:
+        arguments = for_user(entry, profile)
+        state["confirm"] = {"tool": entry.name, "arguments": arguments, "shown": entry.shown}
+    elif entry.waits_for:
+        state["waits_for"] = entry.waits_for
     return with_files(state, await service.pipeline.files_of(entry))
 
 

@@ -93,6 +93,8 @@ class CallState(BaseModel):
     state: Literal["pending_approval", "running", "done", "rejected", "expired", "unknown"]
     ok: bool | None
     result: Any
+    confirm: dict[str, Any] | None = None
+    waits_for: str | None = None
     files: list[ReplyFile] = []
 
 

@@ -1,19 +1,31 @@
 """Who holds a credential, and what it reaches."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
 
 from toolcrib.core.errors import RequestError
 
-Kind = Literal["profile", "user", "approver", "operator", "metrics", "oauth"]
+
+def _is_no_decider(role: str) -> str:
+    if role in (USER, ANY_APPROVER):
+        raise ValueError(f"'{role}' has its own meaning in a rule's 'by'. Take another name")
+    return role
+
+
+Kind = Literal["profile", "user", "approver", "auditor", "operator", "metrics", "oauth"]
+USER, ANY_APPROVER = "user", "approver"
+"""The two deciders of a held call that are no roles."""
+Role = Annotated[str, Field(pattern=r"^[\w.-]{1,100}$"), AfterValidator(_is_no_decider)]
 
 
 @dataclass(frozen=True, slots=True)
 class Identity:
     kind: Kind
     name: str
-    """A profile's id, or the name of an operator or approver."""
+    """A profile's id, or the name of an operator, approver or auditor."""
     id: str | None = None
     """The key's id, or the token's issuer."""
     user: str | None = None
@@ -23,6 +35,13 @@ class Identity:
     claims: Mapping[str, Any] | None = None
     conversation: str | None = None
     group: str | None = None
+    roles: tuple[str, ...] = ()
+
+    @property
+    def person(self) -> str:
+        """Its name in a record that outlasts its user's erasure."""
+        return USER if self.user else self.name
+
     token: str | None = field(default=None, repr=False)
 
     def reaches(self, profile_id: str) -> bool:
@@ -36,6 +55,14 @@ class Identity:
         if self.kind == "approver":
             return self.profiles is None or profile_id in self.profiles
         return self.kind == "operator"
+
+    def acts_as(self, deciders: Iterable[str]) -> list[str]:
+        """Those of a held call's deciders for whom it may speak. Only a user speaks for a user."""
+        if self.kind == "operator":
+            return [each for each in deciders if each != USER]
+        if self.kind == "approver":
+            return [each for each in deciders if each in (ANY_APPROVER, *self.roles)]
+        return [each for each in deciders if each == USER and self.user]
 
 
 OPERATOR = Identity("operator", "operator", "operator")

@@ -142,6 +142,8 @@ class Keyring:
             raise Unauthorized(f"This key expired at {times.iso(key.expires_at)}. {_ADVICE}")
         profiles = self._profiles_of(key)
         identity = Identity(key.kind, key.name, key.id, key.user_id, profiles, group=key.group_id)
+        if key.roles:
+            identity = replace(identity, roles=tuple(key.roles))
         self._used[digest] = key
         if key.parent is not None:
             # An OAuth token lasts only while its key does, and is logged as that key.

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from sqlalchemy import ColumnElement, Connection, select, tuple_
 
-from toolcrib.auth import users
-from toolcrib.auth.identity import Kind
+from toolcrib.auth import audit, users
+from toolcrib.auth.identity import Identity, Kind, Role
 from toolcrib.core import times
 from toolcrib.core.caller import NAME_CHARS, is_unfilled
 from toolcrib.core.profiles import Profiles
@@ -39,14 +39,17 @@ class NewKey(BaseModel):
     profiles: list[str] | None = Field(
         None, min_length=1, description="With `approver`: whose calls it decides. Default: all."
     )
+    roles: list[Role] = Field([], description="With `approver`: what rules may name in `by`.")
+    auditor: Name | None = Field(None, description="It reads the calls and the audit only.")
     metrics: bool = False
     expires_in: float | None = Field(None, gt=0, le=100 * 365 * 86_400, description="Seconds.")
     label: str | None = Field(None, max_length=200)
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if sum(map(bool, (self.profile, self.operator, self.approver, self.metrics))) != 1:
-            raise ValueError("Give one of: a profile, operator, approver or metrics")
+        kinds = self.profile, self.operator, self.approver, self.auditor, self.metrics
+        if sum(map(bool, kinds)) != 1:
+            raise ValueError("Give one of: a profile, operator, approver, auditor or metrics")
         if "user" in self.model_fields_set:
             # A null from a caller's slip must not become a key that can name every user.
             if is_unfilled(self.user or ""):
@@ -55,8 +58,8 @@ class NewKey(BaseModel):
                 raise ValueError("A user's key needs a profile")
         if self.group is not None and (is_unfilled(self.group) or not self.user):
             raise ValueError("group must be an id, and only a user's key takes one")
-        if self.profiles and not self.approver:
-            raise ValueError("Only an approver's key takes a list of profiles")
+        if (self.profiles or self.roles) and not self.approver:
+            raise ValueError("Only an approver's key takes a list of profiles, or roles")
         return self
 
     def check(self, known: Profiles) -> None:
@@ -64,13 +67,21 @@ class NewKey(BaseModel):
         for profile in [self.profile] if self.profile else self.profiles or []:
             known.get(profile, suggest=True)
 
-    def create(self, db: Connection) -> dict[str, Any]:
+    def create(self, db: Connection, by: Identity) -> dict[str, Any]:
+        made = self._store(db)
+        _record(db, by, "key.created", made)
+        return made
+
+    def _store(self, db: Connection) -> dict[str, Any]:
         both: dict[str, Any] = {"expires_in": self.expires_in, "label": self.label or None}
         if self.profile:
             kind: Kind = "user" if self.user else "profile"
             return create(db, kind, self.profile, user_id=self.user, group_id=self.group, **both)
         if self.approver:
-            return create(db, "approver", self.approver, profiles=self.profiles, **both)
+            limits: dict[str, Any] = {"profiles": self.profiles, "roles": self.roles or None}
+            return create(db, "approver", self.approver, **both, **limits)
+        if self.auditor:
+            return create(db, "auditor", self.auditor, **both)
         if self.operator:
             return create(db, "operator", self.operator, **both)
         return create(db, "metrics", "metrics", **both)
@@ -115,8 +126,19 @@ def has_lapsed(db: Connection, key_id: str | None, profile: str, since: int) -> 
     return key_id is not None and db.scalar(valid) is None
 
 
-def revoke(db: Connection, key_id: str) -> bool:
-    return revoke_where(db, keys.c.id == key_id) > 0
+def revoke(db: Connection, key_id: str, by: Identity) -> bool:
+    row = db.execute(select(keys).where(keys.c.id == key_id)).first()
+    if row is None or not revoke_where(db, keys.c.id == key_id):
+        return False
+    _record(db, by, "key.revoked", view(row))
+    return True
+
+
+def _record(db: Connection, by: Identity, act: str, key: dict[str, Any]) -> None:
+    profile = key["name"] if key["kind"] in ("profile", "user") else None
+    about = ("kind", "name", "group", "profiles", "roles", "label", "expires_at")
+    details = {name: key[name] for name in about if key[name]}
+    audit.record(db, by, act, key["id"], profile=profile, user=key["user"], **details)
 
 
 def revoke_where(db: Connection, condition: ColumnElement[bool]) -> int:
@@ -207,6 +229,7 @@ def view(row: AnyRow) -> dict[str, Any]:
         "user": row.user_id,
         "group": row.group_id,
         "profiles": row.profiles,
+        "roles": row.roles or [],
         "label": row.label,
         "created_at": times.iso(row.created_at),
         "expires_at": times.iso(row.expires_at),

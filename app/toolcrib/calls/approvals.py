@@ -2,30 +2,41 @@
 
 A held call's `approval` has `shown`, a digest of all that its approver is shown; the tool's
 `preview`; an `excerpt` of long arguments; `asked`, the agent's arguments if they were edited;
-and `held_again`, if an approval found that the call would now do something else.
+`by`, its deciders, and those who have `approved`; `by_mcp`, its caller's `confirms_by_mcp`;
+and `held_again`, if an approval found that it would do something else, or needs someone else.
 """
 
 from dataclasses import replace
 from typing import Any
 
+from toolcrib.auth import audit
+from toolcrib.auth.identity import ANY_APPROVER, USER, Identity
 from toolcrib.calls import store
 from toolcrib.calls.events import store as events
 from toolcrib.calls.log import LEASE_SECONDS
 from toolcrib.calls.policy import Refused
-from toolcrib.calls.record import HELD, RUNNING, CallRecord
+from toolcrib.calls.record import HELD, RUNNING, CallRecord, for_log
 from toolcrib.calls.review import Approval
 from toolcrib.core import times
 from toolcrib.core.caller import Owner
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.profile import Profile
+from toolcrib.core.secrets import redact
 from toolcrib.db import Connection, lock_owner
 
 HELD_CHARS = 50_000_000
 """The room for the long arguments of one owner's held calls."""
 
 
+class Overtaken(RequestError):
+    """Another decider's approval of the same call was stored first."""
+
+
 def hold(db: Connection, record: CallRecord, profile: Profile) -> CallRecord:
     """Store the call for the operator, unless the same one waits already. Returns the held one."""
+    if USER in record.deciders and record.user_id is None:
+        problem = "This call needs its user's confirmation, and names no user (Toolcrib-User)."
+        raise Refused("PERMISSION_DENIED", problem)
     lock_owner(db, owner := Owner.of_data(profile, record.caller), "held")
     for same in store.twins(db, record):
         if same.state == HELD:
@@ -54,10 +65,14 @@ def _check_room(db: Connection, record: CallRecord, owner: Owner, limit: int) ->
 
 
 def _add_held_event(db: Connection, held: CallRecord) -> None:
-    name = f"{held.tool}.{held.action}" if held.action else held.tool
-    events.add(
-        db, "call_held", held.caller, held.id, tool=name, expires_at=times.iso(held.held_until)
-    )
+    details = {"tool": held.name, "expires_at": times.iso(held.held_until), **_awaits(held)}
+    details |= {"script": held.parent_id} if held.parent_id else {}
+    events.add(db, "call_held", held.caller, held.id, **details)
+
+
+def _awaits(held: CallRecord) -> dict[str, Any]:
+    """Who must still approve, if a rule names anyone."""
+    return {} if held.deciders == [ANY_APPROVER] else {"awaits": held.awaits}
 
 
 def pending(held: CallRecord) -> dict[str, Any]:
@@ -73,6 +88,7 @@ def pending(held: CallRecord) -> dict[str, Any]:
         "call_id": held.id,
         "expires_at": times.iso(held.held_until),
         **({"reason": reason} if reason else {}),
+        **_awaits(held),
         "message": f"{now}. It then runs by itself, so do not repeat it, and do not say that it is "
         "done. If you have creator_inbox, its replies will say how it ended.",
     }
@@ -106,8 +122,9 @@ def approve(db: Connection, record: CallRecord, approval: Approval) -> CallRecor
     """Mark a held call as running. `record` has the arguments that it will run with."""
     lease = times.after(LEASE_SECONDS)
     record = replace(record, state=RUNNING, due_at=lease, ok=None, result=None, duration_ms=None)
-    record.decided_by, record.decided_at = approval.by, times.now()
-    return _move(db, record, approval.held.shown)
+    people = dict.fromkeys([*record.approved.values(), approval.by.person])
+    record.decided_by, record.decided_at = ", ".join(people), times.now()
+    return _store_approval(db, record, approval)
 
 
 def fail(db: Connection, record: CallRecord, approval: Approval, error: ToolError) -> CallRecord:
@@ -119,24 +136,46 @@ def fail(db: Connection, record: CallRecord, approval: Approval, error: ToolErro
 
 
 def hold_again(db: Connection, record: CallRecord, approval: Approval) -> CallRecord:
-    """Put a call back in the queue. `record` has what its approver must now be shown."""
+    """Put a call back in the queue, for a further decider or since it is no longer as shown."""
     record = replace(record, state=HELD, due_at=record.held_until)
-    record.approval = {**(record.approval or {}), "held_again": True}
+    is_new = record.shown != approval.held.shown or not record.approved
+    record.approval = {**(record.approval or {}), "held_again": is_new}
     record.ok = record.result = record.duration_ms = record.decided_by = record.decided_at = None
-    _add_held_event(db, _move(db, record, approval.held.shown))
+    _add_held_event(db, _store_approval(db, record, approval))
     return record
 
 
-def _move(db: Connection, record: CallRecord, shown: str | None) -> CallRecord:
-    """Store a waiting call's new state. Raises RequestError if something else came first."""
-    if not store.move(db, record, was=[_get_waiting(db, record.id, shown).state]):
-        raise RequestError(409, "CONFLICT", "This call has just been decided, or its user erased.")
+def _store_approval(db: Connection, record: CallRecord, approval: Approval) -> CallRecord:
+    stored = _get_waiting(db, record.id, approval.held.shown)
+    if stored.approved != approval.held.approved:
+        raise Overtaken(409, "CONFLICT", "Someone else has just approved this call.")
+    _move(db, record, stored)
+    if approval.edited:
+        _audit(db, approval.by, "call.edited", record, fields=for_log(approval.edited))
+    _audit(db, approval.by, "call.approved", record, deciders=approval.speaks_for)
     return record
 
 
-def reject(db: Connection, call_id: str, by: str, reason: str | None) -> CallRecord:
-    message = f"The operator rejected this call{f': {reason}' if reason else '.'}"
+def reject(
+    db: Connection, call_id: str, by: Identity, reason: str | None, shown: str | None
+) -> CallRecord:
+    who = "user" if by.user else "operator"
+    message = f"The {who} rejected this call{f': {reason}' if reason else '.'}"
     result = ToolError("REJECTED", message, reason=reason).result
-    held = _get_waiting(db, call_id)
-    record = replace(held, decided_by=by, decided_at=times.now()).ended(False, result, "rejected")
-    return _move(db, record, held.shown)
+    held = _get_waiting(db, call_id, shown)
+    record = replace(held, decided_by=by.person, decided_at=times.now())
+    _move(db, record := record.ended(False, result, "rejected"), held)
+    _audit(db, by, "call.rejected", record, reason=redact(reason))
+    return record
+
+
+def _move(db: Connection, record: CallRecord, stored: CallRecord) -> None:
+    """Store a waiting call's new state. Raises RequestError if something else came first."""
+    if not store.move(db, record, was=[stored.state]):
+        raise RequestError(409, "CONFLICT", "This call has just been decided, or its user erased.")
+
+
+def _audit(db: Connection, by: Identity, act: str, call: CallRecord, **details: Any) -> None:
+    audit.record(
+        db, by, act, call.id, profile=call.profile, user=call.user_id, tool=call.name, **details
+    )

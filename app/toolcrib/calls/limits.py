@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from toolcrib.calls import store
 from toolcrib.calls.call import Call
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.policy import Refused
+from toolcrib.calls.record import CallRecord, uncut
 from toolcrib.calls.validation import ValidatedCall
 from toolcrib.core.caller import Owner
 from toolcrib.core.limiter import Limiter, Slot
@@ -61,12 +63,17 @@ class Quota:
         self._tools = tools
         self._usage: dict[Owner, _Usage] = {}
 
-    async def take_for(self, valid: ValidatedCall) -> None:
-        """Make room for the arguments of an action that stores them."""
-        tool = valid.tool
+    async def take_for(self, valid: ValidatedCall, record: CallRecord) -> None:
+        """Make room for arguments that the action stores, and for a change's, which are logged."""
+        tool, action = valid.tool, valid.action
         adds_data = isinstance(tool, BuiltinTool) and tool.needs_room(valid.action.name, valid.args)
         if adds_data and valid.call.profile.max_stored_mb:
             await self.take(valid.call, len(json_text(valid.arguments)))
+        if action.effect != "read" and not action.read_only:
+            logged, size = await uncut(record.arguments)
+            if size:
+                await self.take(valid.call, size)
+            record.logged, record.long_bytes = logged, size
 
     async def take(self, call: Call, size: int) -> None:
         """Count these bytes towards the caller's limit. Raises Refused if they do not fit."""
@@ -90,11 +97,12 @@ class Quota:
         if usage.stored > room:
             raise Refused(
                 "TOO_LARGE",
-                f"Not stored: your notes, tasks, messages and files may take {megabytes:g} MB "
-                "(policy.max_stored_mb). Delete some, or ask the operator for more room.",
+                f"Not stored: your notes, tasks, messages, files and long calls may take "
+                f"{megabytes:g} MB (policy.max_stored_mb). Delete some, or ask for more room.",
             )
         usage.stored += size
 
     def _count(self, db: Connection, owner: Owner) -> int:
         tools = (tool for tool in self._tools() if isinstance(tool, BuiltinTool))
-        return files.stored_bytes(db, owner) + sum(tool.stored_bytes(db, owner) for tool in tools)
+        of_calls = files.stored_bytes(db, owner) + store.long_bytes(db, owner)
+        return of_calls + sum(tool.stored_bytes(db, owner) for tool in tools)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from toolcrib.auth.identity import Identity
 from toolcrib.calls import approvals, files, policy, rates, store
 from toolcrib.calls.call import Call, Reply
 from toolcrib.calls.conversations.tracker import Conversations
@@ -78,7 +79,8 @@ class Pipeline:
                     raise decision.error
                 if decision.asks or approval:
                     record = await as_shown(approval.held if approval else record, valid, decision)
-                if approval.covers(record) if approval else not decision.asks:
+                    record = approval.applied_to(record) if approval else record
+                if record.is_approved if approval else not decision.asks:
                     record = await self._reserve(valid, record, approval)
                     run = Execution(valid, record, self._db, self.deadlines, slot, self.workspaces)
                     with self.log.leased(record):
@@ -126,8 +128,10 @@ class Pipeline:
             reply.result()
         return await self.find(approval.held.id) or approval.held
 
-    async def reject(self, call_id: str, by: str, reason: str | None) -> CallRecord:
-        return announce(await self._db.write(approvals.reject, call_id, by, reason))
+    async def reject(
+        self, call_id: str, by: Identity, reason: str | None, shown: str | None = None
+    ) -> CallRecord:
+        return announce(await self._db.write(approvals.reject, call_id, by, reason, shown))
 
     async def judge(self, call: Call) -> tuple[ValidatedCall | None, Decision]:
         """What would be decided about this call now. Nothing runs, and nothing is stored."""
@@ -216,7 +220,7 @@ class Pipeline:
         if first.state == RUNNING:
             raise Unavailable("The first call with this key is still running. Try again.")
         turn.note(valid.action, first)
-        return await self._stored_reply(valid.call, first)
+        return await self.stored_reply(valid.call, first)
 
     async def _decide(self, valid: ValidatedCall, approval: Approval | None = None) -> Decision:
         self._registry.check_names(valid.call.profile, valid.tool)
@@ -237,7 +241,7 @@ class Pipeline:
         Raises TotalsMoved, and stores nothing, if the call must be judged again.
         """
         profile, effect = valid.call.profile, valid.action.effect
-        await self._quota.take_for(valid)
+        await self._quota.take_for(valid, record)
         exposure = await self.conversations.exposure_by(profile, record)
         ledger = valid.ledger if valid.ledger and valid.ledger.is_used else None
         needs_row = ledger or effect == "external" or (effect == "read" and record.key is not None)
@@ -282,7 +286,7 @@ class Pipeline:
     async def _hold(
         self, valid: ValidatedCall, record: CallRecord, turn: Turn, approval: Approval | None
     ) -> CallRecord:
-        """Queue the call for a person: for the first time, or since it is no longer as shown."""
+        """Queue the call for a person: for the first time, or after an approval."""
         if approval:
             return announce(await self._db.write(approvals.hold_again, record, approval))
         for source in self._registry.sources:
@@ -305,7 +309,7 @@ class Pipeline:
                 held = await self._wait_until_finished(valid, held)
         turn.note(valid.action, held)
         if held.state == "unknown" or (turn.resumes and held.state not in OPEN):
-            return await self._stored_reply(valid.call, held)
+            return await self.stored_reply(valid.call, held)
         return Reply(True, held.id, approvals.pending(held), held.repairs, is_pending=True)
 
     async def _refuse(
@@ -362,7 +366,7 @@ class Pipeline:
         wait = valid.action.timeout + 2 * LEASE_SECONDS
         return await self.find(record.id, wait, valid.call.gone) or record
 
-    async def _stored_reply(self, call: Call, record: CallRecord) -> Reply:
+    async def stored_reply(self, call: Call, record: CallRecord) -> Reply:
         await self.conversations.expose(call.profile, call.caller, record)
         return Reply.of(record, await self.files_of(record))
 

@@ -6,18 +6,21 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
+from toolcrib.auth.identity import ANY_APPROVER
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
-from toolcrib.core.limits import LOG_CHARS, RESULT_CHARS, fit, is_surely_longer
+from toolcrib.core.limits import LOG_CHARS, RESULT_CHARS, fit, fits, is_surely_longer
 from toolcrib.core.secrets import BLANK, redact
 from toolcrib.db.columns import Encoded, json_text
-from toolcrib.db.rows import random_tail
+from toolcrib.db.rows import digest, random_tail
 
 log = logging.getLogger("toolcrib.calls")
 
 HELD, RUNNING = "pending_approval", "running"
 OPEN = (HELD, RUNNING)
 ENDED = ("done", "rejected", "expired", "unknown")
+CUT = "The log keeps 4 KB."
 REPEAT_WINDOW = times.DAY
 REDACTED = (
     f"This is the stored copy of the result. Each {BLANK} stands for a value that looks like a "
@@ -42,8 +45,15 @@ def time_of(call_id: str) -> int | None:
 
 def for_log(value: Any) -> Any:
     """Cut, and with no secrets. The first cut only bounds the search for them."""
-    advice = "The log keeps 4 KB."
-    return fit(redact(fit(value, 4 * LOG_CHARS, advice)), LOG_CHARS, advice)
+    return fit(redact(fit(value, 4 * LOG_CHARS, CUT)), LOG_CHARS, CUT)
+
+
+async def uncut(arguments: Any) -> tuple[Encoded | None, int | None]:
+    """A change's `logged` and `long_bytes`, unless its arguments are too short ever to be cut."""
+    if fits(arguments, LOG_CHARS // 4):  # a blank may be longer than its secret
+        return None, None
+    text = await off_loop_if_large(arguments, lambda: json_text(redact(arguments)), LOG_CHARS)
+    return Encoded(text), max(len(text) - LOG_CHARS, 0)
 
 
 def _with_note(result: Any, **note: Any) -> dict[str, Any]:
@@ -112,6 +122,8 @@ class CallRecord:
     """The held call in which this script is paused."""
     long_bytes: int | None = None
     """Set if the log has a change's arguments uncut: how far they go past its usual size."""
+    logged: Encoded | None = None
+    """Those arguments with no secrets, made ready off the writer's thread. It is no column."""
 
     def __post_init__(self) -> None:
         self.id = self.id or new_call_id(self.started_at)
@@ -122,6 +134,10 @@ class CallRecord:
         record = cls(caller.profile, tool, None, user_id=caller.user, group_id=caller.group)
         record.conversation, record.key_id = caller.conversation, caller.key
         return record
+
+    @property
+    def name(self) -> str:
+        return f"{self.tool}.{self.action}" if self.action else self.tool
 
     @property
     def whole_key(self) -> Key:
@@ -137,11 +153,39 @@ class CallRecord:
             key=self.key_id,
             claims=self.claims or {},
             bound=bool(self.owner),
+            confirms_by_mcp=(self.approval or {}).get("by_mcp", False),
         )
 
     @property
-    def shown(self) -> str | None:
+    def effect(self) -> str | None:
+        """A digest of what the held call would do."""
         return (self.approval or {}).get("shown")
+
+    @property
+    def shown(self) -> str | None:
+        """A digest of that and of its deciders, to which a decision is bound."""
+        is_usual = self.deciders == [ANY_APPROVER]
+        return self.effect if is_usual else digest([self.effect, self.deciders])
+
+    @property
+    def deciders(self) -> list[str]:
+        return list((self.approval or {}).get("by", [ANY_APPROVER]))
+
+    @property
+    def approved(self) -> dict[str, str]:
+        """For each decider that has approved the call as it now is, the person's name."""
+        return dict((self.approval or {}).get("approved", {}))
+
+    @property
+    def is_approved(self) -> bool:
+        return self.approved.keys() >= set(self.deciders)
+
+    @property
+    def awaits(self) -> list[str]:
+        """Who can decide it now. Once all have approved, any of them may try it again."""
+        if not self.may_run or self.waits_for:
+            return []
+        return [each for each in self.deciders if each not in self.approved] or self.deciders
 
     @property
     def asked(self) -> Any:
@@ -162,7 +206,7 @@ class CallRecord:
     @property
     def retryable(self) -> bool:
         """Whether it was approved, surely had no effect, and may be approved again."""
-        if not (self.state == "done" and self.shown and self.due_at and self.error):
+        if not (self.state == "done" and self.effect and self.due_at and self.error):
             return False
         if self.parent_id:
             return False  # its script has been told that it failed, and has gone on
@@ -188,7 +232,11 @@ class CallRecord:
         paused.state, paused.due_at, paused.waits_for = HELD, None, held.id
         paused.held_until, paused.claims = held.held_until, held.claims
         paused.ruling = {"reason": (held.ruling or {}).get("reason")}
-        paused.approval = {"asked": self.asked, "script": progress}
+        paused.approval = {
+            "asked": self.asked,
+            "script": progress,
+            "by_mcp": held.caller.confirms_by_mcp,
+        }
         return paused
 
     def _with_edit(self, result: Any) -> dict[str, Any]:
@@ -215,9 +263,13 @@ class CallRecord:
         But a paused script must get its call's true result, which is kept until it goes on.
         """
         row = {**self.__dict__, "repairs": redact(self.repairs) if self.repairs else None}
-        if not self.may_run:
-            row["arguments"], row["claims"] = _logged(self.arguments), None
+        whole = row.pop("logged") or self.arguments  # a stored call's are blanked already
+        if self.may_run:
+            row["long_bytes"] = None
+        else:
+            row["arguments"] = _logged(self.arguments) if self.long_bytes is None else whole
             row["approval"] = None if self.asked is None else {"asked": self.asked}
+            row["claims"] = None
         if self.due_at is None:
             row["result"], row["structured"] = _logged(self.result), None
         else:
@@ -236,7 +288,7 @@ class CallRecord:
         Nothing is blanked in the arguments of a call that may run: its approver must see them all.
         """
         approval, ruling = self.approval or {}, self.ruling or {}
-        excerpt = approval.get("excerpt") if listed else None
+        arguments, is_cut = self._arguments_to_show(listed)
         return {
             "call_id": self.id,
             "profile": self.profile,
@@ -249,8 +301,8 @@ class CallRecord:
             "waits_for": self.waits_for,
             "tool": self.tool,
             "action": self.action or None,
-            "arguments": excerpt or (self.arguments if self.may_run else redact(self.arguments)),
-            "truncated": excerpt is not None,
+            "arguments": arguments,
+            "truncated": is_cut,
             "asked_arguments": self.asked,
             "result": redact(self.result),
             "files": self.files or [],
@@ -264,12 +316,23 @@ class CallRecord:
             **{name: ruling.get(name) for name in ("rule", "when", "reason", "fault")},
             "preview": approval.get("preview"),
             "shown": self.shown,
+            "awaits": self.awaits,
+            "approved": self.approved,
             "held_again": self.state == HELD and approval.get("held_again", False),
             "retryable": self.retryable,
             "expires_at": times.iso(self.held_until),
             "decided_by": self.decided_by,
             "decided_at": times.iso(self.decided_at),
         }
+
+    def _arguments_to_show(self, listed: bool) -> tuple[Any, bool]:
+        """The arguments, and whether they are cut."""
+        if self.may_run:
+            excerpt = (self.approval or {}).get("excerpt") if listed else None
+            return excerpt or self.arguments, excerpt is not None
+        if self.long_bytes is not None:
+            return self.arguments, listed and self.long_bytes + LOG_CHARS > RESULT_CHARS
+        return redact(self.arguments), CUT in json_text(self.arguments)
 
 
 def announce(record: CallRecord) -> CallRecord:

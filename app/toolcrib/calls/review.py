@@ -1,8 +1,10 @@
 """What an approver is shown of a call, so that only this can run once they approve."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from toolcrib.auth.identity import ANY_APPROVER, Identity
 from toolcrib.calls.call import Call
 from toolcrib.calls.faults import tool_faults
 from toolcrib.calls.policy import Decision, Refused
@@ -20,23 +22,40 @@ if TYPE_CHECKING:
     from toolcrib.calls.pipeline import Pipeline
 
 EXCERPT_CHARS = 16_000
+Arguments = dict[str, Any]
 
 
 class Approval(NamedTuple):
     """A person's consent to one held call."""
 
     held: CallRecord
-    by: str
+    by: Identity
     agreed: str | None
-    """The digest of what they consent to: the call as it was shown, or as they edited it."""
+    """The effect that they consent to: the call's as it was shown, or as they edited it."""
+    edited: Sequence[str] = ()
+    """The fields that they changed."""
 
-    def covers(self, now: CallRecord) -> bool:
-        """Whether the call would still do that. A call held in format 0001 has no digest."""
-        return self.held.shown is None or now.shown == self.agreed
+    @property
+    def speaks_for(self) -> list[str]:
+        return self.by.acts_as(self.held.awaits)
+
+    def applied_to(self, now: CallRecord) -> CallRecord:
+        """The call as it was just judged, with the approvals that hold for what it would do."""
+        approved = self.held.approved if now.effect == self.held.effect else {}
+        if self.held.effect is None or now.effect == self.agreed:  # format 0001 has no digest
+            approved |= dict.fromkeys(self.speaks_for, self.by.person)
+        by = now.deciders or self.speaks_for  # no rule asks any more
+        return replace(now, approval={**(now.approval or {}), "by": by, "approved": approved})
+
+
+def for_user(held: CallRecord, profile: Profile) -> Arguments:
+    """The arguments that a user confirms. The fixed ones are the operator's business."""
+    fixed = profile.fixed_arguments(held.tool, held.action)
+    return {name: value for name, value in held.arguments.items() if name not in fixed}
 
 
 async def approve(
-    pipeline: "Pipeline", profile: Profile, held: CallRecord, by: str, edited: dict[str, Any] | None
+    pipeline: "Pipeline", profile: Profile, held: CallRecord, by: Identity, edited: Arguments | None
 ) -> CallRecord:
     """Send a held call through the pipeline again, with the approver's edit if there is one.
 
@@ -44,14 +63,18 @@ async def approve(
     """
     call = _call_of(held, profile)
     if edited is None:
-        return await pipeline.approve(call, Approval(held, by, held.shown))
+        return await pipeline.approve(call, Approval(held, by, held.effect))
 
     # The profile, the settings or a file may have changed while the approver was editing.
     is_as_shown = await unchanged(pipeline, profile, held)
     call, now = await _judge_edit(pipeline, call, held, edited)
-    if held.asked is None and now.arguments != held.arguments:
-        held = replace(held, approval={**(held.approval or {}), "asked": for_log(held.arguments)})
-    return await pipeline.approve(call, Approval(held, by, now.shown if is_as_shown else None))
+    old, new = held.arguments, now.arguments
+    changed = [name for name in old | new if old.get(name, ...) != new.get(name, ...)]
+    if held.asked is None and changed:
+        held = replace(held, approval={**(held.approval or {}), "asked": for_log(old)})
+    return await pipeline.approve(
+        call, Approval(held, by, now.effect if is_as_shown else None, changed)
+    )
 
 
 async def unchanged(
@@ -59,7 +82,9 @@ async def unchanged(
 ) -> ValidatedCall | None:
     """The held call with its whole preview, if it would still do what its approver is shown."""
     valid, decision = await pipeline.judge(_call_of(held, profile))
-    return valid if valid and (await as_shown(held, valid, decision)).shown == held.shown else None
+    return (
+        valid if valid and (await as_shown(held, valid, decision)).effect == held.effect else None
+    )
 
 
 def _call_of(held: CallRecord, profile: Profile) -> Call:
@@ -101,6 +126,8 @@ async def as_shown(record: CallRecord, valid: ValidatedCall, decision: Decision)
             "shown": digest([valid.arguments, resolved, valid.preview]),
             "preview": fit(valid.preview, RESULT_CHARS, "Its page in the console has the rest."),
             "asked": record.asked,
+            "by": sorted({each.rule.by or ANY_APPROVER for each in decision.asking}),
+            "by_mcp": valid.call.caller.confirms_by_mcp,
         }
         if len(json_text(valid.arguments)) > RESULT_CHARS or not fits(valid.preview, RESULT_CHARS):
             advice = f"GET /operator/approvals/{record.id} has the rest."

@@ -23,10 +23,10 @@ _ADD_UP = """ON CONFLICT (hour, profile, tool, outcome, writer) DO UPDATE SET
     duration_ms = call_counts.duration_ms + excluded.duration_ms"""
 _CHANGING = (
     *("state", "ok", "denied", "arguments", "result", "key"),
-    *("duration_ms", "due_at", "decided_by", "decided_at", "held_until", "waits_for"),
+    *("duration_ms", "due_at", "decided_by", "decided_at", "held_until", "waits_for", "long_bytes"),
     *("claims", "files", "structured", "ruling", "exposes", "approval"),
 )
-_CUT = ("key", "due_at", "arguments", "result", "structured", "claims", "approval")
+_CUT = ("key", "due_at", "arguments", "long_bytes", "result", "structured", "claims", "approval")
 _SERIES = ("hour", "profile", "tool", "outcome")
 _MOVE = calls.update().where(calls.c.id == bindparam("call_id"), calls.c.state == bindparam("was"))
 _BY_ID = select(calls).where(calls.c.id == bindparam("call_id"))
@@ -156,6 +156,13 @@ def count_held(db: Connection, owner: Owner) -> int:
 
 def held_chars(db: Connection, owner: Owner) -> int:
     return db.scalar(select(func.sum(func.length(calls.c.arguments))).where(*_held_by(owner))) or 0
+
+
+def long_bytes(db: Connection, owner: Owner) -> int:
+    """The room that the owner's uncut arguments take in the log."""
+    user = [] if owner.user is None else [calls.c.user_id == owner.user]
+    long = calls.c.profile == owner.profile, calls.c.long_bytes.is_not(None)
+    return int(db.scalar(select(func.sum(calls.c.long_bytes)).where(*long, *user)) or 0)
 
 
 def _held_by(owner: Owner) -> list[ColumnElement[bool]]:

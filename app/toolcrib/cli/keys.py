@@ -14,7 +14,7 @@ from toolcrib.core.profiles import Profiles
 
 app = typer.Typer(no_args_is_help=True, help="Make, list and revoke API keys.")
 
-_DETAILS = ("user", "group", "profiles", "label", "expires_at", "last_used_at")
+_DETAILS = ("user", "group", "profiles", "roles", "label", "expires_at", "last_used_at")
 
 
 @app.command()
@@ -34,6 +34,13 @@ def create(
         list[str] | None,
         typer.Option("--profile", metavar="ID", help="Limit an approver to this. Repeatable."),
     ] = None,
+    roles: Annotated[
+        list[str] | None,
+        typer.Option("--role", metavar="ROLE", help="Give an approver this role. Repeatable."),
+    ] = None,
+    auditor: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Make a key that reads calls and the audit.")
+    ] = None,
     metrics: Annotated[bool, typer.Option("--metrics", help="Make a key for /metrics.")] = False,
     expires_in: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Default: it never expires.")
@@ -46,6 +53,7 @@ def create(
     kind = {"profile": profile, "operator": operator, "approver": approver, "metrics": metrics}
     limits = {"user": user, "group": group, "profiles": profiles}
     given = {**kind, **limits, "expires_in": expires_in, "label": label}
+    given |= {"roles": roles, "auditor": auditor}
     try:
         new = NewKey.model_validate({k: v for k, v in given.items() if v is not None})
     except ValidationError as error:
@@ -53,7 +61,7 @@ def create(
     home.start()
     new.check(Profiles(home.profiles))
     with opened(home.database_url) as database, database.transaction_for() as db:
-        made = new.create(db)
+        made = new.create(db, audit.at_command_line())
     print(made["key"])
     print(f"To end it: toolcrib keys revoke {made['id']}", file=sys.stderr)
 
@@ -71,7 +79,7 @@ def list_(folder: HomeOption = None) -> None:
 def revoke(key_id: Annotated[str, typer.Argument(metavar="ID")], folder: HomeOption = None) -> None:
     """End a key. A running server refuses it within two seconds."""
     with opened(find_home(folder).database_url) as database, database.transaction_for() as db:
-        if not keys.revoke(db, key_id):
+        if not keys.revoke(db, key_id, audit.at_command_line()):
             raise ToolcribError("No key has that id. 'toolcrib keys list' shows them.")
     print(f"revoked {key_id}")
 
@@ -84,6 +92,7 @@ def reinstate(profile: str, folder: HomeOption = None) -> None:
     with opened(home.database_url) as database, database.transaction() as db:
         if not keys.reinstate(db, profile):
             raise ToolcribError(f"No key of '{profile}' is suspended.")
+        audit.record(db, audit.at_command_line(), "key.reinstated", profile=profile)
     print(f"reinstated the keys of {profile}")
 
 

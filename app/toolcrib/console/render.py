@@ -1,7 +1,6 @@
 """Rendering templates. What agents wrote is escaped, and invisible characters are spelled out."""
 
 import json
-import re
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -14,7 +13,7 @@ from markupsafe import Markup, escape
 
 from toolcrib.console.outcomes import outcome
 from toolcrib.core.home import PACKAGE
-from toolcrib.core.jsontext import as_text
+from toolcrib.core.jsontext import INVISIBLE, as_text, readable
 from toolcrib.db.rows import digest
 
 HEADERS = {
@@ -25,12 +24,6 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-# Controls, marks that reorder text, and zero-width characters, but not the CR of a CRLF.
-# One character class scans several times faster than an alternation.
-_INVISIBLE = re.compile(
-    "[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
-    "\U000e0000-\U000e007f](?<!\r(?=\n))"
-)
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
@@ -68,7 +61,7 @@ def _templates() -> Environment:
         "digest": digest,
         "editable": _editable,
         "gist": gist,
-        "typed_json": _typed_json,
+        "typed_json": readable,
         "outcome": outcome,
         "pretty": _pretty,
         "number": "{:,}".format,
@@ -80,19 +73,13 @@ def _templates() -> Environment:
 def _visible(value: Any) -> Any:
     # Not isinstance: a template's own markup is a subclass of str.
     if type(value) is str:
-        return _INVISIBLE.sub(lambda char: f"⟨U+{ord(char[0]):04X}⟩", value)
+        return INVISIBLE.sub(lambda char: f"⟨U+{ord(char[0]):04X}⟩", value)
     return "" if value is None else value
 
 
 def _editable(text: str) -> Markup:
     """Text for a form's field, with invisible characters left in: it is sent back and saved."""
     return escape(as_text(text))
-
-
-def _typed_json(value: Any) -> str:
-    """JSON to edit. Invisible characters are escapes, so they show and are still sent back."""
-    text = json.dumps(value, indent=2, ensure_ascii=False)
-    return _INVISIBLE.sub(lambda char: json.dumps(char[0])[1:-1], text)
 
 
 def _pretty(value: Any) -> str:

@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from toolcrib.api.access import SENDER, TheService
+from toolcrib.api.decisions import may_reject
 from toolcrib.api.operator.requests import Handler, Paging
 from toolcrib.api.replies import Json, as_request_error
 from toolcrib.auth import sessions
@@ -30,7 +31,7 @@ from toolcrib.service import Service
 Filter = TypeVar("Filter", bound=Paging)
 
 SESSION = "toolcrib_session"
-MAY_LOG_IN = ("operator", "approver")
+MAY_LOG_IN = ("operator", "approver", "auditor")
 NOTICE = "toolcrib_notice"
 FORM_BYTES = 2_000_000
 
@@ -57,7 +58,7 @@ class ConsoleRequest:
     request: Request
     service: Service
     operator: Identity
-    """An approver, on the pages that admit one."""
+    """An approver or auditor, on the pages that admit one."""
     token: str
     """The CSRF token, derived from the session's cookie."""
     here: str
@@ -67,6 +68,14 @@ class ConsoleRequest:
     @property
     def is_operator(self) -> bool:
         return self.operator.kind == "operator"
+
+    @property
+    def reads_log(self) -> bool:
+        return self.operator.kind in ("operator", "auditor")
+
+    def may_reject(self, call: dict[str, Any]) -> bool:
+        is_open = call["awaits"] and self.operator.oversees(call["profile"])
+        return bool(is_open) and may_reject(self.operator, [*call["awaits"], *call["approved"]])
 
     @property
     def path(self) -> str:
@@ -99,7 +108,7 @@ class ConsoleRequest:
 
     def _shared(self) -> dict[str, Any]:
         profiles = self.service.profiles.entries().items()
-        overseen = {name: entry for name, entry in profiles if self.operator.oversees(name)}
+        overseen = {k: v for k, v in profiles if self.reads_log or self.operator.oversees(k)}
         return {"console": self, "query": self.query, "profiles": overseen}
 
     def done(self, notice: str, good: bool = True, to: str | None = None) -> Response:
@@ -135,7 +144,7 @@ def invalid(field: str, problem: str) -> RequestError:
     return RequestError(422, "INVALID_ARGUMENTS", f"{field}: {problem}")
 
 
-async def _approvers_request(request: Request, service: TheService) -> ConsoleRequest:
+async def _request(request: Request, service: TheService) -> ConsoleRequest:
     cookie = request.cookies.get(SESSION, "")
     operator = OPERATOR if service.no_auth else await _session_identity(service, cookie)
     token = hashlib.sha256(f"form:{cookie}".encode()).hexdigest()
@@ -148,17 +157,23 @@ async def _approvers_request(request: Request, service: TheService) -> ConsoleRe
     return ConsoleRequest(request, service, operator, token, form.pop("back", ""), form)
 
 
-TheApproversRequest = Annotated[ConsoleRequest, Depends(_approvers_request)]
+AnyonesRequest = Annotated[ConsoleRequest, Depends(_request)]
+
+
+def _only(*kinds: str) -> Any:
+    async def admit(console: AnyonesRequest) -> ConsoleRequest:
+        if (kind := console.operator.kind) not in kinds:
+            opens = "Approvals and Inbox" if kind == "approver" else "Calls and Audit"
+            raise RequestError(403, "FORBIDDEN", f"An {kind}'s key opens {opens} only.")
+        return console
+
+    return Depends(admit)
+
+
+TheOperatorsRequest = Annotated[ConsoleRequest, _only("operator")]
+TheAuditorsRequest = Annotated[ConsoleRequest, _only("operator", "auditor")]
+TheApproversRequest = Annotated[ConsoleRequest, _only("operator", "approver")]
 """For a page that keeps to the profiles which `console.operator` oversees."""
-
-
-async def _operators_request(console: TheApproversRequest) -> ConsoleRequest:
-    if not console.is_operator:
-        raise RequestError(403, "FORBIDDEN", "An approver's key opens Approvals and Inbox only.")
-    return console
-
-
-TheOperatorsRequest = Annotated[ConsoleRequest, Depends(_operators_request)]
 
 
 async def _session_identity(service: Service, cookie: str) -> Identity:

@@ -30,6 +30,8 @@ class Caller:
     """The JWT itself, for a mount to exchange. It is never stored."""
     bound: bool = False
     """Whether the credential is this user's own, and so can name no other user or group."""
+    confirms_by_mcp: bool = False
+    """Whether a user's own key came over MCP. The agent may read it, so it confirms nothing."""
     user_is_unfilled: bool = False
     """Whether the request named its user by a blank or a `{{placeholder}}`. It may only list."""
 

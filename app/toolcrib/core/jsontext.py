@@ -14,6 +14,12 @@ MAX_VALUES = 200_000
 
 _PIECE_CHARS = 65_536
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+# Controls, marks that reorder text, and zero-width characters, but not the CR of a CRLF.
+# One character class scans several times faster than an alternation.
+INVISIBLE = re.compile(
+    "[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
+    "\U000e0000-\U000e007f](?<!\r(?=\n))"
+)
 
 
 class TooManyValues(ValueError):
@@ -102,3 +108,9 @@ def is_too_deep(value: Any) -> bool:
         members = (item.values() if isinstance(item, dict) else item for item in level)
         level = [child for each in members for child in each if isinstance(child, dict | list)]
     return bool(level)
+
+
+def readable(value: Any) -> str:
+    """JSON for a person to check or edit. Invisible characters are escapes, so that they show."""
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    return INVISIBLE.sub(lambda char: json.dumps(char[0])[1:-1], text)

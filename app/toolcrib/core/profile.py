@@ -250,6 +250,10 @@ class Profile(StrictModel):
         """What its rules ask about earlier calls. Only that is counted."""
         return {each for rule in self.rules if rule.condition for each in rule.condition.recalls}
 
+    @cached_property
+    def asks_user(self) -> bool:
+        return any(rule.by == "user" for rule in self.rules)
+
     def guards(self, tool: str, action: str) -> bool:
         return self.guard is not None and not matches_tool(self.guard.except_, tool, action)
 

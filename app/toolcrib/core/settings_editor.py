@@ -32,10 +32,10 @@ class SettingsEditor:
         shown: Data = mask(self._file.document(now=True).data)
         return shown
 
-    async def patch(self, patch: Data) -> None:
-        await self.save(lambda data: merge(data, unmask(patch, data)))
+    async def save(self, change: Callable[[Data], None]) -> Data:
+        """Returns what has changed, as a merge patch with no secrets."""
+        changed: Data = {}
 
-    async def save(self, change: Callable[[Data], None]) -> None:
         def checked(draft: Settings) -> None:
             before = copy.deepcopy(draft.data)
             unknown = {each.where for each in draft.unknown_keys()}
@@ -47,12 +47,22 @@ class SettingsEditor:
             for where, model in self._sections.items():
                 if (part := under(draft.data, where)) != under(before, where):
                     valid(model, {} if part is None else part, f"In {'.'.join(where)}, ")
+            changed.update(_difference(before, draft.data))
 
         try:
             await asyncio.to_thread(self._file.update, checked)
         except OSError as error:
             message = f"Nothing was saved: {error.strerror}. Let the service write to config/."
             raise RequestError(503, "UNAVAILABLE", message, retry_after=2) from None
+        shown: Data = mask(changed)
+        return shown
+
+
+def _difference(before: Any, after: Any) -> Any:
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        return after
+    keys = (key for key in before | after if before.get(key) != after.get(key))
+    return {key: _difference(before.get(key), after.get(key)) for key in keys}
 
 
 def merge(data: Data, patch: Data) -> None:

@@ -1,8 +1,10 @@
 """What the handlers need to know of the transport that a request came by."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import dataclass
+import json
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mcp import types
@@ -10,6 +12,7 @@ from mcp.server import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolcrib.api.access import with_meta
+from toolcrib.auth.identity import Identity
 from toolcrib.calls.call import Call
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
@@ -17,6 +20,7 @@ from toolcrib.db import Database, Watcher
 from toolcrib.db.rows import digest
 from toolcrib.db.shared_reads import POLL_SECONDS
 from toolcrib.sources.mcp import store
+from toolcrib.sources.mcp.exchange import Message
 
 Request = ServerRequestContext[Any]
 
@@ -43,11 +47,15 @@ class Channel:
     streams: bool = True
     """Whether notifications can go to the client ahead of the reply."""
     log_level: str | None = None
+    sender: Identity | None = None
+    """Whose key the request has. Over stdio there is none."""
 
     def call_for(self, request: Request) -> Call:
         """Raises RequestError if the request's `_meta` names someone whom it may not."""
         call = self.new_call()
         call.caller, call.meta = with_meta(call.caller, request.meta), request.meta or {}
+        if call.caller.bound:
+            call.caller = replace(call.caller, confirms_by_mcp=True)
         call.span_attributes = {
             "mcp.method.name": request.method,
             "mcp.protocol.version": request.protocol_version,
@@ -64,6 +72,19 @@ class Session:
     notes: "Notes"
     caller: Caller
     id: str
+    send_request: Callable[[Message], Awaitable[None]] | None = None
+    """Puts a request in this reply's stream. Set if the client can show a form."""
+
+    async def ask(self, question: Message) -> Message:
+        """The client's answer, which comes in a request of its own, to any worker."""
+        assert self.send_request
+        request_id = secrets.token_hex(16)
+        await self.send_request({"jsonrpc": "2.0", "id": request_id, **question})
+        answer: Message = json.loads(await self.notes.receive(self._key("answer", request_id)))
+        return answer
+
+    async def answer(self, request_id: object, action: object) -> None:
+        await self.notes.put(self._key("answer", request_id), json.dumps({"action": action}), 60)
 
     async def cancel(self, request_id: object) -> None:
         await self.notes.put(self._key("cancel", request_id), str(times.now()), 60)

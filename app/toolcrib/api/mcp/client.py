@@ -132,6 +132,27 @@ class Client(Requester):
                 return await self._rounds.ask(questions)
             return {key: await self._ask_directly(each) for key, each in questions.items()}
 
+    @property
+    def shows_forms(self) -> bool:
+        if session := self._channel.session:
+            return session.send_request is not None
+        return self._can_show({"method": "elicitation/create", "params": {}})
+
+    async def confirm(self, message: str) -> bool | None:
+        """Ask the user for a yes or a no. None if they give neither."""
+        form = {"message": message, "requestedSchema": {"type": "object", "properties": {}}}
+        question = {"method": "elicitation/create", "params": form}
+        if session := self._channel.session:
+            asking = asyncio.create_task(session.ask(question))
+            came = await self._questions.deadlines.wait(asking, self.gone, ASK_SECONDS)
+            answer = asking.result() if came else {}
+        else:
+            try:
+                answer = (await self.ask({"confirm": question})).get("confirm", {})
+            except ToolError:
+                return None
+        return {"accept": True, "decline": False}.get(str(answer.get("action")))
+
     def _can_show(self, question: Message) -> bool:
         modes = self.capabilities.get(_NEEDS.get(question["method"], ""))
         if modes is None or question["method"] != "elicitation/create":
@@ -191,7 +212,7 @@ class Questions:
 
     def __init__(self, notes: Notes, deadlines: Deadlines) -> None:
         self.notes = notes
-        self._deadlines = deadlines
+        self.deadlines = deadlines
 
     async def resume(
         self, request: Request, caller: Caller, state: str, answers: Message
@@ -211,7 +232,7 @@ class Questions:
 
     async def receive(self, key: str, seconds: float) -> Message | None:
         note = asyncio.create_task(self.notes.receive(key))
-        came = await self._deadlines.wait(note, never, seconds)
+        came = await self.deadlines.wait(note, never, seconds)
         return json.loads(note.result()) if came else None
 
 

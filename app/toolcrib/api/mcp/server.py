@@ -10,13 +10,16 @@ from typing import Any
 from mcp import types
 from mcp.server import CallNext, HandlerResult, Server
 
+from toolcrib.api.decisions import as_user
 from toolcrib.api.mcp import tools
 from toolcrib.api.mcp.catalog import Catalog
 from toolcrib.api.mcp.changes import Watch
 from toolcrib.api.mcp.channel import Channel, Notes, Request, is_modern
 from toolcrib.api.mcp.client import Client, Questions, as_mcp_error
+from toolcrib.api.mcp.confirmation import call_and_confirm
 from toolcrib.api.mcp.logins import has_logged_in
-from toolcrib.calls.call import Call
+from toolcrib.auth.identity import Identity
+from toolcrib.calls.call import Call, Reply
 from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core.errors import RequestError
 from toolcrib.service import Service
@@ -120,7 +123,7 @@ class McpServer:
     async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Message:
         async def work() -> Message:
             try:
-                reply = await self._service.pipeline.call(call)
+                reply = await self._call(request, call, client)
                 if await has_logged_in(self._service, call, reply):
                     reply = await self._service.pipeline.call(call)
             except RequestError as error:
@@ -140,7 +143,15 @@ class McpServer:
         given = (params.arguments or {})[_AS_SENT]
         call.tool = params.name
         call.arguments = await off_loop_if_large(given, lambda: json.dumps(given))
-        return await self._client_of(request, call).answer(work)
+        client = self._client_of(request, call)
+        return await client.answer(work)
+
+    async def _call(self, request: Request, call: Call, client: Client) -> Reply:
+        if call.profile.asks_user and client.shows_forms:
+            sender = self._channel_of(request).sender or Identity("profile", call.profile.id)
+            if user := as_user(self._service, sender, call.caller):
+                return await call_and_confirm(self._service, call, client, user)
+        return await self._service.pipeline.call(call)
 
     async def _list(self, request: Request, _: object) -> Message:
         return await self._catalog.listing(self._call_for(request), request.method)

@@ -8,6 +8,7 @@ from mcp import MCPError, Method, types
 from mcp.server import Server
 
 from toolcrib.api.mcp.channel import OpenResult, Request, is_modern
+from toolcrib.auth.identity import Identity
 from toolcrib.calls.call import Call, Reply
 from toolcrib.calls.pipeline import Pipeline
 from toolcrib.calls.policy import may_ask
@@ -153,7 +154,8 @@ class Tasks:
     async def _cancel(self, request: Request, params: _Params) -> OpenResult:
         record = await self._held_call(request, params)
         try:
-            await self._pipeline.reject(record.id, _CANCELLED_BY, "The client cancelled it.")
+            by = Identity("profile", _CANCELLED_BY, self._call_for(request).caller.key)
+            await self._pipeline.reject(record.id, by, "The client cancelled it.")
         except RequestError as error:
             if error.status != 409:  # one that was decided already stays as it is
                 raise

@@ -1,4 +1,4 @@
-"""The call log, the calls that wait for approval, and trying a call against a profile's rules."""
+"""The call log, the audit, held calls, and trying a call against a profile's rules."""
 
 import asyncio
 from typing import Annotated, Any, Literal
@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query
 from pydantic import Field, WithJsonSchema
 
-from toolcrib.api.access import TheApprover, TheService, checked_name
+from toolcrib.api.access import TheApprover, TheService, checked_name, for_auditors
+from toolcrib.api.decisions import decide, held_call
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
 from toolcrib.api.replies import JsonPage
-from toolcrib.auth.identity import Identity
-from toolcrib.calls import approvals, list_store, review, store
+from toolcrib.auth import audit
+from toolcrib.calls import list_store
 from toolcrib.calls.call import Call
 from toolcrib.calls.record import CallRecord
 from toolcrib.calls.sizes import off_loop_if_large
@@ -51,6 +52,15 @@ class LogFilter(CallFilter):
     ) = None
 
 
+class AuditFilter(Paging):
+    act: str | None = Field(None, description="Such as `key.created`, or `key` for all on keys.")
+    by: str | None = None
+    target: str | None = Field(None, description="The id of a call, a key or a memory.")
+    user: str | None = None
+    since: Time | None = None
+    until: Time | None = None
+
+
 class Edit(Body):
     arguments: dict[str, Any] | None = Field(None, description="To run in place of the agent's.")
 
@@ -68,16 +78,25 @@ class Trial(Body):
 
 
 @router.get("/calls", response_class=JsonPage)
+@for_auditors
 async def list_calls(service: TheService, only: Annotated[LogFilter, Query()]) -> Page:
     await service.pipeline.log.caught_up()
     return await _page(service, list_store.Filter(**dict(only)))
 
 
 @router.get("/calls/{call_id}")
+@for_auditors
 async def get_logged_call(service: TheService, call_id: str) -> dict[str, Any]:
     if entry := await service.pipeline.find(call_id):
         return await _view(entry)
     raise RequestError(404, "NOT_FOUND", f"The log has no call '{call_id[:80]}'.")
+
+
+@router.get("/audit", response_class=JsonPage)
+@for_auditors
+async def list_audit(service: TheService, only: Annotated[AuditFilter, Query()]) -> Page:
+    """What people did, newest first."""
+    return await service.db.read(audit.page, **dict(only))
 
 
 @router.get("/approvals", response_class=JsonPage)
@@ -90,7 +109,7 @@ async def list_approvals(
 @router.get("/approvals/{call_id}")
 async def get_approval(service: TheService, approver: TheApprover, call_id: str) -> dict[str, Any]:
     """A call that is or was held, with the whole of its arguments while it waits."""
-    return await _view(await _held(service, approver, call_id))
+    return await _view(await held_call(service, approver, call_id))
 
 
 @router.post("/approvals/{call_id}/approve")
@@ -103,21 +122,19 @@ async def approve(
 ) -> dict[str, Any]:
     """Runs the call, once. The reply is its record.
 
-    That is `running` if it takes over 20 seconds, and `pending_approval` if the call would now
-    do something other than what was shown.
+    That is `running` if it takes over 20 seconds, and `pending_approval` if the call `awaits`
+    someone else, or would now do something other than what was shown.
     """
-    held = approvals.check_waiting(await _held(service, approver, call_id), shown)
-    profile, edited = service.profiles.get(held.profile), body.arguments if body else None
-    return await _view(await review.approve(service.pipeline, profile, held, approver.name, edited))
+    edited = body.arguments if body else None
+    return await _view(await decide(service, approver, call_id, True, shown=shown, edited=edited))
 
 
 @router.post("/approvals/{call_id}/reject")
 async def reject(
     service: TheService, approver: TheApprover, call_id: str, body: Rejection | None = None
 ) -> dict[str, Any]:
-    await _held(service, approver, call_id)
     reason = body.reason if body else None
-    return await _view(await service.pipeline.reject(call_id, approver.name, reason))
+    return await _view(await decide(service, approver, call_id, False, reason=reason))
 
 
 @router.post("/profiles/{profile_id}/check")
@@ -143,13 +160,6 @@ async def check_call(service: TheService, profile_id: str, body: Trial) -> dict[
     return {"decision": decision.verdict, **ruling, "error": error.code if error else None}
 
 
-async def _held(service: Service, approver: Identity, call_id: str) -> CallRecord:
-    entry = await service.db.read(store.get, call_id)
-    if entry is None or entry.held_until is None or not approver.oversees(entry.profile):
-        raise approvals.not_held(call_id)
-    return entry
-
-
 async def _view(entry: CallRecord) -> dict[str, Any]:
     return await off_loop_if_large(entry.arguments, entry.view)
 
@@ -165,5 +175,10 @@ def _listed(found: list[CallRecord], query: str | None) -> list[dict[str, Any]]:
     if not query:
         return views
     words = dumps(query.strip())[1:-1].lower()
-    texts = (dumps([view, f"{view['tool']}.{view['action']}"]).lower() for view in views)
-    return [v for v, text in zip(views, texts, strict=True) if BLANK not in text or words in text]
+
+    def matches(call: CallRecord, view: dict[str, Any]) -> bool:
+        text = dumps([view, call.name]).lower()
+        # Uncut arguments were blanked before they were stored, and may be too long for the view.
+        return call.long_bytes is not None or BLANK not in text or words in text
+
+    return [view for call, view in zip(found, views, strict=True) if matches(call, view)]

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from toolcrib.api.access import TheService
+from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.requests import JsonRoute, Paging
 from toolcrib.auth import keys
 from toolcrib.auth.keys import NewKey as NewKey
@@ -26,15 +26,15 @@ async def list_keys(service: TheService, only: Annotated[KeyFilter, Query()]) ->
 
 
 @router.post("")
-async def create_key(service: TheService, new: NewKey) -> dict[str, Any]:
+async def create_key(service: TheService, new: NewKey, operator: TheOperator) -> dict[str, Any]:
     """Only its hash is kept, so this reply is the one place where `key` is shown."""
     new.check(service.profiles)
-    return await service.db.write(new.create)
+    return await service.db.write(new.create, operator)
 
 
 @router.delete("/{key_id}")
-async def revoke_key(service: TheService, key_id: str) -> dict[str, Any]:
-    if not await service.db.write(keys.revoke, key_id):
+async def revoke_key(service: TheService, key_id: str, operator: TheOperator) -> dict[str, Any]:
+    if not await service.db.write(keys.revoke, key_id, operator):
         raise RequestError(404, "NOT_FOUND", "No key has that id. It may be revoked already.")
     await service.keyring.refresh()
     return {"status": "revoked", "id": key_id}

@@ -1,12 +1,15 @@
 """The settings file. Secrets go in and never come out."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import APIRouter, Body
 
-from toolcrib.api.access import TheService
+from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.requests import JsonRoute
-from toolcrib.core.settings_editor import Data, SettingsEditor
+from toolcrib.auth import audit
+from toolcrib.auth.identity import Identity
+from toolcrib.core.settings_editor import Data, SettingsEditor, merge, unmask
 from toolcrib.service import Service
 
 router = APIRouter(route_class=JsonRoute)
@@ -18,6 +21,11 @@ def editor(service: Service) -> SettingsEditor:
     return SettingsEditor(service.settings, service.sections())
 
 
+async def save(service: Service, operator: Identity, change: Callable[[Data], None]) -> None:
+    if changed := await editor(service).save(change):
+        await service.db.write(audit.record, operator, "settings.changed", to=changed)
+
+
 @router.get("/settings")
 async def get_settings(service: TheService) -> Data:
     """The file as it is, with `[redacted]` for each secret."""
@@ -26,8 +34,8 @@ async def get_settings(service: TheService) -> Data:
 
 @router.patch("/settings")
 async def patch_settings(
-    service: TheService, patch: Annotated[Data, Body(examples=[PATCH])]
+    service: TheService, patch: Annotated[Data, Body(examples=[PATCH])], operator: TheOperator
 ) -> Data:
     """A JSON Merge Patch: `null` removes a key. A secret sent back as it was shown is kept."""
-    await editor(service).patch(patch)
+    await save(service, operator, lambda data: merge(data, unmask(patch, data)))
     return editor(service).shown()

@@ -7,8 +7,11 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, select
 
+from toolcrib.auth.identity import USER
 from toolcrib.auth.settings import public_url
-from toolcrib.calls.events import store, webhook
+from toolcrib.calls import store as calls
+from toolcrib.calls.events import slack, store, webhook
+from toolcrib.calls.record import HELD
 from toolcrib.core import times
 from toolcrib.core.secrets import redact
 from toolcrib.core.settings import SettingsFile
@@ -60,7 +63,8 @@ class Notifier:
         """Post a notice, and remove it from the outbox or schedule a retry."""
         this = notices.c.seq == notice.seq
         try:
-            await webhook.post(notify, notice.body, base)
+            if body := await self._for_slack(notice.body) if notify.slack else notice.body:
+                await webhook.post(notify, body, base)
         except webhook.Undelivered as error:
             about = {"fields": {name: notice.body[name] for name in ("event", "id")}}
             if error.retry_after is not None and notice.attempts <= len(RETRY_SECONDS):
@@ -73,13 +77,25 @@ class Notifier:
             log.error("%s This notice is not sent again.", error, extra=about)
         await self._db.write(lambda db: db.execute(notices.delete().where(this)).rowcount)
 
+    async def _for_slack(self, notice: webhook.Notice) -> webhook.Notice | None:
+        """A held call gets its buttons only now, so that the outbox holds no arguments."""
+        if notice["event"] != "held_call":
+            return notice
+        held = await self._db.read(calls.get, notice["id"])
+        if notice.get("awaits") == [USER] or (held and held.awaits == [USER]):
+            return None
+        if held and held.state == HELD and (blocks := slack.describe(held)):
+            return {**notice, "blocks": blocks + slack.buttons(held)}
+        return notice
+
 
 def notice_of(event: AnyRow, kinds: Collection[str] | None) -> webhook.Notice | None:
     """The event's notice, or None if it is not posted. The default is what needs a person."""
     # A mail's sender and subject would tell a third party who the user is.
     details = {} if event.kind == "mail_received" else redact(event.details)
     is_urgent, asks = details.get("priority") == "urgent", details.get("needs_approval")
-    needs_a_person = event.kind == "call_held" or is_urgent or asks
+    is_for_staff = event.kind == "call_held" and details.get("awaits") != [USER]
+    needs_a_person = is_for_staff or is_urgent or asks
     if not (needs_a_person if kinds is None else event.kind in kinds):
         return None
     if event.details.get("receiver", event.profile) != event.profile:
@@ -87,6 +103,8 @@ def notice_of(event: AnyRow, kinds: Collection[str] | None) -> webhook.Notice | 
     name = "urgent_message" if is_urgent else {"call_held": "held_call"}.get(event.kind, event.kind)
     template = _TEXTS["urgent_message" if is_urgent else "question" if asks else event.kind]
     words = details | {"who": event.profile, "subject": defang(details.get("subject", ""))}
+    if details.get("script"):
+        words["who"] = f"A script of {event.profile}"
     # The user is left out, since the post goes to a third party.
     about = {"id": event.id, "profile": event.profile, "at": times.iso(event.at)}
     return {"text": template.format_map(words), "event": name, **about, **details}

@@ -6,13 +6,14 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from html import escape
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
 
 import httpx
-from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl
+from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, model_validator
 from standardwebhooks import Webhook
 
+from toolcrib.calls.events.slack import Slack
 from toolcrib.calls.events.store import Kind
 from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolcribError
@@ -52,6 +53,13 @@ class Notify(StrictModel):
     headers: Annotated[dict[str, str], AfterValidator(_sendable)] = Field({}, repr=False)
     secret: Annotated[str, AfterValidator(_signing_key)] = Field("", repr=False)
     format: Format = "slack"
+    slack: Slack | None = None
+
+    @model_validator(mode="after")
+    def _buttons_are_slacks(self) -> Self:
+        if self.slack and self.format != "slack":
+            raise ValueError("Only the format 'slack' has buttons. Remove 'format' or 'slack'")
+        return self
 
 
 class Undelivered(ToolcribError):
@@ -77,6 +85,7 @@ def render(notice: Notice, format: Format, public_url: str | None) -> tuple[byte
         text = re.sub(r"(?<![^\W_])@", "@\u200b", escape(text, quote=False))
         text += f" <{url}|Open>" if public_url else ""
         body = {"text": text, "unfurl_links": False, "unfurl_media": False}
+        body |= {"blocks": notice["blocks"]} if "blocks" in notice else {}
     elif format == "discord":
         text = re.sub(r"([\\\[\]<>*_~|`])", r"\\\1", text) + (f" <{url}>" if public_url else "")
         body = {"content": text, "allowed_mentions": {"parse": []}, "flags": _DISCORD_NO_EMBEDS}

@@ -1,4 +1,4 @@
-"""The call log, a conversation's timeline, and the files that calls returned."""
+"""The call log, a conversation's timeline, the files that calls returned, and the audit."""
 
 from contextlib import suppress
 from typing import Any
@@ -10,7 +10,7 @@ from toolcrib.api.operator import calls
 from toolcrib.calls import review
 from toolcrib.console import store
 from toolcrib.console.render import PICTURES
-from toolcrib.console.request import ConsoleRequest, Pages, TheApproversRequest, TheOperatorsRequest
+from toolcrib.console.request import AnyonesRequest, ConsoleRequest, Pages, TheAuditorsRequest
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError
@@ -24,7 +24,7 @@ LONG_CHARS = 20_000
 
 
 @router.get("/calls")
-async def call_list(console: TheOperatorsRequest) -> Response:
+async def call_list(console: TheAuditorsRequest) -> Response:
     only = console.filter(calls.LogFilter, 50)
     return await console.show(
         "calls",
@@ -37,7 +37,7 @@ async def call_list(console: TheOperatorsRequest) -> Response:
 
 
 @router.get("/conversation")
-async def conversation(console: TheOperatorsRequest, profile: str, conversation: str) -> Response:
+async def conversation(console: TheAuditorsRequest, profile: str, conversation: str) -> Response:
     only = console.filter(calls.LogFilter, 100, order="oldest")
     page = await calls.list_calls(console.service, only)
     # With no user named, the filter also finds users' conversations of the same id.
@@ -52,8 +52,8 @@ async def conversation(console: TheOperatorsRequest, profile: str, conversation:
 
 
 @router.get("/calls/{call_id}")
-async def call(console: TheApproversRequest, call_id: str) -> Response:
-    if not console.is_operator:  # a webhook's notice links here
+async def call(console: AnyonesRequest, call_id: str) -> Response:
+    if not console.reads_log:  # a webhook's notice links here
         held = await calls.get_approval(console.service, console.operator, call_id)
         return await show_call(console, held, "approvals")
     return await show_call(console, await calls.get_logged_call(console.service, call_id), "calls")
@@ -78,7 +78,7 @@ async def show_call(console: ConsoleRequest, call: dict[str, Any], section: str)
 
 
 @router.get("/calls/{call_id}/files/{position}")
-async def call_file(console: TheOperatorsRequest, call_id: str, position: int) -> Response:
+async def call_file(console: TheAuditorsRequest, call_id: str, position: int) -> Response:
     """A picture is shown. Any other file is a download, and none can run as a page."""
     entry = await console.service.pipeline.find(call_id)
     files = await console.service.pipeline.files_of(entry) if entry else []
@@ -96,3 +96,11 @@ async def call_file(console: TheOperatorsRequest, call_id: str, position: int) -
     }
     media_type = file.media_type if is_picture else "application/octet-stream"
     return Response(file.data, headers=headers, media_type=media_type)
+
+
+@router.get("/audit")
+async def audit(console: TheAuditorsRequest) -> Response:
+    only = console.filter(calls.AuditFilter, 50)
+    page = await calls.list_audit(console.service, only)
+    since, until = times.iso(only.since), times.iso(only.until)
+    return await console.show("audit", page=page, since=since, until=until)

@@ -8,7 +8,7 @@ from fastapi import Response
 from toolcrib.console import store
 from toolcrib.console.chart import Chart, Period
 from toolcrib.console.render import base_of, render
-from toolcrib.console.request import Pages, TheApproversRequest, TheOperatorsRequest, redirect
+from toolcrib.console.request import AnyonesRequest, Pages, TheOperatorsRequest, redirect
 from toolcrib.core import times
 from toolcrib.core.errors import ConfigError
 from toolcrib.service import Service
@@ -21,9 +21,10 @@ router = pages.router
 
 @router.get("")
 @router.get("/")
-async def home(console: TheApproversRequest, period: Period = "day") -> Response:
+async def home(console: AnyonesRequest, period: Period = "day") -> Response:
     if not console.is_operator:
-        return redirect(console.request, f"{base_of(console.request)}/approvals")
+        first = "calls" if console.reads_log else "approvals"
+        return redirect(console.request, f"{base_of(console.request)}/{first}")
     chart = Chart(period, times.now())
     chart.add(await console.service.db.read(store.outcomes, chart.since))
     return await console.show(
@@ -36,7 +37,7 @@ async def home(console: TheApproversRequest, period: Period = "day") -> Response
 
 
 @router.get("/pulse")
-async def pulse(console: TheApproversRequest) -> Response:
+async def pulse(console: AnyonesRequest) -> Response:
     """The navigation with its counts, which static pages poll every two seconds."""
     return render(console.request, "pages", console=console, counts=await console.counts())
 

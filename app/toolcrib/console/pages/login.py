@@ -8,14 +8,14 @@ from fastapi import Request, Response
 from fastapi.responses import FileResponse
 
 from toolcrib.api.access import TheService
-from toolcrib.auth import keys, sessions
+from toolcrib.auth import audit, keys, sessions
 from toolcrib.calls import rates
 from toolcrib.console.render import base_of, render
 from toolcrib.console.request import (
     MAY_LOG_IN,
     SESSION,
+    AnyonesRequest,
     Pages,
-    TheApproversRequest,
     form_of,
     redirect,
     set_cookie,
@@ -53,16 +53,17 @@ async def log_in(request: Request, service: TheService) -> Response:
     if holder is None or holder.kind not in MAY_LOG_IN:
         await service.db.write(rates.admit, address, 1, WRONG_KEYS_A_MINUTE)
         what = f"is a {holder.kind} key" if holder else "is unknown, or was revoked"
-        problem = f"This key {what}. The console needs an operator's or an approver's key."
+        problem = f"This key {what}. The console needs an operator, approver or auditor key."
         return render(request, "login", 403 if holder else 401, next=next, problem=problem)
-    cookie = await service.db.write(sessions.begin, digest, SESSION_SECONDS)
+    begin = audit.recorded(sessions.begin, holder, "login.began", "console")
+    cookie = await service.db.write(begin, digest, SESSION_SECONDS)
     response = redirect(request, next)
     set_cookie(request, response, SESSION, cookie, SESSION_SECONDS)
     return response
 
 
 @router.post("/logout")
-async def log_out(request: Request, console: TheApproversRequest) -> Response:
+async def log_out(request: Request, console: AnyonesRequest) -> Response:
     await console.service.db.write(sessions.end, request.cookies.get(SESSION, ""))
     response = redirect(request, f"{base_of(request)}/login")
     set_cookie(request, response, SESSION, "", 0)

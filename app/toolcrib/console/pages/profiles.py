@@ -58,8 +58,9 @@ async def create_key(console: TheOperatorsRequest) -> Response:
         given[kind] = given.pop("name", None)
     if only := given.pop("only", None):
         given["profiles"] = [only]
+    given["roles"] = given.get("roles", "").replace(",", " ").split()
     new = keys.NewKey.model_validate(given)
-    made = await keys.create_key(console.service, new)
+    made = await keys.create_key(console.service, new, console.operator)
     return await (
         _show_one(console, new.profile, made=made) if new.profile else _show_all(console, made)
     )
@@ -67,7 +68,7 @@ async def create_key(console: TheOperatorsRequest) -> Response:
 
 @router.post("/keys/revoke")
 async def revoke_key(console: TheOperatorsRequest) -> Response:
-    await keys.revoke_key(console.service, console.field("id"))
+    await keys.revoke_key(console.service, console.field("id"), console.operator)
     return console.done("The key is revoked.")
 
 

@@ -42,7 +42,7 @@ async def save_account(console: TheOperatorsRequest) -> Response:
     typed = account.model_dump(exclude_unset=True)
     if console.field("password") or console.field("forget_password"):
         typed["password"] = console.field("password")
-    await routes.put_account(console.service, account_id, typed)
+    await routes.put_account(console.service, account_id, typed, console.operator)
     return console.done(f"Saved the account '{account_id}'.", to="/settings")
 
 
@@ -54,5 +54,5 @@ async def check_account(console: TheOperatorsRequest) -> Response:
 
 @router.post("/settings/account/remove")
 async def remove_account(console: TheOperatorsRequest) -> Response:
-    await routes.remove_account(console.service, console.field("id"))
+    await routes.remove_account(console.service, console.field("id"), console.operator)
     return console.done("The account is removed.", to="/settings")

@@ -4,19 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
 
-from toolcrib.api.access import TheService
+from toolcrib.api.access import TheOperator, TheService
+from toolcrib.api.operator import settings
 from toolcrib.api.operator.requests import JsonRoute, Paging
 from toolcrib.core.errors import RequestError
-from toolcrib.core.settings_editor import (
-    Data,
-    SettingsEditor,
-    invalid,
-    mask,
-    merge,
-    under,
-    unmask,
-    valid,
-)
+from toolcrib.core.settings_editor import Data, invalid, mask, merge, under, unmask, valid
 from toolcrib.db.paging import Page, slice_of
 from toolcrib.features.email.settings import Account, EmailSettings
 from toolcrib.features.email.tool import check
@@ -35,7 +27,10 @@ async def list_accounts(service: TheService, only: Annotated[Paging, Query()]) -
 
 @router.put("/email/accounts/{account_id:path}")
 async def put_account(
-    service: TheService, account_id: str, account: Annotated[Data, Body(examples=[_EXAMPLE])]
+    service: TheService,
+    account_id: str,
+    account: Annotated[Data, Body(examples=[_EXAMPLE])],
+    operator: TheOperator,
 ) -> Data:
     """Adds or replaces it. It keeps its `password` and `oauth` unless given; `null` removes one."""
     if str(account.get("id", account_id)) != account_id:
@@ -55,18 +50,18 @@ async def put_account(
                 if other is not stored and getattr(checked, role):
                     other.pop(role, None)
 
-    await SettingsEditor(service.settings, service.sections()).save(put)
+    await settings.save(service, operator, put)
     return _find(accounts(service), account_id) or {}
 
 
 @router.delete("/email/accounts/{account_id:path}")
-async def remove_account(service: TheService, account_id: str) -> Data:
+async def remove_account(service: TheService, account_id: str, operator: TheOperator) -> Data:
     def remove(data: Data) -> None:
         if (stored := _find(listed := _stored(data), account_id)) is None:
             raise no_account(account_id)
         listed.remove(stored)
 
-    await SettingsEditor(service.settings, service.sections()).save(remove)
+    await settings.save(service, operator, remove)
     return {"status": "removed", "id": account_id}
 
 

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from toolcrib.api.access import TheApprover, TheService
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
 from toolcrib.api.replies import JsonPage
+from toolcrib.auth import audit
 from toolcrib.db.paging import Item, Page
 from toolcrib.features.inbox import store
 
@@ -53,9 +54,9 @@ async def reply_to_message(
     service: TheService, message_id: str, reply: Reply, approver: TheApprover
 ) -> Item:
     """The sender finds it under `creator_inbox.replies`. A second decision is 409."""
-    return await service.db.write(
-        store.reply, message_id, reply.body, reply.approved, approver.profiles
-    )
+    act = {True: "approved", False: "declined", None: "answered"}[reply.approved]
+    answer = audit.recorded(store.reply, approver, f"message.{act}", message_id)
+    return await service.db.write(answer, message_id, reply.body, reply.approved, approver.profiles)
 
 
 @router.post("/{message_id:path}/read")

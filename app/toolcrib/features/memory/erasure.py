@@ -126,7 +126,7 @@ def blank_calls(db: Connection, ids: Collection[str]) -> list[str]:
 def _blanked(call: CallRecord) -> dict[str, Any]:
     """The call's fields with no text. Only an error's code stays."""
     result = {"message": ERASED} | ({"error": call.error} if call.error else {})
-    return dict.fromkeys(FIELDS) | {"arguments": ERASED, "result": result}
+    return dict.fromkeys(FIELDS) | {"arguments": ERASED, "long_bytes": None, "result": result}
 
 
 def _calls(db: Connection, ids: Collection[str], to_change: bool = True) -> list[CallRecord]:

@@ -9,6 +9,7 @@ from pydantic import Field
 from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
 from toolcrib.api.replies import JsonPage
+from toolcrib.auth import audit
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.db import paging
 from toolcrib.db.wal import empty_wal
@@ -92,8 +93,8 @@ async def edit_memory(
     if not changes:
         message = "Name at least one of: text, category, tags, source, expires_at."
         raise RequestError(422, "INVALID_ARGUMENTS", message)
-    author = Author(operator.name)
-    return await service.db.write(history.edit, memory_id, edit.version, changes, author)
+    save = audit.recorded(history.edit, operator, "memory.edited", memory_id)
+    return await service.db.write(save, memory_id, edit.version, changes, Author(operator.name))
 
 
 @router.post("/{memory_id:path}/delete")
@@ -101,7 +102,8 @@ async def delete_memory(
     service: TheService, memory_id: str, operator: TheOperator
 ) -> dict[str, Any]:
     """As an agent would: nobody finds it any more, and it can be restored."""
-    return await service.db.write(history.delete, memory_id, Author(operator.name))
+    delete = audit.recorded(history.delete, operator, "memory.deleted", memory_id)
+    return await service.db.write(delete, memory_id, Author(operator.name))
 
 
 @router.post("/{memory_id:path}/restore")
@@ -113,7 +115,8 @@ async def restore_memory(
 ) -> dict[str, Any]:
     """A live memory on the same topic is deleted, and named in `displaced`."""
     version = to.version if to else None
-    return await service.db.write(history.restore, memory_id, version, Author(operator.name))
+    restore = audit.recorded(history.restore, operator, "memory.restored", memory_id)
+    return await service.db.write(restore, memory_id, version, Author(operator.name))
 
 
 @router.delete("/{memory_id:path}")
@@ -124,7 +127,9 @@ async def erase_memory(
 
     Calls that were left as they are, such as held ones, are named in `remaining`.
     """
-    return await erase(service.db, memory_id, Author(operator.name))
+    erased = await erase(service.db, memory_id, Author(operator.name))
+    await service.db.write(audit.record, operator, "memory.erased", memory_id)
+    return erased
 
 
 @router.post("/erase_calls")
@@ -132,7 +137,9 @@ async def erase_calls(service: TheService, which: Calls, operator: TheOperator) 
     """Takes all text out of calls that an erasure left. A held one is rejected first."""
     for call_id in which.call_ids:
         with suppress(RequestError):  # it is not held
-            await service.pipeline.reject(call_id, operator.name, "Its text was erased.")
+            await service.pipeline.reject(call_id, operator, "Its text was erased.")
     erased = await service.db.write(blank_calls, which.call_ids)
+    for call_id in erased:
+        await service.db.write(audit.record, operator, "call.erased", call_id)
     await empty_wal(service.db)
     return {"erased": erased, "remaining": [id for id in which.call_ids if id not in erased]}

@@ -13,7 +13,7 @@ from toolcrib.calls.call import Call, Reply
 from toolcrib.calls.deadlines import GRACE_SECONDS
 from toolcrib.calls.execution import Pause
 from toolcrib.calls.faults import tool_faults
-from toolcrib.calls.record import CallRecord, announce
+from toolcrib.calls.record import CallRecord, announce, uncut
 from toolcrib.calls.sizes import current_owner, off_loop_if_large
 from toolcrib.core.background import every
 from toolcrib.core.errors import RequestError, ToolError
@@ -148,6 +148,7 @@ class RunScriptTool(BuiltinTool):
 
     async def _resume(self, record: CallRecord, held: CallRecord) -> None:
         with self._pipeline.log.leased(record):
+            record.logged, record.long_bytes = await uncut(record.arguments)
             try:
                 with tool_faults(self.name):
                     outcome = await self._go_on(record, held)

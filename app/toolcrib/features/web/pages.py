@@ -31,7 +31,9 @@ async def save_web_search(console: TheOperatorsRequest) -> Response:
         "require_justification": "require_justification" in console.form,
     }
     web = WebSearchSettings.model_validate(given).model_dump(include=set(given))
-    await settings.patch_settings(console.service, {"tool_config": {"web_search": web}})
+    await settings.patch_settings(
+        console.service, {"tool_config": {"web_search": web}}, console.operator
+    )
     return console.done("Saved the web search settings.")
 
 

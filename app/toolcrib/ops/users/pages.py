@@ -54,7 +54,7 @@ async def end_connection(console: TheOperatorsRequest) -> Response:
 
 @router.get("/user/export")
 async def export_user(console: TheOperatorsRequest, user: routes.User, file: Scratch) -> Response:
-    export = await routes.export_user(console.service, user, file)
+    export = await routes.export_user(console.service, user, file, console.operator)
     name = quote(f"{user}.zip", safe="", errors="replace")
     export.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{name}"
     return export
@@ -62,7 +62,7 @@ async def export_user(console: TheOperatorsRequest, user: routes.User, file: Scr
 
 @router.post("/user/erase")
 async def erase_user(console: TheOperatorsRequest, user: routes.User) -> Response:
-    erased = await routes.erase_user(console.service, user)
+    erased = await routes.erase_user(console.service, user, console.operator)
     if erased["shared"] or erased["copies"]:
         return await console.show("user_erased", user=user, erased=erased)
     return console.done("The user's data, keys and files are erased.", to="/users")

@@ -13,16 +13,17 @@ from zipfile import ZIP_DEFLATED, ZipFile
 from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.responses import StreamingResponse
 
-from toolcrib.api.access import TheService
+from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.download import download
 from toolcrib.api.operator.requests import JsonRoute, Scratch
-from toolcrib.auth import erasures, users
+from toolcrib.auth import audit, erasures, users
+from toolcrib.auth.identity import Identity
 from toolcrib.core import times
 from toolcrib.core.background import every
 from toolcrib.core.caller import NAME_CHARS, user_folder
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.jsontext import dumps
-from toolcrib.db import Database, dump
+from toolcrib.db import Connection, Database, dump
 from toolcrib.db.paging import Page
 from toolcrib.db.wal import empty_wal
 from toolcrib.features.continuation.tool import ContinuationUpdateTool
@@ -81,7 +82,9 @@ async def list_users(
     response_class=StreamingResponse,
     responses={200: {"content": {"application/zip": {}}}},
 )
-async def export_user(service: TheService, user: User, file: Scratch) -> StreamingResponse:
+async def export_user(
+    service: TheService, user: User, file: Scratch, operator: TheOperator
+) -> StreamingResponse:
     """A zip of the user's rows and files, from every profile."""
     await service.pipeline.log.caught_up()
     with ZipFile(file, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
@@ -89,11 +92,13 @@ async def export_user(service: TheService, user: User, file: Scratch) -> Streami
         await asyncio.to_thread(_add_rows, service.db, user, archive)
         for tool in service.parts(BuiltinTool):
             await tool.export_user(user, archive)
+    if await service.db.read(users.is_listed, user):
+        await service.db.write(audit.record, operator, "user.exported", user=user)
     return download(file, f"{user_folder(user)}.zip", "application/zip")
 
 
 @router.delete("/users", dependencies=[_takes_only("user")])
-async def erase_user(service: TheService, user: User) -> dict[str, Any]:
+async def erase_user(service: TheService, user: User, operator: TheOperator) -> dict[str, Any]:
     """Erases the user's data, keys and files for good. Log rows stay, with no text and no id.
 
     The answer counts the `rows` of each table. `shared` and `copies` say where text may remain.
@@ -102,7 +107,7 @@ async def erase_user(service: TheService, user: User) -> dict[str, Any]:
     await service.pipeline.log.caught_up()
     shared = await _shared_places(service, user)
     # Also for an id that is not listed yet, since its first call may be under way.
-    rows = await _erase(service, user, await db.write(erasures.begin, user))
+    rows = await _erase(service, user, await db.write(_begin, user, operator))
     copies = [str(path) for path in await asyncio.to_thread(old_copies, service.home)]
     copies += [f"the schema {name}" for name in await db.read(dump.schemas_set_aside)]
     if not rows:
@@ -113,13 +118,22 @@ async def erase_user(service: TheService, user: User) -> dict[str, Any]:
 
 
 @router.delete("/groups", dependencies=[_takes_only("group")])
-async def erase_group(service: TheService, group: User) -> dict[str, Any]:
+async def erase_group(service: TheService, group: User, operator: TheOperator) -> dict[str, Any]:
     """Erases the memory scopes that `{group}` made for this group. Its users and calls stay."""
     if not await service.db.read(scope_keys, within := Within(group=group), 1):
         raise RequestError(404, "NOT_FOUND", "No memory scope is that group's. Ids are exact.")
     rows = await service.part(MemoryTool).erase_scopes(within)
+    await service.db.write(audit.record, operator, "group.erased", group)
     await empty_wal(service.db)
     return {"status": "erased", "rows": rows}
+
+
+def _begin(db: Connection, user: str, operator: Identity) -> int:
+    """The entry cannot name the user. It comes first, as a crash does not stop an erasure."""
+    lease = erasures.begin(db, user)
+    if users.is_listed(db, user):
+        audit.record(db, operator, "user.erased")
+    return lease
 
 
 def _add_rows(database: Database, user: str, archive: ZipFile) -> None:
