@@ -26,7 +26,8 @@ def test_content_of_every_kind_arrives_as_it_does_directly(gateway, shop_url, mo
     direct = talk(Client(shop_url, mode=mode), lambda client: client.call_tool(MIXED))
     for name in (f"shop__{MIXED}", f"old_{MIXED}"):
         through = talk(over_http(gateway.agent(), mode), lambda c, name=name: c.call_tool(name))
-        assert through.content == direct.content
+        *blocks, note = through.content
+        assert blocks == direct.content and "image-1.png is saved as downloads/" in note.text
 
 
 def test_over_http_the_bytes_are_files_and_stay_out_of_the_log(gateway):
@@ -64,13 +65,13 @@ def test_a_client_gets_the_servers_own_schema_less_fixed_arguments(gateway, shop
 
 
 def test_a_repeat_and_an_approved_call_give_the_same_blocks(gateway):
-    agent, key = gateway.agent(), {"Idempotency-Key": "once"}
+    agent, key = gateway.agent(allowed_tools=["shop__*"]), {"Idempotency-Key": "once"}
     assert [content(agent, f"shop__{MIXED}", key) for _ in range(2)] == [CONTENT[MIXED]] * 2
 
-    agent = gateway.agent(require_approval=["shop__*"], policy={"approval_wait_seconds": 60})
+    agent.change(require_approval=["shop__*"], policy={"approval_wait_seconds": 60})
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(content, agent, f"shop__{MIXED}")
-        [held] = eventually(lambda: gateway.get("/operator/calls", profile=agent.id)["items"])
+        [held] = eventually(lambda: gateway.get("/operator/approvals", profile=agent.id)["items"])
         gateway.http.post(f"/operator/approvals/{held['call_id']}/approve").raise_for_status()
         assert waiting.result() == CONTENT[MIXED]
 

@@ -20,7 +20,7 @@ from toolcrib.core.limiter import Slot
 from toolcrib.core.limits import RESULT_CHARS, fit, fits
 from toolcrib.core.logs import current_call
 from toolcrib.db import Conflict, Connection, Database
-from toolcrib.toolkit.builtin import BuiltinTool
+from toolcrib.toolkit.builtin import BuiltinTool, RequestTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.result import File, Result
 
@@ -147,8 +147,7 @@ class Execution(Context):
         self.files = result.files
         if not fits(value, RESULT_CHARS):
             value = await off_loop(lambda: self._cut(value))
-        # A file that a built-in tool returns is one of the workspace's already.
-        if self.files and self._workspaces and not isinstance(self.valid.tool, BuiltinTool):
+        if self.files and self._workspaces and _brings_files_in(self.valid.tool):
             paths = [await self._workspaces.save(self, file) for file in self.files]
             value = files.with_paths(value, self.files, paths)
         return _with_parts(self._record.ended(True, value), result)
@@ -193,6 +192,13 @@ class Execution(Context):
             why = "the service is stopping" if self._deadlines.stopping else "it took too long"
             return ToolError("TIMEOUT", f"This call was ended, as {why}. It may be partly done.")
         return internal_error(self._record.tool, error)
+
+
+def _brings_files_in(tool: object) -> bool:
+    """False for read_file, whose file is in the workspace, and for what only a client asks for."""
+    return not (
+        isinstance(tool, RequestTool) or (isinstance(tool, BuiltinTool) and tool.keeps_data)
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -123,7 +123,6 @@ class Script:
             if reply.is_pending:
                 return await self._pause(step)
             step = await self._answer(step, reply)
-        self._line = None
         return await self._as_json(step.output, "The script's value")
 
     async def _as_json(self, value: Any, what: str) -> Any:
@@ -137,6 +136,7 @@ class Script:
 
     async def _answer(self, step: monty.AsyncFunctionSnapshot, reply: Reply) -> monty.AsyncSnapshot:
         self.progress.calls[-1]["ok"], result = reply.ok, reply.result
+        self._line = None  # which is unknown until its next call, or an error
         if not reply.ok:
             why = result.get("message") or result.get("how_to_enable", "")
             return await step.resume({"exception": RuntimeError(f"{result['error']}: {why}")})

@@ -119,9 +119,14 @@ def result_of(given: Message, blank: Blank) -> Result:
 
 
 def blocks_of(text: Any, files: Sequence[File], structured: Message) -> list[Message] | None:
-    """The server's own blocks again. None if the result was cut or added to since `result_of`."""
-    if structured.get("sizes") != [len(as_text(text)), len(files)]:
+    """The server's own blocks again, and then any note that was added since `result_of`.
+
+    None if the result was changed in another way.
+    """
+    size, count = structured.get("sizes") or (0, None)
+    if not (isinstance(text, str) and len(text := as_text(text)) >= size and count == len(files)):
         return None
+    notes = [{"type": "text", "text": note}] if (note := text[size:].strip()) else []
 
     def restored(part: Message) -> Message:
         if part.get("type") == "resource":
@@ -129,7 +134,7 @@ def blocks_of(text: Any, files: Sequence[File], structured: Message) -> list[Mes
         key = _binary_key(part)
         return {**part, key: b64encode(files[part[key]].data).decode()} if key else part
 
-    return [restored(block) for block in structured["content"]]
+    return [restored(block) for block in structured["content"]] + notes
 
 
 def blanked(value: Any, blank: Blank) -> Any:
