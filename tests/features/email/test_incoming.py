@@ -1,4 +1,5 @@
 import asyncio
+from base64 import b64encode
 from datetime import UTC, datetime
 from email.message import EmailMessage
 
@@ -65,6 +66,38 @@ def test_headers_are_unfolded_and_decoded_and_a_name_adds_no_address():
     assert mail.date == mail.arrived
 
 
+@pytest.mark.parametrize(
+    ("label", "codec", "words"),
+    [
+        ("iso-8859-8-i", "iso-8859-8", "שלום"),
+        ("gb2312", "gbk", "镕"),
+        ("iso-8859-1", "cp1252", "€5"),
+        ("windows-874", "cp874", "ก"),
+    ],
+)
+def test_a_headers_charset_means_what_mail_programs_mean(label, codec, words):
+    encoded = b64encode(words.encode(codec)).decode()
+    assert incoming(f"Subject: =?{label}?B?{encoded}?=\n\n".encode()).subject == words
+
+
+def test_the_text_is_the_version_that_people_see(text):
+    mail = EmailMessage()
+    mail.set_content("Please view this mail as HTML.")
+    mail.add_alternative("<p>You owe <s>90</s> 70.</p>", subtype="html")
+    assert text(mail) == "You owe ~~90~~ 70."
+
+
+def test_wrapped_words_are_joined_and_an_encoded_mail_is_decoded(text):
+    inner = b"Content-Type: text/plain; format=flowed; delsp=yes\r\n\r\na sen \r\ntence\r\n-- \r\nAnn"
+    head = b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n"
+    assert text(head + b64encode(inner)) == text(head + inner) == "a sentence\n-- \nAnn"
+
+
+def test_a_files_name_keeps_its_accents_and_vowels():
+    mail = incoming('Content-Type: image/png; name="a\u0308 हिंदी.png"\n\nx'.encode())
+    assert mail.contents()[1][0].name == "ä हिंदी.png"
+
+
 def test_a_forward_keeps_its_text_and_every_file_has_a_harmless_name(text):
     inner = EmailMessage()
     inner["From"], inner["Subject"] = "bob@example.com", "Invoice"
@@ -88,6 +121,8 @@ def test_a_forward_keeps_its_text_and_every_file_has_a_harmless_name(text):
         ("Precedence: bulk", None),
         ("Auto-Submitted: Auto-Replied (vacation)", "auto_reply"),
         ("X-Autoreply: yes", "auto_reply"),
+        ("Precedence: junk", "auto_reply"),
+        ("Content-Type: multipart/report; report-type=disposition-notification", "auto_reply"),
         ("Return-Path: <>", "auto_reply"),
         ("From: Mail Delivery System <MAILER-DAEMON@example.com>", "bounce"),
         ("From: MAILER-DAEMON", "bounce"),
@@ -106,6 +141,9 @@ def test_mail_from_a_program_says_so(header, kind):
         f"{WROTE.replace(' wrote', chr(10) + 'wrote')}\n{QUOTE}",
         f"{WROTE.replace('<', '<' + chr(10))}\n\n{QUOTE}",
         f"> On 2 Jan 2027, at 10:30, Shop <shop@example.com> wrote:\n>\n{QUOTE}",
+        f"Le sam. 2 janv. 2027 à 10:30, Shop <shop@example.com> a\nécrit :\n\n{QUOTE}",
+        f"On 1/2/27 10:30, Shop wrote:\n{QUOTE}",
+        f"{OUTLOOK.replace(': ', chr(160) + ': ')}\n{ASKED}",
         f"Am 02.01.2027 um 10:30 schrieb Shop:\n{QUOTE}",
         f"-----Original Message-----\n{OUTLOOK}\n{ASKED}",
         f"{'_' * 32}\n{OUTLOOK.replace('From', 'Von').replace('Subject', 'Betreff')}\n{ASKED}",
@@ -142,6 +180,10 @@ def test_so_is_the_history_in_html(text, html):
         ("Re: Order 7", f"Answers below.\n\n{OUTLOOK}\nWhich size? Large.", None),
         ("Re: Order 7", f"{OUTLOOK}\nWhich size? Large.", None),
         ("Re: Order 7", "Here:\nOrder: 7\nWhen: 2 Jan 2027 10:30\nTown: Oslo\nThanks", None),
+        ("Re: Order 7", f"Hello\n\n{OUTLOOK}\nRed or blue? Red", "Red or blue?"),
+        ("Re: Order 7", f"{WROTE}\n> Which size?\nLarge.\n> Which colour? Red.", None),
+        ("Re: Order 7", "It fails with this:\n\n> TypeError: x is null", None),
+        ("Re: Order 7", f"The carrier says:\n\n{OUTLOOK.replace('7' + chr(10), '7 lost')}\nNo.", None),
         ("[EXT] FW: Order 7", f"Look.\n\n{OUTLOOK}\n{ASKED}", None),
         ("Fwd: Order 7", f"Look.\n\nBegin forwarded message:\n{QUOTE}", None),
     ],
@@ -153,7 +195,7 @@ def test_no_answer_and_no_forward_is_lost(subject, whole, answered):
 def test_a_signature_and_the_quotes_between_answers_stay():
     answers = "> Which size?\nLarge."
     whole = f"{answers}\n\n> Which colour?\n\n-- \nAnn"
-    assert without_history(whole, "Re: x", True, None) == f"{answers}\n\n-- \nAnn"
+    assert without_history(whole, "Re: x", True, ASKED) == f"{answers}\n\n-- \nAnn"
 
 
 NAMES = ["From", "Cc", "Subject", "Date", "References", "Content-Type", "Content-Disposition"]

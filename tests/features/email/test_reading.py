@@ -17,6 +17,7 @@ from toolcrib.db.tables import mailboxes
 pytestmark = pytest.mark.slow
 
 ANN, BOB, EVE = "ann@a.example", "bob@b.example", "eve@e.example"
+QUOTE = "On 2 Jan 2027, at 10:30, Pat wrote:\n> Red or blue?"
 
 
 def mail(subject="Hello", body="Hi there", sender=ANN, answers=None, **headers):
@@ -137,7 +138,7 @@ def test_only_readers_read_or_are_offered_it_and_users_are_not_pooled_unasked(of
 
 def test_read_marks_nothing_and_mark_moves_and_deletes_nothing(office):
     agent, verdict = office.reader(), "mx.example.com; dmarc=fail"
-    message = mail("Re: x", "Yes.\n> No?", answers="<a@b>", Authentication_Results=verdict)
+    message = mail("Re: x", f"Yes.\n{QUOTE}", answers="<a@b>", Authentication_Results=verdict)
     message["Authentication-Results"] = "mx.example.com; dmarc=pass"
     message.add_attachment("a,b", filename="../../data.csv")
     id = office.deliver(message)
@@ -150,12 +151,20 @@ def test_read_marks_nothing_and_mark_moves_and_deletes_nothing(office):
     (path,) = read["attachments"]
     assert path.startswith("mail/")
     assert "a,b" in json.dumps(agent.ok("read_file", path=path))
-    assert agent.ok("email.read", message_id=id, full=True, offset=5)["text"] == "> No?"
+    assert agent.ok("email.read", message_id=id, full=True, offset=5)["text"] == QUOTE
     assert subjects(agent, unread=True) == ["Re: x"]
     assert agent.fails("email.mark", message_id=id, folder="Trash")["error"] == "PERMISSION_DENIED"
     agent.ok("email.mark", message_id=id, read=True, folder="archive")
     assert (subjects(agent), subjects(agent, folder="Archive", unread=False)) == ([], ["Re: x"])
     assert agent.ok("email.read", message_id=id)["folder"] == "Archive"
+
+
+def test_a_quote_is_compared_with_the_mail_in_the_mailbox(office):
+    agent, asked = office.reader(), office.deliver(mail(body="Red or blue?"))
+    agent.ok("email.mark", message_id=asked, folder="Archive")
+    for body, text in [(f"Hallo\n{QUOTE}", "Hallo"), (f"Hallo\n{QUOTE} Red",) * 2]:
+        id = office.deliver(mail("AW: Hello", body, answers=asked))
+        assert agent.ok("email.read", message_id=id)["text"] == text
 
 
 def test_a_mail_with_no_id_can_be_read_and_one_past_the_limit_says_so(office):

@@ -1,6 +1,7 @@
 """A mail that was received. Anyone can write one, so nothing here expects it to be well formed."""
 
 import re
+from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -12,6 +13,9 @@ from email.utils import getaddresses, parsedate_to_datetime
 from hashlib import sha256
 from mimetypes import guess_extension
 from typing import cast
+from unicodedata import category, normalize
+
+from w3lib.encoding import resolve_encoding
 
 from toolcrib.core import times
 from toolcrib.core.caller import Owner
@@ -28,15 +32,19 @@ NO_ID = re.compile(r"<(?P<size>[1-9][0-9]{0,8})\.\w+@no-id\.invalid>")
 """Stands for a missing Message-ID. It holds the mail's size, by which a search finds the mail."""
 
 _HEADER_CHARS = 4000
+_SHOWN = ("From", "To", "Date", "Subject", "Final-Recipient", "Action", "Diagnostic-Code")
+_CHARSET = re.compile(r"(?<==\?)[\w-]+(?=\?[BbQq]\?)")
 _unstructured = HeaderRegistry(use_default_map=False)
 
 
 def _decoded(text: str) -> str:
     """A header as text. The library's parsers of structured headers raise on malformed ones."""
+    # Mail programs name a charset as browsers do: with "gb2312" they mean GBK.
+    text = _CHARSET.sub(lambda name: resolve_encoding(name[0]) or name[0], text[:_HEADER_CHARS])
     try:
-        return str(_unstructured("", text[:_HEADER_CHARS]))
+        return str(_unstructured("", text))
     except ValueError:  # a charset that is none, or that decodes to half a character
-        return text[:_HEADER_CHARS].encode(errors="replace").decode()
+        return text.encode(errors="replace").decode()
 
 
 _POLICY = default.clone(header_factory=lambda name, text: _decoded(text))
@@ -64,10 +72,8 @@ class Incoming:
     def mailboxes(self, name: str) -> list[Mailbox]:
         """A header's valid addresses. It is split before it is decoded, so no name adds one."""
         raw = self._raw_headers.get(name, "")[: 4 * _HEADER_CHARS]
-        text, boxes = (
-            " ".join(raw.encode(errors="surrogateescape").decode(errors="replace").split()),
-            [],
-        )
+        text = " ".join(raw.encode(errors="surrogateescape").decode(errors="replace").split())
+        boxes = []
         with suppress(RecursionError):
             for label, address in getaddresses([text]):
                 with suppress(ValueError):
@@ -103,7 +109,8 @@ class Incoming:
             return "bounce"
         is_automatic = (
             self.header("Auto-Submitted").lower()[:2] not in ("", "no")
-            or self.header("Precedence").lower() == "auto_reply"
+            or self.header("Precedence").lower() in ("auto_reply", "junk")
+            or self._head.get_content_type() == "multipart/report"  # such as a read receipt
             or self.header("Return-Path") == "<>"
             or not self._raw_headers.keys().isdisjoint({"x-autoreply", "x-autorespond"})
         )
@@ -119,16 +126,30 @@ class Incoming:
             **({kind: True} if (kind := self.kind) else {}),
         }
 
-    def contents(self) -> tuple[list[File], list[File]]:
-        """The pieces of its text, undecoded and in order, and its attachments."""
-        if self.raw.count(b"\n--") > MAX_PARTS:
-            raise ToolError("TOO_LARGE", f"A mail may have {MAX_PARTS} parts, and this has more.")
+    def contents(self, *, plainest: bool = False) -> tuple[list[File], list[File]]:
+        """The pieces of its text, undecoded and in order, and its attachments.
+
+        Of several versions it takes the last, as mail programs do: the first may be a mere stub.
+        """
         try:
-            message = BytesParser(policy=_POLICY).parsebytes(self.raw)
+            message = _parsed(self.raw)
             files = [part for part in message.walk() if not (part.is_multipart() or _is_text(part))]
-            return list(_texts(message)), list(map(_attachment, files))
+            return list(_texts(message, plainest)), list(map(_attachment, files))
         except (RecursionError, ValueError, LookupError):
             raise ToolError("UNREADABLE", "This mail is damaged, or nested too deeply.") from None
+
+
+def _parsed(raw: bytes) -> EmailMessage:
+    if raw.count(b"\n--") > MAX_PARTS:
+        raise ToolError("TOO_LARGE", f"A mail may have {MAX_PARTS} parts, and this has more.")
+    message = BytesParser(policy=_POLICY).parsebytes(raw)
+    for part in list(message.walk()):
+        # An attached mail may not be encoded, so the library leaves it. Gmail encodes it.
+        is_encoded = "base64" in part.get("Content-Transfer-Encoding", "").lower()
+        if is_encoded and part.get_content_type() == "message/rfc822":
+            inner = cast(EmailMessage, part.get_payload(0))
+            part.set_payload([inner if inner.keys() else _parsed(b64decode(_data(inner) + b"=="))])
+    return message
 
 
 def _is_text(part: EmailMessage) -> bool:
@@ -140,22 +161,23 @@ def _data(part: EmailMessage) -> bytes:
     return cast(bytes, part.get_payload(decode=True) or b"")
 
 
-def _texts(part: EmailMessage) -> Iterator[File]:
+def _texts(part: EmailMessage, plainest: bool) -> Iterator[File]:
     parts = cast(list[EmailMessage], part.get_payload()) if part.is_multipart() else []
     if part.get_content_maintype() == "message":
         # A forwarded mail, or the fields of a bounce.
         for inner in parts:
-            names = ("From", "To", "Date", "Subject", "Final-Recipient", "Diagnostic-Code")
-            lines = "\n".join(f"{name}: {inner[name]}" for name in names if name in inner)
+            lines = "\n".join(f"{name}: {inner[name]}" for name in _SHOWN if name in inner)
             yield File(lines.encode(errors="replace"), "text/plain; charset=utf-8")
-            yield from _texts(inner)
+            yield from _texts(inner, plainest)
     elif parts:
-        pieces = (list(_texts(inner)) for inner in parts)
+        pieces = [list(_texts(inner, plainest)) for inner in parts]
         if part.get_content_subtype() == "alternative":
-            yield from next(filter(None, pieces), [])
+            yield from next(filter(None, pieces if plainest else pieces[::-1]), [])
         else:
             yield from (piece for each in pieces for piece in each)
     elif _is_text(part) and (data := _data(part)).strip():
+        if str(part.get_param("delsp")).lower() == "yes":  # wrapped even within words (RFC 3676)
+            data = re.sub(rb"(?<!\n--) \r?\n>* ?", b"", data)
         # "us-ascii" is what programs write when they do not know.
         charset = part.get_content_charset("").replace("us-ascii", "")
         yield File(data, f"{part.get_content_type()}; charset={charset}")
@@ -164,9 +186,9 @@ def _texts(part: EmailMessage) -> Iterator[File]:
 def _attachment(part: EmailMessage) -> File:
     """With a name that is one harmless part of a path on every system."""
     media_type = part.get_content_type()
-    given = re.split(r"[/\\]", part.get_filename() or "")[-1]
-    name = re.sub(r"[^\w.,()+ -]", "_", given)[-60:].strip(". ")
-    return File(_data(part), media_type, name or f"part{guess_extension(media_type) or ''}")
+    given = re.split(r"[/\\]", normalize("NFC", part.get_filename() or ""))[-1][-60:]
+    name = "".join(c if category(c)[0] in "LMN" or c in ".,()+ -" else "_" for c in given)
+    return File(_data(part), media_type, name.strip(". ") or f"part{guess_extension(media_type) or ''}")
 
 
 async def text_of(pieces: list[File], reader: Reader, owner: Owner) -> str:
@@ -180,4 +202,4 @@ async def text_of(pieces: list[File], reader: Reader, owner: Owner) -> str:
             texts.append(
                 (await reader.read("mid:", piece.media_type, piece.data, owner=owner)).text
             )
-    return "\n\n".join(text.replace("\r\n", "\n").strip() for text in texts).strip()
+    return "\n\n".join(text.replace("\r\n", "\n").strip() for text in texts if text.strip())

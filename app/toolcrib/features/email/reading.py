@@ -118,10 +118,8 @@ class Mailroom:
         pieces, files = await off_loop(mail.contents)
         text = whole = await text_of(pieces, self._reader, ctx.owner)
         if not args.full:
-            has_parent, answered = bool(mail.ancestors), await self._text_answered(found)
-            text = await off_loop(
-                partial(without_history, whole, mail.subject, has_parent, answered)
-            )
+            short = partial(without_history, whole, mail.subject, bool(mail.ancestors))
+            text = await off_loop(partial(short, await self._text_answered(settings, found, ctx)))
         shown = head(text[args.offset :], PAGE_CHARS // 2)
         result: dict[str, Any] = _view(mail) | {
             **{name: list(map(str, mail.mailboxes(name)[:50])) for name in ("to", "cc")},
@@ -200,16 +198,23 @@ class Mailroom:
     async def _listed(self, mail: Incoming, ctx: Context) -> dict[str, Any]:
         text = ""
         with suppress(ToolError):  # `read` says what is wrong with it
-            pieces, _ = await off_loop(mail.contents)
+            pieces, _ = await off_loop(partial(mail.contents, plainest=True))
             text = await text_of(pieces[:1], self._reader, ctx.owner)
         return _view(mail) | {"snippet": " ".join(text[:2000].split())[:200]}
 
-    async def _text_answered(self, found: Found) -> str | None:
-        """What we wrote, if the mail answers that directly and the log still has it."""
+    async def _text_answered(
+        self, settings: EmailSettings, found: Found, ctx: Context
+    ) -> str | None:
+        """The text of the mail that this one answers, if the log or the mailbox has it."""
         if found.thread and found.thread.message_id == found.mail.ancestors[-1]:
             call = await self._db.read(calls.get, found.thread.message_id[1:].partition("@")[0])
             if call and isinstance(call.arguments, dict) and "body" in call.arguments:
                 return found.account.sign(call.arguments["body"])
+        with suppress(ToolError):
+            for id in found.mail.ancestors[-1:]:
+                async with self.find(settings, id, ctx) as parent:
+                    mail = await in_thread(lambda: parent.imap.whole(parent.mail))
+                return await text_of((await off_loop(mail.contents))[0], self._reader, ctx.owner)
         return None
 
     async def _save(self, ctx: Context, path: str, file: File, number: int) -> str | None:
