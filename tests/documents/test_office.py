@@ -138,6 +138,15 @@ WORD_SHOWS = {
         ),
         "東(とう)",
     ),
+    "ruby as a field": (
+        p(
+            '<w:r><w:fldChar w:fldCharType="begin"/></w:r>',
+            r"<w:r><w:instrText>EQ \* jc2 \o\ad(\s\up 9(</w:instrText></w:r>",
+            "<w:r><w:instrText>やまだ),山田)</w:instrText></w:r>",
+            '<w:r><w:fldChar w:fldCharType="end"/></w:r>' + run("様"),
+        ),
+        "山田(やまだ)様",
+    ),
     "a direction": (p(f'<w:dir w:val="rtl">{run("abc")}</w:dir>'), "abc"),
     "special characters": (
         p(
@@ -220,16 +229,17 @@ def test_a_slide_marks_what_is_raised_struck_linked_or_hidden():
     ]
 
 
-def test_a_diagram_gives_its_words():
+def test_a_diagram_gives_its_words_in_their_order_and_ranks():
     deck, slide = one_slide()
-    data = (
-        b"<dataModel><pt><t><p><t>Plan</t></p></t></pt><pt><t><p><t>Do</t></p></t></pt></dataModel>"
-    )
+    points = (f'<pt modelId="{n}"><t><p><t>{n}</t></p></t></pt>' for n in ("Do", "Ask", "Plan"))
+    links = [("doc", "Do", 1), ("doc", "Plan", 0), ("Plan", "Ask", 0)]
+    links = ('<cxn srcId="{}" destId="{}" srcOrd="{}"/>'.format(*link) for link in links)
+    data = f'<dataModel><pt modelId="doc"/>{"".join([*points, *links])}</dataModel>'.encode()
     part = Part(PackURI("/ppt/diagrams/data1.xml"), "application/xml", deck.part.package, data)
     link = slide.part.relate_to(part, "urn:kinds/diagramData")
     frame = f'<p:graphicFrame xmlns:p="{slide.element.nsmap["p"]}" {nsdecls("r")}>'
     slide.shapes.element.append(parse_xml(f'{frame}<relIds r:dm="{link}"/></p:graphicFrame>'))
-    assert text_of(saved(deck)) == "## Slide 1\n\n[Diagram: Plan; Do]"
+    assert text_of(saved(deck)) == "## Slide 1\n\n[Diagram: Plan (Ask); Do]"
 
 
 def test_a_file_with_nothing_in_it_is_empty_and_not_damaged():

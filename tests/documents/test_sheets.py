@@ -91,11 +91,13 @@ def test_a_formula_gives_its_last_value_or_else_itself_and_an_error_shows(book):
 
 def test_a_shared_formula_is_given_for_each_cell():
     def shared(xml):
-        first = b'<f t="shared" si="0" ref="A1:A2">B1*$B$1&amp;"B1"&amp;LOG10(B$1)</f>'
+        first = (
+            b'<f t="shared" si="0" ref="A1:A2">B1*$B$1&amp;"B1"&amp;LOG10(B$1)+T[Q1]+SUM(5:$6)</f>'
+        )
         return xml.replace(b"<f>1</f>", first).replace(b"<f>2</f>", b'<f t="shared" si="0"/>')
 
     body = rezipped(xlsx(S=[["=1"], ["=2"]]), SHEET, shared)
-    assert rows_of(body, range="2:2")[1:] == [["2", '=B2*$B$1&"B1"&LOG10(B$1)']]
+    assert rows_of(body, range="2:2")[1:] == [["2", '=B2*$B$1&"B1"&LOG10(B$1)+T[Q1]+SUM(6:$6)']]
 
 
 def test_what_is_merged_struck_or_hidden_is_marked(book):
@@ -125,6 +127,16 @@ def test_comments_links_and_drawings_are_read(book):
     text = text_of(book.done())
     assert "| 1 | 12 [Comment: Excludes VAT] | [Terms](https://a.example/) |" in text
     assert "[Text box: Draft]" in text and "[Image: Logo]" in text
+
+
+def test_print_headers_and_a_link_over_a_range_are_read(book):
+    book.sheet.write_url("A1", "https://a.example/", string="a")
+    book.sheet.write_row("B1", ["b", None, "d"])
+    book.sheet.set_header('&L&"Arial,Bold"&12&KFF0000Draft&RR&&D')
+    book.sheet.set_footer("&CPage &P")
+    body = rezipped(book.done(), SHEET, lambda xml: xml.replace(b'k ref="A1"', b'k ref="A1:C9"'))
+    assert rows_of(body)[1:] == [["1", "[a](https://a.example/)", "[b](https://a.example/)", "d"]]
+    assert text_of(body).endswith("[Header] Draft R&D\n\n[Footer] Page [Page]")
 
 
 def test_a_workbook_is_read_by_sheet_and_range():
@@ -194,6 +206,7 @@ def test_an_xlsb_has_its_errors_formats_comments_and_marks():
         record(2, pack("<IIi", 0, 0, -250 << 2 | 3)),  # in hundredths
         record(14, pack("<IB", 0, 7)),  # an error in the next column
         record(494, pack("<4I", 2, 2, 0, 0), "", "S!A1"),
+        record(479, bytes(2), "", "&CDraft", *[pack("<i", -1)] * 4),
     ]
     fonts = record(43, bytes(4)) + record(43, pack("<2H", 0, 8))
     styles = record(617) + record(47, bytes(6)) + record(47, pack("<3H", 0, 10, 1))
@@ -206,6 +219,7 @@ def test_an_xlsb_has_its_errors_formats_comments_and_marks():
         "xl/_rels/sheet.bin.rels": links(comments="notes.bin"),
         "xl/notes.bin": record(635, pack("<5I", 0, 2, 2, 1, 1)) + record(637, b"\0", "Why?"),
     }
+    assert text_of(zipped(parts)).endswith("[Footer] Draft")
     assert rows_of(zipped(parts))[1:] == [
         ["1 (hidden)", "~~7.50%~~", ""],
         ["3", "[-2.5](S!A1)", "#DIV/0! [Comment: Why?]"],
@@ -219,6 +233,8 @@ def test_an_xls_has_its_formats_and_marks():
     sheet.write(0, 1, 4, xlwt.easyxf("font: struck_out on", '"£"0.00'))
     sheet.write(1, 1, 0.075, xlwt.easyxf("", "0.0%"))
     sheet.row(1).hidden = sheet.col(1).hidden = True
+    sheet.write(2, 1, xlwt.Formula("B1*2"))
+    assert "never calculated, or give no text: B3]" in text_of(saved(book))
     assert rows_of(saved(book)) == [
         ["", "A", "B (hidden)"],
         ["1", "North", "~~£4.00~~"],

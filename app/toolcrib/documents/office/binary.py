@@ -11,12 +11,12 @@ import xlrd
 
 from toolcrib.documents.office.drawings import drawings_of
 from toolcrib.documents.office.package import Package
-from toolcrib.documents.office.sheets import Area, Sheet, Style
+from toolcrib.documents.office.sheets import Area, Sheet, Style, column_letters
 
 # The types of XLSB's records. A formula's cell starts as that of its value does.
 _ROW, _STRING, _FONT, _FORMAT, _STYLE, _COLUMNS = 0, 19, 43, 44, 47, 60
 _SETTINGS, _SHEET, _MERGED, _LINK, _CELL_STYLES = 153, 156, 176, 494, 617
-_COMMENT, _COMMENT_TEXT = 635, 637
+_MARGINS, _COMMENT, _COMMENT_TEXT = 479, 635, 637
 _BLANK, _PACKED, _ERROR, _BOOLEAN, _FLOAT, _TEXT, _SHARED, _RICH = 1, 2, 3, 4, 5, 6, 7, 62
 _FORMULAS = {8: _TEXT, 9: _FLOAT, 10: _BOOLEAN, 11: _ERROR}
 # These leave out their column, which is the next.
@@ -43,6 +43,7 @@ def read_xls(body: bytes) -> Iterator[Sheet]:
         sheet.hidden_rows = {y + 1 for y, row in source.rowinfo_map.items() if row.hidden}
         sheet.hidden_columns = {x + 1 for x, column in source.colinfo_map.items() if column.hidden}
         sheet.merged = [_area(y, y2 - 1, x, x2 - 1) for y, y2, x, x2 in source.merged_cells]
+        empty = []
         for y, row in enumerate(source, 1):
             for x, cell in enumerate(row, 1):
                 value = cell.value
@@ -50,14 +51,20 @@ def read_xls(body: bytes) -> Iterator[Sheet]:
                     value = xlrd.error_text_from_code[value]
                 elif cell.ctype == xlrd.XL_CELL_BOOLEAN:
                     value = bool(value)
+                elif cell.ctype == xlrd.XL_CELL_TEXT and not value:  # xlrd cannot tell which it is
+                    empty.append(f"{column_letters(x)}{y}")
                 sheet.put(y, x, value, styles[cell.xf_index])
         sheet.apply_styles(is_1904=book.datemode == 1)
         for link in source.hyperlink_list:
-            sheet.link(link.frowx + 1, link.fcolx + 1, link.url_or_path, link.textmark)
+            area = _area(link.frowx, link.lrowx, link.fcolx, link.lcolx)
+            sheet.link(area, link.url_or_path, link.textmark)
         for (y, x), note in source.cell_note_map.items():
             sheet.comment(y + 1, x + 1, note.text)
+        if empty:
+            cells = ", ".join(empty[:100]) + f" and {len(empty) - 100} more" * (len(empty) > 100)
+            sheet.notes.append(f"[Formulas that were never calculated, or give no text: {cells}]")
         if source.number == book.nsheets - 1:
-            sheet.notes.append("[Drawings are not read from XLS.]")
+            sheet.notes.append("[Drawings, headers and footers are not read from XLS.]")
         yield sheet
 
 
@@ -75,14 +82,14 @@ def read_xlsb(package: Package) -> Iterator[Sheet]:
             links = _read_cells(sheet, _records(package, part), strings, styles)
             sheet.apply_styles(is_1904=is_1904)
             for each in links:
-                (y, _, x), (link, place) = unpack_from("<3I", each), _strings(each, 16, 2)
-                sheet.link(y + 1, x + 1, package.links(part)[link][1] if link else "", place)
+                area, (link, place) = _area(*unpack_from("<4I", each)), _strings(each, 16, 2)
+                sheet.link(area, package.links(part)[link][1] if link else "", place)
             for kind, data in _records(package, *package.related(part, "comments")):
                 if kind == _COMMENT:
                     y, _, x = unpack_from("<3I", data, 4)
                 elif kind == _COMMENT_TEXT:
                     sheet.comment(y + 1, x + 1, _strings(data, 1)[0])
-            sheet.notes = drawings_of(package, part)
+            sheet.notes[:0] = drawings_of(package, part)
             yield sheet
 
 
@@ -122,6 +129,9 @@ def _read_cells(
             sheet.merged.append(_area(*unpack_from("<4I", data)))
         elif kind == _LINK:
             links.append(data)
+        elif kind == _MARGINS:  # of the odd, the even and the first page
+            for name, text in zip(("Header", "Footer") * 3, _strings(data, 2, 6), strict=True):
+                sheet.margin(name, text)
     return links
 
 

@@ -18,8 +18,7 @@ def describe(package: Package, part: str, shape: Xml) -> str:
     names: Xml = next(shape.iter("{*}docPr", "{*}cNvPr"), {})
     label = names.get("descr") or names.get("title") or ""
     if (diagram := shape.find(".//{*}relIds")) is not None:
-        points = package.xml(package.target(part, diagram, "dm")).iterfind(".//{*}pt/{*}t")
-        kind, label = "Diagram", "; ".join(filter(None, map(words_of, points)))
+        kind, label = "Diagram", _diagram(package.xml(package.target(part, diagram, "dm")))
     elif next(shape.iter("{*}oleObj", "{*}OLEObject"), None) is not None:
         kind = "Embedded object"
     elif words := words_of(shape):
@@ -27,6 +26,23 @@ def describe(package: Package, part: str, shape: Xml) -> str:
     else:
         kind = "Drawing" if next(shape.iter("{*}blip", "{*}imagedata"), None) is None else "Image"
     return f"[{kind}: {' '.join(label.split())}]" if label else f"[{kind}]"
+
+
+def _diagram(root: Xml) -> str:
+    """SmartArt's words in the order shown, with what is under each in brackets."""
+    words = {point.get("modelId", point): words_of(point) for point in root.iter("{*}pt")}
+    links = [link for link in root.iter("{*}cxn") if link.get("type", "parOf") == "parOf"]
+    children = defaultdict(list)
+    for link in sorted(links, key=lambda link: int(link.get("srcOrd", 0))):
+        children[link.get("srcId")].append(link.get("destId"))
+
+    def outline(point: str) -> str:
+        own = words.pop(point, "")
+        under = "; ".join(filter(None, map(outline, children.pop(point, ()))))
+        return f"{own} ({under})" if own and under else own or under
+
+    lower = {link.get("destId") for link in links}
+    return "; ".join(filter(None, map(outline, sorted(words, key=lower.__contains__))))
 
 
 def _chart(root: Xml) -> str:

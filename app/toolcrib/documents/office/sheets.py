@@ -13,6 +13,10 @@ from toolcrib.documents.markup import covered, markdown_table, struck
 from toolcrib.documents.office.numbers import Number, formatted, plain
 
 _CORNER = r"\$?([A-Z]{0,3})\$?([0-9]{0,7})"
+# In a header, & starts a font, a colour, a size, or one letter for a style, a place or a field.
+_MARGIN_CODE = re.compile(r'&("[^"]*"|K[\w+-]{6}|[0-9]+|.)')
+_MARGIN_TEXT = {"&": "&", "L": " ", "C": " ", "R": " ", "P": "[Page]", "N": "[Pages]"}
+_MARGIN_TEXT |= {"D": "[Date]", "T": "[Time]", "A": "[Sheet]", "F": "[File]", "G": "[Image]"}
 
 
 class Area(NamedTuple):
@@ -72,8 +76,18 @@ class Sheet:
         for y, x in self._struck:
             self.rows[y][x] = struck(self.rows[y][x].replace("~~", ""))
 
-    def link(self, y: int, x: int, url: str | None, place: str | None) -> None:
-        self.rows[y][x] = f"[{self.rows[y].get(x, '')}]({'#'.join(filter(None, [url, place]))})"
+    def link(self, area: Area, url: str | None, place: str | None) -> None:
+        """Link the area's first cell, and the others that have text."""
+        self.rows[area.rows.start].setdefault(area.columns.start, "")
+        for y in filter(self.rows.__contains__, area.rows):
+            for x in filter(area.columns.__contains__, self.rows[y]):
+                self.rows[y][x] = f"[{self.rows[y][x]}]({'#'.join(filter(None, [url, place]))})"
+
+    def margin(self, kind: str, text: str) -> None:
+        """Add a `Header` or `Footer` of the printed pages."""
+        pieces = _MARGIN_CODE.sub(lambda code: _MARGIN_TEXT.get(code[1], ""), text).split()
+        if pieces and (note := f"[{kind}] {' '.join(pieces)}") not in self.notes:
+            self.notes.append(note)
 
     def comment(self, y: int, x: int, text: str) -> None:
         self.rows[y][x] = f"{self.rows[y].get(x, '')} [Comment: {text}]"

@@ -69,7 +69,8 @@ def _position(shape: Xml, layout: Xml) -> tuple[float, float]:
 def _add_heading(shapes: Xml, heading: str) -> None:
     for role in shapes.iterfind("{*}sp/*/*/{*}ph"):
         title = role.find("../../..")
-        if role.get("type") in ("title", "ctrTitle") and words_of(title):
+        is_text = words_of(title) and title.find(".//{*}oMath") is None
+        if role.get("type") in ("title", "ctrTitle") and is_text:
             first = title.find(".//{*}t")
             first.text = f"{heading}: {first.text or ''}"
             shapes.insert(0, title)

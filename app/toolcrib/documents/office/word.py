@@ -15,6 +15,7 @@ _SYMBOLS = {
     "Wingdings": ("¨oqþýxüûàè", "☐☐☐☑☒☒✓✗→→"),
 }
 _INDEXES = {"superscript": "sup", "subscript": "sub"}
+_RUBY_FIELD = re.compile(r"\\o\\a\w\(\\s\\up ?\d+\(([^()]*)\)[,;]([^()]*)\)")
 
 
 def prepared(package: Package) -> bytes:
@@ -26,6 +27,7 @@ def prepared(package: Package) -> bytes:
         root = package.xml(part)
         _accept_changes(root)
         _write_form_fields(root)
+        _write_drawn_fields(root)
         for element in list(root.iter("{*}drawing", "{*}pict", "{*}object")):
             if element.find(".//{*}txbxContent") is None:
                 _replace(element, describe(package, part, element))
@@ -71,6 +73,20 @@ def _write_form_fields(root: Xml) -> None:
     # anydoc misses the rows of a table that a content control wraps.
     etree.strip_elements(root, "{*}sdtPr", "{*}sdtEndPr")
     etree.strip_tags(root, "{*}sdt", "{*}sdtContent", "{*}customXml")
+
+
+def _write_drawn_fields(root: Xml) -> None:
+    """An EQ field stores no result: Word draws it from its code. Ruby is often saved as one."""
+    code = ""
+    for piece in list(root.iter("{*}instrText", "{*}fldChar")):
+        if piece.tag.endswith("instrText"):
+            code += piece.text or ""
+            continue
+        if code.lstrip().upper().startswith("EQ "):
+            ruby = _RUBY_FIELD.search(code)
+            piece.getparent().addnext(run := etree.Element(_named(piece, "r")))
+            _add(run, "t").text = f"{ruby[2]}({ruby[1]})" if ruby else f"[Field: {code.strip()}]"
+        code = ""
 
 
 def _write_characters(root: Xml) -> None:

@@ -14,8 +14,11 @@ from toolcrib.documents.office.package import Package, Xml, is_on, words_of
 from toolcrib.documents.office.sheets import Area, Sheet, Style, column_letters, column_number
 
 _TRUE = ("1", "true")
-# Quoted text is matched too, so that nothing in it is taken for a cell's name.
-_REFERENCE = re.compile(r""""[^"]*"|'[^']*'|(?<![\w.$])(\$?)([A-Z]{1,3})(\$?)([0-9]+)(?![\w(!])""")
+# Text, and the names of sheets and of a table's columns, are matched so that they stay as they are.
+_NAME = r""""[^"]*"|'[^']*'|\[[^]]*\]|\w+:\w+!"""
+_COLUMN, _ROW = r"\$?[A-Z]{1,3}", r"\$?[0-9]+"
+_CELLS = f"{_COLUMN}{_ROW}|{_COLUMN}:{_COLUMN}|{_ROW}:{_ROW}"
+_REFERENCE = re.compile(rf"{_NAME}|(?<![\w.$])({_CELLS})(?![\w(!])")
 _LINK = re.compile(r'HYPERLINK\("([^"]+)"[,)]')
 _ESCAPE = re.compile("_x([0-9A-F]{4})_")
 
@@ -126,13 +129,13 @@ def _moved(formula: str, down: int, right: int) -> str:
     """A formula as it is when copied so many cells down and to the right."""
 
     def move(found: re.Match[str]) -> str:
-        fixed_x, x, fixed_y, y = found.groups()
-        if not x:
-            return found[0]
-        column = column_letters(column_number(x) + (0 if fixed_x else right))
-        return f"{fixed_x}{column}{fixed_y}{int(y) + (0 if fixed_y else down)}"
+        if (at := found[0]).startswith("$"):
+            return at
+        return str(int(at) + down) if at.isdigit() else column_letters(column_number(at) + right)
 
-    return _REFERENCE.sub(move, formula)
+    return _REFERENCE.sub(
+        lambda found: re.sub(f"{_COLUMN}|{_ROW}", move, found[1]) if found[1] else found[0], formula
+    )
 
 
 def _read_layout(sheet: Sheet, root: Xml) -> None:
@@ -145,12 +148,13 @@ def _read_layout(sheet: Sheet, root: Xml) -> None:
 def _read_attachments(sheet: Sheet, root: Xml, package: Package, part: str) -> None:
     """Links, comments and tick boxes go into their cells, and drawings under the table."""
     for link in root.iterfind("*/{*}hyperlink"):
-        (y, *_), (x, *_) = Area.parse(link.get("ref").partition(":")[0])
-        sheet.link(y, x, package.target(part, link), link.get("location"))
+        sheet.link(Area.parse(link.get("ref")), package.target(part, link), link.get("location"))
     for comment in package.first(part, "comments").iterfind("*/{*}comment"):
         (y, *_), (x, *_) = Area.parse(comment.get("ref").partition(":")[0])
         sheet.comment(y, x, words_of(comment))
     sheet.notes = drawings_of(package, part)
+    for margin in root.iterfind("{*}headerFooter/*"):
+        sheet.margin(margin.tag[-len("Header") :], margin.text or "")
     for control in root.iterfind(".//{*}control"):
         state = package.xml(package.target(part, control))
         if state.get("objectType") in ("CheckBox", "Radio"):
