@@ -83,12 +83,14 @@ def test_a_headers_charset_means_what_mail_programs_mean(label, codec, words):
 def test_the_text_is_the_version_that_people_see(text):
     mail = EmailMessage()
     mail.set_content("Please view this mail as HTML.")
-    mail.add_alternative("<p>You owe <s>90</s> 70.</p>", subtype="html")
-    assert text(mail) == "You owe ~~90~~ 70."
+    mail.add_alternative("<p>You owe <s>90</s> 70.<img alt='<Pay>'></p>", subtype="html")
+    assert text(mail) == "You owe ~~90~~ 70.[Image: <Pay>]"
 
 
 def test_wrapped_words_are_joined_and_an_encoded_mail_is_decoded(text):
-    inner = b"Content-Type: text/plain; format=flowed; delsp=yes\r\n\r\na sen \r\ntence\r\n-- \r\nAnn"
+    inner = (
+        b"Content-Type: text/plain; format=flowed; delsp=yes\r\n\r\na sen \r\ntence\r\n-- \r\nAnn"
+    )
     head = b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n"
     assert text(head + b64encode(inner)) == text(head + inner) == "a sentence\n-- \nAnn"
 
@@ -109,7 +111,8 @@ def test_a_forward_keeps_its_text_and_every_file_has_a_harmless_name(text):
     mail.get_payload()[1].add_related(b"png", "image", "png", cid="<a>")
     mail.add_attachment(inner)
     mail.add_attachment("a,b", filename="..")
-    assert text(mail) == "See\n\nthis\n\nFrom: bob@example.com\nSubject: Invoice\n\nPlease pay."
+    forwarded = "From: bob@example.com\nSubject: Invoice\n\nPlease pay."
+    assert text(mail) == f"See\n\n[Image]\n\nthis\n\n{forwarded}"
     files = [(file.name, file.data) for file in incoming(mail).contents()[1]]
     assert files == [("part.png", b"png"), ("fäk_tura.pdf", b"%PDF"), ("part.txt", b"a,b\n")]
 
@@ -183,7 +186,11 @@ def test_so_is_the_history_in_html(text, html):
         ("Re: Order 7", f"Hello\n\n{OUTLOOK}\nRed or blue? Red", "Red or blue?"),
         ("Re: Order 7", f"{WROTE}\n> Which size?\nLarge.\n> Which colour? Red.", None),
         ("Re: Order 7", "It fails with this:\n\n> TypeError: x is null", None),
-        ("Re: Order 7", f"The carrier says:\n\n{OUTLOOK.replace('7' + chr(10), '7 lost')}\nNo.", None),
+        (
+            "Re: Order 7",
+            f"The carrier says:\n\n{OUTLOOK.replace('7' + chr(10), '7 lost')}\nNo.",
+            None,
+        ),
         ("[EXT] FW: Order 7", f"Look.\n\n{OUTLOOK}\n{ASKED}", None),
         ("Fwd: Order 7", f"Look.\n\nBegin forwarded message:\n{QUOTE}", None),
     ],

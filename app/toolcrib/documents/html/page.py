@@ -28,6 +28,9 @@ def read_html(html: str, url: str) -> Content:
     _check_nesting(html)
     page = LexborHTMLParser(html)
     if url.startswith("mid:"):  # A mail (RFC 2392), of which every part is content.
+        for image in page.css('img[src^="cid:" i], img[alt]:not([alt=""])'):
+            label = (image.attributes.get("alt") or "").strip()
+            image.replace_with(f"[Image: {label}]" if label else "[Image]")
         return Content(Writer("").write(tree_of(page)))
     heading = page.css_first("title:not(svg *)") or page.css_first("h1")
     title = heading.text() if heading else ""

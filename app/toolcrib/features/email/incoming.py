@@ -188,7 +188,9 @@ def _attachment(part: EmailMessage) -> File:
     media_type = part.get_content_type()
     given = re.split(r"[/\\]", normalize("NFC", part.get_filename() or ""))[-1][-60:]
     name = "".join(c if category(c)[0] in "LMN" or c in ".,()+ -" else "_" for c in given)
-    return File(_data(part), media_type, name.strip(". ") or f"part{guess_extension(media_type) or ''}")
+    return File(
+        _data(part), media_type, name.strip(". ") or f"part{guess_extension(media_type) or ''}"
+    )
 
 
 async def text_of(pieces: list[File], reader: Reader, owner: Owner) -> str:
