@@ -57,6 +57,7 @@ from toolcrib.search.models import Models
 from toolcrib.search.texts import TextSearch
 from toolcrib.service import Service
 from toolcrib.sources.deferred import Deferred
+from toolcrib.sources.mcp.programs import Programs
 from toolcrib.sources.mounts import Mounts
 from toolcrib.sources.python import OwnTools
 from toolcrib.toolkit.tool import Tool
@@ -134,7 +135,9 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     ]
     service.registry.register(ToolSource(builtin))
     service.registry.register(OwnTools(home.tools, settings, builtin))
-    service.registry.register(Mounts(home, settings, profiles, db, service.registry, service.vault))
+    programs = Programs(home, workspaces, lambda: web.settings.guard)
+    mounts = Mounts(home, settings, profiles, db, service.registry, service.vault, programs)
+    service.registry.register(mounts)
     service.registry.register(Deferred(service.registry, texts))
     return service
 

@@ -89,3 +89,10 @@ def hints(agent):
     tools = post(agent, "tools/list").json()["result"]["tools"]
     marks = {tool["name"]: tool["annotations"] for tool in tools}
     return {name: (mark["readOnlyHint"], mark["destructiveHint"]) for name, mark in marks.items()}
+
+
+def notes(*args, **entry):
+    """An entry of `mcp_servers` for notes_server.py."""
+    script = [str(ROOT / "tests/mcp/notes_server.py"), *map(str, args)]
+    python = {"command": sys.executable, "args": script, "protocol": "legacy"}
+    return python | entry

@@ -4,18 +4,18 @@ import asyncio
 import hashlib
 import logging
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from toolcrib.api.access import BEARER, TheIdentity, TheProfile, TheService
+from toolcrib.api.access import BEARER, TheCaller, TheIdentity, TheProfile, TheService
 from toolcrib.api.calls import burst_tick
 from toolcrib.api.dialects import openapi
 from toolcrib.api.dialects.definitions import Format, translate
 from toolcrib.api.replies import FAILURES, CallReply, Failure
-from toolcrib.calls.registry import too_many
+from toolcrib.calls.registry import Listed, too_many
 from toolcrib.core.errors import RequestError
 from toolcrib.core.jsontext import dumps
 
@@ -24,6 +24,15 @@ router = APIRouter(prefix="/profiles", tags=["Agents"], responses=FAILURES, depe
 
 SCHEMAS = "#/components/schemas/"
 _LIMITED = {"openai": "Chat Completions", "gemini": "Gemini"}
+
+
+async def _tools_of(
+    request: Request, service: TheService, profile: TheProfile, caller: TheCaller
+) -> list[Listed]:
+    return await service.registry.listing(profile, burst_tick(request.scope) is not None, caller)
+
+
+TheTools = Annotated[list[Listed], Depends(_tools_of)]
 
 
 @router.get("")
@@ -41,10 +50,9 @@ def list_profiles(service: TheService, caller: TheIdentity) -> list[dict[str, st
 
 @router.get("/{profile_id}/tools", response_model=list[dict[str, Any]], responses={304: {}})
 async def list_tools(
-    request: Request, service: TheService, profile: TheProfile, format: Format = "openai"
+    request: Request, profile: TheProfile, listed: TheTools, format: Format = "openai"
 ) -> Response:
     """Ready to pass as `tools=`. The bytes change only when the tools do, so prompt caches hold."""
-    listed = await service.registry.listing(profile, burst_tick(request.scope) is not None)
     if client := _LIMITED.get(format.partition("-")[0]):
         _warn_once(profile.id, len(listed), client)
     # One tool at a time, since one call of the encoder holds the GIL throughout.
@@ -59,9 +67,9 @@ async def list_tools(
 
 @router.get("/{profile_id}/tools/{name}")
 async def get_tool(
-    request: Request, service: TheService, profile: TheProfile, name: str, format: Format = "openai"
+    profile: TheProfile, listed: TheTools, name: str, format: Format = "openai"
 ) -> dict[str, Any]:
-    for each in await service.registry.listing(profile, burst_tick(request.scope) is not None):
+    for each in listed:
         if each.definition["name"] == name:
             return translate(each.definition, format)
     where = f"profiles/{profile.id}.yaml -> allowed_tools"
@@ -70,10 +78,9 @@ async def get_tool(
 
 @router.get("/{profile_id}/openapi.json")
 async def get_profile_openapi(
-    request: Request, service: TheService, profile: TheProfile
+    request: Request, service: TheService, profile: TheProfile, listed: TheTools
 ) -> dict[str, Any]:
     """This profile's tools alone, one operation each: for Open WebUI and ChatGPT Actions."""
-    listed = await service.registry.listing(profile, burst_tick(request.scope) is not None)
     _warn_once(profile.id, len(listed), "ChatGPT Actions")
     replies: dict[str, type[BaseModel]] = {"200": CallReply, "default": Failure}
     responses = {

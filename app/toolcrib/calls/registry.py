@@ -71,13 +71,13 @@ class ToolSource:
         """The call that this one stands for, as `tools.call` stands for the one inside it."""
         return call
 
-    async def before_call(self, profile: Profile, name: str) -> None:
+    async def before_call(self, profile: Profile, caller: Caller, name: str) -> None:
         """Wait a moment for whatever gives the tool of this name to come up."""
 
     async def before_hold(self, caller: Caller, tool: Tool[Any]) -> None:
         """Raise ToolError if the call could not run, so that nobody is asked to approve it."""
 
-    async def before_listing(self, profile: Profile) -> None:
+    async def before_listing(self, profile: Profile, caller: Caller | None) -> None:
         """Wait a moment for the tools that this profile would list."""
 
     async def diagnose(self) -> list[Finding]:
@@ -125,7 +125,7 @@ class ToolRegistry:
             return call, call.tool
         name = repair_name(call.name, repairs)
         for source in self.sources:
-            await source.before_call(call.profile, name)
+            await source.before_call(call.profile, call.caller, name)
         tool = self.find(name)
         record.tool = tool.name if tool else redact(name)
         return call, tool
@@ -147,18 +147,20 @@ class ToolRegistry:
         for source in self.sources:
             source.check_names(profile, tool)
 
-    async def before_listing(self, profile: Profile) -> None:
+    async def before_listing(self, profile: Profile, caller: Caller | None) -> None:
         for source in self.sources:
-            await source.before_listing(profile)
+            await source.before_listing(profile, caller)
 
     def offered(self, profile: Profile, in_burst: bool = False) -> Offered:
         """The tools that a profile may call now, each with its allowed actions."""
         found = {tool: policy.offered(profile, tool, in_burst) for tool in self.tools.values()}
         return {tool: actions for tool, actions in found.items() if actions}
 
-    async def listing(self, profile: Profile, in_burst: bool = False) -> list[Listed]:
+    async def listing(
+        self, profile: Profile, in_burst: bool = False, caller: Caller | None = None
+    ) -> list[Listed]:
         """What a model is shown."""
-        await self.before_listing(profile)
+        await self.before_listing(profile, caller)
         return await off_loop(lambda: define(self._listed(profile, in_burst), profile))
 
     async def diagnose(self) -> list[Finding]:

@@ -66,10 +66,6 @@ def fill_for_mount(
     return {name: _replace(value, text_for) for name, value in values.items()}
 
 
-def fill_headers(headers: dict[str, str], caller: "Caller | None") -> dict[str, str]:
-    return fill_for_mount(headers, caller, {})
-
-
 def _value_of(caller: "Caller", name: str) -> str:
     if (text := VALUES[name](caller)) is None:
         message = f"This call needs a {name}. Name one in the Toolcrib-{name.title()} header."

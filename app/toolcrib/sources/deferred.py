@@ -91,7 +91,7 @@ class ToolsTool(BuiltinTool):
     @action("read")
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
         """Find tools by name, or by what you want to do."""
-        await self._registry.before_listing(ctx.profile)
+        await self._registry.before_listing(ctx.profile, ctx.caller)
         index = await self._index(ctx.profile, ctx.burst_tick is not None)
         found = await self._search.rank_when_ready(
             args.query, index.texts, args.limit, index.wait_until

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
+from toolcrib.core.profile import Profile
 from toolcrib.sources.settings import MountSettings, safe_name
 from toolcrib.toolkit.result import File
 from toolcrib.toolkit.schema_tool import SchemaTool
@@ -40,7 +42,11 @@ class Mount:
         """Wait a while until it is known to be up or down."""
         raise NotImplementedError
 
-    async def before_listing(self) -> None:
+    async def before_call(self, profile: Profile, caller: Caller, *, is_known: bool) -> None:
+        """Get ready for a call to one of its tools, or to a name that may be one."""
+        await self.wait_for_check()
+
+    async def before_listing(self, profile: Profile, caller: Caller | None) -> None:
         """Clients list once, as they start, and would miss a mount that is a moment late."""
         await self.wait_for_check()
 

@@ -23,6 +23,7 @@ from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Settings, SettingsFile
 from toolcrib.db import Database
 from toolcrib.sources.credentials import Credentials
+from toolcrib.sources.mcp.programs import Programs
 from toolcrib.sources.mcp.server import Server
 from toolcrib.sources.mount import Mount, MountedTool, down
 from toolcrib.sources.openapi.api import Api
@@ -65,11 +66,13 @@ class Mounts(ToolSource):
         db: Database,
         registry: ToolRegistry,
         vault: Vault,
+        programs: Programs,
     ) -> None:
         super().__init__()
         self.mounts: dict[str, Mount] = {}
         self.credentials = Credentials(vault, settings)
         self._home = home
+        self._programs = programs
         self._settings = settings
         self._profiles = profiles
         self._db = db
@@ -86,13 +89,17 @@ class Mounts(ToolSource):
         self._running = True
         try:
             await self._follow_settings()
-            async with every(RECHECK_SECONDS, self._follow_settings):
+            async with every(RECHECK_SECONDS, self._follow_settings), every(1, self._sweep):
                 yield
         finally:
             self._running = False
             stops = (each.stop() for each in self.mounts.values())
             await asyncio.gather(*self._background, *stops)
             self.mounts.clear()
+            self._programs.launcher.close()
+
+    async def _sweep(self) -> None:
+        await asyncio.gather(*(m.sweep() for m in self.mounts.values() if isinstance(m, Server)))
 
     def entries(self) -> dict[str, Entry]:
         """The entries of the settings, by name. While the file is broken, the last good ones."""
@@ -122,7 +129,7 @@ class Mounts(ToolSource):
             # A pasted block may name `toolcrib mcp` itself, which must not start it again.
             elif isinstance(settings, ServerSettings) and os.environ.get(MOUNTED_BY) != str(root):
                 self.mounts[name] = Server(
-                    name, prefix, changed, settings, root, self._db, self.credentials
+                    name, prefix, changed, settings, self._programs, self.credentials
                 )
 
     def _publish(self, name: str) -> None:
@@ -145,17 +152,18 @@ class Mounts(ToolSource):
         self._background.add(task := asyncio.ensure_future(work))
         task.add_done_callback(self._background.discard)
 
-    async def before_call(self, profile: Profile, name: str) -> None:
+    async def before_call(self, profile: Profile, caller: Caller, name: str) -> None:
         tool = self._registry.tools.get(name)
         if isinstance(tool, MountedTool) and matches_tool(profile.allowed_tools, name):
-            await tool.mount.wait_for_check()
-        elif tool is None:
+            await tool.mount.before_call(profile, caller, is_known=True)
+        elif tool is None and matches_tool(profile.allowed_tools, name):
             for mount in await self._reached_by(profile):
                 if name.startswith(mount.prefix):
-                    await mount.wait_for_check()
+                    await mount.before_call(profile, caller, is_known=False)
 
-    async def before_listing(self, profile: Profile) -> None:
-        await asyncio.gather(*(each.before_listing() for each in await self._reached_by(profile)))
+    async def before_listing(self, profile: Profile, caller: Caller | None) -> None:
+        mounts = await self._reached_by(profile)
+        await asyncio.gather(*(each.before_listing(profile, caller) for each in mounts))
 
     async def _reached_by(self, profile: Profile) -> list[Mount]:
         await self._follow_settings()

@@ -9,13 +9,19 @@ from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import AfterValidator, Field, ModelWrapValidatorHandler, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    model_validator,
+)
 
 from toolcrib.auth.settings import LOOPBACK
 from toolcrib.core import placeholders
 from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ConfigError
-from toolcrib.core.profile import EnvValue
+from toolcrib.core.profile import EnvValue, Network
 from toolcrib.core.secrets import Secrets, is_secret_name, redact
 from toolcrib.core.settings import Settings
 from toolcrib.sources.variables import expand, variables_in
@@ -135,7 +141,7 @@ class MountSettings(StrictModel):
             {found[1] for name in names if (found := placeholders.SECRET.fullmatch(name))}
         )
 
-    @property
+    @cached_property
     def is_personal(self) -> bool:
         """Whether it gets a user's secret or login, so that no two users may share it."""
         return bool(self.secret_names) or self.has_users_token
@@ -180,10 +186,26 @@ _TOOL_FILTERS = {"disabledTools": [], "excludeTools": [], "includeTools": None, 
 """Desktop clients' lists of tools, each with the value that restricts nothing."""
 
 
+class SandboxSettings(StrictModel):
+    """What a started server may reach, beside its own program, HOME and TMPDIR."""
+
+    network: Network = False
+    read: list[Annotated[str, Field(min_length=1), _FIXED]] = []
+    write: list[Annotated[str, Field(min_length=1), _FIXED]] = []
+
+
+def _sandbox(given: Any) -> Any:
+    """Checked here, so that a fault names its key, and not each member of the union."""
+    return (
+        given if given is False else SandboxSettings.model_validate({} if given is True else given)
+    )
+
+
 class ServerSettings(MountSettings):
     """One entry of `mcp_servers`, in our spelling or a desktop client's."""
 
     kind = "MCP server"
+    if_blank = MountSettings.if_blank | {"sandbox": {}}
     ignored_keys = frozenset(
         {"alwaysAllow", "autoApprove", "trust", "timeout", "networkTimeout", "watchPaths", "dev"}
         | {"name", "icon", "source", "gallery", "version", *_TOOL_FILTERS}
@@ -192,7 +214,11 @@ class ServerSettings(MountSettings):
     command: str = ""
     args: list[Annotated[str, _FIXED]] = []
     env: dict[str, Annotated[EnvValue, _FILLED]] = {}
-    cwd: Annotated[str, _FIXED] = "."
+    cwd: Annotated[str, _FIXED] = ""
+    sandbox: Annotated[SandboxSettings | Literal[False] | None, BeforeValidator(_sandbox)] = None
+    shared: bool = False
+    max_instances: int = Field(20, ge=1, le=10_000)
+    idle_seconds: float = Field(600, gt=0)
     url: WebAddress = ""
     type: str = ""
     protocol: Literal["auto", "legacy"] = "auto"
@@ -208,9 +234,16 @@ class ServerSettings(MountSettings):
     def _has_one_address(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError('Give either "command" or "url"')
+        if self.url and self.sandbox:
+            raise ValueError('Only a "command" can have a "sandbox"')
         if self.command and self.has_users_token:
             raise ValueError('A program has no login. Give it a {secret.NAME} in "env"')
         return self
+
+    @cached_property
+    def is_personal(self) -> bool:
+        """A process has one environment, so a placeholder there is one caller's."""
+        return super().is_personal or any(map(placeholders.PLACEHOLDER.search, self.env.values()))
 
     def templates(self) -> list[str]:
         return [*super().templates(), *self.env.values()]

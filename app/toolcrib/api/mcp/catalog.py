@@ -11,7 +11,7 @@ from toolcrib.api.mcp.tools import raise_for_client
 from toolcrib.calls.call import Call
 from toolcrib.calls.pipeline import Pipeline
 from toolcrib.calls.sizes import off_loop
-from toolcrib.core.errors import ToolError
+from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.profile import Profile
 from toolcrib.sources.mcp import relay
 from toolcrib.sources.mcp.exchange import ASK_SECONDS, Message
@@ -79,10 +79,10 @@ class Catalog:
             raise MCPError(types.INVALID_PARAMS, "This profile has no such prompt or resource.")
         values: Message = {"values": []}
         with suppress(ToolError, TimeoutError):  # it is only a help in typing
-            given = await relay.request(
-                server, "completion/complete", {**params, "ref": ref}, call.caller
+            given, instance = await relay.request(
+                server, "completion/complete", {**params, "ref": ref}, call.profile, call.caller
             )
-            values = server.blank(given["completion"])
+            values = instance.blank(given["completion"])
         return {"completion": values, "resultType": "complete"}
 
     async def _listed(self, call: Call, method: str) -> Listing:
@@ -91,9 +91,9 @@ class Catalog:
 
         async def of(server: Server) -> Listing:
             await server.wait_for_check()
-            if server.connection and getattr(server.connection.client.server_capabilities, kind):
-                with suppress(ToolError, TimeoutError):
-                    items = await relay.list_all(server, method, call.caller)
+            if server.is_up and getattr(server.capabilities, kind, True):
+                with suppress(ToolError, RequestError, TimeoutError):
+                    items = await relay.list_all(server, method, call.profile, call.caller)
                     return [(server, item) for item in items]
             return []
 
@@ -129,10 +129,11 @@ class Catalog:
             if server is None:
                 kind = method.partition("/")[0]
                 raise ToolError("NOT_FOUND", f"No server under this profile's mcp.{kind} has that.")
-            await server.wait_for_check()
-            given = await relay.request(server, method, params, ctx.caller, ctx.client)
+            given, instance = await relay.request(
+                server, method, params, ctx.profile, ctx.caller, ctx.client
+            )
             kept = {k: v for k, v in given.items() if k in ("contents", "messages", "description")}
-            whole.update(await off_loop(lambda: blanked(kept, server.blank)))
+            whole.update(await off_loop(lambda: blanked(kept, instance.blank)))
             said = [message["content"] for message in whole.get("messages", [])]
             return text_of(whole.get("contents") or said)
 

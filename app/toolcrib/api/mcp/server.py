@@ -93,7 +93,7 @@ class McpServer:
     async def _instructions(self, call: Call) -> str:
         """The instructions of each mounted server from which the profile gets anything."""
         profile, registry = call.profile, self._service.registry
-        await self._service.part(Mounts).before_listing(profile)
+        await self._service.part(Mounts).before_listing(profile, call.caller)
         servers = {tool.mount for tool in registry.offered(profile) if isinstance(tool, ServerTool)}
         servers.update(*(self._catalog.servers(profile, kind) for kind in ("prompts", "resources")))
         parts = []
@@ -111,7 +111,7 @@ class McpServer:
 
     async def _list_tools(self, request: Request, _: object) -> Message:
         call = self._call_for(request)
-        listing = await self._service.registry.listing(call.profile, call.in_burst)
+        listing = await self._service.registry.listing(call.profile, call.in_burst, call.caller)
 
         def result() -> Message:
             shown = {"tools": [tools.definition(each, call.profile) for each in listing]}

@@ -91,7 +91,7 @@ class RunScriptTool(BuiltinTool):
 
     async def _functions(self, ctx: Context) -> dict[str, Function]:
         registry = self._service.registry
-        await registry.before_listing(ctx.profile)
+        await registry.before_listing(ctx.profile, ctx.caller)
         offered = registry.offered(ctx.profile, ctx.burst_tick is not None)
         tools = [Function(*each) for each in offered.items() if each[0].name != self.name]
         tools.sort(key=lambda each: "-" not in each.tool.name)  # so `a_b` wins over `a-b`

@@ -18,7 +18,7 @@ from toolcrib.features.workspace import storage
 from toolcrib.features.workspace.trusted import ServiceFiles, Trusted, exposed_link
 from toolcrib.features.workspace.users import UserFolders, is_another_users, make_private
 from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
-from toolcrib.sandbox.base import BashSettings, tmp_aliases
+from toolcrib.sandbox.base import BashSettings, SandboxSpec, tmp_aliases
 from toolcrib.sandbox.grants import Access, Grants, trace, within
 from toolcrib.sandbox.pinned import PinnedPath, open_pinned, pinned
 from toolcrib.toolkit.context import Context
@@ -127,27 +127,53 @@ class Workspaces:
         private = f"{self.users.private}/{user_folder(user)}/{profile.id}"
         return [f"{root}/{user_folder(user)}", f"{private}/home", f"{private}/tmp"]
 
+    def for_program(
+        self, home: str, tmp: str, user: str | None, read: list[str], write: list[str]
+    ) -> SandboxSpec:
+        """The folders of a mounted server. Raises ValueError if a grant cannot be given."""
+        space = self._grant([home, home, tmp], read, write, None, user)
+        if space.refused:
+            raise ValueError(f"Its sandbox cannot have this grant: {space.refused[0]}")
+        make_private(self.home.workspaces)
+        return SandboxSpec(space.grants, home, home, tmp, links=space.links, aliases=space.aliases)
+
     def _build(self, profile: Profile, user: str | None) -> Workspace:
-        block, own, trusted = profile.workspace, self._own_folders(profile, user), self._files.get()
-        named = dict.fromkeys([*block.read, *trusted.skills], Access.READ)
-        named |= dict.fromkeys([*own, *block.write], Access.WRITE)
+        own, block = self._own_folders(profile, user), profile.workspace
+        return self._grant(own, block.read, block.write, profile.id, user)
+
+    def _grant(
+        self,
+        own: list[str],
+        read: list[str],
+        write: list[str],
+        profile: str | None,
+        user: str | None,
+    ) -> Workspace:
+        """With no profile, it is for a mounted server, which has no root and no skills."""
+        trusted = self._files.get()
+        named = dict.fromkeys([*read, *(trusted.skills if profile else [])], Access.READ)
+        named |= dict.fromkeys([*own, *write], Access.WRITE)
         traced = {n: trace(os.path.join(self.home.root, os.path.expanduser(n))) for n in named}
         root, home, tmp = (traced[name][0] for name in own)
 
         covers, roots = self._covers(), self.users.roots()
-        parent = None if user is None else os.path.dirname(root)
+        parent = None if user is None or profile is None else os.path.dirname(root)
         if user is None and root in roots:
             if not self.users.release_root(root):
                 raise ValueError(f"{root} holds users' folders. Set per_user, or name another root")
             del roots[root]
-        elif user is not None and (os.path.basename(root) != user_folder(user) or parent in covers):
+        elif (
+            user is not None
+            and parent
+            and (os.path.basename(root) != user_folder(user) or parent in covers)
+        ):
             raise ValueError(f"{os.path.dirname(own[0])} cannot hold users' folders")
         paths = [*covers, *trusted.sealed, *roots, *filter(None, [parent])]
         hidden = Grants(dict.fromkeys(paths, Access.NONE))
 
         refused = {}
         for name, (real, _) in traced.items():
-            theirs = name not in own[1:] and self._is_another_profiles(real, profile.id)
+            theirs = name not in own[1:] and self._is_another_profiles(real, profile)
             theirs = theirs or is_another_users(real, user if name in own else None)
             if theirs or real in hidden or any(within(real, path) for path in trusted.sealed):
                 refused[name] = f"{name} holds the service's own files, or another agent's"
@@ -158,7 +184,7 @@ class Workspaces:
             return Grants(hidden | {traced[n][0]: named[n] for n in names if n not in refused})
 
         # The agent can point a link in its own folders anywhere, so such a link grants nothing.
-        writable = granted([*own, *block.write])
+        writable = granted([*own, *write])
         planted = [n for n in named if any(writable.at(k) for k in traced[n][1])]
         refused |= {n: f"{n} passes a symlink that the agent can change" for n in planted}
         grants = granted(sorted(named, key=named.__getitem__))
@@ -167,14 +193,14 @@ class Workspaces:
             if grants.at(traced[name][0]) < Access.WRITE:
                 raise ValueError(refused.get(name, f"{name} holds the service's code or skills"))
             grants[traced[name][0]] = Access.WRITE
-        for name in block.read:
+        for name in read:
             real = traced[name][0]
             if grants.at(real) == Access.WRITE:
                 raise ValueError(refused.get(name, f"{name} is named as read-only and as writable"))
             if writable.at(real) and not os.path.exists(real):
                 raise ValueError(f"{name} is to be read-only, but is absent, so bash could make it")
-        if parent and parent not in roots:
-            self.users.add_root(parent, profile.id)
+        if profile and parent and parent not in roots:
+            self.users.add_root(parent, profile)
 
         ineffective = [
             why for name, why in refused.items() if grants.at(traced[name][0]) < named[name]

@@ -2,18 +2,14 @@
 
 import asyncio
 import logging
-import os
-import shutil
-import threading
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from functools import partial
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import cache, partial
 from importlib.metadata import version
-from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import httpx2
-from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
+from mcp import Client, MCPError, types
 from mcp.client import MCPMessage, SendNext
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.client.sse import sse_client
@@ -24,17 +20,15 @@ from opentelemetry import propagate
 from pydantic import TypeAdapter
 
 from toolcrib.calls.sizes import off_loop_if_large
-from toolcrib.core.errors import ToolcribError, ToolError
-from toolcrib.core.placeholders import fill_headers
+from toolcrib.core.errors import ToolError
 from toolcrib.sources.login import login_of
 from toolcrib.sources.mcp.exchange import Exchange, Message, current
+from toolcrib.sources.mcp.instance import Attempt, Instance
+from toolcrib.sources.mcp.programs import Program
 from toolcrib.sources.mcp.results import normalize_result
-from toolcrib.sources.mcp.server import Attempt, Server
-from toolcrib.sources.settings import MOUNTED_BY, ServerSettings
+from toolcrib.sources.mcp.stdio import MESSAGE_BYTES, pipes
 
 MAX_PAGES = 1000
-STDERR_BYTES = 64_000
-EVENT_BYTES = 32 * 2**20
 
 # These log URLs, and what a server prints. The mount reports each failure, less its secrets.
 for name in ("mcp.client", "client", "httpx2"):
@@ -42,13 +36,16 @@ for name in ("mcp.client", "client", "httpx2"):
 
 _MESSAGE: TypeAdapter[Any] = TypeAdapter(Message)
 _ASKED_NOBODY = "The user cannot be asked: this call has no client that shows questions."
+_tls = cache(httpx2.create_ssl_context)
+"""Each user's session has a client, and reading the certificates for each is slow."""
 
 
 class Connection:
     client: Client
 
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        self.program: Program | None = None
         self._exchanges: list[Exchange] = []
         self.stderr = bytearray()
         self.status: int | None = None
@@ -89,7 +86,7 @@ class Connection:
         """Send one request, and pass its progress on to the exchange's client."""
 
         async def report(progress: float, total: float | None, message: str | None) -> None:
-            exchange.requester.progress(progress, total, self._server.blank(message))
+            exchange.requester.progress(progress, total, self._instance.blank(message))
 
         request = types.Request[Message, str](method=method, params=params)
         progress = report if exchange.requester.expect_progress() else None
@@ -127,40 +124,44 @@ class Connection:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         refused = isinstance(error.__cause__ or error, AuthorizationRequiredError)
-        return self._server.unauthorized() if refused else error
+        return self._instance.unauthorized() if refused else error
 
     @asynccontextmanager
     async def _streams(self, sse: bool) -> AsyncIterator[Any]:
         """The SDK's transport: a program's pipes, or one of the two over HTTP."""
-        settings = self._server.settings
+        instance, settings = self._instance, self._instance.settings
         async with AsyncExitStack() as stack:
             transport: Any
             if settings.command:
-                command = _command(settings, self._server.home)
-                transport = stdio_client(command, stack.enter_context(_tail(self.stderr)))
+                programs = instance.server.programs
+                start = programs, settings, instance.access.env, instance.folder, instance.owner
+                self.program = await asyncio.to_thread(Program, *start)
+                transport = pipes(self.program, programs.launcher, self.stderr)
             elif sse:
                 http = await self._http_client()
                 transport = sse_client(
                     settings.url,
                     httpx_client_factory=lambda *_, **__: http,
-                    max_sse_event_size=EVENT_BYTES,
+                    max_sse_event_size=MESSAGE_BYTES,
                 )
             else:
                 http = await stack.enter_async_context(await self._http_client())
                 transport = streamable_http_client(
-                    settings.url, http_client=http, max_sse_event_size=EVENT_BYTES
+                    settings.url, http_client=http, max_sse_event_size=MESSAGE_BYTES
                 )
             reader, writer = await stack.enter_async_context(transport)
-            yield _Reader(reader, self._server.request_check), writer
+            yield _Reader(reader, self._instance.request_check), writer
 
     async def _http_client(self) -> httpx2.AsyncClient:
-        settings = self._server.settings
-        login = login_of(self._server.credentials.vault, self._server.name, settings)
-        if "authorization" not in map(str.lower, settings.headers):
+        server, settings = self._instance.server, self._instance.settings
+        login = login_of(server.credentials.vault, server.name, settings)
+        has_header = "authorization" in map(str.lower, settings.headers)
+        if not (has_header or settings.has_users_token):
             with suppress(OAuthError):  # with no database, as for `doctor`, there is no login
                 self._logged_in = await login.get_tokens() is not None
         return httpx2.AsyncClient(
-            headers=fill_headers(settings.headers, None),
+            headers=self._instance.access.headers,
+            verify=_tls(),
             auth=login if self._logged_in else None,
             timeout=None,
             event_hooks={"request": [self._before_request], "response": [self._after_response]},
@@ -170,9 +171,11 @@ class Connection:
         if exchange := current.get():
             request.headers.update(exchange.headers)
             propagate.inject(request.headers)
+        else:
+            request.headers.update(self._instance.access.headers)  # a user's token changes
         if self._logged_in:
             token = request.headers.get("authorization", "").removeprefix("Bearer ")
-            self._server.add_secret(token)
+            self._instance.add_secret(token)
 
     async def _after_response(self, response: httpx2.Response) -> None:
         if exchange := current.get():
@@ -182,7 +185,7 @@ class Connection:
         elif response.request.method == "POST" or self.status is None:
             self.status = response.status_code
             if self.status == 401 and not self._logged_in:
-                raise self._server.unauthorized()  # the SDK would say only that there was an error
+                raise self._instance.unauthorized()  # the SDK would name no cause
 
     async def _adapt(self, message: MCPMessage[Any], call_next: SendNext) -> Message:
         """Declare the capabilities of this request's own client, and normalize the reply."""
@@ -213,7 +216,7 @@ class Connection:
         if (exchange := self._addressee()) is None:
             return types.ErrorData(code=types.INVALID_REQUEST, message=_ASKED_NOBODY)
         given = params.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"})
-        question = {"method": "elicitation/create", "params": self._server.blank(given)}
+        question = {"method": "elicitation/create", "params": self._instance.blank(given)}
         try:
             answers = await exchange.ask({"answer": question})
         except ToolError as error:
@@ -223,14 +226,14 @@ class Connection:
     async def _notice(self, message: object) -> None:
         match message:
             case types.ToolListChangedNotification():
-                self._server.request_check()
+                self._instance.request_check()
             case types.PromptListChangedNotification():
-                self._server.changes["prompts"] += 1
+                self._instance.server.changes["prompts"] += 1
             case types.ResourceListChangedNotification():
-                self._server.changes["resources"] += 1
+                self._instance.server.changes["resources"] += 1
             case types.LoggingMessageNotification(params=entry) if exchange := self._addressee():
                 said = entry.model_dump(mode="json", include={"level", "logger", "data"})
-                exchange.requester.log(self._server.blank(said))
+                exchange.requester.log(self._instance.blank(said))
 
     async def _listen(self) -> None:
         """Subscribe to list changes, as 2026-07-28 requires. `_notice` gets the events."""
@@ -269,38 +272,3 @@ class _Reader:
     async def __aexit__(self, *_: object) -> None:
         self._ended()
         await self._stream.aclose()
-
-
-def _command(settings: ServerSettings, home: Path) -> StdioServerParameters:
-    cwd = home / Path(settings.cwd).expanduser()
-    if not cwd.is_dir():
-        raise ToolcribError(f'Its "cwd", {cwd}, is not a folder')
-    name = settings.command
-    name = str(cwd / Path(name).expanduser()) if "/" in name else name
-    if not shutil.which(name, path=settings.env.get("PATH")):
-        # The first word alone: a whole command line, pasted here, may hold a secret.
-        word, more, _ = settings.command.partition(" ")
-        fix = 'Put its arguments in "args"' if more else "Install it, or give its full path"
-        raise ToolcribError(f"There is no program '{word}{' ...' if more else ''}'. {fix}")
-    env = {**settings.env, MOUNTED_BY: str(home)}
-    return StdioServerParameters(command=name, args=settings.args, env=env, cwd=cwd)
-
-
-@contextmanager
-def _tail(kept: bytearray) -> Iterator[TextIO]:
-    """A pipe to write to. Its last bytes are kept in `kept`."""
-    reader, writer = os.pipe()
-
-    def read() -> None:
-        with os.fdopen(reader, "rb", buffering=0) as pipe:
-            while data := pipe.read(STDERR_BYTES):
-                kept[:] = (kept + data)[-STDERR_BYTES:]
-
-    # On a thread, since Windows' event loop cannot watch a pipe.
-    thread = threading.Thread(target=read, daemon=True)
-    thread.start()
-    try:
-        with os.fdopen(writer, "w") as file:
-            yield file
-    finally:
-        thread.join(0.05)  # so that the last output is read

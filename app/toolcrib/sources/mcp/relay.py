@@ -13,11 +13,14 @@ from pydantic import ValidationError
 from toolcrib.calls.sizes import off_loop
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError, explain
-from toolcrib.core.placeholders import fill_headers
+from toolcrib.core.placeholders import fill_for_mount
+from toolcrib.core.profile import Profile
+from toolcrib.sources.credentials import Access
 from toolcrib.sources.mcp.connection import MAX_PAGES
 from toolcrib.sources.mcp.exchange import ASK_SECONDS, Exchange, Message, Requester, current
+from toolcrib.sources.mcp.instance import NO_SESSION, Instance, TokenRefused
 from toolcrib.sources.mcp.results import LISTS, result_of
-from toolcrib.sources.mcp.server import NO_SESSION, Server
+from toolcrib.sources.mcp.server import Server
 from toolcrib.sources.mount import MountedTool, down, tool_names
 from toolcrib.toolkit.context import Context, comes_first
 from toolcrib.toolkit.result import Result
@@ -37,7 +40,7 @@ class ServerTool(MountedTool):
 
     def __init__(self, name: str, server: Server, listed: Message) -> None:
         self.mount = server
-        self.listed: Message = server.blank(listed)
+        self.listed: Message = server.settings.without_secrets(listed)
         self._own_name = listed["name"]
         hints = listed.get("annotations", {})
         read_only = hints.get("readOnlyHint", False)
@@ -61,16 +64,18 @@ class ServerTool(MountedTool):
 
     def validate(self, chosen: Action, arguments: dict[str, Any]) -> Any:
         # Refused this early, the call uses up no idempotency key and asks for no approval.
-        if self.mount.connection is None:
+        if not self.mount.is_up:
             raise down(self.mount.name)
         return super().validate(chosen, arguments)
 
     async def _call(self, arguments: dict[str, Any], ctx: Context) -> Result:
         params = {"name": self._own_name, "arguments": arguments}
-        given = await request(self.mount, "tools/call", params, ctx.caller, ctx.client)
-        result = await off_loop(lambda: result_of(given, self.mount.blank))
+        given, instance = await request(
+            self.mount, "tools/call", params, ctx.profile, ctx.caller, ctx.client
+        )
+        result = await off_loop(lambda: result_of(given, instance.blank))
         if given.get("isError"):
-            raise ToolError("TOOL_FAILED", result.value)
+            raise ToolError("TOOL_FAILED", instance.with_refusals(result.value))
         return result
 
 
@@ -89,61 +94,80 @@ def tools_of(server: Server, tools: list[Message]) -> list[ServerTool]:
 
 
 async def request(
-    server: Server, method: str, params: Message, caller: Caller, client: object = None
-) -> Message:
-    """The server's final result. Raises ToolError or TimeoutError."""
+    server: Server,
+    method: str,
+    params: Message,
+    profile: Profile,
+    caller: Caller,
+    client: object = None,
+) -> tuple[Message, Instance]:
+    """The final result, and the instance that can blank it. Raises ToolError or TimeoutError."""
     requester = client if isinstance(client, Requester) else Requester()
-    headers = fill_headers(server.settings.headers, caller)
-    work = asyncio.create_task(_rounds(server, method, params, caller, requester, headers))
+
+    async def send() -> tuple[Message, Instance]:
+        access = None
+        while True:  # until a token that is renewed is refused too
+            access = await server.credentials.of(server.name, server.settings, caller, access)
+            with suppress(TokenRefused):
+                async with server.instance_for(profile, caller, access) as instance:
+                    given = await _rounds(instance, method, params, caller, requester, access)
+                    return given, instance
+
+    work = asyncio.create_task(send())
     if not await comes_first(work, requester.cancelled, math.inf):
         raise ToolError("CANCELLED", "The client cancelled this call. It may be partly done.")
     return work.result()
 
 
-async def list_all(server: Server, method: str, caller: Caller) -> list[Message]:
+async def list_all(server: Server, method: str, profile: Profile, caller: Caller) -> list[Message]:
     """Every page of a list of resources or prompts, as this caller sees it."""
-    headers = fill_headers(server.settings.headers, None)
-    for name, value in server.settings.headers.items():
-        with suppress(ToolError):  # listing needs no user
-            headers |= fill_headers({name: value}, caller)
+    settings = server.settings
+    if settings.is_personal:
+        access = await server.credentials.of(server.name, settings, caller)
+    else:
+        access = Access(settings, {}, settings.env)
+        for name, value in settings.headers.items():
+            with suppress(ToolError):  # listing needs no user
+                access.headers.update(fill_for_mount({name: value}, caller, {}))
     items: list[Message] = []
     params: Message = {}
-    for _ in range(MAX_PAGES):
-        page = await _rounds(server, method, params, caller, Requester(), headers)
-        items += page[LISTS[method]]
-        if page.get("nextCursor") in (None, "", params.get("cursor")):
-            break
-        params = {"cursor": page["nextCursor"]}
-    listed: list[Message] = server.blank(items)
+    async with server.instance_for(profile, caller, access) as instance:
+        for _ in range(MAX_PAGES):
+            page = await _rounds(instance, method, params, caller, Requester(), access)
+            items += page[LISTS[method]]
+            if page.get("nextCursor") in (None, "", params.get("cursor")):
+                break
+            params = {"cursor": page["nextCursor"]}
+    listed: list[Message] = instance.blank(items)
     return listed
 
 
 async def _rounds(
-    server: Server,
+    instance: Instance,
     method: str,
     params: Message,
     caller: Caller,
     requester: Requester,
-    headers: dict[str, str],
+    access: Access,
 ) -> Message:
     """Send the request again with the answers, for as long as the server has questions."""
-    clock = asyncio.timeout(server.settings.timeout_seconds)
-    exchange = Exchange(caller, requester, headers, clock)
+    clock = asyncio.timeout(instance.settings.timeout_seconds)
+    exchange = Exchange(caller, requester, access.headers, clock)
     more: Message = {"inputResponses": requester.answers} if requester.answers else {}
     outer = current.set(exchange)
     try:
         async with clock:
             for _ in range(MAX_ROUNDS):
-                result = await _send(server, method, params | more, exchange)
+                result = await _send(instance, method, params | more, exchange)
                 if result.get("resultType") != "input_required":
                     return result
                 more = {key: result[key] for key in ["requestState"] if key in result}
                 if questions := result.get("inputRequests"):
-                    more["inputResponses"] = await exchange.ask(server.blank(questions))
+                    more["inputResponses"] = await exchange.ask(instance.blank(questions))
                 else:
                     await asyncio.sleep(0.25)  # it is busy, and wants to be asked again
     except TimeoutError:
-        server.request_check(timed_out=True)
+        instance.request_check(timed_out=True)
         raise
     finally:
         exchange.is_open = False
@@ -152,10 +176,10 @@ async def _rounds(
 
 
 async def _send(
-    server: Server, method: str, params: Message, exchange: Exchange, *, again: bool = True
+    instance: Instance, method: str, params: Message, exchange: Exchange, *, again: bool = True
 ) -> Message:
-    if (connection := server.connection) is None:
-        raise down(server.name)
+    if (connection := instance.connection) is None:
+        raise down(instance.server.name)
     try:
         return await connection.send(method, params, exchange)
     except ValidationError as error:
@@ -163,21 +187,27 @@ async def _send(
         raise ToolError("TOOL_FAILED", message) from None
     except Exception as error:
         if isinstance(error, MCPError) and error.code in FOR_THE_CLIENT:
-            details = {"mcp_code": error.code, "data": server.blank(error.data)}
-            raise ToolError("TOOL_FAILED", server.explain(error), **details) from None
+            details = {"mcp_code": error.code, "data": instance.blank(error.data)}
+            raise ToolError("TOOL_FAILED", instance.explain(error), **details) from None
+        if exchange.status == 401 and instance.access.token:
+            raise TokenRefused from None
         refused = exchange.status in NO_SESSION and not connection.is_modern
         if isinstance(error, MCPError) and error.code in _CODES and not refused:
-            raise ToolError(_CODES[error.code], server.explain(error)) from None
+            raise ToolError(_CODES[error.code], instance.explain(error)) from None
         # A tool's failure and a proxy's look alike. A check tells them apart.
-        server.request_check()
+        instance.request_check()
         if refused or not isinstance(error, ConnectionClosedError):
-            await server.wait_for_check()
-            if server.connection is connection:
-                raise ToolError("TOOL_FAILED", server.explain(error)) from None
+            await instance.wait_for_check()
+            if instance.connection is connection:
+                raise ToolError(
+                    "TOOL_FAILED", instance.with_refusals(instance.explain(error))
+                ) from None
+        if exchange.status == 401 and instance.owner:
+            instance.require_up()
         if exchange.status == 401 or (refused and not again):
-            raise down(server.name) from None
+            raise down(instance.server.name) from None
         if not refused:
-            message = f"The MCP server '{server.name}' went down in this call."
+            message = f"The MCP server '{instance.server.name}' went down in this call."
             raise ToolError("UNAVAILABLE", f"{message} It may be partly done.") from None
     # Its session had expired, so it never ran.
-    return await _send(server, method, params, exchange, again=False)
+    return await _send(instance, method, params, exchange, again=False)

@@ -1,25 +1,22 @@
-"""One mounted server: its health checks, and its restarts.
-
-The modules that load the SDK are imported only once a server is mounted, as that is slow.
-"""
+"""One mounted server: its tools, its shared instance, and an instance for each user."""
 
 import asyncio
 import logging
-import math
 import time
 from collections import Counter
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import urlsplit
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
-import anyio
-
-from toolcrib.core.errors import ToolcribError
-from toolcrib.core.secrets import Secrets
-from toolcrib.db import Database
-from toolcrib.sources.credentials import Credentials
+from toolcrib.core.caller import Caller, Owner
+from toolcrib.core.errors import ToolError
+from toolcrib.core.limiter import Limiter
+from toolcrib.core.placeholders import fill_for_mount
+from toolcrib.core.profile import Profile
+from toolcrib.sources.credentials import Access, Credentials
 from toolcrib.sources.mcp.exchange import Message
+from toolcrib.sources.mcp.instance import START_SECONDS, WAIT_SECONDS, Instance, attempts
+from toolcrib.sources.mcp.programs import Programs
 from toolcrib.sources.mcp.sdk import import_with_sdk
 from toolcrib.sources.mount import LIST_WAIT_SECONDS, Mount, wait_for
 from toolcrib.sources.settings import ServerSettings
@@ -29,37 +26,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-START_SECONDS = 120  # npx and uvx may have to download it
-WAIT_SECONDS = 15
-"""How long a call waits for a server that is starting, or being checked."""
-CHECK_SECONDS = 30
-POLL_SECONDS = 10
-"""Between the checks of a server that cannot say when its tools change."""
-HUNG_SECONDS = 3
-"""How long a server that let a call time out has to show that it still answers."""
-STEADY_SECONDS = 5
-"""A server that fails sooner than this after its start is not started again at once."""
-NO_SESSION = (400, 404)
-"""The protocol has 404 for a session that expired. Many servers answer 400."""
-
-
-class Attempt(NamedTuple):
-    """One way to connect: a transport, and the SDK's mode of negotiating the version."""
-
-    sse: bool
-    mode: str
-    seconds: float = START_SECONDS
-
-
-class _Ended(NamedTuple):
-    connection: "Connection"
-    cause: BaseException | None
-    """None if it did not answer in time."""
-    lasted: float
-    """How long it was up. Negative if it never was."""
-
 
 class Server(Mount):
+    """The instance with no owner lists the tools, and serves the profiles that share the server."""
+
     settings: ServerSettings
 
     def __init__(
@@ -68,177 +38,182 @@ class Server(Mount):
         prefix: str,
         changed: Callable[[], None],
         settings: ServerSettings,
-        home: Path,
-        db: Database,
+        programs: Programs,
         credentials: Credentials,
     ) -> None:
         super().__init__(name, prefix, changed)
         self.settings = settings
-        self.home = home
-        self.db = db
+        self.programs = programs
         self.credentials = credentials
-        self._listed: list[Message] = []
         self.instructions = ""
+        self.capabilities: Any = None
         self.changes: Counter[str] = Counter()
         """How often its "prompts" and its "resources" may have changed."""
-        self.connection: Connection | None = None
-        self.needs_login = False
-        self._tokens: list[str] = []
-        self._attempts = _attempts(settings)
-        self._checked = asyncio.Event()
-        """Clear while a connection attempt or a health check is pending."""
-        self._check_wanted = asyncio.Event()
-        self._check_wanted_at = self._created_at = time.monotonic()
-        self._timed_out = False
-        self._life = anyio.CancelScope()
-        self._task = asyncio.create_task(self._run())
+        self.attempts = attempts(settings)
+        self.limiter = Limiter()
+        self._listed: list[Message] = []
+        self._instances: dict[Owner | None, Instance] = {}
+        """Those that take calls, with the least recently used first."""
+        self._alive: set[Instance] = set()
+        self._created_at = time.monotonic()
+        self._is_stopped = False
+        self._shared()
 
     @property
     def is_up(self) -> bool:
-        return self.connection is not None
+        return self.settings.is_personal or (self.capabilities is not None and not self.fault)
+
+    def is_per_user(self, profile: Profile) -> bool:
+        return self.settings.is_personal or (profile.per_user and not self.settings.shared)
 
     async def stop(self) -> None:
-        # Task.cancel() would break off the SDK's clean-up too, and leave the process behind.
-        self._life.cancel()
-        await asyncio.wait([self._task])
+        self._is_stopped = True
+        await asyncio.gather(*(each.stop() for each in self._alive))
 
     async def wait_for_check(self, seconds: float = WAIT_SECONDS) -> None:
-        """Wait until it is known to be up or down. If it is down, it is tried again first."""
-        if self.connection is None:
-            self.request_check()
-        await wait_for(self._checked, self._check_wanted_at + seconds - time.monotonic())
+        if shared := self._instances.get(None):
+            await shared.wait_for_check(seconds)
 
-    async def before_listing(self) -> None:
+    async def before_call(self, profile: Profile, caller: Caller, *, is_known: bool) -> None:
+        if self.settings.is_personal and not is_known and (self.prefix or not self.tools):
+            async with self.instance_for(profile, caller):
+                pass  # only this user's own instance can say whether there is such a tool
+        elif not self.is_per_user(profile):
+            await self._shared(serves=True).wait_for_check()
+        elif not self.is_up:
+            await self.wait_for_check()
+
+    async def before_listing(self, profile: Profile, caller: Caller | None) -> None:
         is_new = time.monotonic() - self._created_at < LIST_WAIT_SECONDS
-        if self.needs_login or (is_new and not (self.fault or self.connection)):
-            await self.wait_for_check(LIST_WAIT_SECONDS)
+        shared = self._instances.get(None)
+        if shared and (shared.needs_login or (is_new and not (self.fault or shared.connection))):
+            await shared.wait_for_check(LIST_WAIT_SECONDS)
+        if self.settings.is_personal and caller and not self.tools:
+            with suppress(ToolError, TimeoutError):
+                async with asyncio.timeout(LIST_WAIT_SECONDS), self.instance_for(profile, caller):
+                    pass
 
-    def request_check(self, *, timed_out: bool = False) -> None:
-        """Ask for a health check, which also lists the tools again."""
-        self._timed_out |= timed_out
-        if self._checked.is_set():
-            self._checked.clear()
-            self._check_wanted_at = time.monotonic()
-        self._check_wanted.set()
+    @asynccontextmanager
+    async def instance_for(
+        self, profile: Profile, caller: Caller, access: Access | None = None
+    ) -> AsyncIterator[Instance]:
+        """The instance that serves this caller, which stays while the block runs."""
+        if not self.is_per_user(profile):
+            await (shared := self._shared(serves=True)).wait_for_check()
+            yield shared
+            return
+        access = access or await self.credentials.of(self.name, self.settings, caller)
+        owner = Owner(profile.id, Owner.of_data(profile, caller).user or caller.user)
+        while True:
+            instance = self._claim(owner, caller, access)
+            try:
+                if was_up := instance.has_been_up:
+                    await instance.wait_for_check()
+                else:
+                    await wait_for(instance.checked, self.settings.timeout_seconds + START_SECONDS)
+                if instance.connection or not (was_up and instance.task.done()):
+                    instance.require_up()
+                    yield instance
+                    return
+            finally:
+                instance.release()
+                self._make_room()
 
-    def add_secret(self, token: str) -> None:
-        """Have a login's access token blanked, as the secrets in the settings are."""
-        if token not in self._tokens:
-            self._tokens = [*self._tokens[-3:], token]
+    async def sweep(self) -> None:
+        """End the users' instances that are idle or erased, or whose secrets have changed."""
+        for instance in [each for each in self._alive if each.caller]:
+            access: Access | None = instance.access
+            if self.settings.secret_names:
+                try:
+                    access = await self.credentials.of(self.name, self.settings, instance.caller)
+                except ToolError:
+                    access = None
+            is_idle = time.monotonic() - instance.used_at > self.settings.idle_seconds
+            if not (access and instance.is_current(access)) or (is_idle and not instance.calls):
+                instance.retire()
+        self._make_room()
+        if len(self._alive) < self.settings.max_instances and not self.settings.is_personal:
+            self._shared()
 
-    def blank(self, value: Any) -> Any:
-        """A JSON value without this server's secrets."""
-        value = self.settings.without_secrets(value)
-        return Secrets(self._tokens).blank(value) if self._tokens else value
-
-    def explain(self, error: BaseException) -> str:
-        """An error's text without any value from this server's settings."""
-        return self.settings.without_values(self.blank(str(error)))
-
-    def unauthorized(self) -> ToolcribError:
-        self.needs_login = True
-        return ToolcribError(
-            f"It answered 401. Run 'toolcrib login {self.name}', or give its key in \"headers\""
-        )
-
-    async def _run(self) -> None:
-        with self._life:
-            await import_with_sdk("toolcrib.sources.mcp.relay")
-            failures = 0
-            while True:
-                end = await self._connect()
-                if end.lasted >= 0 and end.connection.status in NO_SESSION:
-                    await asyncio.sleep(max(0.25 - end.lasted, 0))
-                    continue
-                self._down(end)
-                failures = 0 if end.lasted > STEADY_SECONDS else failures + 1
-                self._check_wanted.clear()
-                if failures:
-                    self._checked.set()
-                    await asyncio.sleep(0.25)
-                    pause = min(2 ** min(failures, 10) / 4, CHECK_SECONDS)
-                    await wait_for(self._check_wanted, pause)
-
-    async def _connect(self) -> _Ended:
-        """Try each way to connect. Returns when the connection ends, or when all have failed."""
-        ends: list[_Ended] = []
-        for attempt in self._attempts:
-            if attempt.sse and ends and ends[-1].connection.status not in (*NO_SESSION, 405):
-                continue
-            ends.append(end := await self._session(attempt))
-            if end.lasted >= 0:
-                self._attempts.sort(key=lambda each: each != attempt)
-                return end
-            if isinstance(end.cause, ToolcribError) or not (end.cause or attempt.sse):
-                return end
-        return ends[0]
-
-    async def _session(self, attempt: Attempt) -> _Ended:
-        """Connect, and watch the server until it fails."""
-        from toolcrib.sources.mcp.connection import Connection
-
-        connection, up_at, cause = Connection(self), math.inf, None
-        # When cancelled, the SDK limits how long it waits for a hung server to close.
-        scope = anyio.move_on_after(attempt.seconds)
-        try:
-            with scope:
-                async with connection.open(attempt):
-                    try:
-                        pause = POLL_SECONDS if connection.must_poll else CHECK_SECONDS
-                        while True:
-                            self._check_wanted.clear()
-                            await self._up(connection, await connection.list_tools())
-                            up_at, scope.deadline = min(up_at, time.monotonic()), math.inf
-                            await wait_for(self._check_wanted, pause)
-                            # It may be busy with a call, and then has as long as the call.
-                            patience = 0 if self._timed_out else self.settings.timeout_seconds
-                            scope.deadline = anyio.current_time() + patience + HUNG_SECONDS
-                    except Exception as error:
-                        cause = connection.cause_of(error)
-                        scope.cancel()
-                    finally:
-                        self.connection = None
-        except Exception as error:
-            cause = connection.cause_of(error)
-        return _Ended(connection, cause, time.monotonic() - up_at)
-
-    async def _up(self, connection: "Connection", tools: list[Message]) -> None:
-        from toolcrib.sources.mcp.relay import tools_of
-
+    async def note_up(self, instance: Instance, connection: "Connection") -> None:
+        """Take an instance's list of tools. A user's counts only where listing takes a login."""
+        if instance.owner and not self.settings.is_personal:
+            return
         self.left_out = [f"'{name}', which is not a valid tool." for name in connection.left_out]
-        if tools != self._listed:
-            self.tools, self._listed = await asyncio.to_thread(tools_of, self, tools), tools
-            self.changed()
-        if self.connection is None:
-            log.info("The MCP server '%s' is up, with %d tools.", self.name, len(tools))
-            self.instructions = self.blank(connection.client.instructions or "")
+        if self.settings.is_personal:
+            # Users with fewer rights see fewer tools, and must not take the rest from others.
+            tools = {t["name"]: t for each in self._instances.values() for t in each.listed}
+            if instance.owner or not self.tools:
+                await self.show([tools[name] for name in sorted(tools)])
+        else:
+            await self.show(instance.listed)
+        if instance.owner is None and instance.connection is None:
+            self.instructions = instance.blank(connection.client.instructions or "")
             self.changes.update(["prompts", "resources"])
-        self.connection, self.fault = connection, None
-        self._timed_out = self.needs_login = False
-        self._checked.set()
+        self.capabilities, self.fault = connection.client.server_capabilities, None
+        if self.settings.is_personal and instance.owner is None:
+            instance.retire()
 
-    def _down(self, end: _Ended) -> None:
-        was_down = self.fault is not None
-        cause = "It did not answer in time" if end.cause is None else str(end.cause)
-        if not isinstance(end.cause, ToolcribError | None):
-            cause = f"{type(end.cause).__name__}: {cause}"
-        cause, printed = (
-            " ".join(self.settings.without_values(self.blank(text)).split())
-            for text in (cause, end.connection.stderr.decode(errors="replace"))
-        )
-        keys = '"command", "args" and "env"' if self.settings.command else '"url" and "headers"'
-        self.fault = f"{cause[:300].rstrip('.')}. If this lasts, check its {keys} in the settings."
-        self.fault += f" It last printed: {printed[-500:]}" if printed else ""
-        if not was_down:
-            log.error("The MCP server '%s' is down, and is tried again. %s", self.name, self.fault)
+    async def show(self, tools: list[Message]) -> None:
+        relay = await import_with_sdk("toolcrib.sources.mcp.relay")
+        async with self.limiter.slot("tools"):
+            if tools != self._listed:
+                self.tools = await asyncio.to_thread(relay.tools_of, self, tools)
+                self._listed = tools
+                self.changed()
 
+    def note_down(self, instance: Instance) -> None:
+        if instance.owner is not None:
+            log.error(
+                "A user's instance of the MCP server '%s' ended. %s", self.name, instance.fault
+            )
+        elif self.settings.is_personal:
+            self.left_out = [f"what only a user can list. With no user: {instance.fault}"]
+        else:
+            if self.fault is None:
+                message = "The MCP server '%s' is down, and is tried again. %s"
+                log.error(message, self.name, instance.fault)
+            self.fault = instance.fault
 
-def _attempts(settings: ServerSettings) -> list[Attempt]:
-    """The ways to connect, in order. Some older servers crash on `auto`, so `legacy` follows."""
-    plain = [Attempt(False, mode) for mode in dict.fromkeys([settings.protocol, "legacy"])]
-    sse = Attempt(True, "legacy")
-    if settings.command or settings.type:
-        return [sse] if settings.url and settings.type.lower() == "sse" else plain
-    if urlsplit(settings.url).path.rstrip("/").endswith("/sse"):
-        return [sse._replace(seconds=10), *plain]
-    return [*plain, sse]
+    def _shared(self, *, serves: bool = False) -> Instance:
+        """The instance with no owner. Once it serves calls, it no longer gives way to users'."""
+        instance = self._instances.get(None)
+        if instance is None:
+            given = (self.settings.headers, self.settings.env)
+            headers, env = (fill_for_mount(each, None, {}) for each in given)
+            access = Access(self.settings, headers, env)
+            instance = self._instances[None] = self._start(None, access)
+        if serves:
+            instance.keep()
+        return instance
+
+    def _claim(self, owner: Owner, caller: Caller, access: Access) -> Instance:
+        """The owner's instance, which may have yet to start, with one more call."""
+        instance = self._instances.pop(owner, None)
+        if instance and not instance.is_current(access):
+            instance.retire()
+        if not instance or instance.is_retired:
+            instance = self._start(owner, access)
+        self._instances[owner] = instance
+        instance.caller, instance.access = caller, access
+        instance.calls += 1
+        self._make_room()
+        return instance
+
+    def _start(self, owner: Owner | None, access: Access) -> Instance:
+        if self._is_stopped:
+            raise ToolError("UNAVAILABLE", f"The mount '{self.name}' has just changed. Try again.")
+        self._alive.add(instance := Instance(self, owner, access))
+        instance.task.add_done_callback(lambda _: self._alive.discard(instance))
+        return instance
+
+    def _make_room(self) -> None:
+        """End as many idle instances as there are new ones that wait for a place."""
+        counted = [
+            each for each in self._instances.values() if not (each.is_kept or each.is_retired)
+        ]
+        idle = [each for each in counted if not each.calls and (each.owner or self.is_up)]
+        idle.sort(key=lambda each: each.owner is not None)
+        for instance in idle[: max(len(counted) - self.settings.max_instances, 0)]:
+            instance.retire()
+        self._instances = {k: each for k, each in self._instances.items() if not each.is_retired}
