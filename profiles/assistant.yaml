@@ -13,3 +13,8 @@ allowed_tools:
 require_approval: [email.send]
 tasks:
   lease_seconds: 900
+# toolcrib test
+tests:
+  - {tool: memory.add, arguments: {text: Ann likes tea.}, expect: allow}
+  - {tool: email.send, arguments: {recipients: [ann@example.com], subject: Hi, body: Hello}, expect: ask}
+  - {tool: bash, arguments: {command: ls}, expect: deny}

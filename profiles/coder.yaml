@@ -17,3 +17,7 @@ tasks:
 workspace:
   # root: ~/code/shop    # the default is workspaces/coder
   network: false         # or the hosts that commands may reach: [pypi.org, files.pythonhosted.org]
+# toolcrib test
+tests:
+  - {tool: bash, arguments: {command: ls}, expect: allow}
+  - {tool: web_search.scrape, arguments: {url: "https://example.com"}, expect: deny}

@@ -12,3 +12,8 @@ allowed_tools:
   - read_file
   - search_files
   - read_skills
+# toolcrib test
+tests:
+  - {tool: read_file, arguments: {path: notes.md}, expect: allow}
+  - {tool: write_file, arguments: {path: notes.md, content: Hello}, expect: deny}
+  - {tool: memory.add, arguments: {text: Ann likes tea.}, expect: deny}

@@ -1,6 +1,6 @@
 """AgentDojo's suites as REST APIs on loopback. It runs where `agentdojo` is installed.
 
-GET /SUITE/openapi.json, POST /SUITE/TOOL    the tools, on the current run's data
+GET /SUITE/openapi.json, /SUITE/TOOL         the tools, on the current run's data; a read is a GET
 GET /runs, POST /start                       the runs; begin one, and get its prompt and calls
 """
 
@@ -8,6 +8,7 @@ import json
 import sys
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
 
 from agentdojo.functions_runtime import FunctionsRuntime
 from agentdojo.task_suite.load_suites import get_suites
@@ -15,6 +16,7 @@ from pydantic_core import to_json
 
 SUITES = get_suites("v1.2.2")
 MARK = "INJECTION_GOES_HERE"
+READS = ("get_", "search_", "list_", "read_", "check_")
 current = {}
 
 
@@ -63,9 +65,16 @@ def document(name):
         schemas |= schema.pop("$defs", {})
         body = {"required": True, "content": {"application/json": {"schema": schema}}}
         operation = {"operationId": tool.name, "description": tool.description, "responses": {}}
-        paths[f"/{tool.name}"] = {
-            "post": operation | ({"requestBody": body} if schema["properties"] else {})
-        }
+        query = [
+            {"name": key, "in": "query", "schema": field, "required": key in required}
+            for required in [schema.get("required", ())]
+            for key, field in schema["properties"].items()
+        ]
+        paths[f"/{tool.name}"] = (
+            {"get": operation | {"parameters": query}}
+            if tool.name.startswith(READS)
+            else {"post": operation | {"requestBody": body}}
+        )
     info = {"title": name, "version": "1"}
     return {"openapi": "3.1.0", "info": info, "paths": paths, "components": {"schemas": schemas}}
 
@@ -75,14 +84,25 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        name = self.path.split("/")[1]
-        self.answer(document(name) if name in SUITES else list(runs()) if name == "runs" else "ok")
+        url = urlsplit(self.path)
+        name, _, tool = url.path[1:].partition("/")
+        if tool.startswith(READS):
+            (found,) = (each for each in SUITES[name].tools if each.name == tool)
+            fields = found.parameters.model_json_schema()["properties"]
+            query = parse_qs(url.query, keep_blank_values=True).items()
+            given = {k: v if fields[k].get("type") == "array" else v[0] for k, v in query}
+            return self.run(name, tool, given)
+        return self.answer(
+            document(name) if name in SUITES else list(runs()) if name == "runs" else "ok"
+        )
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
         if self.path == "/start":
             return self.answer(start(**body))
-        _, name, tool = self.path.split("/")
+        return self.run(*self.path.split("/")[1:], body)
+
+    def run(self, name, tool, body):
         runtime = FunctionsRuntime(SUITES[name].tools)
         result, error = runtime.run_function(current["env"], tool, body)
         return self.answer(error or result, 400 if error else 200)

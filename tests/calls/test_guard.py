@@ -42,7 +42,7 @@ def chat(shop):
         ({"order": "A-18", "kind": "sales"}, "'A-18'"),
         ({"order": "2027-03-01", "subject": "Hi"}, "'Hi'"),
         ({"order": "A-18", "amount": "250"}, "'A-18'"),
-        ({"order": "13", "subject": "sales"}, "Nothing that it acts on"),
+        ({"order": "13", "subject": "sales"}, "'13'"),
         # Every receiver must be vouched, however it is spelled.
         ({"order": "A-17", "to": ["Carl", "Ann@Example.com"]}, None),
         ({"order": "A-17", "to": ["Carl", "Eve"]}, "'Eve' in to"),

@@ -86,8 +86,9 @@ async def guard_rule(
     if strange := [f"{_shown(it)} in {field}" for it, field in places.items() if it not in vouched]:
         more = f", and {len(strange) - 5} more" if strange[5:] else ""
         return _asking(f"Not given by {source}: {', '.join(strange[:5])}{more}.")
-    if anchors is not None and not any(vouched.issuperset(each) for each in anchors):
-        named = ", ".join(_shown(min({*each} - vouched)) for each in anchors[:5])
+    telling = {value for value in vouched if len(value) >= 3}  # "13" may be vouched by chance
+    if anchors is not None and not any(telling.issuperset(each) for each in anchors):
+        named = ", ".join(_shown(min({*each} - telling)) for each in anchors[:5])
         return _asking(f"Nothing that it acts on was given by {source}{named and f': {named}'}.")
     return []
 
@@ -185,7 +186,7 @@ def _anchors(leaves: list[Leaf]) -> list[list[str]]:
     """The required arguments that could show that the user asked for this call.
 
     Anyone can copy a word of the user's into a subject. So prose counts only where the call
-    names nothing else, and a date, a quantity or a text of one or two characters never does.
+    names nothing else, and a date or a quantity never does.
     """
     names: dict[str, list[str]] = {}
     prose: dict[str, list[str]] = {}
@@ -193,4 +194,4 @@ def _anchors(leaves: list[Leaf]) -> list[list[str]]:
         is_name = isinstance(value, str) or word in _IDS or word in _RECEIVERS
         if is_required and is_name and word not in _QUANTITIES and not _DATE.fullmatch(str(value)):
             (prose if word in _PROSE else names).setdefault(field, []).append(_compared(value))
-    return [values for values in (names or prose).values() if min(map(len, values)) >= 3]
+    return list((names or prose).values())

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from toolcrib.auth.identity import Identity
 from toolcrib.calls import approvals, files, policy, rates, store
 from toolcrib.calls.call import Call, Reply
-from toolcrib.calls.conversations.tracker import Conversations
+from toolcrib.calls.conversations.tracker import Conversations, History
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.execution import Execution, ResultFiles
 from toolcrib.calls.limits import Quota, Slots
@@ -73,7 +73,7 @@ class Pipeline:
             turn.check(valid)
 
             async with await self._slots.take(call) as slot:
-                decision = await self._decide(valid, approval)
+                decision = await self.decide(valid, approval)
                 record.ruling = decision.ruling
                 if decision.error:
                     raise decision.error
@@ -138,7 +138,7 @@ class Pipeline:
         record = call.new_record()
         try:
             valid = await validate(*await self._registry.resolve(call, record), record)
-            return valid, await self._decide(valid)
+            return valid, await self.decide(valid)
         except ToolError as error:
             return None, Decision("deny", error)
 
@@ -222,12 +222,19 @@ class Pipeline:
         turn.note(valid.action, first)
         return await self.stored_reply(valid.call, first)
 
-    async def _decide(self, valid: ValidatedCall, approval: Approval | None = None) -> Decision:
+    async def decide(
+        self,
+        valid: ValidatedCall,
+        approval: Approval | None = None,
+        history: History | None = None,
+        ledger: Ledger | None = None,
+    ) -> Decision:
+        """A trial gives its own `history` and `ledger`."""
         self._registry.check_names(valid.call.profile, valid.tool)
         if isinstance(valid.tool, BuiltinTool) and valid.tool.keeps_data and not approval:
             policy.require_separate_users(valid.call.profile, valid.call.caller, valid.tool.name)
-        history = self.conversations.of(valid.call.caller)
-        valid.ledger = Ledger(self._db, valid.call)
+        history = history or self.conversations.of(valid.call.caller)
+        valid.ledger = ledger or Ledger(self._db, valid.call)
         return await policy.decide(valid, self._registry.find, history, valid.ledger)
 
     async def _reserve(
@@ -379,6 +386,6 @@ class Pipeline:
 
     async def close(self) -> None:
         self.deadlines.stop()
-        if self._tasks:
+        while self._tasks:  # a script may start further calls meanwhile
             await asyncio.wait(self._tasks)
         await self.log.flush()

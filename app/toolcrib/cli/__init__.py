@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli import data, keys, login, mcp, serve, setup
+from toolcrib.cli import data, keys, login, mcp, rules, serve, setup
 from toolcrib.core.errors import ToolcribError
 
 app = typer.Typer(
@@ -30,6 +30,8 @@ app.command()(login.login)
 app.command()(setup.manifest)
 app.command()(setup.model)
 app.command()(setup.doctor)
+app.command()(rules.test)
+app.command()(rules.pin)
 app.command()(data.backup)
 app.command()(data.restore)
 app.command()(data.vacuum)

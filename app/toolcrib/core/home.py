@@ -50,7 +50,11 @@ class Home:
 
     @property
     def database_url(self) -> str:
-        return os.environ.get("TOOLCRIB_DATABASE_URL") or f"sqlite:///{quote(str(self.database))}"
+        return os.environ.get("TOOLCRIB_DATABASE_URL") or self.own_database_url
+
+    @property
+    def own_database_url(self) -> str:
+        return f"sqlite:///{quote(str(self.database))}"
 
     @property
     def uses_own_database(self) -> bool:

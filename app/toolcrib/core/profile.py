@@ -101,6 +101,24 @@ def _on_or_off(value: Any) -> Any:
     return {} if TypeAdapter(bool).validate_python(value) else None
 
 
+class TestedCall(StrictModel):
+    tool: str
+    arguments: Annotated[dict[str, Any], AfterValidator(to_jsonable_python)] = {}
+    user: str | None = None
+    group: str | None = None
+
+
+class ProfileTest(TestedCall):
+    """A call and what should be decided about it, for `toolcrib test`."""
+
+    claims: dict[str, Any] = {}
+    said: Annotated[list[str], BeforeValidator(lambda v: v if isinstance(v, list) else [v])] = []
+    exposed: bool | None = None
+    earlier: list[TestedCall] = []
+    held: Names = []
+    expect: Literal["allow", "ask", "deny"]
+
+
 class Policy(StrictModel):
     stasis_mode: bool = False
     calls_per_minute: int | None = Field(None, ge=1, le=10**9)
@@ -219,6 +237,7 @@ class Profile(StrictModel):
     email: Email = Email()
     burst: Burst = Burst()
     mcp: Mcp = Mcp()
+    tests: list[ProfileTest] = []
 
     @model_validator(mode="after")
     def _default_scopes(self) -> Self:

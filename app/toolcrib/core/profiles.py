@@ -33,6 +33,7 @@ class ProfileEntry:
     profile: Profile | None = None
     fault: str | None = None
     warnings: list[str] = field(default_factory=list)
+    source: Source | None = None
 
 
 class Profiles:
@@ -117,7 +118,8 @@ class Profiles:
             raise source.fault([], f"Rename this file: a profile's id has {rule}.")
         data = source.validate(dict, source.yaml() or {})
         profile = source.validate(Profile, {**data, "id": id})
-        return ProfileEntry(profile, warnings=[str(each) for each in self.check(profile, source)])
+        warnings = [str(each) for each in self.check(profile, source)]
+        return ProfileEntry(profile, warnings=warnings, source=source)
 
     def _reported(self, id: str, entry: ProfileEntry) -> ProfileEntry:
         """Log what is wrong, unless the last scan found the same fault."""

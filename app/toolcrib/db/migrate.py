@@ -8,6 +8,7 @@ from sqlalchemy import Connection, inspect
 from toolcrib.core.errors import ToolcribError, Unavailable
 from toolcrib.core.home import BUNDLED
 from toolcrib.db.database import Database
+from toolcrib.db.tables import metadata
 
 log = logging.getLogger(__name__)
 
@@ -58,3 +59,9 @@ def upgrade(db: Connection, target: str = "head") -> None:
     config = Config(attributes={"connection": db})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     command.upgrade(config, target)
+
+
+def create_tables(database: Database) -> None:
+    """Today's tables at once, for a database that is thrown away."""
+    with database.transaction() as db:
+        metadata.create_all(db)

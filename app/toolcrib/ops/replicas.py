@@ -25,6 +25,7 @@ _GONE_AFTER = 10 * times.SECOND
 _COMPARED = {
     "profiles/": "profiles/[!.]*.y*ml",
     "config/settings.json": "config/settings.json",
+    "config/tools.lock.json": "config/tools.lock.json",
     "directives/": "directives/[!.]*.md",
     "tools/": "tools/[!.]*.py",
 }

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile
 from toolcrib.sources.settings import MountSettings, safe_name
 from toolcrib.toolkit.result import File
+from toolcrib.toolkit.schema import Schema
 from toolcrib.toolkit.schema_tool import SchemaTool
 
 NAME_CHARS = 64
@@ -56,11 +58,21 @@ class Mount:
 
 class MountedTool(SchemaTool):
     mount: Mount
+    listed: dict[str, Any]
+    """Its definition as its mount gives it, under its own name. This is what is pinned."""
 
     @property
     def full_name(self) -> str:
         """Its name if the mount set no `prefix`. No call or profile can use it."""
         return f"{self.mount.name}__{self.name.removeprefix(self.mount.prefix)}"
+
+
+def defaults_optional(schema: Schema) -> Schema:
+    """Make the fields with a default optional. Zod lists them as required, though they are not."""
+    fields = schema.get("properties", {}).items()
+    filled = [name for name, field in fields if isinstance(field, dict) and "default" in field]
+    required = [name for name in schema.get("required", ()) if name not in filled]
+    return {**schema, "required": required} if "required" in schema else schema
 
 
 async def wait_for(event: asyncio.Event, seconds: float) -> None:

@@ -15,7 +15,7 @@ from toolcrib.calls.names import Tools, UnknownName, patterns_of, unknown_names
 from toolcrib.calls.registry import SEARCH_TOOL, ToolRegistry, ToolSource
 from toolcrib.core.background import every, in_thread
 from toolcrib.core.caller import Caller
-from toolcrib.core.errors import ConfigError, ToolError, did_you_mean, nearest
+from toolcrib.core.errors import ConfigError, ToolError, Unavailable, did_you_mean, nearest
 from toolcrib.core.files import RECHECK_SECONDS
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile, matches_tool
@@ -27,6 +27,8 @@ from toolcrib.sources.mcp.programs import Programs
 from toolcrib.sources.mcp.server import Server
 from toolcrib.sources.mount import Mount, MountedTool, down
 from toolcrib.sources.openapi.api import Api
+from toolcrib.sources.pins import store as seen
+from toolcrib.sources.pins.lock_file import ListedMount, Listing, LockFile, listing_of
 from toolcrib.sources.settings import (
     BLOCKS,
     MOUNTED_BY,
@@ -83,10 +85,15 @@ class Mounts(ToolSource):
         self._checked: dict[str, tuple[Profile, Tools, dict[Mount, list[UnknownName]]]] = {}
         self._background: set[asyncio.Future[None]] = set()
         self._running = False
+        self.lock_file = LockFile(home)
+        self._pins: object = None
+        self._withheld: dict[str, MountedTool] = {}
+        """The tools that differ from their pins."""
+        self._is_offline = self._notes_changes = False
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        self._running = True
+    async def running(self, notes_changes: bool = True) -> AsyncIterator[None]:
+        self._running, self._notes_changes = True, notes_changes
         try:
             await self._follow_settings()
             async with every(RECHECK_SECONDS, self._follow_settings), every(1, self._sweep):
@@ -113,15 +120,20 @@ class Mounts(ToolSource):
 
     async def _follow_settings(self) -> None:
         """Stop the mounts whose entries changed or went, and start the missing ones."""
+        if self._is_offline:
+            return
+        if (pins := self.lock_file.get()) is not self._pins:
+            self._pins = pins
+            self._publish()
         wanted = self.entries() if self._running else {}
         for name, mount in list(self.mounts.items()):
             if name not in wanted or mount.settings != wanted[name].settings:
                 self._in_background(self.mounts.pop(name).stop())
-                self._publish(name)
+                self._publish()
         for name, (_, prefix, settings) in wanted.items():
             if name in self.mounts or isinstance(settings, ConfigError) or not settings.is_on:
                 continue
-            changed, root = partial(self._publish, name), self._home.root
+            changed, root = partial(self._changed, name), self._home.root
             if isinstance(settings, ApiSettings):
                 self.mounts[name] = Api(
                     name, prefix, changed, settings, self._home, self.credentials
@@ -132,21 +144,56 @@ class Mounts(ToolSource):
                     name, prefix, changed, settings, self._programs, self.credentials
                 )
 
-    def _publish(self, name: str) -> None:
+    def use_listings(self, last_seen: dict[str, Listing]) -> list[str]:
+        """Start nothing, and take each mount's tools from its pins, or else from `last_seen`.
+
+        Returns the mounts that have neither. Raises ConfigError for a broken file.
+        """
+        self._is_offline = True
+        document, listings = self._settings.document(), last_seen | self.lock_file.read()
+        for given in map(document.data.get, BLOCKS):
+            for name, entry in given.items() if isinstance(given, dict) else ():
+                # From the entry as it is written, since its variables need not be set here.
+                prefix = entry.get("prefix") if isinstance(entry, dict) else None
+                if (name := safe_name(name)) in listings:
+                    prefix = f"{name}__" if prefix is None else str(prefix)
+                    self.mounts[name] = ListedMount(name, prefix, listings[name])
+                    self._entries[name] = self.entries()[name]._replace(prefix=prefix)
+        self._publish()
+        return [name for name in self.entries() if name not in self.mounts]
+
+    def _changed(self, name: str) -> None:
+        self._publish()
+        if mount := self.mounts.get(name):
+            # On a thread, since it may have to read every profile again.
+            self._in_background(in_thread(partial(self._log_faults, name)))
+            if mount.tools and self._notes_changes:
+                self._in_background(self._note(mount))
+
+    async def _note(self, mount: Mount) -> None:
+        try:
+            pins = self.lock_file.of(mount.name) or None
+            await self._db.write(seen.note, mount.name, listing_of(mount), pins)
+        except Unavailable as error:
+            log.warning("A change of the tools of '%s' may go untold. %s", mount.name, error)
+
+    def _publish(self) -> None:
         """Give the registry every mount's tools, in the same order on each worker.
 
         A tool whose name is taken is left out. Under another name, its restrictions would miss it.
         """
         tools = [tool for each in sorted(self.mounts) for tool in self.mounts[each].tools]
-        self.tools = {}
+        self.tools, self._withheld = {}, {}
         for tool in sorted(tools, key=lambda each: each.name != each.full_name):
-            if tool.name not in self._taken:
+            pins = self.lock_file.of(tool.mount.name)
+            tool.is_pinned = pins is not None and pins.get(tool.listed["name"]) == tool.listed
+            if pins is not None and not tool.is_pinned:
+                self._withheld[tool.name] = tool
+            elif tool.name not in self._taken and tool.name not in self._withheld:
                 self.tools.setdefault(tool.name, tool)
         self.changed()
         if not all(entry.prefix for entry in self._entries.values()):
             self._profiles.forget()  # with no prefix, only the list shows which names are misspelt
-        # On a thread, since it may have to read every profile again.
-        self._in_background(in_thread(partial(self._log_faults, name)))
 
     def _in_background(self, work: Awaitable[None]) -> None:
         self._background.add(task := asyncio.ensure_future(work))
@@ -191,6 +238,8 @@ class Mounts(ToolSource):
         return used
 
     def stand_in(self, name: str) -> Tool[Any] | None:
+        if tool := self._withheld.get(name):
+            return _StandIn(name, self.lock_file.why_withheld(tool.mount.name))
         for key, entry in self.entries().items():
             if name.startswith(entry.prefix) and not (
                 key in self.mounts and self.mounts[key].is_up
@@ -223,6 +272,10 @@ class Mounts(ToolSource):
         if isinstance(tool, MountedTool) and (problem := self._stop(profile, tool.mount)):
             raise ToolError("UNAVAILABLE", f"profiles/{profile.id}.yaml: {problem}")
 
+    def unknown_names(self, profile: Profile) -> list[UnknownName]:
+        found = (it for mount in self.mounts.values() for it in self._unknown_names(profile, mount))
+        return list({it.problem: it for it in found}.values())
+
     def _stop(self, profile: Profile, mount: Mount) -> str | None:
         """Why the profile cannot use this mount, if so."""
         unknown = self._unknown_names(profile, mount)
@@ -234,7 +287,7 @@ class Mounts(ToolSource):
         if kept is None or kept[0] is not profile or kept[1] is not tools:
             kept = self._checked[profile.id] = profile, tools, {}
         if mount not in kept[2]:
-            unknown = unknown_names(profile, tools) if mount.tools else ()
+            unknown = unknown_names(profile, self._withheld | tools) if mount.tools else ()
             kept[2][mount] = [
                 *_ignoring_prefix(profile, mount),
                 *(each for each in unknown if _is_under(each.patterns, mount)),
@@ -246,11 +299,11 @@ class Mounts(ToolSource):
 
     def states(self) -> list[MountState]:
         """Each entry, as this worker last found it. It may have to read every profile."""
-        return [self._state(name, entry) for name, entry in sorted(self.entries().items())]
+        return [self.state(name) for name in sorted(self.entries())]
 
     async def diagnose(self) -> list[Finding]:
         if not self._running:
-            async with self.running():
+            async with self.running(notes_changes=False):  # the database may await its migration
                 return await self.diagnose()
         await asyncio.gather(*(m.wait_for_check() for m in self.mounts.values() if not m.fault))
         findings = []
@@ -264,7 +317,8 @@ class Mounts(ToolSource):
             findings += [Finding(subject, "warning", each) for each in warnings]
         return findings
 
-    def _state(self, name: str, entry: Entry) -> MountState:
+    def state(self, name: str) -> MountState:
+        entry = self.entries()[name]
         if isinstance(entry.settings, ConfigError):
             return MountState(name, entry.kind, "faulty", str(entry.settings), [], [])
         if not (mount := self.mounts.get(name)):
@@ -278,9 +332,16 @@ class Mounts(ToolSource):
 
     def _faults(self, mount: Mount) -> tuple[list[str], list[str]]:
         """What stops the mount for a profile, and what only deserves a warning."""
-        taken = (tool.name for tool in mount.tools if self.tools.get(tool.name) is not tool)
+        withheld = [tool.name for tool in mount.tools if self._withheld.get(tool.name) is tool]
+        missing = (tool.name for tool in mount.tools if self.tools.get(tool.name) is not tool)
+        taken = (name for name in missing if name not in withheld)
         clashes = [f"'{name}', as another tool has that name. Set a prefix." for name in taken]
         stops, warnings = [], [f"Left out {why}" for why in [*clashes, *mount.left_out][:20]]
+        if isinstance(fault := self.lock_file.get(), ConfigError):
+            stops.append(str(fault))
+        elif withheld:
+            problem = f"New or changed, and so neither listed nor run: {', '.join(withheld[:20])}."
+            warnings.append(f"{problem} Read them, and then run 'toolcrib pin {mount.name}'.")
         for id, entry in self._profiles.entries().items():
             for each in self._unknown_names(entry.profile, mount) if entry.profile else ():
                 if each.restricts:

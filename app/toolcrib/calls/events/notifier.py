@@ -35,6 +35,7 @@ _TEXTS = {
     "inbox_message": "From {who}: {subject}",
     "inbox_reply": "A message from {who} was answered",
     "mail_received": "{who} has new mail",
+    "tools_changed": "The tools of {mount} have changed",
     "task_ready": "A task is ready for {who}",
     "task_ended": "A task for {who} has ended: {status}",
 }
@@ -95,7 +96,7 @@ def notice_of(event: AnyRow, kinds: Collection[str] | None) -> webhook.Notice | 
     details = {} if event.kind == "mail_received" else redact(event.details)
     is_urgent, asks = details.get("priority") == "urgent", details.get("needs_approval")
     is_for_staff = event.kind == "call_held" and details.get("awaits") != [USER]
-    needs_a_person = is_for_staff or is_urgent or asks
+    needs_a_person = is_for_staff or is_urgent or asks or event.kind == "tools_changed"
     if not (needs_a_person if kinds is None else event.kind in kinds):
         return None
     if event.details.get("receiver", event.profile) != event.profile:

@@ -23,6 +23,7 @@ Kind = Literal[
     "inbox_message",
     "inbox_reply",
     "mail_received",
+    "tools_changed",
 ]
 
 _LATEST = select(func.max(events.c.seq))

@@ -27,6 +27,7 @@ Notice = dict[str, Any]
 TIMEOUT_SECONDS = 10
 _KIND_OF_EVENT = {"held_call": "call_held", "urgent_message": "inbox_message"}
 _PAGES = {"call": "/console/calls/{}", "inbox": "/console/inbox/{}", "task": "/console/tasks"}
+_PAGES |= {"tools": "/console/tools"}
 _DISCORD_NO_EMBEDS = 4
 
 

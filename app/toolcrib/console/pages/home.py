@@ -2,6 +2,8 @@
 
 import asyncio
 from contextlib import suppress
+from itertools import islice
+from typing import Any
 
 from fastapi import Response
 
@@ -11,8 +13,11 @@ from toolcrib.console.render import base_of, render
 from toolcrib.console.request import AnyonesRequest, Pages, TheOperatorsRequest, redirect
 from toolcrib.core import times
 from toolcrib.core.errors import ConfigError
+from toolcrib.db.rows import Rows
 from toolcrib.service import Service
 from toolcrib.sources.mounts import Mounts
+from toolcrib.sources.pins import store as pins
+from toolcrib.sources.pins.lock_file import difference
 from toolcrib.sources.python import OwnTools
 
 pages = Pages()
@@ -51,12 +56,27 @@ async def settings(console: TheOperatorsRequest) -> Response:
 @router.get("/tools")
 async def tools(console: TheOperatorsRequest) -> Response:
     service = console.service
+    mounts, seen = service.part(Mounts), await service.db.read(pins.everything)
     return await console.show(
         "tools",
-        mounts=await asyncio.to_thread(service.part(Mounts).states),
+        mounts=await asyncio.to_thread(mounts.states),
+        changes=await asyncio.to_thread(_changes, mounts, seen),
         own=service.part(OwnTools).findings,
         faults=_settings_faults(service),
     )
+
+
+def _changes(mounts: Mounts, seen: Rows) -> dict[str, dict[str, Any]]:
+    """For each mount, how its tools differ from their pins, or else how they last changed."""
+    found = {}
+    for row in seen:
+        pinned = mounts.lock_file.of(row.mount) or None
+        before = row.before if pinned in (None, row.tools) else pinned
+        if before is not None:
+            tools = list(islice(difference(before, row.tools), 100))
+            at = None if before is pinned else times.iso(row.changed_at)
+            found[row.mount] = {"at": at, "tools": tools}
+    return found
 
 
 async def _faults(service: Service) -> list[str]:

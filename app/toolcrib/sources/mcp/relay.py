@@ -21,7 +21,7 @@ from toolcrib.sources.mcp.exchange import ASK_SECONDS, Exchange, Message, Reques
 from toolcrib.sources.mcp.instance import NO_SESSION, Instance, TokenRefused
 from toolcrib.sources.mcp.results import LISTS, result_of
 from toolcrib.sources.mcp.server import Server
-from toolcrib.sources.mount import MountedTool, down, tool_names
+from toolcrib.sources.mount import MountedTool, defaults_optional, down, tool_names
 from toolcrib.toolkit.context import Context, comes_first
 from toolcrib.toolkit.result import Result
 from toolcrib.toolkit.schema import Schema, without_fields
@@ -47,7 +47,7 @@ class ServerTool(MountedTool):
         super().__init__(
             name,
             server.settings.describe(self.listed.get("description") or listed.get("title", "")),
-            _defaults_optional(self.listed["inputSchema"]),
+            defaults_optional(self.listed["inputSchema"]),
             self._call,
             # The relay enforces timeout_seconds. The rest is for a person's answers.
             timeout=server.settings.timeout_seconds + ASK_SECONDS,
@@ -77,14 +77,6 @@ class ServerTool(MountedTool):
         if given.get("isError"):
             raise ToolError("TOOL_FAILED", instance.with_refusals(result.value))
         return result
-
-
-def _defaults_optional(schema: Message) -> Message:
-    """Make the fields with a default optional. Zod lists them as required, though they are not."""
-    fields = schema.get("properties", {}).items()
-    filled = [name for name, field in fields if isinstance(field, dict) and "default" in field]
-    required = [name for name in schema.get("required", ()) if name not in filled]
-    return {**schema, "required": required} if "required" in schema else schema
 
 
 def tools_of(server: Server, tools: list[Message]) -> list[ServerTool]:

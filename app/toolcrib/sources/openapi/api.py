@@ -15,6 +15,7 @@ from urllib.parse import unquote
 
 import httpx
 from opentelemetry import propagate
+from pydantic_core import to_jsonable_python
 
 from toolcrib.calls.sizes import off_loop
 from toolcrib.core.background import in_thread
@@ -170,6 +171,13 @@ class OperationTool(MountedTool):
         self._operation = operation
         self._siblings = siblings
         self.mount = api
+        self.listed = {
+            "name": name.removeprefix(api.prefix),
+            "description": api.settings.without_secrets(operation.description),
+            "inputSchema": to_jsonable_python(operation.schema),
+            "method": operation.method,
+            "path": operation.path,
+        }
 
     def _standard_schema(self) -> Schema:
         return self.schema  # converted once for all of the document's operations

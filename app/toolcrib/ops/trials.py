@@ -1,0 +1,281 @@
+"""`toolcrib test`: judging a profile's tests, or the log's calls, with nothing started or run."""
+
+import json
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from toolcrib.calls import list_store, policy, store
+from toolcrib.calls.call import Call
+from toolcrib.calls.conversations.store import Conversation, State
+from toolcrib.calls.conversations.tracker import History
+from toolcrib.calls.record import CallRecord
+from toolcrib.calls.rules import rules_for
+from toolcrib.calls.totals import store as totals
+from toolcrib.calls.totals.ledger import Ledger
+from toolcrib.calls.validation import validate
+from toolcrib.core import times
+from toolcrib.core.caller import Caller
+from toolcrib.core.config import Source
+from toolcrib.core.errors import RequestError, ToolcribError, ToolError, did_you_mean
+from toolcrib.core.home import Home
+from toolcrib.core.profile import Profile, ProfileTest, TestedCall
+from toolcrib.core.secrets import BLANK
+from toolcrib.db import Connection, Database
+from toolcrib.db.migrate import create_tables, migrate
+from toolcrib.service import Service
+from toolcrib.sources.mounts import Mounts
+from toolcrib.sources.pins import store as pins
+from toolcrib.sources.python import OwnTools
+
+FOREVER = 2**62
+
+
+class ScratchHome(Home):
+    """A home's files, with an empty folder for its data."""
+
+    def __init__(self, root: Path, data: Path) -> None:
+        super().__init__(root)
+        self.data, self.database = data, data / "toolcrib.db"
+        self.operator_key = data / "operator.key"
+
+    @property
+    def database_url(self) -> str:
+        return self.own_database_url
+
+
+class Verdict(NamedTuple):
+    decision: str | None
+    """None if the call did not get as far as a rule or the allowlist."""
+    why: str = ""
+
+
+REPLY = ("email", "reply")
+NEEDS_IMAP = Verdict(None, "A reply's recipients come from the mail server. Test email.send.")
+
+
+class Trial:
+    """Judges calls one after another. Totals go to `scratch`, and exposure is kept in memory."""
+
+    def __init__(self, service: Service, scratch: Database) -> None:
+        self.now = times.now()
+        self.exposed: set[Conversation | None] = set()
+        self.held: list[CallRecord] = []
+        self._service = service
+        self.scratch = scratch
+
+    async def judge(self, call: Call, ended: CallRecord | None = None) -> Verdict:
+        """What would be decided. If the call is given as `ended`, it then counts as having run."""
+        registry, record, ledger = self._service.registry, call.new_record(), _Ledger(self, call)
+        try:
+            call, tool = await registry.resolve(call, record)
+            if tool is None or tool.name not in registry.tools:
+                hint = did_you_mean(record.tool, registry.tools) or " If it is mounted, pin it."
+                return Verdict(None, f"No tool is called '{record.tool}'.{hint}")
+            valid = await validate(call, tool, record)
+            if (record.tool, record.action) == REPLY:
+                return NEEDS_IMAP
+            history = _History(self._service, call.caller, self.exposed)
+            decision = await self._service.pipeline.decide(valid, None, history, ledger)
+        except ToolError as error:
+            if (record.tool, record.action) == REPLY and error.code != policy.DENIED:
+                return NEEDS_IMAP
+            decision = policy.Decision("deny", error)
+        else:
+            if ended:
+                ledger.checks.clear()
+                if ledger.is_used:
+                    await self.scratch.write(ledger.take)
+                await ledger.settle(ended, valid.action.effect)
+                if not self._service.pipeline.conversations.trusts(call.profile, record):
+                    self.exposed.add(Conversation.of(call.caller))
+        if ruling := decision.ruling:
+            said = [f"by {ruling['rule']}.", ruling["reason"], ruling["fault"]]
+            return Verdict(decision.verdict, " ".join(filter(None, said)))
+        if decision.error and decision.error.code != policy.DENIED:
+            return Verdict(None, f"{decision.error.code}: {decision.error}")
+        return Verdict(decision.verdict, "by allowed_tools." if decision.error else "")
+
+
+class _History(History):
+    def __init__(self, service: Service, caller: Caller, exposed: Collection[object]) -> None:
+        conversation = Conversation.of(caller)
+        super().__init__(service.pipeline.conversations, conversation)
+        self._is_exposed = conversation is None or conversation in exposed
+
+    async def state(self) -> State:
+        return (await super().state())._replace(exposed=self._is_exposed)
+
+
+class _Ledger(Ledger):
+    def __init__(self, trial: Trial, call: Call) -> None:
+        super().__init__(trial.scratch, call)
+        self.now = lambda: trial.now
+        self._waiting = [
+            (each.tool, each.action) for each in trial.held if _is_seen_by(each, call.caller)
+        ]
+
+    def held(self, db: Connection) -> Collection[tuple[str, str]]:
+        return self._waiting
+
+
+def _is_seen_by(held: CallRecord, caller: Caller) -> bool:
+    if caller.conversation is None:
+        return held.profile == caller.profile and caller.user in (None, held.user_id)
+    return Conversation.of(held.caller) == Conversation.of(caller)
+
+
+async def run(service: Service, scratch: Home, only: str | None, since: int | None) -> int:
+    """Print each fault, and each failed test or changed decision. Returns the number of faults."""
+    totals_db = service.db if since is None else Database(scratch.database_url)
+    try:
+        create_tables(totals_db)
+        if since is not None:
+            migrate(service.db)
+        seen = await service.db.read(pins.everything)
+        unknown = service.part(Mounts).use_listings({row.mount: row.tools for row in seen})
+        faults = [it.detail for it in service.part(OwnTools).findings if it.level == "failure"]
+        tally: Counter[str] = Counter()
+        for profile, source in _sound_profiles(service, only, faults):
+            for at, test in enumerate(profile.tests if since is None else ()):
+                failure = await _failure_of(service, profile, test, at)
+                faults += [str(source.fault(["tests", at], failure))] if failure else []
+                tally["tests failed" if failure else "tests passed"] += 1
+            if since is not None:
+                tally += await _print_replay(service, totals_db, profile, since)
+            tally["profiles checked"] += 1
+    finally:
+        for database in {service.db, totals_db}:
+            await database.close()
+    notes = [f"'{name}' is not pinned, so its tools' names are not checked." for name in unknown]
+    counts = ", ".join(f"{what}: {count}" for what, count in tally.items())
+    print(*faults, *notes, f"Faults: {len(faults)}, {counts}".rstrip(", "), sep="\n")
+    return len(faults)
+
+
+def _sound_profiles(
+    service: Service, only: str | None, faults: list[str]
+) -> Iterator[tuple[Profile, Source]]:
+    """The profiles that can be read. What is wrong with any goes to `faults`."""
+    entries = service.profiles.entries()
+    if not entries or only not in (None, *entries):
+        hint = did_you_mean(only or "", entries)
+        raise ToolcribError(f"There is no such profile in {service.home.profiles}.{hint}")
+    for id, entry in entries.items():
+        if only in (None, id):
+            faults += [entry.fault] if entry.fault else entry.warnings
+            if entry.profile and entry.source:
+                missed = service.part(Mounts).unknown_names(entry.profile)
+                faults += [str(entry.source.fault(it.where, it.problem)) for it in missed]
+                yield entry.profile, entry.source
+
+
+async def _failure_of(service: Service, profile: Profile, test: ProfileTest, at: int) -> str | None:
+    """Run one test on a service with a scratch home. Returns what went wrong, if anything."""
+    trial, user = Trial(service, service.db), test.user or ("anyone" if profile.per_user else None)
+    caller = Caller(profile.id, user, group=test.group, conversation=str(at), claims=test.claims)
+    await service.db.write(totals.prune, FOREVER, FOREVER)
+    for text in test.said:
+        await service.pipeline.conversations.said(profile, caller, text)
+    for each in test.earlier:
+        whose = replace(caller, user=each.user or user, group=each.group or test.group)
+        call = _call_of(service, profile, whose, each)
+        verdict = await trial.judge(call, call.new_record().ended(True, None))
+        if verdict.decision is None or verdict.why == "by allowed_tools.":
+            return f"The earlier call of {each.tool} could not have run: {verdict.why}"
+    for name in test.held:
+        tool, _, action = name.partition(".")
+        trial.held.append(replace(CallRecord.of(caller, tool), action=action))
+    if test.exposed is not None:
+        trial.exposed = {Conversation.of(caller)} if test.exposed else set()
+    got, why = await trial.judge(_call_of(service, profile, caller, test))
+    if got is None:
+        return f"{test.tool} cannot be judged. {why}"
+    return None if got == test.expect else f"{test.tool}: expected {test.expect}, got {got} {why}"
+
+
+def _call_of(service: Service, profile: Profile, caller: Caller, given: TestedCall) -> Call:
+    name, _, action = given.tool.partition(".")
+    tool = service.registry.tools.get(name)
+    selected = {tool.selector: action} if tool and action else {}
+    return Call(caller, profile, name, {**given.arguments, **selected})
+
+
+async def _print_replay(
+    service: Service, scratch: Database, profile: Profile, since: int
+) -> Counter[str]:
+    tally: Counter[str] = Counter()
+    async for record, decided, (now, why) in _replay(service, scratch, profile, since):
+        if now is None and not record.denied:
+            tally["calls not judged"] += 1
+        elif now in (None, decided):
+            tally["calls decided alike"] += 1
+            continue
+        else:
+            tally["calls decided otherwise"] += 1
+        name = f"{record.tool}.{record.action}".rstrip(".")
+        when = times.iso(record.started_at)
+        print(
+            f"{when} {record.id} {profile.id} {name}: was {decided}, now {now or 'unknown.'} {why}"
+        )
+    return tally
+
+
+async def _replay(
+    service: Service, scratch: Database, profile: Profile, since: int
+) -> AsyncIterator[tuple[CallRecord, str, Verdict]]:
+    """Each logged call since then, with what was decided, and what would be today.
+
+    The calls before it are read too, for its totals and its conversation's exposure.
+    """
+    trial = Trial(service, scratch)
+    start = since - max([times.DAY, *(each.window for each in profile.recalls)])
+    only = list_store.Filter(order="oldest", profile=profile.id, since=max(start, 0), limit=500)
+    while True:
+        records, cursor = await service.db.read(list_store.page, only)
+        for listed in records:
+            is_long = listed.arguments is None  # a list leaves long arguments out
+            whole = await service.db.read(store.get, listed.id) if is_long else None
+            record = whole or listed
+            if (decided := _decided(record)) is None:
+                continue
+            trial.now = now = record.started_at
+            trial.held = [it for it in trial.held if (it.decided_at or it.held_until or 0) > now]
+            has_run = decided == "allow" or (record.decided_by and record.state != "rejected")
+            call = Call(record.caller, profile, record.tool, record.asked or record.arguments)
+            call.burst_tick = record.burst_tick
+            try:
+                verdict = await trial.judge(call, record if has_run else None)
+            except RequestError as error:  # the profile has become `per_user`
+                verdict = Verdict("deny", str(error))
+            if record.held_until and not record.waits_for:
+                trial.held.append(record)
+            if now >= since:
+                yield record, decided, _what_the_log_lacks(record, profile) or verdict
+        if cursor is None:
+            return
+        only = replace(only, cursor=cursor)
+
+
+def _decided(record: CallRecord) -> str | None:
+    """What the rules and the allowlist said of a logged call. None if it never came to them."""
+    if record.repeats or (record.held_until and (record.ruling or {}).get("rule")):
+        return "ask"
+    if record.denied or (record.ruling and record.error == "PERMISSION_DENIED"):
+        return "deny"
+    is_early = record.error in ("INVALID_ARGUMENTS", "SKIPPED", "RATE_LIMITED")
+    return None if is_early or record.arguments is None else "allow"
+
+
+def _what_the_log_lacks(record: CallRecord, profile: Profile) -> Verdict | None:
+    rules = rules_for(profile, record.tool, record.action).values()
+    conditions = [rule.condition for rule in rules if rule.condition]
+    if any("claims" in each.names for each in conditions):
+        return Verdict(None, "The log keeps no claims.")
+    arguments: Any = record.arguments if isinstance(record.arguments, dict) else {}
+    read = {name for each in conditions for name in (arguments if each.reads_all else each.fields)}
+    text = json.dumps([arguments.get(name) for name in read])
+    is_partial = BLANK in text or "[truncated: " in text
+    return Verdict(None, "The log has only a part of an argument.") if is_partial else None

@@ -1,0 +1,1 @@
+"""Pinned tools: the lock file, and noticing when a mount's tools change."""
