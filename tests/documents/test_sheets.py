@@ -257,6 +257,18 @@ def test_what_an_ods_strikes_or_raises_is_marked():
     assert rows_of(body)[1] == ["1", "~~5~~", "~~6~~", "~~9~~ 10^3"]
 
 
+def test_an_ods_has_the_headers_that_it_prints():
+    content = """<document-content xmlns="a" xmlns:a="a"><automatic-styles>
+    <style a:name="t" a:master-page-name="Own"/></automatic-styles><body><spreadsheet>
+    <table a:name="S" a:style-name="t"/></spreadsheet></body></document-content>"""
+    styles = """<document-styles xmlns="a" xmlns:a="a"><master-styles><master-page a:name="Own">
+    <header><p>R&amp;D <sheet-name>???</sheet-name></p></header>
+    <footer a:display="false"><p>Off</p></footer></master-page></master-styles></document-styles>"""
+    kind = "application/vnd.oasis.opendocument.spreadsheet"
+    body = zipped({"mimetype": kind, "content.xml": content, "styles.xml": styles})
+    assert text_of(body) == "## S\n\n[Header] R&D [Sheet]"
+
+
 def test_a_link_by_formula_a_picture_in_a_cell_and_a_column_of_no_width_show(book):
     book.sheet.write_formula("A1", '=HYPERLINK("https://a.example/","Terms")', None, "Terms")
     book.sheet.embed_image("B1", "a.png", {"image_data": BytesIO(picture())})

@@ -19,7 +19,8 @@ def read(package: Package) -> Iterator[Sheet]:
     styles = _styles(package.xml("styles.xml"), root)
     _mark_spans(root, styles)
     for table in root.iterfind("*/*/{*}table"):
-        is_hidden = styles.get(attribute(table, "style-name"), {}).get("display") == "false"
+        layout = styles.get(attribute(table, "style-name"), {})
+        is_hidden = layout.get("display") == "false"
         sheet, column_styles = Sheet(attribute(table, "name"), is_hidden), dict[int, str]()
         for column, xs in _repeated(table.iter("{*}table-column"), "columns"):
             sheet.hidden_columns.update(xs if attribute(column, "visibility") in _FOLDED else ())
@@ -41,14 +42,26 @@ def read(package: Package) -> Iterator[Sheet]:
                         sheet.put(y, x, text, Style(is_struck=_is_struck(style)))
         sheet.apply_styles()
         sheet.notes = [f"[Drawing: {_words(each)}]" for each in table.iterfind("{*}shapes/*")]
+        for page in package.xml("styles.xml").iterfind("*/{*}master-page"):
+            if attribute(page, "name") == layout.get("master-page-name", "Default"):
+                _read_margins(sheet, page)
         yield sheet
+
+
+def _read_margins(sheet: Sheet, page: Xml) -> None:
+    for field in page.iter("{*}sheet-name", "{*}page-number"):
+        field.text = "[Sheet]" if field.tag.endswith("name") else "[Page]"
+    for margin in page:
+        if attribute(margin, "display") != "false":
+            text = _words(margin).replace("&", "&&")
+            sheet.margin("Header" if "}header" in margin.tag else "Footer", text)
 
 
 def _styles(*roots: Xml) -> dict[str, dict[str, str]]:
     """The properties of each style, with those that it inherits."""
     styles: dict[str, dict[str, str]] = {}
     for style in (each for root in roots for each in root.iterfind("*/{*}style")):
-        own = {key.rpartition("}")[2]: value for each in style for key, value in each.items()}
+        own = {k.rpartition("}")[2]: v for each in (style, *style) for k, v in each.items()}
         parent = styles.get(attribute(style, "parent-style-name"), {})
         styles[attribute(style, "name")] = parent | own
     return styles
