@@ -136,6 +136,12 @@ def test_only_readers_read_or_are_offered_it_and_users_are_not_pooled_unasked(of
     assert ["=search" in each.tools()["email"]["description"] for each in (agent, other)] == [1, 0]
 
 
+def test_a_user_does_not_learn_the_names_of_folders(office):
+    ann = office.reader(per_user=True).as_user("ann")
+    assert "Archive" not in str(ann.call("email.search", folder="x"))
+    assert "Archive" in office.reader().fails("email.search", folder="x")["message"]
+
+
 def test_read_marks_nothing_and_mark_moves_and_deletes_nothing(office):
     agent, verdict = office.reader(), "mx.example.com; dmarc=fail"
     message = mail("Re: x", f"Yes.\n{QUOTE}", answers="<a@b>", Authentication_Results=verdict)

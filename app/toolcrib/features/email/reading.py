@@ -14,9 +14,10 @@ from toolcrib.calls import store as calls
 from toolcrib.calls.sizes import off_loop
 from toolcrib.core import times
 from toolcrib.core.background import in_thread
+from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limiter import Limiter
-from toolcrib.core.limits import PAGE_CHARS, head
+from toolcrib.core.limits import PAGE_CHARS, fit, head
 from toolcrib.core.profile import matches_tool
 from toolcrib.db import Database
 from toolcrib.db.paging import read_cursor
@@ -104,7 +105,7 @@ class Mailroom:
                 criteria += [item for one in senders for item in containing(["FROM"], one)[:2]]
         mails: list[Incoming] = []
         async with self._session(account, settings) as imap:
-            await in_thread(lambda: imap.select(_folder(imap, args.folder or "INBOX")))
+            await in_thread(lambda: imap.select(_folder(imap, args.folder or "INBOX", ctx.owner)))
             async for mail, _ in self._visible(imap, imap.search(criteria), ctx):
                 mails += [mail] if since is None or mail.date >= since else []
                 if len(mails) > PAGE:
@@ -122,7 +123,7 @@ class Mailroom:
             text = await off_loop(partial(short, await self._text_answered(settings, found, ctx)))
         shown = head(text[args.offset :], PAGE_CHARS // 2)
         result: dict[str, Any] = _view(mail) | {
-            **{name: list(map(str, mail.mailboxes(name)[:50])) for name in ("to", "cc")},
+            **{name: fit([*map(str, mail.mailboxes(name))], 4000, "") for name in ("to", "cc")},
             "folder": found.folder,
             "thread": mail.thread,
             "text": shown,
@@ -145,7 +146,7 @@ class Mailroom:
             raise invalid("Give read, folder or both.")
 
         def mark(imap: Imap, source: str, uid: int) -> str:
-            target = _folder(imap, args.folder) if args.folder else source
+            target = _folder(imap, args.folder, ctx.owner) if args.folder else source
             if target != source and rb"\Trash" in imap.folders()[target]:
                 raise ToolError("PERMISSION_DENIED", "That would delete it. Take another folder.")
             imap.select(source, readonly=False)
@@ -259,12 +260,14 @@ def _criteria(args: Search, since: int | None) -> Criteria:
     return criteria
 
 
-def _folder(imap: Imap, name: str) -> str:
+def _folder(imap: Imap, name: str, owner: Owner) -> str:
     """The folder of this name, in any case."""
     names = ["INBOX"] if name == "INBOX" else list(imap.folders())
     if found := [each for each in names if each.casefold() == name.casefold()]:
         return name if name in found else found[0]
-    raise ToolError("NOT_FOUND", f"No folder is '{name[:80]}'. There are: {', '.join(names[:50])}.")
+    # A folder may be named after another user.
+    hint = "Leave it out." if owner.user else f"There are: {', '.join(names[:50])}."
+    raise ToolError("NOT_FOUND", f"No folder is '{name[:80]}'. {hint}")
 
 
 def _oldest_first(imap: Imap, folder: str, criteria: Criteria) -> list[int]:
