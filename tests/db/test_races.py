@@ -349,6 +349,16 @@ def test_those_who_wait_for_a_frozen_transaction_hold_up_no_other_user(pair):
     run(pair, main)
 
 
+def test_a_machine_whose_clock_is_wrong_follows_the_database(pair, monkeypatch):
+    right = time.time_ns
+    monkeypatch.setattr(times, "_ahead", 0)
+    monkeypatch.setattr(time, "time_ns", lambda: right() + 3600 * 10**9)
+    pair.write(calls.add, call(due_at=right() // 1000 + times.MINUTE))
+    assert pair.write(calls.due, ["running"], 10)
+    run(pair, Database.follow_clock)
+    assert not pair.write(calls.due, ["running"], 10)
+
+
 def test_one_worker_has_a_lease_until_it_lets_go_or_is_late(pair, monkeypatch):
     async def main(database):
         leases = [Lease(database, "work") for _ in range(4)]

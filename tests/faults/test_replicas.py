@@ -1,7 +1,10 @@
-"""Two servers on one PostgreSQL and one home act as one service."""
+"""Two servers that share only a PostgreSQL database act as one service."""
 
+import itertools
 import shutil
 import signal
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -21,9 +24,10 @@ def smtp(tmp_path_factory):
         yield server
 
 
-def start_two(root, url, smtp):
+def start_two(roots, url, smtp):
     """At the same moment, so that both find an empty database to migrate."""
-    sites = [Site(root, url, mail_settings(smtp)) for _ in range(2)]
+    env = {"TOOLCRIB_OPERATOR_KEY": "the-operator-key-of-both-replicas"}
+    sites = [Site(root, url, mail_settings(smtp), env) for root in roots]
     try:
         yield in_parallel(lambda n: sites[n].start(), 2)
     finally:
@@ -32,18 +36,20 @@ def start_two(root, url, smtp):
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory, postgres, smtp):
-    yield from start_two(tmp_path_factory.mktemp("home"), postgres.new_database(), smtp)
+    homes = [tmp_path_factory.mktemp("home") for _ in range(2)]
+    yield from start_two(homes, postgres.new_database(), smtp)
 
 
 @pytest.fixture
 def own_pair(tmp_path, postgres, smtp):
+    """These two share their home as well."""
     smtp.mails.clear()
-    yield from start_two(tmp_path / "home", postgres.new_database(), smtp)
+    yield from start_two([tmp_path / "home"] * 2, postgres.new_database(), smtp)
 
 
 def on_both(pair, **profile):
     agent = pair[0].agent(**profile)
-    return [agent, Agent(pair[1], agent.id)]
+    return [agent, pair[1].agent(agent.id, **profile)]
 
 
 def test_each_task_goes_to_one_caller_and_wakes_a_poll_on_the_other(pair):
@@ -96,6 +102,62 @@ def test_each_finds_at_once_what_the_other_remembers_and_not_what_it_forgot(pair
     assert found(other, "windmill") == []
 
 
+def test_a_revoked_key_is_refused_by_the_other_within_two_seconds(pair):
+    one, other = on_both(pair)
+    key = pair[0].http.post("/operator/keys", json={"profile": one.id}).json()
+    header = {"Authorization": f"Bearer {key['key']}"}
+    assert other.post("echo", {"message": "hi"}, header).is_success
+    assert pair[0].http.delete(f"/operator/keys/{key['id']}").is_success
+    time.sleep(2)
+    assert other.post("echo", {"message": "hi"}, header).status_code == 401
+
+
+def test_nothing_is_left_of_a_user_who_is_erased_while_writing_to_both(pair):
+    agents = [agent.as_user("leaver") for agent in on_both(pair, per_user=True)]
+    is_erasing = threading.Event()
+
+    def write(n):
+        for turn in itertools.count():
+            tool, field = [("memory", "text"), ("task_inbox", "task")][turn % 2]
+            agents[n % 2].post(tool, {"action": "add", field: f"Private {n} {turn}"})
+            if is_erasing.is_set():
+                return
+
+    def rows(query):
+        with pair[0].database() as db:
+            return db.exec_driver_sql(query).all()
+
+    with ThreadPoolExecutor(9) as pool:
+        writers = pool.map(write, range(8))
+        eventually(lambda: agents[0].ok("task_inbox.list")["count"] > 8)
+        erasing = pool.submit(pair[1].http.delete, "/operator/users?user=leaver")
+        eventually(lambda: rows("SELECT * FROM erasures"))
+        is_erasing.set()
+        list(writers)
+        assert erasing.result().is_success
+    # A call that began after the erasure is the user's first again.
+    ((ended_at,),) = eventually(lambda: rows("SELECT ended_at FROM erasures WHERE due_at IS NULL"))
+    for table, at in [("memories", "created_at"), ("tasks", "created_at"), ("events", "at")]:
+        assert not rows(f"SELECT * FROM {table} WHERE user_id = 'leaver' AND {at} < {ended_at}")
+
+
+def test_files_are_served_only_by_the_replica_that_has_them(pair):
+    one, other = (agent.as_user("ann") for agent in on_both(pair, per_user=True))
+    one.ok("write_file", path="notes.txt", content="Here")
+    for refused in (other.fails("read_file", path="notes.txt"), other.fails("bash_job.list")):
+        assert refused["error"] == "UNAVAILABLE"
+        assert str(pair[0].home.root) in refused["message"]
+    other.as_user("bob").ok("write_file", path="notes.txt", content="There")
+    one.ok("continuation_update.append", content="In the database")
+    assert "In the database" in other.ok("continuation_update.read")["content"]
+    for method, path in [("GET", "/operator/users/export"), ("DELETE", "/operator/users")]:
+        sent = [site.http.request(method, path, params={"user": "ann"}) for site in pair[::-1]]
+        assert [response.status_code for response in sent] == [409, 200]
+    one, other = on_both(pair)
+    one.ok("continuation_update.append", content="In a file")
+    assert other.fails("continuation_update.read")["error"] == "UNAVAILABLE"
+
+
 def test_a_frozen_replicas_call_is_unknown_until_it_wakes_and_counts_once(pair, smtp):
     one, other = on_both(pair)
     before = len(smtp.mails)
@@ -145,8 +207,9 @@ def test_search_by_meaning_goes_on_when_a_replica_is_killed(own_pair):
 
 def test_a_replica_with_another_home_is_reported_until_it_is_the_same(pair, new_site, tmp_path):
     copy = shutil.copytree(pair[0].home.root, tmp_path / "copy")
-    third = new_site(pair[0].database_url, copy).start()
-    agent = pair[0].agent(policy={"stasis_mode": True})
+    env = {"TOOLCRIB_OPERATOR_KEY": pair[0].key}
+    third = new_site(pair[0].database_url, copy, env=env).start()
+    agent, _ = on_both(pair, policy={"stasis_mode": True})
     for site in (third, pair[0]):
         eventually(lambda: "has another profiles/ than this home" in site.log())  # noqa: B023
     assert "toolcrib_configurations 2.0" in third.http.get("/metrics").text
