@@ -21,7 +21,7 @@ from toolcrib.calls.review import Approval
 from toolcrib.cli.options import opened
 from toolcrib.core import times
 from toolcrib.core.caller import Caller, Owner
-from toolcrib.core.errors import RequestError, ToolError
+from toolcrib.core.errors import RequestError, ToolError, Unavailable
 from toolcrib.core.profile import Profile
 from toolcrib.db import Conflict, Database, files, lock, tables
 from toolcrib.db.bulk import write_deferred
@@ -347,6 +347,16 @@ def test_those_who_wait_for_a_frozen_transaction_hold_up_no_other_user(pair):
         assert {each["status"] for each in await asyncio.gather(*waiting)} == {"stored"}
 
     run(pair, main)
+
+
+def test_a_write_outlasts_the_transaction_of_a_replica_that_never_wakes(pair):
+    async def main(database):
+        with pytest.raises(Unavailable), pair.database.transaction_for() as frozen:
+            remember(frozen, "Never committed")
+            await database.write(remember, "Waited")
+
+    run(pair, main)
+    assert [row.text for row in pair.rows(tables.memories)] == ["Waited"]
 
 
 def test_a_machine_whose_clock_is_wrong_follows_the_database(pair, monkeypatch):

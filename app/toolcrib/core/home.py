@@ -1,7 +1,7 @@
 """The home folder, and what lies where in it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -42,6 +42,8 @@ class Home:
         """Exists once the home has been used with a database other than its own file."""
         self.restore_note = self.data / ".restore-unfinished"
         self.workspaces = self.root / "workspaces"
+        self.claim_files: Callable[[str, str | None], None] = lambda profile, user: None
+        """Blocks, and raises ToolError if another replica has this owner's files."""
 
     @classmethod
     def find(cls, named: Path | None = None) -> "Home":

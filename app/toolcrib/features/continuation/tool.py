@@ -90,6 +90,7 @@ class ContinuationUpdateTool(BuiltinTool):
         """Do this when you start."""
         profile, user = ctx.owner
         if user is None:
+            await self.invoke(self._home.claim_files, profile, None)
             text = await self.invoke(_read, self._home.continuation(profile))
         else:
             text = await self._db.read(store.get, profile, user_folder(user)) or ""
@@ -124,6 +125,7 @@ class ContinuationUpdateTool(BuiltinTool):
     ) -> dict[str, Any]:
         profile, user = ctx.owner
         if user is None:
+            await self.invoke(self._home.claim_files, profile, None)
             await self.invoke(self._edit_file, self._home.continuation(profile), change)
             return result
         key = profile, user_folder(user)

@@ -55,6 +55,7 @@ class Run(Args):
 
 class Jobs:
     def __init__(self, home: Home) -> None:
+        self.home = home
         self._root = home.data / ".jobs"
 
     def create(self, owner: Owner, command: str, most: int, tty: bool = False) -> JobFolder:
@@ -175,6 +176,7 @@ class BashJobTool(BuiltinTool):
 
     async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
         """What is typed into a shell runs, so it is judged as a command too."""
+        await self.invoke(self._jobs.home.claim_files, *ctx.owner)
         subjects = await super().subjects(action, args, ctx)
         if isinstance(args, Input):
             command = Run(command=args.text, background=True, tty=True)

@@ -50,6 +50,7 @@ class Workspaces:
 
     def of(self, ctx: Context, *, create: bool = True) -> Workspace:
         """The call's workspace, as the disk stands now. `create` makes its folders if absent."""
+        self.home.claim_files(*ctx.owner)
         try:
             workspace = self._build(ctx.profile, ctx.owner.user)
             if create:

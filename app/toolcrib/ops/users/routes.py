@@ -30,6 +30,7 @@ from toolcrib.features.continuation.tool import ContinuationUpdateTool
 from toolcrib.features.memory.history import Within, scope_keys
 from toolcrib.features.memory.tool import MemoryTool
 from toolcrib.ops.backup.archive import old_copies
+from toolcrib.ops.replicas import require_files_here
 from toolcrib.ops.users import store
 from toolcrib.service import Service
 from toolcrib.toolkit.builtin import BuiltinTool
@@ -86,6 +87,7 @@ async def export_user(
     service: TheService, user: User, file: Scratch, operator: TheOperator
 ) -> StreamingResponse:
     """A zip of the user's rows and files, from every profile."""
+    await require_files_here(service.home, service.db, user)
     await service.pipeline.log.caught_up()
     with ZipFile(file, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
         archive.writestr("user.json", dumps({"user": user, "exported_at": times.iso(times.now())}))
@@ -104,6 +106,7 @@ async def erase_user(service: TheService, user: User, operator: TheOperator) -> 
     The answer counts the `rows` of each table. `shared` and `copies` say where text may remain.
     """
     db = service.db
+    await require_files_here(service.home, db, user)
     await service.pipeline.log.caught_up()
     shared = await _shared_places(service, user)
     # Also for an id that is not listed yet, since its first call may be under way.
@@ -201,6 +204,7 @@ async def _erase(service: Service, user: str, lease: int) -> dict[str, int]:
     # First what would let the user, or an approver, start more work.
     erased = await _erase_rows(service, user, ["keys", "oauth_secrets", "secrets", "calls"])
     await service.keyring.refresh()
+    await require_files_here(service.home, service.db, user)  # if it was taken up after a crash
     if erased["secrets"]:
         await service.vault.expire_caches()
     for tool in service.parts(BuiltinTool):
