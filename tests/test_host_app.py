@@ -132,6 +132,29 @@ def test_a_hosts_timeout_does_not_cancel_the_only_call_of_a_turn(tmp_path):
     assert (tmp_path / "tools/done").exists()
 
 
+def test_stopping_waits_for_a_call_that_a_script_starts_meanwhile(tmp_path):
+    Site(tmp_path)
+    app, ended = toolcrib.create_app(tmp_path), []
+    pipeline = app.state.service.pipeline
+
+    async def call():
+        await asyncio.sleep(0.2)
+        ended.append(True)
+
+    async def script():
+        while not pipeline.deadlines.stopping:
+            await asyncio.sleep(0.01)
+        pipeline.detach(call())
+
+    async def stop():
+        async with app.router.lifespan_context(app):
+            pipeline.detach(script())
+            await pipeline.close()
+            assert ended
+
+    asyncio.run(stop())
+
+
 @pytest.mark.parametrize(("path", "field"), [("tools/echo", "message"), ("said", "text")])
 def test_authenticate_runs_once_and_may_read_the_body(tmp_path, path, field):
     agent, bodies = Site(tmp_path).agent(), []

@@ -80,7 +80,8 @@ class Pipeline:
                 if decision.asks or approval:
                     record = await as_shown(approval.held if approval else record, valid, decision)
                     record = approval.applied_to(record) if approval else record
-                if record.is_approved if approval else not decision.asks:
+                may_run = record.is_approved if approval else not decision.asks
+                if may_run:
                     record = await self._reserve(valid, record, approval)
                     run = Execution(valid, record, self._db, self.deadlines, slot, self.workspaces)
                     with self.log.leased(record):
@@ -163,6 +164,7 @@ class Pipeline:
                 while True:
                     with suppress(TotalsMoved):
                         return await self._answer(call, record, turn, approval)
+                    # Another call changed a total first. Judge this anew, and count it only once.
                     turn.is_admitted, record.repairs = True, []
             except Unavailable as error:
                 if not turn.has_changed:
@@ -307,7 +309,10 @@ class Pipeline:
             raise
 
     async def _wait_for_decision(self, valid: ValidatedCall, held: CallRecord, turn: Turn) -> Reply:
-        """Wait as long as the turn allows, with no thread, transaction or slot."""
+        """Wait as long as the turn allows, with no thread, transaction or slot.
+
+        The reply is the held call's end, or else `pending_approval`.
+        """
         if turn.resumes and held.state in OPEN:
             began = time.monotonic()
             with suppress(Unavailable):  # it is held all the same
