@@ -330,7 +330,7 @@ class CallRecord:
         if self.may_run:
             excerpt = (self.approval or {}).get("excerpt") if listed else None
             return excerpt or self.arguments, excerpt is not None
-        if self.long_bytes is not None:
+        if self.long_bytes is not None and self.logged is None:  # as stored, and so blanked
             return self.arguments, listed and self.long_bytes + LOG_CHARS > RESULT_CHARS
         return redact(self.arguments), CUT in json_text(self.arguments)
 
