@@ -15,10 +15,11 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
       grant_types: ["authorization_code", "refresh_token", EXCHANGE],
     },
   ],
+  scopes: ["openid", "offline_access", "tools"],
   issueRefreshToken: () => true,
   rotateRefreshToken: true,
   features: {
-    introspection: { enabled: true },
+    introspection: { enabled: true, allowedPolicy: () => true },
     registration: { enabled: true },
     revocation: { enabled: true },
     resourceIndicators: {

@@ -3,6 +3,9 @@
 import asyncio
 import json
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import httpx
 import pytest
@@ -11,8 +14,9 @@ from playwright.sync_api import sync_playwright
 from sqlalchemy import select
 
 from tests.auth.provider import AUDIENCE, BACK, Provider
-from tests.harness import Site, in_parallel, need
-from tests.mcp.peers import over_http, talk
+from tests.harness import Site, eventually, in_parallel, need
+from tests.mcp.peers import is_open, over_http, talk
+from tests.postgres import free_port
 from tests.users.upstream import Upstream
 from toolcrib.db.tables import secrets
 
@@ -22,7 +26,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, new_database):
     site = Site(tmp_path_factory.mktemp("home"), new_database()).start("--workers", 2)
-    site.provider = provider = Provider(f"{site.url}/logins/crm/callback").start()
+    site.provider = provider = Provider(*(f"{site.url}/logins/{n}/callback" for n in ("crm", "own"))).start()
     client = {"token_url": f"{provider.url}/token", "client_id": "app", "client_secret": "secret"}
     oauth = {
         **client,
@@ -31,14 +35,27 @@ def site(tmp_path_factory, new_database):
         "scopes": ["openid"],
     }
     issuer = {"issuer": provider.url, "audience": AUDIENCE, "profiles": ["staff"]}
-    with Upstream(provider.whose) as site.api:
+    command = [sys.executable, Path(__file__).with_name("tracker_server.py"), str(port := free_port())]
+    with Upstream(provider.whose) as site.api, subprocess.Popen([*command, provider.url]) as tracker:
+        url = f"http://127.0.0.1:{port}/mcp"
+        registered = {"per_user": True, "client_id": "app", "client_secret": "secret", "issuer": provider.url}
+        servers = {
+            "tracker": {"url": url, "oauth": {"per_user": True}},
+            "own": {"url": url, "oauth": registered, "protocol": "legacy"},
+            "swap": {"url": url, "auth": "exchange", "audience": url, **client},
+        }
         apis = {
             "crm": site.api.mount(oauth=oauth),
             "shop": site.api.mount(oauth=oauth | {"redirect_uri": BACK}),
             "hr": site.api.mount(auth="exchange", audience="hr", **client),
         }
-        site.write_settings({"public_url": site.url, "apis": apis, "auth": {"issuers": [issuer]}})
-        yield site
+        mounts = {"apis": apis, "mcp_servers": servers}
+        try:
+            eventually(lambda: is_open(port), 120)
+            site.write_settings({"public_url": site.url, "auth": {"issuers": [issuer]}, **mounts})
+            yield site
+        finally:
+            tracker.kill()
     site.stop()
     provider.stop()
 
@@ -107,6 +124,25 @@ def test_users_keep_apart_and_a_token_is_refreshed_once(site):
     assert users[0].call("crm__act", key="once")["result"]["user"] == "again"
 
 
+@pytest.mark.parametrize("mount", ["tracker", "own"])
+def test_each_user_has_their_own_login_to_an_mcp_server(site, mount):
+    users, me = [user_of(site, name) for name in ("ann", "bob")], f"{mount}__me"
+    for user in users:
+        assert log_in(user, user.fails(me)["url"], user.user).is_success
+
+    def whose(n):
+        return users[n % 2].post(me, {}, {"Connection": "close"}).json()["result"]
+
+    for _ in range(2):
+        assert in_parallel(whose, 12) == [f"{each.user} [redacted]" for each in users] * 6
+        users[0].ok(me, then="refuse")
+    if mount == "own":  # only a token's own client may revoke it
+        users[0].ok(me, then="revoke")
+        assert users[0].fails(me)["url"] == f"{site.url}/logins/own"
+        log_in(users[0], f"{site.url}/logins/own", "again")
+        assert users[0].ok(me) == "again [redacted]"
+
+
 def test_a_link_that_is_passed_on_gives_its_sender_nothing(site):
     eve, ann = user_of(site, "eve"), user_of(site, "ann")
     link = eve.fails("crm__me")["url"]
@@ -159,6 +195,7 @@ def test_a_jwt_is_exchanged_and_never_passed_on(site):
 
     names = ["ann", "bob"] * 6
     assert in_parallel(lambda n: call(names[n])["result"]["user"], 12) == names
+    assert [call(name, "swap__me")["result"] for name in names[:2]] == ["ann [redacted]", "bob [redacted]"]
     assert not set(tokens.values()) & set(site.api.tokens)
     assert call("banned")["result"]["error"] == "NEEDS_LOGIN"
     assert agent.as_user("ann").fails("hr__me")["error"] == "NEEDS_LOGIN"
