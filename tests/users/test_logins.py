@@ -26,7 +26,9 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, new_database):
     site = Site(tmp_path_factory.mktemp("home"), new_database()).start("--workers", 2)
-    site.provider = provider = Provider(*(f"{site.url}/logins/{n}/callback" for n in ("crm", "own"))).start()
+    site.provider = provider = Provider(
+        *(f"{site.url}/logins/{n}/callback" for n in ("crm", "own"))
+    ).start()
     client = {"token_url": f"{provider.url}/token", "client_id": "app", "client_secret": "secret"}
     oauth = {
         **client,
@@ -35,10 +37,22 @@ def site(tmp_path_factory, new_database):
         "scopes": ["openid"],
     }
     issuer = {"issuer": provider.url, "audience": AUDIENCE, "profiles": ["staff"]}
-    command = [sys.executable, Path(__file__).with_name("tracker_server.py"), str(port := free_port())]
-    with Upstream(provider.whose) as site.api, subprocess.Popen([*command, provider.url]) as tracker:
+    command = [
+        sys.executable,
+        Path(__file__).with_name("tracker_server.py"),
+        str(port := free_port()),
+    ]
+    with (
+        Upstream(provider.whose) as site.api,
+        subprocess.Popen([*command, provider.url]) as tracker,
+    ):
         url = f"http://127.0.0.1:{port}/mcp"
-        registered = {"per_user": True, "client_id": "app", "client_secret": "secret", "issuer": provider.url}
+        registered = {
+            "per_user": True,
+            "client_id": "app",
+            "client_secret": "secret",
+            "issuer": provider.url,
+        }
         servers = {
             "tracker": {"url": url, "oauth": {"per_user": True}},
             "own": {"url": url, "oauth": registered, "protocol": "legacy"},
@@ -138,6 +152,8 @@ def test_each_user_has_their_own_login_to_an_mcp_server(site, mount):
         users[0].ok(me, then="refuse")
     if mount == "own":  # only a token's own client may revoke it
         users[0].ok(me, then="revoke")
+        elsewhere = site.agent(per_user=True).as_user(users[0].user)  # who has no session yet
+        assert elsewhere.fails("own__unlisted")["url"] == f"{site.url}/logins/own"
         assert users[0].fails(me)["url"] == f"{site.url}/logins/own"
         log_in(users[0], f"{site.url}/logins/own", "again")
         assert users[0].ok(me) == "again [redacted]"
@@ -195,7 +211,10 @@ def test_a_jwt_is_exchanged_and_never_passed_on(site):
 
     names = ["ann", "bob"] * 6
     assert in_parallel(lambda n: call(names[n])["result"]["user"], 12) == names
-    assert [call(name, "swap__me")["result"] for name in names[:2]] == ["ann [redacted]", "bob [redacted]"]
+    assert [call(name, "swap__me")["result"] for name in names[:2]] == [
+        "ann [redacted]",
+        "bob [redacted]",
+    ]
     assert not set(tokens.values()) & set(site.api.tokens)
     assert call("banned")["result"]["error"] == "NEEDS_LOGIN"
     assert agent.as_user("ann").fails("hr__me")["error"] == "NEEDS_LOGIN"

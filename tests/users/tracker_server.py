@@ -19,7 +19,9 @@ class Introspection:
         said = (await http.post(f"{ISSUER}/token/introspection", data={"token": token})).json()
         if not said["active"] or token in refused:
             return None
-        return AccessToken(token=token, client_id="", scopes=["tools"], subject=said["sub"], resource=URL)
+        return AccessToken(
+            token=token, client_id="", scopes=["tools"], subject=said["sub"], resource=URL
+        )
 
 
 auth = AuthSettings(issuer_url=ISSUER, resource_server_url=URL, required_scopes=["tools"])

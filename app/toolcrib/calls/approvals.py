@@ -19,7 +19,7 @@ from toolcrib.calls.record import HELD, RUNNING, CallRecord, for_log
 from toolcrib.calls.review import Approval
 from toolcrib.core import times
 from toolcrib.core.caller import Owner
-from toolcrib.core.errors import RequestError, ToolError
+from toolcrib.core.errors import NEEDS_LOGIN, RequestError, ToolError
 from toolcrib.core.profile import Profile
 from toolcrib.core.secrets import redact
 from toolcrib.db import Connection, lock_owner
@@ -129,7 +129,8 @@ def approve(db: Connection, record: CallRecord, approval: Approval) -> CallRecor
 
 def fail(db: Connection, record: CallRecord, approval: Approval, error: ToolError) -> CallRecord:
     """End an approved call that could not start. If the cause may pass, it can be tried again."""
-    may_pass = {"retryable": True} if error.code in ("UNAVAILABLE", "RATE_LIMITED") else {}
+    passing = ("UNAVAILABLE", "RATE_LIMITED", NEEDS_LOGIN)
+    may_pass = {"retryable": True} if error.code in passing else {}
     ended = approve(db, record, approval).ended(False, error.result | may_pass)
     store.finish(db, ended)
     return ended

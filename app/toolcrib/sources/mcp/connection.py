@@ -157,8 +157,11 @@ class Connection:
         login = login_of(server.credentials.vault, server.name, settings)
         has_header = "authorization" in map(str.lower, settings.headers)
         if not (has_header or settings.has_users_token):
-            with suppress(OAuthError):  # with no database, as for `doctor`, there is no login
+            try:
                 self._logged_in = await login.get_tokens() is not None
+            except OAuthError as error:  # with no database, as for `doctor`, there is no login
+                if isinstance(error.__cause__, ToolError):  # there is one, but not its key
+                    raise error.__cause__ from None
         return httpx2.AsyncClient(
             headers=self._instance.access.headers,
             verify=_tls(),

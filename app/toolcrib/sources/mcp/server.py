@@ -15,7 +15,13 @@ from toolcrib.core.placeholders import fill_for_mount
 from toolcrib.core.profile import Profile
 from toolcrib.sources.credentials import Access, Credentials
 from toolcrib.sources.mcp.exchange import Message
-from toolcrib.sources.mcp.instance import START_SECONDS, WAIT_SECONDS, Instance, attempts
+from toolcrib.sources.mcp.instance import (
+    START_SECONDS,
+    WAIT_SECONDS,
+    Instance,
+    TokenRefused,
+    attempts,
+)
 from toolcrib.sources.mcp.programs import Programs
 from toolcrib.sources.mcp.sdk import import_with_sdk
 from toolcrib.sources.mount import LIST_WAIT_SECONDS, Mount, wait_for
@@ -76,8 +82,7 @@ class Server(Mount):
 
     async def before_call(self, profile: Profile, caller: Caller, *, is_known: bool) -> None:
         if self.settings.is_personal and not is_known and (self.prefix or not self.tools):
-            async with self.instance_for(profile, caller):
-                pass  # only this user's own instance can say whether there is such a tool
+            await self._list_as(profile, caller)  # only that can say whether there is such a tool
         elif not self.is_per_user(profile):
             await self._shared(serves=True).wait_for_check()
         elif not self.is_up:
@@ -90,8 +95,16 @@ class Server(Mount):
             await shared.wait_for_check(LIST_WAIT_SECONDS)
         if self.settings.is_personal and caller and not self.tools:
             with suppress(ToolError, TimeoutError):
-                async with asyncio.timeout(LIST_WAIT_SECONDS), self.instance_for(profile, caller):
-                    pass
+                await asyncio.wait_for(self._list_as(profile, caller), LIST_WAIT_SECONDS)
+
+    async def _list_as(self, profile: Profile, caller: Caller) -> None:
+        """Start the user's own instance, which lists its tools. A refused token is renewed."""
+        access = None
+        while True:
+            access = await self.credentials.of(self.name, self.settings, caller, access)
+            with suppress(TokenRefused):
+                async with self.instance_for(profile, caller, access):
+                    return
 
     @asynccontextmanager
     async def instance_for(
