@@ -135,7 +135,7 @@ def test_links_follow_the_base_element():
 
 def test_a_page_that_scripts_would_fill_gives_its_description():
     page = "<title>App</title><meta name=description content='Tide tables'><div id=root></div>"
-    assert read_html(page, "https://a.example/") == Content("Tide tables", "App")
+    assert read_html(page, "https://a.example/") == Content("Tide tables", "App", is_html=True)
 
 
 @pytest.mark.parametrize("opening", ["<div>", "<b>", "<ul><li>", "<table><td>", "<blockquote>"])

@@ -47,7 +47,9 @@ def test_a_pdf_is_read_whatever_its_label(kind):
 
 @pytest.mark.parametrize("kind", ["", "application/octet-stream", "application/pdf"])
 def test_html_is_read_under_a_wrong_label(kind):
-    assert read(URL, kind, b"<!DOCTYPE html><title> A\n b</title><p>c") == Content("c", "A b", URL)
+    assert read(URL, kind, b"<!DOCTYPE html><title> A\n b</title><p>c") == Content(
+        "c", "A b", URL, is_html=True
+    )
 
 
 @pytest.mark.parametrize(
