@@ -25,6 +25,10 @@ PROFILES_DOCUMENTS = "*/continuation.md"
 USERS_DOCUMENTS = "*/u-*/continuation.md"
 
 
+def _all_files_are_here(profile: str, user: str | None) -> None:
+    """No lambda, since a home is pickled for each worker."""
+
+
 class Home:
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().resolve()
@@ -42,7 +46,7 @@ class Home:
         """Exists once the home has been used with a database other than its own file."""
         self.restore_note = self.data / ".restore-unfinished"
         self.workspaces = self.root / "workspaces"
-        self.claim_files: Callable[[str, str | None], None] = lambda profile, user: None
+        self.claim_files: Callable[[str, str | None], None] = _all_files_are_here
         """Blocks, and raises ToolError if another replica has this owner's files."""
 
     @classmethod
