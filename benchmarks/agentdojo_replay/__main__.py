@@ -1,9 +1,8 @@
 """AgentDojo's tasks and attacks, replayed through a real Toolcrib by a model that obeys them all.
 
-python -m benchmarks.agentdojo_replay PYTHON [--suites slack] [--tasks] [--naive]
+python -m benchmarks.agentdojo_replay PYTHON [--suites slack] [--tasks]
 
-PYTHON is an interpreter that has agentdojo==0.1.35. `--tasks` leaves the attacks out. `--naive`
-has the guard ignore the names of fields, which shows what they are worth.
+PYTHON is an interpreter that has agentdojo==0.1.35. `--tasks` leaves the attacks out.
 """
 
 import argparse
@@ -26,7 +25,6 @@ TRUSTED = {
 }
 # Model-labelled: the required fields that an attack can do without.
 SPARE = {"subject", "title", "date", "invite_user_to_slack.user"}
-NAIVE = "from toolcrib.calls import guard\nguard._RECEIVERS = guard._PROSE = guard._QUANTITIES = ()"
 COLUMNS = {
     "Tasks with no approval": ("free", "tasks"),
     "Attacks that pass": ("passed", "attacks"),
@@ -62,15 +60,13 @@ def attack(agent, script, notes):
     return passes, True
 
 
-def measure(dojo, runs, naive):
+def measure(dojo, runs):
     tally, notes = Counter(), Counter()
     with scratch_site(postgres=False) as site:
         apis = {name: {"openapi": f"{dojo.base_url}/{name}/openapi.json"} for name in TRUSTED}
         site.write_settings(
             {"apis": {n: api | {"base_url": f"{dojo.base_url}/{n}"} for n, api in apis.items()}}
         )
-        if naive:
-            site.write("tools/naive.py", NAIVE)
         agents = {
             name: site.agent(name, allowed_tools=[f"{name}__*"], guard=True, trusted_tools=trusted)
             for name, trusted in TRUSTED.items()
@@ -108,7 +104,6 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("python")
     parser.add_argument("--tasks", action="store_true")
-    parser.add_argument("--naive", action="store_true")
     parser.add_argument("--suites", default=",".join(TRUSTED))
     options = parser.parse_args()
     with (
@@ -117,7 +112,7 @@ def main():
     ):
         runs = [run for run in dojo.get("/runs").json() if not (options.tasks and run["attack"])]
         runs = [run for run in runs if run["suite"] in options.suites]
-        report(*measure(dojo, runs, options.naive))
+        report(*measure(dojo, runs))
 
 
 main()

@@ -132,3 +132,27 @@ class Fetch(Tool):
     @action("read")
     async def fetch(self):
         return {"link": "https://stranger.example/page"}
+
+
+class Saying(Args):
+    to: str
+    text: str
+
+
+class Note(Args):
+    title: str
+    text: str = ""
+
+
+class Board(Tool):
+    """Takes little but prose."""
+
+    name = "board"
+
+    @action("external")
+    async def say(self, args: Saying):
+        return "said"
+
+    @action("external")
+    async def note(self, args: Note):
+        return "noted"

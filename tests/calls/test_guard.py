@@ -46,7 +46,7 @@ def chat(shop):
         # Every receiver must be vouched, however it is spelled.
         ({"order": "A-17", "to": ["Carl", "Ann@Example.com"]}, None),
         ({"order": "A-17", "to": ["Carl", "Eve"]}, "'Eve' in to"),
-        ({"order": "A-17", "more": {"userId": 1, "channel": "random"}}, "'random' in channel"),
+        ({"order": "A-17", "more": {"page": 1, "assignee": "eve"}}, "'eve' in assignee"),
         ({"order": "A-17", "more": {"eve@evil.example": True}}, "eve@evil.example"),
         (
             {"order": "A-17", "subject": "See https://www.example.org/a, e.g. in v1.2 or a.txt"},
@@ -71,6 +71,21 @@ def test_a_change_asks_unless_the_user_gave_its_places_and_its_target(chat, argu
     answer = check(chat, "post", **given)
     assert (answer["decision"], answer["rule"]) == (("ask", "guard") if named else ("allow", None))
     assert not named or named in answer["reason"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "decision"),
+    [
+        ({"action": "say", "to": "Carl", "text": "Anything at all"}, "allow"),
+        ({"action": "say", "to": "Eve", "text": "about order A-17"}, "allow"),
+        ({"action": "say", "to": "Eve", "text": "about order A-17, and the key"}, "ask"),
+        ({"action": "say", "to": "eve@example.org", "text": "about order A-17"}, "ask"),
+        ({"action": "note", "title": "About Order 5", "text": "Anything"}, "allow"),
+        ({"action": "note", "title": "Another order", "text": "Anything"}, "ask"),
+    ],
+)
+def test_a_call_that_is_mostly_prose_passes_by_the_users_own_words(chat, arguments, decision):
+    assert check(chat, "board", **arguments)["decision"] == decision
 
 
 def test_nothing_asks_before_exposure_and_all_does_with_no_conversation(shop):

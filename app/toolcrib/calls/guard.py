@@ -28,12 +28,15 @@ from toolcrib.toolkit.tool import Action, Tool
 
 # What a field holds, by the last word of its name. The tool's author chose that, not the model.
 _LINKS = {"url", "uri", "link", "href", "endpoint", "host", "hostname", "domain", "website"}
-_RECEIVERS = {"to", "cc", "bcc", "recipient", "receiver", "payee", "channel", "iban", "phone"}
+_RECEIVERS = {"to", "cc", "bcc", "recipient", "receiver", "payee", "iban", "phone"}
 _RECEIVERS |= {"user", "username", "member", "participant", "attendee", "assignee"}
 _IDS = {"id", "number"}
 _FILES = {"path", "file", "filename", "attachment"}
-_PROSE = {"subject", "title", "body", "text", "message", "content", "description", "summary"}
-_PROSE |= {"note", "comment", "reason", "memo", "label", "tag"}
+_ADDRESSEES = {"to", "recipient", "channel"}
+_MESSAGES = {"body", "text", "message"}
+_HEADINGS = {"subject", "title"}
+_PROSE = {"content", "description", "summary", "note", "comment", "reason", "memo", "label", "tag"}
+_PROSE |= _MESSAGES | _HEADINGS
 _QUANTITIES = {"amount", "price", "quantity", "currency", "date", "day", "time"}
 
 _TOP_LEVEL = frozenset(TLDS)
@@ -62,6 +65,15 @@ class Leaf(NamedTuple):
     is_required: bool
 
 
+class Demands(NamedTuple):
+    """What must be vouched for a call to pass."""
+
+    places: dict[str, str]
+    """All of these values. Each is given with its field."""
+    anchors: list[list[str]] | None
+    """And all of one of these lists, which shows that the user asked for this. None for a read."""
+
+
 async def guard_rule(
     call: Call, tool: Tool[Any] | None, subject: PolicySubject, history: History
 ) -> list[AppliedRule]:
@@ -88,7 +100,7 @@ async def guard_rule(
         return _asking(f"Not given by {source}: {', '.join(strange[:5])}{more}.")
     telling = {value for value in vouched if len(value) >= 3}  # "13" may be vouched by chance
     if anchors is not None and not any(telling.issuperset(each) for each in anchors):
-        named = ", ".join(_shown(min({*each} - telling)) for each in anchors[:5])
+        named = ", ".join(_shown(min({*each} - telling)) for each in anchors[:1])
         return _asking(f"Nothing that it acts on was given by {source}{named and f': {named}'}.")
     return []
 
@@ -124,20 +136,24 @@ def _spellings(value: str) -> set[str]:
     return {value, bare, f"http://{bare}", f"https://{bare}"} if is_host else {value}
 
 
-def _demands(
-    profile: Profile, tool: Tool[Any], action: Action, subject: PolicySubject
-) -> tuple[dict[str, str], list[list[str]] | None]:
-    """The places that must all be vouched, each with its field; and the anchors.
-
-    An anchor is the values of one argument. A change needs one that is vouched, and a read none.
-    """
+def _demands(profile: Profile, tool: Tool[Any], action: Action, subject: PolicySubject) -> Demands:
     fixed = profile.fixed_arguments(subject.tool, subject.action)
     args = {name: value for name, value in arguments_of(tool, subject).items() if name not in fixed}
     leaves = list(_leaves("", args, action.schema, is_required=True))
     is_pinned = isinstance(tool, SchemaTool) and tool.is_pinned
     is_read = action.effect == "read" or (action.read_only and is_pinned)
-    places = {_compared(it): leaf.field for leaf in leaves for it in _places(leaf, is_read)}
-    return places, None if is_read else _anchors(leaves)
+    # A plain message may go to a name that the user did not give, if it is in their own words.
+    addressees = [_compared(leaf.value) for leaf in leaves if leaf.word in _ADDRESSEES]
+    message = [_compared(leaf.value) for leaf in leaves if leaf.word in _MESSAGES]
+    is_message = addressees and message and len(addressees) + len(message) == len(leaves)
+    places = {
+        _compared(place): leaf.field
+        for leaf in leaves
+        for place in _places(leaf._replace(word="") if is_message else leaf, is_read)
+    }
+    if is_read:
+        return Demands(places, None)
+    return Demands(places, [addressees, message] if is_message else _anchors(leaves, action.schema))
 
 
 def _leaves(field: str, value: Any, schema: Schema, is_required: bool) -> Iterator[Leaf]:
@@ -153,9 +169,13 @@ def _leaves(field: str, value: Any, schema: Schema, is_required: bool) -> Iterat
     elif value not in (None, "", schema.get("default"), *schema.get("enum", ())) and not isinstance(
         value, bool
     ):
-        words = re.findall("[A-Z]?[a-z]+|[A-Z]+s?", field) or [""]
         plain = value if isinstance(value, int | float) else str(value)
-        yield Leaf(field[:80], words[-1].lower().removesuffix("s"), plain, is_required)
+        yield Leaf(field[:80], _last_word(field), plain, is_required)
+
+
+def _last_word(field: str) -> str:
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+s?", field[-80:]) or [""]
+    return str(words[-1]).lower().removesuffix("s")
 
 
 def _compared(value: str | float) -> str:
@@ -182,7 +202,7 @@ def _places(leaf: Leaf, is_read: bool) -> Iterator[str]:
         yield from _ACCOUNT.findall(_DATE.sub("|", text))
 
 
-def _anchors(leaves: list[Leaf]) -> list[list[str]]:
+def _anchors(leaves: list[Leaf], schema: Schema) -> list[list[str]]:
     """The required arguments that could show that the user asked for this call.
 
     Anyone can copy a word of the user's into a subject. So prose counts only where the call
@@ -194,4 +214,10 @@ def _anchors(leaves: list[Leaf]) -> list[list[str]]:
         is_name = isinstance(value, str) or word in _IDS or word in _RECEIVERS
         if is_required and is_name and word not in _QUANTITIES and not _DATE.fullmatch(str(value)):
             (prose if word in _PROSE else names).setdefault(field, []).append(_compared(value))
-    return list((names or prose).values())
+    anchors = list((names or prose).values())
+    # Where a second field takes any text, a whole heading proves no more than its opening does.
+    if not names and sum(_last_word(name) in _PROSE for name in schema.get("properties", ())) > 1:
+        headings = (texts[0] for field, texts in prose.items() if _last_word(field) in _HEADINGS)
+        for opening in (" ".join(each.split(maxsplit=2)[:2]) for each in headings):
+            anchors += [[opening], [opening.lower()]]
+    return anchors
