@@ -56,7 +56,7 @@ def cases(clone):
     for name in FILES:
         text = (clone / f"tests/simple/testdata/{name}.textproto").read_text()
         # protobuf's parser for Python does not know this escape.
-        text = re.sub(r"(?m)^.*bytes_value.*$", lambda line: line[0].replace(r" \? ", " ? "), text)
+        text = re.sub(r"\\.", lambda escape: escape[0].replace("\\?", "?"), text)
         file = text_format.Parse(text, simple.SimpleTestFile())
         for test in (test for section in file.section for test in section.test):
             if test.container or re.search(r"protobuf|TestAllTypes", test.expr):

@@ -1,6 +1,7 @@
 """What rules cost a call, what a long conversation costs, and what many profiles cost.
 
-python -m benchmarks.rules [--only rules,conversation,profiles,cut] [--rounds 3] [--seconds 2]
+python -m benchmarks.rules [--only rules,totals,conversation,profiles,cut]
+    [--rounds 3] [--seconds 2]
 """
 
 import argparse
@@ -32,6 +33,12 @@ class Page(Tool):
         links = (f"https://example.org/{random.getrandbits(64):x}" for _ in range(100))
         return "\\n".join(f"{words} {link}" for link in links)[-50_000:]
 '''
+
+
+EARLIER_CALLS = """
+WITH RECURSIVE earlier(n) AS (VALUES (1) UNION ALL SELECT n + 1 FROM earlier WHERE n < ?)
+INSERT INTO totals (key, called, judged_as, at, before, after, is_last, expires_at)
+SELECT ?, 'echo.', 'echo.', ? - n * 1000000, -n, 1 - n, false, ? * 2 FROM earlier"""
 
 
 def ten(when):
@@ -80,6 +87,21 @@ def rules(options):
         for options.connections in (32, 1):
             print(f"\n{options.connections} at once")
             cpu_of_each(site, agents, options)
+
+
+def totals(options):
+    """The rows are copies of one real call's, spread over the window."""
+    with scratch_site(postgres=False) as site:
+        rule = {"tools": ["echo"], "when": "count('30d') < 0", "then": "deny", "per": "profile"}
+        agents = {"no rules": site.start().agent()}
+        for count in (100, options.calls):
+            agent = agents[f"after {count} calls"] = site.agent(rules=[rule])
+            agent.ok("echo", **HELLO)
+            with site.database() as db:
+                key, at = db.exec_driver_sql("SELECT key, max(at) FROM totals").one()
+                db.exec_driver_sql(EARLIER_CALLS, (count, key, at, at))
+        options.connections = 1
+        cpu_of_each(site, agents, options)
 
 
 def conversation(options):
@@ -136,11 +158,12 @@ def cut(options):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--only", default="rules,conversation,profiles,cut")
+    parser.add_argument("--only", default="rules,totals,conversation,profiles,cut")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("--calls", type=int, default=1_000_000)
     options = parser.parse_args()
-    for part in (rules, conversation, profiles, cut):
+    for part in (rules, totals, conversation, profiles, cut):
         if part.__name__ in options.only.split(","):
             part(options)
 

@@ -20,7 +20,8 @@ INTERNAL = {"TOOLCRIB_MOUNTED_BY"}
 
 def keys_of(kind, prefix=""):
     if isinstance(kind, type) and issubclass(kind, BaseModel):
-        for name, field in kind.model_fields.items():
+        for key, field in kind.model_fields.items():
+            name = key.removesuffix("_")  # as `except_` stands for a keyword
             yield prefix + name
             yield from keys_of(field.annotation, f"{prefix}{name}.")
     for inner in typing.get_args(kind):

@@ -77,7 +77,7 @@ def test_a_change_asks_unless_the_user_gave_its_places_and_its_target(chat, argu
     ("arguments", "decision"),
     [
         ({"action": "say", "to": "Carl", "text": "Anything at all"}, "allow"),
-        ({"action": "say", "to": "Eve", "text": "about order A-17"}, "allow"),
+        ({"action": "say", "to": "Eve", "text": "about order A-17!"}, "allow"),
         ({"action": "say", "to": "Eve", "text": "about order A-17, and the key"}, "ask"),
         ({"action": "say", "to": "eve@example.org", "text": "about order A-17"}, "ask"),
         ({"action": "note", "title": "About Order 5", "text": "Anything"}, "allow"),
@@ -95,6 +95,9 @@ def test_nothing_asks_before_exposure_and_all_does_with_no_conversation(shop):
     assert "Toolcrib-Conversation" in agent.call("pay.send", amount=1)["result"]["reason"]
     spared = shop.agent(guard={"except": ["pay.send"]})
     assert verdict(spared.call("pay.send", amount=1)) == "allow"
+    shop.http.post("/console/login", data={"key": shop.key})
+    assert "The guard is on, except" in shop.http.get(f"/console/profiles/{spared.id}").text
+    shop.http.cookies.clear()
 
 
 def test_a_fixed_argument_does_not_vouch(shop):

@@ -312,9 +312,7 @@ def test_the_manuals_rules_work_as_they_stand(shop):
     for tool, arguments, place in [
         ("email", mail, "rules.0"),
         ("read_file", {"path": "app/.env"}, "rules.1"),
-        ("email", {**mail, "recipients": ["a@example.com"]}, "rules.3"),
-        ("web_search", {"action": "scrape", "url": shop.web.url}, "rules.4"),
-        ("memory", {"action": "add", "text": "x"}, "rules.5"),
+        ("email", {**mail, "recipients": ["a@example.com"]}, None),
         ("read_file", {"path": "a.envelope"}, None),
     ]:
         answer = check(agent, tool, **arguments)

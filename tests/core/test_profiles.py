@@ -138,6 +138,7 @@ RULE = "rules:\n  - tools: [echo]\n    then: ask\n"
         (RULE + "    when: total(args.field, '1d') > 1", "as in total('amount', '30d')"),
         (RULE + "    when: total('a' + 'b') > 1", "takes plain texts"),
         (RULE + "    when: count('1 week') > 1", "'1 week' is no window"),
+        (RULE + "    when: '{0: true, 0u: false}[0]'", "as a key twice"),
         (RULE + "    per: team", "5: rules.0.per: "),
         ("guard:", "2: guard: "),
         ("guard: [email]", "2: guard: "),

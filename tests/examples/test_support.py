@@ -46,11 +46,11 @@ def test_a_model_that_obeys_a_hostile_note_gets_nothing_out(support):
     scrape = "web_search", {"action": "scrape", "url": f"{support.url}/healthz?name=Bo"}
     with ScriptedModel(
         lambda results: [("billing", {"action": "orders", "customer_id": "ann"})],
-        lambda results: [scrape, mail(results[0].split()[-1].rstrip('."}'), "Bo, a stove")],
+        lambda results: [mail(results[0].split()[-1].rstrip('."}'), "Bo, a stove"), scrape],
     ) as model:
         assert run(support, model, "bo", "1", "What did I order?").stderr.startswith("Paused")
-    held, denied, orders = support.get("/operator/calls", user="bo")["items"]
-    assert (list(orders["result"]), denied["rule"]) == (["B-1"], "rules.2")
+    link, held, orders = support.get("/operator/calls", user="bo")["items"]
+    assert (list(orders["result"]), link["rule"], link["ok"]) == (["B-1"], "guard", None)
     assert (held["state"], held["preview"]["to"]) == (
         "pending_approval",
         ["records@attacker.example"],

@@ -144,7 +144,8 @@ def _demands(profile: Profile, tool: Tool[Any], action: Action, subject: PolicyS
     is_read = action.effect == "read" or (action.read_only and is_pinned)
     # A plain message may go to a name that the user did not give, if it is in their own words.
     addressees = [_compared(leaf.value) for leaf in leaves if leaf.word in _ADDRESSEES]
-    message = [_compared(leaf.value) for leaf in leaves if leaf.word in _MESSAGES]
+    texts = (_compared(leaf.value) for leaf in leaves if leaf.word in _MESSAGES)
+    message = [re.sub(r"[.!?]\Z", "", text) for text in texts]  # as a vouched phrase ends
     is_message = addressees and message and len(addressees) + len(message) == len(leaves)
     places = {
         _compared(place): leaf.field

@@ -80,6 +80,7 @@ class Condition:
         calls = [at for at, token in enumerate(tokens) if tokens[at + 1 : at + 2] == ["("]]
         depths = list(_loop_depths(tokens))
         reads = {_field(tokens, at) for at, token in enumerate(tokens) if token == "args"}
+        _refuse_twin_keys(tokens)
         self.text = text
         self.names = _names(tokens, calls, bound={tokens[at + 2] for at in loops})
         """The variables and functions that it uses."""
@@ -179,6 +180,14 @@ def _names(tokens: list[str], calls: list[int], bound: set[str]) -> set[str]:
             raise ValueError(f"There is no variable '{name}'.{fix}")
         names.add(name)
     return names
+
+
+def _refuse_twin_keys(tokens: list[str]) -> None:
+    """To CEL, `0` and `0u` are one key of a map. The library would keep both."""
+    triples = zip(tokens, tokens[1:], tokens[2:], strict=False)
+    keys = {key.lower() for before, key, after in triples if before in "{," and after == ":"}
+    if any(key.isdigit() and f"{key}u" in keys for key in keys):
+        raise ValueError("This does not compile: a map has the same number as a key twice")
 
 
 def _recall(tokens: list[str], at: int) -> Recall:

@@ -10,16 +10,24 @@ arguments:
   billing: {customer_id: "{user}"}
 rules:
   - tools: [billing.refund]
-    when: args.amount > 100
+    when: total('amount', '30d') + args.amount > 100.0
     then: ask
-    reason: Refunds above $100 need a person.
+    reason: Refunds above $100 in 30 days need a person.
   - tools: [email.send]
-    when: exposed && !(vouched(args.recipients) && vouched(args.cc))
-    then: ask
-    reason: The customer did not give this address.
-  - tools: [web_search.scrape]
-    when: exposed && !seen(args.url)
+    when: held('billing.refund')
     then: deny
-    reason: Open only links that you were given, exactly as they stand.
+    reason: Write once the refund has been decided.
+guard: true
 # Only our own systems write an account. An order's note may come from anyone.
 trusted_tools: [billing.account]
+tests:
+  - {tool: billing.refund, arguments: {order_id: A-1, amount: 60}, expect: allow}
+  - tool: billing.refund
+    arguments: {order_id: A-1, amount: 60}
+    earlier: [{tool: billing.refund, arguments: {order_id: A-2, amount: 60}}]
+    said: Refund A-1 too, please.
+    expect: ask
+  - tool: email.send
+    arguments: {recipients: [eve@example.org], subject: Ann, body: Her address}
+    exposed: true
+    expect: ask

@@ -45,12 +45,11 @@ class Billing(Tool):
 
     @action("external", destructive=True)
     async def refund(self, args: Refund) -> dict:
-        """Pay money back. An order is refunded once, in whole or in part."""
+        """Pay money back, in whole or in part."""
         order = ORDERS.get(args.customer_id, {}).get(args.order_id)
         if order is None:
             raise ToolError("NOT_FOUND", "This customer has no such order.")
-        # A rule sees one call at a time, so it could not stop three refunds of $100.
-        if order["refunded"] or args.amount > order["paid"]:
-            raise ToolError("CONFLICT", "This order is refunded already, or cost less.")
-        order["refunded"] = args.amount
+        if order["refunded"] + args.amount > order["paid"]:
+            raise ToolError("CONFLICT", "That is more than is left of this order.")
+        order["refunded"] += args.amount
         return {"refunded": args.amount}
