@@ -106,5 +106,5 @@ async def finish_login(
         raise RequestError(404, "NOT_FOUND", "This profile has no such mount that users log in to.")
     logins = await import_with_sdk("toolcrib.sources.login")
     await logins.finish(service.vault, mount, settings, caller, body.url, logins.APPLICATION)
-    await service.db.write(audit.record, by, "login.made", mount, user=caller.user)
+    await service.db.write(audit.record, by, "connection.made", mount, user=caller.user)
     return {"status": "connected", "name": mount}

@@ -37,7 +37,7 @@ def login(
         try:
             said = loop.run(_run(Vault(home, db), safe_name(server), settings, paste, forget))
             with db.transaction() as writing:
-                act = "login.ended" if forget else "login.made"
+                act = "connection.ended" if forget else "connection.made"
                 audit.record(writing, audit.at_command_line(), act, server)
         finally:
             loop.run(db.close())

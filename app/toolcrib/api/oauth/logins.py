@@ -46,7 +46,7 @@ async def answer(request: Request, service: Service, name: str) -> Response:
         await login.finish(service.vault, name, settings, Caller("", user), url, session)
     except (RequestError, ToolError) as error:
         return page(as_request_error(error).status, problem=str(error), **form)
-    await service.db.write(audit.record, Identity("user", "", user=user), "login.made", name)
+    await service.db.write(audit.record, Identity("user", "", user=user), "connection.made", name)
     return page(200, connected=name)
 
 
