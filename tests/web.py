@@ -62,6 +62,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         self.do_GET(self.rfile.read(int(self.headers["Content-Length"])).decode())
 
+    def do_HEAD(self):
+        self.send_error(405)
+
     def do_GET(self, form=""):
         url = urlsplit(self.path)
         self.params = dict(parse_qsl(url.query or form))

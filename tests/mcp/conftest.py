@@ -33,7 +33,7 @@ def gateway(tmp_path_factory, shop_url):
     servers = {
         "shop": {"url": shop_url, "description": "Our shop."},
         "older": {"url": shop_url, "protocol": "legacy", "prefix": "old_", "timeout_seconds": 5},
-        "piped": {"command": SHOP[0], "args": SHOP[1:], "protocol": "legacy"},
+        "piped": {"command": SHOP[0], "args": SHOP[1:], "protocol": "legacy", "sandbox": False},
         "named": {"url": shop_url, "headers": named},
     }
     pasted = {era: {"command": sys.executable, "args": [RAW, era]} for era in ("new", "crashy")}

@@ -168,3 +168,19 @@ def test_a_server_with_a_secret_is_never_shared_and_ends_when_that_changes(one):
     for user in (ann, bob):
         assert user.request("DELETE", "secrets/NOTES").is_success
     eventually(lambda: not processes(one, "keyed"))
+
+
+@pytest.mark.slow
+def test_such_a_server_is_listed_from_its_last_listing_or_its_pins(new_site):
+    settings = {"mcp_servers": {"keyed": SERVERS["keyed"]}}
+    site = new_site(settings=settings).start()
+    ann = site.agent("desk", per_user=True).as_user("ann")
+    assert "keyed__token" not in ann.tools()
+    assert ann.request("PUT", "secrets/NOTES", json={"value": "of-ann"}).is_success
+    assert "keyed__token" in ann.tools()
+    eventually(lambda: site.run("pin", check=False).returncode == 0)
+    other = new_site(settings=settings)
+    other.write("config/tools.lock.json", (site.home.config / "tools.lock.json").read_bytes())
+    bob = other.start().agent(per_user=True).as_user("bob")
+    assert "keyed__token" in bob.tools()
+    assert bob.fails("keyed__token")["error"] == "NEEDS_LOGIN"

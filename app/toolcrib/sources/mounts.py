@@ -140,9 +140,21 @@ class Mounts(ToolSource):
                 )
             # A pasted block may name `toolcrib mcp` itself, which must not start it again.
             elif isinstance(settings, ServerSettings) and os.environ.get(MOUNTED_BY) != str(root):
-                self.mounts[name] = Server(
+                self.mounts[name] = server = Server(
                     name, prefix, changed, settings, self._programs, self.credentials
                 )
+                if settings.is_personal:
+                    self._in_background(self._recall(server))
+
+    async def _recall(self, server: Server) -> None:
+        """List a server that takes a user's credentials before any user has given them."""
+        last: Listing | None = None
+        with suppress(Unavailable):
+            if self._notes_changes:  # else there may be no database
+                last = await self._db.read(seen.last_seen, server.name)
+        listing = (self.lock_file.of(server.name) or {}) | (last or {})
+        await server.show([*listing.values()], is_old=True)
+        server.recalled.set()
 
     def use_listings(self, last_seen: dict[str, Listing]) -> list[str]:
         """Start nothing, and take each mount's tools from its pins, or else from `last_seen`.
@@ -306,7 +318,7 @@ class Mounts(ToolSource):
             async with self.running(notes_changes=False):  # the database may await its migration
                 return await self.diagnose()
         await asyncio.gather(*(m.wait_for_check() for m in self.mounts.values() if not m.fault))
-        findings = []
+        findings = await self._faults_for_users()
         for name, kind, state, fault, tools, warnings in await in_thread(self.states):
             subject = f"{kind} {name}"
             if state == "up":
@@ -315,6 +327,18 @@ class Mounts(ToolSource):
                 silent = "It has not answered yet. If this lasts, check its entry in the settings."
                 findings.append(Finding(subject, "failure", fault or silent))
             findings += [Finding(subject, "warning", each) for each in warnings]
+        return findings
+
+    async def _faults_for_users(self) -> list[Finding]:
+        """A server that starts for its listing may still lack a grant in a user's sandbox."""
+        profiles = [each.profile for each in (await in_thread(self._profiles.entries)).values()]
+        findings = []
+        for name, mount in [*self.mounts.items()]:
+            if isinstance(mount, Server) and mount.confines_only_users and mount.is_up:
+                users = (each for each in profiles if each and mount.is_per_user(each))
+                is_used = any(name in self.used_by(each) for each in users)
+                if is_used and (fault := await mount.fault_for_users()):
+                    findings.append(Finding(f"MCP server {name}", "failure", f"For users: {fault}"))
         return findings
 
     def state(self, name: str) -> MountState:

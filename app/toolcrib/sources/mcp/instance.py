@@ -226,6 +226,8 @@ class Instance:
         """Try each way to connect. Returns when the connection ends, or when all have failed."""
         ends: list[_Ended] = []
         for attempt in [*self.server.attempts]:
+            if self.owner and self.server.is_legacy and attempt.mode == "auto":
+                continue  # some take 10 s to show it
             if attempt.sse and ends and ends[-1].connection.status not in (*NO_SESSION, 405):
                 continue
             ends.append(end := await self._session(attempt))

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from toolcrib.core.caller import Caller, Owner
-from toolcrib.core.errors import ToolError
+from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.limiter import Limiter
 from toolcrib.core.placeholders import fill_for_mount
 from toolcrib.core.profile import Profile
@@ -56,18 +56,26 @@ class Server(Mount):
         self.changes: Counter[str] = Counter()
         """How often its "prompts" and its "resources" may have changed."""
         self.attempts = attempts(settings)
+        self.is_legacy = False
         self.limiter = Limiter()
+        self.recalled = asyncio.Event()
+        """Set once a server that is never shared has been shown its earlier listing."""
         self._listed: list[Message] = []
         self._instances: dict[Owner | None, Instance] = {}
         """Those that take calls, with the least recently used first."""
         self._alive: set[Instance] = set()
         self._created_at = time.monotonic()
-        self._is_stopped = False
+        self._is_stopped = self._a_user_listed = False
         self._shared()
 
     @property
     def is_up(self) -> bool:
         return self.settings.is_personal or (self.capabilities is not None and not self.fault)
+
+    @property
+    def confines_only_users(self) -> bool:
+        given = self.settings
+        return bool(given.command) and given.sandbox is None and not given.is_personal
 
     def is_per_user(self, profile: Profile) -> bool:
         return self.settings.is_personal or (profile.per_user and not self.settings.shared)
@@ -77,6 +85,8 @@ class Server(Mount):
         await asyncio.gather(*(each.stop() for each in self._alive))
 
     async def wait_for_check(self, seconds: float = WAIT_SECONDS) -> None:
+        if self.settings.is_personal:
+            await wait_for(self.recalled, seconds)
         if shared := self._instances.get(None):
             await shared.wait_for_check(seconds)
 
@@ -91,10 +101,11 @@ class Server(Mount):
     async def before_listing(self, profile: Profile, caller: Caller | None) -> None:
         is_new = time.monotonic() - self._created_at < LIST_WAIT_SECONDS
         shared = self._instances.get(None)
-        if shared and (shared.needs_login or (is_new and not (self.fault or shared.connection))):
-            await shared.wait_for_check(LIST_WAIT_SECONDS)
-        if self.settings.is_personal and caller and not self.tools:
-            with suppress(ToolError, TimeoutError):
+        is_starting = is_new and not (self.fault or self.capabilities)
+        if is_starting or (shared and shared.needs_login):
+            await self.wait_for_check(LIST_WAIT_SECONDS)
+        if self.settings.is_personal and caller and not self._a_user_listed:
+            with suppress(ToolError, RequestError, TimeoutError):
                 await asyncio.wait_for(self._list_as(profile, caller), LIST_WAIT_SECONDS)
 
     async def _list_as(self, profile: Profile, caller: Caller) -> None:
@@ -153,33 +164,42 @@ class Server(Mount):
         if instance.owner and not self.settings.is_personal:
             return
         self.left_out = [f"'{name}', which is not a valid tool." for name in connection.left_out]
-        if self.settings.is_personal:
-            # Users with fewer rights see fewer tools, and must not take the rest from others.
-            tools = {t["name"]: t for each in self._instances.values() for t in each.listed}
-            if instance.owner or not self.tools:
-                await self.show([tools[name] for name in sorted(tools)])
-        else:
-            await self.show(instance.listed)
+        await self.show(instance.listed)
+        self._a_user_listed |= instance.owner is not None
         if instance.owner is None and instance.connection is None:
             self.instructions = instance.blank(connection.client.instructions or "")
             self.changes.update(["prompts", "resources"])
         self.capabilities, self.fault = connection.client.server_capabilities, None
+        self.is_legacy = not connection.is_modern
         if self.settings.is_personal and instance.owner is None:
             instance.retire()
 
-    async def show(self, tools: list[Message]) -> None:
+    async def show(self, tools: list[Message], *, is_old: bool = False) -> None:
+        """Publish a listing. Where each user has one, they add up: some may see fewer tools."""
         relay = await import_with_sdk("toolcrib.sources.mcp.relay")
         async with self.limiter.slot("tools"):
+            if self.settings.is_personal:
+                both = [*tools, *self._listed] if is_old else [*self._listed, *tools]
+                tools = sorted({t["name"]: t for t in both}.values(), key=lambda t: t["name"])
             if tools != self._listed:
                 self.tools = await asyncio.to_thread(relay.tools_of, self, tools)
                 self._listed = tools
                 self.changed()
 
+    async def fault_for_users(self) -> str | None:
+        """Why a user's instance would not start, where only theirs are in the sandbox."""
+        trial = self._start(Owner(".trial"), self._access_for_nobody())
+        await wait_for(trial.checked, WAIT_SECONDS)
+        await trial.stop()
+        return trial.fault
+
     def note_down(self, instance: Instance) -> None:
-        if instance.owner is not None:
+        if instance.caller:
             log.error(
                 "A user's instance of the MCP server '%s' ended. %s", self.name, instance.fault
             )
+        elif instance.owner:
+            return
         elif self.settings.is_personal:
             self.left_out = [f"what only a user can list. With no user: {instance.fault}"]
         else:
@@ -192,13 +212,15 @@ class Server(Mount):
         """The instance with no owner. Once it serves calls, it no longer gives way to users'."""
         instance = self._instances.get(None)
         if instance is None:
-            given = (self.settings.headers, self.settings.env)
-            headers, env = (fill_for_mount(each, None, {}) for each in given)
-            access = Access(self.settings, headers, env)
-            instance = self._instances[None] = self._start(None, access)
+            instance = self._instances[None] = self._start(None, self._access_for_nobody())
         if serves:
             instance.keep()
         return instance
+
+    def _access_for_nobody(self) -> Access:
+        given = self.settings.headers, self.settings.env
+        headers, env = (fill_for_mount(each, None, {}) for each in given)
+        return Access(self.settings, headers, env)
 
     def _claim(self, owner: Owner, caller: Caller, access: Access) -> Instance:
         """The owner's instance, which may have yet to start, with one more call."""
