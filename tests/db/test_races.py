@@ -10,7 +10,8 @@ import pytest
 from sqlalchemy import func, select
 
 from tests.harness import eventually
-from toolcrib.auth import erasures, grants, keys, users
+from toolcrib.auth import erasures, grants, keys, users, vault
+from toolcrib.auth.identity import OPERATOR
 from toolcrib.calls import approvals, rates, retention
 from toolcrib.calls import store as calls
 from toolcrib.calls.conversations import store as conversations
@@ -127,18 +128,29 @@ def test_two_users_wait_for_nothing_of_each_other(pair):
 
 def test_one_of_two_approvers_wins(pair):
     held = pair.write(approvals.hold, call(), PROFILE)
-    _, late = pair.overlap(lambda db: approvals.approve(db, held, Approval(held, "Eve", None)))
-    assert "already decided by Eve" in str(late)
+    _, late = pair.overlap(lambda db: approvals.approve(db, held, Approval(held, OPERATOR, None)))
+    assert "already decided by operator" in str(late)
 
 
 def test_an_approval_does_not_run_what_was_held_again_meanwhile(pair):
     held = pair.write(approvals.hold, call(approval={"shown": "old"}), PROFILE)
-    approval, changed = Approval(held, "Eve", "old"), replace(held, approval={"shown": "new"})
+    approval, changed = Approval(held, OPERATOR, "old"), replace(held, approval={"shown": "new"})
     _, late = pair.overlap(
         lambda db: approvals.hold_again(db, changed, approval),
         lambda db: approvals.approve(db, held, approval),
     )
     assert "has changed since" in str(late)
+
+
+def test_neither_of_two_deciders_overwrites_the_other(pair):
+    held = pair.write(approvals.hold, call(approval={"by": ["legal", "sales"]}), PROFILE)
+
+    def approve(db, role):
+        record = replace(held, approval={**held.approval, "approved": {role: "Eve"}})
+        return approvals.hold_again(db, record, Approval(held, OPERATOR, None))
+
+    _, late = pair.overlap(partial(approve, role="legal"), partial(approve, role="sales"))
+    assert isinstance(late, approvals.Overtaken)
 
 
 def test_the_same_call_is_held_once(pair):
@@ -226,6 +238,11 @@ def test_a_schedule_fires_once_and_its_cap_holds(pair):
 def test_a_rate_limit_holds(pair):
     waits = pair.overlap(lambda db: rates.admit(db, Owner("a", "ann"), 1, limit=1))
     assert waits[0] == 0 < waits[1]
+
+
+def test_a_secret_is_stored_under_one_key(pair):
+    pair.overlap(lambda db: vault._record(db, "first"), lambda db: vault._record(db, "second"))
+    assert [row.fingerprint for row in pair.rows(tables.secret_key)] == ["first"]
 
 
 def test_a_conversation_stays_exposed(pair):
@@ -347,6 +364,28 @@ def test_those_who_wait_for_a_frozen_transaction_hold_up_no_other_user(pair):
         assert {each["status"] for each in await asyncio.gather(*waiting)} == {"stored"}
 
     run(pair, main)
+
+
+def test_a_batch_outlives_a_refused_row_and_one_that_must_wait(pair):
+    def keyed(db, key):
+        calls.add(db, ended(user=key, key=key, key_index=0))
+
+    async def main(database):
+        def add(*keys):
+            return [database.write_for(key, partial(keyed, key=key), batched=True) for key in keys]
+
+        outcomes = await asyncio.gather(*add("a", "a", "b"), return_exceptions=True)
+        assert sorted(type(each).__name__ for each in outcomes) == ["Conflict", *["NoneType"] * 2]
+        with pair.database.transaction_for() as frozen:
+            erasures.begin(frozen, "c")
+            waiting, other = add("c", "d")
+            await other
+            assert not waiting.done()
+            frozen.rollback()
+        await waiting
+
+    run(pair, main)
+    assert sorted(row.key for row in pair.rows(tables.calls)) == ["a", "b", "c", "d"]
 
 
 def test_a_write_outlasts_the_transaction_of_a_replica_that_never_wakes(pair):

@@ -104,7 +104,7 @@ class Execution(Context):
         finally:
             current_call.reset(outer)
 
-    async def commit(self, change: Callable[[Any], T]) -> T:
+    async def commit(self, change: Callable[[Any], T], batched: bool = False) -> T:
         def change_and_record(db: Connection) -> tuple[T, CallRecord | None, Sequence[File]]:
             if (returned := change(db)) is None:
                 return returned, None, ()
@@ -122,7 +122,7 @@ class Execution(Context):
             raise RuntimeError("An action commits once, as its last step.")
         # A commit cannot be called back, so no deadline may claim that it failed.
         self._timeout.lift()
-        commit = self._db.write_for(self.user, change_and_record)
+        commit = self._db.write_for(self.user, change_and_record, batched and not self.has_row)
         returned, self.committed, self.files = await commit
         return returned
 

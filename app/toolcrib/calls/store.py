@@ -45,8 +45,10 @@ def add(db: Connection, record: CallRecord) -> None:
 def _add_with_changes(db: Connection, rows: list[Stored]) -> list[Insert]:
     """An erased user's call is refused, so that its change is rolled back with it."""
     erasures.refuse(db, rows)
-    seen = users.seen(row["user_id"] for row in rows if row["user_id"])
-    return [seen, Insert(calls, rows), *_counts(db, rows)]
+    ids = {row["user_id"] for row in rows if row["user_id"]}
+    if len(ids) > 1:
+        users.note(db, ids)
+    return [users.seen(ids if len(ids) == 1 else ()), Insert(calls, rows), *_counts(db, rows)]
 
 
 def add_all(db: Connection, given: list[Stored]) -> None:

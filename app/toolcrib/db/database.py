@@ -50,11 +50,17 @@ class Database:
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
         """Resolves after the commit. `change` may run more than once, so it has no other effect."""
-        return self._writer.submit(lambda db: change(db, *args, **kwargs), None)
+        return self._writer.submit(lambda db: change(db, *args, **kwargs))
 
-    def write_for(self, user: str | None, change: Callable[[Connection], T]) -> asyncio.Future[T]:
-        """As `write`, holding the user's lock from the start, where it costs no round trip."""
-        return self._writer.submit(change, user)
+    def write_for(
+        self, user: str | None, change: Callable[[Connection], T], batched: bool = False
+    ) -> asyncio.Future[T]:
+        """As `write`, holding the user's lock from the start, where it costs no round trip.
+
+        A change that only defers rows may be `batched`: on PostgreSQL too, it then shares its
+        statements and its commit with others. That takes a third of the CPU.
+        """
+        return self._writer.submit(change, user, batched)
 
     async def dry_run(self, change: Callable[[Connection], T]) -> T:
         """What `change` would return, with nothing changed."""

@@ -37,7 +37,7 @@ class BatchWriter:
         self._waiting: deque[Queued] = deque()
         self._writer: asyncio.Task[None] | None = None
 
-    def submit(self, job: Job, user: str | None) -> asyncio.Future[Any]:
+    def submit(self, job: Job, *_: object) -> asyncio.Future[Any]:
         done = asyncio.get_running_loop().create_future()
         self._waiting.append((job, done))
         if self._writer is None:
@@ -77,6 +77,8 @@ class BatchWriter:
         try:
             with self._transaction() as db:
                 self._fill(batch)  # those that came while another process had the lock
+                if db.dialect.name == "postgresql":
+                    return [job(db) for job, _ in batch]
                 return _run_all(db, [job for job, _ in batch], one_by_one)
         except Exception as error:
             if one_by_one or isinstance(error, Unavailable):
@@ -124,18 +126,22 @@ class PoolWriter:
         size: int,
     ) -> None:
         self._transaction = transaction
-        self._threads = ThreadPoolExecutor(size, "toolcrib-writer")
+        self._threads = ThreadPoolExecutor(size - 1, "toolcrib-writer")
+        self._batches = BatchWriter(lambda: transaction(None, _FIRST_WAIT_SECONDS))
         self._blocked = asyncio.Semaphore(_BLOCKED_AT_ONCE)
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    def submit(self, job: Job, user: str | None) -> asyncio.Future[Any]:
-        self._tasks.add(task := asyncio.create_task(self._write(job, user)))
+    def submit(
+        self, job: Job, user: str | None = None, batched: bool = False
+    ) -> asyncio.Future[Any]:
+        self._tasks.add(task := asyncio.create_task(self._write(job, user, batched)))
         task.add_done_callback(self._forget)
         return asyncio.shield(task)
 
     async def close(self) -> None:
         if self._tasks:
             await asyncio.wait(self._tasks)
+        await self._batches.close()
         self._threads.shutdown()
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
@@ -143,7 +149,7 @@ class PoolWriter:
         if not task.cancelled():
             task.exception()  # or else asyncio logs it, if its caller has stopped waiting
 
-    async def _write(self, job: Job, user: str | None) -> Any:
+    async def _write(self, job: Job, user: str | None, batched: bool) -> Any:
         loop, deadline = asyncio.get_running_loop(), time.monotonic() + _PATIENCE_SECONDS
 
         def attempt(wait: float) -> Any:
@@ -153,6 +159,12 @@ class PoolWriter:
             with self._transaction(user, wait) as db:
                 return job(db)
 
+        if batched:
+            try:
+                return await self._batches.submit(job)
+            except Exception as error:  # which may be another job's, so each goes on alone
+                if isinstance(error, Unavailable) and not isinstance(error, Busy):
+                    raise  # the commit may have gone through
         with suppress(Busy):
             return await loop.run_in_executor(self._threads, attempt, _FIRST_WAIT_SECONDS)
         while True:

@@ -76,11 +76,11 @@ class Context:
         """Whose data this call reaches."""
         return Owner.of_data(self.profile, self.caller)
 
-    async def commit(self, change: Callable[[Any], T]) -> T:
+    async def commit(self, change: Callable[[Any], T], batched: bool = False) -> T:
         """Run `change(connection)` and record its result as this call's, in one transaction.
 
         It may run more than once, so it has no other effect. If it returns None, it found
-        nothing to do, and the call goes on unrecorded.
+        nothing to do, and the call goes on unrecorded. `batched` is as in `Database.write_for`.
         """
         raise ToolError("UNAVAILABLE", "This action writes to the database: call it by dispatch().")
 

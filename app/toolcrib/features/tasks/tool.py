@@ -210,7 +210,12 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
         )
         add = self._adding_watch(draft, args, ctx) if args.script else self.adding(draft, schedule)
         due = {"due_at": times.iso(schedule.due_at)} | args.warning() if schedule else {}
-        return await self._write(args, ctx, lambda db: {"status": "added", "id": add(db), **due})
+        return await self._write(
+            args,
+            ctx,
+            lambda db: {"status": "added", "id": add(db), **due},
+            batched=not (schedule or args.script),
+        )
 
     def _receiver(self, named: str | None, ctx: Context) -> str:
         me, allowed = ctx.profile.id, ctx.profile.tasks.send_to
@@ -332,11 +337,11 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
         )
 
     async def _write(
-        self, args: Write, ctx: Context, change: Callable[[Connection], Any]
+        self, args: Write, ctx: Context, change: Callable[[Connection], Any], batched: bool = False
     ) -> Result:
         """Commit the change, or try it for a dry run. Empty if it found nothing to do."""
         if not args.dry_run:
-            return await ctx.commit(change) or {}
+            return await ctx.commit(change, batched) or {}
         result = await self._db.dry_run(change)
         return {**result, "dry_run": True} if result else {}
 
