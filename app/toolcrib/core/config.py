@@ -58,12 +58,14 @@ def check_keys(model: type[BaseModel], data: Any, ignored: Collection[str] = ())
 
 
 def _fix_for(key: str, model: type[BaseModel], given: Collection[str]) -> str:
-    """Name the nearest key that is not given. It may belong one level further in."""
+    """Name the nearest key. It may belong one level further in."""
     paths = {it.alias or name: it.alias or name for name, it in model.model_fields.items()}
     for name, field in model.model_fields.items():
         for inner in getattr(field.annotation, "model_fields", ()):
             paths.setdefault(inner, f"{name}.{inner}")
-    if meant := nearest(key, paths.keys() - (set(given) - {key}), cutoff=0.7):
+    # One that is given too is named only for a plain typo: `disallowed_tools` is none.
+    absent = paths.keys() - (set(given) - {key})
+    if meant := nearest(key, paths, cutoff=0.92) or nearest(key, absent, cutoff=0.7):
         return f"Did you mean '{paths[meant]}'?"
     return UNKNOWN_KEY_FIX
 

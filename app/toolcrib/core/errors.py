@@ -68,4 +68,5 @@ def explain(error: "ValidationError") -> str:
         (".".join(map(str, fault["loc"]))[:80], fault["msg"].removeprefix("Value error, "))
         for fault in error.errors()[:5]
     ]
-    return " ".join(f"{f'{field}: ' if field else ''}{why.rstrip('.')}." for field, why in faults)
+    lines = (f"{field}: {why}" if field else why for field, why in faults)
+    return " ".join(line if line.endswith((".", "?")) else f"{line}." for line in lines)
