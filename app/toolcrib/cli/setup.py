@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli.options import HomeOption, find_home
+from toolcrib.cli.options import HomeOption
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
 from toolcrib.core.settings import SettingsFile
@@ -76,9 +76,10 @@ def doctor(
     from toolcrib.app import create_service
     from toolcrib.ops.doctor import examine
 
-    home = find_home(folder)
+    home = Home.find(folder)
     if not home.profiles.is_dir():
         raise ToolcribError(f"{home.root} has no profiles/. Run 'toolcrib init', or give --home.")
+    home.prepare()
     logging.disable()  # what would be logged is among the findings
     findings = asyncio.run(examine(create_service(home), test_webhook))
     if as_json:
