@@ -20,7 +20,7 @@ def pays(agent, *amounts, **more):
 
 
 def test_a_total_is_each_users_own_across_chats_and_survives_an_edit_of_its_rule(shop):
-    agent = shop.agent(per_user=True, rules=[rule(["pay.send"], LIMIT, "deny")])
+    agent = shop.agent(rules=[rule(["pay.send"], LIMIT, "deny")])
     assert pays(agent.as_user("ann", "1"), 150, -500) == ["allow", "allow"]
     assert pays(agent.as_user("ann", "2"), 150, 49.7, 0.1, 0.2) == ["deny", *["allow"] * 3]
     assert pays(agent.as_user("bo", "2"), 150) == ["allow"]
