@@ -19,6 +19,9 @@ SERVERS = {
     "brief": notes("brief", idle_seconds=0.2),
     "bare": notes(sandbox=False),
     "keyed": notes("keyed", "needs-token", env=TOKEN, shared=True),
+    "org": notes(env={"ORG": "{group}"}),
+    "licensed": notes("--api-key", "sw0rdfish"),
+    "faulty": notes(evn={}),
 }
 
 
@@ -146,6 +149,26 @@ def test_a_users_process_and_files_are_exported_and_erased(two, mount):
     assert not home.exists()
     for state in (ask(user, f"{mount}__show") for _ in range(6)):
         assert state["notes"] == state["saved"] == []
+
+
+def test_the_files_of_a_server_that_gets_a_secret_are_not_exported(one):
+    user = one.agent(per_user=True).as_user("una")
+    for mount in ("own", "licensed"):
+        ask(user, f"{mount}__add", text="saved")
+    export = one.http.get("/operator/users/export", params={"user": "una"}).content
+    names = zipfile.ZipFile(BytesIO(export)).namelist()
+    assert [name.split("/")[-3] for name in names if name.endswith("notes.jsonl")] == ["own"]
+
+
+def test_groups_that_name_no_user_share_no_files(one):
+    agent = one.agent(per_user=False)
+    for group in ("acme", "bolt"):
+        reply = agent.post("org__add", {"text": group}, {"Toolcrib-Group": group}).json()
+        assert json.loads(reply["result"])["saved"] == [group]
+
+
+def test_a_faulty_entry_is_not_said_to_be_starting(one):
+    assert "its settings have a fault" in one.agent().fails("faulty__show")["message"]
 
 
 def test_a_server_with_a_secret_is_never_shared_and_ends_when_that_changes(one):

@@ -1,5 +1,7 @@
 import pytest
 
+from toolcrib.core.caller import Caller
+from toolcrib.core.placeholders import fill_for_mount
 from toolcrib.sources.settings import ServerSettings
 
 
@@ -56,3 +58,11 @@ def test_variables_are_filled_in_and_known_as_secrets_by_their_names(monkeypatch
     assert settings.without_secrets("north sw0rdfish") == "north [redacted]"
     with pytest.raises(ValueError, match="SHOP_UNSET is not set"):
         ServerSettings(url="http://localhost", headers={"X": "${SHOP_UNSET}"})
+
+
+def test_braces_that_come_from_a_variable_are_text(monkeypatch):
+    monkeypatch.setenv("SHOP_PASSWORD", "x9{Qz7w}k2")
+    settings = ServerSettings(command="x", env={"A": "${SHOP_PASSWORD}"})
+    assert not settings.is_personal
+    for caller in (None, Caller("shop", "ann")):
+        assert fill_for_mount(settings.env, caller, {}) == {"A": "x9{Qz7w}k2"}

@@ -216,6 +216,8 @@ def test_a_jwt_is_exchanged_and_never_passed_on(site):
         "bob [redacted]",
     ]
     assert not set(tokens.values()) & set(site.api.tokens)
+    with site.database() as db:
+        assert all(db.scalars(select(secrets.c.expires_at).filter_by(name="hr")).all() or [None])
     assert call("banned")["result"]["error"] == "NEEDS_LOGIN"
     assert agent.as_user("ann").fails("hr__me")["error"] == "NEEDS_LOGIN"
     held = call("cy", "hr__act")["call_id"]

@@ -23,6 +23,8 @@ STARTERS = [
 # Continuation documents, under data/. Users' are files only in an export, or an older home.
 PROFILES_DOCUMENTS = "*/continuation.md"
 USERS_DOCUMENTS = "*/u-*/continuation.md"
+NOT_EXPORTED = ".not-exported"
+"""A file beside the HOME of a user's server that gets a secret."""
 
 
 def _all_files_are_here(profile: str, user: str | None) -> None:

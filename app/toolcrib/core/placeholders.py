@@ -26,6 +26,8 @@ VALUES: dict[str, Callable[["Caller"], str | None]] = {
     "conversation": lambda caller: caller.conversation,
 }
 """Every placeholder but the secrets, and where its value comes from."""
+IN_MOUNT = re.compile(rf"(?<!\$)\{{({'|'.join(VALUES)}|{SECRET.pattern})\}}", re.ASCII)
+"""Those that a mount fills. Any other came from a `${VAR}`, such as a password, and is text."""
 
 
 def check(value: T, in_mount: bool = False) -> T:
@@ -57,13 +59,12 @@ def fill_for_mount(
 ) -> dict[str, str]:
     """Headers or variables, with percent-encoded ids. With no caller, those that need none."""
     if caller is None:
-        return {name: value for name, value in values.items() if not PLACEHOLDER.search(value)}
+        return {name: value for name, value in values.items() if not IN_MOUNT.search(value)}
 
-    def text_for(name: str) -> str:
-        secret = SECRET.fullmatch(name)
-        return secrets[secret[1]] if secret else quote(_value_of(caller, name), safe="")
+    def text_for(found: re.Match[str]) -> str:
+        return secrets[found[2]] if found[2] else quote(_value_of(caller, found[1]), safe="")
 
-    return {name: _replace(value, text_for) for name, value in values.items()}
+    return {name: IN_MOUNT.sub(text_for, value) for name, value in values.items()}
 
 
 def _value_of(caller: "Caller", name: str) -> str:

@@ -63,7 +63,7 @@ class Credentials:
             if caller.user is None:
                 message = f"'{name}' takes each user's own login. Name one in Toolcrib-User."
                 raise ToolError(NEEDS_LOGIN, message, mount=name)
-            secrets = await self._secrets(name, settings, caller.user)
+            secrets = await self._secrets(name, settings, caller.profile, caller.user)
             if settings.has_users_token:
                 login = await import_with_sdk("toolcrib.sources.login")
                 token = await login.token_for(self, name, settings, caller, refused)
@@ -80,7 +80,9 @@ class Credentials:
         problem = f"Users cannot log in to '{name}' until the settings have a public_url."
         raise ToolError("UNAVAILABLE", problem, retryable=True)
 
-    async def _secrets(self, name: str, settings: MountSettings, user: str) -> dict[str, str]:
+    async def _secrets(
+        self, name: str, settings: MountSettings, profile: str, user: str
+    ) -> dict[str, str]:
         found = {}
         for secret in settings.secret_names:
             value = await self.vault.secret(user, secret)
@@ -88,7 +90,8 @@ class Credentials:
                 why = "is not stored" if value is None else "must be ASCII, with no space around it"
                 message = (
                     f"'{name}' needs this user's secret {secret}, which {why}. The user sets it in "
-                    "their application, and must not give it to you. Then call again."
+                    f"their application, or with PUT /profiles/{profile}/secrets/{secret}, "
+                    "and must not give it to you. Then call again."
                 )
                 raise ToolError(NEEDS_LOGIN, message, mount=name, secret=secret)
             found[secret] = value

@@ -20,6 +20,8 @@ from toolcrib.sources.settings import MountSettings, OAuth, ServerSettings
 
 APPLICATION = "application"
 """The session of a login that ends at the application's own page, which then names the user."""
+EXCHANGED_SECONDS = 24 * 3600
+"""How long an exchanged token is stored. Each JWT has its own, so they would pile up."""
 
 
 def login_of(
@@ -46,7 +48,7 @@ def login_of(
     url = given.token_url or (settings.url if isinstance(settings, ServerSettings) else "")
     app = oauth.OAuthApp(
         "Toolcrib",
-        store=_Store(vault, name, user),
+        store=_Store(vault, name, user, EXCHANGED_SECONDS if settings.auth else None),
         server_settings={url: own},
         steps=_GivenEndpoints(given) if given.token_url else None,
     )
@@ -179,8 +181,9 @@ class _GivenEndpoints(oauth.OAuthSteps):
 
 
 class _Store:
-    def __init__(self, vault: Vault, mount: str, user: str | None) -> None:
+    def __init__(self, vault: Vault, mount: str, user: str | None, seconds: int | None) -> None:
         self._vault = vault
+        self._seconds = seconds
         self._place = partial(Place.of_login, mount=mount, user=user)
 
     async def get(self, key: oauth.StoreKey) -> str | None:
@@ -189,4 +192,6 @@ class _Store:
     async def compare_and_set(
         self, key: oauth.StoreKey, expected: str | None, value: str | None, ttl: int | None
     ) -> bool:
-        return await self._vault.replace(self._place(str(key)), expected, value, ttl)
+        return await self._vault.replace(
+            self._place(str(key)), expected, value, ttl or self._seconds
+        )

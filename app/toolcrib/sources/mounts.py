@@ -256,7 +256,11 @@ class Mounts(ToolSource):
             if name.startswith(entry.prefix) and not (
                 key in self.mounts and self.mounts[key].is_up
             ):
-                return _StandIn(name, down(key))
+                if isinstance(entry.settings, MountSettings) and entry.settings.is_on:
+                    return _StandIn(name, down(key))
+                why = f"The mount '{key}' is turned off, or its settings have a fault."
+                fix = "Do not try again: the operator must mend it, with 'toolcrib doctor'."
+                return _StandIn(name, ToolError("UNAVAILABLE", f"{why} {fix}"))
         return None
 
     def servers_named(self, profile: Profile, kind: str) -> list[Server]:

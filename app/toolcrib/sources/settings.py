@@ -4,7 +4,7 @@ import logging
 import re
 from base64 import b64encode
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
@@ -31,8 +31,7 @@ log = logging.getLogger(__name__)
 MOUNTED_BY = "TOOLCRIB_MOUNTED_BY"
 """In a started server's environment: the home that started it."""
 
-_FILLED = AfterValidator(partial(placeholders.check, in_mount=True))
-HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$"), _FILLED]
+HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$")]
 _EXCHANGE_KEYS = ("token_url", "audience", "client_id", "client_secret", "scopes")
 
 
@@ -105,6 +104,7 @@ class MountSettings(StrictModel):
             oauth = oauth | {key: data[key] for key in _EXCHANGE_KEYS if key in data}
             data = {k: v for k, v in data.items() if k not in _EXCHANGE_KEYS} | {"oauth": oauth}
         ours = {key: value for key, value in data.items() if key in cls.model_fields}
+        placeholders.check([ours.get("headers"), ours.get("env")], in_mount=True)
         own = ours["env"] if isinstance(ours.get("env"), dict) else ()
         filled = {key: expand(value, own if key == "args" else ()) for key, value in ours.items()}
         settings = validate(data | filled)
@@ -136,10 +136,14 @@ class MountSettings(StrictModel):
     @cached_property
     def secret_names(self) -> list[str]:
         """Those of its `{secret.NAME}` placeholders."""
-        names = placeholders.PLACEHOLDER.findall(" ".join(self.templates()))
-        return sorted(
-            {found[1] for name in names if (found := placeholders.SECRET.fullmatch(name))}
-        )
+        found = placeholders.IN_MOUNT.findall(" ".join(self.templates()))
+        return sorted({secret for _, secret in found if secret})
+
+    @property
+    def has_secrets(self) -> bool:
+        """Whether it gets any, be they a user's or the operator's."""
+        values = [value for _, value in self.named_values()]
+        return bool(self.secret_names) or self.without_secrets(values) != values
 
     @cached_property
     def is_personal(self) -> bool:
@@ -213,7 +217,7 @@ class ServerSettings(MountSettings):
 
     command: str = ""
     args: list[Annotated[str, _FIXED]] = []
-    env: dict[str, Annotated[EnvValue, _FILLED]] = {}
+    env: dict[str, EnvValue] = {}
     cwd: Annotated[str, _FIXED] = ""
     sandbox: Annotated[SandboxSettings | Literal[False] | None, BeforeValidator(_sandbox)] = None
     shared: bool = False
@@ -243,7 +247,7 @@ class ServerSettings(MountSettings):
     @cached_property
     def is_personal(self) -> bool:
         """A process has one environment, so a placeholder there is one caller's."""
-        return super().is_personal or any(map(placeholders.PLACEHOLDER.search, self.env.values()))
+        return super().is_personal or any(map(placeholders.IN_MOUNT.search, self.env.values()))
 
     def templates(self) -> list[str]:
         return [*super().templates(), *self.env.values()]

@@ -26,7 +26,7 @@ from zipfile import ZipFile
 from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolError
 from toolcrib.core.files import write_atomically
-from toolcrib.core.home import Home
+from toolcrib.core.home import NOT_EXPORTED, Home
 from toolcrib.core.profile import Profile
 from toolcrib.features.workspace.walk import walk
 from toolcrib.sandbox.grants import Access, Grants, within
@@ -126,8 +126,10 @@ def add_to_archive(archive: ZipFile, name: str, folder: str) -> None:
     """Add the folder's regular files, and a list of any that cannot be read."""
     if not os.path.isdir(folder):
         return
-    unread = []
-    found = walk(folder, Grants({folder: Access.READ}), deadline=inf, depth=inf)
+    hidden = [mark.parent for mark in Path(folder).glob(f"*/servers/*/{NOT_EXPORTED}")]
+    unread = [f"{name}/{each.relative_to(folder)}: It may hold secrets\n" for each in hidden]
+    grants = Grants({folder: Access.READ} | dict.fromkeys(map(str, hidden), Access.NONE))
+    found = walk(folder, grants, deadline=inf, depth=inf)
     for path in (path for path, _, is_file in found if is_file):
         # Some programs unpack a backslash as a separator.
         member = os.fsencode(f"{name}/{path}").decode(errors="replace").replace("\\", "_")

@@ -12,7 +12,7 @@ from typing import Protocol
 
 from toolcrib.core.caller import Owner, user_folder
 from toolcrib.core.errors import ToolcribError, ToolError
-from toolcrib.core.home import Home
+from toolcrib.core.home import NOT_EXPORTED, Home
 from toolcrib.net.addresses import AddressGuard
 from toolcrib.sandbox.base import BashSettings, SandboxSpec, choose, prepare, with_system
 from toolcrib.sandbox.grants import Access, lineage, trace, within
@@ -112,6 +112,8 @@ class Program:
         if sandbox or is_own:
             if owner is None:  # a user's is made once, so that no restart undoes an erasure
                 folder.make()
+            if settings.has_secrets:  # it may save them, as npm logs its arguments
+                (folder.path / NOT_EXPORTED).touch()
             own = {"HOME": str(folder.home), "TMPDIR": str(folder.tmp)}
             self.env = own | {"PATH": os.environ.get("PATH", os.defpath)} | self.env
             self.cwd = self.cwd if settings.cwd else folder.home

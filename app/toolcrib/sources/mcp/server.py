@@ -13,6 +13,7 @@ from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.limiter import Limiter
 from toolcrib.core.placeholders import fill_for_mount
 from toolcrib.core.profile import Profile
+from toolcrib.db.rows import digest
 from toolcrib.sources.credentials import Access, Credentials
 from toolcrib.sources.mcp.exchange import Message
 from toolcrib.sources.mcp.instance import (
@@ -128,6 +129,8 @@ class Server(Mount):
             return
         access = access or await self.credentials.of(self.name, self.settings, caller)
         owner = Owner(profile.id, Owner.of_data(profile, caller).user or caller.user)
+        if owner.user is None and caller.group:  # else two groups would take turns in one HOME
+            owner = Owner(f"{profile.id}.{digest(caller.group)}")
         while True:
             instance = self._claim(owner, caller, access)
             try:
