@@ -75,6 +75,11 @@ def test_a_rotated_refresh_token_is_stored_and_dropped_only_when_revoked(
     check(access_token="access-1")
     sent = [each.params["refresh_token"][-1] for each in provider.requests]
     assert sent == list("011220")
+    site.stop()
+    site.home.secret_key.unlink()
+    site.start()
+    assert "lacks the key" in str(check(access_token="access-1", refresh_token="refresh-3"))
+    assert len(provider.requests) == len(sent)
 
 
 def test_the_providers_refusal_is_passed_on_without_the_secret(agent_with, provider):

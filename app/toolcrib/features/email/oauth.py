@@ -69,7 +69,10 @@ async def access_token(oauth: OAuth, vault: Vault, timeout: float) -> str:
     # Some providers replace a refresh token at each use. A new one in the settings starts anew.
     first = form.get("refresh_token")
     place = Place(f"mail/{digest([form['token_url'], first])}", "mail", oauth.client_id)
-    newest = await vault.get(place) if first else None
+    newest = None
+    if first:
+        await vault.check()  # else it would be used up, and its successor could not be stored
+        newest = await vault.get(place)
     try:
         grant = await _ask(form | ({"refresh_token": newest} if newest else {}), timeout)
     except LoginFailed as error:
