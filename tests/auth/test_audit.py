@@ -46,6 +46,7 @@ def test_keys_settings_memories_and_logins_are_on_record(new_site):
     assert rest[3]["details"] == {"to": {"notify": {"slack": {"signing_secret": "[redacted]"}}}}
     assert not re.search(f"{made}|Likes", json.dumps(entries))
     assert len(audit(site, act="key")) == 3 and len(audit(site, act="key.revoked", by="Ann")) == 1
+    assert len(audit(site, act="Revoked ", by="ann ")) == 1
     page = site.get("/operator/audit", limit=4)
     assert audit(site, cursor=page["next"]) + page["items"][::-1] == entries
 

@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect
+from sqlalchemy import func, select
 
 from tests.console.steps import press, says
 from tests.harness import eventually
+from toolcrib.db.tables import call_counts
 
 pytestmark = pytest.mark.slow
 
@@ -112,6 +114,7 @@ def test_the_tools_page_gives_the_cause_of_each_fault(visit, new_site):
     expect(page.locator("#mount-shop summary")).to_have_text("1 tool")
     expect(page.locator("#mount-slow .note")).to_contain_text("not answer")
     expect(page.locator(".tag.good")).to_have_count(0)
+    assert "shop__refnd" in page.request.get(f"{site.url}/console").text()  # while one hangs
     site.write("config/settings.json", "{,}", wait=False)
     expect(page.get_by_text("config/settings.json:1")).to_be_visible()
     for path in ("profiles", "profiles/desk"):
@@ -130,6 +133,24 @@ def test_a_command_that_went_wrong_is_among_the_failed(visit, site):
         page.get_by_label("Outcome").select_option(choice)
         press(page, "Filter")
         expect(page.locator(".call .tag")).to_have_text(tags)
+    with site.database() as db:
+        counts = select(call_counts.c.outcome, func.sum(call_counts.c.calls)).group_by("outcome")
+        counted = db.execute(counts.where(call_counts.c.profile == agent.id)).all()
+    assert sorted(counted) == [("failed", 3), ("ok", 1)]  # as Home's chart shows them
+
+
+def test_an_accounts_form_names_a_slip_in_its_own_words(visit, site):
+    site.agent("postbox").tools()
+    page = visit(site, "/console/settings/account")
+    for typed, problem in [
+        ({"id": "box", "email": "box@example.com"}, "Add “SMTP server” or “IMAP server”"),
+        ({"imap_server": "127.0.0.1", "imap_port": "99999"}, "IMAP port: Enter 65535 or less."),
+        ({"imap_port": "", "readers": "postbx"}, "Did you mean 'postbox'?"),
+    ]:
+        for name, text in typed.items():
+            page.fill(f"[name={name}]", text)
+        press(page, "Save account")
+        expect(page.get_by_role("alert")).to_contain_text(problem)
 
 
 def test_a_users_key_is_listed_with_its_profile_and_named_on_its_calls(visit, site):

@@ -187,7 +187,8 @@ def test_a_restore_says_what_came_back_and_an_erasure_names_the_copies(
     assert f"work again: {key}\n" in said and "who are back: 'bob'\n" in said
     assert sent in said and waiting not in said
     site.start()
-    assert site.http.post(f"/operator/approvals/{sent}/approve").status_code == 409
+    again = site.http.post(f"/operator/approvals/{sent}/approve")
+    assert again.status_code == 409 and "may have run already" in again.text
     assert ann.state(sent)["result"]["error"] == "OUTCOME_UNKNOWN"
     assert site.http.post(f"/operator/approvals/{waiting}/approve").json()["result"] == "waiting"
     (copy,) = erase(site, "bob")["copies"]

@@ -4,7 +4,7 @@ import getpass
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from toolcrib.auth.identity import Identity
 from toolcrib.core import times
@@ -73,13 +73,17 @@ def page(
     until: int | None,
     **equal: str | None,
 ) -> Page:
-    """Newest first. An `act` with no dot, such as `key`, finds every act on that."""
+    """Newest first. An `act` may be either half of one, such as `key` or `approved`."""
     query = select(audit).where(audit.c.created_at >= (since or 0))
     if until is not None:
         query = query.where(audit.c.created_at < until)
     if act := equal.pop("act"):
-        query = query.where((audit.c.act + ".").startswith(f"{act}.", autoescape=True))
-    columns = {"by": "name", "user": "user_id"}
+        query = query.where(
+            ("." + audit.c.act + ".").icontains(f".{act.strip()}.", autoescape=True)
+        )
+    if by := equal.pop("by"):
+        query = query.where(func.lower(audit.c.name) == func.lower(by.strip()))
+    columns = {"user": "user_id"}
     given = {columns.get(name, name): value for name, value in equal.items() if value is not None}
     return newest_page(db, audit, query.filter_by(**given), cursor, limit, _view)
 

@@ -106,6 +106,8 @@ def check_waiting(record: CallRecord, shown: str | None) -> CallRecord:
     if record.waits_for:
         message = f"This script waits for its call {record.waits_for}. Decide that one."
         raise RequestError(409, "CONFLICT", message)
+    if record.state == "unknown":
+        raise RequestError(409, "CONFLICT", "This call may have run already. Check whether it did.")
     if not record.retryable and (record.state != HELD or (record.held_until or 0) < times.now()):
         what = f"was already decided by {record.decided_by}" if record.decided_by else "has expired"
         raise RequestError(409, "CONFLICT", f"This call {what}.")

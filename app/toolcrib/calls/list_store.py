@@ -197,9 +197,10 @@ def _contains(words: str) -> ColumnElement[bool]:
     """Ignores ASCII case. JSON is stored with escapes, so the words are escaped alike."""
     words = words.strip()
     stored = json_text(words)[1:-1]
-    names = (calls.c.tool + "." + calls.c.action, calls.c.user_id, calls.c.conversation, calls.c.id)
+    names = (calls.c.tool + "." + calls.c.action, calls.c.conversation, calls.c.id)
+    whose = (calls.c.profile, calls.c.user_id, calls.c.group_id)
     values = (calls.c.arguments, calls.c.result, calls.c.ruling, calls.c.approval)
     return or_(
-        *(each.icontains(words, autoescape=True) for each in (*names, calls.c.profile)),
+        *(each.icontains(words, autoescape=True) for each in (*names, *whose)),
         *(type_coerce(each, Text).icontains(stored, autoescape=True) for each in values),
     )

@@ -1,5 +1,6 @@
 """The `calls` table: the log, the idempotency record and the approval queue."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from toolcrib.calls.record import ENDED, HELD, RUNNING, CallRecord, Key, Stored,
 from toolcrib.core import times
 from toolcrib.core.caller import Owner
 from toolcrib.db import Insert, defer, ids_matching, insert_all, insert_together, lock
+from toolcrib.db.columns import Encoded, json_text
 from toolcrib.db.rows import new_id
 from toolcrib.db.tables import call_counts, calls, replies
 
@@ -27,6 +29,7 @@ _CHANGING = (
     *("claims", "files", "structured", "ruling", "exposes", "approval"),
 )
 _CUT = ("key", "due_at", "arguments", "long_bytes", "result", "structured", "claims", "approval")
+_BAD_END = re.compile(r'"timed_out":true|"exit_code":-?[1-9]|"status":"partial"')
 _SERIES = ("hour", "profile", "tool", "outcome")
 _MOVE = calls.update().where(calls.c.id == bindparam("call_id"), calls.c.state == bindparam("was"))
 _BY_ID = select(calls).where(calls.c.id == bindparam("call_id"))
@@ -91,7 +94,7 @@ def _counts(db: Connection, stored: Sequence[Mapping[str, Any]]) -> list[Insert]
     for row in stored:
         if row["state"] in ENDED:
             # A denied name is whatever a model made up, so those are counted together.
-            outcome = "denied" if row["denied"] else "ok" if row["ok"] else "failed"
+            outcome = "denied" if row["denied"] else "ok" if _succeeded(row) else "failed"
             outcome = "rejected" if row["state"] in ("rejected", "expired") else outcome
             tool = "" if row["denied"] else row["tool"]
             hour = row["started_at"] // times.HOUR * times.HOUR
@@ -99,6 +102,14 @@ def _counts(db: Connection, stored: Sequence[Mapping[str, Any]]) -> list[Insert]
     # One row for all connections would make each commit wait for the one before.
     writer = "" if db.dialect.name == "sqlite" else db.info.setdefault("writer", new_id())
     return [_add_up({key: (len(spans), sum(spans)) for key, spans in groups.items()}, writer)]
+
+
+def _succeeded(row: Mapping[str, Any]) -> bool:
+    """As the log's `failed` filter has it: an `ok` command or mail may still have gone wrong."""
+    if not row["ok"] or row["tool"] not in ("bash", "bash_job", "email"):
+        return bool(row["ok"])
+    result = row["result"]
+    return not _BAD_END.search(result if isinstance(result, Encoded) else json_text(result))
 
 
 def _add_up(totals: Mapping[Any, tuple[int, float]], writer: str) -> Insert:

@@ -34,6 +34,16 @@ SESSION = "toolcrib_session"
 MAY_LOG_IN = ("operator", "approver", "auditor")
 NOTICE = "toolcrib_notice"
 FORM_BYTES = 2_000_000
+_FORM_WORDS = {
+    "missing": "Fill this in",
+    "int_parsing": "Enter a whole number",
+    "greater_than_equal": "Enter {ge} or more",
+    "less_than_equal": "Enter {le} or less",
+    "string_too_short": "Fill this in",
+    "string_too_long": "Keep it to {max_length} characters",
+    "too_long": "Give at most {max_length}",
+}
+"""In place of pydantic's messages, by the type of error."""
 
 
 Panel = Callable[["ConsoleRequest"], Awaitable[Markup]]
@@ -227,7 +237,7 @@ class _PageRoute(APIRoute):
             try:
                 return await handle(request)
             except ValidationError as error:
-                fault = RequestError(422, "INVALID_ARGUMENTS", explain(error))
+                fault = RequestError(422, "INVALID_ARGUMENTS", explain(error, _FORM_WORDS))
             except RequestValidationError as error:
                 first = error.errors()[0]
                 fault = invalid(f"This address has a wrong {first['loc'][-1]}", f"{first['msg']}.")

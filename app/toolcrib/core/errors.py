@@ -8,7 +8,7 @@ ToolcribError         a command prints it and exits
 """
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # the reader processes need no pydantic
@@ -60,13 +60,13 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean '{match}'?" if match else ""
 
 
-def explain(error: "ValidationError") -> str:
+def explain(error: "ValidationError", words: Mapping[str, str] | None = None) -> str:
     """The first few faults, each with its field. Values are left out: one may be a secret."""
     if error.error_count() > 5000:  # pydantic lists all or none, and holds the GIL meanwhile
         return f"{error.error_count():,} values are invalid. Send a few of them, to learn why."
-    faults = [
-        (".".join(map(str, fault["loc"]))[:80], fault["msg"].removeprefix("Value error, "))
-        for fault in error.errors()[:5]
-    ]
+    faults = []
+    for fault in error.errors()[:5]:
+        why = (words or {}).get(fault["type"], "").format_map(fault.get("ctx", {})) or fault["msg"]
+        faults.append((".".join(map(str, fault["loc"]))[:80], why.removeprefix("Value error, ")))
     lines = (f"{field}: {why}" if field else why for field, why in faults)
     return " ".join(line if line.endswith((".", "?")) else f"{line}." for line in lines)

@@ -90,7 +90,7 @@ def typed_arguments(text: str) -> dict[str, Any]:
 def _problem(call: dict[str, Any]) -> str | None:
     """What the approver must know, unless the call simply ran."""
     if call["state"] == "pending_approval" and call["approved"]:
-        return f"Approved. Nothing has run: it also needs {', '.join(call['awaits'])}."
+        return f"Approved. Nothing has run: it still waits for: {', '.join(call['awaits'])}."
     if call["state"] == "pending_approval":
         return "Nothing ran: the call would now do something else. Look at it again."
     if call["state"] == "running":

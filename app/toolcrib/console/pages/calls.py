@@ -69,7 +69,7 @@ async def show_call(console: ConsoleRequest, call: dict[str, Any], section: str)
             valid = await review.unchanged(service.pipeline, profile, held)
             call["preview"] = valid.preview if valid else call["preview"]  # it is stored cut
     inner = None
-    if call["tool"] == "run_script" and console.is_operator:
+    if call["tool"] == "run_script" and console.reads_log:
         only = calls.LogFilter(parent=call["call_id"], order="oldest", limit=1000, cursor=None)
         inner = (await calls.list_calls(service, only)).items
     return await console.show(

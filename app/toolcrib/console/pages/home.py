@@ -82,12 +82,15 @@ def _changes(mounts: Mounts, seen: Rows) -> dict[str, dict[str, Any]]:
 async def _faults(service: Service) -> list[str]:
     found = [entry.fault for entry in service.profiles.entries().values() if entry.fault]
     found += _settings_faults(service)
-    for source in service.registry.sources:
-        with suppress(TimeoutError):  # a mounted server is still starting
-            findings = await asyncio.wait_for(source.diagnose(), 0.05)
-            failed = (each for each in findings if each.level == "failure")
-            found += [f"{e.subject}: {e.detail}" for e in failed if e.detail not in found]
-    return found
+    mounts, seen = service.part(Mounts), await service.db.read(pins.everything)
+    changes = await asyncio.to_thread(_changes, mounts, seen)
+    for name, kind, _, fault, *_ in await asyncio.to_thread(mounts.states):
+        if fault and fault not in found:
+            found.append(f"{kind} {name}: {fault}")
+        elif name in changes and not changes[name]["at"]:
+            found.append(f"{kind} {name}: Its tools differ from their pins. See Tools.")
+    own = service.part(OwnTools).findings
+    return found + [f"{each.subject}: {each.detail}" for each in own if each.level == "failure"]
 
 
 def _settings_faults(service: Service) -> list[str]:

@@ -54,8 +54,12 @@ async def check(console: TheOperatorsRequest) -> Response:
 async def create_key(console: TheOperatorsRequest) -> Response:
     # No redirect: the key is shown in this one reply, and is kept nowhere on the way.
     given: dict[str, Any] = console.filled()
+    if "group" in given and "user" not in given:
+        raise invalid("user", "Name one, as only a user's key has a group.")
     if kind := given.pop("kind", None):
-        given[kind] = given.pop("name", None)
+        if "name" not in given:
+            raise invalid("name", "Fill this in.")
+        given[kind] = given.pop("name")
     if only := given.pop("only", None):
         given["profiles"] = [only]
     given["roles"] = given.get("roles", "").replace(",", " ").split()

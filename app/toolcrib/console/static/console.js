@@ -172,8 +172,10 @@ function notify({ text, good }) {
 function complain(form, text) {
   const [, name, why] = text.match(/^(?:In [\w.]+, )?([\w.]+): (.*)/s) ?? [];
   const field = [...form.elements].find((each) => each.name && each.type !== "hidden" && `.${name}.`.includes(`.${each.name}.`));
-  const label = field?.ariaLabel ?? field?.labels[0]?.firstChild.textContent.trim();
-  const note = element("p", { className: "problem note bad", role: "alert", textContent: label ? `${label}: ${why}` : text });
+  const labelOf = (each) => each?.ariaLabel ?? [...(each?.labels?.[0]?.childNodes ?? [])].find((node) => node.nodeValue?.trim())?.nodeValue.trim();
+  const named = (word) => (labelOf(form.elements[word]) ? `“${labelOf(form.elements[word])}”` : word);
+  const label = labelOf(field);
+  const note = element("p", { className: "problem note bad", role: "alert", textContent: (label ? `${label}: ${why}` : text).replace(/\w+_\w+/g, named) });
   changing(() => form.append(note));
   field?.setAttribute("aria-invalid", "true");
   return note;

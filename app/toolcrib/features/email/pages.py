@@ -3,8 +3,8 @@
 from fastapi import Response
 from markupsafe import Markup
 
-from toolcrib.console.request import ConsoleRequest, Pages, TheOperatorsRequest
-from toolcrib.core.errors import ConfigError, RequestError
+from toolcrib.console.request import ConsoleRequest, Pages, TheOperatorsRequest, invalid
+from toolcrib.core.errors import ConfigError, RequestError, did_you_mean
 from toolcrib.features.email import routes
 from toolcrib.features.email.settings import Account
 
@@ -39,6 +39,10 @@ async def save_account(console: TheOperatorsRequest) -> Response:
     given = {name: value for name, value in console.form.items() if name in Account.model_fields}
     # Through the model, so that the file gets numbers and booleans rather than a form's text.
     account = Account.model_validate({**given, "id": account_id})
+    known = [*console.service.profiles.entries(), *(stored or {}).get("readers", [])]
+    for name in account.readers:
+        if name not in known:
+            raise invalid("readers", f"There is no profile '{name}'.{did_you_mean(name, known)}")
     typed = account.model_dump(exclude_unset=True)
     if console.field("password") or console.field("forget_password"):
         typed["password"] = console.field("password")

@@ -73,7 +73,8 @@ async def _envelope(client: SMTP, account: Account, mail: Mail) -> dict[str, str
     try:
         await client.mail(mail.sender.address, options=options, encoding="utf-8")
     except aiosmtplib.SMTPSenderRefused as error:
-        fix = f"Check its email and password in {WHERE}.accounts."
+        check = f"Check its email and password in {WHERE}.accounts."
+        fix = check if error.code >= 500 else "The server says that this will pass."
         raise _refusal(account, f"the sender ({reason(error)})", fix) from None
     for address in mail.recipients:
         try:
