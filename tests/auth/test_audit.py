@@ -121,3 +121,23 @@ def test_an_approved_change_is_uncut_and_what_is_cut_says_so(plain_site):
     views = [site.get(f"/operator/calls/{call_id}") for call_id in (ran, rejected, read)]
     assert views[0]["arguments"]["content"] == text
     assert [view["truncated"] for view in views] == [False, True, True]
+
+
+def test_only_who_decides_a_held_call_sees_its_secrets(plain_site):
+    site, agent = plain_site, plain_site.agent(rules=[rule(["write_file"])])
+    call_id = agent.ok("write_file", path="a", content=TOKEN)["call_id"]
+    auditor, only = site.new_key(auditor="Al"), {"profile": agent.id, "query": TOKEN[:10]}
+    assert TOKEN not in site.http.get(f"/operator/calls/{call_id}", headers=auditor).text
+    assert site.get("/operator/calls", **only)["items"] == []
+    assert site.get("/operator/approvals", **only)["items"][0]["arguments"]["content"] == TOKEN
+    for key, sees in (auditor, False), (site.new_key(operator="Bo"), True):
+        with console_of(site, key) as visitor:
+            assert (TOKEN in visitor.get(f"/calls/{call_id}").text) is sees
+
+
+def test_the_operators_work_on_tasks_is_on_record(plain_site):
+    body = {"profile": plain_site.agent().id, "task": "Sweep."}
+    task_id = plain_site.http.post("/operator/tasks", json=body).json()["id"]
+    plain_site.http.post(f"/operator/tasks/{task_id}/cancel")
+    acts = [entry["act"] for entry in audit(plain_site, target=task_id)]
+    assert acts == ["task.added", "task.cancelled"]

@@ -107,7 +107,7 @@ class Brittle(Tool):
 class Posting(Args):
     order: str
     subject: str
-    kind: Literal["sales", "other"]
+    kind: Literal["sales", "other"] | int | None
     amount: Decimal
     to: list[str] = []
     extra: str = ""

@@ -32,7 +32,7 @@ def test_only_the_role_or_the_operator_decides(plain_site):
 
 
 def test_only_the_user_confirms_their_call(plain_site):
-    site, agent = plain_site, plain_site.agent(rules=[rule(["echo"], by="user")])
+    site, agent = plain_site, plain_site.agent(rules=[rule(["echo"], by="User")])
     ann, application = agent.as_user("ann", own_key=True), site.new_key(profile=agent.id)
     call_id = hold(ann)
     asked = ann.state(call_id)["confirm"]
@@ -121,3 +121,10 @@ def test_the_user_is_not_shown_fixed_arguments(plain_site):
 def test_a_role_is_a_plain_name(plain_site, roles):
     body = {"approver": "Bo", "roles": roles}
     assert plain_site.http.post("/operator/keys", json=body).status_code == 422
+
+
+def test_a_call_has_the_digest_under_which_0_2_0_held_it(plain_site):
+    agent = plain_site.agent(rules=[rule(["task_inbox", "read_file"])])
+    held = agent.ok("task_inbox.add", task="x"), agent.ok("read_file", path="a.txt")
+    shown = [plain_site.get(f"/operator/calls/{each['call_id']}")["shown"] for each in held]
+    assert shown == ["02c70b9e4f59ec91a9cd6c9c", "e5b7e40d0971eefd82d8e95c"]

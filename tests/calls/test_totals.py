@@ -8,9 +8,12 @@ from sqlalchemy import create_engine, func, select
 
 from tests.calls.steps import decide, rule, turn, verdict
 from tests.harness import in_parallel
+from toolcrib.calls.names import unknown_names
 from toolcrib.calls.totals import store
 from toolcrib.core import times
+from toolcrib.core.profile import Profile
 from toolcrib.db.tables import totals
+from toolcrib.toolkit.schema_tool import SchemaTool
 
 LIMIT = "total('amount', '30d') + double(args.amount) > 200.0"
 
@@ -189,3 +192,12 @@ def test_a_sum_is_that_of_the_amounts_in_the_window(steps, since):
         found = sum(store.sums(db, "key", since).values())
     engine.dispose()
     assert found == sum(Fraction(amount) for amount, stays in steps[since:] if stays)
+
+
+@pytest.mark.parametrize(("path", "faults"), [("payment.amount", 0), ("payment.amuont", 1)])
+def test_a_typo_in_a_totals_inner_field_is_a_fault(path, faults):
+    payment = {"type": ["object", "null"], "properties": {"amount": {"type": "number"}}}
+    tool = SchemaTool("pay", "", {"properties": {"payment": payment}}, print)
+    rules = [rule(["pay"], f"total('{path}', '1h') > 1.0")]
+    profile = Profile(id="shop", allowed_tools=["pay"], rules=rules)
+    assert len(list(unknown_names(profile, {"pay": tool}))) == faults

@@ -22,7 +22,7 @@ from toolcrib.core.limits import is_surely_longer
 from toolcrib.core.profile import Profile, Rule
 from toolcrib.core.secrets import redact
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
-from toolcrib.toolkit.schema import Schema
+from toolcrib.toolkit.schema import Schema, options_of, without_null
 from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Action, Tool
 
@@ -158,6 +158,8 @@ def _demands(profile: Profile, tool: Tool[Any], action: Action, subject: PolicyS
 
 
 def _leaves(field: str, value: Any, schema: Schema, is_required: bool) -> Iterator[Leaf]:
+    schema = without_null(schema)
+    choices = (word for option in options_of(schema) for word in option.get("enum", ()))
     if isinstance(value, dict):
         known, required = schema.get("properties", {}), schema.get("required", ())
         for key, item in value.items():
@@ -167,9 +169,7 @@ def _leaves(field: str, value: Any, schema: Schema, is_required: bool) -> Iterat
     elif isinstance(value, list | tuple | set):
         for item in value:
             yield from _leaves(field, item, schema.get("items", {}), is_required)
-    elif value not in (None, "", schema.get("default"), *schema.get("enum", ())) and not isinstance(
-        value, bool
-    ):
+    elif value not in (None, "", schema.get("default"), *choices) and not isinstance(value, bool):
         plain = value if isinstance(value, int | float) else str(value)
         yield Leaf(field[:80], _last_word(field), plain, is_required)
 

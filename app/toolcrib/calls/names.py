@@ -7,7 +7,7 @@ from toolcrib.core.config import Source, Where
 from toolcrib.core.errors import ConfigError, did_you_mean
 from toolcrib.core.profile import Profile, Rule, matches_tool
 from toolcrib.toolkit.builtin import BuiltinTool
-from toolcrib.toolkit.schema import Schema
+from toolcrib.toolkit.schema import Schema, without_null
 from toolcrib.toolkit.tool import Tool
 
 Tools = Mapping[str, Tool[Any]]
@@ -89,7 +89,8 @@ def _unknown_fields(where: Where, rule: Rule, tools: Tools) -> Iterator[UnknownN
         for each in tool.actions.values()
         if each.name == action or isinstance(tool, BuiltinTool)
     ]
-    for name in sorted(rule.condition.fields) if schemas else ():
+    totalled = (each.field for each in rule.condition.recalls if each.function == "total")
+    for name in sorted({*rule.condition.fields, *totalled}) if schemas else ():
         if not any(_may_have(schema, name) for schema in schemas):
             named = [each for each in rule.tools if not each.startswith("!")]
             yield _no_field(where, named, name, schemas)
@@ -102,7 +103,10 @@ def _matching(patterns: Sequence[str], tools: Tools) -> Iterator[tuple[Tool[Any]
 
 def _may_have(schema: Schema, field: str) -> bool:
     is_open = schema.get("additionalProperties", "properties" not in schema)
-    return bool(is_open) or field in schema.get("properties", ())
+    fields, (outer, _, inner) = schema.get("properties", {}), field.partition(".")
+    if field not in fields and outer in fields:
+        return _may_have(without_null(fields[outer]), inner)
+    return bool(is_open) or field in fields
 
 
 def _no_tool(where: Where, name: str, tools: Tools, restricts: bool) -> UnknownName:

@@ -282,13 +282,16 @@ class CallRecord:
                     row["approval"] = {"asked": self.asked, "for_script": self.result}
         return row
 
-    def view(self, *, listed: bool = False) -> dict[str, Any]:
+    def view(self, *, listed: bool = False, to_decide: bool = False) -> dict[str, Any]:
         """For the operator. In a list, an excerpt stands for long arguments.
 
-        Nothing is blanked in the arguments of a call that may run: its approver must see them all.
+        Secrets are blanked, except for whoever is to decide the call, who must see all of it.
         """
         approval, ruling = self.approval or {}, self.ruling or {}
         arguments, is_cut = self._arguments_to_show(listed)
+        preview = approval.get("preview")
+        if self.may_run and not to_decide:
+            arguments, preview = redact(arguments), redact(preview)
         return {
             "call_id": self.id,
             "profile": self.profile,
@@ -314,7 +317,7 @@ class CallRecord:
             "repairs": self.repairs or [],
             "exposes": self.exposes,
             **{name: ruling.get(name) for name in ("rule", "when", "reason", "fault")},
-            "preview": approval.get("preview"),
+            "preview": preview,
             "shown": self.shown,
             "awaits": self.awaits,
             "approved": self.approved,

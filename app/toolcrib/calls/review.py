@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 EXCERPT_CHARS = 16_000
 Arguments = dict[str, Any]
+_NEWER_FIELDS = {"script", "render", "sheet", "range"}
+"""A digest has these only if given, or a call that 0.2.0 held would seem to have changed."""
 
 
 class Approval(NamedTuple):
@@ -119,7 +121,8 @@ async def as_shown(record: CallRecord, valid: ValidatedCall, decision: Decision)
     """The record with its whole arguments, its preview, and a digest of what it would do now."""
     valid.preview = await _preview(valid)
     # The first subject has the paths and addresses as they resolve now.
-    resolved = [(each.tool, each.action, each.args) for each in decision.subjects[:1]]
+    unset = _NEWER_FIELDS - valid.arguments.keys()
+    resolved = [(it.tool, it.action, _without(it.args, unset)) for it in decision.subjects[:1]]
 
     def approval() -> dict[str, Any]:
         found = {
@@ -141,6 +144,10 @@ async def as_shown(record: CallRecord, valid: ValidatedCall, decision: Decision)
         ruling=decision.ruling or record.ruling,
         approval=await off_loop_if_large([valid.arguments, valid.preview], approval),
     )
+
+
+def _without(args: Any, names: set[str]) -> Any:
+    return {k: v for k, v in args.items() if k not in names} if isinstance(args, dict) else args
 
 
 async def _preview(valid: ValidatedCall) -> dict[str, Any] | None:

@@ -80,6 +80,12 @@ class Rule(StrictModel):
     def _compiles(cls, text: str | None) -> str | None:
         return text if text is None else condition(text).text
 
+    @field_validator("by")
+    @classmethod
+    def _user_in_any_case(cls, decider: str | None) -> str | None:
+        """`User` would be a role, which the operator has."""
+        return "user" if str(decider).lower() == "user" else decider
+
     @model_validator(mode="after")
     def _only_an_ask_is_decided(self) -> Self:
         if self.by and self.then == "deny":

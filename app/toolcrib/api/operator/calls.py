@@ -1,6 +1,7 @@
 """The call log, the audit, held calls, and trying a call against a profile's rules."""
 
 import asyncio
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
@@ -88,7 +89,7 @@ async def list_calls(service: TheService, only: Annotated[LogFilter, Query()]) -
 @for_auditors
 async def get_logged_call(service: TheService, call_id: str) -> dict[str, Any]:
     if entry := await service.pipeline.find(call_id):
-        return await _view(entry)
+        return await _view(entry, to_decide=False)
     raise RequestError(404, "NOT_FOUND", f"The log has no call '{call_id[:80]}'.")
 
 
@@ -103,7 +104,8 @@ async def list_audit(service: TheService, only: Annotated[AuditFilter, Query()])
 async def list_approvals(
     service: TheService, approver: TheApprover, only: Annotated[ApprovalFilter, Query()]
 ) -> Page:
-    return await _page(service, list_store.Filter(**dict(only), profiles=approver.profiles))
+    theirs = list_store.Filter(**dict(only), profiles=approver.profiles)
+    return await _page(service, theirs, to_decide=True)
 
 
 @router.get("/approvals/{call_id}")
@@ -160,18 +162,18 @@ async def check_call(service: TheService, profile_id: str, body: Trial) -> dict[
     return {"decision": decision.verdict, **ruling, "error": error.code if error else None}
 
 
-async def _view(entry: CallRecord) -> dict[str, Any]:
-    return await off_loop_if_large(entry.arguments, entry.view)
+async def _view(entry: CallRecord, to_decide: bool = True) -> dict[str, Any]:
+    return await off_loop_if_large(entry.arguments, partial(entry.view, to_decide=to_decide))
 
 
-async def _page(service: Service, only: list_store.Filter) -> Page:
+async def _page(service: Service, only: list_store.Filter, to_decide: bool = False) -> Page:
     found, after = await service.db.read(list_store.page, only)
-    return Page(await asyncio.to_thread(_listed, found, only.query), after)
+    return Page(await asyncio.to_thread(_listed, found, only.query, to_decide), after)
 
 
-def _listed(found: list[CallRecord], query: str | None) -> list[dict[str, Any]]:
+def _listed(found: list[CallRecord], query: str | None, to_decide: bool) -> list[dict[str, Any]]:
     """The calls' views, less those that match only in a secret, which a search could leak."""
-    views = [each.view(listed=True) for each in found]
+    views = [each.view(listed=True, to_decide=to_decide) for each in found]
     if not query:
         return views
     words = dumps(query.strip())[1:-1].lower()

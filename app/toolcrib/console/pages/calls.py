@@ -56,14 +56,18 @@ async def call(console: AnyonesRequest, call_id: str) -> Response:
     if not console.reads_log:  # a webhook's notice links here
         held = await calls.get_approval(console.service, console.operator, call_id)
         return await show_call(console, held, "approvals")
-    return await show_call(console, await calls.get_logged_call(console.service, call_id), "calls")
+    call = await calls.get_logged_call(console.service, call_id)
+    if call["awaits"] and console.is_operator:  # who may decide it here, and so must see all
+        call = await calls.get_approval(console.service, console.operator, call_id)
+    return await show_call(console, call, "calls")
 
 
 async def show_call(console: ConsoleRequest, call: dict[str, Any], section: str) -> Response:
     service = console.service
     label = await service.db.read(store.key_label, call["key"])
     is_long = not fits([call["arguments"], call["preview"]], LONG_CHARS)
-    if is_long and call["preview"] and (held := await service.pipeline.find(call["call_id"])):
+    is_cut = is_long and call["preview"] and console.operator.oversees(call["profile"])
+    if is_cut and (held := await service.pipeline.find(call["call_id"])):
         with suppress(RequestError):  # its profile is broken or gone
             profile = service.profiles.get(held.profile)
             valid = await review.unchanged(service.pipeline, profile, held)

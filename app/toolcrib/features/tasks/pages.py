@@ -25,20 +25,21 @@ async def task_list(console: TheOperatorsRequest) -> Response:
 
 @router.post("/tasks")
 async def add_task(console: TheOperatorsRequest) -> Response:
-    task = await routes.add_task(console.service, routes.NewTask.model_validate(console.filled()))
+    new = routes.NewTask.model_validate(console.filled())
+    task = await routes.add_task(console.service, new, console.operator)
     did = "Scheduled" if task["status"] == "scheduled" else "Queued"
     return console.done(f"{did} for {task['profile']}.")
 
 
 @router.post("/tasks/retry")
 async def retry_task(console: TheOperatorsRequest) -> Response:
-    task = await routes.retry_task(console.service, console.field("id"))
+    task = await routes.retry_task(console.service, console.field("id"), console.operator)
     return console.done(f"Queued again for {task['profile']}.")
 
 
 @router.post("/tasks/cancel")
 async def cancel_task(console: TheOperatorsRequest) -> Response:
-    await routes.cancel_task(console.service, console.field("id"))
+    await routes.cancel_task(console.service, console.field("id"), console.operator)
     return console.done("The task is cancelled.")
 
 

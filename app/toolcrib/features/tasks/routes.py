@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from toolcrib.api.access import TheService, checked_name, unfilled
+from toolcrib.api.access import TheOperator, TheService, checked_name, unfilled
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
 from toolcrib.api.replies import JsonPage
-from toolcrib.auth import users
+from toolcrib.auth import audit, users
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.db import Connection
 from toolcrib.db.paging import Page
@@ -38,7 +38,7 @@ async def list_tasks(service: TheService, only: Annotated[TaskFilter, Query()]) 
 
 
 @router.post("")
-async def add_task(service: TheService, new: NewTask) -> dict[str, Any]:
+async def add_task(service: TheService, new: NewTask, operator: TheOperator) -> dict[str, Any]:
     """Times and cron are read in the receiver's `timezone`, unless the body names one."""
     profile = service.profiles.get(new.profile, suggest=True)
     user = checked_name(new.user or "", "user")
@@ -52,7 +52,8 @@ async def add_task(service: TheService, new: NewTask) -> dict[str, Any]:
 
     def add_and_list_user(db: Connection) -> str:
         users.note(db, [user] if user else [])
-        return add(db)
+        audit.record(db, operator, "task.added", task_id := add(db), profile=profile.id, user=user)
+        return task_id
 
     try:
         task_id = await service.db.write(add_and_list_user)
@@ -62,12 +63,14 @@ async def add_task(service: TheService, new: NewTask) -> dict[str, Any]:
 
 
 @router.post("/{task_id:path}/retry")
-async def retry_task(service: TheService, task_id: str) -> dict[str, Any]:
+async def retry_task(service: TheService, task_id: str, operator: TheOperator) -> dict[str, Any]:
     """Queues a `failed` or `done` task again, with all of its attempts."""
-    return await service.db.write(operator_actions.retry, task_id)
+    retry = audit.recorded(operator_actions.retry, operator, "task.retried", task_id)
+    return await service.db.write(retry, task_id)
 
 
 @router.post("/{task_id:path}/cancel")
-async def cancel_task(service: TheService, task_id: str) -> dict[str, Any]:
+async def cancel_task(service: TheService, task_id: str, operator: TheOperator) -> dict[str, Any]:
     """Ends a `scheduled`, `pending` or `failed` task as `cancelled`."""
-    return await service.db.write(operator_actions.cancel, task_id)
+    cancel = audit.recorded(operator_actions.cancel, operator, "task.cancelled", task_id)
+    return await service.db.write(cancel, task_id)
