@@ -20,7 +20,8 @@ def shop(tmp_path_factory):
             "email": {"accounts": [smtp.account()], "require_confirmation": False},
             "web_search": {"allow_private_hosts": [web.host], "searxng_url": web.url},
         }
-        settings = {"mcp_servers": {"billing": {**billing, "prefix": "b_"}}, "tool_config": tools}
+        billing |= {"prefix": "b_", "shared": True}
+        settings = {"mcp_servers": {"billing": billing}, "tool_config": tools}
         site = Site(folder / "home", settings=settings)
         site.write("tools/shop.py", (HERE / "shop_tools.py").read_text())
         site.write("directives/shared.md", "## Escalation\nWrite to boss@example.com.\n")
