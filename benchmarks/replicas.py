@@ -156,6 +156,10 @@ def measure(counted, seconds, beside=()):
     return uvloop.run(main()), psutil.cpu_percent()
 
 
+def cpu_of(sites):
+    return sum(load.cpu_seconds(site.process.pid) for site in sites)
+
+
 class Bench:
     def __init__(self, stack, seconds):
         self.seconds, self.cluster = seconds, Cluster()
@@ -180,7 +184,7 @@ class Bench:
             for site in sites:
                 site.agent("busy", per_user=True)
             in_parallel(lambda n: sites[n].start(), count)
-            measure(clients(sites, adding_tasks), 1)
+            measure(clients(sites, adding_memories, 16) + clients(sites, adding_tasks), 1)
             yield sites
         finally:
             in_parallel(lambda n: sites[n].stop(), count)
@@ -202,9 +206,15 @@ class Bench:
     def rates(self, label, sites):
         measure(clients(sites, adding_tasks), self.seconds)  # for `next` to take
         for (name, script), count in itertools.product(LOADS.items(), (1, 4)):
+            spent, began = -cpu_of(sites[:count]), time.monotonic()
             rate, busy = measure(clients(sites[:count], script), self.seconds)
+            share = (spent + cpu_of(sites[:count])) / (time.monotonic() - began)
             rate /= 2 if script is taking_tasks else 1
-            print(f"{label}, {name}, {count} of 4: {rate:,.0f} a second, cores {busy:.0f}% busy")
+            print(
+                f"{label}, {name}, {count} of 4: {rate:,.0f} a second, cores {busy:.0f}% busy,",
+                end=" ",
+            )
+            print(f"{share / rate * 1000:.1f} ms of the replicas' CPU for each")
 
     def scaling(self, label, sites):
         self.delay.value = FAR
@@ -225,9 +235,10 @@ class Bench:
             return (sum(each.count for each in made) - before) / 2
 
         async def main():
-            theirs = await start(clients(sites[:2], adding_memories, 32, "both"), 5)
-            theirs += await start(clients(sites[1::-1], adding_memories, 32, "both"), 5)
-            others = await start(clients(sites[1:2], adding_memories, 32, "apart"), 5)
+            theirs = await start(clients(sites[:2], adding_memories, 32, "both"), 6)
+            theirs += await start(clients(sites[1::-1], adding_memories, 32, "both"), 6)
+            others = await start(clients(sites[1:2], adding_memories, 32, "apart"), 6)
+            await asyncio.sleep(1)
             before = await count(others)
             sites[0].process.send_signal(signal.SIGSTOP)
             try:
