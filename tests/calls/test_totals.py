@@ -201,3 +201,11 @@ def test_a_typo_in_a_totals_inner_field_is_a_fault(path, faults):
     rules = [rule(["pay"], f"total('{path}', '1h') > 1.0")]
     profile = Profile(id="shop", allowed_tools=["pay"], rules=rules)
     assert len(list(unknown_names(profile, {"pay": tool}))) == faults
+
+
+def test_a_held_batch_counts_as_held_under_each_of_its_names(shop):
+    rules = [rule(["memory.add"]), rule(["echo"], "held('memory.add')", "deny")]
+    agent = shop.agent(rules=rules)
+    assert verdict(agent.call("echo", message="x")) == "allow"
+    assert verdict(agent.call("memory.bulk_add", memories=[{"text": "One."}])) == "ask"
+    assert verdict(agent.call("echo", message="x")) == "deny"

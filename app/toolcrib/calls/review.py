@@ -123,6 +123,7 @@ async def as_shown(record: CallRecord, valid: ValidatedCall, decision: Decision)
     # The first subject has the paths and addresses as they resolve now.
     unset = _NEWER_FIELDS - valid.arguments.keys()
     resolved = [(it.tool, it.action, _without(it.args, unset)) for it in decision.subjects[:1]]
+    judged_as = sorted({(it.tool, it.action) for it in decision.subjects})  # for `held` in rules
 
     def approval() -> dict[str, Any]:
         found = {
@@ -141,7 +142,7 @@ async def as_shown(record: CallRecord, valid: ValidatedCall, decision: Decision)
         record,
         arguments=valid.arguments,
         claims=dict(valid.call.caller.claims) or None,
-        ruling=decision.ruling or record.ruling,
+        ruling={**(decision.ruling or record.ruling or {}), "judged_as": judged_as},
         approval=await off_loop_if_large([valid.arguments, valid.preview], approval),
     )
 

@@ -77,7 +77,7 @@ def sums(db: Connection, key: str, since: int) -> dict[tuple[str, str], Fraction
 
 def held(db: Connection, caller: Caller, but: str) -> Collection[tuple[str, str]]:
     """The tools and actions that wait for approval in the conversation, or else for the user."""
-    query = select(calls.c.tool, calls.c.action).where(
+    query = select(calls.c.tool, calls.c.action, calls.c.ruling).where(
         calls.c.profile == caller.profile,
         calls.c.held_until.is_not(None),
         calls.c.due_at > times.now(),
@@ -88,7 +88,11 @@ def held(db: Connection, caller: Caller, but: str) -> Collection[tuple[str, str]
         query = query.where(calls.c.user_id == caller.user)
     if caller.conversation is not None:
         query = query.where(unindexed(calls.c.conversation) == caller.conversation)
-    return [(tool, action) for tool, action in db.execute(query.distinct())]
+    return {
+        (tool, action)
+        for *own, ruling in db.execute(query.distinct())
+        for tool, action in [own, *(ruling or {}).get("judged_as", ())]
+    }
 
 
 def prune(db: Connection, before: int, limit: int) -> int:

@@ -10,10 +10,11 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 
-from toolcrib.api.access import TheService
+from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.bodies import allow_any_size
 from toolcrib.api.operator.download import download
 from toolcrib.api.operator.requests import Scratch
+from toolcrib.auth import audit
 from toolcrib.core.errors import RequestError
 from toolcrib.ops.legacy import files
 from toolcrib.ops.legacy.formats import FORMATS
@@ -29,7 +30,9 @@ BATCH_CHARS = 50_000
 
 
 @router.post("/import", openapi_extra={"requestBody": CONTENT})
-async def import_file(request: Request, service: TheService, file: Scratch) -> dict[str, Any]:
+async def import_file(
+    request: Request, service: TheService, operator: TheOperator, file: Scratch
+) -> dict[str, Any]:
     """The body is one JSONL file of any size. Sending it again adds nothing."""
     allow_any_size(request)
     async for chunk in request.stream():
@@ -45,6 +48,7 @@ async def import_file(request: Request, service: TheService, file: Scratch) -> d
         if len(rejects) < REJECTS_SHOWN:
             rejects.append({"line": row.number, "problem": row.problem})
 
+    await service.db.write(audit.record, operator, "data.imported", kind.name)
     batches = files.batches(kind, read_rows(file), reject, BATCH_CHARS)
     while batch := await asyncio.to_thread(next, batches, None):
         tally.update(await service.db.write(files.save, kind, batch))
@@ -54,6 +58,7 @@ async def import_file(request: Request, service: TheService, file: Scratch) -> d
 @router.get("/export/{name}", response_class=StreamingResponse, responses={200: CONTENT})
 async def export_file(
     service: TheService,
+    operator: TheOperator,
     name: Literal["tasks", "memories", "inbox", "boundary_events"],
     file: Scratch,
 ) -> StreamingResponse:
@@ -64,6 +69,7 @@ async def export_file(
         with service.db.snapshot() as db:
             file.writelines(map(files.as_line, kind.export(db)))
 
+    await service.db.write(audit.record, operator, "data.exported", name)
     await service.pipeline.log.caught_up()
     await asyncio.to_thread(write)
     return download(file, kind.path.rpartition("/")[2], JSONL)
