@@ -37,6 +37,13 @@ def use(site):
     ann.ok("task_inbox.add", task="Renew", at="2999-01-01T00:00:00Z", repeat="0 9 * * MON")
     ann.ok("creator_inbox.send", subject="A refund?", body="Please.", needs_approval=True)
     ann.fails("echo", message="denied")
+    ann.ok("continuation_update.append", content="Waiting for a parcel.")
+    ann.ok("task_inbox.add", script="runtime_info()", at="2999-01-01T00:00:00Z")
+    ann.ok("run_script", code="runtime_info()['agent']")
+    twice = {"tools": ["echo"], "when": "count('30d') >= 2", "then": "deny"}
+    bo = site.agent("counted", per_user=True, rules=[twice]).as_user("bo")
+    bo.headers["Toolcrib-Group"] = "north"
+    bo.ok("echo", message="once")
 
 
 def seen(site):

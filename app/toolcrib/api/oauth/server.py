@@ -4,6 +4,7 @@ import math
 import re
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -176,8 +177,9 @@ async def _authorize(service: Service, provider: Provider, request: Request) -> 
         profile = _profile(params.resource, provider.issuer)
     except RequestError as error:
         return page(error.status, problem=str(error))
-    entry = service.profiles.entries().get(profile or "")
-    granted = entry.profile if entry else None
+    granted = None
+    with suppress(RequestError):
+        granted = service.profiles.get(profile or "")
     form_page = partial(
         page,
         tools=[tool.name for tool in service.registry.offered(granted)] if granted else [],
