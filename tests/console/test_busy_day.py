@@ -316,7 +316,7 @@ def test_an_encrypted_account_is_added_and_sends_after_approval(visit, site, tmp
         typed |= {"smtp_server": "127.0.0.1", "smtp_port": smtp.port, "ca_file": smtp.ca_file}
         for name, text in typed.items():
             page.fill(f"[name={name}]", str(text))
-        page.get_by_label("Security").select_option(security)
+        page.select_option("[name=security]", security)
         press(page, "Save account")
         says(page, "Saved")
         page.wait_for_timeout(600)  # until the other worker has read the settings

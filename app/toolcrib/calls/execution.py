@@ -122,8 +122,10 @@ class Execution(Context):
             raise RuntimeError("An action commits once, as its last step.")
         # A commit cannot be called back, so no deadline may claim that it failed.
         self._timeout.lift()
-        commit = self._db.write_for(self.user, change_and_record, batched and not self.has_row)
-        returned, self.committed, self.files = await commit
+        # No variable holds the future: with its error, that cycle would keep the arguments.
+        returned, self.committed, self.files = await self._db.write_for(
+            self.user, change_and_record, batched and not self.has_row
+        )
         return returned
 
     async def wait(self, event: Awaitable[object], seconds: float) -> bool:

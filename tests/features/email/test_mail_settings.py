@@ -27,7 +27,7 @@ def test_port_and_security_follow_each_other_unless_written(given, port, securit
     ("password", "expected"), [("", None), (None, None), (1234, "1234"), (" a b ", " a b ")]
 )
 def test_a_password_is_taken_as_written_and_an_empty_one_means_no_login(password, expected):
-    credentials = asyncio.run(Account(**BASE, password=password).credentials(1))
+    credentials = asyncio.run(Account(**BASE, password=password).credentials(None, 1))
     assert credentials == (expected and ("agent@example.com", expected))
 
 
