@@ -5,6 +5,7 @@ FUZZ_EXAMPLES=200 makes a longer run of it.
 
 import os
 import re
+from urllib.parse import urlencode
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
@@ -19,6 +20,7 @@ EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 10))
 TOOLS = ["echo", "task_inbox", "continuation_update", "memory", "directives", "runtime_info"]
 TOOLS += ["creator_inbox", "read_skills", "list_files", "read_file", "write_file", "edit_file"]
 REACHES_OUT = re.compile("mcp_?servers|webhook_url|embedding_model", re.IGNORECASE)
+LONGEST_QUERY = 60_000  # uvicorn itself refuses a URL past 64 KiB, in plain text
 
 
 @pytest.fixture
@@ -67,6 +69,8 @@ def fuzz(agent, path, base_url):
         @given(st.just(known), st.one_of(cases), st.integers(0, 59))
         def send(known, case, pick):
             if REACHES_OUT.search(str(case.body)):
+                return
+            if len(urlencode(case.query or {}, doseq=True)) > LONGEST_QUERY:
                 return
             if pick % 5 < 4:
                 for name in known.keys() & case.path_parameters.keys():

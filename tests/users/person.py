@@ -39,8 +39,8 @@ class Person:
                 error.add_note(f"Last seen: {self.seen[-1:]}")
                 raise
 
-    def request(self, method, path, **options):
-        agent = self.random.choice([self.by_header, self.by_key])
+    def request(self, method, path, by=None, **options):
+        agent = by or self.random.choice([self.by_header, self.by_key])
         response = agent.request(method, path, **options)
         self.used.add((method, path))
         self.seen.append(f"{method} {path} {response.status_code} {response.text}")

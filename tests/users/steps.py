@@ -103,6 +103,31 @@ def wait_for_approval(me):
 
 
 @any_time
+def decide_for_oneself(me):
+    for decision, state in [("approve", "done"), ("reject", "rejected")]:
+        theirs = me.request("POST", f"calls/{me.theirs['call']}/{decision}", me.by_key)
+        assert theirs.status_code == 404
+        held = me.by_header.call("echo", message="sure?")["call_id"]
+        assert me.request("POST", f"calls/{held}/{decision}", me.by_key).json()["state"] == state
+
+
+@any_time
+def use_a_secret(me):
+    me.request("PUT", "secrets/SHOP", json={"value": f"token-{me.mark}"})
+    assert "SHOP" in me.request("GET", "secrets").text
+    assert "error" not in me.call("shop__visit", mark=me.mark)
+    me.request("DELETE", "secrets/SHOP")
+    assert "error" in me.call("shop__visit", mark=me.mark)
+    me.request("POST", "logins/shop", json={"url": "https://example.com/back"})
+
+
+@any_time
+def run_a_script(me):
+    code = "[memory(action='recall'), read_file(path='notes.txt')]"
+    assert me.mark in str(me.call("run_script", code=code))
+
+
+@any_time
 def repeat_a_key(me):
     headers = {"Idempotency-Key": f"key-{me.random.randrange(2)}"}
     body = {"action": "add", "text": f"Once {me.mark}"}

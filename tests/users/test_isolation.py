@@ -5,6 +5,7 @@ calls, and at the same time as all the others in one profile. Both must show exa
 down to errors, scores and counts.
 """
 
+import json
 import re
 import sys
 
@@ -29,13 +30,19 @@ PROFILE = {
     "policy": {"calls_per_minute": 300},  # more than one user makes, and less than all do
     "rules": [
         {"tools": ["echo"], "when": "args.message == 'hold'", "then": "ask"},
+        {"tools": ["echo"], "when": "args.message == 'sure?'", "then": "ask", "by": "user"},
         {
             "tools": ["echo"],
-            "when": "args.message != 'hold' && !vouched(args.message)",
+            "when": "!(args.message in ['hold', 'sure?']) && !vouched(args.message)",
             "then": "deny",
         },
     ],
 }
+VISIT = {
+    "operationId": "visit",
+    "parameters": [{"name": "mark", "in": "query", "schema": {"type": "string"}}],
+}
+SHOP = {"openapi": "3.1.0", "paths": {"/visit": {"get": VISIT}}}
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +67,11 @@ def configure(site, sandbox):
         "email": {"accounts": [site.smtp.account(), owner]},
         "web_search": web | {"require_justification": False},
     }
-    site.write_settings({"tool_config": tools})
+    site.web.serve("/visit", "{}", "application/json")
+    site.write("config/shop.json", json.dumps(SHOP))
+    headers = {"X-Token": "{secret.SHOP}"}
+    shop = {"openapi": "config/shop.json", "base_url": site.web.url, "headers": headers}
+    site.write_settings({"tool_config": tools, "apis": {"shop": shop}})
 
 
 def live(people, things_of_others):
@@ -108,6 +119,9 @@ def test_a_user_among_others_sees_what_they_would_see_alone(site, sandbox):
     for mail in site.smtp.mails:
         parts = [part.get_content() for part in mail.message.walk() if not part.is_multipart()]
         assert set(re.findall("zq..qz", str(parts))) == {mail.message["Subject"]}
+    visits = [each for each in site.web.requests if each.path.startswith("/visit")]
+    assert visits
+    assert all(each.headers["X-Token"] == f"token-{each.params['mark']}" for each in visits)
 
     for person in crowd:
         assert set(re.findall("zq..qz", str(export(site, person.user)))) == {person.mark}
