@@ -123,14 +123,10 @@ def case_server_many_blocks(bench):
     return over_mcp(agent, "tools/call", {"name": "canned__get"}, '"isError":false')
 
 
-def case_api_long_list(bench, expect='"ok":true', **profile):
+def case_api_long_list(bench):
     reply = json.dumps(records(REPLY_BYTES // 110)).encode()
-    agent = with_api(bench, {"/items": {"get": operation("list")}}, reply, **profile)
-    return posting(agent.as_user("ann"), "shop__list", {}, expect)
-
-
-def case_api_long_list_per_user(bench):
-    return case_api_long_list(bench, "TOO_LARGE", per_user=True)
+    agent = with_api(bench, {"/items": {"get": operation("list")}}, reply)
+    return posting(agent, "shop__list", {}, "TOO_LARGE")
 
 
 def case_schema_slow_pattern(bench):
