@@ -33,10 +33,15 @@ class ModelSettings(StrictModel):
     if_blank = {"embedding_model": None}
 
     embedding_model: str | None = Field("intfloat/e5-small-v2", max_length=1000)
+    """A Hugging Face name, a folder relative to the home, or `null` for keywords alone."""
     rerank: bool = False
+    """Reorder the best 30 with a cross-encoder: more accurate, and several times slower."""
     rerank_model: str = Field("cross-encoder/ms-marco-MiniLM-L6-v2", min_length=1, max_length=1000)
+    """The cross-encoder's name or folder. The default reads English only."""
     index_mb: float = Field(256, ge=0, le=10**6)
+    """How much memory each worker may use for the indexes of scopes."""
     refuse_secrets: bool = True
+    """Refuse a note that holds what looks like a key or a password."""
 
 
 class Loader(Generic[M]):

@@ -34,8 +34,11 @@ TEST_QUERY = "weather"
 
 class Mode(StrictModel):
     pages: int = Field(ge=0, le=20)
+    """How many results to fetch. 0 gives snippets alone."""
     return_count: int = Field(ge=1, le=20)
+    """How many results to return."""
     word_limit: int = Field(ge=1, le=100_000)
+    """The most words to return of each page."""
 
 
 MODES = {
@@ -59,12 +62,19 @@ def _hosts(value: object) -> list[str]:
 
 class WebSearchSettings(StrictModel):
     searxng_url: str = "http://127.0.0.1:8080"
+    """Your SearXNG. `SEARXNG_URL` overrides it."""
     require_justification: bool = True
+    """Whether a search must pass the Knowledge Gate."""
     ignored_sites: Annotated[list[str], BeforeValidator(_hosts)] = []
+    """Hosts that are never listed or fetched, with their subdomains."""
     allow_private_hosts: Annotated[list[str], BeforeValidator(_hosts)] = []
+    """Exceptions to the address guard, each `host` or `host:port`."""
     browser: str | None = None
+    """The path of Chromium or Chrome, if it is not on `PATH`."""
     timeout: float = Field(15, gt=0, le=45)
+    """Seconds to fetch and read pages."""
     modes: dict[str, Mode] = MODES
+    """Changes to `fast`, `normal` and `deep`, such as `{"fast": {"word_limit": 600}}`."""
 
     @field_validator("modes", mode="before")
     @classmethod
