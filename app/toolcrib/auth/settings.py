@@ -20,14 +20,23 @@ def _as_list(value: Any) -> Any:
 
 class Issuer(StrictModel):
     issuer: Text
+    """The provider's name, exactly as its tokens give it in `iss`."""
     audience: Annotated[list[Text], Field(min_length=1), BeforeValidator(_as_list)]
+    """A token must be meant for one of these."""
     audience_claim: Literal["aud", "client_id"] = "aud"
+    """The claim that holds the audience. Cognito's is `client_id`."""
     scopes: list[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")]] = []
+    """What every token must have. MCP clients are told to ask for these."""
     jwks_url: Annotated[str, Field(pattern="^https?://[^/@]+(/|$)")] | None = None
+    """Where its public keys are, if its discovery document does not say."""
     profiles: Annotated[list[Text], Field(min_length=1)]
+    """The profiles that its tokens reach."""
     user_claim: Text = "sub"
+    """The claim that names the user."""
     group_claim: Text | None = None
+    """The claim that names the user's one group."""
     user_prefix: str = ""
+    """Put before its users' and groups' ids, to keep several issuers apart."""
 
     @model_validator(mode="after")
     def _has_keys(self) -> Self:
@@ -38,6 +47,7 @@ class Issuer(StrictModel):
 
 class Auth(StrictModel):
     issuers: list[Issuer] = []
+    """Identity providers whose JWTs serve as users' keys."""
 
     @model_validator(mode="after")
     def _keeps_users_apart(self) -> Self:
