@@ -34,12 +34,19 @@ SandboxName = Literal["auto", "bubblewrap", "landlock", "none"]
 
 class BashSettings(StrictModel):
     sandbox: SandboxName = "auto"
+    """`auto` takes bubblewrap or else Landlock, and never `none`, which runs unconfined."""
     unix_sockets: bool = False
+    """Lets commands open Unix sockets, and so reach local services that listen on one."""
     max_jobs: int = Field(8, ge=1)
+    """Background jobs that each owner may run at once."""
     max_processes: int = Field(1024, ge=1, le=10**7)
+    """Processes and threads for a command."""
     max_memory_mb: int = Field(8192, ge=16, le=10**9)
+    """Data memory of each process. Linux only."""
     max_file_mb: int = Field(4096, ge=1, le=10**9)
+    """Size of each file that a command writes, or that is uploaded or downloaded."""
     max_stored_mb: int | None = Field(None, ge=1, le=10**9)
+    """What an owner may keep in its workspace, HOME and TMPDIR. With `per_user`, unset is 10240."""
 
 
 @dataclass(frozen=True)

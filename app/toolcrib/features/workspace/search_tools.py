@@ -92,6 +92,7 @@ class Query(Args):
 
 class SearchSettings(StrictModel):
     ripgrep: bool = True
+    """Search with ripgrep where it is installed and bash can run, else with a slower loop."""
 
 
 class SearchFilesTool(FileTool[SearchSettings]):
