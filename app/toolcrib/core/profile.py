@@ -69,11 +69,17 @@ class Rule(StrictModel):
     if_blank = {"by": "", "per": ""}
 
     tools: Annotated[Names, Field(min_length=1)]
+    """The calls that it judges, named as in `allowed_tools`."""
     when: Annotated[str, _BOOL_AS_TEXT] | None = None
+    """A condition in CEL. Without one, the rule always applies."""
     then: Annotated[Literal["ask", "deny"], BeforeValidator(lambda word: str(word).lower())]
+    """`ask` holds the call for approval. `deny` refuses it, and wins over `ask`."""
     reason: Annotated[str, Field(max_length=2000)] | None = None
+    """Told to the model, and shown to the approver."""
     per: Literal["user", "group", "conversation", "profile"] = "user"
+    """Whose earlier calls `total` and `count` cover."""
     by: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")] | None = None
+    """Who decides an `ask`: `user`, or a role. Otherwise any approver does."""
 
     @field_validator("when")
     @classmethod
@@ -99,6 +105,7 @@ class Rule(StrictModel):
 
 class Guard(StrictModel):
     except_: Names = Field([], alias="except")
+    """Tools that the guard leaves alone."""
 
 
 def _on_or_off(value: Any) -> Any:
@@ -109,55 +116,82 @@ def _on_or_off(value: Any) -> Any:
 
 class TestedCall(StrictModel):
     tool: str
+    """`tool` or `tool.action`."""
     arguments: Annotated[dict[str, Any], AfterValidator(to_jsonable_python)] = {}
+    """As the model would send them."""
     user: str | None = None
+    """Whom the call is for."""
     group: str | None = None
+    """That user's group."""
 
 
 class ProfileTest(TestedCall):
     """A call and what should be decided about it, for `toolcrib test`."""
 
     claims: dict[str, Any] = {}
+    """The claims of the caller's JWT."""
     said: Annotated[list[str], BeforeValidator(lambda v: v if isinstance(v, list) else [v])] = []
+    """What the user wrote, which vouches for the values in it."""
     exposed: bool | None = None
+    """Whether the conversation has read untrusted text. Otherwise `earlier` decides."""
     earlier: list[TestedCall] = []
+    """Calls that count as having run."""
     held: Names = []
+    """Tools of which a call waits for approval."""
     expect: Literal["allow", "ask", "deny"]
+    """The decision. A `deny` passes only by a rule or the allowlist."""
 
 
 class Policy(StrictModel):
     stasis_mode: bool = False
+    """Pauses the agent: every tool but `runtime_info` answers `STASIS`. Tasks still arrive."""
     calls_per_minute: int | None = Field(None, ge=1, le=10**9)
+    """Each owner's rate limit, across all workers."""
     approval_ttl_seconds: float = Field(86_400, gt=0, le=YEAR_SECONDS)
+    """How long a held call waits for a decision."""
     approval_wait_seconds: float = Field(0, ge=0, le=600)
+    """How long a held call's request stays open for a decision."""
     hold_stops_turn: bool = True
+    """After a held, edited or failed outside call, a turn's later changes answer `SKIPPED`."""
     calls_at_once: int | None = Field(None, ge=1, le=10**6)
+    """Each owner's running calls in a worker. Unset: 32 with `per_user`, else 1,024."""
     max_held_calls: int | None = Field(None, ge=1, le=10**6)
+    """Each owner's calls that wait for approval. Unset: 100 with `per_user`, else 10,000."""
     max_json_values: int | None = Field(None, ge=1000)
+    """The JSON values in one request. Unset: 200,000."""
     max_stored_mb: float | None = Field(None, gt=0, le=10**9)
-    # The older runtime's own, which runtime_info reports.
+    """Each owner's notes, tasks, messages and results' files. Unset: 100 with `per_user`."""
     max_iterations: int | None = None
+    """For your loop: `runtime_info` reports it."""
     tool_failure_mode: str | None = None
+    """For your loop: `runtime_info` reports it."""
 
 
 class Scoped(StrictModel):
     if_blank = {"scopes": []}
 
     enabled: bool = True
+    """`false` takes the tool away."""
     scopes: Scopes = []
+    """What the agent reads. Unset: its id and, except for `per_user` memory, `shared`."""
 
 
 class Memory(Scoped):
     if_blank = {"scopes": [], "write": []}
 
     write: Annotated[Scopes, BeforeValidator(lambda v: [] if v is False else v)] | None = None
+    """The scopes that it may change. Unset: all, or with `per_user` the user's own."""
     folders: dict[str, str] = {}
+    """Read-only scopes that each follow a folder of documents, as `SCOPE: FOLDER`."""
     max_items: int = Field(20, ge=1, le=10**6)
+    """How many memories a recall returns, unless the call says."""
     similarity_threshold: float = Field(0.85, ge=0, le=1)
+    """How alike two notes are when they count as near twins: 1 is the same text."""
 
 
 class Directives(Scoped):
     max_sections: int = Field(5, ge=1)
+    """How many sections a search returns."""
 
     @field_validator("scopes")
     @classmethod
@@ -171,8 +205,11 @@ class Tasks(StrictModel):
     if_blank = {"send_to": []}
 
     send_to: Names | None = None
+    """The other profiles that it may give tasks to. Unset: any, or none with `per_user`."""
     lease_seconds: float = Field(0, ge=0, le=YEAR_SECONDS)
+    """When a task with no `ack` returns to the queue. With 0, only a retry returns it."""
     max_attempts: int = Field(5, ge=1, le=10**6)
+    """How often a task is handed out before it fails."""
 
 
 Network = bool | Literal["public"] | list[str]
@@ -181,10 +218,15 @@ Network = bool | Literal["public"] | list[str]
 
 class Workspace(StrictModel):
     root: str | None = None
+    """Where commands and relative paths start. Unset: `workspaces/<id>`."""
     read: list[str] = []
+    """More folders or files to read."""
     write: list[str] = []
+    """More folders to read and change, shared by all users."""
     network: Network = False
+    """What commands reach: a list of hosts, `public`, or `true` for the service's own network."""
     env: dict[str, EnvValue] = {}
+    """Variables for commands. In `PATH`, `$PATH` stands for the standard one."""
 
     @field_validator("root", "read", "write", "env")
     @classmethod
@@ -198,20 +240,27 @@ class Email(StrictModel):
     if_blank = {"allowed_recipients": []}
 
     allowed_recipients: Names | None = None
+    """Addresses, or patterns such as `*@example.com`. Unset: anyone."""
 
 
 class Mcp(StrictModel):
     resources: Names = []
+    """The mounted servers whose resources an MCP client gets."""
     prompts: Names = []
+    """The mounted servers whose prompts an MCP client gets."""
 
 
 class Burst(StrictModel):
     if_blank = {"allowed_tools": []}
 
     burst_ticks: int | None = None
+    """For your loop: `runtime_info` reports it in a burst."""
     max_steps_per_tick: int | None = None
+    """For your loop: `runtime_info` reports it in a burst."""
     max_tool_calls_per_tick: int | None = None
+    """For your loop: `runtime_info` reports it in a burst."""
     allowed_tools: Names | None = None
+    """Narrows the allowlist for requests with the header `Burst-Tick`."""
 
 
 class Profile(StrictModel):
@@ -219,31 +268,57 @@ class Profile(StrictModel):
     if_blank = {"per_user": "", "guard": "", "trusted_tools": []}
 
     id: str
+    """The stem of the profile's file, whatever the file says."""
     allowed_tools: Names
+    """Each is `tool`, `tool.action` or a pattern. An exclusion, such as `!bash`, always wins."""
     require_approval: Names = []
+    """Tools whose every call is held for approval."""
     rules: list[Rule] = []
+    """Hold or deny a call by its arguments, and by the calls before it."""
     guard: Annotated[Guard | None, BeforeValidator(_on_or_off)] = None
+    """`true` holds the calls that injected instructions may have caused."""
     trusted_tools: Names = ["directives", "runtime_info", "read_skills"]
+    """Their results vouch for values, and do not expose a conversation."""
     arguments: dict[str, dict[str, FixedValue]] = {}
+    """Values that the model cannot set, by tool or pattern. They may hold placeholders."""
     per_user: bool = False
+    """`true` keeps users' data apart, and `false` shares it. Say which, if calls name users."""
     deferred_tools: Names = []
+    """Tools that stay out of the list, and that the model searches for."""
     vision: bool = False
+    """Whether the model is sent images."""
     timezone: times.Zone = "UTC"
+    """An IANA name, for times that have no offset."""
     description: str = ""
+    """Shown in lists of profiles."""
     provider: str | None = None
+    """For your loop: `runtime_info` reports it."""
     model: str | None = None
+    """For your loop: `runtime_info` reports it."""
     base_url: str | None = None
+    """For your loop: `runtime_info` reports it."""
     temperature: float | None = None
+    """For your loop: `runtime_info` reports it."""
     window_size: int | None = None
+    """For your loop: `runtime_info` reports it."""
     policy: Policy = Policy()
+    """Limits, and how long approvals wait."""
     memory: Memory = Memory()
+    """What the tool `memory` reads and changes."""
     directives: Directives = Directives()
+    """What the tool `directives` reads."""
     tasks: Tasks = Tasks()
+    """The agent's queue of tasks."""
     workspace: Workspace = Workspace()
+    """What the shell and the file tools reach."""
     email: Email = Email()
+    """Whom the agent may mail."""
     burst: Burst = Burst()
+    """For stretches in which nobody watches the agent."""
     mcp: Mcp = Mcp()
+    """What MCP clients get besides tools."""
     tests: list[ProfileTest] = []
+    """Calls with their expected decisions, for `toolcrib test`."""
 
     @model_validator(mode="after")
     def _default_scopes(self) -> Self:

@@ -22,13 +22,14 @@ NAME = "config/settings.json"
 
 class Retention(StrictModel):
     calls_days: float | None = Field(None, gt=0, le=36_500)
-    """By default nothing is deleted, so a settings file that is briefly empty loses no rows."""
+    """How long the call log is kept. Unset: for ever."""
     ended_days: float | None = Field(None, gt=0, le=36_500)
-    """For deleted and expired memories, ended tasks, and messages that wait for nobody."""
+    """How long deleted memories, ended tasks and old messages are kept. Unset: for ever."""
 
 
 class Cors(StrictModel):
     origins: list[str] = []
+    """The web pages that may call the service, such as `https://chat.example`."""
 
 
 class UnknownKey(NamedTuple):
