@@ -57,14 +57,22 @@ class OAuth(StrictModel):
     """A mount's login, where the server's own metadata is not enough."""
 
     per_user: bool = False
+    """Each user logs in for themselves. Otherwise all share the login of `toolcrib login`."""
     client_id: str = ""
+    """Of a client that you registered, where the server lets none register itself."""
     client_secret: str | None = None
     issuer: str | None = None
+    """The authorization server that `client_id` is registered with."""
     redirect_uri: str | None = None
+    """Where a login ends: a loopback address, or with `per_user` your application's page."""
     scopes: list[str] | None = None
+    """Asked for in place of those that the server suggests."""
     authorize_url: WebAddress = ""
+    """An API's login page."""
     token_url: WebAddress = ""
+    """Where an API's tokens, or exchanged ones, come from."""
     audience: str = ""
+    """Whom an exchanged token is for."""
 
     if_blank = {"per_user": ""}
 
@@ -85,13 +93,19 @@ class MountSettings(StrictModel):
     if_blank = {"enabled": "", "disabled": "", "auth": ""}
 
     description: str = ""
+    """Put before each tool's description."""
     prefix: Annotated[str, Field(pattern=r"^([A-Za-z_][A-Za-z0-9_-]{0,39})?$")] | None = None
+    """What its tools' and prompts' names start with, in place of `<mount>__`. May be empty."""
     headers: dict[str, HeaderValue] = {}
+    """Sent with each request. May hold `{user}`, `{group}`, `{conversation}`, `{secret.NAME}`."""
     oauth: OAuth = OAuth()
     auth: Literal["exchange"] | None = None
+    """Exchanges the caller's JWT for the mount's token, at `token_url` (RFC 8693)."""
     timeout_seconds: float = Field(60, gt=0, le=3600)
+    """How long a call may take."""
     enabled: bool = True
     disabled: bool = False
+    """Turns the mount off, as `enabled: false` does. Profiles may still name its tools."""
     _variables: dict[str, str] = {}
 
     @model_validator(mode="wrap")
@@ -194,8 +208,11 @@ class SandboxSettings(StrictModel):
     """What a started server may reach, beside its own program, HOME and TMPDIR."""
 
     network: Network = False
+    """Nothing, everything, `"public"` for what the address guard passes, or a list of hosts."""
     read: list[Annotated[str, Field(min_length=1), _FIXED]] = []
+    """Files and folders that it may read."""
     write: list[Annotated[str, Field(min_length=1), _FIXED]] = []
+    """Files and folders that it may read and change."""
 
 
 def _sandbox(given: Any) -> Any:
@@ -216,16 +233,27 @@ class ServerSettings(MountSettings):
     )
 
     command: str = ""
+    """A program that speaks MCP over stdio."""
     args: list[Annotated[str, _FIXED]] = []
+    """Its arguments. A `${VAR}` that `env` sets is left alone."""
     env: dict[str, EnvValue] = {}
+    """Its environment, beside `PATH`. Placeholders are filled as in `headers`."""
     cwd: Annotated[str, _FIXED] = ""
+    """Where it runs, in place of the home or of its own `HOME`."""
     sandbox: Annotated[SandboxSettings | Literal[False] | None, BeforeValidator(_sandbox)] = None
+    """Confines the program. Unset, only users' instances are confined; `false` confines none."""
     shared: bool = False
+    """Lets all users share one process or session."""
     max_instances: int = Field(20, ge=1, le=10_000)
+    """How many users' instances a worker runs. The longest idle one makes room."""
     idle_seconds: float = Field(600, gt=0)
+    """How long a user's instance lasts without a call."""
     url: WebAddress = ""
+    """In place of `command`, a server over HTTP."""
     type: str = ""
+    """`sse` for the older HTTP+SSE transport, or `http`. Unset, it is detected."""
     protocol: Literal["auto", "legacy"] = "auto"
+    """`legacy` skips 2026-07-28, which saves 10 s where a server ignores unknown requests."""
 
     @classmethod
     def respelled(cls, entry: dict[str, Any]) -> dict[str, Any]:
@@ -268,7 +296,9 @@ class ApiSettings(MountSettings):
     kind = "API"
 
     openapi: Annotated[str, Field(min_length=1), _FIXED]
+    """An OpenAPI 3 document: a URL, or a file in the home, outside `workspaces/`."""
     base_url: WebAddress = ""
+    """What each path is added to, in place of the document's first server."""
 
     @model_validator(mode="after")
     def _has_a_document(self) -> Self:
