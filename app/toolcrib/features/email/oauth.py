@@ -31,10 +31,15 @@ class OAuth(StrictModel, frozen=True):
     """With a refresh token, that grant is used, and else the client credentials grant."""
 
     token_url: str
+    """The provider's token endpoint. Each value here takes `${VAR}`."""
     client_id: str
+    """The application's id at the provider."""
     client_secret: str = Field("", repr=False)
+    """Alone, it logs in as the application."""
     refresh_token: str = Field("", repr=False)
+    """Logs in as the person who granted it. Its successors are stored encrypted."""
     scope: str = ""
+    """Sent with each request for a token."""
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:

@@ -27,26 +27,43 @@ class Account(StrictModel):
     """No dump of it holds the password, so one is safe to show, and must not be saved back."""
 
     id: str = Field(max_length=100)
+    """What a call's `account_id` names."""
     label: str = ""
+    """A description, for people and agents."""
     email: str
     """The address, or `Name <address>`."""
     smtp_server: str = ""
+    """The host that sends its mail."""
     smtp_port: int = Field(587, ge=1, le=65_535)
+    """With `security: tls`, the default is 465."""
     security: Security = "starttls"
+    """How SMTP is encrypted: `tls` on port 465. `none` exposes the password too."""
     imap_server: str = ""
+    """The host from which its mail is read."""
     imap_port: int = Field(993, ge=1, le=65_535)
+    """Without `imap_security: tls`, the default is 143."""
     imap_security: Security = "tls"
+    """How IMAP is encrypted: `starttls` on port 143."""
     readers: Names = []
+    """The profiles that may read its mail. With none, nobody does."""
     ca_file: str = ""
+    """The full path of a PEM file to trust instead of the system's authorities."""
     username: str = ""
+    """The name to log in with, if that is not the address."""
     password: SecretStr = Field(SecretStr(""), exclude=True)
+    """With no password, SMTP has no login. Nothing shows it again."""
     password_env: str = ""
+    """An environment variable that holds the password. It wins over `password`."""
     oauth: OAuth | None = None
-    """Shown only through `settings_editor.mask`, which hides its secrets."""
+    """Logs in by XOAUTH2 instead of a password."""
     signature: str = ""
+    """Added to each mail."""
     is_default: bool = False
+    """Used by profiles that have no account of their own."""
     is_user_email: bool = False
+    """What the recipient `user` stands for, except with `per_user`. It needs no server."""
     agent_default: str = ""
+    """The profile whose default it is. No other sends from it, unless `is_default`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -138,8 +155,11 @@ class Account(StrictModel):
 
 class EmailSettings(StrictModel):
     timeout: float = Field(30, gt=0, le=MAX_TIMEOUT)
+    """Seconds to wait for each answer of a server."""
     require_confirmation: bool = True
+    """A mail is first previewed, and leaves when the agent confirms it."""
     accounts: list[Account] = []
+    """The mailboxes that agents send from and read."""
 
     @field_validator("accounts")
     @classmethod

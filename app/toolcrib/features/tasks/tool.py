@@ -38,7 +38,7 @@ _HANDED_OUT = ("id", "task", "from", "created_at", "attempt", "lease_expires_at"
 
 class TaskSettings(StrictModel):
     max_scheduled: int = Field(10_000, ge=0)
-    """For each receiver and user."""
+    """How many scheduled tasks a profile may have for each user."""
 
 
 def _fits(text: str) -> str:
