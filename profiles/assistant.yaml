@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../config/profile.schema.json
 description: Remembers things, works through tasks, searches the web and writes mail
 allowed_tools:
   - echo

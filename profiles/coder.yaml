@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../config/profile.schema.json
 description: Reads, edits and runs code in a sandbox
 allowed_tools:
   - bash

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../config/profile.schema.json
 description: Looks, and changes nothing
 allowed_tools:
   - echo

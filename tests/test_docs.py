@@ -9,7 +9,6 @@ import pytest
 
 from tests import harness
 from tests.harness import ROOT, need
-from tests.surface import surface
 
 PAGES = [
     ROOT / "README.md",
@@ -38,18 +37,17 @@ def test_the_readmes_commands_work(new_site, monkeypatch):
     assert found["result"]["memories"][0]["id"] == stored["result"]["id"]
 
 
-def test_the_page_of_tools_is_current():
-    script = [sys.executable, "-X", "utf8", ROOT / "scripts/describe_tools.py"]
-    assert (ROOT / "docs/tools.md").read_bytes() == subprocess.check_output(script)
+def test_the_reference_and_the_schemas_are_current_and_describe_every_key():
+    command = [sys.executable, ROOT / "scripts/generate.py", "--check"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
-def test_every_setting_flag_and_variable_is_documented():
-    code = " ".join(re.findall("`[^`\n]+`", "".join(page.read_text("utf-8") for page in PAGES)))
-    documented, names = set(re.findall(r"[\w-]+", code)), surface()
-    wanted = [
-        name for kind in ("settings", "profile", "variables", "commands") for name in names[kind]
-    ]
-    assert [name for name in wanted if re.split("[. ]", name)[-1] not in documented] == []
+def test_every_variable_is_in_the_reference():
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "app").rglob("*.py"))
+    names = set(re.findall(r'"((?:TOOLCRIB|SEARXNG)_[A-Z_]+)"', source)) - {"TOOLCRIB_MOUNTED_BY"}
+    reference = "".join(path.read_text("utf-8") for path in ROOT.glob("docs/reference/*.md"))
+    assert [name for name in names if f"`{name}`" not in reference] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

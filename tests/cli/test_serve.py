@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import LEGACY_HOME, ROOT, eventually, need
-from toolcrib.core.home import STARTERS, Home
+from toolcrib.core.home import SCHEMAS, STARTERS, Home
 
 
 def test_a_first_start_writes_the_starters_and_prints_a_curl_line_that_works(new_site, tmp_path):
@@ -24,11 +24,14 @@ def test_a_first_start_writes_the_starters_and_prints_a_curl_line_that_works(new
     assert "WARNING" not in site.log()
 
 
-def test_init_overwrites_nothing(new_site):
+def test_init_overwrites_nothing_but_the_schemas(new_site):
     site = new_site()
     site.write("profiles/coder.yml", "allowed_tools: []")
     site.write("directives/shared.md", "mine")
+    site.write("config/profile.schema.json", "{}")
     site.run("init")
+    for name in SCHEMAS:
+        assert (site.home.root / name).read_bytes() == (ROOT / name).read_bytes()
     assert sorted(path.name for path in site.home.profiles.iterdir()) == [
         "assistant.yaml",
         "coder.yml",

@@ -20,7 +20,7 @@ COLOURS = {"ok": "green", "warning": "yellow", "failure": "red"}
 
 
 def init(folder: HomeOption = None) -> None:
-    """Write the starter files. Nothing that exists is overwritten."""
+    """Write the starter files that are missing, and this release's JSON Schemas."""
     home = Home.find(folder)
     written = home.write_starters()
     for name in written:

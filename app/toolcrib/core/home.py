@@ -1,5 +1,6 @@
 """The home folder, and what lies where in it."""
 
+import filecmp
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -14,11 +15,14 @@ from toolcrib.core.files import write_atomically
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the migrations and starter files inside the package; a checkout, beside it.
 BUNDLED = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parents[1]
+SCHEMAS = ["config/profile.schema.json", "config/settings.schema.json"]
+"""For editors. They describe this release, so unlike the other starters they are replaced."""
 STARTERS = [
     *(f"profiles/{name}.yaml" for name in ("assistant", "coder", "observer")),
     *(f"directives/{name}.md" for name in ("README", "shared", "assistant", "coder")),
     "skills/fix-a-bug/**/*",
     "config/settings.example.json",
+    *SCHEMAS,
 ]
 # Continuation documents, under data/. Users' are files only in an export, or an older home.
 PROFILES_DOCUMENTS = "*/continuation.md"
@@ -147,6 +151,9 @@ class Home:
 
     def write_starters(self) -> list[Path]:
         missing = self.lacks(BUNDLED, STARTERS)
+        for name in map(Path, SCHEMAS):
+            if name not in missing and not filecmp.cmp(self.root / name, BUNDLED / name):
+                missing.append(name)
         self.copy_in(BUNDLED, missing)
         self.tools.mkdir(exist_ok=True)
         return missing

@@ -68,7 +68,7 @@ class Settings:
 
     def unknown_keys(self) -> Iterator[UnknownKey]:
         parts = self.parts()
-        known = {*parts, ("inputs",)}  # VS Code writes its prompts beside "servers"
+        known = {*parts, ("$schema",), ("inputs",)}  # VS Code writes "inputs" beside "servers"
         by_name = {where[-1]: where for where in parts}
         for under, block in [((), self.data), (("tool_config",), self.data.get("tool_config"))]:
             for key, value in block.items() if parts and isinstance(block, dict) else ():

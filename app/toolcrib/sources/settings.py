@@ -61,6 +61,7 @@ class OAuth(StrictModel):
     client_id: str = ""
     """Of a client that you registered, where the server lets none register itself."""
     client_secret: str | None = None
+    """That client's secret."""
     issuer: str | None = None
     """The authorization server that `client_id` is registered with."""
     redirect_uri: str | None = None
@@ -99,13 +100,15 @@ class MountSettings(StrictModel):
     headers: dict[str, HeaderValue] = {}
     """Sent with each request. May hold `{user}`, `{group}`, `{conversation}`, `{secret.NAME}`."""
     oauth: OAuth = OAuth()
+    """Its login."""
     auth: Literal["exchange"] | None = None
     """Exchanges the caller's JWT for the mount's token, at `token_url` (RFC 8693)."""
     timeout_seconds: float = Field(60, gt=0, le=3600)
     """How long a call may take."""
     enabled: bool = True
+    """`false` turns the mount off. Profiles may still name its tools."""
     disabled: bool = False
-    """Turns the mount off, as `enabled: false` does. Profiles may still name its tools."""
+    """The opposite of `enabled`, as desktop clients write it."""
     _variables: dict[str, str] = {}
 
     @model_validator(mode="wrap")

@@ -21,14 +21,18 @@ class SlackApprover(StrictModel):
     if_blank = {"profiles": []}
 
     name: Annotated[str, Field(max_length=100), NotBlank]
+    """Recorded with each decision."""
     roles: tuple[Role, ...] = ()
+    """The roles that a rule's `by` may name."""
     profiles: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """The profiles whose calls they decide. Unset: all."""
 
 
 class Slack(StrictModel):
     signing_secret: Annotated[str, NotBlank] = Field(repr=False)
+    """The Slack app's signing secret."""
     approvers: dict[str, SlackApprover] = {}
-    """By their member ids."""
+    """Who may decide, by their Slack member ids."""
 
     def identity_of(self, member: str) -> Identity | None:
         if (it := self.approvers.get(member)) is None:

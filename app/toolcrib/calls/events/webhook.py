@@ -49,12 +49,17 @@ class Notify(StrictModel):
     webhook_url: Annotated[
         HttpUrl | None, BeforeValidator(lambda url: url or None), Field(repr=False)
     ] = None
+    """Where events are posted. It may be a private address, and is kept secret."""
     events: list[Kind] | None = None
     """The kinds to post. The default is what needs a person."""
     headers: Annotated[dict[str, str], AfterValidator(_sendable)] = Field({}, repr=False)
+    """Added to each post."""
     secret: Annotated[str, AfterValidator(_signing_key)] = Field("", repr=False)
+    """Signs each post as Standard Webhooks does: `whsec_` and 32 random bytes in base64."""
     format: Format = "slack"
+    """The body's form: `slack` (also for Mattermost), `discord`, `ntfy` or `json`."""
     slack: Slack | None = None
+    """Gives a held call's post the buttons Approve and Reject."""
 
     @model_validator(mode="after")
     def _buttons_are_slacks(self) -> Self:
