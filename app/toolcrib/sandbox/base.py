@@ -55,8 +55,8 @@ class SandboxSpec:
 
     grants: Grants
     cwd: str
-    home: str | None = None
-    tmp: str | None = None
+    home: str = ""
+    tmp: str = ""
     network: Network = False
     env: dict[str, str] = field(default_factory=dict)
     """These win over the standard variables. None comes from the service's own."""
@@ -73,11 +73,13 @@ class SandboxSpec:
 
 
 class Sandbox:
-    name: ClassVar[str]
+    """A way to confine commands. Where it cannot work, making one raises OSError with the fix."""
 
-    def fault(self) -> str | None:
-        """Why it cannot work on this machine, and the fix."""
-        return None
+    name: ClassVar[str]
+    why_no_proxy: str | None = None
+    """Why it cannot keep commands to a list of hosts."""
+    gaps: Sequence[str] = ()
+    """Warnings for `doctor`: the protections that this machine lacks."""
 
     def confine(self, launch: Launch, spec: SandboxSpec, *, unix_sockets: bool) -> Launch:
         """Turn the launch of a plain bash into one that is held to the spec."""
@@ -87,37 +89,22 @@ class Sandbox:
         """How it gives this network. Where it cannot hold a command to the proxy, it gives none."""
         if network is True:
             return "all"
-        return "proxy" if network and not self.why_no_proxy() else "none"
+        return "proxy" if network and not self.why_no_proxy else "none"
 
     def withheld(self, grants: Grants) -> dict[str, str]:
         """The granted folders that it cannot give to commands, each with the reason."""
         return {}
 
-    def why_no_proxy(self) -> str | None:
-        """Why it cannot keep commands to a list of hosts."""
-        return None
-
-    def gaps(self) -> list[str]:
-        """Warnings for `doctor`: the protections that this machine lacks."""
-        return []
-
 
 class Unconfined(Sandbox):
     name = "none"
-
-    def fault(self) -> str | None:
-        return None if shutil.which("bash") else "bash is not on the PATH. Install it"
+    why_no_proxy = 'with "sandbox": "none", nothing holds commands to a list'
+    gaps = ("Commands can read and change all that the service can, its keys included.",)
 
     def confine(self, launch: Launch, spec: SandboxSpec, *, unix_sockets: bool) -> Launch:
         # Windows programs do not start without SYSTEMROOT.
         needed = {name: value for name, value in os.environ.items() if name == "SYSTEMROOT"}
         return launch._replace(env=needed | launch.env)
-
-    def why_no_proxy(self) -> str | None:
-        return 'with "sandbox": "none", nothing holds commands to a list'
-
-    def gaps(self) -> list[str]:
-        return ["Commands can read and change all that the service can, its keys included."]
 
 
 def prepare(command: str, spec: SandboxSpec, settings: BashSettings) -> Launch:
@@ -226,16 +213,15 @@ def tmp_aliases(setting: SandboxName, grants: Grants, also: list[str]) -> dict[s
 @cache
 def _try(name: str) -> Sandbox | str:
     """The sandbox, or why there is none."""
-    sandbox: Sandbox = Unconfined()
-    if name != "none":
-        if sys.platform != "linux":
-            return "it needs Linux"
-        try:
-            import pyseccomp  # noqa: F401
-        except RuntimeError:
-            return "it needs libseccomp. Install the package libseccomp2"
-        from toolcrib.sandbox.bubblewrap import Bubblewrap
-        from toolcrib.sandbox.landlock import Landlock
+    if name == "none":
+        return Unconfined()
+    if sys.platform != "linux":
+        return "it needs Linux"
+    try:
+        from toolcrib.sandbox.linux import Bubblewrap, Landlock
 
-        sandbox = Bubblewrap() if name == "bubblewrap" else Landlock()
-    return sandbox.fault() or sandbox
+        return Bubblewrap() if name == "bubblewrap" else Landlock()
+    except RuntimeError:  # From pyseccomp.
+        return "it needs libseccomp. Install the package libseccomp2"
+    except OSError as error:
+        return str(error)

@@ -20,18 +20,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from toolcrib.sandbox import kernel
-from toolcrib.sandbox.jobfolder import JobFolder
-from toolcrib.sandbox.launch import Launch, Outcome, Ruleset
+from toolcrib.sandbox.launch import JobFolder, Launch, Outcome, Ruleset
 from toolcrib.sandbox.output import COLUMNS, ROWS, Capture
 
 if sys.platform != "win32":
     import fcntl
     import termios
 if sys.platform == "linux":
-    from toolcrib.sandbox import supervisor
+    from toolcrib.sandbox import kernel
 
 TIMED_OUT = 124
 # A command that runs longer than this gets a lower priority than the service.
@@ -45,27 +43,16 @@ def main() -> None:
     # Out of memory, the kernel should pick a command, and not the service.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_bytes(b"1000")
-    while _fork_keeper():
-        pass
-
-
-def _fork_keeper() -> bool:
-    """Fork a keeper that waits for the next call. Returns False once the service is gone."""
-    read_end, write_end = os.pipe()
-    if os.fork() == 0:
-        try:
-            with socket.socket(fileno=0) as service:
-                calls = socket.recv_fds(service, 1, 3)[1]
-            if calls:
-                os.open(os.devnull, os.O_RDONLY)  # Takes the place of stdin.
-                with suppress(OSError):
-                    os.write(write_end, b".")
-                _serve(*(socket.socket(fileno=each) for each in calls))
-        finally:
-            os._exit(0)
-    os.close(write_end)
-    with open(read_end, "rb", buffering=0) as pipe:
-        return bool(pipe.read(1))
+    service = socket.socket(fileno=0)
+    while sockets := socket.recv_fds(service, 1, 3)[1]:
+        if os.fork() == 0:
+            try:
+                os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+                _serve(*(socket.socket(fileno=each) for each in sockets))
+            finally:
+                os._exit(0)
+        for each in sockets:
+            os.close(each)
 
 
 def _serve(call: socket.socket, *others: socket.socket) -> None:
@@ -106,7 +93,7 @@ def keep(
     stdio: socket.socket | None = None,
 ) -> Outcome:
     """Run the command until it exits, its time is up or it is not wanted. Raises OSError."""
-    job = JobFolder(Path(launch.job)) if launch.job else None
+    job = launch.job
     try:
         process, terminal = _spawn(launch, channel, stdio)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
@@ -154,7 +141,9 @@ def _chunks(stream: int) -> Iterator[bytes]:
 def _forward_input(job: JobFolder, terminal: int) -> None:
     with suppress(OSError):
         while True:
-            for keys in job.take_input():
+            for path in job.waiting_input():
+                keys = path.read_bytes()
+                path.unlink()
                 while keys:
                     keys = keys[os.write(terminal, keys) :]
             time.sleep(0.025)
@@ -213,7 +202,8 @@ def _spawn(
     with ExitStack() as stack:
 
         def holding(data: bytes) -> int:
-            file = stack.enter_context(_scratch_file())
+            make = kernel.memory_file if sys.platform == "linux" else tempfile.TemporaryFile
+            file = stack.enter_context(make())
             file.write(data)
             file.seek(0)
             return file.fileno()
@@ -278,7 +268,7 @@ def _landlocked(ruleset: Ruleset, channel: socket.socket | None) -> Iterator[Cal
     with ours, theirs:
         yield confine
         if ruleset.supervised:
-            _start_thread(supervisor.serve, socket.recv_fds(ours, 1, 1)[1][0], ruleset, channel)
+            _start_thread(kernel.supervise, socket.recv_fds(ours, 1, 1)[1][0], ruleset, channel)
 
 
 @contextmanager
@@ -293,14 +283,8 @@ def _listening_inside(channel: socket.socket) -> Iterator[tuple[int, int]]:
             os.close(block)
         # If this fails, the command runs with no network.
         with suppress(OSError):
-            if listener := supervisor.listen_inside(pipe.read()):
-                _start_thread(supervisor.pass_on, listener, channel)
-
-
-def _scratch_file() -> IO[bytes]:
-    if sys.platform == "linux":
-        return open(kernel.memory_file("toolcrib"), "w+b")
-    return tempfile.TemporaryFile()
+            if listener := kernel.listen_inside(pipe.read()):
+                _start_thread(kernel.pass_on, listener, channel)
 
 
 def _prelude(launch: Launch, script: int) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from toolcrib.sandbox.pinned import pinned
+from toolcrib.sandbox.grants import pinned
 
 ROWS, COLUMNS = 50, 200
 _KEPT = 32_000

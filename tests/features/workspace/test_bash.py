@@ -12,7 +12,7 @@ import pytest
 from tests.features.workspace.conftest import need_sandbox, put, running
 from tests.harness import eventually
 from toolcrib.core.caller import Caller
-from toolcrib.sandbox import base, grants, keeper, launcher, pinned
+from toolcrib.sandbox import base, grants, keeper, launcher
 from toolcrib.sandbox.base import PATH
 from toolcrib.toolkit.context import Context
 
@@ -162,7 +162,7 @@ def elsewhere(monkeypatch):
     """Makes our own modules take another system's branches. The system itself stays Linux."""
 
     def pretend(platform):
-        for module in (base, launcher, keeper, pinned, grants):
+        for module in (base, launcher, keeper, grants):
             monkeypatch.setattr(
                 module, "sys", SimpleNamespace(**vars(sys) | {"platform": platform})
             )

@@ -138,7 +138,7 @@ def test_another_process_cannot_be_seen_signalled_or_limited(agent, sandbox):
         assert agent.bash(command=f"cat /proc/{other.pid}/environ")["stdout"] == ""
         assert agent.bash(command=f"prlimit --pid {other.pid} --nofile=5")["exit_code"] == 1
         can_signal = agent.bash(command=f"kill -0 {other.pid}")["exit_code"] == 0
-        assert can_signal == any("signal" in gap for gap in choose(sandbox).gaps())
+        assert can_signal == any("signal" in gap for gap in choose(sandbox).gaps)
 
 
 def test_a_command_holds_no_descriptor_but_its_own_three(agent, sandbox):
@@ -147,7 +147,7 @@ def test_a_command_holds_no_descriptor_but_its_own_three(agent, sandbox):
 
 
 def test_modes_change_only_in_writable_folders(agent, sandbox):
-    if any("chmod" in gap for gap in choose(sandbox).gaps()):
+    if any("chmod" in gap for gap in choose(sandbox).gaps):
         pytest.skip("This machine lets no keeper answer for its command.")
     key, readable = agent.home.operator_key, put(agent.outer / "read" / "f", "x")
     agent.grant(read=[readable.parent])

@@ -3,7 +3,7 @@ import os
 from tests.features.workspace.conftest import running
 from tests.harness import eventually
 from toolcrib.features.workspace.jobs import Jobs
-from toolcrib.sandbox.jobfolder import SEGMENT_BYTES
+from toolcrib.sandbox.launch import SEGMENT_BYTES
 
 
 def start(agent, command):

@@ -37,7 +37,7 @@ def serving(folder, authority=None):
 def server(agent, sandbox):
     """A server that the agent may reach."""
     need(shutil.which("curl", path=PATH), "curl")
-    if why := choose(sandbox).why_no_proxy():
+    if why := choose(sandbox).why_no_proxy:
         pytest.skip(why)
     with serving(put(agent.outer / "site" / "page", "hello").parent) as server:
         agent.grant(network=[server.host])
@@ -165,7 +165,7 @@ def test_what_is_no_request_is_answered_and_harms_no_other(agent, server):
 
 
 def test_where_the_list_cannot_be_held_there_is_no_network(agent, server, sandbox, monkeypatch):
-    monkeypatch.setattr(choose(sandbox), "why_no_proxy", lambda: "it cannot")
+    monkeypatch.setattr(choose(sandbox), "why_no_proxy", "it cannot")
     assert agent.bash(command=f"curl {server.host}/page")["exit_code"] != 0
     assert server.seen == []
     assert "no network: it cannot" in agent.diagnose("bash")[-1].detail

@@ -3,7 +3,7 @@ import pytest
 from tests.features.workspace.conftest import SECRET, put
 from tests.harness import eventually
 from toolcrib.sandbox import grants
-from toolcrib.sandbox.pinned import pinned
+from toolcrib.sandbox.grants import pinned
 
 
 def attempts(agent, path):

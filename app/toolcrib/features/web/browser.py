@@ -87,7 +87,7 @@ class Browser:
             fix = "The operator can install Chromium, or set tool_config.web_search.browser."
             raise ToolError("UNAVAILABLE", f"It needs a browser, and there is none. {fix}")
         settings, real = self._settings(), os.path.realpath(found)
-        if why := choose(settings.sandbox).why_no_proxy():
+        if why := choose(settings.sandbox).why_no_proxy:
             raise ToolError("UNAVAILABLE", f"A browser runs only in a sandbox, and {why}.")
         grants = Grants({str(Path(real).parent): Access.READ} | self._hidden())
         grants[folder] = Access.WRITE

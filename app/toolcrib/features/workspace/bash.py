@@ -157,7 +157,7 @@ async def _check_commands(commands: Commands, profiles: Sequence[Profile]) -> li
         findings.append(Finding("sandbox", "failure" if profiles else "warning", str(error)))
     else:
         findings.append(Finding("sandbox", "ok", sandbox.name))
-        findings += [Finding("sandbox", "warning", gap) for gap in sandbox.gaps()]
+        findings += [Finding("sandbox", "warning", gap) for gap in sandbox.gaps]
         for profile in profiles:
             findings += await _try_out(commands, profile, sandbox)
     for profile in profiles:
@@ -182,7 +182,7 @@ async def _try_out(commands: Commands, profile: Profile, sandbox: Sandbox) -> li
         said = outcome.stderr.text(2000).strip()
         return [Finding(subject, "failure", f"{said}. Check `workspace`.")]
     notes = list(sandbox.withheld(workspace.grants).values())
-    notes += _network_notes(profile, sandbox, why or sandbox.why_no_proxy())
+    notes += _network_notes(profile, sandbox, why or sandbox.why_no_proxy)
     if profile.per_user and sandbox.name == "landlock":
         notes.append(_BETWEEN_USERS)
     return [Finding(subject, "warning", note) for note in notes]

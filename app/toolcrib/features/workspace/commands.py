@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from toolcrib.core.background import every, in_thread
@@ -28,7 +27,6 @@ from toolcrib.sandbox.base import (
     prepare,
 )
 from toolcrib.sandbox.grants import Access, Grants
-from toolcrib.sandbox.jobfolder import JobFolder
 from toolcrib.sandbox.launch import Launch, Outcome
 from toolcrib.sandbox.launcher import Launcher
 from toolcrib.sandbox.proxy import Proxy
@@ -57,7 +55,7 @@ class Command:
     def note(self, text: str) -> None:
         self.notes["note"] = f"{self.notes.get('note', '')} {text}".strip()
         if self.launch.job:
-            JobFolder(Path(self.launch.job)).set_notes(self.notes)
+            self.launch.job.set_notes(self.notes)
 
     def refused(self, target: str, fix: str) -> None:
         hosts = self.notes.setdefault("refused_hosts", [])
@@ -114,7 +112,7 @@ class Commands:
             command = await in_thread(partial(self._prepare, ctx, text, cwd, tty=tty))
             most = self.workspaces.settings().max_jobs
             job = await in_thread(partial(self.jobs.create, ctx.owner, text, most, tty))
-            command.launch = command.launch._replace(job=str(job.path))
+            command.launch = command.launch._replace(job=job)
             started = asyncio.Event()
 
             async def run() -> None:

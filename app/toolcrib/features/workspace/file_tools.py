@@ -22,8 +22,7 @@ from toolcrib.features.workspace.edits import Content, diff, readable
 from toolcrib.features.workspace.policy import PathText, Workspaces
 from toolcrib.features.workspace.text import encoding_of, guess_note, open_text, read_page
 from toolcrib.features.workspace.workspace import as_tool_errors
-from toolcrib.sandbox.grants import Access
-from toolcrib.sandbox.pinned import open_pinned
+from toolcrib.sandbox.grants import Access, open_pinned
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid

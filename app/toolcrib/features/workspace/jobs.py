@@ -22,7 +22,7 @@ from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS, head
 from toolcrib.features.workspace.policy import PathText
 from toolcrib.features.workspace.walk import Pattern
-from toolcrib.sandbox.jobfolder import JobFolder
+from toolcrib.sandbox.launch import JobFolder
 from toolcrib.sandbox.output import Terminal
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context

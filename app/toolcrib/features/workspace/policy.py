@@ -19,8 +19,7 @@ from toolcrib.features.workspace.trusted import ServiceFiles, Trusted, exposed_l
 from toolcrib.features.workspace.users import UserFolders, is_another_users, make_private
 from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
 from toolcrib.sandbox.base import BashSettings, SandboxSpec, tmp_aliases
-from toolcrib.sandbox.grants import Access, Grants, trace, within
-from toolcrib.sandbox.pinned import PinnedPath, open_pinned, pinned
+from toolcrib.sandbox.grants import Access, Grants, PinnedPath, open_pinned, pinned, trace, within
 from toolcrib.toolkit.context import Context
 
 # Files share these by a hash, so with few, one owner's long write would hold up another's.

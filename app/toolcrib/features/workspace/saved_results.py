@@ -15,8 +15,8 @@ from toolcrib.core.profile import matches_tool
 from toolcrib.documents.kinds import media_type_of
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.workspace import Workspace
+from toolcrib.sandbox.grants import pinned
 from toolcrib.sandbox.output import Spill
-from toolcrib.sandbox.pinned import pinned
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.result import File
 

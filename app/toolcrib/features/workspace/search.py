@@ -16,8 +16,7 @@ from toolcrib.features.workspace.commands import Commands
 from toolcrib.features.workspace.text import open_text
 from toolcrib.features.workspace.walk import Pattern, folders_up_to_repository, glob
 from toolcrib.sandbox.base import find_program
-from toolcrib.sandbox.grants import Access, Grants
-from toolcrib.sandbox.pinned import open_pinned
+from toolcrib.sandbox.grants import Access, Grants, open_pinned
 
 SHOWN_CHARS = 400
 # A longer line is searched in pieces.

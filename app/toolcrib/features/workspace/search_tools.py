@@ -24,8 +24,7 @@ from toolcrib.features.workspace.policy import PathText
 from toolcrib.features.workspace.search import Search
 from toolcrib.features.workspace.walk import glob, is_readable, walk
 from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
-from toolcrib.sandbox.grants import Access
-from toolcrib.sandbox.pinned import open_pinned
+from toolcrib.sandbox.grants import Access, open_pinned
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Args, action
 

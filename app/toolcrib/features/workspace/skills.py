@@ -23,8 +23,7 @@ from toolcrib.features.workspace.text import open_text, read_page
 from toolcrib.features.workspace.trusted import is_skill
 from toolcrib.features.workspace.walk import walk
 from toolcrib.features.workspace.workspace import as_tool_errors
-from toolcrib.sandbox.grants import Access, Grants, trace, within
-from toolcrib.sandbox.pinned import open_pinned
+from toolcrib.sandbox.grants import Access, Grants, open_pinned, trace, within
 from toolcrib.search.texts import TextSearch
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context

@@ -29,8 +29,7 @@ from toolcrib.core.files import write_atomically
 from toolcrib.core.home import NOT_EXPORTED, Home
 from toolcrib.core.profile import Profile
 from toolcrib.features.workspace.walk import walk
-from toolcrib.sandbox.grants import Access, Grants, within
-from toolcrib.sandbox.pinned import open_pinned
+from toolcrib.sandbox.grants import Access, Grants, open_pinned, within
 
 _USER_FOLDER = re.compile(r"u-[0-9a-f]{32}", re.IGNORECASE)
 

@@ -15,8 +15,7 @@ from wcmatch.glob import BRACE, DOTGLOB, FORCEUNIX, GLOBSTAR, translate
 
 from toolcrib.core.errors import ToolError
 from toolcrib.features.workspace.text import open_text
-from toolcrib.sandbox.grants import Grants, lineage
-from toolcrib.sandbox.pinned import open_pinned, pinned
+from toolcrib.sandbox.grants import Grants, lineage, open_pinned, pinned
 from toolcrib.toolkit.repair import invalid
 
 _MAX_RULES = 5000
