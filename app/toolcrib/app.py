@@ -165,6 +165,7 @@ def app_for(
     app.state.authenticate = authenticate
     app.add_middleware(Gate, service, root_path)
     answer_failures(app)
+    calls.add_call_route(app)
     for router in (*AGENT_ROUTES, operator_router(OPERATOR_ROUTES)):
         app.include_router(router)
     add_console(app, PAGES)

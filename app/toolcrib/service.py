@@ -11,13 +11,13 @@ from toolcrib.auth.settings import Auth, PublicUrl
 from toolcrib.auth.vault import Vault
 from toolcrib.calls.conversations import store as conversations
 from toolcrib.calls.events import store as events
-from toolcrib.calls.events.feed import Feed
 from toolcrib.calls.events.notifier import Notifier
+from toolcrib.calls.events.store import Feed
 from toolcrib.calls.events.webhook import Notify
 from toolcrib.calls.files import prune_orphans
 from toolcrib.calls.registry import ToolRegistry
 from toolcrib.calls.retention import Pruner
-from toolcrib.calls.tracing_export import exporting_spans
+from toolcrib.calls.tracing import exporting_spans
 from toolcrib.core.background import every
 from toolcrib.core.errors import Unavailable
 from toolcrib.core.home import Home

@@ -23,7 +23,7 @@ Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 SENDER = "toolcrib.sender"
 """The scope's key for who sent the request, once known. Buffered bytes are limited for each."""
-_IDENTITY = "toolcrib.identity"
+_IDENTITY, _HEADERS = "toolcrib.identity", "toolcrib.headers"
 _FOR_AUDITORS: set[Callable[..., Any]] = set()
 
 # Only for the API document, so that Swagger UI asks for a key.
@@ -32,10 +32,9 @@ BEARER = Security(HTTPBearer(auto_error=False, scheme_name="key"))
 
 def header(scope: Scope, name: bytes) -> str | None:
     """The first header of this lower-case name."""
-    for key, value in scope["headers"]:
-        if key == name:
-            return str(value, "latin-1")
-    return None
+    if (found := scope.get(_HEADERS)) is None:
+        found = scope[_HEADERS] = dict(reversed(scope["headers"]))
+    return str(found[name], "latin-1") if name in found else None
 
 
 async def service_of(request: Request) -> Service:
@@ -48,8 +47,8 @@ async def identity_of(request: Request) -> Identity:
     state, scope = request.app.state, request.scope
     if known := scope.get(_IDENTITY):  # a host's token may be good for one check only
         return cast(Identity, known)
-    found = state.authenticate and state.authenticate(request)
-    if caller := await found if inspect.isawaitable(found) else found:
+    found = (authenticate := state.authenticate) and authenticate(request)
+    if caller := found and (await found if inspect.isawaitable(found) else found):
         identity = _vouched_for(caller)
     else:
         identity = await _key_holder(request)
@@ -159,10 +158,9 @@ def unfilled(where: str) -> RequestError:
 
 
 def _named(scope: Scope, name: str) -> str | None:
-    lower = name.lower().encode()
-    values = {value for key, value in scope["headers"] if key == lower}
-    if not values:
+    if header(scope, lower := name.lower().encode()) is None:
         return None
+    values = {value for key, value in scope["headers"] if key == lower}
     # A proxy that adds the header to the client's own must not lose to the client's.
     if len(values) > 1:
         raise RequestError(400, "BAD_REQUEST", f"{name} came twice, with different values.")

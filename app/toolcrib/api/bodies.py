@@ -2,8 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 
 from fastapi import Request
 from starlette.types import Message, Receive, Scope
@@ -23,6 +22,7 @@ SENDER_BYTES = 3 * REQUEST_BYTES
 SMALL_BYTES = 64 * 1024
 """A body up to this size never waits: the server has buffered as much in any case."""
 _STREAMS = "toolcrib.streams"
+_STOPPING = "The service is stopping."
 
 
 def allow_any_size(request: Request) -> None:
@@ -42,73 +42,75 @@ async def json_body(request: Request, profile: Profile) -> bytes:
     return body
 
 
-class Bodies:
-    """A large body is read only once its sender has room, which it keeps until it is answered."""
+class Body:
+    """One request's body. A large one is read only once its sender has room for it."""
+
+    def __init__(self, scope: Scope, receive: Receive, room: "Room") -> None:
+        self._scope = scope
+        self._receive = receive
+        self._room = room
+        self._declared = int(header(scope, b"content-length") or 0)
+        self._size = self._reserved = 0
+        self._is_whole = False
+        self._sender: Hashable = None
+
+    async def receive(self) -> Message:
+        if self._is_whole:
+            return await self._receive()  # a long poll, listening for its client to hang up
+        is_buffered, deadlines = _STREAMS not in self._scope, self._room.deadlines
+        if is_buffered and not self._reserved and max(self._declared, self._size) > SMALL_BYTES:
+            _check_size(self._declared)
+            self._sender = self._scope.get(SENDER)
+            self._reserved = await self._room.reserve(self._sender, self._declared or REQUEST_BYTES)
+        try:
+            async with deadlines.after(STALL_SECONDS):
+                message = await self._receive()
+        except TimeoutError:
+            stalled = RequestError(408, "TIMEOUT", "The body stopped coming.")
+            raise Unavailable(_STOPPING) if deadlines.stopping else stalled from None
+        self._size += len(message.get("body", b""))
+        self._is_whole = not message.get("more_body")
+        if is_buffered:
+            _check_size(self._size)
+        if self._is_whole:  # a chunked body's size was not known
+            self.release(keep=self._size)
+        return message
+
+    def release(self, keep: int = 0) -> None:
+        """Give back its room. Call this once the request is answered."""
+        if self._reserved > keep:
+            self._room.release(self._sender, self._reserved - keep)
+            self._reserved = keep
+
+
+class Room:
+    """The bytes that each sender's large bodies take."""
 
     def __init__(self, deadlines: Deadlines) -> None:
-        self._deadlines = deadlines
+        self.deadlines = deadlines
         self._held: Counter[Hashable] = Counter()
         self._freed: dict[Hashable, asyncio.Event] = {}
 
-    @contextmanager
-    def limited(self, scope: Scope, receive: Receive) -> Iterator[Receive]:
-        declared = int(header(scope, b"content-length") or 0)
-        size, more, reserved = 0, True, 0
-        sender: Hashable = None
-
-        async def limited() -> Message:
-            nonlocal size, more, reserved, sender
-            if not more:
-                return await receive()  # a long poll, listening for its client to hang up
-            buffered = _STREAMS not in scope
-            if buffered and declared > REQUEST_BYTES:
-                raise _too_large()
-            if buffered and not reserved and max(declared, size) > SMALL_BYTES:
-                sender = scope.get(SENDER)
-                reserved = await self._reserve(sender, declared or REQUEST_BYTES)
-            message = await self._next_part(receive)
-            size, more = size + len(message.get("body", b"")), message.get("more_body", False)
-            if buffered and size > REQUEST_BYTES:
-                raise _too_large()
-            if reserved > size and not more:  # a chunked body, whose size was not known
-                self._release(sender, reserved - size)
-                reserved = size
-            return message
-
+    async def reserve(self, sender: Hashable, size: int) -> int:
         try:
-            yield limited
-        finally:
-            if reserved:
-                self._release(sender, reserved)
-
-    async def _next_part(self, receive: Receive) -> Message:
-        try:
-            async with self._deadlines.after(STALL_SECONDS):
-                return await receive()
-        except TimeoutError:
-            raise self._given_up(RequestError(408, "TIMEOUT", "The body stopped coming.")) from None
-
-    async def _reserve(self, sender: Hashable, size: int) -> int:
-        try:
-            async with self._deadlines.after(QUEUE_SECONDS):
+            async with self.deadlines.after(QUEUE_SECONDS):
                 while self._held[sender] + size > SENDER_BYTES:
                     await self._freed.setdefault(sender, asyncio.Event()).wait()
         except TimeoutError:
             message = f"Your requests under way hold {SENDER_BYTES >> 20} MB. Wait for some to end."
-            raise self._given_up(RequestError(429, "RATE_LIMITED", message, 60)) from None
+            busy = RequestError(429, "RATE_LIMITED", message, 60)
+            raise Unavailable(_STOPPING) if self.deadlines.stopping else busy from None
         self._held[sender] += size
         return size
 
-    def _release(self, sender: Hashable, size: int) -> None:
+    def release(self, sender: Hashable, size: int) -> None:
         self._held[sender] -= size
         if not self._held[sender]:
             del self._held[sender]
         if freed := self._freed.pop(sender, None):
             freed.set()
 
-    def _given_up(self, error: RequestError) -> RequestError:
-        return Unavailable("The service is stopping.") if self._deadlines.stopping else error
 
-
-def _too_large() -> RequestError:
-    return RequestError(413, "TOO_LARGE", "A request may hold 10 MB. Send it in parts.")
+def _check_size(size: int) -> None:
+    if size > REQUEST_BYTES:
+        raise RequestError(413, "TOO_LARGE", "A request may hold 10 MB. Send it in parts.")

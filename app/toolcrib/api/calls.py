@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, FastAPI, Query, Request, Response
 from fastapi.routing import APIRoute
 from starlette.types import Receive, Scope
 
@@ -120,15 +120,19 @@ async def call_tool(request: Request, profile_id: str, name: str) -> Response:
     return with_files(reply.body(), reply.files)
 
 
-router.add_api_route(
-    "/tools/{name}",
-    call_tool,
-    methods=["POST"],
-    response_model=CallReply,
-    dependencies=[BEARER],
-    openapi_extra={"parameters": HEADERS, "requestBody": {"content": ARGUMENTS}},
-    route_class_override=_PlainRoute,
-)
+def add_call_route(app: FastAPI) -> None:
+    """On the application itself, since FastAPI matches an included router's routes twice."""
+    app.router.add_api_route(
+        f"{router.prefix}/tools/{{name}}",
+        call_tool,
+        methods=["POST"],
+        tags=router.tags,
+        responses=router.responses,
+        response_model=CallReply,
+        dependencies=[BEARER],
+        openapi_extra={"parameters": HEADERS, "requestBody": {"content": ARGUMENTS}},
+        route_class_override=_PlainRoute,
+    )
 
 
 @router.get("/calls/{call_id}", response_model=CallState, dependencies=[BEARER])
@@ -155,14 +159,14 @@ async def get_call(
 async def state_of(
     service: Service, profile: Profile, caller: Caller, entry: CallRecord
 ) -> Response:
-    await service.pipeline.conversations.expose(profile, caller, entry)
+    entry = await service.pipeline.for_reply(profile, caller, entry)
     state = {"state": entry.state, "ok": entry.ok, "result": entry.result}
     if USER in entry.awaits and caller.user == entry.user_id:
         arguments = for_user(entry, profile)
         state["confirm"] = {"tool": entry.name, "arguments": arguments, "shown": entry.shown}
     elif entry.waits_for:
         state["waits_for"] = entry.waits_for
-    return with_files(state, await service.pipeline.files_of(entry))
+    return with_files(state, entry.file_contents)
 
 
 _ECHO = {"name": "echo", "arguments": '{"message": "hello"}'}

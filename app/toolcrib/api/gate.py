@@ -8,7 +8,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolcrib.api.access import header
-from toolcrib.api.bodies import Bodies
+from toolcrib.api.bodies import Body, Room
 from toolcrib.api.replies import failure
 from toolcrib.core.errors import ConfigError, RequestError, Unavailable
 from toolcrib.core.settings import Cors
@@ -30,7 +30,7 @@ class Gate:
     def __init__(self, app: ASGIApp, service: Service, root_path: str) -> None:
         self._app = app
         self._service = service
-        self._bodies = Bodies(service.pipeline.deadlines)
+        self._room = Room(service.pipeline.deadlines)
         self._root = f"/{root_path.strip('/')}".rstrip("/")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -51,8 +51,11 @@ class Gate:
             app = failure(RequestError(403, "FORBIDDEN", message))
         if not self._service.is_running:
             app = failure(Unavailable(_NOT_STARTED))
-        with self._bodies.limited(scope, receive) as limited:
-            return await app(scope, limited, send)
+        body = Body(scope, receive, self._room)
+        try:
+            await app(scope, body.receive, send)
+        finally:
+            body.release()
 
     def _origins(self) -> list[str]:
         with suppress(ConfigError):

@@ -29,7 +29,6 @@ from toolcrib.core.home import Home
 from toolcrib.db import Database, Lookup, lock, lock_user
 from toolcrib.db.rows import AnyRow, digest, new_id
 from toolcrib.db.tables import mcp_state, secret_key, secrets
-from toolcrib.db.wal import empty_wal
 
 log = logging.getLogger(__name__)
 
@@ -134,7 +133,7 @@ class Vault:
             recorded = await self._db.read(_fingerprint)
             if in_clear or recorded not in (None, next(iter(self._load_keys()), None)):
                 await self._db.write(self._encrypt_all)
-                await empty_wal(self._db)
+                await self._db.empty_wal()
         except ToolError as error:
             log.error("%s", error)
 

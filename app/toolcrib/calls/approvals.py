@@ -10,8 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from toolcrib.auth import audit
-from toolcrib.auth.identity import ANY_APPROVER, USER, Identity
+from toolcrib.auth.identity import USER, Identity
 from toolcrib.calls import store
+from toolcrib.calls.call import pending
 from toolcrib.calls.events import store as events
 from toolcrib.calls.log import LEASE_SECONDS
 from toolcrib.calls.policy import Refused
@@ -65,33 +66,9 @@ def _check_room(db: Connection, record: CallRecord, owner: Owner, limit: int) ->
 
 
 def _add_held_event(db: Connection, held: CallRecord) -> None:
-    details = {"tool": held.name, "expires_at": times.iso(held.held_until), **_awaits(held)}
+    details = {"tool": held.name, "expires_at": times.iso(held.held_until), **held.awaits_field}
     details |= {"script": held.parent_id} if held.parent_id else {}
     events.add(db, "call_held", held.caller, held.id, **details)
-
-
-def _awaits(held: CallRecord) -> dict[str, Any]:
-    """Who must still approve, if a rule names anyone."""
-    return {} if held.deciders == [ANY_APPROVER] else {"awaits": held.awaits}
-
-
-def pending(held: CallRecord) -> dict[str, Any]:
-    """The result that the agent gets for a held call."""
-    reason = (held.ruling or {}).get("reason")
-    now = (
-        "The script is paused, and its later calls have not run: a person must approve one"
-        if held.waits_for
-        else "Nothing has been done yet: a person must approve this call"
-    )
-    return {
-        "status": HELD,
-        "call_id": held.id,
-        "expires_at": times.iso(held.held_until),
-        **({"reason": reason} if reason else {}),
-        **_awaits(held),
-        "message": f"{now}. It then runs by itself, so do not repeat it, and do not say that it is "
-        "done. If you have creator_inbox, its replies will say how it ended.",
-    }
 
 
 def _get_waiting(db: Connection, call_id: str, shown: str | None = None) -> CallRecord:

@@ -1,15 +1,16 @@
-"""A call as every route hands it to the pipeline, and the reply that it gets."""
+"""A call as a route hands it to the pipeline, as it is once validated, and its reply."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from toolcrib.calls.record import CallRecord
+from toolcrib.calls.record import HELD, OPEN, CallRecord
+from toolcrib.core import times
 from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.profile import Profile
-from toolcrib.toolkit.context import Gone, never
+from toolcrib.toolkit.context import Context, Gone, never
 from toolcrib.toolkit.result import File
-from toolcrib.toolkit.tool import Tool
+from toolcrib.toolkit.tool import Action, Tool
 
 
 @dataclass(slots=True)
@@ -59,6 +60,26 @@ class Call:
 
 
 @dataclass(slots=True)
+class ValidatedCall:
+    """A call with valid arguments, of a tool that its profile has."""
+
+    call: Call
+    tool: Tool[Any]
+    action: Action
+    args: Any
+    """As the action takes them: its model, or a dict."""
+    arguments: dict[str, Any]
+    """As repaired JSON: what an approval shows and stores, and what a repeat is compared with."""
+    preview: dict[str, Any] | None = None
+    """For a call that needs approval, the whole of the preview that its approver is shown."""
+
+    def context(self) -> Context:
+        """For the tool to look at the call, before it runs."""
+        call = self.call
+        return Context(call.profile, burst_tick=call.burst_tick, caller=call.caller)
+
+
+@dataclass(slots=True)
 class Reply:
     ok: bool
     call_id: str
@@ -69,8 +90,12 @@ class Reply:
     is_pending: bool = False
 
     @classmethod
-    def of(cls, ended: CallRecord, files: Sequence[File] = ()) -> Self:
-        return cls(bool(ended.ok), ended.id, ended.result, ended.repairs, files, ended.structured)
+    def of(cls, record: CallRecord) -> Self:
+        """How the call ended, or else that it waits for approval."""
+        if record.state in OPEN:
+            return cls(True, record.id, pending(record), record.repairs, is_pending=True)
+        files, structured = record.file_contents, record.structured
+        return cls(bool(record.ok), record.id, record.result, record.repairs, files, structured)
 
     def body(self) -> dict[str, Any]:
         """As JSON, less its files."""
@@ -78,3 +103,22 @@ class Reply:
         if self.repairs:
             body["repairs"] = self.repairs
         return body
+
+
+def pending(held: CallRecord) -> dict[str, Any]:
+    """The result that the agent gets for a held call."""
+    reason = (held.ruling or {}).get("reason")
+    now = (
+        "The script is paused, and its later calls have not run: a person must approve one"
+        if held.waits_for
+        else "Nothing has been done yet: a person must approve this call"
+    )
+    return {
+        "status": HELD,
+        "call_id": held.id,
+        "expires_at": times.iso(held.held_until),
+        **({"reason": reason} if reason else {}),
+        **held.awaits_field,
+        "message": f"{now}. It then runs by itself, so do not repeat it, and do not say that it is "
+        "done. If you have creator_inbox, its replies will say how it ended.",
+    }

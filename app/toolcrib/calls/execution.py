@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -10,18 +10,18 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from pydantic_core import to_jsonable_python
 
 from toolcrib.calls import files, store
+from toolcrib.calls.call import ValidatedCall
 from toolcrib.calls.deadlines import GRACE_SECONDS, Deadlines
 from toolcrib.calls.faults import internal_error
 from toolcrib.calls.record import CallRecord
 from toolcrib.calls.sizes import off_loop, off_loop_if_large
-from toolcrib.calls.validation import ValidatedCall
 from toolcrib.core.errors import NEEDS_LOGIN, RequestError, ToolError, Unavailable
 from toolcrib.core.limiter import Slot
 from toolcrib.core.limits import RESULT_CHARS, fit, fits
 from toolcrib.core.logs import current_call
 from toolcrib.db import Conflict, Connection, Database
 from toolcrib.toolkit.builtin import BuiltinTool, RequestTool
-from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.context import Context, RulesAllow
 from toolcrib.toolkit.result import File, Result
 
 T = TypeVar("T")
@@ -57,6 +57,7 @@ class Execution(Context):
     def __init__(
         self,
         valid: ValidatedCall,
+        rules_allow: RulesAllow | None,
         record: CallRecord,
         db: Database,
         deadlines: Deadlines,
@@ -75,13 +76,10 @@ class Execution(Context):
             client=call.client,
             previewed=valid.preview,
             parent_id=record.parent_id,
-            rules_allow=valid.rules_allow,
+            rules_allow=rules_allow,
         )
         self.valid = valid
-        self.has_row = record.due_at is not None
-        """Whether the call was stored, with a lease, before it ran."""
         self.committed: CallRecord | None = None
-        self.files: Sequence[File] = ()
         self._record = record
         self._db = db
         self._deadlines = deadlines
@@ -98,33 +96,34 @@ class Execution(Context):
                 return self._record.paused(*returned)
             return self.committed or await self._succeeded(returned)
         except (Exception, SystemExit) as error:
-            if isinstance(error, Unavailable | Conflict) and not (self.has_row or self.committed):
+            has_effect = self._record.is_reserved or self.committed
+            if isinstance(error, Unavailable | Conflict) and not has_effect:
                 raise  # nothing has happened, so the client may simply try again
             return self.committed or self._failed(self._explain(error))
         finally:
             current_call.reset(outer)
 
     async def commit(self, change: Callable[[Any], T], batched: bool = False) -> T:
-        def change_and_record(db: Connection) -> tuple[T, CallRecord | None, Sequence[File]]:
+        def change_and_record(db: Connection) -> tuple[T, CallRecord | None]:
             if (returned := change(db)) is None:
-                return returned, None, ()
+                return returned, None
             result = files.within_limits(Result.of(returned))
             ended = _with_parts(self._ended(True, result.value), result)
             if result.files:
                 files.save(db, ended, result.files)
-            if self.has_row:
+            if self._record.is_reserved:
                 store.finish(db, ended)
             else:
                 store.add(db, ended)
-            return returned, ended, result.files
+            return returned, ended
 
         if self.committed:
             raise RuntimeError("An action commits once, as its last step.")
         # A commit cannot be called back, so no deadline may claim that it failed.
         self._timeout.lift()
         # No variable holds the future: with its error, that cycle would keep the arguments.
-        returned, self.committed, self.files = await self._db.write_for(
-            self.user, change_and_record, batched and not self.has_row
+        returned, self.committed = await self._db.write_for(
+            self.user, change_and_record, batched and not self._record.is_reserved
         )
         return returned
 
@@ -146,12 +145,11 @@ class Execution(Context):
 
         given = returned.value if isinstance(returned, Result) else returned
         result, value = await off_loop_if_large(given, as_json, RESULT_CHARS)
-        self.files = result.files
         if not fits(value, RESULT_CHARS):
             value = await off_loop(lambda: self._cut(value))
-        if self.files and self._workspaces and _brings_files_in(self.valid.tool):
-            paths = [await self._workspaces.save(self, file) for file in self.files]
-            value = files.with_paths(value, self.files, paths)
+        if result.files and self._workspaces and _brings_files_in(self.valid.tool):
+            paths = [await self._workspaces.save(self, file) for file in result.files]
+            value = files.with_paths(value, result.files, paths)
         return _with_parts(self._record.ended(True, value), result)
 
     def _cut(self, value: Any) -> Any:
@@ -208,6 +206,6 @@ def _plain(value: Any) -> Any:
 
 
 def _with_parts(ended: CallRecord, result: Result) -> CallRecord:
-    ended.structured = result.structured
+    ended.structured, ended.file_contents = result.structured, result.files
     ended.files = [file.reference() for file in result.files] or None
     return ended

@@ -1,8 +1,7 @@
 """What a call answers when its tool's own code fails."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.secrets import redact
@@ -10,15 +9,17 @@ from toolcrib.core.secrets import redact
 log = logging.getLogger(__name__)
 
 
-@contextmanager
-def tool_faults(tool: str) -> Iterator[None]:
+class tool_faults(AbstractContextManager[object]):
     """Turn a fault in a tool's own code into the answer of the call that met it."""
-    try:
-        yield
-    except (ToolError, RequestError):
-        raise
-    except (Exception, SystemExit) as error:
-        raise internal_error(tool, error) from None
+
+    def __init__(self, tool: str) -> None:
+        self._tool = tool
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or isinstance(error, ToolError | RequestError):
+            return
+        if isinstance(error, Exception | SystemExit):
+            raise internal_error(self._tool, error) from None
 
 
 def internal_error(tool: str, error: BaseException) -> ToolError:

@@ -6,11 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from toolcrib.calls import store
-from toolcrib.calls.call import Call
+from toolcrib.calls.call import Call, ValidatedCall
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.policy import Refused
 from toolcrib.calls.record import CallRecord, uncut
-from toolcrib.calls.validation import ValidatedCall
 from toolcrib.core.caller import Owner
 from toolcrib.core.limiter import Limiter, Slot
 from toolcrib.db import Connection, Database, files

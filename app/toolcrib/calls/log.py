@@ -5,7 +5,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -50,15 +50,17 @@ class CallLog:
         self._refusals: dict[tuple[str, str], _Refusals] = {}
         self._running: set[str] = set()
 
+    def leased(self, record: CallRecord) -> AbstractContextManager[object]:
+        """Within this, keep renewing the lease of this running call, if it has one."""
+        return self._renewing(record.id) if record.is_reserved else nullcontext()
+
     @contextmanager
-    def leased(self, record: CallRecord) -> Iterator[None]:
-        """Keep renewing the lease of this running call, if it has one."""
-        if record.due_at is not None:
-            self._running.add(record.id)
+    def _renewing(self, call_id: str) -> Iterator[None]:
+        self._running.add(call_id)
         try:
             yield
         finally:
-            self._running.discard(record.id)
+            self._running.discard(call_id)
 
     async def enqueue(self, record: CallRecord) -> None:
         """Record a call that changed nothing, with no wait for the disk.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from toolcrib.auth.identity import Identity
 from toolcrib.calls import approvals, files, policy, rates, store
-from toolcrib.calls.call import Call, Reply
+from toolcrib.calls.call import Call, Reply, ValidatedCall
 from toolcrib.calls.conversations.tracker import Conversations, History
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.execution import Execution, ResultFiles
@@ -18,15 +18,16 @@ from toolcrib.calls.limits import Quota, Slots
 from toolcrib.calls.log import LEASE_SECONDS, CallLog
 from toolcrib.calls.policy import DENIED, Decision, Refused
 from toolcrib.calls.record import HELD, OPEN, RUNNING, CallRecord, announce, time_of
-from toolcrib.calls.review import Approval, as_shown
+from toolcrib.calls.review import Approval, for_deciders
 from toolcrib.calls.sizes import current_owner
 from toolcrib.calls.totals.ledger import Ledger, TotalsMoved
 from toolcrib.calls.tracing import traced
 from toolcrib.calls.turn import Turn
-from toolcrib.calls.validation import ValidatedCall, validate
+from toolcrib.calls.validation import validate
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError, ToolError, Unavailable
+from toolcrib.core.limiter import Slot
 from toolcrib.core.limits import BATCH_CALLS
 from toolcrib.core.profile import Profile
 from toolcrib.core.profiles import Profiles
@@ -60,44 +61,63 @@ class Pipeline:
 
     async def _answer(
         self, call: Call, record: CallRecord, turn: Turn, approval: Approval | None
-    ) -> Reply:
-        """Take one call from its arrival to its reply. An approved call comes by a second time."""
-        try:
-            await self._admit(call, turn, approval)
-            call, tool = await self._registry.resolve(call, record)
-            valid = await validate(call, tool, record)
-            first = await self._find_by_key(valid, record)
-            await turn.wait_for_earlier(record, valid)
-            if first:
-                return await self._replay(valid, first, turn)
-            turn.check(valid)
+    ) -> CallRecord:
+        """Take one call from its arrival to its end, or until it is left waiting for a person.
 
-            async with await self._slots.take(call) as slot:
-                decision = await self.decide(valid, approval)
-                record.ruling = decision.ruling
-                if decision.error:
-                    raise decision.error
-                if decision.asks or approval:
-                    record = await as_shown(approval.held if approval else record, valid, decision)
-                    record = approval.applied_to(record) if approval else record
-                may_run = record.is_approved if approval else not decision.asks
-                if may_run:
-                    record = await self._reserve(valid, record, approval)
-                    run = Execution(valid, record, self._db, self.deadlines, slot, self.workspaces)
-                    with self.log.leased(record):
-                        record = await self._record(run, await run.execute(), turn)
-                    if record.state != HELD:  # as a script is, once one of its calls is held
-                        return Reply.of(record, run.files)
-                else:
-                    record = await self._hold(valid, record, turn, approval)
+        An approved call comes by a second time. A step that refuses the call raises ToolError.
+        """
+        await self._admit(call, turn, approval)
+        call, tool = await self._registry.resolve(call, record)
+        valid = await validate(call, tool, record)
+        first = await self._find_by_key(valid, record)
+        await turn.wait_for_earlier(record, valid)
+        if first:
+            return await self._replay(valid, first, turn)
+        turn.check(valid)
+
+        async with await self._slots.take(call) as slot:
+            decision = await self.decide(valid, approval)
+            record.ruling = decision.ruling
+            if decision.error:
+                raise decision.error
+            if decision.asks or approval:
+                record = await for_deciders(record, valid, decision, approval)
+            if record.needs_approval:
+                record = await self._hold(valid, record, turn, approval)
+            else:
+                record = await self._reserve(valid, record, decision.ledger, approval)
+                record = await self._execute(valid, record, decision, slot)
+        if record.state == HELD:  # so is a script, once one of its calls is held
             return await self._wait_for_decision(valid, record, turn)
+        return record
 
-        except ToolError as error:
-            return await self._refuse(call, record, error, turn, approval)
-        except Conflict:  # a concurrent request with the same idempotency key committed first
-            if first := await self._find_by_key(valid, record):
-                return await self._replay(valid, first, turn)
-            raise
+    async def _reply_to(
+        self, call: Call, record: CallRecord, turn: Turn, approval: Approval | None
+    ) -> Reply:
+        """Run `_answer`, and record a refusal. Start over if another call got in between."""
+        has_raced = False
+        while True:
+            try:
+                try:
+                    ended = await self._answer(call, record, turn, approval)
+                except ToolError as error:
+                    ended = await self._refuse(call, record, error, turn, approval)
+            except TotalsMoved:
+                pass
+            except Conflict:  # a request with the same idempotency key committed first
+                if has_raced or record.key is None:
+                    raise
+                has_raced = True
+            except Unavailable as error:
+                if not turn.has_changed:
+                    raise  # a 503 promises that the whole request can be sent again
+                turn.stop("could not be stored")
+                refusal = Refused("UNAVAILABLE", str(error))
+                return Reply.of(await self._refuse(call, record, refusal, turn))
+            else:
+                turn.note(ended, self._registry.find)
+                return Reply.of(ended)
+            turn.is_admitted, record.repairs = True, []
 
     # The ways in.
 
@@ -158,21 +178,8 @@ class Pipeline:
         record = call.new_record()
         if call.key is not None:
             record.key, record.key_index, record.key_count = call.key, len(turn.replies), turn.size
-
-        async def answer() -> Reply:
-            try:
-                while True:
-                    with suppress(TotalsMoved):
-                        return await self._answer(call, record, turn, approval)
-                    # Another call changed a total first. Judge this anew, and count it only once.
-                    turn.is_admitted, record.repairs = True, []
-            except Unavailable as error:
-                if not turn.has_changed:
-                    raise  # a 503 promises that the whole request can be sent again
-                turn.stop("could not be stored")
-                return await self._refuse(call, record, Refused("UNAVAILABLE", str(error)), turn)
-
-        reply = self.detach(traced(call, approval.held if approval else record, answer()))
+        answer = self._reply_to(call, record, turn, approval)
+        reply = self.detach(traced(call, approval.held if approval else record, answer))
         turn.replies[record.id] = reply
         return reply
 
@@ -212,7 +219,7 @@ class Pipeline:
             first = record.key = None  # only a new run has the values that were not stored
         return first
 
-    async def _replay(self, valid: ValidatedCall, first: CallRecord, turn: Turn) -> Reply:
+    async def _replay(self, valid: ValidatedCall, first: CallRecord, turn: Turn) -> CallRecord:
         """Answer as the first call with this idempotency key was answered."""
         if first.repeats and (repeated := await self._db.read(store.get, first.repeats)):
             first = repeated
@@ -221,8 +228,7 @@ class Pipeline:
         first = await self._wait_until_finished(valid, first)
         if first.state == RUNNING:
             raise Unavailable("The first call with this key is still running. Try again.")
-        turn.note(valid.action, first)
-        return await self.stored_reply(valid.call, first)
+        return await self.for_reply(valid.call.profile, valid.call.caller, first)
 
     async def decide(
         self,
@@ -236,11 +242,15 @@ class Pipeline:
         if isinstance(valid.tool, BuiltinTool) and valid.tool.keeps_data and not approval:
             policy.require_separate_users(valid.call.profile, valid.call.caller, valid.tool.name)
         history = history or self.conversations.of(valid.call.caller)
-        valid.ledger = ledger or Ledger(self._db, valid.call)
-        return await policy.decide(valid, self._registry.find, history, valid.ledger)
+        ledger = ledger or Ledger(self._db, valid.call)
+        return await policy.decide(valid, self._registry.find, history, ledger)
 
     async def _reserve(
-        self, valid: ValidatedCall, record: CallRecord, approval: Approval | None
+        self,
+        valid: ValidatedCall,
+        record: CallRecord,
+        ledger: Ledger | None,
+        approval: Approval | None,
     ) -> CallRecord:
         """Store, in one transaction, all that must be on record before the tool runs.
 
@@ -252,7 +262,7 @@ class Pipeline:
         profile, effect = valid.call.profile, valid.action.effect
         await self._quota.take_for(valid, record)
         exposure = await self.conversations.exposure_by(profile, record)
-        ledger = valid.ledger if valid.ledger and valid.ledger.is_used else None
+        ledger = ledger if ledger and ledger.is_used else None
         needs_row = ledger or effect == "external" or (effect == "read" and record.key is not None)
         if not (exposure or needs_row or approval):
             return record
@@ -277,20 +287,30 @@ class Pipeline:
                 raise
             return replace(record, key=None)  # a read is safe to run twice
 
-    async def _record(self, run: Execution, ended: CallRecord, turn: Turn) -> CallRecord:
-        """Store how the call ended, unless its own commit has done so."""
-        await self.conversations.learn(run.profile, run.valid.tool, ended)
-        if run.valid.ledger and run.profile.recalls:
-            await run.valid.ledger.settle(ended, run.valid.action.effect)
-        if not run.committed:
+    async def _execute(
+        self, valid: ValidatedCall, record: CallRecord, decision: Decision, slot: Slot
+    ) -> CallRecord:
+        """Run the action, and store how it ended unless its own commit has done so."""
+        call, action = valid.call, valid.action
+        run = Execution(
+            valid, decision.rules_allow, record, self._db, self.deadlines, slot, self.workspaces
+        )
+        with self.log.leased(record):
+            ended = await run.execute()
+            await self.conversations.learn(call.profile, valid.tool, ended)
+            if decision.ledger and call.profile.recalls:
+                await decision.ledger.settle(ended, action.effect)
+            if not run.committed:
+                await self._keep_files(call, ended)
+                await self.log.save(ended, has_row=record.is_reserved)
+        return announce(ended)
+
+    async def _keep_files(self, call: Call, ended: CallRecord) -> None:
+        if contents := ended.file_contents:
             # The call has run, so its caller gets the files even if they cannot be kept.
             with suppress(Unavailable, Refused):
-                if run.files:
-                    await self._quota.take(run.valid.call, sum(len(f.data) for f in run.files))
-                    await self._db.write(files.save, ended, run.files)
-            await self.log.save(ended, has_row=run.has_row)
-        turn.note(run.valid.action, ended)
-        return announce(ended)
+                await self._quota.take(call, sum(len(file.data) for file in contents))
+                await self._db.write(files.save, ended, contents)
 
     async def _hold(
         self, valid: ValidatedCall, record: CallRecord, turn: Turn, approval: Approval | None
@@ -308,21 +328,21 @@ class Pipeline:
             turn.stop("needs approval, and could not be held")
             raise
 
-    async def _wait_for_decision(self, valid: ValidatedCall, held: CallRecord, turn: Turn) -> Reply:
-        """Wait as long as the turn allows, with no thread, transaction or slot.
-
-        The reply is the held call's end, or else `pending_approval`.
-        """
+    async def _wait_for_decision(
+        self, valid: ValidatedCall, held: CallRecord, turn: Turn
+    ) -> CallRecord:
+        """Wait as long as the turn allows, with no thread, transaction or slot."""
         if turn.resumes and held.state in OPEN:
             began = time.monotonic()
             with suppress(Unavailable):  # it is held all the same
                 held = await self.find(held.id, turn.wait_left, valid.call.gone) or held
                 turn.wait_left -= time.monotonic() - began
                 held = await self._wait_until_finished(valid, held)
-        turn.note(valid.action, held)
-        if held.state == "unknown" or (turn.resumes and held.state not in OPEN):
-            return await self.stored_reply(valid.call, held)
-        return Reply(True, held.id, approvals.pending(held), held.repairs, is_pending=True)
+        if held.state in OPEN:
+            return held
+        if turn.resumes or held.state == "unknown":
+            return await self.for_reply(valid.call.profile, valid.call.caller, held)
+        return replace(held, state=HELD)  # a repeat gets the first reply
 
     async def _refuse(
         self,
@@ -331,8 +351,8 @@ class Pipeline:
         error: ToolError,
         turn: Turn,
         approval: Approval | None = None,
-    ) -> Reply:
-        """Answer a call that does not run."""
+    ) -> CallRecord:
+        """Record a call that does not run."""
         # Through their frames, these would keep the request's body until a full collection.
         error.__traceback__ = error.__context__ = error.__cause__ = None
         await turn.wait_for_earlier(record, None)
@@ -351,9 +371,7 @@ class Pipeline:
         else:
             ended = replace(record, key=None).ended(False, error.result)
             await self.log.enqueue(ended)
-        if (tool := self._registry.find(record.tool)) and record.action in tool.actions:
-            turn.note(tool.actions[record.action], ended)
-        return Reply.of(announce(ended))
+        return announce(ended)
 
     # Calls that are on record.
 
@@ -378,9 +396,10 @@ class Pipeline:
         wait = valid.action.timeout + 2 * LEASE_SECONDS
         return await self.find(record.id, wait, valid.call.gone) or record
 
-    async def stored_reply(self, call: Call, record: CallRecord) -> Reply:
-        await self.conversations.expose(call.profile, call.caller, record)
-        return Reply.of(record, await self.files_of(record))
+    async def for_reply(self, profile: Profile, caller: Caller, stored: CallRecord) -> CallRecord:
+        """A stored call with its files, once the caller's conversation is marked as exposed."""
+        await self.conversations.expose(profile, caller, stored)
+        return replace(stored, file_contents=await self.files_of(stored))
 
     def detach(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run this in a task that the service waits for when it stops."""

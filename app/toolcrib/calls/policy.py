@@ -1,9 +1,9 @@
 """What a profile may call. Listing, calling, approving and file transfer all ask `decide`."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from toolcrib.calls.call import Call
+from toolcrib.calls.call import Call, ValidatedCall
 from toolcrib.calls.conversations.tracker import History
 from toolcrib.calls.faults import tool_faults
 from toolcrib.calls.guard import guard_rule
@@ -14,10 +14,8 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.placeholders import fill
 from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject, RequestTool
+from toolcrib.toolkit.context import RulesAllow
 from toolcrib.toolkit.tool import Tool
-
-if TYPE_CHECKING:
-    from toolcrib.calls.validation import ValidatedCall
 
 DENIED = "TOOL_NOT_ALLOWED"
 
@@ -39,6 +37,10 @@ class Decision(NamedTuple):
     subjects: Sequence[PolicySubject] = ()
     asking: Sequence[AppliedRule] = ()
     """Every rule that asks, once for each subject that it applies to."""
+    ledger: Ledger | None = None
+    """What the call adds to the rules' totals."""
+    rules_allow: RulesAllow | None = None
+    """For the action's context."""
 
     @property
     def asks(self) -> bool:
@@ -46,10 +48,7 @@ class Decision(NamedTuple):
 
 
 async def decide(
-    valid: "ValidatedCall",
-    find: Callable[[str], Tool[Any] | None],
-    history: History,
-    ledger: Ledger,
+    valid: ValidatedCall, find: Callable[[str], Tool[Any] | None], history: History, ledger: Ledger
 ) -> Decision:
     """Whether a valid call runs, waits for approval, or is denied. The strictest rule wins."""
     call, tool, action = valid.call, valid.tool, valid.action.name
@@ -86,9 +85,8 @@ async def decide(
         applied = await applied_rules(call, find(name), subject, history, ledger)
         return {each.place for each in applied} <= {each.place for each in found}
 
-    valid.rules_allow = rules_allow
     if not found:
-        return Decision("allow", subjects=subjects)
+        return Decision("allow", None, None, subjects, (), ledger, rules_allow)
     if denying := [each for each in found if each.rule.then == "deny"]:
         ruling = _ruling(denying)
         why = ruling["reason"] or "A rule of this profile forbids this call."
@@ -97,7 +95,7 @@ async def decide(
     if isinstance(tool, RequestTool):
         why = f"{ruling['reason'] or ''} This needs approval, which only a tool call can wait for."
         return Decision("deny", Refused("PERMISSION_DENIED", why.strip()), ruling)
-    return Decision("ask", None, ruling, subjects, found)
+    return Decision("ask", None, ruling, subjects, found, ledger, rules_allow)
 
 
 def require_separate_users(profile: Profile, caller: Caller, tool: str) -> None:

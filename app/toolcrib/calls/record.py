@@ -2,9 +2,9 @@
 
 import logging
 import re
-from copy import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from toolcrib.auth.identity import ANY_APPROVER
 from toolcrib.calls.sizes import off_loop_if_large
@@ -14,6 +14,7 @@ from toolcrib.core.limits import LOG_CHARS, RESULT_CHARS, fit, fits, is_surely_l
 from toolcrib.core.secrets import BLANK, redact
 from toolcrib.db.columns import Encoded, json_text
 from toolcrib.db.rows import digest, random_tail
+from toolcrib.toolkit.result import File
 
 log = logging.getLogger("toolcrib.calls")
 
@@ -122,11 +123,21 @@ class CallRecord:
     """The held call in which this script is paused."""
     long_bytes: int | None = None
     """Set if the log has a change's arguments uncut: how far they go past its usual size."""
+
+    # These two are no columns.
     logged: Encoded | None = None
-    """Those arguments with no secrets, made ready off the writer's thread. It is no column."""
+    """The uncut arguments with no secrets, made ready off the writer's thread."""
+    file_contents: Sequence[File] = ()
+    """The result's files, if the call has just run or they have been loaded."""
 
     def __post_init__(self) -> None:
         self.id = self.id or new_call_id(self.started_at)
+
+    def copy(self) -> Self:
+        """As `copy.copy`, at a fifth of its cost, which every call pays."""
+        same = object.__new__(type(self))
+        same.__dict__ = self.__dict__.copy()
+        return same
 
     @classmethod
     def of(cls, caller: Caller, tool: str) -> "CallRecord":
@@ -138,6 +149,11 @@ class CallRecord:
     @property
     def name(self) -> str:
         return f"{self.tool}.{self.action}" if self.action else self.tool
+
+    @property
+    def is_reserved(self) -> bool:
+        """Whether this running call has its row already, with a lease."""
+        return self.due_at is not None
 
     @property
     def whole_key(self) -> Key:
@@ -177,8 +193,9 @@ class CallRecord:
         return dict((self.approval or {}).get("approved", {}))
 
     @property
-    def is_approved(self) -> bool:
-        return self.approved.keys() >= set(self.deciders)
+    def needs_approval(self) -> bool:
+        """Whether it has deciders, and not all of them have approved it as it now is."""
+        return self.approval is not None and not self.approved.keys() >= set(self.deciders)
 
     @property
     def awaits(self) -> list[str]:
@@ -186,6 +203,11 @@ class CallRecord:
         if not self.may_run or self.waits_for:
             return []
         return [each for each in self.deciders if each not in self.approved] or self.deciders
+
+    @property
+    def awaits_field(self) -> dict[str, Any]:
+        """`awaits` for a result or an event, which have it only if a rule names a decider."""
+        return {} if self.deciders == [ANY_APPROVER] else {"awaits": self.awaits}
 
     @property
     def asked(self) -> Any:
@@ -217,7 +239,7 @@ class CallRecord:
         asked_again = self.key is not None or self.held_until is not None
         # An approved call's time is its run, not its wait.
         duration = (now - (self.decided_at or self.started_at)) / 1000
-        ended = copy(self)
+        ended = self.copy()
         ended.state, ended.ok = state, ok
         # A script needs the result in its own shape, and tells of the edit itself.
         is_edited = state == "done" and self.asked is not None and not self.parent_id
@@ -228,7 +250,7 @@ class CallRecord:
 
     def paused(self, held: "CallRecord", progress: dict[str, Any]) -> "CallRecord":
         """A script that waits for one of its calls. With no `due_at`, it is in nobody's queue."""
-        paused = copy(self)
+        paused = self.copy()
         paused.state, paused.due_at, paused.waits_for = HELD, None, held.id
         paused.held_until, paused.claims = held.held_until, held.claims
         paused.ruling = {"reason": (held.ruling or {}).get("reason")}
@@ -263,6 +285,7 @@ class CallRecord:
         But a paused script must get its call's true result, which is kept until it goes on.
         """
         row = {**self.__dict__, "repairs": redact(self.repairs) if self.repairs else None}
+        del row["file_contents"]
         whole = row.pop("logged") or self.arguments  # a stored call's are blanked already
         if self.may_run:
             row["long_bytes"] = None

@@ -68,7 +68,7 @@ class ToolSource:
         return offered
 
     async def unwrap(self, call: Call, repairs: list[str]) -> Call:
-        """The call that this one stands for, as `tools.call` stands for the one inside it."""
+        """The call that a call of SEARCH_TOOL stands for: `tools.call` holds another."""
         return call
 
     async def before_call(self, profile: Profile, caller: Caller, name: str) -> None:
@@ -94,6 +94,7 @@ class ToolRegistry:
     def __init__(self, profiles: Profiles, settings: SettingsFile, db: Database) -> None:
         self.tools: dict[str, Tool[Any]] = {}
         self.sources: list[ToolSource] = []
+        self._source_of: dict[str, ToolSource] = {}
         self.pipeline = Pipeline(self, profiles, db)
         self._profiles = profiles
         self._settings = settings
@@ -108,8 +109,9 @@ class ToolRegistry:
         self._collect()
 
     def find(self, name: str) -> Tool[Any] | None:
-        stand_ins = (source.stand_in(name) for source in self.sources)
-        return self.tools.get(name) or next(filter(None, stand_ins), None)
+        if tool := self.tools.get(name):
+            return tool
+        return next(filter(None, (source.stand_in(name) for source in self.sources)), None)
 
     def may_name(self, pattern: str) -> bool:
         return any(source.may_name(pattern) for source in self.sources)
@@ -118,13 +120,14 @@ class ToolRegistry:
         """The call that is meant, and its tool if there is one. `record` gets the tool's name."""
         repairs = record.repairs
         assert repairs is not None
-        for source in self.sources:
-            call = await source.unwrap(call, repairs)
+        if isinstance(call.tool, str) and repair_name(call.name, []) == SEARCH_TOOL:
+            for source in self.sources:
+                call = await source.unwrap(call, repairs)
         if not isinstance(call.tool, str):
             record.tool = call.tool.name
             return call, call.tool
         name = repair_name(call.name, repairs)
-        for source in self.sources:
+        for source in self._sources_of(name):
             await source.before_call(call.profile, call.caller, name)
         tool = self.find(name)
         record.tool = tool.name if tool else redact(name)
@@ -144,7 +147,7 @@ class ToolRegistry:
 
     def check_names(self, profile: Profile, tool: Tool[Any]) -> None:
         """Raise ToolError if the profile may have meant to restrict this tool, and does not."""
-        for source in self.sources:
+        for source in self._sources_of(tool.name):
             source.check_names(profile, tool)
 
     async def before_listing(self, profile: Profile, caller: Caller | None) -> None:
@@ -182,9 +185,14 @@ class ToolRegistry:
             offered = source.listed(profile, offered)
         return offered
 
+    def _sources_of(self, name: str) -> list[ToolSource]:
+        """The source of this tool. If it is not known, any source may come to have it."""
+        return [self._source_of[name]] if name in self._source_of else self.sources
+
     def _collect(self) -> None:
         """A later source's tool replaces an earlier one of the same name."""
-        self.tools = {name: tool for each in self.sources for name, tool in each.tools.items()}
+        self._source_of = {name: each for each in self.sources for name in each.tools}
+        self.tools = {name: source.tools[name] for name, source in self._source_of.items()}
         for tool in self.tools.values():
             tool.settings_file = self._settings
 

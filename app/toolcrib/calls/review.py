@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from toolcrib.auth.identity import ANY_APPROVER, Identity
-from toolcrib.calls.call import Call
+from toolcrib.calls.call import Call, ValidatedCall
 from toolcrib.calls.faults import tool_faults
 from toolcrib.calls.policy import Decision, Refused
 from toolcrib.calls.record import CallRecord, for_log
 from toolcrib.calls.sizes import off_loop_if_large
-from toolcrib.calls.validation import ValidatedCall
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.limits import RESULT_CHARS, fit, fits
 from toolcrib.core.profile import Profile
@@ -115,6 +114,15 @@ async def _judge_edit(
     if valid.action.name != held.action:
         raise RequestError(422, "INVALID_ARGUMENTS", f"An edit must keep the {selector}.")
     return call, await as_shown(held, valid, decision)
+
+
+async def for_deciders(
+    record: CallRecord, valid: ValidatedCall, decision: Decision, approval: Approval | None
+) -> CallRecord:
+    """The call as its deciders see it, with those of their approvals that hold for it now."""
+    if approval is None:
+        return await as_shown(record, valid, decision)
+    return approval.applied_to(await as_shown(approval.held, valid, decision))
 
 
 async def as_shown(record: CallRecord, valid: ValidatedCall, decision: Decision) -> CallRecord:

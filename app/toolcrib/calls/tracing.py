@@ -1,7 +1,11 @@
-"""One OpenTelemetry span for each call, by the GenAI and MCP semantic conventions."""
+"""One OpenTelemetry span for each call, by the GenAI and MCP conventions, and their export."""
 
+import asyncio
+import logging
 import os
-from collections.abc import Awaitable, Mapping
+from collections.abc import AsyncIterator, Coroutine, Mapping
+from contextlib import asynccontextmanager, suppress
+from importlib.metadata import entry_points, version
 from typing import Any
 
 from opentelemetry import context, trace
@@ -9,22 +13,32 @@ from opentelemetry.trace import Link, Span, SpanContext, SpanKind, StatusCode, T
 
 from toolcrib.calls.call import Call, Reply
 from toolcrib.calls.record import CallRecord, for_log
+from toolcrib.core.background import in_thread
 from toolcrib.core.errors import RequestError
 from toolcrib.core.jsontext import as_text
 from toolcrib.core.secrets import redact
 
+log = logging.getLogger(__name__)
+Answer = Coroutine[Any, Any, Reply]
+
+_OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
+_FLUSH_SECONDS = 3
 _tracer = trace.get_tracer("toolcrib")
 _FIELDS = ("traceparent", "tracestate", "baggage")
 
 
-async def traced(call: Call, record: CallRecord, answer: Awaitable[Reply]) -> Reply:
-    """Await a call's answer, or an approved call's run, in a span that its row names.
+def traced(call: Call, record: CallRecord, answer: Answer) -> Answer:
+    """A call's answer, or an approved call's run, in a span that its row names.
 
     With no SDK nothing is recorded, but the caller's trace is still noted and passed on.
     """
     parents = _parents(call)
-    if not parents and not has_provider():
-        return await answer
+    return _in_span(call, record, answer, parents) if parents or _has_provider() else answer
+
+
+async def _in_span(
+    call: Call, record: CallRecord, answer: Answer, parents: list[context.Context]
+) -> Reply:
     parent, *others = parents or [context.get_current()]
     over_mcp = "mcp.method.name" in call.span_attributes
     span = _tracer.start_span(
@@ -55,7 +69,7 @@ async def traced(call: Call, record: CallRecord, answer: Awaitable[Reply]) -> Re
         span.end()
 
 
-def has_provider() -> bool:
+def _has_provider() -> bool:
     return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
@@ -127,3 +141,57 @@ def _fail(span: Span, kind: str) -> None:
     """With no message, since one may quote the arguments."""
     span.set_attribute("error.type", kind)
     span.set_status(StatusCode.ERROR)
+
+
+@asynccontextmanager
+async def exporting_spans() -> AsyncIterator[None]:
+    """A host application's own provider is left alone. A fault here never stops the service."""
+    provider = None
+    if (names := _exporters()) and not _has_provider():
+        try:
+            provider = _provider(names)
+            trace.set_tracer_provider(provider)
+        except ImportError:
+            log.error("OTEL_* asks for traces, which need the extra: install 'toolcrib[otel]'.")
+        except ValueError as error:
+            log.error("No traces are sent: %s", error)
+    try:
+        yield
+    finally:
+        if provider:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(in_thread(provider.force_flush), _FLUSH_SECONDS)
+
+
+def _exporters() -> list[str]:
+    """With no variable set there are none, though the specification's default is OTLP."""
+    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        return []
+    named = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if _otlp("ENDPOINT") else "")
+    protocol = _otlp("PROTOCOL") or "http/protobuf"
+    names = [name for name in named.lower().replace(",", " ").split() if name != "none"]
+    return [_OTLP.get(protocol, protocol) if name == "otlp" else name for name in names]
+
+
+def _otlp(option: str) -> str | None:
+    for_traces = os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{option}")
+    return for_traces or os.environ.get(f"OTEL_EXPORTER_OTLP_{option}")
+
+
+def _provider(exporters: list[str]) -> Any:
+    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    ours = Resource.create({"service.name": "toolcrib", "service.version": version("toolcrib")})
+    resource = ours.merge(OTELResourceDetector().detect())
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+    installed = entry_points(group="opentelemetry_traces_exporter")
+    for name in exporters:
+        if name not in installed.names:
+            raise ValueError(
+                f"the exporter '{name}' is not installed. Install its package, or set "
+                "OTEL_TRACES_EXPORTER=otlp and OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf."
+            )
+        provider.add_span_processor(BatchSpanProcessor(installed[name].load()()))
+    return provider

@@ -1,16 +1,17 @@
 """What the calls of one request share: their order, the time to wait, and whether to go on."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import takewhile
+from typing import Any
 
-from toolcrib.calls.call import Call, Reply
+from toolcrib.calls.call import Call, Reply, ValidatedCall
 from toolcrib.calls.guard import may_object
 from toolcrib.calls.policy import Refused
 from toolcrib.calls.record import CallRecord
 from toolcrib.calls.rules import rules_for
-from toolcrib.calls.validation import ValidatedCall
-from toolcrib.toolkit.tool import Action
+from toolcrib.toolkit.tool import Tool
 
 
 class Turn:
@@ -32,7 +33,10 @@ class Turn:
         self._stopped_by: str | None = None
         self._overlaps: dict[str, bool] = {}
         """For each call that has been validated, whether it may run beside its neighbours."""
-        self._all_validated = asyncio.Event()
+
+    @cached_property
+    def _all_validated(self) -> asyncio.Event:
+        return asyncio.Event()
 
     async def wait_for_earlier(self, record: CallRecord, valid: ValidatedCall | None) -> None:
         """Return when this call may go on. `valid` is None for one that is refused.
@@ -62,14 +66,16 @@ class Turn:
             for reply in self.replies.values():
                 reply.cancel()
 
-    def note(self, action: Action, record: CallRecord) -> None:
+    def note(self, record: CallRecord, find: Callable[[str], Tool[Any] | None]) -> None:
         """Stop the turn if this call did not go as the model expected when it wrote the rest."""
         if record.held_until is not None and not (record.state == "done" and record.ok):
             self.stop("needs approval and has not gone through")
         elif record.asked is not None:
             self.stop("ran with other arguments, which its approver gave")
-        elif not record.ok and action.effect == "external" and not action.read_only:
-            self.stop("failed")
+        elif not record.ok and (tool := find(record.tool)):
+            action = tool.actions.get(record.action)
+            if action and action.effect == "external" and not action.read_only:
+                self.stop("failed")
 
     def stop(self, cause: str) -> None:
         if self._stops:

@@ -1,51 +1,25 @@
 """From a call as it came to one that can be judged: allowlist, repair, fixed values, validation."""
 
 import re
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from toolcrib.calls import policy
-from toolcrib.calls.call import Call
+from toolcrib.calls.call import Call, ValidatedCall
 from toolcrib.calls.faults import tool_faults
 from toolcrib.calls.record import CallRecord
 from toolcrib.calls.sizes import off_loop, off_loop_if_large
-from toolcrib.calls.totals.ledger import Ledger
 from toolcrib.core.errors import ToolError
 from toolcrib.core.files import decode
 from toolcrib.core.limits import RESULT_CHARS
 from toolcrib.core.placeholders import fill
 from toolcrib.db.rows import digest
 from toolcrib.toolkit.builtin import BuiltinTool
-from toolcrib.toolkit.context import Context, RulesAllow
 from toolcrib.toolkit.repair import as_object, invalid, repair_name
 from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Action, Tool
 
 LISTED_REPAIRS = 20
-
-
-@dataclass(slots=True)
-class ValidatedCall:
-    """A call with valid arguments, of a tool that its profile has."""
-
-    call: Call
-    tool: Tool[Any]
-    action: Action
-    args: Any
-    arguments: dict[str, Any]
-    """As repaired: what an approval shows and stores, and what a repeat is compared with."""
-    preview: dict[str, Any] | None = None
-    """For an approved call, the whole of the preview that was approved."""
-    rules_allow: RulesAllow | None = None
-    """For its context, once the call has been judged."""
-    ledger: Ledger | None = None
-    """What it adds to the rules' totals, once it has been judged."""
-
-    def context(self) -> Context:
-        """For the tool to look at the call, before it runs."""
-        call = self.call
-        return Context(call.profile, burst_tick=call.burst_tick, caller=call.caller)
 
 
 async def validate(call: Call, tool: Tool[Any] | None, record: CallRecord) -> ValidatedCall:

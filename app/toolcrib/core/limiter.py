@@ -1,6 +1,7 @@
 """Limiting how many things run at once for each owner, or for any other key."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 from typing import Self
@@ -55,13 +56,16 @@ class Slot:
 
 
 class Limiter:
-    """A semaphore for each key, which lives only while it is in use."""
+    """A semaphore for each key, which is forgotten once it is out of use."""
 
     def __init__(self) -> None:
         self._semaphores: WeakValueDictionary[Hashable, _Semaphore] = WeakValueDictionary()
+        self._newest: deque[_Semaphore] = deque(maxlen=100)
+        """Keeps these alive between uses, as making one costs more than using it."""
 
     def slot(self, key: Hashable, limit: int = 1) -> Slot:
         semaphore = self._semaphores.get((key, limit))
         if semaphore is None:
             semaphore = self._semaphores[key, limit] = _Semaphore(limit)
+            self._newest.append(semaphore)
         return Slot(semaphore)

@@ -102,6 +102,22 @@ class Database:
             if db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
                 raise Unavailable("A reader, such as a backup, keeps the old pages. Try again.")
 
+    async def empty_wal(self) -> bool:
+        """Empty SQLite's write-ahead log, which keeps deleted text. False if a reader needs it."""
+
+        def checkpoint() -> bool:
+            with self.engine.connect() as db:
+                # Writers wait while the checkpoint does, so this connection gives up soon.
+                db.detach()
+                db.exec_driver_sql("PRAGMA busy_timeout = 100")
+                return not db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+
+        for _ in range(25):
+            if self.kind != "sqlite" or await asyncio.to_thread(checkpoint):
+                return True
+            await asyncio.sleep(0.2)
+        return False
+
     async def follow_clock(self) -> None:
         """Set `times.now` by PostgreSQL's clock, so that all replicas agree on leases and order."""
         if self.kind == "postgresql":

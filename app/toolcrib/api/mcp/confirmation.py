@@ -8,7 +8,6 @@ from typing import Any
 from toolcrib.api.decisions import decide
 from toolcrib.api.mcp.client import Client
 from toolcrib.auth.identity import USER, Identity
-from toolcrib.calls.approvals import pending
 from toolcrib.calls.call import Call, Reply
 from toolcrib.calls.record import HELD, OPEN, CallRecord
 from toolcrib.calls.review import for_user
@@ -38,9 +37,11 @@ async def call_and_confirm(service: Service, call: Call, client: Client, user: I
             asked.add((held.id, held.shown))
             await _ask(service, client, user, held, for_user(held, call.profile))
         elif (held.state == HELD and time.monotonic() > until) or not await pause():
-            return Reply(True, record.id, pending(record), record.repairs, is_pending=True)
+            return Reply.of(record)
         record = await pipeline.find(record.id)
-    return await pipeline.stored_reply(call, record) if record else reply
+    return (
+        Reply.of(await pipeline.for_reply(call.profile, call.caller, record)) if record else reply
+    )
 
 
 async def _ask(

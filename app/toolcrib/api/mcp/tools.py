@@ -140,9 +140,7 @@ class Tasks:
         task = _task(record)
         if task["status"] == "completed":
             call = self._call_for(request)
-            await self._pipeline.conversations.expose(call.profile, call.caller, record)
-            files = await self._pipeline.files_of(record)
-            reply = Reply(bool(record.ok), record.id, record.result, None, files, record.structured)
+            reply = Reply.of(await self._pipeline.for_reply(call.profile, call.caller, record))
             task["result"] = result(reply, modern=True)
         return OpenResult.model_validate(task)
 

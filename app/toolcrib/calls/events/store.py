@@ -4,14 +4,16 @@ On PostgreSQL, numbers that were drawn before the commit would appear out of ord
 would skip some. So there an event is stored with a negative number, until a reader numbers it.
 """
 
-from typing import Any, Literal
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
 from toolcrib.core import times
 from toolcrib.core.caller import Caller, Owner
-from toolcrib.db import Insert, defer
+from toolcrib.db import Database, Insert, Watcher, defer
 from toolcrib.db.locks import lock_sql
+from toolcrib.db.paging import Page, read_cursor
 from toolcrib.db.rows import AnyRow, Rows
 from toolcrib.db.tables import events
 
@@ -67,9 +69,8 @@ def latest(db: Connection) -> int:
 def after(db: Connection, cursor: int, limit: int, owner: Owner | None = None) -> Rows:
     """The events after the cursor, oldest first. With no owner, every profile's."""
     query = select(events).where(events.c.seq > max(cursor, 0)).order_by(events.c.seq).limit(limit)
-    if (
-        owner is None
-    ):  # for the webhook, which copies them. An erasure must wait, to find the copies.
+    if owner is None:
+        # For the webhook, which copies them. An erasure must wait, to find the copies.
         query = query.with_for_update(read=True)
     else:
         query = query.where(events.c.profile == owner.profile)
@@ -106,3 +107,42 @@ def prune(db: Connection, before: int, limit: int) -> int:
     old = select(events.c.seq).where(events.c.seq.between(0, before - 1))
     old = old.order_by(events.c.seq).limit(limit)
     return db.execute(events.delete().where(events.c.seq.in_(old))).rowcount
+
+
+class _Poll(NamedTuple):
+    owner: Owner
+    after: int
+
+
+class Feed:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._arrivals = Watcher(db, self._with_news)
+        self._checked: dict[_Poll, int] = {}
+        """How far the feed has been searched for each poll that still waits."""
+
+    async def page(
+        self,
+        owner: Owner,
+        cursor: str | None,
+        limit: int,
+        wait: Callable[[Awaitable[object]], Awaitable[bool]] | None,
+    ) -> Page:
+        """The events after the cursor. If there are none, `wait` is given their arrival."""
+        (start,) = read_cursor(cursor or "0", parts=1)
+
+        def read(db: Connection) -> tuple[int, Rows]:
+            return latest(db), after(db, start, limit, owner)
+
+        end, rows = await self._db.read(read)
+        if not rows and wait and await wait(self._arrivals.until(_Poll(owner, max(end, start)))):
+            _, rows = await self._db.read(read)
+        return Page([view(row) for row in rows], str(rows[-1].seq if rows else start))
+
+    def _with_news(self, db: Connection, waiting: Mapping[_Poll, int]) -> dict[_Poll, int]:
+        """The polls that have a new event. One query serves them all, however many wait."""
+        since = min(self._checked.get(poll, poll.after) for poll in waiting)
+        newest = newest_of_each(db, since)
+        woken = {poll: n for poll, n in waiting.items() if newest.get(poll.owner, 0) > poll.after}
+        self._checked = dict.fromkeys(waiting.keys() - woken, max(newest.values(), default=since))
+        return woken

@@ -19,7 +19,6 @@ from toolcrib.core.secrets import redact
 from toolcrib.db import Database
 from toolcrib.db.columns import json_text
 from toolcrib.db.tables import calls
-from toolcrib.db.wal import empty_wal
 from toolcrib.features.memory import history, store
 
 Named = list[dict[str, Any]]
@@ -107,7 +106,7 @@ async def erase(db: Database, memory_id: str, author: store.Author) -> dict[str,
     if remaining:
         outcome["remaining"] = remaining[:NAMED]
         warnings.append(f"{len(remaining)} calls that may still run hold its text. Erase them too.")
-    if not await empty_wal(db):
+    if not await db.empty_wal():
         warnings.append(
             "A long read, such as a backup, keeps old pages in the database's files for now. "
             "They go at the next erasure, or when the service stops."

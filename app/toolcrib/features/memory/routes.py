@@ -12,7 +12,6 @@ from toolcrib.api.replies import JsonPage
 from toolcrib.auth import audit
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.db import paging
-from toolcrib.db.wal import empty_wal
 from toolcrib.features.memory import history
 from toolcrib.features.memory.arguments import Category, Label, Tags, Text, expiry
 from toolcrib.features.memory.erasure import blank_calls, erase
@@ -141,5 +140,5 @@ async def erase_calls(service: TheService, which: Calls, operator: TheOperator) 
     erased = await service.db.write(blank_calls, which.call_ids)
     for call_id in erased:
         await service.db.write(audit.record, operator, "call.erased", call_id)
-    await empty_wal(service.db)
+    await service.db.empty_wal()
     return {"erased": erased, "remaining": [id for id in which.call_ids if id not in erased]}

@@ -25,7 +25,6 @@ from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.jsontext import dumps
 from toolcrib.db import Connection, Database, dump
 from toolcrib.db.paging import Page
-from toolcrib.db.wal import empty_wal
 from toolcrib.features.continuation.tool import ContinuationUpdateTool
 from toolcrib.features.memory.history import Within, scope_keys
 from toolcrib.features.memory.tool import MemoryTool
@@ -127,7 +126,7 @@ async def erase_group(service: TheService, group: User, operator: TheOperator) -
         raise RequestError(404, "NOT_FOUND", "No memory scope is that group's. Ids are exact.")
     rows = await service.part(MemoryTool).erase_scopes(within)
     await service.db.write(audit.record, operator, "group.erased", group)
-    await empty_wal(service.db)
+    await service.db.empty_wal()
     return {"status": "erased", "rows": rows}
 
 
@@ -218,7 +217,7 @@ async def _erase(service: Service, user: str, lease: int) -> dict[str, int]:
     while found := await _erase_rows(service, user, store.TABLES):
         erased += found
     await service.db.write(erasures.end, user, lease)
-    if not await empty_wal(service.db):
+    if not await service.db.empty_wal():
         log.warning("A reader kept an erased user's pages in SQLite's WAL. Erase the user again.")
     return dict(erased)
 
