@@ -10,7 +10,7 @@ from toolcrib.auth.identity import ANY_APPROVER
 from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
-from toolcrib.core.limits import LOG_CHARS, RESULT_CHARS, fit, fits, is_surely_longer
+from toolcrib.core.limits import LOG_CHARS, RESULT_CHARS, fit, is_surely_longer
 from toolcrib.core.secrets import BLANK, redact
 from toolcrib.db.columns import Encoded, json_text
 from toolcrib.db.rows import digest, random_tail
@@ -49,12 +49,10 @@ def for_log(value: Any) -> Any:
     return fit(redact(fit(value, 4 * LOG_CHARS, CUT)), LOG_CHARS, CUT)
 
 
-async def uncut(arguments: Any) -> tuple[Encoded | None, int | None]:
-    """A change's `logged` and `long_bytes`, unless its arguments are too short ever to be cut."""
-    if fits(arguments, LOG_CHARS // 4):  # a blank may be longer than its secret
-        return None, None
+async def uncut(arguments: Any) -> tuple[Encoded, int | None]:
+    """A change's `logged` and `long_bytes`."""
     text = await off_loop_if_large(arguments, lambda: json_text(redact(arguments)), LOG_CHARS)
-    return Encoded(text), max(len(text) - LOG_CHARS, 0)
+    return Encoded(text), len(text) - LOG_CHARS if len(text) > LOG_CHARS else None
 
 
 def _with_note(result: Any, **note: Any) -> dict[str, Any]:
@@ -286,11 +284,14 @@ class CallRecord:
         """
         row = {**self.__dict__, "repairs": redact(self.repairs) if self.repairs else None}
         del row["file_contents"]
-        whole = row.pop("logged") or self.arguments  # a stored call's are blanked already
+        logged = row.pop("logged")
         if self.may_run:
             row["long_bytes"] = None
         else:
-            row["arguments"] = _logged(self.arguments) if self.long_bytes is None else whole
+            is_stored_uncut = self.long_bytes is not None  # and so blanked already
+            row["arguments"] = logged or (
+                self.arguments if is_stored_uncut else _logged(self.arguments)
+            )
             row["approval"] = None if self.asked is None else {"asked": self.asked}
             row["claims"] = None
         if self.due_at is None:
