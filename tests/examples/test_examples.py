@@ -117,5 +117,5 @@ def test_curl(run):
 
 def test_no_example_goes_untested():
     names = {path.name for path in (ROOT / "examples").glob("*.[ps][yh]")}
-    tested_elsewhere = {"always_on.py", "host_app.py", "script.py"}
+    tested_elsewhere = {"always_on.py", "host_app.py"}
     assert names == {*LIBRARIES, "handover.py", "curl.sh", *tested_elsewhere}

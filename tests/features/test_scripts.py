@@ -1,14 +1,12 @@
 """`run_script`: its calls, its limits, its pause for a person, and scripts on a schedule."""
 
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sqlalchemy import select
 
 from tests.calls.steps import decide, rule, turn
-from tests.harness import ROOT, Site, eventually, in_parallel
+from tests.harness import Site, eventually, in_parallel
 from toolcrib.db.tables import calls, tasks
 from toolcrib.features.scripts.script import MAX_CALLS, STDOUT_CHARS
 
@@ -420,13 +418,3 @@ def test_a_watch_needs_run_script_a_time_sound_code_and_no_other_receiver(site):
         assert agent.fails("task_inbox.add", **given)["error"] == "INVALID_ARGUMENTS"
     nested = "task_inbox(action='add', script='1', in_seconds=0)"
     assert "cannot schedule" in agent.fails("run_script", code=nested)["message"]
-
-
-def test_the_example_runs(site):
-    agent = site.agent("assistant", allowed_tools=["run_script", "memory", "task_inbox"])
-    env = {**site.env, "TOOLCRIB_URL": site.url, "TOOLCRIB_KEY": site.key, "no_proxy": "*"}
-    printed = subprocess.check_output(
-        [sys.executable, ROOT / "examples/script.py"], env=env, text=True
-    )
-    assert "Water the leeks" in printed and printed.endswith("'calls': 4}\nadded\n")
-    assert "frost" in agent.ok("task_inbox.list", status="scheduled")["tasks"][0]["script"]
