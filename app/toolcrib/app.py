@@ -67,7 +67,6 @@ AGENT_ROUTES = [
     confirmations.router,
     credentials.router,
     events.router,
-    mcp.router,
     oauth_routes.router,
     slack.router,
     tools.router,
@@ -145,9 +144,15 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
 def app_for(
     service: Service, *, authenticate: Authenticate | None = None, root_path: str = ""
 ) -> FastAPI:
+    mcp_endpoint = mcp.McpEndpoint(service)
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with service.running(), comparing_homes(service.home, service.db):
+        async with (
+            service.running(),
+            comparing_homes(service.home, service.db),
+            mcp_endpoint.running(),
+        ):
             yield
 
     app = FastAPI(
@@ -166,6 +171,8 @@ def app_for(
     app.add_middleware(Gate, service, root_path)
     answer_failures(app)
     calls.add_call_route(app)
+    for path in mcp.PATHS:
+        app.add_route(path, mcp_endpoint, include_in_schema=False)  # type: ignore[arg-type]
     for router in (*AGENT_ROUTES, operator_router(OPERATOR_ROUTES)):
         app.include_router(router)
     add_console(app, PAGES)

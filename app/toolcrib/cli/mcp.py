@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.calls.call import Call
 from toolcrib.cli.options import HomeOption, find_home, opened
 from toolcrib.core import logs
 from toolcrib.core.caller import Caller
@@ -43,15 +42,13 @@ def mcp(
 async def _serve(home: Home, caller: Caller) -> None:
     from mcp import stdio_server
 
-    from toolcrib.api.mcp.channel import Channel, Notes
-    from toolcrib.api.mcp.server import McpServer
+    from toolcrib.api.mcp.server import stdio_server_for
     from toolcrib.app import create_service
 
     async with stdio_server() as (reader, writer):
         # The user's tools load in here, where what they print cannot reach the client.
         with redirect_stdout(sys.stderr):
             service = create_service(home)
-            channel = Channel(lambda: Call(caller, service.profiles.get(caller.profile), "", None))
-            server = McpServer(service, Notes(service.db), lambda _: channel).for_sdk()
+            server = stdio_server_for(service, caller)
             async with service.running():
                 await server.run(reader, writer, server.create_initialization_options())

@@ -4,24 +4,39 @@ import asyncio
 import json
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine
-from functools import partial
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from typing import Any, get_args
 
 from mcp import MCPError, types
+from mcp.server import ServerRequestContext
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import TypeAdapter
 
-from toolcrib.api.mcp.channel import Channel, Notes, OpenResult, Request, is_modern, note_key
+from toolcrib.api.access import with_meta
+from toolcrib.auth.identity import Identity
 from toolcrib.calls.call import Call
-from toolcrib.calls.deadlines import Deadlines
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.jsontext import dumps
+from toolcrib.db import Database, Watcher
+from toolcrib.db.rows import digest
+from toolcrib.service import Service
+from toolcrib.sources.mcp import store
 from toolcrib.sources.mcp.exchange import ASK_SECONDS, Message, Requester, cannot_ask
-from toolcrib.toolkit.context import never
+from toolcrib.toolkit.context import Gone, never
 
+log = logging.getLogger(__name__)
+Request = ServerRequestContext[Any]
+Notification = Callable[[], Awaitable[object]]
+
+CHANNEL = "toolcrib.channel"
 PROGRESS_SECONDS = 1
+PICKUP_SECONDS = 10
+LONGEST_CALL_SECONDS = 3600
 BACKLOG = 1000
 
 _LEVELS = get_args(types.LoggingLevel)
@@ -31,67 +46,157 @@ _NEEDS = {
     "sampling/createMessage": "sampling",
     "roots/list": "roots",
 }
-_running: set[asyncio.Task[Any]] = set()
-log = logging.getLogger(__name__)
 
-PICKUP_SECONDS = 10
-LONGEST_CALL_SECONDS = 3600
+
+class OpenResult(types.Result):
+    """A result with any fields."""
+
+    model_config = {"extra": "allow"}
+
+
+class Note:
+    """A short-lived JSON value in the database, since a client's next request may reach any worker.
+
+    Its key includes the caller, so that no other can read it.
+    """
+
+    def __init__(self, db: Database, caller: Caller, *about: object) -> None:
+        self._db = db
+        self._user = caller.user
+        self._key = f"note/{digest([caller.profile, caller.user, caller.key, *about])}"
+
+    async def put(self, value: object, seconds: float = 60) -> None:
+        text = await asyncio.to_thread(dumps, value)
+        await self._db.write(store.put, self._key, text, seconds, self._user)
+
+    async def get(self) -> Any:
+        text = await self._db.read(store.get, self._key)
+        return text and json.loads(text)
+
+    async def take(self) -> Any:
+        text = await self._db.write(store.take, self._key)
+        return text and json.loads(text)
+
+    async def receive(self) -> Any:
+        """Wait for the value, and take it."""
+        while True:
+            await _watcher(self._db).until(self._key)
+            if (value := await self.take()) is not None:
+                return value
+
+
+@cache
+def _watcher(db: Database) -> Watcher[str]:
+    return Watcher(db, store.present)
+
+
+@dataclass(slots=True)
+class Channel:
+    """What the handlers know of the transport: of one HTTP request, or of all that stdio brings."""
+
+    service: Service
+    new_call: Callable[[], Call]
+    """Makes a call for this client, with no tool or arguments yet."""
+    sender: Identity
+    streams: bool = False
+    """Whether notifications can go to the client ahead of the reply."""
+    log_level: str | None = None
+    session: Callable[..., Note] | None = None
+    """Names a note of this session. Set for an HTTP client of 2025-11-25 or earlier."""
+    send_request: Callable[[Message], Awaitable[None]] | None = None
+    """Puts a request in the reply's stream. Set if such a client may have to show a form."""
+
+
+def channel_of(request: Request) -> Channel:
+    http = request.request
+    channel: Channel = request.lifespan_context if http is None else http.scope[CHANNEL]
+    return channel
+
+
+def call_for(request: Request) -> Call:
+    """Raises RequestError if the request's `_meta` names someone whom it may not."""
+    call = channel_of(request).new_call()
+    call.caller, call.meta = with_meta(call.caller, request.meta), request.meta or {}
+    if call.caller.bound:
+        call.caller = replace(call.caller, confirms_by_mcp=True)
+    call.span_attributes = {
+        "mcp.method.name": request.method,
+        "mcp.protocol.version": request.protocol_version,
+        "jsonrpc.request.id": str(request.request_id),
+        "network.transport": "pipe" if request.request is None else "tcp",
+    }
+    return call
+
+
+def is_modern(request: Request) -> bool:
+    """Whether it is of 2026-07-28 or later, which has no handshake."""
+    return request.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
+def as_mcp_error(error: Exception) -> MCPError:
+    if isinstance(error, MCPError):
+        return error
+    if not isinstance(error, RequestError):
+        log.error("An MCP request failed", exc_info=error)
+        return MCPError(types.INTERNAL_ERROR, "Internal server error")
+    code = types.INVALID_PARAMS if error.status in (400, 403) else types.INTERNAL_ERROR
+    return MCPError(code, str(error), {"error": error.code})
 
 
 class Client(Requester):
-    def __init__(
-        self, request: Request, channel: Channel, call: Call, questions: "Questions"
-    ) -> None:
+    """The client that made a request, as its call sees it.
+
+    One of 2026-07-28 gets a question as an `input_required` result, while the call waits on the
+    worker that took it. It repeats its request with the answers, to any worker, which passes them
+    on in a note and gets the next reply in another.
+    """
+
+    def __init__(self, request: Request) -> None:
         super().__init__()
+        self.call = call_for(request)
         self._request = request
-        self._channel = channel
-        self._call = call
-        self._questions = questions
-        self._hung_up = call.gone
+        self._channel = channel = channel_of(request)
         self._since = times.now()
-        self._left = asyncio.Event()
-        self._outbox: asyncio.Queue[Callable[[], Awaitable[object]] | None] = asyncio.Queue()
-        self._rounds: Rounds | None = None
-        self._one_question = asyncio.Lock()
+        self._state: str | None = None
+        """The `requestState` of the last question."""
         self._beats = 0
         self._relays_progress = False
         meta: Any = request.meta or {}
         self._wants_progress = channel.streams and meta.get("progress_token") is not None
+        if channel.streams:
+            self.log_level = meta.get(types.LOG_LEVEL_META_KEY) or channel.log_level
         if declared := request.session.client_capabilities:
             names = set(_NEEDS.values())
             self.capabilities = declared.model_dump(mode="json", include=names, exclude_none=True)
-        if channel.streams:
-            self.log_level = meta.get(types.LOG_LEVEL_META_KEY) or channel.log_level
-        call.client, call.gone = self, self.gone
+        self._hung_up, self._left = self.call.gone, asyncio.Event()
+        self._one_question = asyncio.Lock()
+        self.call.client, self.call.gone = self, self.gone
 
-    async def answer(self, work: Callable[[], Coroutine[Any, Any, Message]]) -> Message:
+    @cached_property
+    def _outbox(self) -> asyncio.Queue[Notification | Message]:
+        """What goes to this request: notifications, and at last its reply."""
+        return asyncio.Queue()
+
+    async def answer(self, work: Callable[[], Awaitable[Message]]) -> Message:
         """The reply to this request: the call's result, or a question that comes up in it."""
         params = self._request.params or {}
         answers = params.get("inputResponses") or {}
-        if (state := params.get("requestState")) is not None:
-            resumed = self._questions.resume(self._request, self._call.caller, state, answers)
-            return await self._run_notifying(resumed)
         # With no requestState, only answers to elicitations are passed on.
         self.answers = {key: each for key, each in answers.items() if "action" in each}
-        if self.capabilities and is_modern(self._request):
-            self._rounds = Rounds(self._questions, self._request, self._call.caller)
-            _start_task(self._rounds.finish(work()))
-            return await self._run_notifying(self._rounds.first_reply())
-        return await (self._run_notifying(work()) if self._channel.streams else work())
-
-    async def _run_notifying(self, work: Coroutine[Any, Any, Message]) -> Message:
-        """Send notifications until the work ends. It outlives a request that the SDK cancels."""
-        task: asyncio.Task[Message] = _start_task(work)
-        task.add_done_callback(lambda _: self._outbox.put_nowait(None))
+        if (state := params.get("requestState")) is not None:
+            work = partial(self._resume, state, answers)
+        elif not (self._channel.streams or self.capabilities):
+            return await work()
+        self._channel.service.pipeline.detach(self._finish(work))  # it may outlive this request
         try:
-            while send := await self._next_notification():
-                await send()
-            return task.result()
+            while callable(item := await self._next_to_send()):
+                await item()
+            return _result_of(item)
         finally:
             self._wants_progress, self.log_level = False, None
             self._left.set()
 
-    async def _next_notification(self) -> Callable[[], Awaitable[object]] | None:
+    async def _next_to_send(self) -> Notification | Message:
         while True:
             try:
                 async with asyncio.timeout(PROGRESS_SECONDS if self._wants_progress else None):
@@ -100,8 +205,51 @@ class Client(Requester):
                 if not self._relays_progress:
                     self._beats += 1
                     seconds = self._beats * PROGRESS_SECONDS
-                    note = f"Running, or waiting for approval, for {seconds} s"
-                    return partial(self._request.session.report_progress, self._beats, None, note)
+                    text = f"Running, or waiting for approval, for {seconds} s"
+                    return partial(self._request.session.report_progress, self._beats, None, text)
+
+    async def _finish(self, work: Callable[[], Awaitable[Message]]) -> None:
+        try:
+            await self._reply({"result": await work()})
+        except Exception as error:
+            await self._reply({"error": as_mcp_error(error).error.model_dump(mode="json")})
+
+    async def _reply(self, reply: Message) -> None:
+        if self._state is None:
+            self._outbox.put_nowait(reply)
+        else:
+            await self._note(self._state, "reply").put(reply, ASK_SECONDS)
+
+    async def _resume(self, state: str, answers: Message) -> Message:
+        """The next reply of a call that asked. A `requestState` serves once."""
+        sent, awaited = self._note(state, "answers"), self._note(state, "reply")
+        if not await self._note(state, "asked").take():
+            raise MCPError(types.INVALID_PARAMS, "This requestState is unknown, used or expired.")
+        await sent.put(answers)
+        reply = await self._receive(awaited, PICKUP_SECONDS)
+        if reply is None and await sent.take() is None:  # the call has them, and is still running
+            reply = await self._receive(awaited, LONGEST_CALL_SECONDS)
+        if reply is None:
+            message = "The service stopped while this call ran. It may be partly done."
+            raise MCPError(types.INTERNAL_ERROR, message)
+        return _result_of(reply)
+
+    def _note(self, state: str, kind: str) -> Note:
+        return Note(self._channel.service.db, self.call.caller, self._fingerprint, state, kind)
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        """The same only for a repeat of this very request."""
+        asked = [(self._request.params or {}).get(name) for name in ("name", "uri", "arguments")]
+        whole = [self.call.caller.conversation, self._request.method, *asked]
+        return digest(json.dumps(whole, sort_keys=True))
+
+    async def _receive(self, note: Note, seconds: float, gone: Gone = never) -> Message | None:
+        value = asyncio.create_task(note.receive())
+        came = await self._channel.service.pipeline.deadlines.wait(value, gone, seconds)
+        return value.result() if came else None
+
+    # What a mounted server sends during the call.
 
     def expect_progress(self) -> bool:
         self._relays_progress = True
@@ -124,34 +272,36 @@ class Client(Requester):
         if self._outbox.qsize() < BACKLOG:
             self._outbox.put_nowait(partial(send, *args))
 
+    # Questions for the user.
+
     async def ask(self, questions: Message) -> Message:
         if not all(map(self._can_show, questions.values())):
             raise cannot_ask(questions)
         async with self._one_question:
-            if self._rounds:
-                return await self._rounds.ask(questions)
-            return {key: await self._ask_directly(each) for key, each in questions.items()}
+            if is_modern(self._request):
+                return await self._ask_in_result(questions)
+            return {key: await self._ask_by_request(each) for key, each in questions.items()}
 
     @property
     def shows_forms(self) -> bool:
-        if session := self._channel.session:
-            return session.send_request is not None
+        if self._channel.session:
+            return self._channel.streams and self._channel.send_request is not None
         return self._can_show({"method": "elicitation/create", "params": {}})
 
     async def confirm(self, message: str) -> bool | None:
         """Ask the user for a yes or a no. None if they give neither."""
         form = {"message": message, "requestedSchema": {"type": "object", "properties": {}}}
-        question = {"method": "elicitation/create", "params": form}
-        if session := self._channel.session:
-            asking = asyncio.create_task(session.ask(question))
-            came = await self._questions.deadlines.wait(asking, self.gone, ASK_SECONDS)
-            answer = asking.result() if came else {}
+        question, channel = {"method": "elicitation/create", "params": form}, self._channel
+        answer = None
+        if channel.session and channel.send_request:
+            request_id = secrets.token_hex(16)
+            await channel.send_request({"jsonrpc": "2.0", "id": request_id, **question})
+            note = channel.session("answer", request_id)
+            answer = await self._receive(note, ASK_SECONDS, self.gone)
         else:
-            try:
-                answer = (await self.ask({"confirm": question})).get("confirm", {})
-            except ToolError:
-                return None
-        return {"accept": True, "decline": False}.get(str(answer.get("action")))
+            with suppress(ToolError):
+                answer = (await self.ask({"confirm": question})).get("confirm")
+        return {"accept": True, "decline": False}.get(str((answer or {}).get("action")))
 
     def _can_show(self, question: Message) -> bool:
         modes = self.capabilities.get(_NEEDS.get(question["method"], ""))
@@ -159,8 +309,18 @@ class Client(Requester):
             return modes is not None
         return question["params"].get("mode", "form") in (modes or ["form"])
 
-    async def _ask_directly(self, question: Message) -> Message:
-        """Send the question as a request, as up to 2025-11-25. It needs stdio."""
+    async def _ask_in_result(self, questions: Message) -> Message:
+        state = secrets.token_urlsafe(24)
+        await self._note(state, "asked").put(True, ASK_SECONDS)
+        result = {"resultType": "input_required", "inputRequests": questions, "requestState": state}
+        await self._reply({"result": result})
+        self._state = state
+        if (answers := await self._receive(self._note(state, "answers"), ASK_SECONDS)) is None:
+            raise ToolError("TOOL_FAILED", "The server's question for the user got no answer.")
+        return answers
+
+    async def _ask_by_request(self, question: Message) -> Message:
+        """As up to 2025-11-25. It needs stdio."""
         request = _QUESTION.validate_python(question)
         try:
             answer = await self._request.session.send_request(request, OpenResult, ASK_SECONDS)
@@ -168,134 +328,39 @@ class Client(Requester):
             raise ToolError("TOOL_FAILED", f"The client did not answer: {error}") from None
         return answer.model_dump(mode="json", exclude={"meta"})
 
+    # The end of its interest.
+
     async def gone(self) -> None:
         """Returns once nobody waits for the result."""
         signs = [self._hung_up, self._left.wait]
-        if session := self._channel.session:
-            signs.append(partial(session.cancelled, self._request.request_id, self._since))
-        await _first_of(signs)
-        if self._rounds and self._rounds.has_asked:
+        signs += [self._cancelled_in_session] if self._channel.session else []
+        tasks = [asyncio.ensure_future(sign()) for sign in signs]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+        if self._state:
             await never()  # the request ended with a question, and another brings the answer
 
     async def cancelled(self) -> None:
-        if self._call.key is not None:
+        if self.call.key is not None:
             await never()  # it may be back for the result
-        elif session := self._channel.session:  # for which hanging up is no cancellation
+        elif self._channel.session:  # for which hanging up is no cancellation
             await asyncio.sleep(0.1)  # most calls are over by then, with no look at the database
-            await session.cancelled(self._request.request_id, self._since)
+            await self._cancelled_in_session()
         else:
             await self.gone()
 
-
-def _start_task(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-    """Start a task and keep a reference to it, since the event loop holds only a weak one."""
-    _running.add(task := asyncio.create_task(work))
-    task.add_done_callback(_running.discard)
-    return task
-
-
-async def _first_of(waits: list[Callable[[], Awaitable[object]]]) -> None:
-    tasks = [asyncio.ensure_future(wait()) for wait in waits]
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
+    async def _cancelled_in_session(self) -> None:
+        assert self._channel.session
+        note = self._channel.session("cancel", str(self._request.request_id))
+        # A client with no session id may use a request id again, so an older note does not count.
+        while await note.receive() < self._since:
+            pass
 
 
-class Questions:
-    """A mounted server's questions, put to a client of 2026-07-28 as `input_required` results.
-
-    The call runs once, on the worker that took it, and waits there. The client repeats its request
-    with the answers, to any worker, which hands them over and waits for the next reply.
-    """
-
-    def __init__(self, notes: Notes, deadlines: Deadlines) -> None:
-        self.notes = notes
-        self.deadlines = deadlines
-
-    async def resume(
-        self, request: Request, caller: Caller, state: str, answers: Message
-    ) -> Message:
-        """The call's next reply. A `requestState` serves once, and only the same request."""
-        key = _key(request, caller, state)
-        if await self.notes.take(f"{key}/asked") is None:
-            raise MCPError(types.INVALID_PARAMS, "This requestState is unknown, used or expired.")
-        await self.notes.put(f"{key}/answers", dumps(answers), 60, caller.user)
-        reply = await self.receive(f"{key}/reply", PICKUP_SECONDS)
-        if reply is None and await self.notes.take(f"{key}/answers") is None:
-            reply = await self.receive(f"{key}/reply", LONGEST_CALL_SECONDS)
-        if reply is None:
-            message = "The service stopped while this call ran. It may be partly done."
-            raise MCPError(types.INTERNAL_ERROR, message)
-        return _unwrap(reply)
-
-    async def receive(self, key: str, seconds: float) -> Message | None:
-        note = asyncio.create_task(self.notes.receive(key))
-        came = await self.deadlines.wait(note, never, seconds)
-        return json.loads(note.result()) if came else None
-
-
-class Rounds:
-    """The replies of one call: the first goes to its request, and the later ones by notes."""
-
-    def __init__(self, questions: Questions, request: Request, caller: Caller) -> None:
-        self._questions = questions
-        self._notes = questions.notes
-        self._user = caller.user
-        self._key_for = partial(_key, request, caller)
-        self._first: asyncio.Future[Message] = asyncio.Future()
-        self._last_asked: str | None = None
-
-    @property
-    def has_asked(self) -> bool:
-        return self._last_asked is not None
-
-    async def first_reply(self) -> Message:
-        return _unwrap(await self._first)
-
-    async def ask(self, questions: Message) -> Message:
-        state = secrets.token_urlsafe(24)
-        key = self._key_for(state)
-        await self._notes.put(f"{key}/asked", "", ASK_SECONDS)
-        result = {"resultType": "input_required", "inputRequests": questions, "requestState": state}
-        await self._reply({"result": result})
-        self._last_asked = key
-        if (answers := await self._questions.receive(f"{key}/answers", ASK_SECONDS)) is None:
-            raise ToolError("TOOL_FAILED", "The server's question for the user got no answer.")
-        return answers
-
-    async def finish(self, work: Awaitable[Message]) -> None:
-        try:
-            await self._reply({"result": await work})
-        except Exception as error:
-            await self._reply({"error": as_mcp_error(error).error.model_dump(mode="json")})
-
-    async def _reply(self, reply: Message) -> None:
-        if self._last_asked is None:
-            self._first.set_result(reply)
-        else:
-            text = await asyncio.to_thread(dumps, reply)
-            await self._notes.put(f"{self._last_asked}/reply", text, ASK_SECONDS, self._user)
-
-
-def as_mcp_error(error: Exception) -> MCPError:
-    if isinstance(error, MCPError):
-        return error
-    if not isinstance(error, RequestError):
-        log.error("An MCP request failed", exc_info=error)
-        return MCPError(types.INTERNAL_ERROR, "Internal server error")
-    code = types.INVALID_PARAMS if error.status in (400, 403) else types.INTERNAL_ERROR
-    return MCPError(code, str(error), {"error": error.code})
-
-
-def _key(request: Request, caller: Caller, state: str) -> str:
-    asked = [(request.params or {}).get(name) for name in ("name", "uri", "arguments")]
-    text = json.dumps([caller.conversation, request.method, *asked, state], sort_keys=True)
-    return note_key("question", caller, text)
-
-
-def _unwrap(reply: Message) -> Message:
+def _result_of(reply: Message) -> Message:
     if "error" in reply:
         raise MCPError(**reply["error"])
     result: Message = reply["result"]

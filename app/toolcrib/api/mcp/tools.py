@@ -1,37 +1,61 @@
-"""Tools' definitions and results in MCP's form, and held calls as tasks."""
+"""Tools over MCP: their definitions, a call with its questions, and held calls as tasks."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+import json
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from mcp import MCPError, Method, types
-from mcp.server import Server
+from mcp import MCPError, types
 
-from toolcrib.api.mcp.channel import OpenResult, Request, is_modern
-from toolcrib.auth.identity import Identity
-from toolcrib.calls.call import Call, Reply
-from toolcrib.calls.pipeline import Pipeline
+from toolcrib.api.decisions import as_user, decide
+from toolcrib.api.mcp.client import Client, OpenResult, Request, call_for, channel_of, is_modern
+from toolcrib.auth.identity import USER, Identity
+from toolcrib.calls.call import Reply
 from toolcrib.calls.policy import may_ask
 from toolcrib.calls.record import HELD, OPEN, REPEAT_WINDOW, CallRecord
 from toolcrib.calls.registry import Listed
+from toolcrib.calls.review import for_user
+from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core import times
 from toolcrib.core.caller import Owner
-from toolcrib.core.errors import RequestError
-from toolcrib.core.jsontext import as_text
+from toolcrib.core.errors import NEEDS_LOGIN, RequestError, ToolError
+from toolcrib.core.jsontext import as_text, readable
 from toolcrib.core.profile import Profile
+from toolcrib.service import Service
 from toolcrib.sources.mcp.exchange import Message
 from toolcrib.sources.mcp.relay import FOR_THE_CLIENT, ServerTool
-from toolcrib.sources.mcp.results import blocks_of
+from toolcrib.sources.mcp.results import UNCACHED, blocks_of, normalize_result
 from toolcrib.sources.mount import SHOWN_TYPES
+from toolcrib.sources.mounts import Mounts
 from toolcrib.toolkit.builtin import BuiltinTool
+from toolcrib.toolkit.context import never
 from toolcrib.toolkit.result import File
 
+AS_SENT = "as sent"
+TASKS = "io.modelcontextprotocol/tasks"
+POLL_SECONDS = 0.25
+LOGIN_SECONDS = 50  # most clients give a call 60
 _OPEN_WORLD = ("web_search", "email", "bash", "bash_job")
-EXTENSION = "io.modelcontextprotocol/tasks"
 _CANCELLED_BY = "its own client"
 
 
-def definition(listed: Listed, profile: Profile) -> Message:
+async def list_tools(request: Request, _: object) -> Message:
+    registry, call = channel_of(request).service.registry, call_for(request)
+    listing = await registry.listing(call.profile, call.in_burst, call.caller)
+
+    def result() -> Message:
+        shown = {"tools": [_definition(each, call.profile) for each in listing]}
+        # A mounted server may speak a newer revision than this client, with freer schemas.
+        return normalize_result(request.method, request.protocol_version, shown | UNCACHED)
+
+    return await off_loop(result)
+
+
+def _definition(listed: Listed, profile: Profile) -> Message:
     tool, shown = listed.tool, listed.definition
     actions = [tool.actions[name] for name in listed.actions]
     hints = {
@@ -59,7 +83,101 @@ def definition(listed: Listed, profile: Profile) -> Message:
     }
 
 
-def result(reply: Reply, modern: bool) -> Message:
+async def call_tool(request: Request, params: types.CallToolRequestParams) -> Message:
+    try:
+        client = Client(request)
+    except RequestError as error:
+        return _refusal(error)
+    call, given = client.call, (params.arguments or {})[AS_SENT]
+    # As text, the arguments meet the same limits as on every other route.
+    call.tool, call.arguments = (
+        params.name,
+        await off_loop_if_large(given, partial(json.dumps, given)),
+    )
+    return await client.answer(partial(_call, request, client))
+
+
+async def _call(request: Request, client: Client) -> Message:
+    channel, call = channel_of(request), client.call
+    service, can_confirm = channel.service, call.profile.asks_user and client.shows_forms
+    try:
+        if can_confirm and (user := as_user(service, channel.sender, call.caller)):
+            reply = await _call_and_confirm(service, client, user)
+        else:
+            reply = await service.pipeline.call(call)
+        if not reply.ok and await _has_logged_in(service, client, reply):
+            reply = await service.pipeline.call(call)
+    except RequestError as error:
+        return _refusal(error)
+    # They lead back to the call: a cycle that would keep its body until a full collection.
+    call.client, call.gone = None, never
+    is_held = isinstance(reply.result, dict) and reply.result.get("status") == HELD
+    if is_held and _knows_tasks(request):
+        record = await service.pipeline.find(reply.call_id)
+        if record and record.held_until is not None:
+            return {"resultType": "task", **_task(record), "status": "working"}
+    result = partial(_result, reply, is_modern(request))
+    return await off_loop(result) if reply.files else result()
+
+
+async def _call_and_confirm(service: Service, client: Client, user: Identity) -> Reply:
+    """Make the call, and ask its user about it, or about each call in which its script pauses."""
+    pipeline, call, asked = service.pipeline, client.call, set()
+    wait = call.profile.policy.approval_wait_seconds if call.wait is None else call.wait
+    call.wait, until = 0, time.monotonic() + wait  # any wait for others comes after the question
+
+    async def pause() -> bool:
+        """False if the client has gone, or the service is stopping."""
+        return await pipeline.deadlines.wait(asyncio.sleep(POLL_SECONDS), call.gone, 60)
+
+    reply = await pipeline.call(call)
+    record = await pipeline.find(reply.call_id) if reply.is_pending else None
+    while record and record.state in OPEN:
+        held = (record.waits_for and await pipeline.find(record.waits_for)) or record
+        if held.state == HELD and USER in held.awaits and (held.id, held.shown) not in asked:
+            asked.add((held.id, held.shown))
+            if (answer := await client.confirm(await _question(held, call.profile))) is not None:
+                with suppress(RequestError):  # it was decided or changed, as its record says
+                    await decide(service, user, held.id, answer, shown=held.shown)
+        elif (held.state == HELD and time.monotonic() > until) or not await pause():
+            return Reply.of(record)
+        record = await pipeline.find(record.id)
+    if record is None:
+        return reply
+    return Reply.of(await pipeline.for_reply(call.profile, call.caller, record))
+
+
+async def _question(held: CallRecord, profile: Profile) -> str:
+    given = for_user(held, profile)
+    arguments = await off_loop_if_large(given, lambda: readable(given))
+    who = "A script" if held.parent_id else "The agent"
+    reason = (held.ruling or {}).get("reason") or ""
+    return f"{who} asks to call {held.name} for you. {reason}".strip() + f"\n{arguments}"
+
+
+async def _has_logged_in(service: Service, client: Client, reply: Reply) -> bool:
+    """Whether the call lacked a login, and its user has now opened the page and logged in."""
+    failure = reply.result
+    if failure.get("error") != NEEDS_LOGIN or "url" not in failure or "retryable" in failure:
+        return False  # an approved call, which is `retryable`, is for its approver to try again
+    name = failure.get("mount", "")
+    asked = {"mode": "url", "url": failure["url"], "message": f"Log in to {name}."}
+    question = {"method": "elicitation/create", "params": asked | {"elicitationId": reply.call_id}}
+
+    async def logged_in() -> None:
+        while True:
+            await asyncio.sleep(1)
+            with suppress(ToolError):
+                return await service.part(Mounts).check_login(name, client.call.caller)
+
+    with suppress(ToolError):  # the client cannot ask, and so gets the link in the result
+        answer = (await client.ask({"login": question})).get("login") or {}
+        if answer.get("action") == "accept":
+            return await service.pipeline.deadlines.wait(logged_in(), client.gone, LOGIN_SECONDS)
+    return False
+
+
+def _result(reply: Reply, modern: bool) -> Message:
     """A reply as a tool result. Its text is complete, since some clients show nothing else."""
     if not reply.ok:
         raise_for_client(reply.result)
@@ -75,7 +193,7 @@ def result(reply: Reply, modern: bool) -> Message:
     return answer
 
 
-def refusal(error: RequestError) -> Message:
+def _refusal(error: RequestError) -> Message:
     """An HTTP error as a tool result, since most clients end the run on a protocol error."""
     wait = {"retry_after": error.retry_after} if error.retry_after else {}
     content = [_text({"error": error.code, "message": str(error), **wait})]
@@ -108,75 +226,42 @@ def _blocks(files: Sequence[File], call_id: str) -> list[Message]:
     return blocks
 
 
-class _Params(types.RequestParams):
+class Task(types.RequestParams):
     task_id: str
 
 
-class Tasks:
-    """The tasks extension: a call that is held for approval is a task, with the call's id."""
+async def task(request: Request, params: Task) -> OpenResult:
+    """The methods of the tasks extension. A held call is a task, with the call's id.
 
-    def __init__(self, pipeline: Pipeline, call_for: Callable[[Request], Call]) -> None:
-        self._pipeline = pipeline
-        self._call_for = call_for
-
-    def add_to(self, server: Server[Any]) -> None:
-        server.extensions[EXTENSION] = {}
-        handlers = {"get": self._get, "update": self._update, "cancel": self._cancel}
-        for name, handler in handlers.items():
-            method = Method(f"tasks/{name}", _Params, OpenResult, name_param="taskId")
-            server.add_method(method, handler)
-
-    async def task_for(self, request: Request, reply: Reply) -> Message | None:
-        """A held call as a task, if the client declares the extension. Otherwise None."""
-        is_held = isinstance(reply.result, dict) and reply.result.get("status") == HELD
-        if is_held and _knows_tasks(request):
-            record = await self._pipeline.find(reply.call_id)
-            if record and record.held_until is not None:
-                return {"resultType": "task", **_task(record), "status": "working"}
-        return None
-
-    async def _get(self, request: Request, params: _Params) -> OpenResult:
-        record = await self._held_call(request, params)
-        task = _task(record)
-        if task["status"] == "completed":
-            call = self._call_for(request)
-            reply = Reply.of(await self._pipeline.for_reply(call.profile, call.caller, record))
-            task["result"] = result(reply, modern=True)
-        return OpenResult.model_validate(task)
-
-    async def _update(self, request: Request, params: _Params) -> OpenResult:
-        """A task here asks for no input: the client's word cannot stand for the operator's."""
-        await self._held_call(request, params)
-        return OpenResult()
-
-    async def _cancel(self, request: Request, params: _Params) -> OpenResult:
-        record = await self._held_call(request, params)
+    `tasks/update` does nothing: the client's word cannot stand for an approver's.
+    """
+    if not is_modern(request):
+        raise MCPError(types.METHOD_NOT_FOUND, "Method not found", request.method)
+    if not _knows_tasks(request):
+        needs: Message = {"requiredCapabilities": {"extensions": {TASKS: {}}}}
+        message = f"Declare the extension {TASKS}."
+        raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, message, needs)
+    pipeline, call = channel_of(request).service.pipeline, call_for(request)
+    owner, record = Owner.of_calls(call.profile, call.caller), await pipeline.find(params.task_id)
+    if not (record and record.held_until and owner.sees(record.profile, record.user_id)):
+        raise MCPError(types.INVALID_PARAMS, f"There is no task '{params.task_id[:80]}'.")
+    if request.method == "tasks/cancel":
         try:
-            by = Identity("profile", _CANCELLED_BY, self._call_for(request).caller.key)
-            await self._pipeline.reject(record.id, by, "The client cancelled it.")
+            by = Identity("profile", _CANCELLED_BY, call.caller.key)
+            await pipeline.reject(record.id, by, "The client cancelled it.")
         except RequestError as error:
             if error.status != 409:  # one that was decided already stays as it is
                 raise
-        return OpenResult()
-
-    async def _held_call(self, request: Request, params: _Params) -> CallRecord:
-        if not is_modern(request):
-            raise MCPError(types.METHOD_NOT_FOUND, "Method not found", request.method)
-        if not _knows_tasks(request):
-            needs: Message = {"requiredCapabilities": {"extensions": {EXTENSION: {}}}}
-            message = f"Declare the extension {EXTENSION}."
-            raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, message, needs)
-        call = self._call_for(request)
-        owner = Owner.of_calls(call.profile, call.caller)
-        record = await self._pipeline.find(params.task_id)
-        if not (record and record.held_until and owner.sees(record.profile, record.user_id)):
-            raise MCPError(types.INVALID_PARAMS, f"There is no task '{params.task_id[:80]}'.")
-        return record
+    state = _task(record) if request.method == "tasks/get" else {}
+    if state.get("status") == "completed":
+        reply = Reply.of(await pipeline.for_reply(call.profile, call.caller, record))
+        state["result"] = _result(reply, modern=True)
+    return OpenResult.model_validate(state)
 
 
 def _knows_tasks(request: Request) -> bool:
     declared = request.session.client_capabilities
-    return is_modern(request) and EXTENSION in ((declared and declared.extensions) or {})
+    return is_modern(request) and TASKS in ((declared and declared.extensions) or {})
 
 
 def _task(record: CallRecord) -> Message:
