@@ -11,7 +11,7 @@ from tests.calls.steps import decide, over_mcp, rule, turn, verdict
 from tests.harness import eventually, in_parallel
 from toolcrib.calls.call import Call
 from toolcrib.calls.deadlines import Deadlines
-from toolcrib.calls.limits import QUEUED, Slots
+from toolcrib.calls.limits import QUEUED, Limits
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile
@@ -192,11 +192,11 @@ def test_calls_past_an_owners_limit_queue(shop):
 
 def test_a_full_queue_refuses_at_once_and_holds_up_no_other_owner():
     async def main():
-        slots, go = Slots(Deadlines()), asyncio.Event()
+        limits, go = Limits(None, Deadlines(), list), asyncio.Event()
         profile = Profile(id="p", allowed_tools=[], per_user=True, policy={"calls_at_once": 1})
 
         async def call(user):
-            async with await slots.take(Call(Caller("p", user), profile, "echo", {})):
+            async with await limits.slot_for(Call(Caller("p", user), profile, "echo", {})):
                 await (go.wait() if user == "ann" else asyncio.sleep(0))
 
         queued = [asyncio.create_task(call("ann")) for _ in range(1 + QUEUED)]

@@ -1,16 +1,19 @@
-"""An owner's limits: how many of its calls run at once in a worker, and how much it may store."""
+"""An owner's limits: its calls a minute, its calls at once in a worker, and what it may store."""
 
-import time
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from toolcrib.calls import store
+from cachetools import TTLCache
+
+from toolcrib.calls import rates, store
 from toolcrib.calls.call import Call, ValidatedCall
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.policy import Refused
 from toolcrib.calls.record import CallRecord, uncut
 from toolcrib.core.caller import Owner
+from toolcrib.core.errors import RequestError
 from toolcrib.core.limiter import Limiter, Slot
 from toolcrib.db import Connection, Database, files
 from toolcrib.db.columns import json_text
@@ -19,21 +22,43 @@ from toolcrib.toolkit.builtin import BuiltinTool
 QUEUED = 256
 """How many may queue beyond those that run, or four times those if that is more."""
 QUEUE_SECONDS = 600
+MB = 1_000_000
+RECOUNT_SECONDS = 5
+"""Between counts a worker adds up its own calls, so it learns of the others' this late."""
 
 
-class Slots:
-    """`policy.calls_at_once`. Further calls queue."""
+@dataclass(eq=False)
+class _Usage:
+    stored: int
 
-    def __init__(self, deadlines: Deadlines) -> None:
+
+class Limits:
+    def __init__(
+        self, db: Database, deadlines: Deadlines, tools: Callable[[], Iterable[object]]
+    ) -> None:
+        self._db = db
         self._deadlines = deadlines
+        self._tools = tools
         self._limiter = Limiter()
+        self._usage: TTLCache[Owner, _Usage] = TTLCache(10_000, RECOUNT_SECONDS)
 
-    async def take(self, call: Call) -> Slot:
-        """Raises Refused if the queue is too long, or too slow. `async with` frees the slot."""
+    async def count(self, calls: Sequence[Call]) -> RequestError | None:
+        """Count one owner's calls towards `policy.calls_per_minute`, or else return the 429."""
+        if not (limit := calls[0].profile.policy.calls_per_minute):
+            return None
+        message = f"This profile may make {limit} calls a minute (policy.calls_per_minute)."
+        if len(calls) > limit:
+            message, wait = f"{message} Send fewer at a time.", 60.0
+        elif not (wait := await self._db.write(rates.admit, calls[0].owner, len(calls), limit)):
+            return None
+        return RequestError(429, "RATE_LIMITED", message, retry_after=math.ceil(wait))
+
+    async def slot_for(self, call: Call) -> Slot:
+        """Queue for one of `policy.calls_at_once`. Raises Refused. `async with` frees the slot."""
         limit = call.profile.calls_at_once
         slot = self._limiter.slot(call.owner, limit)
         if not slot.is_full:
-            return await slot.acquire()
+            return slot
         if slot.waiting < max(QUEUED, 4 * limit):
             with suppress(TimeoutError):
                 async with self._deadlines.after(QUEUE_SECONDS):
@@ -41,58 +66,30 @@ class Slots:
         message = f"Not run: {limit} of your calls may run at once (policy.calls_at_once)."
         raise Refused("RATE_LIMITED", f"{message} Wait for some to end.")
 
-
-MB = 1_000_000
-RECOUNT_SECONDS = 5
-"""Between counts a worker adds up its own calls, so it learns of the others' this late."""
-CACHED_OWNERS = 10_000
-
-
-@dataclass(eq=False)
-class _Usage:
-    stored: int
-    counted_at: float
-
-
-class Quota:
-    """`policy.max_stored_mb`."""
-
-    def __init__(self, db: Database, tools: Callable[[], Iterable[object]]) -> None:
-        self._db = db
-        self._tools = tools
-        self._usage: dict[Owner, _Usage] = {}
-
-    async def take_for(self, valid: ValidatedCall, record: CallRecord) -> None:
-        """Make room for arguments that the action stores, and for a change's, which are logged."""
+    async def make_room_for(self, valid: ValidatedCall, record: CallRecord) -> None:
+        """Count the arguments that the action stores, and a change's, which are logged uncut."""
         tool, action = valid.tool, valid.action
         adds_data = isinstance(tool, BuiltinTool) and tool.needs_room(valid.action.name, valid.args)
         if adds_data and valid.call.profile.max_stored_mb:
-            await self.take(valid.call, len(json_text(valid.arguments)))
+            await self.make_room(valid.call, len(json_text(valid.arguments)))
         if action.effect != "read" and not action.read_only:
             logged, size = await uncut(record.arguments)
             if size:
-                await self.take(valid.call, size)
+                await self.make_room(valid.call, size)
             record.logged, record.long_bytes = logged, size
 
-    async def take(self, call: Call, size: int) -> None:
-        """Count these bytes towards the caller's limit. Raises Refused if they do not fit."""
+    async def make_room(self, call: Call, size: int) -> None:
+        """Count these bytes towards `policy.max_stored_mb`. Raises Refused if they do not fit."""
         if (megabytes := call.profile.max_stored_mb) is None:
             return
         owner, room = call.owner, megabytes * MB - size
         usage = self._usage.get(owner)
-        if (
-            not usage
-            or usage.stored > room
-            or time.monotonic() - usage.counted_at > RECOUNT_SECONDS
-        ):
-            if len(self._usage) >= CACHED_OWNERS:
-                self._usage.clear()
-            stored = await self._db.read(self._count, owner)
-            # Calls that were counted meanwhile may not be in the database yet.
-            if (newer := self._usage.get(owner)) in (None, usage):
-                newer = self._usage[owner] = _Usage(stored, time.monotonic())
-            assert newer
-            usage = newer
+        if usage is None or usage.stored > room:
+            counted = _Usage(await self._db.read(self._stored_bytes, owner))
+            # Another call's count may have come first, with calls that are not stored yet.
+            if self._usage.get(owner) is usage:
+                self._usage[owner] = counted
+            usage = self._usage.get(owner, counted)
         if usage.stored > room:
             raise Refused(
                 "TOO_LARGE",
@@ -101,7 +98,7 @@ class Quota:
             )
         usage.stored += size
 
-    def _count(self, db: Connection, owner: Owner) -> int:
+    def _stored_bytes(self, db: Connection, owner: Owner) -> int:
         tools = (tool for tool in self._tools() if isinstance(tool, BuiltinTool))
         of_calls = files.stored_bytes(db, owner) + store.long_bytes(db, owner)
         return of_calls + sum(tool.stored_bytes(db, owner) for tool in tools)

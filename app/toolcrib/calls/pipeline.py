@@ -1,7 +1,6 @@
 """The one way to a tool. `Pipeline._answer` has a call's steps, in order."""
 
 import asyncio
-import math
 import time
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
@@ -9,12 +8,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from toolcrib.auth.identity import Identity
-from toolcrib.calls import approvals, files, policy, rates, store
+from toolcrib.calls import approvals, files, policy, store
 from toolcrib.calls.call import Call, Reply, ValidatedCall
 from toolcrib.calls.conversations.tracker import Conversations, History
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.execution import Execution, ResultFiles
-from toolcrib.calls.limits import Quota, Slots
+from toolcrib.calls.limits import Limits
 from toolcrib.calls.log import LEASE_SECONDS, CallLog
 from toolcrib.calls.policy import DENIED, Decision, Refused
 from toolcrib.calls.record import HELD, OPEN, RUNNING, CallRecord, announce, time_of
@@ -55,8 +54,7 @@ class Pipeline:
         self._db = db
         self._ends = Watcher(db, store.ended_among)
         self._by_key = Lookup(db, store.with_keys)
-        self._slots = Slots(self.deadlines)
-        self._quota = Quota(db, lambda: registry.tools.values())
+        self._limits = Limits(db, self.deadlines, lambda: registry.tools.values())
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def _answer(
@@ -75,7 +73,7 @@ class Pipeline:
             return await self._replay(valid, first, turn)
         turn.check(valid)
 
-        async with await self._slots.take(call) as slot:
+        async with await self._limits.slot_for(call) as slot:
             decision = await self.decide(valid, approval)
             record.ruling = decision.ruling
             if decision.error:
@@ -192,17 +190,10 @@ class Pipeline:
             await self._limit_rate([call])
 
     async def _limit_rate(self, calls: Sequence[Call]) -> None:
-        if not (limit := calls[0].profile.policy.calls_per_minute):
-            return
-        message = f"This profile may make {limit} calls a minute (policy.calls_per_minute)."
-        if len(calls) > limit:
-            message, wait = f"{message} Send fewer at a time.", 60.0
-        elif not (wait := await self._db.write(rates.admit, calls[0].owner, len(calls), limit)):
-            return
-        error = RequestError(429, "RATE_LIMITED", message, retry_after=math.ceil(wait))
-        for call in calls:
-            await self.log.refused(call.caller, call.name, error)
-        raise error
+        if error := await self._limits.count(calls):
+            for call in calls:
+                await self.log.refused(call.caller, call.name, error)
+            raise error
 
     async def _find_by_key(self, valid: ValidatedCall, record: CallRecord) -> CallRecord | None:
         """The call that this one repeats, by its idempotency key."""
@@ -260,7 +251,7 @@ class Pipeline:
         Raises TotalsMoved, and stores nothing, if the call must be judged again.
         """
         profile, effect = valid.call.profile, valid.action.effect
-        await self._quota.take_for(valid, record)
+        await self._limits.make_room_for(valid, record)
         exposure = await self.conversations.exposure_by(profile, record)
         ledger = ledger if ledger and ledger.is_used else None
         needs_row = ledger or effect == "external" or (effect == "read" and record.key is not None)
@@ -309,7 +300,7 @@ class Pipeline:
         if contents := ended.file_contents:
             # The call has run, so its caller gets the files even if they cannot be kept.
             with suppress(Unavailable, Refused):
-                await self._quota.take(call, sum(len(file.data) for file in contents))
+                await self._limits.make_room(call, sum(len(file.data) for file in contents))
                 await self._db.write(files.save, ended, contents)
 
     async def _hold(

@@ -11,7 +11,7 @@ from toolcrib.auth import erasures, users
 from toolcrib.calls.events import store as events
 from toolcrib.calls.record import ENDED, HELD, RUNNING, CallRecord, Key, Stored, time_of
 from toolcrib.core import times
-from toolcrib.core.caller import Owner
+from toolcrib.core.caller import Caller, Owner
 from toolcrib.db import Insert, defer, ids_matching, insert_all, insert_together, lock
 from toolcrib.db.columns import Encoded, json_text
 from toolcrib.db.rows import new_id
@@ -161,6 +161,20 @@ def twins(db: Connection, record: CallRecord) -> list[CallRecord]:
         calls.c.ok.is_not(True),
     )
     return records(db.execute(query.with_for_update()))
+
+
+def held_tools(db: Connection, caller: Caller, but: str) -> Collection[tuple[str, str]]:
+    """The tools and actions that wait for approval in the conversation, or else for the user."""
+    query = select(calls.c.tool, calls.c.action, calls.c.ruling)
+    query = query.where(*_held_by(Owner(caller.profile, caller.user)), calls.c.id != but)
+    if caller.conversation is not None:
+        is_same = unindexed(calls.c.conversation) == caller.conversation
+        query = query.where(is_same, calls.c.user_id == caller.user)
+    return {
+        (tool, action)
+        for *own, ruling in db.execute(query.distinct())
+        for tool, action in [own, *(ruling or {}).get("judged_as", ())]
+    }
 
 
 def count_held(db: Connection, owner: Owner) -> int:

@@ -42,14 +42,14 @@ class Result:
         if isinstance(returned, Result):
             return returned
         files: list[File] = []
-
-        def without_files(value: Any) -> Any:
-            if isinstance(value, File):
-                files.append(value)
-                return value.reference()
-            if isinstance(value, dict):
-                return {key: without_files(item) for key, item in value.items()}
-            return list(map(without_files, value)) if isinstance(value, list | tuple) else value
-
-        value = without_files(returned)
+        value = _without_files(returned, files)
         return cls(value if files else returned, files)
+
+
+def _without_files(value: Any, files: list[File]) -> Any:
+    if isinstance(value, File):
+        files.append(value)
+        return value.reference()
+    if isinstance(value, dict):
+        return {key: _without_files(item, files) for key, item in value.items()}
+    return [_without_files(it, files) for it in value] if isinstance(value, list | tuple) else value

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
+from cachetools import LRUCache
+
 from toolcrib.calls.conversations import store
 from toolcrib.calls.conversations.store import Conversation, Origin, State
 from toolcrib.calls.conversations.values import new_values, values_in
@@ -22,7 +24,6 @@ PHRASES = {Origin.SAID: 5000, Origin.TRUSTED: 2000, Origin.OUTSIDE: 500}
 """How many plain words and phrases are taken from one text or result."""
 SMALL_CHARS = 1000
 VALUES_A_WRITE = 1000
-CACHED_STATES = 10_000
 
 Change = Callable[[Connection], object]
 
@@ -32,7 +33,7 @@ class Conversations:
         self.db = db
         self.known = Lookup(db, store.known)
         self._states = Lookup(db, store.states)
-        self._exposed: dict[str, State] = {}
+        self._exposed: LRUCache[str, State] = LRUCache(10_000)
         self._find = find
 
     def of(self, caller: Caller) -> "History":
@@ -44,8 +45,6 @@ class Conversations:
         if state is None or not state.is_recent:
             state = await self._states.get(conversation)
             assert state
-            if len(self._exposed) >= CACHED_STATES:
-                self._exposed.clear()
             if state.exposed:
                 self._exposed[conversation.id] = state
         return state
@@ -94,23 +93,18 @@ class Conversations:
             return
         if self.trusts(profile, ended):
             origin, asked_by = Origin.TRUSTED, {"vouched", "seen"}
+        elif not isinstance(tool, BuiltinTool) or ended.action in tool.from_outside:
+            origin, asked_by = Origin.OUTSIDE, {"seen"}
         else:
-            origin, asked_by = (
-                Origin.OUTSIDE,
-                {"seen"} if _is_outside(tool, ended.action) else set(),
-            )
+            return
         if ended.tool == "tools" or not asked_by & profile.tracked:
             return
         result = ended.result if ended.structured is None else [ended.result, ended.structured]
         arguments = {**ended.arguments, "": ended.asked} if ended.asked else ended.arguments
         # The call has run, so its caller is answered in any case. What is not stored is unknown.
         try:
-            await self._learn(
-                conversation,
-                origin,
-                [result, arguments],
-                lambda: new_values(result, arguments, PHRASES[origin]),
-            )
+            find = partial(new_values, result, arguments, PHRASES[origin])
+            await self._learn(conversation, origin, [result, arguments], find)
         except Exception as error:
             log.warning("A result of %s vouches for nothing: %s", ended.tool, type(error).__name__)
 
@@ -161,7 +155,3 @@ class History:
             if (exposes and not state.exposed) or not state.is_recent:
                 return partial(store.use, conversation=self._conversation, exposes=exposes)
         return None
-
-
-def _is_outside(tool: Tool[Any], action: str) -> bool:
-    return not isinstance(tool, BuiltinTool) or action in tool.from_outside

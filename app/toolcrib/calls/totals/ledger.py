@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from toolcrib.calls.call import Call
 from toolcrib.calls.record import CallRecord
+from toolcrib.calls.store import held_tools
 from toolcrib.calls.totals import store
 from toolcrib.calls.totals.store import Series
 from toolcrib.core import times
@@ -143,7 +144,7 @@ class Ledger:
             log.warning("The rules do not know how a call of %s ended. %s", ended.tool, error)
 
     def held(self, db: Connection) -> Collection[tuple[str, str]]:
-        return store.held(db, self._caller, but=self._call_id)
+        return held_tools(db, self._caller, but=self._call_id)
 
     def _read(self, db: Connection, questions: Iterable[Question]) -> dict[Question, Fraction]:
         return {each: self._answer(db, each) for each in questions}

@@ -4,17 +4,12 @@ So the sum over a window takes two rows, however many calls it holds. Sums are e
 stored as text: in floating point, one huge amount would swallow all that follow.
 """
 
-from collections.abc import Collection
 from fractions import Fraction
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select, text, tuple_
 
-from toolcrib.calls.record import HELD
-from toolcrib.calls.store import unindexed
-from toolcrib.core import times
-from toolcrib.core.caller import Caller
-from toolcrib.db.tables import calls, totals
+from toolcrib.db.tables import totals
 
 # Spelled as in its partial index, which SQLite would not use otherwise.
 _IS_LAST = text("is_last")
@@ -72,26 +67,6 @@ def sums(db: Connection, key: str, since: int) -> dict[tuple[str, str], Fraction
         (called, judged_as): Fraction(after) - Fraction(before)
         for called, judged_as, after, before in rows
         if before is not None
-    }
-
-
-def held(db: Connection, caller: Caller, but: str) -> Collection[tuple[str, str]]:
-    """The tools and actions that wait for approval in the conversation, or else for the user."""
-    query = select(calls.c.tool, calls.c.action, calls.c.ruling).where(
-        calls.c.profile == caller.profile,
-        calls.c.held_until.is_not(None),
-        calls.c.due_at > times.now(),
-        calls.c.state == HELD,
-        calls.c.id != but,
-    )
-    if caller.user is not None or caller.conversation is not None:
-        query = query.where(calls.c.user_id == caller.user)
-    if caller.conversation is not None:
-        query = query.where(unindexed(calls.c.conversation) == caller.conversation)
-    return {
-        (tool, action)
-        for *own, ruling in db.execute(query.distinct())
-        for tool, action in [own, *(ruling or {}).get("judged_as", ())]
     }
 
 
