@@ -1,7 +1,9 @@
+import gc
 import sys
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # by default, the collector takes a quarter of the start
     from toolcrib import cli
 
     cli.main()
