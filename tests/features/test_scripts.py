@@ -1,14 +1,17 @@
 """`run_script`: its calls, its limits, its pause for a person, and scripts on a schedule."""
 
 from concurrent.futures import ThreadPoolExecutor
+from zipfile import ZipFile
 
 import pytest
 from sqlalchemy import select
 
 from tests.calls.steps import decide, rule, turn
 from tests.harness import Site, eventually, in_parallel
+from toolcrib.core.secrets import BLANK
 from toolcrib.db.tables import calls, tasks
 from toolcrib.features.scripts.script import MAX_CALLS, STDOUT_CHARS
+from toolcrib.features.scripts.tool import AT_ONCE, PROCESSES
 
 TOOLS = '''
 import asyncio
@@ -296,15 +299,55 @@ def test_a_paused_script_goes_with_its_user(site):
     assert (row.state, row.approval, row.waits_for) == ("rejected", None, None)
 
 
-def test_a_snapshot_that_does_not_load_ends_the_script_with_the_cause(site):
+@pytest.mark.parametrize("snapshot", ["eJxLTEpOSU0DAAgeAlY=", BLANK, ""])
+def test_a_snapshot_that_does_not_load_ends_the_script_with_the_cause(site, snapshot):
     agent = site.agent(rules=BIG)
     script, held = paused(agent)
     with site.database() as db:
         stored = db.scalar(select(calls.c.approval).where(calls.c.id == script))
-        stored["script"]["snapshot"] = "eJxLTEpOSU0DAAgeAlY="
+        stored["script"]["snapshot_secret"] = snapshot
         db.execute(calls.update().where(calls.c.id == script).values(approval=stored))
     decide(site, held)
     assert "another version" in agent.state(script, wait=60)["result"]["message"]
+    assert ledger(agent) == [1, 300]
+
+
+def test_a_backup_holds_no_paused_scripts_memory(site, tmp_path):
+    script, _ = paused(site.agent(rules=BIG))
+    site.run("backup", str(tmp_path / "backup.zip"))
+    with ZipFile(tmp_path / "backup.zip") as backup:
+        rows = backup.read("tables/calls.jsonl").decode()
+    with site.database() as db:
+        stored = db.scalar(select(calls.c.approval).where(calls.c.id == script))
+    assert script in rows and stored["script"]["snapshot_secret"][:60] not in rows
+
+
+@pytest.mark.parametrize("fault", ["raise RuntimeError('own')", "raise NotImplementedError", "f()"])
+def test_except_tool_error_catches_no_fault_of_the_scripts_own(site, fault):
+    code = f"def f(): f()\ntry:\n    {fault}\nexcept ToolError:\n    pass"
+    assert site.agent().fails("run_script", code=code)["error"] == "SCRIPT_FAILED"
+
+
+def test_a_tools_error_has_its_code_and_is_no_runtime_error(site):
+    agent, code = site.agent(), "try:\n    read_file(path='no')\nexcept {} as e:\n    x = str(e)\nx"
+    for name in ("ToolError", "Exception"):
+        assert agent.ok("run_script", code=code.format(name))["value"].startswith("NOT_FOUND: ")
+    message = agent.fails("run_script", code=code.format("RuntimeError"))["message"]
+    assert ": ToolError: NOT_FOUND: " in message
+
+
+def test_a_few_owners_cannot_hold_every_interpreter(plain_site):
+    agent, wait = plain_site.agent(per_user=True), "task_inbox(action='next', wait_seconds=60)"
+    busy = [agent.as_user(str(number)) for number in range(PROCESSES // AT_ONCE)] * AT_ONCE
+    running = {"profile": agent.id, "tool": "run_script", "state": "running"}
+    with ThreadPoolExecutor(PROCESSES) as pool:
+        runs = [pool.submit(user.ok, "run_script", code=wait) for user in busy]
+        eventually(lambda: len(plain_site.get("/operator/calls", **running)["items"]) == PROCESSES)
+        assert agent.as_user("late").ok("run_script", code="1")["value"] == 1
+        assert not any(run.done() for run in runs)
+        for user in busy:
+            user.ok("task_inbox.add", task="Go on.")
+    assert all(run.result()["value"]["status"] == "found" for run in runs)
 
 
 @pytest.mark.slow

@@ -1,23 +1,26 @@
-"""One script in its interpreter: its calls, its pause at a held one, and how it ends."""
+"""One script in Monty's interpreter: its calls, its pause at a held one, and how it ends."""
 
 import asyncio
+import binascii
+import io
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import pydantic_monty as monty
+from pydantic_core import to_jsonable_python
 
 from toolcrib.calls.call import Reply
-from toolcrib.calls.sizes import off_loop_if_large
+from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core import jsontext
 from toolcrib.core.errors import ToolError
-from toolcrib.core.limits import fit
+from toolcrib.core.jsontext import MAX_DEPTH, TooManyValues
+from toolcrib.core.limits import REQUEST_BYTES, fit
 from toolcrib.features.scripts.check import Function, field_name
-from toolcrib.features.scripts.values import as_json
+from toolcrib.features.scripts.store import Progress
 
 MAX_CALLS = 1000
 CPU_SECONDS = 30
@@ -25,6 +28,8 @@ MEMORY_MB = 256
 STDOUT_CHARS = 1_000_000
 SHOWN_STDOUT_CHARS = 16_000
 PAUSED_MB = 8
+FEW_VALUES = 1000
+"""These take less time to convert than a thread would."""
 
 _LIMITS: monty.ResourceLimits = {
     "max_feed_duration_secs": CPU_SECONDS,
@@ -32,19 +37,8 @@ _LIMITS: monty.ResourceLimits = {
     "max_suspensions": 100 * MAX_CALLS,
 }
 _LIMIT_CODES: dict[type, str] = {TimeoutError: "TIMEOUT", MemoryError: "TOO_LARGE"}
-
-
-@dataclass
-class Progress:
-    """What a script has done so far. A paused one stores it with its call."""
-
-    calls: list[dict[str, Any]] = field(default_factory=list)
-    stdout: str = ""
-    snapshot: str | None = None
-    """The interpreter, waiting in the last of `calls`: compressed, and in base64."""
-    is_watch: bool = False
-    key_id: str | None = None
-    """The stored key that started it, if one did. Revoking that ends the script."""
+# Monty cannot define exception classes. This one it knows, and nothing in it raises.
+_TOOL_ERROR = binascii.Incomplete
 
 
 class Script:
@@ -62,38 +56,47 @@ class Script:
         self._call = call
         self._max_values = max_values
         self._line: int | None = None
-        self._stdout = monty.CollectString(STDOUT_CHARS)
+        self._printed = io.StringIO()
+        self._flood = asyncio.timeout(None)
+        """Ends a script that prints too much. With Monty's own limit it would run on."""
 
     async def run(self, pool: monty.AsyncMonty, previous: Any, held: Reply | None) -> Any:
-        """Returns its value, as JSON. If a call is held, `progress.snapshot` is set instead.
+        """Returns its value, as JSON. If a call is held, `progress.snapshot_secret` is set instead.
 
         `held` is the end of the call in which it was paused. Raises ToolError.
         """
         # Only so that a tool can be passed as a value. Its calls come as snapshots all the same.
         options: dict[str, Any] = {
             "external_lookup": {name: _named(name) for name in self._functions},
-            "print_callback": self._stdout,
+            "print_callback": self._print,
         }
         try:
-            async with pool.checkout(limits=_LIMITS) as session:
-                if held and self.progress.snapshot:
-                    waiting = await self._load(session, self.progress.snapshot, options)
+            async with self._flood, pool.checkout(limits=_LIMITS) as session:
+                if held:
+                    waiting = await self._load(session, options)
                     return await self._drive(await self._answer(waiting, held))
-                # Monty has no exception classes of a script's own.
-                inputs = {"ToolError": RuntimeError, "previous": previous}
-                return await self._drive(
-                    await session.feed_start(self._code, inputs=inputs, **options)
-                )
+                options["inputs"] = {"ToolError": _TOOL_ERROR, "previous": previous}
+                return await self._drive(await session.feed_start(self._code, **options))
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
             self._line = error.traceback()[-1].line if error.traceback() else None
             code = _LIMIT_CODES.get(type(error.exception()), "SCRIPT_FAILED")
-            raise self.failure(code, error.display("type-msg")[:4000]) from None
+            said = error.display("type-msg")[:4000].replace("binascii.Incomplete", "ToolError", 1)
+            raise self.failure(code, said) from None
         except monty.MontyError as error:
             raise self.failure("SCRIPT_FAILED", f"The interpreter ended: {error}") from None
+        except TimeoutError:
+            problem = f"A script may print {STDOUT_CHARS} characters."
+            raise self.failure("TOO_LARGE", problem) from None
+
+    def _print(self, _stream: str, text: str) -> None:
+        if self._printed.tell() <= STDOUT_CHARS:
+            self._printed.write(text)
+            if self._printed.tell() > STDOUT_CHARS:
+                self._flood.reschedule(0)
 
     @property
     def stdout(self) -> str:
-        whole = self.progress.stdout + self._stdout.output
+        whole = self.progress.stdout + self._printed.getvalue()
         return str(fit(whole, SHOWN_STDOUT_CHARS, "Print less, or return it as the value."))
 
     def failure(self, code: str, problem: str) -> ToolError:
@@ -127,7 +130,9 @@ class Script:
 
     async def _as_json(self, value: Any, what: str) -> Any:
         try:
-            return await as_json(value, self._max_values)
+            with suppress(TooManyValues):
+                return _as_json(value, FEW_VALUES)
+            return await off_loop(lambda: _as_json(value, self._max_values))
         except ValueError as error:
             raise self.failure("TOO_LARGE", f"{what} is too large: {error}.") from None
 
@@ -139,7 +144,7 @@ class Script:
         self._line = None  # which is unknown until its next call, or an error
         if not reply.ok:
             why = result.get("message") or result.get("how_to_enable", "")
-            return await step.resume({"exception": RuntimeError(f"{result['error']}: {why}")})
+            return await step.resume({"exception": _TOOL_ERROR(f"{result['error']}: {why}")})
         if isinstance(result, str):
             with suppress(ValueError):
                 parse = partial(jsontext.loads, result, max_values=None)  # its length has a limit
@@ -151,16 +156,16 @@ class Script:
         if len(packed) > PAUSED_MB << 20:
             problem = f"This call is held, and a script that holds over {PAUSED_MB} MB cannot wait."
             raise self.failure("TOO_LARGE", f"{problem} Once approved, the call runs by itself.")
-        self.progress.snapshot, self.progress.stdout = packed.decode(), self.stdout
+        self.progress.snapshot_secret, self.progress.stdout = packed.decode(), self.stdout
 
     async def _load(
-        self, session: monty.AsyncMontySession, snapshot: str, options: dict[str, Any]
+        self, session: monty.AsyncMontySession, options: dict[str, Any]
     ) -> monty.AsyncFunctionSnapshot:
-        self.progress.snapshot = None
+        snapshot, self.progress.snapshot_secret = self.progress.snapshot_secret, ""
         try:
             step = await session.load_snapshot(zlib.decompress(b64decode(snapshot)), **options)
         except (monty.MontyError, ValueError, zlib.error):
-            problem = "The script cannot go on, as another version of the interpreter paused it."
+            problem = "The script cannot go on: it is from a backup, or another version of Monty."
             raise self.failure("SCRIPT_FAILED", f"{problem} Write the rest anew.") from None
         assert isinstance(step, monty.AsyncFunctionSnapshot)
         return step
@@ -171,3 +176,39 @@ def _named(name: str) -> Callable[[], None]:
 
     function.__name__ = name
     return function
+
+
+def _as_json(value: Any, max_values: int) -> Any:
+    """What JSON lacks, such as a date or a set, becomes text or a list. Raises ValueError."""
+    # Counted on the way: `[[row] * 1000] * 1000` is small in the interpreter, and huge as JSON.
+    values = chars = 0
+
+    def plain(item: Any, depth: int) -> Any:
+        nonlocal values, chars
+        values += 1
+        if values > max_values:
+            raise TooManyValues(f"it has more than {max_values:,} values")
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+        match item:
+            case monty.MontyClassProxy():
+                return plain(item.attributes, depth)
+            case dict():
+                return {name(key, depth): plain(each, depth + 1) for key, each in item.items()}
+            case list() | tuple() | set() | frozenset():
+                return [plain(each, depth + 1) for each in item]
+        chars += len(item if isinstance(item, str | bytes) else str(item))
+        if chars > REQUEST_BYTES:
+            raise ValueError(f"it has more than {REQUEST_BYTES >> 20} MB")
+        return item
+
+    def name(key: Any, depth: int) -> Any:
+        """The key as it is, once it has been counted."""
+        nonlocal values
+        plain(key, depth + 1)
+        values -= 1  # a field and its name are one value
+        return key
+
+    return to_jsonable_python(
+        plain(value, 0), fallback=repr, inf_nan_mode="null", bytes_mode="base64"
+    )

@@ -1,6 +1,7 @@
 """Paused scripts. Each is a row of `calls` whose `waits_for` names its held call."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from sqlalchemy import Connection, select
 
@@ -12,6 +13,22 @@ from toolcrib.db.tables import calls
 
 _held = calls.alias("held")
 _HELD_STATE = select(_held.c.state).where(_held.c.id == calls.c.waits_for).scalar_subquery()
+
+
+@dataclass
+class Progress:
+    """What a script has done so far. A paused one stores it with its call."""
+
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    stdout: str = ""
+    snapshot_secret: str = ""
+    """The interpreter, waiting in the last of `calls`: compressed, and in base64.
+
+    No redactor could find a tool's secrets in it, so it has a name that a backup blanks.
+    """
+    is_watch: bool = False
+    key_id: str | None = None
+    """The stored key that started it, if one did. Revoking that ends the script."""
 
 
 def resumable(db: Connection) -> list[str]:

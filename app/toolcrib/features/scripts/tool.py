@@ -1,11 +1,11 @@
 """The `run_script` tool, and going on with a paused script once its held call has ended."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, Json
-from pydantic_monty import AsyncMonty
 
 from toolcrib.auth import keys
 from toolcrib.calls import policy
@@ -22,7 +22,7 @@ from toolcrib.core.limits import RESULT_CHARS, fit, fits
 from toolcrib.core.profile import Profile
 from toolcrib.features.scripts import store
 from toolcrib.features.scripts.check import Function, check
-from toolcrib.features.scripts.script import Progress, Script
+from toolcrib.features.scripts.store import Progress
 from toolcrib.service import Service
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
@@ -31,6 +31,8 @@ from toolcrib.toolkit.tool import Args, NotBlank, action
 
 SECONDS = 600
 PROCESSES = 16
+SPARE_PROCESSES = 4
+"""All that owners get between them beyond one each, so that a few cannot hold every process."""
 AT_ONCE = 4
 """For each owner, in a worker. Further scripts queue."""
 WATCHED_CHARS = 40_000
@@ -39,8 +41,8 @@ WATCHED_CHARS = 40_000
 class Source(Args):
     code: Annotated[str, NotBlank] = Field(max_length=50_000)
     """Each tool is a function that takes keywords, with _ for -: echo(message="hi"). It returns
-    its result, parsed if that is JSON, or raises ToolError. No files, network or packages; json,
-    re, csv, math, datetime, decimal, statistics and collections work."""
+    its result, parsed if that is JSON, or raises ToolError("CODE: why"). No files, network or
+    packages; json, re, csv, math, datetime, decimal, statistics and collections work."""
     previous: Annotated[Json[tuple[Any]] | None, Unlisted] = None
     """For a scheduled script: its last value, as JSON in a list."""
 
@@ -60,6 +62,7 @@ class RunScriptTool(BuiltinTool):
         self._service = service
         self._pipeline = service.pipeline
         self._running = Limiter()
+        self._pool: asyncio.Task[Any] | None = None
 
     def reaches_out(self, subject: PolicySubject, profile: Profile) -> bool:
         return False  # only its calls do, and each is judged
@@ -70,10 +73,7 @@ class RunScriptTool(BuiltinTool):
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        async with (
-            AsyncMonty(min_processes=0, max_processes=PROCESSES) as self._pool,
-            every(0.25, self._resume_all),
-        ):
+        async with AsyncExitStack() as self._exits, every(0.25, self._resume_all):
             yield
 
     async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
@@ -114,19 +114,29 @@ class RunScriptTool(BuiltinTool):
             except RequestError as error:
                 return Reply(False, "", {"error": error.code, "message": str(error)})
 
+        # Here, since Monty is slow to import and many servers run no script.
+        from pydantic_monty import AsyncMonty
+
+        from toolcrib.features.scripts.script import Script
+
+        if self._pool is None:
+            pool = AsyncMonty(min_processes=0, max_processes=PROCESSES)
+            self._pool = asyncio.create_task(self._exits.enter_async_context(pool))
         functions, deadlines = await self._functions(ctx), self._pipeline.deadlines
         script = Script(code, progress, functions, call, ctx.profile.max_json_values)
+        own, spare = self._running.slot(ctx.owner), self._running.slot("spare", SPARE_PROCESSES)
         try:
             # It ends just before its call would, so that it can say what has run.
             async with (
                 deadlines.after(SECONDS, GRACE_SECONDS - 1),
                 self._running.slot(ctx.owner, AT_ONCE),
+                spare if own.is_full and not spare.is_full else own,
             ):
-                value = await script.run(self._pool, previous, held)
+                value = await script.run(await asyncio.shield(self._pool), previous, held)
         except TimeoutError:
             why = "the service is stopping" if deadlines.stopping else f"it may take {SECONDS} s"
             raise script.failure("TIMEOUT", f"The script was ended, as {why}.") from None
-        if progress.snapshot:
+        if progress.snapshot_secret:
             waits_for = await self._pipeline.find(progress.calls[-1]["call_id"])
             assert waits_for
             progress.key_id = progress.key_id or await self._service.db.read(
