@@ -53,9 +53,10 @@ def test_similarity_has_one_scale_for_every_model(model):
     assert similarity("Ann lives in Berlin.", "Rotate the logs weekly.") < 0.25
 
 
-@pytest.mark.parametrize("text", ["", "\0", "\ud800", "[SEP]", "many words " * 4000])
-def test_any_text_has_a_vector(text):
-    assert np.linalg.norm(Encoder(prepared(E5)).query(text)) == pytest.approx(1, abs=1e-3)
+def test_any_text_has_a_vector():
+    encoder = Encoder(prepared(E5))
+    for text in "", "\0", "\ud800", "[SEP]", "many words " * 4000:
+        assert np.linalg.norm(encoder.query(text)) == pytest.approx(1, abs=1e-3)
 
 
 def test_a_model_of_the_wrong_kind_is_named_as_such():

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from toolcrib.search.index import K1, OTHER_FORM, B, Entry, SearchIndex, Selection
-from toolcrib.search.ranking import Query, Ranking
+from toolcrib.search.ranking import Ranking
+from toolcrib.search.words import Query
 
 SIZE = 384
 SCALE = SimpleNamespace(similarity=lambda cosines: cosines, reads=str.isalpha)

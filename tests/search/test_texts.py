@@ -7,19 +7,20 @@ from hypothesis import strategies as st
 
 from toolcrib.core.home import Home
 from toolcrib.core.settings import SettingsFile
-from toolcrib.search import texts
+from toolcrib.search import ranking, texts
 from toolcrib.search.models import Models
 from toolcrib.search.passages import split
 
 
 def test_an_equal_list_is_indexed_once_until_others_push_it_out(tmp_path, monkeypatch):
-    indexed, index_terms = [], texts.index_terms
-    monkeypatch.setattr(texts, "index_terms", lambda t: indexed.append(t) or index_terms(t))
+    indexed, index_terms = [], ranking.index_terms
+    monkeypatch.setattr(ranking, "index_terms", lambda t: indexed.append(t) or index_terms(t))
     monkeypatch.setattr(texts, "KEPT_LISTS", 2)
     (tmp_path / "settings").write_text('{"tool_config": {"memory": {"embedding_model": null}}}')
     search = texts.TextSearch(Models(Home(tmp_path), SettingsFile(tmp_path / "settings")))
     lists = [["fox", "hen"], ["hen"], ["fox", "hen"], [], ["hen"]]
-    found = [asyncio.run(search.rank("hens", each, 5)).items for each in lists]
+    with asyncio.Runner() as runner:
+        found = [runner.run(search.rank("hens", each, 5)).items for each in lists]
     assert found == [[1], [0], [1], [], [0]]
     assert indexed == ["fox", "hen", "hen", "hen"]
 

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from toolcrib.search.index import Entry, SearchIndex, Selection
-from toolcrib.search.ranking import Query, Ranking
-from toolcrib.search.words import MAX_TERM, index_terms, query_terms, query_words, terms
+from toolcrib.search.ranking import Ranking
+from toolcrib.search.words import MAX_TERM, Query, index_terms, query_terms, query_words, terms
 
 
 def best(query, *texts):

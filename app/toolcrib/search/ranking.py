@@ -1,14 +1,14 @@
 """How keywords, meaning and context become one score. docs/memory.md gives the reasons."""
 
+import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from toolcrib.search.index import Floats, Places, Selection, unpack
-from toolcrib.search.words import Forms
+from toolcrib.search.index import Entry, Floats, Places, SearchIndex, Selection, unpack
+from toolcrib.search.words import Query, index_terms
 
 if TYPE_CHECKING:
     from toolcrib.search.embeddings.models import Encoder
@@ -27,16 +27,6 @@ CONTEXT_REACH = 2
 COHERENT = 0.1
 """Neighbours this much more alike than chance are about one thing."""
 _SEEDS, _WINDOW = 30, 5
-
-
-@dataclass(frozen=True)
-class Query:
-    words: Sequence[Forms]
-    vector: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
-    encoder: "Encoder | None" = None
-    """With none, texts are ranked by their words alone."""
-    in_context: bool = True
-    """Whether a text is judged beside the others and its neighbours, as notes are."""
 
 
 class Ranking:
@@ -91,6 +81,27 @@ class Ranking:
         """Blend two scores. The less of the query a model can read, the less its score weighs."""
         share += (LITERAL_SHARE - share) * self._literal
         return share * plain + (1 - share) * modelled
+
+
+class Corpus:
+    """The index of one fixed list of texts. A text's key is its position."""
+
+    def __init__(self, texts: Sequence[str], dimensions: int) -> None:
+        self.texts = texts
+        self.vectors: list[bytes] = []
+        """Those of the first texts. Whoever embeds them appends the rest."""
+        self._index = SearchIndex(dimensions)
+        self._embedded = 0
+        self._lock = threading.Lock()
+
+    def rank(self, query: Query) -> Ranking:
+        """Each text is indexed at the first search, and again once its vector is ready."""
+        with self._lock:
+            new = dict(enumerate(self.vectors[self._embedded :], self._embedded))
+            due = new if len(self._index) else range(len(self.texts))
+            self._index.put([Entry(n, index_terms(self.texts[n]), new.get(n)) for n in due])
+            self._embedded += len(new)
+            return Ranking(Selection([(self._index, self._index.select())]), query)
 
 
 def sharing_terms(texts: Selection, terms: Sequence[str], least: float, limit: int) -> list[int]:

@@ -1,19 +1,19 @@
 """Which of some texts best answer a query: directives, skills or tools."""
 
 import asyncio
-import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from toolcrib.search.index import Entry, SearchIndex, Selection
+from cachetools import LRUCache
+
 from toolcrib.search.models import Models
-from toolcrib.search.ranking import Query, Ranking
-from toolcrib.search.words import QUICK_CHARS, Forms, index_terms, query_words
+from toolcrib.search.words import QUICK_CHARS, Forms, Query, query_words
 
 if TYPE_CHECKING:
     from toolcrib.search.embeddings.models import Encoder
+    from toolcrib.search.ranking import Corpus, Ranking
 
 T = TypeVar("T")
 
@@ -39,48 +39,27 @@ class Found(Generic[T]):
         return {key: value for key, value in said.items() if value}
 
 
-class _Corpus:
-    """The index of one list of texts. A text's key is its position."""
-
-    def __init__(self, texts: Sequence[str], dimensions: int) -> None:
-        self.embedding: asyncio.Task[None] | None = None
-        self.patient_until = time.monotonic() + PATIENCE_SECONDS
-        self._texts = texts
-        self._index = SearchIndex(dimensions)
-        self._lock = threading.Lock()
-        self._without_vector = set(range(len(texts)))
-
-    def rank(self, query: Query, vectors: Mapping[str, bytes]) -> Ranking:
-        """Each text is indexed at the first search, and again once its vector is ready."""
-        with self._lock:
-            is_new = not len(self._index)
-            waiting = ((place, self._texts[place]) for place in sorted(self._without_vector))
-            due = [(place, text) for place, text in waiting if is_new or text in vectors]
-            if entries := [Entry(n, index_terms(text), vectors.get(text)) for n, text in due]:
-                self._index.put(entries)
-                self._without_vector -= {entry.key for entry in entries if entry.vectors}
-            return Ranking(Selection([(self._index, self._index.select())]), query)
-
-    def close(self) -> None:
-        if self.embedding:
-            self.embedding.cancel()
-
-
 class TextSearch:
     def __init__(self, models: Models) -> None:
         self.models = models
-        self._encoder: Encoder | None = None
-        self._corpora: dict[tuple[str, ...], _Corpus] = {}  # least recently used first
-        self._vectors: dict[str, bytes] = {}
+        self._corpora: LRUCache[Hashable, tuple[Corpus, asyncio.Task[None], float]]
+        self._corpora = LRUCache(KEPT_TEXTS, lambda kept: _size(kept[0].texts))
+        self._vectors: LRUCache[Hashable, bytes] = LRUCache(KEPT_TEXTS)
 
     async def rank(self, text: str, texts: Sequence[str], limit: int) -> Found[int]:
         """The positions of the best of these texts. An equal list is not indexed a second time."""
+        from toolcrib.search.ranking import Corpus  # numpy stays out of start-up
+
         encoder = self.models.encoder.get()
-        corpus, vectors = self._corpus(tuple(texts), encoder), self._vectors
+        if (key := (encoder and encoder.prepared.identity, tuple(texts))) not in self._corpora:
+            corpus = Corpus(key[1], encoder.size if encoder else 0)
+            embedding = asyncio.create_task(self._embed(key, corpus, encoder))
+            self._corpora[key] = corpus, embedding, time.monotonic() + PATIENCE_SECONDS
+        corpus, embedding, patient_until = self._corpora[key]
         query = await self.parse(text, encoder)
-        if corpus.embedding and (left := corpus.patient_until - time.monotonic()) > 0:
-            await asyncio.wait([corpus.embedding], timeout=left)
-        ranking = await self.models.run(corpus.rank, query, vectors)
+        if (left := patient_until - time.monotonic()) > 0:
+            await asyncio.wait([embedding], timeout=left)
+        ranking = await self.models.run(corpus.rank, query)
         best = {place: texts[place] for place in ranking.best(RERANKED)}
         if encoder and (scores := await self.rerank_scores(text, best)):
             ranking.revise(scores)
@@ -106,7 +85,7 @@ class TextSearch:
         scores = (self.models.run(reranker.score, query, text) for text in texts.values())
         return dict(zip(texts, await asyncio.gather(*scores), strict=True))
 
-    def found(self, items: list[T], query: Query, ranking: Ranking) -> Found[T]:
+    def found(self, items: list[T], query: Query, ranking: "Ranking") -> Found[T]:
         """The results, with how they were found."""
         if query.encoder is None:
             return Found(items, "keyword", self.models.why_by_keyword())
@@ -115,26 +94,19 @@ class TextSearch:
         note = "Some are not embedded yet, and were matched by keyword only."
         return Found(items, "partial", note, ranking.revised)
 
-    def _corpus(self, texts: tuple[str, ...], encoder: "Encoder | None") -> _Corpus:
-        kept = self._corpora
-        if encoder is not self._encoder:
-            self._encoder, self._vectors = encoder, {}
-            while kept:
-                kept.popitem()[1].close()
-        corpus = kept.pop(texts, None) or _Corpus(texts, encoder.size if encoder else 0)
-        if encoder and not corpus.embedding:
-            corpus.embedding = asyncio.create_task(self._embed(texts, encoder))
-        dropped: set[str] = set()
-        while len(kept) >= KEPT_LISTS or sum(map(len, kept)) > KEPT_TEXTS:
-            kept.pop(oldest := next(iter(kept))).close()
-            dropped.update(oldest)
-        kept[texts] = corpus
-        for text in dropped and dropped.difference(*kept):
-            self._vectors.pop(text, None)
-        return corpus
-
-    async def _embed(self, texts: Sequence[str], encoder: "Encoder") -> None:
-        for text in texts:
-            if text not in self._vectors:
+    async def _embed(self, key: Hashable, corpus: "Corpus", encoder: "Encoder | None") -> None:
+        """Give a list its vectors, unless it is dropped meanwhile."""
+        if encoder is None:
+            return
+        for text in corpus.texts:
+            if (known := (encoder.prepared.identity, text)) not in self._vectors:
+                if key not in self._corpora:
+                    return
                 start = text[:_EMBEDDED_CHARS]
-                self._vectors[text] = await self.models.run(self.stored, encoder, start)
+                self._vectors[known] = await self.models.run(self.stored, encoder, start)
+            corpus.vectors.append(self._vectors[known])
+
+
+def _size(texts: Sequence[str]) -> int:
+    """A short list counts for more, so that only so many are kept."""
+    return min(max(len(texts), KEPT_TEXTS // KEPT_LISTS), KEPT_TEXTS)

@@ -8,11 +8,16 @@ import unicodedata
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 import regex
 from Stemmer import Stemmer
+
+if TYPE_CHECKING:
+    from toolcrib.search.embeddings.models import Encoder
 
 Forms = tuple[str, ...]
 """A query's word: its term, and then its stems in other languages."""
@@ -75,6 +80,16 @@ _LATIN_WORD = regex.compile(r"\p{Latin}{3,40}")
 _SHORT_ENGLISH = regex.compile("a[mnst]?|b[ey]|[dgnst]o|[hmw]e|i[fnst]?|my|o[fnr]|u[ps]")
 _TERSE = 12
 """Up to this many words, a text may have no stop word that tells its language."""
+
+
+@dataclass(frozen=True)
+class Query:
+    words: Sequence[Forms]
+    vector: Any = None
+    encoder: "Encoder | None" = None
+    """The model that made the vector. With none, texts are ranked by their words alone."""
+    in_context: bool = True
+    """Whether a text is judged beside the others and its neighbours, as notes are."""
 
 
 def terms(text: str) -> list[str]:

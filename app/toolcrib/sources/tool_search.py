@@ -10,9 +10,8 @@ import numpy as np
 
 from toolcrib.search.index import Floats, unpack
 from toolcrib.search.models import Models
-from toolcrib.search.ranking import Query
 from toolcrib.search.texts import Found, TextSearch
-from toolcrib.search.words import Forms, terms
+from toolcrib.search.words import Forms, Query, terms
 
 if TYPE_CHECKING:
     from toolcrib.search.embeddings.models import Encoder

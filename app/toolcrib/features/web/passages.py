@@ -7,15 +7,17 @@ import math
 import re
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import Any
 
 import regex
 
 from toolcrib.core.limits import head, page
+from toolcrib.search.passages import spans
 
 ANSWER_CHARS = 4000
-PASSAGE_CHARS = 900
+PASSAGE_BYTES = 900
 MAX_WORDS = 12
 
 # A code block is matched whole, so that the comments in it are not taken for headings.
@@ -66,7 +68,8 @@ def find(text: str, query: str, start: int = 0) -> tuple[list[dict[str, Any]], i
     A passage scores for each word that it or its headings have, and more for a rare word. The whole
     query counts as a word too.
     """
-    starts, headings = _split(text, start)
+    paths = dict(_split(text, start))
+    starts, headings = list(paths), list(paths.values())
     ends, distinct = [*starts[1:], len(text)], set(headings)
     scores: dict[int, float] = defaultdict(float)
     for pattern in _patterns(query):
@@ -74,7 +77,7 @@ def find(text: str, query: str, start: int = 0) -> tuple[list[dict[str, Any]], i
         while found := pattern.search(text, at, concurrent=True):
             hits.add(index := bisect_right(starts, found.start()) - 1)
             at = max(ends[index], found.end())
-            ends[index] = min(at, ends[index] + PASSAGE_CHARS)  # A match is not cut in two.
+            ends[index] = min(at, ends[index] + PASSAGE_BYTES)  # A match is not cut in two.
         named = {heading for heading in distinct if pattern.search(heading, concurrent=False)}
         under = {index for index, heading in enumerate(headings) if heading in named}
         rarity = math.log(1 + len(starts) / max(len(hits | under), 1))
@@ -100,32 +103,17 @@ def _patterns(query: str) -> list[regex.Pattern[str]]:
     return [regex.compile(source, regex.IGNORECASE, cache_pattern=False) for source in sources]
 
 
-def _split(text: str, start: int) -> tuple[list[int], list[str]]:
+def _split(text: str, start: int) -> Iterator[tuple[int, str]]:
     """Where each passage starts, and the headings that it stands under."""
-    sections = [(0, ""), *_headings(text, 0), (len(text), "")]
-    starts, paths = [], []
     above: list[str] = []
-    for (at, heading), (end, _) in pairwise(sections):
+    for (at, heading), (end, _) in pairwise([(0, ""), *_headings(text, 0), (len(text), "")]):
         above = [*(each for each in above if 0 < _level(each) < _level(heading)), heading]
-        path, at = " > ".join(each.lstrip("# ")[:100] for each in above), max(at, start)
-        while at < end:
-            starts.append(at)
-            paths.append(path)
-            at = _passage_end(text, at, end)
-    return starts, paths
+        path = " > ".join(each.lstrip("# ")[:100] for each in above)
+        yield from ((at, path) for at, _ in spans(text, max(at, start), end, PASSAGE_BYTES))
 
 
 def _level(heading: str) -> int:
     return len(heading) - len(heading.lstrip("#"))
-
-
-def _passage_end(text: str, start: int, end: int) -> int:
-    if end - start <= PASSAGE_CHARS:
-        return end
-    for gap in ("\n\n", "\n", " "):
-        if (at := text.rfind(gap, start + PASSAGE_CHARS // 3, start + PASSAGE_CHARS)) > 0:
-            return at + len(gap)
-    return start + PASSAGE_CHARS
 
 
 def _headings(text: str, start: int) -> list[tuple[int, str]]:

@@ -5,20 +5,21 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+import onnx
 from filelock import FileLock
 from huggingface_hub import cached_assets_path, snapshot_download
 
 from toolcrib.core.files import write_atomically
-from toolcrib.search.embeddings import ModelError, NotFetched, Prepared
+from toolcrib.search.embeddings import ModelError, NotFetched, Prepared, bert
 
 FORMAT = "1"
 """Raise this when the built graph changes, so that caches are made again."""
 SMALL_FILES = ["config*.json", "sentence_bert_config.json", "tokenizer.json", "1_Pooling/*", "*.md"]
 GRAPHS = ["onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx"]
+WEIGHTS = "model.safetensors"
 MAX_TOKENS = 512
 REVISIONS = {"intfloat/e5-small-v2": "ffb93f3bd4047442299a41ebb6fa998a38507c52"}
 """The default is pinned: new weights under its name would not fit the stored vectors."""
@@ -26,51 +27,23 @@ REVISIONS = {"intfloat/e5-small-v2": "ffb93f3bd4047442299a41ebb6fa998a38507c52"}
 
 def prepare(source: str, *, download: bool = True) -> Prepared:
     """What was prepared once is used while it is whole, with no request to the hub."""
-    try:
-        cache = cached_assets_path("toolcrib", namespace=FORMAT, subfolder=_identity(source))
-        if known := _recorded(cache):
+    cache = cached_assets_path("toolcrib", namespace=FORMAT, subfolder=_identity(source))
+    if known := _recorded(cache):
+        return known
+    with FileLock(cache / "lock"):
+        if known := _recorded(cache):  # by another worker, meanwhile
             return known
-        with FileLock(cache / "lock"):
-            made = _recorded(cache) or _make_or_repair(source, cache, download)
-            made.checksum = _checksum(made)
-            write_atomically(cache / "prepared.json", made.model_dump_json().encode())
-            return made
-    except ModelError:
-        raise
-    except Exception as error:  # the disk and each file format have their own
-        raise _failure(source, error) from error
-
-
-def _make_or_repair(source: str, cache: Path, download: bool) -> Prepared:
-    if Path(source).is_absolute():
-        return _make(source, lambda _: Path(source), cache)
-    if not download:
-        raise NotFetched(source)
-    try:
-        return _loadable(_make(source, partial(_download, source, again=False), cache))
-    except ModelError:
-        raise
-    except Exception:  # a file in the hub's cache is damaged
-        return _loadable(_make(source, partial(_download, source, again=True), cache))
-
-
-def _download(source: str, patterns: list[str], again: bool) -> Path:
-    try:
-        return Path(
-            snapshot_download(
-                source,
-                revision=REVISIONS.get(source),
-                allow_patterns=patterns,
-                force_download=again,
-            )
-        )
-    except Exception as error:  # the hub and the network have their own
-        raise _failure(source, error) from error
-
-
-def _failure(source: str, error: Exception) -> ModelError:
-    reason = str(error).strip().partition("\n")[0][:200]
-    return ModelError(f"Cannot fetch {source}: {type(error).__name__}: {reason}")
+        if not (download or Path(source).is_absolute()):
+            raise NotFetched(source)
+        try:
+            made = _make(source, cache, again=False)
+        except (ModelError, OSError):
+            raise
+        except Exception:  # A file in the hub's cache is damaged. Each format has its own error.
+            made = _make(source, cache, again=True)
+        made.checksum = _checksum(made)
+        write_atomically(cache / "prepared.json", made.model_dump_json().encode())
+        return made
 
 
 def _identity(source: str) -> str:
@@ -98,19 +71,19 @@ def _checksum(model: Prepared) -> str:
     return " ".join(sums)
 
 
-def _loadable(model: Prepared) -> Prepared:
-    """Raises if one of its files cannot be parsed."""
-    import onnx  # slow to import, and not needed for a model that is prepared
+def _make(source: str, cache: Path, *, again: bool) -> Prepared:
+    def files(*patterns: str) -> Path:
+        if Path(source).is_absolute():
+            return Path(source)
+        revision, wanted = REVISIONS.get(source), list(patterns)
+        return Path(
+            snapshot_download(
+                source, revision=revision, allow_patterns=wanted, force_download=again
+            )
+        )
 
-    if not onnx.load(model.graph, load_external_data=False).graph.node:
-        raise ValueError(f"{model.graph} is empty")
-    json.loads(model.tokenizer.read_bytes())
-    return model
-
-
-def _make(source: str, files: Callable[[list[str]], Path], cache: Path) -> Prepared:
-    folder = files(SMALL_FILES)
-    if not (folder / "tokenizer.json").is_file():
+    folder = files(*SMALL_FILES)
+    if not _json(folder / "tokenizer.json"):
         raise ModelError(f"{source} is not a model: it has no tokenizer.json.")
     config = _json(folder / "config.json")
     limits = (
@@ -131,21 +104,17 @@ def _make(source: str, files: Callable[[list[str]], Path], cache: Path) -> Prepa
     )
 
 
-def _graph(
-    source: str, files: Callable[[list[str]], Path], config: dict[str, Any], cache: Path
-) -> Path:
-    from toolcrib.search.embeddings import bert
-
+def _graph(source: str, files: Callable[..., Path], config: dict[str, Any], cache: Path) -> Path:
     # Ours comes first: a published graph is often float32, at thrice the memory.
-    if bert.can_build(config):
-        checkpoint = files(["model.safetensors"]) / "model.safetensors"
-        if checkpoint.is_file():
-            write_atomically(cache / "model.onnx", bert.build(checkpoint, config))
-            return cache / "model.onnx"
+    if bert.can_build(config) and (weights := files(WEIGHTS) / WEIGHTS).is_file():
+        write_atomically(cache / "model.onnx", bert.build(weights, config))
+        return cache / "model.onnx"
     for name in GRAPHS:
-        if (graph := files([name, f"{name}_data"]) / name).is_file():
+        if (graph := files(name, f"{name}_data") / name).is_file():
+            if not onnx.load(graph, load_external_data=False).graph.node:
+                raise ValueError(f"{graph} is empty")
             return graph
-    raise ModelError(f"{source} has neither onnx/model.onnx nor a BERT model.safetensors.")
+    raise ModelError(f"{source} has neither onnx/model.onnx nor a BERT {WEIGHTS}.")
 
 
 def _prefixes(source: str, folder: Path) -> tuple[str, str]:
@@ -170,3 +139,6 @@ if __name__ == "__main__":
         sys.exit(NotFetched.exit_status)
     except ModelError as error:
         sys.exit(f"\n{error}")
+    except Exception as error:  # the hub, the disk and each file format have their own
+        reason = str(error).strip().partition("\n")[0][:200]
+        sys.exit(f"\nCannot fetch {sys.argv[1]}: {type(error).__name__}: {reason}")
