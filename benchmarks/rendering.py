@@ -20,7 +20,7 @@ from toolcrib.core.caller import Owner
 from toolcrib.documents.reader import Reader
 from toolcrib.features.web.browser import Browser
 from toolcrib.features.web.client import Web
-from toolcrib.net.addresses import AddressGuard
+from toolcrib.features.web.settings import WebSearchSettings
 from toolcrib.sandbox.base import BashSettings
 
 SHELL = b"""<div id=app>Loading...</div>
@@ -35,10 +35,9 @@ async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
     writer.close()
 
 
-async def scrape(web: Web, url: str, program: str) -> str:
-    guard, owner = AddressGuard(allow_private_hosts=(url,)), Owner("benchmark", None)
-    page = await web.scrape(url, guard, 45, owner, program=program, render=False, again=False)
-    return page.text
+async def scrape(reader: Reader, browser: Browser, url: str, program: str) -> str:
+    settings = WebSearchSettings(allow_private_hosts=[url], browser=program, timeout=45)
+    return (await Web(reader, browser, settings, Owner("benchmark", None)).scrape(url)).text
 
 
 async def by_playwright(driver: Playwright, url: str, program: str, *, knows_page: bool) -> str:
@@ -60,7 +59,7 @@ async def main(rounds: int, program: str) -> None:
         }
         for name in ("bubblewrap", "landlock"):
             browser = Browser(partial(BashSettings, sandbox=name))
-            contenders[f"scrape, {name}"] = partial(scrape, Web(reader, browser))
+            contenders[f"scrape, {name}"] = partial(scrape, reader, browser)
         for _ in range(rounds + 1):  # The first warms up.
             for name, read in contenders.items():
                 started = time.perf_counter()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,7 @@ from toolcrib.features.tasks import routes as task_routes
 from toolcrib.features.tasks.tool import TaskInboxTool
 from toolcrib.features.web import pages as web_pages
 from toolcrib.features.web.browser import Browser
+from toolcrib.features.web.settings import address_guard
 from toolcrib.features.web.tool import WebSearchTool
 from toolcrib.features.workspace import transfer_routes
 from toolcrib.features.workspace.policy import Workspaces
@@ -113,11 +115,9 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     texts = TextSearch(models)
     workspaces = Workspaces(home)
     service.pipeline.workspaces = SavedResults(workspaces)
-    reader = Reader()
+    reader, guard = Reader(), partial(address_guard, settings)
     web = WebSearchTool(reader, Browser(lambda: workspaces.settings(), workspaces.hidden))
-    bash, *file_tools = workspace_tools(
-        service, workspaces, texts, reader, lambda: web.settings.guard
-    )
+    bash, *file_tools = workspace_tools(service, workspaces, texts, reader, guard)
     builtin: list[Tool[Any]] = [
         EchoTool(),
         TaskInboxTool(db, profiles, service.pipeline, tell_operator=inbox.send),
@@ -134,7 +134,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     ]
     service.registry.register(ToolSource(builtin))
     service.registry.register(OwnTools(home.tools, settings, builtin))
-    programs = Programs(home, workspaces, lambda: web.settings.guard)
+    programs = Programs(home, workspaces, guard)
     mounts = Mounts(home, settings, profiles, db, service.registry, service.vault, programs)
     service.registry.register(mounts)
     service.registry.register(Deferred(service.registry, texts))

@@ -11,16 +11,19 @@ from toolcrib.core.profile import Profile
 from toolcrib.core.settings import SettingsFile
 from toolcrib.documents.reader import Reader
 from toolcrib.features.web import searxng as client
-from toolcrib.features.web.tool import WebSearchSettings, WebSearchTool
+from toolcrib.features.web.settings import WebSearchSettings
+from toolcrib.features.web.tool import WebSearchTool
 
 SNIPPETS_ONLY = {"normal": {"pages": 0}}
 
 
 @pytest.fixture(scope="module")
 def reader():
+    """With the one event loop that it runs on."""
     reader = Reader()
-    yield reader
-    reader.close()
+    with asyncio.Runner() as reader.runner:
+        yield reader
+        reader.close()
 
 
 @pytest.fixture
@@ -51,7 +54,7 @@ def agent(reader, site, searxng, tmp_path):
             self.tool.settings_file = SettingsFile(path)
 
         def call(self, **arguments):
-            text = asyncio.run(self.tool.execute(arguments))
+            text = reader.runner.run(self.tool.execute(arguments))
             assert len(text) <= RESULT_CHARS
             return json.loads(text)
 
@@ -419,11 +422,11 @@ def test_an_api_keeps_its_error_body_and_the_headers_that_say_what_to_do(agent, 
     assert len(agent.scrape(site.serve("/", site.endless, status=500))["body"]) == 1000
 
 
-def test_a_user_reads_on_in_their_own_copy_of_a_page_only(agent, site):
+def test_a_user_reads_on_in_their_own_copy_of_a_page_only(agent, site, reader):
     def read_on(user):
         ctx = Context(Profile(id="a", allowed_tools="*", per_user=True), caller=Caller("a", user))
         arguments = {"action": "scrape", "url": site.url, "offset": 1}
-        return json.loads(asyncio.run(agent.tool.execute(arguments, ctx)))["content"]
+        return json.loads(reader.runner.run(agent.tool.execute(arguments, ctx)))["content"]
 
     site.serve("/", "<p>:shown once")
     assert read_on("ann") == "shown once"

@@ -14,7 +14,7 @@ from typing import Any
 from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limiter import Limiter
-from toolcrib.net.addresses import AddressGuard
+from toolcrib.features.web.settings import WebSearchSettings
 from toolcrib.net.fetch import MAX_BYTES, Download
 from toolcrib.sandbox.base import BashSettings, SandboxSpec, choose, find_program, prepare
 from toolcrib.sandbox.grants import Access, Grants
@@ -61,16 +61,14 @@ class Browser:
         self._slots = Limiter()
 
     @asynccontextmanager
-    async def open(
-        self, url: str, program: str | None, guard: AddressGuard, owner: Owner
-    ) -> AsyncIterator["Tab"]:
+    async def open(self, url: str, web: WebSearchSettings, owner: Owner) -> AsyncIterator["Tab"]:
         """The page, in a browser that ends with the block. Raises ToolError."""
         refused: dict[str, str] = {}
-        proxy = Proxy("public", "", lambda: guard, refused.__setitem__)
+        proxy = Proxy("public", "", lambda: web.guard, refused.__setitem__)
         async with self._slots.slot(owner, AT_ONCE_PER_OWNER), self._slots.slot(None, AT_ONCE):
             folder = os.path.realpath(tempfile.mkdtemp(prefix="toolcrib-"))
             try:
-                launch = await asyncio.to_thread(self._prepare, program, folder)
+                launch = await asyncio.to_thread(self._prepare, web.browser, folder)
                 async with self._launcher.connect(launch, proxy, MAX_BYTES) as chromium:
                     tab = Tab(chromium, refused)
                     await tab.load(url)
@@ -99,8 +97,7 @@ class Tab:
     """One page, over the DevTools protocol. Its events are handled while a reply is awaited."""
 
     def __init__(self, chromium: Connection, refused: dict[str, str]) -> None:
-        self.refused = refused
-        """Each host:port that the page was refused, with the fix."""
+        self._refused = refused
         self._chromium = chromium
         self._session: dict[str, str] = {}
         self._frame = ""
@@ -143,9 +140,13 @@ class Tab:
             await asyncio.sleep(POLL_SECONDS)
         url, html = map(str, found)
         if self._status >= 400 or not url.startswith(("http://", "https://")):
-            why = "".join(f" {host} was refused. {fix}" for host, fix in self.refused.items())
-            raise ToolError("UNAVAILABLE", f"It led the browser to an error page.{why[:500]}")
+            why = " ".join(self.refusals())
+            raise ToolError("UNAVAILABLE", f"It led the browser to an error page. {why}".strip())
         return Download(url, "text/html; charset=utf-8", html.encode(errors="replace"))
+
+    def refusals(self) -> list[str]:
+        """The first hosts that the guard kept the page from, each with the fix."""
+        return [f"The page was refused {host}. {fix}" for host, fix in self._refused.items()][:5]
 
     async def _evaluate(self, script: str) -> Any:
         reply = await self._call("Runtime.evaluate", expression=script, returnByValue=True)

@@ -1,8 +1,10 @@
 """Fetches and reads pages under a deadline."""
 
 import asyncio
+import re
+from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from urllib.parse import urldefrag, urljoin
 
 from toolcrib.core.caller import Owner
@@ -12,7 +14,7 @@ from toolcrib.documents.html.refresh import parse_refresh
 from toolcrib.documents.kinds import page_in
 from toolcrib.documents.reader import Reader
 from toolcrib.features.web.browser import Browser, Tab
-from toolcrib.net.addresses import AddressGuard
+from toolcrib.features.web.settings import WebSearchSettings
 from toolcrib.net.fetch import Download, fetch
 
 MAX_REFRESHES = 5
@@ -22,71 +24,50 @@ READING_SECONDS = 2
 NO_TEXT = "The page has no text. It may need JavaScript, or be a scan."
 
 
+@dataclass
 class Web:
-    def __init__(self, reader: Reader, browser: Browser) -> None:
-        self._reader = reader
-        self._browser = browser
+    """The web, as one owner may read it."""
 
-    async def scrape(
-        self,
-        url: str,
-        guard: AddressGuard,
-        seconds: float,
-        owner: Owner,
-        *,
-        program: str | None,
-        render: bool,
-        again: bool,
-    ) -> Content:
+    reader: Reader
+    browser: Browser
+    settings: WebSearchSettings
+    owner: Owner
+
+    async def scrape(self, url: str, *, render: bool = False, again: bool = False) -> Content:
         """Read a page, in the browser if it needs that. With `again`, the last copy will do."""
-        if again and (kept := self._reader.recent.get((url, guard, owner))):
+        if re.match(r"[\w-]+(\.[\w-]+)+(:\d+)?([/?#]|$)", url := url.strip()):
+            url = f"https://{url}"  # Models write `example.com/page`, as people do.
+        if again and (kept := self.reader.recent.get(self._key(url))):
             return kept
-        deadline = asyncio.get_running_loop().time() + seconds
-        page = await self.read(url, guard, seconds, owner)
+        deadline = asyncio.get_running_loop().time() + self.settings.timeout
+        page = await self._fetch(url)
         if page.needs_scripts or (render and page.is_html):
             try:
-                page = await self._render(page, program, guard, deadline, owner)
+                page = await self._render(page, deadline)
             except ToolError as error:
                 why = f"The page's scripts were not run. {error}"
                 if render:
                     raise ToolError(error.code, why) from None
                 page = replace(page, warnings=[why])
-        self._reader.keep((url, guard, owner), page)
+        self.reader.keep(self._key(url), page)
         return page
 
-    async def read(self, url: str, guard: AddressGuard, seconds: float, owner: Owner) -> Content:
-        """Fetch and convert a page, and run none of its scripts."""
-        stage, target = "arrive", url
-        try:
-            async with asyncio.timeout(seconds):
-                for _ in range(MAX_REFRESHES + 1):
-                    stage = "arrive"
-                    download = await fetch(target, guard)
-                    stage = "yield its text"
-                    page = await self._read(download, owner)
-                    if not (target := _next_url(download, page)):
-                        return page
-        except TimeoutError:
-            raise ToolError("TIMEOUT", f"The page did not {stage} within {seconds:g} s.") from None
-        raise ToolError("UNAVAILABLE", f"The page redirects more than {MAX_REFRESHES} times.")
-
     async def read_first(
-        self, urls: list[str], count: int, guard: AddressGuard, seconds: float, owner: Owner
+        self, urls: list[str], count: int
     ) -> tuple[dict[str, Content], dict[str, str]]:
         """Start on all at once, and wait for the first `count` in order that have some text.
 
         Returns those pages, and why each that was passed over failed.
         """
-        pages: dict[str, Content] = {}
-        failures: dict[str, str] = {}
-        tasks = {url: asyncio.create_task(self.read(url, guard, seconds, owner)) for url in urls}
+        pages, failures = dict[str, Content](), dict[str, str]()
+        tasks = {url: asyncio.create_task(self._fetch(url)) for url in urls}
         try:
             for url, task in tasks.items():
                 try:
                     if (page := await task).text:
                         pages[url] = page
                         if not page.needs_scripts:
-                            self._reader.keep((url, guard, owner), page)
+                            self.reader.keep(self._key(url), page)
                     else:
                         failures[url] = NO_TEXT
                 except ToolError as error:
@@ -99,49 +80,55 @@ class Web:
             await asyncio.gather(*tasks.values(), return_exceptions=True)
         return pages, failures
 
-    async def _render(
-        self,
-        plain: Content,
-        program: str | None,
-        guard: AddressGuard,
-        deadline: float,
-        owner: Owner,
-    ) -> Content:
+    def _key(self, url: str) -> Hashable:
+        """A kept page is its owner's alone, and outlives no change of the guard."""
+        return url, self.settings.guard, self.owner
+
+    async def _fetch(self, url: str) -> Content:
+        """Download and convert a page, and run none of its scripts."""
+        try:
+            async with asyncio.timeout(seconds := self.settings.timeout):
+                for _ in range(MAX_REFRESHES + 1):
+                    page = await self._read(download := await fetch(url, self.settings.guard))
+                    if not (url := _next_url(download, page)):
+                        return page
+        except TimeoutError:
+            raise ToolError("TIMEOUT", f"The page could not be read in {seconds:g} s.") from None
+        raise ToolError("UNAVAILABLE", f"The page redirects more than {MAX_REFRESHES} times.")
+
+    async def _render(self, plain: Content, deadline: float) -> Content:
         """The page once its scripts have settled, or else as it stands near the deadline."""
-        clock = asyncio.get_running_loop().time
-        last_call = deadline - min(READING_SECONDS, (deadline - clock()) / 3)
-        opening = self._browser.open(plain.url, program, guard, owner)
+        left = deadline - asyncio.get_running_loop().time()
+        opening = self.browser.open(plain.url, self.settings, self.owner)
         try:
             async with asyncio.timeout_at(deadline), opening as tab:
                 try:
-                    async with asyncio.timeout_at(last_call):
-                        page, warnings = await self._settled(tab, plain, owner), []
+                    async with asyncio.timeout_at(deadline - min(READING_SECONDS, left / 3)):
+                        page, warnings = await self._settled(tab, plain), []
                 except TimeoutError:
                     await tab.stop_scripts()
-                    page = await self._read(await tab.snapshot(), owner)
+                    page = await self._read(await tab.snapshot())
                     warnings = ["The page was still loading or changing. This is what it had."]
-                refused = list(tab.refused.items())[:5]
         except TimeoutError:
             raise ToolError("TIMEOUT", "The browser ran out of time.") from None
-        warnings += [f"The page was refused {host}. {fix}" for host, fix in refused]
-        return replace(page, warnings=warnings)
+        return replace(page, warnings=warnings + tab.refusals())
 
-    async def _settled(self, tab: Tab, plain: Content, owner: Owner) -> Content:
+    async def _settled(self, tab: Tab, plain: Content) -> Content:
         clock = asyncio.get_running_loop().time
         await tab.settle()
         patience = clock() + PATIENCE_SECONDS
         while True:
-            page = await self._read(await tab.snapshot(), owner)
+            page = await self._read(await tab.snapshot())
             is_waiting = page.needs_scripts and page.text in ("", plain.text)
             if not is_waiting or clock() > patience:
                 return page
             await tab.settle()
 
-    async def _read(self, download: Download, owner: Owner) -> Content:
+    async def _read(self, download: Download) -> Content:
         source = download.url, download.content_type, download.body
-        page = await self._reader.read(*source, owner=owner)
+        page = await self.reader.read(*source, owner=self.owner)
         if (number := page_in(urldefrag(download.url).fragment) or 0) in page.blank_pages:
-            return await self._reader.read(*source, owner=owner, page=number)
+            return await self.reader.read(*source, owner=self.owner, page=number)
         # A page's Link header names its fonts and scripts.
         return page if "html" in download.content_type else replace(page, link=download.link)
 

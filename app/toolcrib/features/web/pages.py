@@ -8,7 +8,7 @@ from markupsafe import Markup
 from toolcrib.api.operator import settings
 from toolcrib.console.request import ConsoleRequest, Pages, TheOperatorsRequest
 from toolcrib.core.errors import ConfigError
-from toolcrib.features.web.tool import MODES, Mode, WebSearchSettings
+from toolcrib.features.web.settings import MODES, Mode, WebSearchSettings
 
 pages = Pages()
 router = pages.router

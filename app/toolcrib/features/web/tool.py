@@ -4,13 +4,11 @@ import os
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import Field, field_validator
 
-from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolError
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS
@@ -22,7 +20,8 @@ from toolcrib.features.web.browser import Browser
 from toolcrib.features.web.client import NO_TEXT, Web
 from toolcrib.features.web.passages import even_share, excerpt
 from toolcrib.features.web.searxng import Searxng
-from toolcrib.net.addresses import AddressGuard, split_host
+from toolcrib.features.web.settings import WebSearchSettings
+from toolcrib.net.addresses import AddressGuard
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Args, Finding, action
@@ -30,72 +29,6 @@ from toolcrib.toolkit.tool import Args, Finding, action
 ModeName = Literal["fast", "normal", "deep"]
 MAX_URL_CHARS = 4000
 TEST_QUERY = "weather"
-
-
-class Mode(StrictModel):
-    pages: int = Field(ge=0, le=20)
-    """How many results to fetch. 0 gives snippets alone."""
-    return_count: int = Field(ge=1, le=20)
-    """How many results to return."""
-    word_limit: int = Field(ge=1, le=100_000)
-    """The most words to return of each page."""
-
-
-MODES = {
-    "fast": Mode(pages=2, return_count=2, word_limit=1200),
-    "normal": Mode(pages=5, return_count=3, word_limit=1500),
-    "deep": Mode(pages=8, return_count=5, word_limit=3000),
-}
-
-
-def _hosts(value: object) -> list[str]:
-    """From a list, or from one string with commas, semicolons or line breaks."""
-    listed = value if isinstance(value, list) else re.split(r"[,;\s]", str(value or ""))
-    hosts = [host for entry in listed if (host := str(entry).strip())]
-    for number, host in enumerate(hosts, 1):
-        try:
-            split_host(host)
-        except ValueError:
-            raise ValueError(f"Entry {number} should be a host, or host:port") from None
-    return hosts
-
-
-class WebSearchSettings(StrictModel):
-    searxng_url: str = "http://127.0.0.1:8080"
-    """Your SearXNG. `SEARXNG_URL` overrides it."""
-    require_justification: bool = True
-    """Whether a search must pass the Knowledge Gate."""
-    ignored_sites: Annotated[list[str], BeforeValidator(_hosts)] = []
-    """Hosts that are never listed or fetched, with their subdomains."""
-    allow_private_hosts: Annotated[list[str], BeforeValidator(_hosts)] = []
-    """Exceptions to the address guard, each `host` or `host:port`."""
-    browser: str | None = None
-    """The path of Chromium or Chrome, if it is not on `PATH`."""
-    timeout: float = Field(15, gt=0, le=45)
-    """Seconds to fetch and read pages."""
-    modes: dict[str, Mode] = MODES
-    """Changes to `fast`, `normal` and `deep`, such as `{"fast": {"word_limit": 600}}`."""
-
-    @field_validator("modes", mode="before")
-    @classmethod
-    def _over_the_defaults(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        changed = {
-            name: MODES[name].model_dump() | mode
-            for name, mode in given.items()
-            if name in MODES and isinstance(mode, dict)
-        }
-        return MODES | given | changed
-
-    @property
-    def ignored_hosts(self) -> list[str]:
-        """What `ignored_sites` comes to: a URL's whole host, with its subdomains and no more."""
-        return list(dict.fromkeys(split_host(entry)[0] for entry in self.ignored_sites))
-
-    @cached_property
-    def guard(self) -> AddressGuard:
-        return AddressGuard(tuple(self.ignored_sites), tuple(self.allow_private_hosts))
 
 
 class Search(Args):
@@ -149,7 +82,6 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
     def __init__(self, reader: Reader | None = None, browser: Browser | None = None) -> None:
         self._reader = reader or Reader()
         self._browser = browser or Browser()
-        self._web = Web(self._reader, self._browser)
 
     @action("read")
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
@@ -164,9 +96,8 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         hits = {hit.url: hit for hit in reply.results if _is_wanted(hit.url, settings.guard)}
         urls = list(hits)
 
-        pages, failures = await self._web.read_first(
-            urls[: mode.pages], mode.return_count, settings.guard, settings.timeout, ctx.owner
-        )
+        web = Web(self._reader, self._browser, settings, ctx.owner)
+        pages, failures = await web.read_first(urls[: mode.pages], mode.return_count)
         # Pages that were read take the places first. The order stays SearXNG's.
         chosen = sorted(urls, key=lambda url: url not in pages)
         results: list[dict[str, Any]] = [
@@ -193,16 +124,8 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
     @action("read")
     async def scrape(self, args: Scrape, ctx: Context) -> dict[str, Any]:
         """Read a page (or its #fragment), document or image."""
-        settings, url = self.settings, _with_scheme(args.url.strip())
-        page = await self._web.scrape(
-            url,
-            settings.guard,
-            settings.timeout,
-            ctx.owner,
-            program=settings.browser,
-            render=args.render,
-            again=args.offset > 0,
-        )
+        web = Web(self._reader, self._browser, settings := self.settings, ctx.owner)
+        page = await web.scrape(args.url, render=args.render, again=args.offset > 0)
         result: dict[str, Any] = {"title": page.title, "url": page.url[:MAX_URL_CHARS]}
         if page.image:
             return result | {"content": "", "next_offset": None, "image": page.image}
@@ -294,8 +217,3 @@ def _is_wanted(url: str, guard: AddressGuard) -> bool:
         is_page = parts.scheme in ("http", "https") and len(url) <= MAX_URL_CHARS
         return is_page and not guard.ignores(parts.hostname or "")
     return False
-
-
-def _with_scheme(url: str) -> str:
-    """Models write `example.com/page`, as people do."""
-    return f"https://{url}" if re.match(r"[\w-]+(\.[\w-]+)+(:\d+)?([/?#]|$)", url) else url
