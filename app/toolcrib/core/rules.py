@@ -1,8 +1,9 @@
 """A rule's condition in CEL, and what can be known about it before it runs."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from toolcrib.core import times
@@ -11,16 +12,6 @@ from toolcrib.core.errors import did_you_mean
 MAX_CHARS = 2000
 VARIABLES = ("args", "tool", "action", "user", "group", "claims", "exposed")
 
-_WORDS = {
-    *("true", "false", "null", "in", "bool", "bytes", "double", "int", "list", "map"),
-    *("null_type", "string", "type", "uint"),
-}
-_STANDARD = {
-    *("has", "size", "contains", "startsWith", "endsWith", "matches"),
-    *("bool", "bytes", "double", "duration", "dyn", "int", "string", "timestamp", "type", "uint"),
-    *("getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek", "getDayOfYear"),
-    *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
-}
 _TEXT_METHODS: dict[str, Callable[[str], str]] = {
     "lowerAscii": lambda text: text.encode().lower().decode(),
     "upperAscii": lambda text: text.encode().upper().decode(),
@@ -70,29 +61,29 @@ class Recall(NamedTuple):
 class Condition:
     """A rule's `when`, compiled. Raises ValueError, with the fix.
 
-    The library shows no syntax tree, so names and loops are read from the tokens.
+    The library shows no syntax tree, so fields and loops are read from the tokens.
     """
 
     def __init__(self, text: str) -> None:
+        self.text = text
         self._program = _compile(text)
         tokens = [each[0] for each in _TOKEN.finditer(text) if not each[0].startswith("//")]
-        loops = [at for at in range(len(tokens)) if _starts_loop(tokens, at)]
-        calls = [at for at, token in enumerate(tokens) if tokens[at + 1 : at + 2] == ["("]]
-        depths = list(_loop_depths(tokens))
         reads = {_field(tokens, at) for at, token in enumerate(tokens) if token == "args"}
-        _refuse_twin_keys(tokens)
-        self.text = text
-        self.names = _names(tokens, calls, bound={tokens[at + 2] for at in loops})
-        """The variables and functions that it uses."""
+        calls = [at for at in range(len(tokens)) if tokens[at + 1 : at + 2] == ["("]]
+        unselected = {token for before, token in pairwise(["", *tokens]) if before != "."}
+        self.names = unselected | {tokens[at] for at in calls}
+        """Every variable and function that it uses is among these."""
         self.recalls = {_recall(tokens, at) for at in calls if tokens[at] in _EXAMPLES}
         totalled = (each.field.partition(".")[0] for each in self.recalls if each[0] == "total")
         self.fields = frozenset({*filter(None, reads), *totalled})
         """The arguments that it reads by name."""
         self.reads_all = None in reads
         """Whether it uses `args` as a whole."""
-        self.degree = max((depths[at] + _LOOPS[tokens[at]] for at in loops), default=0)
+        self.degree = _degree(tokens)
         """With lists of n items, it takes about n ** degree steps."""
         self.longest_literal = tokens.count(",") + 1
+        _refuse_twin_keys(tokens)
+        _refuse_unknown_names(text)
 
     def evaluate(
         self, variables: Mapping[str, Any], functions: Mapping[str, Callable[..., Any]]
@@ -145,7 +136,7 @@ def _environment() -> Any:
             for at, (result, parameters) in enumerate(_overloads(name))
         ]
         declared.append(cel.FunctionDecl(name, overloads))
-    return cel.NewEnv(functions=declared)
+    return cel.NewEnv(variables=dict.fromkeys(VARIABLES, cel.Type.DYN), functions=declared)
 
 
 def _compile(text: str) -> Any:
@@ -163,23 +154,15 @@ def _compile(text: str) -> Any:
         raise ValueError(f"This does not compile{where}. {fix}") from None
 
 
-def _names(tokens: list[str], calls: list[int], bound: set[str]) -> set[str]:
-    """The variables and functions among the tokens. Raises ValueError for an unknown one."""
-    names, functions = set(), {*_STANDARD, *_SIGNATURES, *_LOOPS}
-    for at, name in enumerate(tokens):
-        if not name.isidentifier() or name in _WORDS:
-            continue
-        if at in calls:
-            if name not in functions:
-                fix = did_you_mean(name, functions) or " docs/rules.md lists them."
-                raise ValueError(f"There is no function '{name}'.{fix}")
-        elif tokens[at - 1 : at] == ["."] or name in bound - {*VARIABLES}:
-            continue
-        elif name not in VARIABLES:
-            fix = did_you_mean(name, VARIABLES) or f" Write args.{name}, or quote it if it is text."
-            raise ValueError(f"There is no variable '{name}'.{fix}")
-        names.add(name)
-    return names
+def _refuse_unknown_names(text: str) -> None:
+    """Of all that the checker of types finds, only these are surely faults."""
+    try:
+        _environment().compile(text)
+    except RuntimeError as error:
+        if found := re.search(r"<input>:\d+:\d+: undeclared reference to '\.?(\w+)", str(error)):
+            hint = did_you_mean(found[1], {*VARIABLES, *_SIGNATURES} - {found[1]})
+            problem = f"There is no such variable or function: '{found[1]}'.{hint}"
+            raise ValueError(f"{problem} An argument is args.NAME, and text has quotes") from None
 
 
 def _refuse_twin_keys(tokens: list[str]) -> None:
@@ -215,16 +198,14 @@ def _field(tokens: list[str], at: int) -> str | None:
     return None
 
 
-def _starts_loop(tokens: list[str], at: int) -> bool:
-    return tokens[at] in _LOOPS and tokens[at - 1 : at + 2 : 2] == [".", "("]
-
-
-def _loop_depths(tokens: list[str]) -> Iterator[int]:
-    """For each token, how many loops surround it."""
+def _degree(tokens: list[str]) -> int:
+    degree = 0
     brackets: list[bool] = []  # for each open bracket, whether it is a loop's
-    for at, token in enumerate(tokens):
+    for before, token in pairwise(["", *tokens]):
         if token == "(":
-            brackets.append(_starts_loop(tokens, at - 1))
+            if before in _LOOPS:
+                degree = max(degree, sum(brackets) + _LOOPS[before])
+            brackets.append(before in _LOOPS)
         elif token == ")":
             brackets.pop()
-        yield sum(brackets)
+    return degree
