@@ -24,7 +24,7 @@ from toolcrib.core.home import Home
 from toolcrib.db import migrate
 from toolcrib.db.tables import metadata, vectors
 from toolcrib.ops.backup import restore as restoring
-from toolcrib.ops.backup.archive import MANIFEST, save
+from toolcrib.ops.backup.archive import MANIFEST, open_verified, save
 
 pytestmark = pytest.mark.slow
 
@@ -171,13 +171,17 @@ def test_a_backup_under_load_is_one_moment_and_doubles_nothing(new_site, new_dat
 def test_a_restore_says_what_came_back_and_an_erasure_names_the_copies(
     new_site, new_database, tmp_path
 ):
-    site, backup = new_site(url := new_database()).start(), tmp_path / "backup.zip"
-    agent = site.agent(per_user=True, require_approval=["echo"])
+    mount = {"url": "http://127.0.0.1:1/mcp", "headers": {"A": "{secret.GONE}{secret.KEPT}"}}
+    site = new_site(url := new_database(), settings={"mcp_servers": {"shop": mount}}).start()
+    agent, backup = site.agent(per_user=True, require_approval=["echo"]), tmp_path / "backup.zip"
     ann, bob = agent.as_user("ann"), agent.as_user("bob")
     sent, waiting = (ann.call("echo", message=text)["call_id"] for text in ("sent", "waiting"))
     bob.ok("memory.add", text="Mine")
     key = site.http.post("/operator/keys", json={"profile": agent.id}).json()["id"]
+    for name in ("GONE", "KEPT"):
+        ann.request("PUT", f"secrets/{name}", json={"value": "hunter2"}).raise_for_status()
     site.run("backup", backup)
+    ann.request("DELETE", "secrets/GONE").raise_for_status()
     site.http.post(f"/operator/approvals/{sent}/approve").raise_for_status()
     site.http.delete(f"/operator/keys/{key}").raise_for_status()
     erase(site, "bob")
@@ -185,6 +189,7 @@ def test_a_restore_says_what_came_back_and_an_erasure_names_the_copies(
 
     said = site.run("restore", backup).stdout
     assert f"work again: {key}\n" in said and "who are back: 'bob'\n" in said
+    assert "secrets that are back: secret GONE (user 'ann')\n" in said and "hunter2" not in said
     assert sent in said and waiting not in said
     site.start()
     again = site.http.post(f"/operator/approvals/{sent}/approve")
@@ -195,7 +200,8 @@ def test_a_restore_says_what_came_back_and_an_erasure_names_the_copies(
     assert copy.startswith("the schema replaced_" if url else str(site.home.data / "replaced"))
 
     said = new_site().run("restore", backup).stdout
-    assert sent in said and waiting in said and "1 keys and 2 users are back" in said
+    assert sent in said and waiting in said and "its users are back (2)" in said
+    assert "its keys are back (1)" in said and "its secrets and logins are back (2)" in said
 
 
 def test_a_backup_names_what_it_left_out_and_holds_no_secret_of_a_call(new_site, tmp_path):
@@ -301,14 +307,14 @@ def test_no_changed_or_missing_byte_gets_anything_wrong_restored(lived_in, home,
             restoring.restore(home, BytesIO(content))
     assert files(home.root) == before
 
-    with restoring.open_verified(BytesIO(whole)) as (archive, _):
+    with open_verified(BytesIO(whole))[0] as archive:
         right = {name: archive.read(name) for name in archive.namelist()}
     refused = 0
     for place in dice.sample(range(len(whole)), 300):
         flipped = bytearray(whole)
         flipped[place] ^= 1 << dice.randrange(8)
         try:
-            with restoring.open_verified(BytesIO(flipped)) as (archive, _):
+            with open_verified(BytesIO(flipped))[0] as archive:
                 assert {name: archive.read(name) for name in archive.namelist()} == right
         except ToolcribError:
             refused += 1

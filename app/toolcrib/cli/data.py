@@ -2,19 +2,19 @@
 
 import os
 import shutil
+import signal
 import stat
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
-from typing import IO, Annotated, BinaryIO
+from typing import IO, Annotated, Any
 
 import typer
 
-from toolcrib.cli.options import HomeOption, find_home, opened, unwinding_on_signal
+from toolcrib.cli.options import HomeOption, opened
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import replacing
 from toolcrib.core.home import Home
@@ -27,7 +27,6 @@ from toolcrib.ops.legacy import files
 from toolcrib.ops.legacy.reader import Row, read_rows
 
 PIPE = Path("-")
-PROGRESS_SECONDS = 2
 OUTCOMES = {
     "known": "already there",
     "updated": "no longer pending",
@@ -38,12 +37,13 @@ OUTCOMES = {
 
 
 def backup(
+    home: HomeOption,
     target: Annotated[Path, typer.Argument(metavar="FILE", help="A ZIP file, or - for stdout.")],
-    folder: HomeOption = None,
 ) -> None:
     """Save the database and the home's files, all but workspaces. It works while serving."""
-    home = find_home(folder)
-    with unwinding_on_signal(), _writing(target) as file:
+    home.prepare()
+    _on_stop_signal(_unwind)
+    with _writing(target) as file:
         manifest = save(home, file)
     report = [
         f"Saved {manifest.summary()} to {'stdout' if target == PIPE else target}.",
@@ -54,23 +54,21 @@ def backup(
 
 
 def restore(
+    home: HomeOption,
     source: Annotated[Path, typer.Argument(metavar="FILE", help="A backup, or - for stdin.")],
-    folder: HomeOption = None,
 ) -> None:
     """Put a backup in place, on SQLite or PostgreSQL. Stop the server first."""
-    with (
-        unwinding_on_signal() as ignore_signals,
-        TemporaryFile() if source == PIPE else source.open("rb") as file,
-    ):
+    _on_stop_signal(_unwind)
+    with TemporaryFile() if source == PIPE else source.open("rb") as file:
         if source == PIPE:
             shutil.copyfileobj(sys.stdin.buffer, file)  # a ZIP is read from its end
-        report = restoring.restore(Home.find(folder), file, before_replacing=ignore_signals)
+        report = restoring.restore(home, file, lambda: _on_stop_signal(signal.SIG_IGN))
     print(*report, sep="\n")
 
 
-def vacuum(folder: HomeOption = None) -> None:
+def vacuum(home: HomeOption) -> None:
     """Rewrite SQLite's file without its unused space. Stop the server first."""
-    home = find_home(folder)
+    home.prepare()
     path = sqlite_file(home.database_url)
     if path is None:
         raise ToolcribError("This command is for SQLite. On PostgreSQL, run VACUUM FULL in psql.")
@@ -80,6 +78,22 @@ def vacuum(folder: HomeOption = None) -> None:
         before = path.stat().st_size
         database.vacuum()
     print(f"Rewrote {path}: {before / 1e6:,.1f} MB, now {path.stat().st_size / 1e6:,.1f} MB.")
+
+
+def _on_stop_signal(handler: Any) -> None:
+    for each in signal.Signals:
+        # One that is ignored, as under nohup, stays so.
+        if (
+            each.name in ("SIGTERM", "SIGHUP", "SIGINT")
+            and signal.getsignal(each) != signal.SIG_IGN
+        ):
+            signal.signal(each, handler)
+
+
+def _unwind(number: int, _: object) -> None:
+    """Exit through the `finally` blocks, which remove what is half written."""
+    _on_stop_signal(signal.SIG_IGN)
+    sys.exit(f"toolcrib: Stopped by {signal.Signals(number).name} before it was done.")
 
 
 @contextmanager
@@ -102,12 +116,12 @@ def _writing(target: Path) -> Iterator[IO[bytes]]:
 
 
 def import_(
+    home: HomeOption,
     source: Annotated[Path, typer.Argument(metavar="PATH")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and change nothing.")] = False,
-    folder: HomeOption = None,
 ) -> None:
     """Bring in an older home, its data/, or one JSONL file. Running it again adds nothing."""
-    home = find_home(folder)
+    home.prepare()
     paths = files.jsonl_files(source)
     rejected = 0
     with TemporaryDirectory() as scratch:
@@ -141,39 +155,30 @@ def _import_file(
         if not dry_run:
             rejects.parent.mkdir(exist_ok=True)
             with rejects.open("ab" if tally["rejected"] else "wb") as saved:
-                saved.write(row.as_bytes() + b"\n")
+                saved.write(row.text.encode(errors="surrogateescape") + b"\n")
         tally["rejected"] += 1
 
     with path.open("rb") as file:
         if (kind := files.format_of(file, path.name)) is None:
             print(f"{name}: skipped, as its rows are in none of the four formats")
             return None
-        rows = _with_progress(file, name, path.stat().st_size)
-        tally.update(files.import_rows(database, kind, rows, reject, dry_run))
+        tally.update(files.import_rows(database, kind, read_rows(file), reject, dry_run))
     others = "".join(f", {tally[key]} {words}" for key, words in OUTCOMES.items() if tally[key])
     where = f" and saved to {rejects}" if tally["rejected"] and not dry_run else ""
     print(f"{name}: {kind.name}, {tally['added']} added{others}{where}")
     return tally
 
 
-def _with_progress(file: BinaryIO, name: str, size: int) -> Iterator[Row]:
-    said_at = time.monotonic()
-    for row in read_rows(file):
-        if time.monotonic() > said_at + PROGRESS_SECONDS:
-            print(f"{name}: {file.tell() / size:.0%}", file=sys.stderr)
-            said_at = time.monotonic()
-        yield row
-
-
 def export(
+    home: HomeOption,
     target: Annotated[Path, typer.Argument(metavar="DIR")],
     force: Annotated[bool, typer.Option("--force", help="Overwrite files in DIR.")] = False,
-    folder: HomeOption = None,
 ) -> None:
     """Write DIR/data/ in the older formats, from one snapshot."""
-    home = find_home(folder)
+    home.prepare()
     if home.lacks_database:
         raise ToolcribError(f"{home.root} has no database. Name the right folder with --home.")
-    with unwinding_on_signal(), opened(home.database_url) as database:
+    _on_stop_signal(_unwind)
+    with opened(home.database_url) as database:
         for path, held in files.export_home(home, database, target, force):
             print(f"{path}: {held}")

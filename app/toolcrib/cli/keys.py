@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from toolcrib.auth import audit, keys, vault
 from toolcrib.auth.keys import NewKey
-from toolcrib.cli.options import HomeOption, find_home, opened
+from toolcrib.cli.options import HomeOption, transaction
 from toolcrib.core.errors import ToolcribError, explain
 from toolcrib.core.profiles import Profiles
 
@@ -19,6 +19,7 @@ _DETAILS = ("user", "group", "profiles", "roles", "label", "expires_at", "last_u
 
 @app.command()
 def create(
+    home: HomeOption,
     profile: Annotated[str | None, typer.Argument(help="The profile that the key reaches.")] = None,
     user: Annotated[
         str | None, typer.Option(metavar="ID", help="Limit a profile's key to this one user.")
@@ -46,50 +47,46 @@ def create(
         float | None, typer.Option(metavar="SECONDS", help="Default: it never expires.")
     ] = None,
     label: Annotated[str | None, typer.Option(help="A note, shown in the list of keys.")] = None,
-    folder: HomeOption = None,
 ) -> None:
     """Print a new key. Only its hash is kept, so it cannot be shown again."""
-    home = find_home(folder)
-    kind = {"profile": profile, "operator": operator, "approver": approver, "metrics": metrics}
-    limits = {"user": user, "group": group, "profiles": profiles}
-    given = {**kind, **limits, "expires_in": expires_in, "label": label}
-    given |= {"roles": roles, "auditor": auditor}
+    kind = {"profile": profile, "operator": operator, "approver": approver, "auditor": auditor}
+    limits = {"user": user, "group": group, "profiles": profiles, "roles": roles}
+    given = {**kind, **limits, "metrics": metrics, "expires_in": expires_in, "label": label}
     try:
         new = NewKey.model_validate({k: v for k, v in given.items() if v is not None})
     except ValidationError as error:
         raise ToolcribError(explain(error)) from None
     home.start()
     new.check(Profiles(home.profiles))
-    with opened(home.database_url) as database, database.transaction_for() as db:
+    with transaction(home) as db:
         made = new.create(db, audit.at_command_line())
     print(made["key"])
     print(f"To end it: toolcrib keys revoke {made['id']}", file=sys.stderr)
 
 
 @app.command("list")
-def list_(folder: HomeOption = None) -> None:
+def list_(home: HomeOption) -> None:
     """Print each key's id, kind, time of creation and name, then its limits, label and last use."""
-    with opened(find_home(folder).database_url) as database, database.snapshot() as db:
+    with transaction(home) as db:
         for key in map(keys.view, keys.every(db)):
             more = "".join(f"  {name}={key[name]!r}" for name in _DETAILS if key[name])
             print(f"{key['id']}  {key['kind']:8}  {key['created_at'][:19]}Z  {key['name']}{more}")
 
 
 @app.command()
-def revoke(key_id: Annotated[str, typer.Argument(metavar="ID")], folder: HomeOption = None) -> None:
+def revoke(key_id: Annotated[str, typer.Argument(metavar="ID")], home: HomeOption) -> None:
     """End a key. A running server refuses it within two seconds."""
-    with opened(find_home(folder).database_url) as database, database.transaction_for() as db:
+    with transaction(home) as db:
         if not keys.revoke(db, key_id, audit.at_command_line()):
             raise ToolcribError("No key has that id. 'toolcrib keys list' shows them.")
     print(f"revoked {key_id}")
 
 
 @app.command()
-def reinstate(profile: str, folder: HomeOption = None) -> None:
+def reinstate(profile: str, home: HomeOption) -> None:
     """Let a profile's keys work again, after its file was missing for a while."""
-    home = find_home(folder)
     Profiles(home.profiles).get(profile, suggest=True)
-    with opened(home.database_url) as database, database.transaction() as db:
+    with transaction(home) as db:
         if not keys.reinstate(db, profile):
             raise ToolcribError(f"No key of '{profile}' is suspended.")
         audit.record(db, audit.at_command_line(), "key.reinstated", profile=profile)
@@ -97,9 +94,9 @@ def reinstate(profile: str, folder: HomeOption = None) -> None:
 
 
 @app.command()
-def forget_secrets(folder: HomeOption = None) -> None:
+def forget_secrets(home: HomeOption) -> None:
     """Delete every stored secret and login, after the key that encrypts them is lost."""
     typer.confirm("Delete every user's secrets and every login to a mount?", abort=True)
-    with opened(find_home(folder).database_url) as database, database.transaction() as db:
+    with transaction(home) as db:
         audit.record(db, audit.at_command_line(), "secrets.forgotten")
         print(f"deleted {vault.forget_all(db)}")

@@ -9,7 +9,7 @@ import typer
 
 from toolcrib.auth import audit
 from toolcrib.auth.vault import Vault
-from toolcrib.cli.options import HomeOption, find_home, opened
+from toolcrib.cli.options import HomeOption, opened
 from toolcrib.core.errors import ToolcribError, did_you_mean
 from toolcrib.core.home import Home
 from toolcrib.core.settings import SettingsFile
@@ -23,15 +23,15 @@ _PASTED_REDIRECT = "http://127.0.0.1:8765/{issuer_hash}/callback"
 
 
 def login(
+    home: HomeOption,
     server: Annotated[str, typer.Argument(help="The server's name under mcp_servers.")],
     paste: Annotated[
         bool, typer.Option("--paste", help="Use a browser on another machine.")
     ] = False,
     forget: Annotated[bool, typer.Option("--forget", help="Revoke and delete the login.")] = False,
-    folder: HomeOption = None,
 ) -> None:
     """Log in to a mounted MCP server by OAuth. A running service needs no restart."""
-    home = find_home(folder)
+    home.prepare()
     settings = _settings_of(server, home)
     with opened(home.database_url) as db, asyncio.Runner() as loop:
         try:

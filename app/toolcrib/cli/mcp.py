@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli.options import HomeOption, find_home, opened
+from toolcrib.cli.options import HomeOption, opened
 from toolcrib.core import logs
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolcribError
@@ -18,17 +18,16 @@ from toolcrib.core.profiles import Profiles
 
 
 def mcp(
+    home: HomeOption,
     profile: Annotated[str, typer.Argument(help="The profile whose tools are served.")],
     user: Annotated[str | None, typer.Option(metavar="ID", help="Whom the calls are for.")] = None,
     group: Annotated[str | None, typer.Option(metavar="ID", help="That user's group.")] = None,
-    folder: HomeOption = None,
 ) -> None:
     """Serve one profile as MCP over stdio, for a desktop client. Needs no server and no key."""
     from toolcrib.api.access import checked_name
 
     if user is not None and checked_name(user, "--user") is None:
         raise ToolcribError("--user is empty. Give the user's id, or leave the option out.")
-    home = find_home(folder)
     home.start()
     Profiles(home.profiles).get(profile)
     with opened(home.database_url):

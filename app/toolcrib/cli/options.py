@@ -1,7 +1,6 @@
-"""What the commands share: the home, its database, and stopping cleanly."""
+"""What the commands share: the home, and its database."""
 
-import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -9,28 +8,20 @@ from typing import Annotated
 import typer
 
 from toolcrib.core.home import Home
-from toolcrib.db import Database
+from toolcrib.db import Connection, Database
 from toolcrib.db.dump import connected
 from toolcrib.db.migrate import migrate
 
-_STOPS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGINT")]
-
 HomeOption = Annotated[
-    Path | None,
+    Home,
     typer.Option(
-        "--home",
         metavar="DIR",
+        parser=lambda folder: Home.find(Path(folder)),
+        default_factory=lambda: Home.find().root,
         show_default=False,
         help="Default: $TOOLCRIB_HOME, else this folder if it holds profiles/, else ~/.toolcrib.",
     ),
 ]
-
-
-def find_home(folder: Path | None) -> Home:
-    """The home, for a command that uses its database."""
-    home = Home.find(folder)
-    home.prepare()
-    return home
 
 
 @contextmanager
@@ -42,23 +33,7 @@ def opened(url: str) -> Iterator[Database]:
 
 
 @contextmanager
-def unwinding_on_signal() -> Iterator[Callable[[], None]]:
-    """Exit through `finally` blocks on a signal. After the yielded call, ignore signals."""
-
-    def ignore() -> None:
-        for each in _STOPS:
-            signal.signal(each, signal.SIG_IGN)
-
-    def unwind(number: int, _: object) -> None:
-        ignore()
-        raise SystemExit(f"toolcrib: Stopped by {signal.Signals(number).name} before it was done.")
-
-    before = {each: signal.getsignal(each) for each in _STOPS}
-    for each, handler in before.items():
-        if handler != signal.SIG_IGN:  # as under nohup
-            signal.signal(each, unwind)
-    try:
-        yield ignore
-    finally:
-        for each, handler in before.items():
-            signal.signal(each, handler)
+def transaction(home: Home) -> Iterator[Connection]:
+    home.prepare()
+    with opened(home.database_url) as database, database.transaction_for() as db:
+        yield db

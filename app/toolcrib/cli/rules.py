@@ -8,13 +8,13 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli.options import HomeOption, find_home
+from toolcrib.cli.options import HomeOption
 from toolcrib.core import times
 from toolcrib.core.errors import ToolcribError
-from toolcrib.core.home import Home
 
 
 def test(
+    home: HomeOption,
     profile: Annotated[str | None, typer.Argument(help="Default: every profile.")] = None,
     replay: Annotated[
         str | None,
@@ -24,13 +24,11 @@ def test(
             "otherwise.",
         ),
     ] = None,
-    folder: HomeOption = None,
 ) -> None:
     """Check the profiles and run their tests, with no server, database or network."""
     from toolcrib.app import create_service
     from toolcrib.ops import trials
 
-    home = Home.find(folder)
     try:
         since = None if replay is None else times.now() - times.span(replay)
     except ValueError as error:
@@ -48,12 +46,13 @@ def test(
 
 
 def pin(
+    home: HomeOption,
     mount: Annotated[str | None, typer.Argument(help="Default: every mount.")] = None,
-    folder: HomeOption = None,
 ) -> None:
     """Accept the mounted tools as they are now, and write them to config/tools.lock.json."""
     from toolcrib.app import create_service
     from toolcrib.ops import pinning
 
     logging.disable()
-    asyncio.run(pinning.pin(create_service(find_home(folder)), mount))
+    home.prepare()
+    asyncio.run(pinning.pin(create_service(home), mount))

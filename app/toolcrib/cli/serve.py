@@ -13,7 +13,7 @@ import typer
 from toolcrib.auth.keyring import operator_key
 from toolcrib.calls.deadlines import GRACE_SECONDS
 from toolcrib.calls.policy import refusal
-from toolcrib.cli.options import HomeOption, find_home, opened
+from toolcrib.cli.options import HomeOption, opened
 from toolcrib.core import logs
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
@@ -22,6 +22,7 @@ from toolcrib.ops.legacy.files import import_advice
 
 
 def serve(
+    home: HomeOption,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
     workers: Annotated[int, typer.Option(min=1, help="How many processes serve.")] = 1,
@@ -36,7 +37,6 @@ def serve(
         logs.Level,
         typer.Option(envvar="TOOLCRIB_LOG_LEVEL", help="debug has a line for each call."),
     ] = "info",
-    folder: HomeOption = None,
 ) -> None:
     """Migrate the database, and serve."""
     import uvicorn
@@ -50,7 +50,6 @@ def serve(
         raise ToolcribError(
             f"--no-auth would open every tool to {host}. Drop it, or use 127.0.0.1."
         )
-    home = find_home(folder)
     home.start()
     operator_key(home)
     with home.occupied(), opened(home.database_url) as database:

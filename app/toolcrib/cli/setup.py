@@ -19,9 +19,8 @@ from toolcrib.search.models import Models, ModelSettings
 COLOURS = {"ok": "green", "warning": "yellow", "failure": "red"}
 
 
-def init(folder: HomeOption = None) -> None:
+def init(home: HomeOption) -> None:
     """Write the starter files that are missing, and this release's JSON Schemas."""
-    home = Home.find(folder)
     written = home.write_starters()
     for name in written:
         print(f"wrote {home.root / name}")
@@ -29,22 +28,21 @@ def init(folder: HomeOption = None) -> None:
         print(f"{home.root} has every starter file already.")
 
 
-def manifest(folder: HomeOption = None) -> None:
+def manifest(home: HomeOption) -> None:
     """Write directives/manifest.json from the live files, keeping hand-set fields."""
-    home = Home.find(folder)
     count = Directives(home).write_manifest()
     print(f"wrote {home.directives / 'manifest.json'}: {count} directives")
 
 
 def model(
+    home: HomeOption,
     rerank: Annotated[
         bool,
         typer.Option("--rerank", help="Fetch the reranker, even if the settings leave it off."),
     ] = False,
-    folder: HomeOption = None,
 ) -> None:
     """Download and prepare the models that the settings name, into the Hugging Face cache."""
-    asyncio.run(_prepare(Home.find(folder), rerank))
+    asyncio.run(_prepare(home, rerank))
 
 
 async def _prepare(home: Home, rerank: bool) -> None:
@@ -66,17 +64,16 @@ async def _prepare(home: Home, rerank: bool) -> None:
 
 
 def doctor(
+    home: HomeOption,
     test_webhook: Annotated[
         bool, typer.Option("--test-webhook", help="Post a message to the webhook.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
-    folder: HomeOption = None,
 ) -> None:
     """Check the profiles, the settings, the database and what each allowed tool needs."""
     from toolcrib.app import create_service
     from toolcrib.ops.doctor import examine
 
-    home = Home.find(folder)
     if not home.profiles.is_dir():
         raise ToolcribError(f"{home.root} has no profiles/. Run 'toolcrib init', or give --home.")
     home.prepare()

@@ -31,6 +31,10 @@ NOT_EXPORTED = ".not-exported"
 """A file beside the HOME of a user's server that gets a secret."""
 
 
+def sqlite_url(path: Path) -> str:
+    return f"sqlite:///{quote(str(path))}"
+
+
 def _all_files_are_here(profile: str, user: str | None) -> None:
     """No lambda, since a home is pickled for each worker."""
 
@@ -62,11 +66,7 @@ class Home:
 
     @property
     def database_url(self) -> str:
-        return os.environ.get("TOOLCRIB_DATABASE_URL") or self.own_database_url
-
-    @property
-    def own_database_url(self) -> str:
-        return f"sqlite:///{quote(str(self.database))}"
+        return os.environ.get("TOOLCRIB_DATABASE_URL") or sqlite_url(self.database)
 
     @property
     def uses_own_database(self) -> bool:
@@ -132,31 +132,27 @@ class Home:
         else:
             self.database_note.touch()
 
-    def lacks(self, source: Path, patterns: list[str]) -> list[Path]:
-        """The files under `source` that match a pattern and are not here, as relative paths."""
-        found = (path for pattern in patterns for path in source.glob(pattern) if path.is_file())
-        names = sorted(path.relative_to(source) for path in found)
-        return [name for name in names if not self._has(name)]
-
-    def _has(self, name: Path) -> bool:
+    def add_file(self, name: Path, source: Path, dry_run: bool = False) -> bool:
+        """Copy a file to this place in the home, unless one is there. Returns whether none was."""
+        path = self.root / name
         # A second spelling of a profile's file would break that profile.
-        twins = [".yaml", ".yml"] if name.parts[0] == "profiles" else [name.suffix]
-        return any((self.root / name).with_suffix(suffix).exists() for suffix in twins)
-
-    def copy_in(self, source: Path, names: list[Path]) -> None:
-        for name in names:
-            private = self.root / name == self.settings
-            mode = 0o600 if private else (source / name).stat().st_mode & 0o777 | 0o600
-            write_atomically(self.root / name, (source / name).read_bytes(), mode)
+        if path.exists() or (path.parent == self.profiles and path.stem in self.profile_ids()):
+            return False
+        is_private = path == self.settings or path.is_relative_to(self.data)
+        if not dry_run:
+            mode = 0o600 if is_private else source.stat().st_mode & 0o777 | 0o600
+            write_atomically(path, source.read_bytes(), mode)
+        return True
 
     def write_starters(self) -> list[Path]:
-        missing = self.lacks(BUNDLED, STARTERS)
-        for name in map(Path, SCHEMAS):
-            if name not in missing and not filecmp.cmp(self.root / name, BUNDLED / name):
-                missing.append(name)
-        self.copy_in(BUNDLED, missing)
-        self.tools.mkdir(exist_ok=True)
-        return missing
+        """Returns the files that were missing, or out of date."""
+        for name in SCHEMAS:
+            if (path := self.root / name).exists() and not filecmp.cmp(path, BUNDLED / name):
+                path.unlink()
+        self.tools.mkdir(parents=True, exist_ok=True)
+        found = (path for pattern in STARTERS for path in BUNDLED.glob(pattern) if path.is_file())
+        names = sorted(path.relative_to(BUNDLED) for path in found)
+        return [name for name in names if self.add_file(name, BUNDLED / name)]
 
     def start(self) -> None:
         """A home that has no profiles yet gets the starter files."""

@@ -20,7 +20,7 @@ from toolcrib.core import times
 from toolcrib.core.caller import Caller
 from toolcrib.core.config import Source
 from toolcrib.core.errors import RequestError, ToolcribError, ToolError, did_you_mean
-from toolcrib.core.home import Home
+from toolcrib.core.home import Home, sqlite_url
 from toolcrib.core.profile import Profile, ProfileTest, TestedCall
 from toolcrib.core.secrets import BLANK
 from toolcrib.db import Connection, Database
@@ -43,7 +43,7 @@ class ScratchHome(Home):
 
     @property
     def database_url(self) -> str:
-        return self.own_database_url
+        return sqlite_url(self.database)
 
 
 class Verdict(NamedTuple):

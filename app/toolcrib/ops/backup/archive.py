@@ -10,12 +10,12 @@ import re
 import time
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from importlib.metadata import version
 from pathlib import Path
-from typing import IO, Annotated, Any, NamedTuple
+from typing import IO, Annotated, Any
 
 from pydantic import BaseModel, Field
 
@@ -42,6 +42,7 @@ _SKILL_FILE = "[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"
 _REBUILDABLE = {"__pycache__", ".git", ".venv", "node_modules"}
 _LEFT_OUT = (REPLACED, "data/toolcrib.db*", "data/.*", "data/*.lock*", "config/*.lock")
 _CHUNK = 1 << 20
+_NO_DATABASE = "No database was found. Set TOOLCRIB_DATABASE_URL and --home as the server has them."
 _REDACTED = {"calls": ("arguments", "result", "structured", "approval", "original")}
 """A call that is held, or may be repeated, is stored whole. A backup blanks its secrets too."""
 
@@ -96,12 +97,12 @@ def is_backup(path: Path) -> bool:
 
 
 def sha256(file: Any) -> str:
-    return hashlib.file_digest(file, "sha256").hexdigest()
+    with file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-@contextmanager
-def open_verified(file: IO[bytes]) -> Iterator[tuple[zipfile.ZipFile, Manifest]]:
-    """Open a backup, after verifying its manifest and every checksum."""
+def open_verified(file: IO[bytes]) -> tuple[zipfile.ZipFile, Manifest]:
+    """Open a backup, after verifying its format, its paths and every checksum."""
     try:
         archive = zipfile.ZipFile(file)
         with archive.open(MANIFEST) as member:
@@ -116,13 +117,16 @@ def open_verified(file: IO[bytes]) -> Iterator[tuple[zipfile.ZipFile, Manifest]]
         if odd := set(archive.namelist()) ^ {MANIFEST, *sums}:
             raise damaged(f"it and its manifest differ on {min(odd)!r}")
         for name, expected in sums.items():
-            with archive.open(name) as member:
-                if sha256(member) != expected:
-                    raise damaged(f"{name!r} fails its checksum")
+            if sha256(archive.open(name)) != expected:
+                raise damaged(f"{name!r} fails its checksum")
     except _CORRUPTION_ERRORS as error:
         raise damaged(error) from None
-    with archive:
-        yield archive, manifest
+    for name in (*manifest.files, *manifest.links):
+        is_stray_link = name in manifest.links and not name.startswith("skills/")
+        is_behind_link = any(folder.as_posix() in manifest.links for folder in Path(name).parents)
+        if not is_backed_up(name) or is_stray_link or is_behind_link:
+            raise refusal(f"This backup holds the unsafe path {name[:200]!r}. Use another copy.")
+    return archive, manifest
 
 
 def is_backed_up(name: str) -> bool:
@@ -136,11 +140,6 @@ def is_backed_up(name: str) -> bool:
     return not is_left_out or parts[:2] == ["data", ".user-roots"]
 
 
-class Contents(NamedTuple):
-    files: list[str]
-    links: dict[str, str]
-
-
 def database_files(home: Home) -> list[Path]:
     """SQLite's file, and those that it keeps beside it."""
     if (path := sqlite_file(home.database_url)) is None:
@@ -148,40 +147,37 @@ def database_files(home: Home) -> list[Path]:
     return [path.with_name(path.name + end) for end in ("", "-wal", "-shm", "-journal")]
 
 
-def home_files(home: Home) -> Contents:
-    """The files and links to back up.
+def home_files(home: Home) -> tuple[list[str], dict[str, str]]:
+    """The files to back up, and the links with their targets.
 
     Links are followed, as their targets may be gone by the time of a restore. But a link that
     leads out of a skill stays a link: every agent can read a skill, and so could read the copy.
     """
-    found, skills = Contents([], {}), home.skills.resolve()
+    files, links, skills = [], {}, home.skills.resolve()
     apart = {*database_files(home), home.workspaces.resolve()}
 
-    def walk(folder: Path, above: set[Path], skill: Path | None) -> None:
+    def walk(folder: Path, skipped: set[Path], skill: Path | None) -> None:
         in_skills = folder.is_relative_to(home.skills)
         if in_skills and skill is None and folder != home.skills and any(folder.glob(_SKILL_FILE)):
             skill = folder.resolve()
         for path in sorted(folder.iterdir()):
             name = path.relative_to(home.root).as_posix()
-            if (
-                not (is_backed_up(name) and path.exists())
-                or (real := path.resolve()) in above | apart
-            ):
+            if not (is_backed_up(name) and path.exists()) or (real := path.resolve()) in skipped:
                 continue
             is_inside = real.is_relative_to(skills) or real.is_relative_to(skill or skills)
             if in_skills and not is_inside and (skill or not _holds_skills(real)):
                 if path.is_symlink():
-                    found.links[name] = str(path.readlink())
+                    links[name] = str(path.readlink())
             elif path.is_dir():
-                walk(path, above | {real}, skill)
+                walk(path, skipped | {real}, skill)
             # Else each backup that is kept in data/ would hold all those before it.
             elif path.is_file() and not is_backup(path):
-                found.files.append(name)
+                files.append(name)
 
     for name in FOLDERS:
         if (folder := home.root / name).is_dir():
-            walk(folder, {home.root, folder.resolve()}, None)
-    return found
+            walk(folder, {home.root, folder.resolve(), *apart}, None)
+    return files, links
 
 
 def _holds_skills(folder: Path) -> bool:
@@ -214,14 +210,14 @@ def old_copies(home: Home) -> list[Path]:
 def save(home: Home, target: IO[bytes]) -> Manifest:
     """Write a backup of one moment. It runs beside a server, and changes and migrates nothing."""
     if (file := sqlite_file(home.database_url)) and not file.exists():
-        raise _no_database()
+        raise ToolcribError(_NO_DATABASE)
     with zipfile.ZipFile(target, "w") as archive, dump.snapshot(home.database_url) as db:
         # A document newer than the log would get an append twice, when its call is repeated.
         with home.pausing_edits():
             found = revision(db)  # the first read starts the snapshot
             documents = {path: path.read_bytes() for path in home.data.glob(PROFILES_DOCUMENTS)}
         if found is None:
-            raise _no_database()
+            raise ToolcribError(_NO_DATABASE)
         if found not in revisions():
             raise ToolcribError("This database is from a newer release. Back it up with that.")
         names, links = home_files(home)
@@ -240,11 +236,6 @@ def save(home: Home, target: IO[bytes]) -> Manifest:
                     manifest.files[name] = _add_file(archive, name, path)
         _add(archive, MANIFEST, [manifest.model_dump_json(indent=1).encode()])
     return manifest
-
-
-def _no_database() -> ToolcribError:
-    advice = "Set TOOLCRIB_DATABASE_URL and --home as the server has them."
-    return ToolcribError(f"No database was found, so no backup was made. {advice}")
 
 
 def _add(archive: zipfile.ZipFile, name: str, chunks: Iterable[bytes]) -> str:

@@ -6,33 +6,22 @@ Nothing is deleted. What has to go is moved to a folder that is laid out as a ho
 import os
 import shutil
 import time
-import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import mkdtemp
 from typing import IO
-from urllib.parse import quote
+from zipfile import ZipFile
 
 from toolcrib.calls.events import store as events
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import replacing, write_atomically
-from toolcrib.core.home import Home
+from toolcrib.core.home import Home, sqlite_url
 from toolcrib.db import Conflict, Connection, dump
 from toolcrib.db.migrate import upgrade
-from toolcrib.ops.backup import store
-from toolcrib.ops.backup.archive import (
-    REPLACED,
-    Manifest,
-    damaged,
-    database_files,
-    home_files,
-    is_backed_up,
-    open_verified,
-    refusal,
-    sha256,
-)
+from toolcrib.ops.backup import archive, store
+from toolcrib.ops.backup.archive import REPLACED, Manifest, damaged, refusal
 
 
 def restore(
@@ -40,16 +29,22 @@ def restore(
 ) -> list[str]:
     """Returns the lines of a report. `before_replacing` is called as the first file changes."""
     _check_user(home)
-    with open_verified(source) as (archive, manifest):
-        _check_names(manifest)
-        with home.occupied(alone=True), _new_folder(home) as kept, ExitStack() as undo:
-            report = [
-                f"Restored {manifest.summary()} of {manifest.created_at[:19]}Z to {home.root}."
-            ]
-            _Restore(home, archive, manifest, kept, undo, before_replacing, report).run()
-            undo.pop_all()
-            home.note_database()
-            home.restore_note.unlink()
+    backup, manifest = archive.open_verified(source)
+    report = [f"Restored {manifest.summary()} of {manifest.created_at[:19]}Z to {home.root}."]
+    with home.occupied(alone=True), _new_folder(home) as kept, ExitStack() as undo:
+        swap = _Swap(home, kept, undo)
+        with swap.new_database(report) as (db, replaced):
+            _load(db, backup, manifest)
+            report += store.came_back(db, replaced)
+            before_replacing()
+            # If the process is killed from here on, this keeps servers off the half-made home.
+            if not home.restore_note.exists():
+                write_atomically(home.restore_note, b"")
+                undo.callback(home.restore_note.unlink)
+            swap.replace_files(backup, manifest)
+        undo.pop_all()
+        home.note_database()
+        home.restore_note.unlink()
     return [*report, f"What it replaced is in {kept}."] if kept.exists() else report
 
 
@@ -59,17 +54,6 @@ def _check_user(home: Home) -> None:
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0
     if is_root and folder.exists() and (owner := folder.stat().st_uid):
         raise refusal(f"{folder} is not root's. Restore as its owner: sudo -u '#{owner}'.")
-
-
-def _check_names(manifest: Manifest) -> None:
-    for name in (*manifest.files, *manifest.links):
-        is_stray_link = name in manifest.links and not name.startswith("skills/")
-        is_behind_link = any(folder.as_posix() in manifest.links for folder in Path(name).parents)
-        if not is_backed_up(name) or is_stray_link or is_behind_link:
-            raise refusal(f"This backup holds the unsafe path {name[:200]!r}. Use another copy.")
-    layout = dump.layout(manifest.revision) if manifest.revision else {}
-    if {name: table.columns for name, table in manifest.tables.items()} != layout:
-        raise damaged(f"its tables are not those of format {manifest.revision}")
 
 
 @contextmanager
@@ -86,101 +70,84 @@ def _new_folder(home: Home) -> Iterator[Path]:
                 each.rmdir()
 
 
+def _load(db: Connection, backup: ZipFile, manifest: Manifest) -> None:
+    """Load the tables in the backup's own format, and then migrate them."""
+    layout = dump.layout(manifest.revision) if manifest.revision else {}
+    if {name: table.columns for name, table in manifest.tables.items()} != layout:
+        raise damaged(f"its tables are not those of format {manifest.revision}")
+    upgrade(db, manifest.revision or "base")
+    for name, columns in layout.items():
+        try:
+            dump.load(db, name, columns, backup.open(f"tables/{name}.jsonl"))
+        except (ValueError, TypeError) as error:
+            raise damaged(f"{name}: {error}") from None
+    upgrade(db)
+    events.latest(db)  # numbers those that the backup caught unnumbered
+
+
 @dataclass
-class _Restore:
+class _Swap:
+    """Moves what a home has to `kept`, and notes in `undo` how to take back each step."""
+
     home: Home
-    archive: zipfile.ZipFile
-    manifest: Manifest
     kept: Path
     undo: ExitStack
-    before_replacing: Callable[[], None]
-    report: list[str]
 
-    def run(self) -> None:
-        if files := database_files(self.home):
-            self._replace_sqlite(files)
-            self._replace_files()
+    @contextmanager
+    def new_database(self, report: list[str]) -> Iterator[tuple[Connection, store.InForce]]:
+        """An empty one, and what is in force in the old. It takes that one's place at the end."""
+        if not (files := archive.database_files(self.home)):
+            with _transaction(self.home.database_url) as db:
+                if dump.has_other_clients(db):
+                    advice = "Stop it first. Behind PgBouncer, restart that too."
+                    raise refusal(f"A Toolcrib server is running on this database. {advice}")
+                replaced = store.in_force(db) or self._in_force_at(self.home.database.resolve())
+                if dump.set_aside(db, schema := dump.ASIDE + self.kept.name):
+                    report.append(f"The tables that it replaced are in the schema {schema}.")
+                yield db, replaced
             return
-        with _transaction(self.home.database_url) as db:
-            if dump.has_other_clients(db):
-                advice = "Stop it first. Behind PgBouncer, restart that too."
-                raise refusal(f"A Toolcrib server is running on this database. {advice}")
-            replaced = store.in_force(db) or self._in_force_at(self.home.database.resolve())
-            if dump.set_aside(db, schema := dump.ASIDE + self.kept.name):
-                self.report.append(f"The tables that it replaced are in the schema {schema}.")
-            self._load(db, replaced)
-            self._begin_replacing()
-            self._replace_files()
+        draft = files[0].with_name(".restoring") / self.home.database.name
+        shutil.rmtree(draft.parent, ignore_errors=True)  # what a killed restore left
+        draft.parent.mkdir(0o700, parents=True)
+        self.undo.callback(shutil.rmtree, draft.parent)
+        with _transaction(sqlite_url(draft)) as db:
+            yield db, self._in_force_at(files[0])
+        for path in files:
+            self._set_aside(path, f"data/{draft.name}{path.name.removeprefix(files[0].name)}")
+        draft.rename(files[0])
+        shutil.rmtree(draft.parent, ignore_errors=True)
 
-    def _in_force_at(self, path: Path) -> store.InForce | None:
-        """None if this SQLite file is stale or damaged, which may be the reason for the restore."""
+    def _in_force_at(self, path: Path) -> store.InForce:
+        """Empty if this SQLite file is stale or damaged, which may be why it is replaced."""
         is_stale = path == self.home.database.resolve() and self.home.database_note.exists()
         if path.exists() and not is_stale:
-            with suppress(ToolcribError, ValueError), dump.snapshot(_url(path)) as db:
+            with suppress(ToolcribError, ValueError), dump.snapshot(sqlite_url(path)) as db:
                 return store.in_force(db)
-        return None
+        return {}
 
-    def _begin_replacing(self) -> None:
-        """If the process is killed from here on, a note keeps servers off the half-made home."""
-        self.before_replacing()
-        if not self.home.restore_note.exists():
-            write_atomically(self.home.restore_note, b"")
-            self.undo.callback(self.home.restore_note.unlink)
-
-    def _replace_sqlite(self, files: list[Path]) -> None:
-        files[0].parent.mkdir(parents=True, exist_ok=True)
-        for abandoned in files[0].parent.glob(".restoring-*"):
-            shutil.rmtree(abandoned)
-        with TemporaryDirectory(prefix=".restoring-", dir=files[0].parent) as folder:
-            draft = Path(folder, self.home.database.name)
-            with _transaction(_url(draft)) as db:
-                self._load(db, self._in_force_at(files[0]))
-            self._begin_replacing()
-            for path in files:
-                ending = path.name.removeprefix(files[0].name)
-                self._set_aside(path, f"data/{draft.name}{ending}")
-            draft.rename(files[0])
-            self.undo.callback(files[0].unlink)
-
-    def _load(self, db: Connection, replaced: store.InForce | None) -> None:
-        """Load the tables in the backup's own format, and then migrate them."""
-        if self.manifest.revision:
-            upgrade(db, self.manifest.revision)
-        for name, table in self.manifest.tables.items():
-            with self.archive.open(f"tables/{name}.jsonl") as file:
-                try:
-                    dump.load(db, name, table.columns, file)
-                except (ValueError, TypeError) as error:
-                    raise damaged(f"{name}: {error}") from None
-        upgrade(db)
-        events.latest(db)  # numbers those that the backup caught unnumbered
-        self.report += _came_back(db, replaced)
-
-    def _replace_files(self) -> None:
+    def replace_files(self, backup: ZipFile, manifest: Manifest) -> None:
         """A file that is the same in the backup is left alone, with its owner and its links."""
-        root, wanted, links = self.home.root, self.manifest.files, self.manifest.links
-        present = home_files(self.home)
-        for name in sorted({*present.files, *present.links, *wanted, *links}):
-            if name in wanted:
-                is_same = (
-                    name not in present.links and _checksum(root / name) == wanted[name].sha256
-                )
+        root, (files, links) = self.home.root, archive.home_files(self.home)
+        for name in sorted({*files, *links, *manifest.files, *manifest.links}):
+            path, entry = root / name, manifest.files.get(name)
+            if entry and path.is_file() and name not in links:
+                is_same = archive.sha256(path.open("rb")) == entry.sha256
             else:
-                is_same = name in links and links[name] == _target(root / name)
+                is_same = path.is_symlink() and str(path.readlink()) == manifest.links.get(name)
             if not is_same:
                 leaving = _outermost_link(root, name) or name
                 self._set_aside(root / leaving, leaving)
-        for name, entry in wanted.items():
+        for name, entry in manifest.files.items():
             if not (path := root / name).exists():
-                with self.archive.open(f"home/{name}") as old, replacing(path, entry.mode) as new:
+                with backup.open(f"home/{name}") as old, replacing(path, entry.mode) as new:
                     shutil.copyfileobj(old, new)
                 self.undo.callback(path.unlink)
-        for name, target in links.items():
+        for name, target in manifest.links.items():
             if not os.path.lexists(path := root / name):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.symlink_to(target)
                 self.undo.callback(path.unlink)
-        if self.manifest.has_profiles:
+        if manifest.has_profiles:
             self.home.profiles.mkdir(exist_ok=True)
 
     def _set_aside(self, path: Path, name: str) -> None:
@@ -193,22 +160,6 @@ class _Restore:
                     (self.home.root / folder).rmdir()
 
 
-def _came_back(db: Connection, replaced: store.InForce | None) -> Iterator[str]:
-    """End the calls that may have run since the backup, and say what else is in force again."""
-    if ended := store.end_held_calls(db, replaced):
-        yield f"Held calls that may have run since, and are now 'unknown': {', '.join(ended)}"
-    yield "Tasks that were done since wait again."
-    if (now := store.in_force(db)) and replaced is None:
-        yield (
-            f"All of its {len(now.keys):,} keys and {len(now.users):,} users are back. "
-            "Revoke again those revoked since, and erase again those erased since."
-        )
-    if now and replaced and (keys := now.keys - replaced.keys):
-        yield f"Revoked keys that work again: {', '.join(sorted(keys))}"
-    if now and replaced and (users := now.users - replaced.users):
-        yield f"Erased users who are back: {', '.join(map(repr, sorted(users)))}"
-
-
 @contextmanager
 def _transaction(url: str) -> Iterator[Connection]:
     try:
@@ -218,26 +169,11 @@ def _transaction(url: str) -> Iterator[Connection]:
         raise damaged(error) from None
 
 
-def _url(path: Path) -> str:
-    return f"sqlite:///{quote(str(path))}"
-
-
 def _move(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_symlink() and target.is_dir():  # undoing: a folder was made in the link's place
         shutil.rmtree(target)
     shutil.move(source, target)  # the home's folders may each be a mount of their own
-
-
-def _checksum(path: Path) -> str | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return sha256(file)
-
-
-def _target(path: Path) -> str | None:
-    return str(path.readlink()) if path.is_symlink() else None
 
 
 def _outermost_link(root: Path, name: str) -> str | None:

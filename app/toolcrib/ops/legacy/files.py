@@ -3,6 +3,7 @@
 An import streams, adds only what is new, and never touches its source.
 """
 
+import filecmp
 import json
 import shlex
 from collections import Counter
@@ -25,6 +26,8 @@ from toolcrib.ops.backup.archive import REPLACED
 from toolcrib.ops.legacy.formats import FORMATS, Format, recognise
 from toolcrib.ops.legacy.reader import Row, read_rows
 
+Reject = Callable[[Row], None]
+
 BATCH_CHARS = 500_000
 """The text that one transaction imports. A running server's writes wait for it."""
 MIN_ROW_CHARS = 250
@@ -45,31 +48,28 @@ def format_of(file: BinaryIO, name: str) -> Format | None:
 
 
 def batches(
-    kind: Format, rows: Iterable[Row], reject: Callable[[Row], None], chars: int = BATCH_CHARS
+    kind: Format, rows: Iterable[Row], reject: Reject, chars: int = BATCH_CHARS
 ) -> Iterator[list[Line]]:
     """The valid rows, in lists of about `chars` characters. `reject` gets each of the others."""
-    size = 0
-
-    def valid_lines() -> Iterator[Line]:
-        nonlocal size
-        for row in rows:
-            if row.value is not None and not row.problem:
-                try:
-                    size += max(len(row.text), MIN_ROW_CHARS)
-                    yield kind.line.of(row.value)
-                    continue
-                except ValidationError as error:
-                    row.problem = explain(error)
-            reject(row)
-
-    batch: list[Line] = []
-    for line in kind.assign_ids(valid_lines()):
+    batch, size = [], 0
+    for line in kind.assign_ids(_valid_lines(kind, rows, reject)):
         batch.append(line)
-        if size >= chars:
+        if (size := size + max(len(str(line.original)), MIN_ROW_CHARS)) >= chars:
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def _valid_lines(kind: Format, rows: Iterable[Row], reject: Reject) -> Iterator[Line]:
+    for row in rows:
+        if row.value is None or row.problem:
+            reject(row)
+            continue
+        try:
+            yield kind.line.of(row.value)
+        except ValidationError as error:
+            reject(row._replace(problem=explain(error)))
 
 
 def save(db: Connection, kind: Format, batch: list[Line]) -> Counter[str]:
@@ -81,11 +81,7 @@ def save(db: Connection, kind: Format, batch: list[Line]) -> Counter[str]:
 
 
 def import_rows(
-    database: Database,
-    kind: Format,
-    rows: Iterable[Row],
-    reject: Callable[[Row], None],
-    dry_run: bool = False,
+    database: Database, kind: Format, rows: Iterable[Row], reject: Reject, dry_run: bool = False
 ) -> Counter[str]:
     """Save each batch in a transaction of its own, outside a server."""
     tally: Counter[str] = Counter()
@@ -117,31 +113,22 @@ def copy_files(
     home: Home, database: Database, source: Path, dry_run: bool
 ) -> Iterator[tuple[Path, str]]:
     """Copy the configuration and continuation documents that the home lacks. Yields outcomes."""
-    lacking = home.lacks(source, CONFIGURATION)
-    if not dry_run:
-        home.copy_in(source, lacking)
-    for theirs in sorted(path for pattern in CONFIGURATION for path in source.glob(pattern)):
-        ours = home.root / (name := theirs.relative_to(source))
-        if name in lacking:
+    data = data_folder(source)
+    names = {path: path.relative_to(source) for it in CONFIGURATION for path in source.glob(it)}
+    names |= {path: "data" / path.relative_to(data) for path in data.glob(PROFILES_DOCUMENTS)}
+    for theirs, name in sorted(names.items()):
+        if home.add_file(name, theirs, dry_run):
             yield name, "copied"
-        elif not (ours.exists() and ours.read_bytes() == theirs.read_bytes()):
-            yield name, KEPT
-    for theirs in sorted(data_folder(source).glob(PROFILES_DOCUMENTS)):
-        ours = home.continuation(theirs.parent.name)
-        stored, text = ours.read_bytes() if ours.exists() else None, theirs.read_bytes()
-        if stored is None and not dry_run:
-            write_atomically(ours, text, mode=0o600)
-        yield theirs.relative_to(source), _outcome(stored, text)
-    for theirs in sorted(data_folder(source).glob(USERS_DOCUMENTS)):
+        else:
+            is_same = (ours := home.root / name).exists() and filecmp.cmp(ours, theirs, False)
+            yield name, "already there" if is_same else KEPT
+    for theirs in sorted(data.glob(USERS_DOCUMENTS)):
         profile, folder, document = continuations.read_file(theirs)
         with database.transaction() as db:
             if (found := continuations.get(db, profile, folder)) is None and not dry_run:
                 continuations.put(db, profile, folder, document)
-        yield theirs.relative_to(source), _outcome(found, document)
-
-
-def _outcome(ours: object, theirs: object) -> str:
-    return "copied" if ours is None else "already there" if ours == theirs else KEPT
+        outcome = "copied" if found is None else "already there" if found == document else KEPT
+        yield "data" / theirs.relative_to(data), outcome
 
 
 def import_advice(home: Home, database: Database) -> str | None:

@@ -4,30 +4,23 @@ import io
 import json
 import re
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any, BinaryIO
-
-import ijson
+from itertools import count
+from typing import Any, BinaryIO, NamedTuple
 
 from toolcrib.core import jsontext
 from toolcrib.core.files import NOT_UTF8
 from toolcrib.core.limits import REQUEST_BYTES
 
+_BEFORE_ITEM = re.compile(r"\s*[\[,]\s*")
+_ARRAY_END = re.compile(r"\s*(\[\s*)?]\s*")
 
-@dataclass(slots=True)
-class Row:
+
+class Row(NamedTuple):
     number: int
+    """Its line, or its place in an array."""
     text: str
     value: dict[str, Any] | None = None
     problem: str = ""
-
-    def as_bytes(self) -> bytes:
-        """As UTF-8, and with the bytes of another encoding as they came."""
-        try:
-            return self.text.encode(errors="surrogateescape")
-        except UnicodeEncodeError:  # half a surrogate pair, which JSON writes as an escape
-            return self.text.encode(errors="backslashreplace")
 
 
 def read_rows(file: BinaryIO) -> Generator[Row, None, None]:
@@ -56,49 +49,27 @@ def _lines(file: io.TextIOBase) -> Iterator[Row]:
 
 
 def _items(file: io.TextIOBase) -> Iterator[Row]:
-    """In an array, an item's number stands for its line."""
-    number = 0
-    try:
-        for number, item in enumerate(_array_values(file), 1):
-            yield _parse(number, json.dumps(item, ensure_ascii=False))
-    except (ijson.JSONError, ValueError, RecursionError) as error:
-        yield Row(
-            number + 1, "", problem=f"the array breaks off here, and the rest was not read: {error}"
-        )
-
-
-def _array_values(file: io.TextIOBase) -> Iterator[Any]:
-    """Not `ijson.items`, which spells out each value's path: that is quadratic in the depth."""
-    # The C backends lose large integers and odd escapes.
-    events = ijson.get_backend("python").basic_parse(_Utf8(file), use_float=True)
-    depth, builder = 0, ijson.ObjectBuilder()
-    for event, value in islice(events, 1, None):
-        depth += event.startswith("start_") - event.startswith("end_")
-        if depth >= 0:
-            builder.event(event, value)
-        if depth == 0:
-            yield builder.value
-            builder = ijson.ObjectBuilder()
-
-
-@dataclass
-class _Utf8:
-    file: io.TextIOBase
-
-    def read(self, size: int) -> bytes:
-        return self.file.read(size).encode(errors="backslashreplace")
+    """The items of one array, from a buffer that always has room for the longest."""
+    text, end, decoder = "", 0, json.JSONDecoder()
+    for number in count(1):
+        if len(text) - end < REQUEST_BYTES and (more := file.read(REQUEST_BYTES)):
+            text, end = text[end:] + more, 0
+        if _ARRAY_END.fullmatch(text, end):
+            return
+        start = found.end() if (found := _BEFORE_ITEM.match(text, end)) else end
+        try:
+            _, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            yield Row(number, "", problem="the array breaks off here, and the rest was not read")
+            return
+        yield _parse(number, text[start:end].replace("\n", " "))
 
 
 def _parse(number: int, text: str) -> Row:
     try:
         value = jsontext.loads_exactly(text)
     except ValueError as error:
-        cause = (
-            f"{error.msg} column {error.colno}"
-            if isinstance(error, json.JSONDecodeError)
-            else error
-        )
-        return Row(number, text, problem=f"not valid JSON: {cause}")
+        return Row(number, text, problem=f"not valid JSON: {error}".replace("line 1 ", ""))
     if not isinstance(value, dict):
         return Row(number, text, problem="not a JSON object")
     return Row(number, text, value, NOT_UTF8 if re.search("[\udc80-\udcff]", text) else "")
