@@ -10,7 +10,7 @@ from filelock import FileLock
 from pydantic import Field
 
 from toolcrib.core.config import UNKNOWN_KEY_FIX, Source, StrictModel
-from toolcrib.core.errors import nearest
+from toolcrib.core.errors import ConfigError, nearest
 from toolcrib.core.files import Watched, write_atomically
 
 T = TypeVar("T")
@@ -65,6 +65,17 @@ class Settings:
             self._sections[model, where] = self.source.validate(model, value, where)
         section: T = self._sections[model, where]
         return section
+
+    def faults(self) -> list[str]:
+        """What stops any part, and the unknown keys that do more than warn."""
+        unknown = (key for key in self.unknown_keys() if not key.only_warns)
+        found = [str(self.source.fault(key.where, key.problem)) for key in unknown]
+        for where, model in self.parts().items():
+            try:
+                self.section(model, *where)
+            except ConfigError as error:
+                found.append(str(error))
+        return list(dict.fromkeys(found))
 
     def unknown_keys(self) -> Iterator[UnknownKey]:
         parts = self.parts()

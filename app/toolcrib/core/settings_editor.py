@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from toolcrib.core.errors import RequestError, explain
+from toolcrib.core.errors import RequestError, Unavailable, explain
 from toolcrib.core.secrets import BLANK, is_secret_name, redact
-from toolcrib.core.settings import Parts, Settings, SettingsFile
+from toolcrib.core.settings import Settings, SettingsFile
 
 Data = dict[str, Any]
 
@@ -23,39 +23,28 @@ _PUBLIC_URLS = ("public_url", "issuer", "audience")
 _URL = re.compile(r"(?P<scheme>\b\w+://)(?P<login>[^/?#\s]*@)?(?P<host>[^/?#\s]*)(?P<rest>\S*)")
 
 
-class SettingsEditor:
-    def __init__(self, file: SettingsFile, sections: Parts) -> None:
-        self._file = file
-        self._sections = sections
+async def save(file: SettingsFile, change: Callable[[Data], None]) -> Data:
+    """Let `change` edit the data. Returns what has changed, as a merge patch with no secrets."""
+    changed: Data = {}
 
-    def shown(self) -> Data:
-        shown: Data = mask(self._file.document(now=True).data)
-        return shown
+    def checked(draft: Settings) -> None:
+        before, unknown = copy.deepcopy(draft.data), list(draft.unknown_keys())
+        change(draft.data)
+        # Only what changed: a fault elsewhere must not stand in the way of a repair.
+        for key in draft.unknown_keys():
+            if key not in unknown and not key.only_warns:
+                raise invalid(key.problem)
+        for where, model in draft.parts().items():
+            if (part := under(draft.data, where)) != under(before, where):
+                valid(model, {} if part is None else part, f"In {'.'.join(where)}, ")
+        changed.update(mask(_difference(before, draft.data)))
 
-    async def save(self, change: Callable[[Data], None]) -> Data:
-        """Returns what has changed, as a merge patch with no secrets."""
-        changed: Data = {}
-
-        def checked(draft: Settings) -> None:
-            before = copy.deepcopy(draft.data)
-            unknown = {each.where for each in draft.unknown_keys()}
-            change(draft.data)
-            # Only what changed: a fault elsewhere must not stand in the way of a repair.
-            for each in draft.unknown_keys():
-                if each.where not in unknown and not each.only_warns:
-                    raise invalid(each.problem)
-            for where, model in self._sections.items():
-                if (part := under(draft.data, where)) != under(before, where):
-                    valid(model, {} if part is None else part, f"In {'.'.join(where)}, ")
-            changed.update(_difference(before, draft.data))
-
-        try:
-            await asyncio.to_thread(self._file.update, checked)
-        except OSError as error:
-            message = f"Nothing was saved: {error.strerror}. Let the service write to config/."
-            raise RequestError(503, "UNAVAILABLE", message, retry_after=2) from None
-        shown: Data = mask(changed)
-        return shown
+    try:
+        await asyncio.to_thread(file.update, checked)
+    except OSError as error:
+        problem = f"Nothing was saved: {error.strerror}."
+        raise Unavailable(f"{problem} Let the service write to config/.") from None
+    return changed
 
 
 def _difference(before: Any, after: Any) -> Any:
@@ -142,8 +131,7 @@ def _unmask(given: Any, stored: Any, shown: Any, where: list[str]) -> Any:
             for place, item in enumerate(given)
         ]
     if isinstance(given, str) and BLANK in given:
-        message = f"{'.'.join(where)[:200]}: no stored value fits {BLANK} here. Give the real one."
-        raise RequestError(422, "INVALID_ARGUMENTS", message)
+        raise invalid(f"{'.'.join(where)[:200]}: no stored value fits {BLANK}. Give the real one.")
     return given
 
 

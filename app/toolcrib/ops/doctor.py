@@ -4,7 +4,8 @@ import asyncio
 import os
 import re
 import shutil
-from collections.abc import Awaitable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from inspect import isawaitable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from toolcrib.calls.events import webhook
 from toolcrib.core.errors import ConfigError, ToolcribError, Unavailable
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile, matches_tool
-from toolcrib.core.profiles import Profiles
+from toolcrib.core.profiles import ProfileEntry
 from toolcrib.core.secrets import redact
 from toolcrib.core.settings import NAME, SettingsFile
 from toolcrib.core.settings_editor import mask
@@ -21,7 +22,7 @@ from toolcrib.db.migrate import migrate, revision, revisions
 from toolcrib.ops import replicas
 from toolcrib.ops.legacy.files import import_advice
 from toolcrib.ops.metrics.store import database_size
-from toolcrib.service import SECTIONS, Service
+from toolcrib.service import Service
 from toolcrib.toolkit.tool import Finding, Tool
 
 LOW_BYTES = 200 << 20
@@ -30,29 +31,43 @@ CHECK_SECONDS = 60
 
 async def examine(service: Service, test_webhook: bool) -> list[Finding]:
     """Run every check. One that breaks or hangs is a failure, and hides no other."""
-    home, database = service.home, service.db
-    try:
-        found = _collect("home", _folders(home))
-        found += _profiles(service.profiles)
-        found += _collect("settings", _settings(service))
-        found += _collect("database", _database(database))
-        if found[-1].level == "ok":
-            found += _collect("home", _home_against_database(home, database))
-            found += await _await("secrets", _secret_key(service))
-        sound = [entry.profile for entry in service.profiles.entries().values() if entry.profile]
-        checks = [
-            _await(tool.name, _diagnose(tool, allowed_by))
+    home, database, entries = service.home, service.db, service.profiles.entries()
+    found = await _run("home", _folders, home)
+    found += _profiles(entries)
+    found += await _run("settings", _settings, service.settings)
+    found += await _run("database", _database, database)
+    if found[-1].level == "ok":
+        found += await _run("home", _home_against_database, home, database)
+        found += await _run("secrets", service.vault.check)
+    sound = [entry.profile for entry in entries.values() if entry.profile]
+    for more in await asyncio.gather(
+        *(
+            _run(tool.name, tool.diagnose, allowed_by)
             for tool in service.registry.tools.values()
             if (allowed_by := [profile for profile in sound if _allows(profile, tool)])
-        ]
-        checks.append(_await("tools", service.registry.diagnose()))
-        checks.append(_await("webhook", _webhook(service.settings, test_webhook)))
-        for more in await asyncio.gather(*checks):
-            found += more
-    finally:
-        await database.close()
+        ),
+        _run("tools", service.registry.diagnose),
+        _run("webhook", _webhook, service.settings, test_webhook),
+    ):
+        found += more
+    await database.close()
     # One fault in the settings comes up in each check that needs them.
     return list(dict.fromkeys(found))
+
+
+async def _run(subject: str, check: Callable[..., Any], *args: Any) -> list[Finding]:
+    """A check gives its findings, or raises its one failure."""
+    try:
+        if isawaitable(found := check(*args)):
+            found = await asyncio.wait_for(found, CHECK_SECONDS)
+        return list(found or ())
+    except ToolcribError as error:
+        subject, detail = "settings" if isinstance(error, ConfigError) else subject, str(error)
+    except TimeoutError:
+        detail = f"No answer in {CHECK_SECONDS} s. Check its server."
+    except (Exception, SystemExit) as error:
+        detail = redact(f"Its check raised {type(error).__name__}: {error}")
+    return [Finding(subject, "failure", detail)]
 
 
 def _folders(home: Home) -> Iterator[Finding]:
@@ -65,8 +80,7 @@ def _folders(home: Home) -> Iterator[Finding]:
     yield from _world_readable(home.data)
 
 
-def _profiles(profiles: Profiles) -> Iterator[Finding]:
-    entries = profiles.entries()
+def _profiles(entries: dict[str, ProfileEntry]) -> Iterator[Finding]:
     if sound := [name for name, entry in entries.items() if entry.profile]:
         yield Finding("profiles", "ok", ", ".join(sound))
     if not entries:
@@ -77,24 +91,17 @@ def _profiles(profiles: Profiles) -> Iterator[Finding]:
         yield from (Finding(f"profile {name}", "warning", each) for each in entry.warnings)
 
 
-def _settings(service: Service) -> Iterator[Finding]:
-    file, tools = service.settings, service.registry.tools.values()
+def _settings(file: SettingsFile) -> list[Finding]:
     document = file.document()
-    parts = [(model, [name]) for name, model in SECTIONS.items()]
-    parts += [(tool.settings_model, ["tool_config", tool.name]) for tool in tools]
-    found = []
-    for model, where in parts:
-        try:
-            document.section(model, *where)
-        except ToolcribError as error:
-            found.append(Finding("settings", "failure", str(error)))
-    for key, problem, _, only_warns in document.unknown_keys():
-        fault = str(document.source.fault(key, problem))
-        found.append(Finding("settings", "warning" if only_warns else "failure", fault))
+    found = [Finding("settings", "failure", each) for each in document.faults()]
+    for key in document.unknown_keys():
+        if key.only_warns:
+            warning = document.source.fault(key.where, key.problem)
+            found.append(Finding("settings", "warning", str(warning)))
     if mask(document.data) != document.data:
         found += _world_readable(file.path)
     state = "is sound" if file.path.exists() else "is not there, so the defaults hold"
-    yield from dict.fromkeys(found) or [Finding("settings", "ok", f"{NAME} {state}.")]
+    return found or [Finding("settings", "ok", f"{NAME} {state}.")]
 
 
 def _database(database: Database) -> Iterator[Finding]:
@@ -127,18 +134,13 @@ def _home_against_database(home: Home, database: Database) -> Iterator[Finding]:
         yield Finding("replicas", "failure", problem)
 
 
-async def _secret_key(service: Service) -> list[Finding]:
-    await service.vault.check()
-    return []
-
-
 async def _webhook(file: SettingsFile, send: bool) -> list[Finding]:
-    if (target := file.section(webhook.Notify, "notify")).webhook_url is None:
-        if send:
-            return [Finding("webhook", "failure", f"Set notify.webhook_url in {NAME}.")]
-        return []
+    target = file.section(webhook.Notify, "notify")
     if not send:
-        return [Finding("webhook", "ok", "It is set. --test-webhook posts a message to it.")]
+        is_set = Finding("webhook", "ok", "It is set. --test-webhook posts a message to it.")
+        return [is_set] if target.webhook_url else []
+    if target.webhook_url is None:
+        raise ToolcribError(f"Set notify.webhook_url in {NAME}.")
     notice = {"text": "A test from toolcrib doctor", "event": "test"}
     await webhook.post(target, notice, public_url=None)
     return [Finding("webhook", "ok", "It took a test message.")]
@@ -153,33 +155,3 @@ def _world_readable(path: Path) -> Iterator[Finding]:
 def _allows(profile: Profile, tool: Tool[Any]) -> bool:
     """Also in stasis, which an operator may lift on the strength of this report."""
     return any(matches_tool(profile.allowed_tools, tool.name, action) for action in tool.actions)
-
-
-async def _diagnose(tool: Tool[Any], profiles: list[Profile]) -> list[Finding]:
-    """A coroutine of its own, so that an own tool's wrong signature is caught with the rest."""
-    return await tool.diagnose(profiles)
-
-
-def _collect(subject: str, check: Iterable[Finding]) -> list[Finding]:
-    try:
-        return list(check)
-    except Exception as error:
-        return [_failure(subject, error)]
-
-
-async def _await(subject: str, check: Awaitable[list[Finding]]) -> list[Finding]:
-    try:
-        return list(await asyncio.wait_for(check, CHECK_SECONDS))
-    except (Exception, SystemExit) as error:
-        return [_failure(subject, error)]
-
-
-def _failure(subject: str, error: BaseException) -> Finding:
-    match error:
-        case ConfigError():
-            return Finding("settings", "failure", str(error))
-        case ToolcribError():
-            return Finding(subject, "failure", str(error))
-        case TimeoutError():
-            return Finding(subject, "failure", f"No answer in {CHECK_SECONDS} s. Check its server.")
-    return Finding(subject, "failure", redact(f"Its check raised {type(error).__name__}: {error}"))

@@ -9,7 +9,8 @@ from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.requests import JsonRoute
 from toolcrib.auth import audit
 from toolcrib.auth.identity import Identity
-from toolcrib.core.settings_editor import Data, SettingsEditor, merge, unmask
+from toolcrib.core import settings_editor
+from toolcrib.core.settings_editor import Data, mask, merge, unmask
 from toolcrib.service import Service
 
 router = APIRouter(route_class=JsonRoute)
@@ -17,19 +18,16 @@ router = APIRouter(route_class=JsonRoute)
 PATCH = {"retention": {"calls_days": 30}}
 
 
-def editor(service: Service) -> SettingsEditor:
-    return SettingsEditor(service.settings, service.sections())
-
-
 async def save(service: Service, operator: Identity, change: Callable[[Data], None]) -> None:
-    if changed := await editor(service).save(change):
+    if changed := await settings_editor.save(service.settings, change):
         await service.db.write(audit.record, operator, "settings.changed", to=changed)
 
 
 @router.get("/settings")
 async def get_settings(service: TheService) -> Data:
     """The file as it is, with `[redacted]` for each secret."""
-    return editor(service).shown()
+    shown: Data = mask(service.settings.document(now=True).data)
+    return shown
 
 
 @router.patch("/settings")
@@ -38,4 +36,4 @@ async def patch_settings(
 ) -> Data:
     """A JSON Merge Patch: `null` removes a key. A secret sent back as it was shown is kept."""
     await save(service, operator, lambda data: merge(data, unmask(patch, data)))
-    return editor(service).shown()
+    return await get_settings(service)

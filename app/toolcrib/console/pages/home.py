@@ -1,7 +1,6 @@
 """The overviews: home and settings, to which features add panels, and the tools' states."""
 
 import asyncio
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -94,14 +93,7 @@ async def _faults(service: Service) -> list[str]:
 
 
 def _settings_faults(service: Service) -> list[str]:
-    found = []
-    for where, model in service.sections().items():
-        try:
-            service.settings.section(model, *where)
-        except ConfigError as error:
-            found.append(str(error))
-    with suppress(ConfigError):  # it is named above
-        file = service.settings.document()
-        unknown = (key for key in file.unknown_keys() if not key.only_warns)
-        found += [str(file.source.fault(key.where, key.problem)) for key in unknown]
-    return list(dict.fromkeys(found))
+    try:
+        return service.settings.document().faults()
+    except ConfigError as error:
+        return [str(error)]
