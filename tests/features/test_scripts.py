@@ -337,7 +337,7 @@ def test_a_tools_error_has_its_code_and_is_no_runtime_error(site):
 
 
 def test_a_few_owners_cannot_hold_every_interpreter(plain_site):
-    agent, wait = plain_site.agent(per_user=True), "task_inbox(action='next', wait_seconds=60)"
+    agent, wait = plain_site.agent(per_user=True), "task_inbox(action='next', wait_seconds=30)"
     busy = [agent.as_user(str(number)) for number in range(PROCESSES // AT_ONCE)] * AT_ONCE
     running = {"profile": agent.id, "tool": "run_script", "state": "running"}
     with ThreadPoolExecutor(PROCESSES) as pool:
