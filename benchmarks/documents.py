@@ -2,7 +2,8 @@
 
     python -m benchmarks.documents FOLDER [--lost]
 
-It needs `markitdown[pdf,docx,xlsx,xls,pptx]`. docs/benchmarks/speed.md#documents has the method.
+It needs `markitdown[pdf,docx,xlsx,xls,pptx]`. A lost word has three letters or more, and is in
+markitdown's text but not in Toolcrib's, whose time includes the trip to its reader process.
 """
 
 import argparse

@@ -2,7 +2,8 @@
 
     python -m benchmarks.mail [--mails 50000]
 
-docs/benchmarks/scale.md#mail has the method.
+The bare client logs in and searches the same Maildir. It is also timed with 20 mails fetched,
+since a page needs their text. Each time is a median of three.
 """
 
 import argparse

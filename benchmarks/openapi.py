@@ -2,7 +2,9 @@
 
     python -m benchmarks.openapi DOCUMENT... [--peer PYTHON_WITH_FASTMCP]
 
-docs/benchmarks/quality.md#gateway names the documents, and has the method.
+Each tool is called once with its example. The published figures are for these, on GitHub:
+octokit/openapi at 5859285, stripe/openapi at 63a6746, box/box-openapi at c9a878a, Asana/openapi
+at fc9f8dc and discord/discord-api-spec at 74fda0f.
 """
 
 import argparse

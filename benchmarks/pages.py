@@ -2,7 +2,9 @@
 
     uv run --with trafilatura benchmarks/pages.py PAGES.jsonl.gz
 
-Each line of the file is {"type", "html", "text"}. docs/benchmarks/quality.md#pages has the method.
+Each line of the file is {"type", "html", "text"}. The text is the true main text. Both it and an
+extractor's output, less link targets, are lower-cased and compared as multisets of four-word runs.
+No extractor gets a page's URL. CPU time leaves out the download and a reader process's start.
 """
 
 import argparse

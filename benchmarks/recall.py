@@ -2,7 +2,14 @@
 
     python -m benchmarks.recall DATA.json [--postgres] [--methods keyword default rerank]
 
-docs/benchmarks/quality.md#memory-search has the data's format and the method.
+docs/benchmarks.md#memory-search has the method. The data is:
+
+    {"conversations": [{
+      "turns": [{"keys": ["D1:3"], "text": "Speaker: what was said"}],
+      "facts": [{"keys": ["D1:3"], "text": "An observation that a model drew from it"}],
+      "questions": [{"question": "...", "evidence": ["D1:3"]}]}]}
+
+MRR is one over the rank of the first hit, or 0 past ten.
 """
 
 import argparse

@@ -3,7 +3,7 @@
     python benchmarks/rendering.py [--rounds 7]
 
 The page fetches its text from a loopback server. The contenders take turns, and each starts a
-browser for every read. docs/benchmarks/speed.md#rendered-pages has the figures.
+browser for every read.
 """
 
 import argparse

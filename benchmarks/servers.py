@@ -2,7 +2,8 @@
 
     python -m benchmarks.servers [--users 1000]
 
-docs/benchmarks/scale.md#mounted-servers has the method.
+The server is a small Python script, which each user's first call starts. Memory is the
+proportional set size, with the sandbox's keeper.
 """
 
 import argparse

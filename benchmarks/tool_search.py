@@ -2,7 +2,8 @@
 
     python -m benchmarks.tool_search DATA.json [--methods keyword default rerank] [--speed]
 
-docs/benchmarks/quality.md#gateway has the data's format and the method.
+The data has `tools`, from name to description, and `queries`, a list of {"query", "tool"}.
+docs/benchmarks.md#tool-search has the method.
 """
 
 import argparse

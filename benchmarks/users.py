@@ -4,7 +4,9 @@
     python -m benchmarks.users time FOLDER [--calls 300]
     python -m benchmarks.users memory FOLDER [--calls 10000]
 
-docs/benchmarks/scale.md#users has the method.
+Each user has 20 memories and a pending task, and a shared scope has 200 memories. The stored
+vectors are random, and queries go through the real model. Each call is for a random user, so among
+100,000 nearly every search has to load its scope. `fill` writes 3.4 GB.
 """
 
 import argparse

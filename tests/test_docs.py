@@ -4,19 +4,30 @@ import re
 import shutil
 import subprocess
 import sys
+from typing import get_args
 
 import pytest
 
 from tests import harness
 from tests.harness import ROOT, need
+from toolcrib.calls.events.store import Kind
 
+MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGES = [
-    ROOT / "README.md",
-    ROOT / "CONTRIBUTING.md",
-    ROOT / "CHANGELOG.md",
-    *sorted((ROOT / "docs").rglob("*.md")),
+    *MANUAL,
+    *(ROOT / name for name in ("CONTRIBUTING.md", "CHANGELOG.md", "tools/README.md")),
+    *sorted(ROOT.glob("examples/*/README.md")),
 ]
-README = PAGES[0].read_text("utf-8")
+README = MANUAL[0].read_text("utf-8")
+
+
+def anchors_of(page):
+    titles = re.findall("^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return ["", *(re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles)]
+
+
+def test_the_manual_has_at_most_25000_words():
+    assert sum(len(page.read_text("utf-8").split()) for page in MANUAL) <= 25_000
 
 
 def test_the_readmes_commands_work(new_site, monkeypatch):
@@ -50,12 +61,25 @@ def test_every_variable_is_in_the_reference():
     assert [name for name in names if f"`{name}`" not in reference] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_link_leads_somewhere(page):
     prose = re.sub("```.*?```|`[^`]+`", "", page.read_text("utf-8"), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
-        if anchor:
-            titles = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+        assert not anchor or anchor in anchors_of(target), anchor
+
+
+def test_code_names_only_pages_that_exist():
+    patterns = ["app/**/*.py", "app/**/*.html", "benchmarks/**/*.py", "docker-compose*.yml"]
+    patterns += ["config/*.schema.json", "profiles/*", "docker/*", "scripts/*", "Dockerfile"]
+    for path in (path for pattern in patterns for path in ROOT.glob(pattern) if path.is_file()):
+        for name, anchor in re.findall(r"\b(docs/[\w/-]+\.md)#?([\w-]*)", path.read_text("utf-8")):
+            assert (ROOT / name).exists() and anchor in anchors_of(ROOT / name), (path, name)
+
+
+def test_every_error_code_and_event_is_in_the_manual():
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "app").rglob("*.py"))
+    codes = re.findall(r'(?:Error|Refused)\(\s*(?:\d+,\s*)?"([A-Z_]+)"', source)
+    manual = "".join(page.read_text("utf-8") for page in MANUAL)
+    assert {name for name in (*codes, *get_args(Kind)) if f"`{name}`" not in manual} == set()

@@ -102,7 +102,7 @@ def own(tmp_path_factory):
 
 def test_the_manuals_examples_run(own):
     agent = own.agent("workshop")
-    assert len(CALLS) == 5
+    assert len(CALLS) == 3
     for tool, arguments, result in CALLS:
         assert agent.post(tool, arguments).json()["result"] == json.loads(result)
     subprocess.run([sys.executable, "test_stock.py"], cwd=own.home.root, check=True)
