@@ -18,6 +18,7 @@ CASES = {
         "<pre><code class='language-py'>if a &lt; b:\n\n    <b>go</b>()\n</code></pre>",
         "```py\nif a < b:\n\n    go()\n```",
     ),
+    "code keeps its tabs": ("<ul><li><pre>a\n\t\tb</pre>", "- ```\n  a\n  \t\tb\n  ```"),
     "a language named further out": (
         "<div class=highlight-c><div><pre>x;</pre></div></div>",
         "```c\nx;\n```",
@@ -76,6 +77,7 @@ CASES = {
         "- a\n  b",
     ),
     "struck text": ("<p><del>$9</del> $5</p>", "~~$9~~ $5"),
+    "struck blocks": ("<del><p>$9</p><p>$7</p></del>", "~~$9~~\n\n~~$7~~"),
     "labels side by side": ("<p><span>Acme</span><span>Pan</span></p>", "Acme Pan"),
     "what cannot be read": ("<p>a<script>b</script><!--c--><svg><text>d</text></svg></p>", "a"),
 }

@@ -139,7 +139,7 @@ def _with_headline(root: Element, body: Element) -> Element:
             break
         if element.tag == "h1" and element.size > element.linked:
             headline = [element]
-    return Element("div", [*headline, root], is_block=True)
+    return Element("div", [*headline, root])
 
 
 def _has_headline(element: Element) -> bool:

@@ -1,29 +1,23 @@
-"""Light Markdown: headings, lists, quotes, code, tables and links. No emphasis, no images."""
+"""Light Markdown: headings, lists, quotes, code, tables and links. No emphasis, no images.
+
+Each element becomes a string, a block with blank lines around it. White space is collapsed last.
+"""
 
 import re
 from itertools import islice, pairwise
 from urllib.parse import urljoin
 
-from toolcrib.documents.html.rewrite import KEPT_BREAK, KEPT_SPACE
+from toolcrib.documents import markup
+from toolcrib.documents.html.rewrite import KEPT_BREAK, KEPT_SPACE, LINE_NUMBERS
 from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element
-from toolcrib.documents.markup import (
-    INDEX_SIGNS,
-    MERGED,
-    covered,
-    index,
-    markdown_table,
-    padded,
-    struck,
-)
+from toolcrib.documents.markup import INDEX_SIGNS, MERGED, index, padded
 
 TARGET = "data-toolcrib-target"
 MARK = "\0"
 """Written where the element with the attribute TARGET begins. No parsed page holds it."""
 
 _LANGUAGE = re.compile(r"(?:\blang(?:uage)?-|\bhighlight-(?:source-)?|\bbrush: *)([\w+#]+)")
-_LINE_NUMBERS = re.compile(r"line-?nos?\b|linenodiv|\bgutter\b|\bline-?number\b|\blnt?\b")
 _TARGET_ESCAPES = str.maketrans({" ": "%20", "(": "%28", ")": "%29", "|": "%7C"})
-_KEPT = str.maketrans({KEPT_BREAK: "\n", KEPT_SPACE: " "})
 _SPACE = re.compile(r"\s+")
 _LABELS = {"a", "span", "time"}
 _MAX_SPAN = 50
@@ -34,59 +28,58 @@ class Writer:
         self._base_url = base_url
 
     def write(self, element: Element) -> str:
-        return "\n\n".join(self._blocks(Element("div", [element])))
+        return _tidy(self._write(element))
 
-    def _blocks(self, element: Element) -> list[str]:
-        blocks: list[str] = []
-        line: list[str] = []
+    def _write(self, node: Element | str, *, is_flat: bool = False) -> str:
+        """`is_flat` holds in a heading or a cell, where a block is only its words."""
+        if isinstance(node, str):
+            return _SPACE.sub(" ", node)
+        if node.tag == "br":
+            return "\n"
+        if node.tag in ("code", "kbd", "samp", "tt") and not any(map(_is_pre, node.walk())):
+            return _ticked(_SPACE.sub(" ", _verbatim(node)))
+        if node.tag in BLOCKS and not is_flat:
+            text = self._block(node).strip()
+            return f"\n\n{_marked(node, text)}\n\n"
+        text = self._content(node, is_flat=is_flat)
+        if node.tag == "a":
+            return self._link(node, text)
+        if node.tag in ("del", "s", "strike"):
+            return "\n".join(map(markup.struck, text.split("\n")))
+        if node.tag in INDEX_SIGNS:
+            return index(node.tag, text)
+        return f" {text} " if node.tag in BLOCKS else text
 
-        def end_paragraph() -> None:
-            if text := _tidy("".join(line)):
-                blocks.append(text)
-            line.clear()
+    def _content(self, element: Element, *, is_flat: bool = False) -> str:
+        pairs = pairwise(["", *element.children])
+        return "".join([_gap(a, b) + self._write(b, is_flat=is_flat) for a, b in pairs])
 
-        for before, child in pairwise(["", *element.children]):
-            if isinstance(child, str):
-                line.append(" " if child.isspace() else _gap(before, child) + self._inline(child))
-            elif not child.is_block:
-                line.append(_gap(before, child) + self._inline(child))
-            else:
-                end_paragraph()
-                if inner := list(filter(None, self._block(child))):
-                    blocks += [_marked(child, inner[0]), *inner[1:]]
-        end_paragraph()
-        return blocks
+    def _line(self, element: Element) -> str:
+        return " ".join(_tidy(self._content(element, is_flat=True)).split())
 
-    def _block(self, element: Element) -> list[str]:
+    def _block(self, element: Element) -> str:
         match element.tag:
             case tag if tag in HEADINGS:
-                text = self._line(element)
-                return [text and f"{'#' * int(tag[1])} {text}"]
+                return (text := self._line(element)) and f"{'#' * int(tag[1])} {text}"
             case "pre":
-                return [_fenced(element)]
+                return _kept(_fenced(element))
             case "ul" | "ol" | "menu":
-                return [self._list(element)]
+                return _kept(self._list(element))
+            case "blockquote" if text := _tidy(self._content(element)):
+                return _kept("\n".join(f"> {line}".rstrip() for line in text.split("\n")))
             case "table" if rows := _data_rows(element):
                 captions = [self._line(e) for e in element.elements() if e.tag == "caption"]
-                return [*captions, self._table(rows)]
-            case "td" if _LINE_NUMBERS.search(element.get("class")):
-                return []
-        blocks = self._blocks(element)
-        if element.tag == "blockquote" and blocks:
-            return ["\n".join(f"> {line}".rstrip() for line in "\n\n".join(blocks).split("\n"))]
-        if element.tag == "a" and blocks and not re.search(r"\n|\]\(", blocks[0]):
-            # A whole card is one link: its first line carries the target.
-            text = blocks[0].lstrip("# ")
-            blocks[0] = blocks[0].removesuffix(text) + self._link(element, text)
-        return blocks
+                return "\n\n".join([*captions, _kept(self._table(rows))])
+            case "td" if LINE_NUMBERS.search(element.get("class")):
+                return ""
+        return self._content(element)
 
     def _list(self, element: Element) -> str:
         step = -1 if "reversed" in element.attributes else 1
         number = _number(element, "start", len(element.elements()) if step < 0 else 1)
-        items: list[str] = []
-        indent = ""
+        items, indent = list[str](), ""
         for child in element.children:
-            if not (text := "\n".join(self._blocks(Element("div", [child])))):
+            if not (text := _tidy(self._write(child), between="\n")):
                 continue
             if items and isinstance(child, Element) and child.tag in ("ul", "ol"):
                 marker = indent  # A sublist that was written beside its item, not in it.
@@ -105,49 +98,33 @@ class Writer:
             for cell in row:
                 while x in grid[y]:
                     x += 1
-                columns = range(x, x + _span(cell, "colspan"))
-                text = self._line(cell)
+                columns, text = range(x, x + _span(cell, "colspan")), self._line(cell)
                 for cells in grid[y : y + _span(cell, "rowspan")]:
                     cells.update(dict.fromkeys(columns, text and MERGED))
-                    cells[x] = text and covered(text, is_below=True)
+                    cells[x] = text and markup.covered(text, is_below=True)
                 grid[y][x] = _marked(cell, text)
         used = sorted({x for cells in grid for x, text in cells.items() if text})
-        return markdown_table([cells.get(x, "") for x in used] for cells in grid)
-
-    def _line(self, element: Element) -> str:
-        return " ".join(self._inline(element).translate(_KEPT).split())
-
-    def _inline(self, node: Element | str) -> str:
-        if isinstance(node, str):
-            return _SPACE.sub(" ", node)
-        if node.tag == "br":
-            return "\n"
-        if node.tag in ("code", "kbd", "samp", "tt"):
-            return _ticked(_SPACE.sub(" ", _verbatim(node)))
-        pairs = pairwise(["", *node.children])
-        text = "".join([_gap(before, child) + self._inline(child) for before, child in pairs])
-        if node.tag == "a":
-            return self._link(node, text)
-        if node.tag in ("del", "s", "strike"):
-            return struck(text)
-        if node.tag in INDEX_SIGNS:
-            return index(node.tag, text)
-        return f" {text} " if node.tag in BLOCKS else text
+        return markup.markdown_table([cells.get(x, "") for x in used] for cells in grid)
 
     def _link(self, element: Element, text: str) -> str:
-        href, label = element.get("href").strip(), " ".join(text.split())
+        href = element.get("href").strip()
         if href.startswith("#"):
             # A lone sign that points into the page is a heading's permalink.
-            return "" if label in ("#", "¶", "§", "🔗", "\u200b") else text
+            return "" if text.strip() in ("#", "¶", "§", "🔗", "\u200b") else text
         try:
-            target = urljoin(self._base_url, href)
+            target = urljoin(self._base_url, href).translate(_TARGET_ESCAPES)
         except ValueError:
             return text
-        if not (label and href and target.startswith(("http:", "https:", "mailto:"))):
+        # Of a whole card that is one link, the first block carries the target.
+        first = text.strip().partition("\n\n")[0]
+        words = first.lstrip("# ") if "\n\n" in text else first
+        is_plain = KEPT_BREAK not in words and "](" not in words
+        if not (words and is_plain and href and target.startswith(("http:", "https:", "mailto:"))):
             return text
+        label = " ".join(words.split())
         if label.count("[") != label.count("]"):
             label = re.sub(r"[][]", r"\\\g<0>", label)
-        return padded(text, f"[{label}]({target.translate(_TARGET_ESCAPES)})")
+        return text.replace(words, f"[{label}]({target})", 1)
 
 
 def _gap(before: Element | str, after: Element | str) -> str:
@@ -190,17 +167,17 @@ def _span(cell: Element, name: str) -> int:
     return min(max(_number(cell, name, 1), 1), _MAX_SPAN)
 
 
-def _language(pre: Element) -> str:
-    near = [*pre.elements()[:2], *islice(pre.lineage(), 4)]
-    found = _LANGUAGE.search(" ".join(element.get("class") for element in near))
-    return found[1] if found else ""
+def _is_pre(element: Element) -> bool:
+    return element.tag == "pre"
 
 
 def _fenced(pre: Element) -> str:
     if not (code := _verbatim(pre).strip("\n").rstrip()):
         return ""
+    near = [*pre.elements()[:2], *islice(pre.lineage(), 4)]
+    language = _LANGUAGE.search(" ".join(element.get("class") for element in near))
     fence = "`" * max(_longest_ticks(code) + 1, 3)
-    return f"{fence}{_language(pre)}\n{code}\n{fence}"
+    return f"{fence}{language[1] if language else ''}\n{code}\n{fence}"
 
 
 def _verbatim(node: Element | str) -> str:
@@ -208,7 +185,7 @@ def _verbatim(node: Element | str) -> str:
         return node
     if node.tag == "br":
         return "\n"
-    if node.tag == "button" or (node.tag == "span" and _LINE_NUMBERS.search(node.get("class"))):
+    if node.tag == "button":
         return ""
     text = "".join([_verbatim(child) for child in node.children])
     if node.tag in INDEX_SIGNS:
@@ -227,6 +204,12 @@ def _longest_ticks(code: str) -> int:
     return max(map(len, re.findall("`+", code)), default=0)
 
 
-def _tidy(text: str) -> str:
-    lines = "\n".join(" ".join(line.split()) for line in text.split("\n"))
-    return re.sub(r"\n{3,}", "\n\n", lines.translate(_KEPT)).strip()
+def _kept(text: str) -> str:
+    return text.replace("\n", KEPT_BREAK).replace(" ", KEPT_SPACE)
+
+
+def _tidy(text: str, between: str = "\n\n") -> str:
+    """Collapse the white space that is not kept, with `between` between blocks."""
+    lines = re.sub(" ?\n ?", "\n", re.sub(" {2,}", " ", text))
+    blocks = re.sub(r"\n{2,}", between, lines)
+    return blocks.replace(KEPT_BREAK, "\n").replace(KEPT_SPACE, " ").strip()

@@ -21,17 +21,10 @@ _INVISIBLE_OPERATORS = re.compile("[\u2061-\u2064]")
 _MOST_IN_A_WRAPPER = 9
 _MAX_DEPTH = 50
 
-FOR_SCREEN_READERS = (
-    "sr-only",
-    "visually-hidden",
-    "visuallyhidden",
-    "screen-reader",
-    "screenreader",
-)
-
-_SPOKEN = ", ".join(f"[class*={name} i]" for name in FOR_SCREEN_READERS)
+FOR_SCREEN_READERS = "sr-only", "visually-hidden", "visuallyhidden", "screen-reader", "screenreader"
 # A control's label names an action, such as "Open menu", and says nothing of the content.
 _NO_CONTROL = ":not(a *, button *, label *, nav *)"
+_SPOKEN = f":is({', '.join(f'[class*={name} i]' for name in FOR_SCREEN_READERS)}){_NO_CONTROL}"
 _LABELLED = "[aria-label], [alt], [title], input[type=checkbox], input[type=radio]"
 # Past this many characters, a cell is no icon.
 _LONGEST = 80
@@ -41,7 +34,8 @@ KEPT_BREAK, KEPT_SPACE = "\x01", "\x02"
 
 _LINE = re.compile(r"(?:^|[\s_-])line(?:\s|$)|(?:^|\s)block(?:\s|$)")
 _BLOCK = re.compile(r"display\s*:\s*(?:block|flex|table-row)")
-_NUMBER = re.compile(r"line[_-]?n(?:o|um)|select-none|no-?select|unselectable", re.IGNORECASE)
+LINE_NUMBERS = re.compile(r"line[_-]?n(?:o|um)|\bgutter\b|\blnt?\b", re.IGNORECASE)
+_NUMBER = re.compile(f"{LINE_NUMBERS.pattern}|select-none|no-?select|unselectable", re.IGNORECASE)
 _UNSELECTABLE = re.compile(r"user-select\s*:\s*none")
 _PRE_CLASS = re.compile(r"whitespace-pre|\bpre-(?:wrap|line)\b")
 _PRE_STYLE = re.compile(r"white-space(?:-collapse)?\s*:\s*(?:pre|break-spaces)")
@@ -132,41 +126,23 @@ def _joined(parts: list[str]) -> str:
 
 def _write_labels(page: LexborHTMLParser) -> None:
     """What icons say, and what is told only to screen readers."""
-    for node in page.css(f":is({_SPOKEN}){_NO_CONTROL}"):
-        text = node.text(strip=True)
+    icons = page.css('svg, img, i, [aria-hidden="true"]')
+    with_an_icon = {icon.parent.mem_id for icon in icons if icon.parent}
+    in_cells = {node.mem_id for node in page.css(f":is(td, th, dd) {_SPOKEN}")}
+    for node in page.css(_SPOKEN):
+        text, parent = node.text(strip=True), node.parent
+        is_label = node.mem_id in in_cells or (parent and parent.mem_id in with_an_icon)
         # Signs and numbers, such as the bar of a fraction, are part of what stands around them.
         if not any(map(str.isalpha, text)):
             node.unwrap()
-        elif len(text) < _LONGEST and (_is_beside_an_icon(node) or _is_all_of_a_cell(node, text)):
-            node.insert_before(f" {node.text()} ")
-            node.decompose(recursive=False)
+        elif is_label and len(text) < _LONGEST:
+            node.replace_with(f" {node.text()} ")
     for icon in page.css(f"li :is(svg, i, span)[role=img][aria-label]{_NO_CONTROL}"):
         if not icon.text(strip=True):
             icon.insert_after(f" {icon.attributes['aria-label']} ")
     for cell in page.css(":is(td, th, dd):not(:has(table, dl))"):
         if label := _label_of(cell):
             cell.insert_child(f" {label} ")
-
-
-def _is_beside_an_icon(node: LexborNode) -> bool:
-    siblings = islice(node.parent.iter(), 5) if node.parent else ()
-    return any(
-        each.tag in ("svg", "img", "i") or each.attributes.get("aria-hidden") == "true"
-        for each in siblings
-        if each.is_element_node
-    )
-
-
-def _is_all_of_a_cell(node: LexborNode, text: str) -> bool:
-    for _ in range(4):
-        outer = node.parent
-        # A cell with many children has more to say, and reading it for each would be quadratic.
-        if outer is None or next(islice(outer.iter(include_text=True), 9, None), None):
-            return False
-        if outer.tag in ("td", "th", "dd"):
-            return outer.text(strip=True) == text
-        node = outer
-    return False
 
 
 def _label_of(cell: LexborNode) -> str:
@@ -190,17 +166,18 @@ def _write_code_lines(page: LexborHTMLParser, sheets: str) -> None:
     if not page.css_first("pre"):
         return
     is_line, is_number = _styled(_LINE, _BLOCK, sheets), _styled(_NUMBER, _UNSELECTABLE, sheets)
-    lines = []
-    for node in page.css("pre :is(span, a, code)"):
+    for node in page.css("pre br"):
+        node.replace_with("\n")
+    # From the inside out, so that a line in a line ends once.
+    for node in reversed(page.css("pre :is(span, a, code)")):
         given = node.attributes
         is_apart = is_number(given) or given.get("aria-hidden") == "true"
         if is_apart and _DIGITS.fullmatch(node.text()):
             node.decompose(recursive=False)
         elif is_line(given) or "data-line" in given:
-            lines.append(node)
-    for line in reversed(lines):  # from the inside out, so that a line in a line ends once
-        if not (_ends_its_line(line) or _starts_a_line(line.next)):
-            line.insert_after("\n")
+            following = (node.next and node.next.text_content) or ""
+            if not (node.text().endswith("\n") or following.startswith("\n")):
+                node.insert_after("\n")
 
 
 def _keep_line_breaks(page: LexborHTMLParser, sheets: str) -> None:
@@ -231,13 +208,3 @@ def _styled(
         return bool(is_named or style.search(given.get("style") or ""))
 
     return has_it
-
-
-def _ends_its_line(node: LexborNode) -> bool:
-    while last := node.last_child:
-        node = last
-    return node.tag == "br" or (node.text_content or "").endswith("\n")
-
-
-def _starts_a_line(node: LexborNode | None) -> bool:
-    return node is not None and (node.tag == "br" or (node.text_content or "").startswith("\n"))

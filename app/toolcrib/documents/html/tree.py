@@ -45,8 +45,6 @@ class Element:
     """How much of that is in links."""
     prose: int = 0
     """How much is in sentences, outside links."""
-    is_block: bool = False
-    """Whether it is a block, or holds one."""
 
     @property
     def weight(self) -> float:
@@ -87,7 +85,7 @@ class Element:
 
 
 def build(body: LexborNode) -> Element:
-    root = Element("body", [], body.attributes, is_block=True)
+    root = Element("body", [], body.attributes)
     _fill(root, body, 0, in_link=False)
     return root
 
@@ -113,7 +111,7 @@ def _fill(element: Element, node: LexborNode, depth: int, *, in_link: bool) -> i
             attributes = child.attributes
             if tag == "span" and (style := _STYLE.search(attributes.get("style") or "")):
                 tag = style.lastgroup or tag
-            inner = Element(tag, [], attributes, element, is_block=tag in BLOCKS)
+            inner = Element(tag, [], attributes, element)
             is_link = in_link or (tag == "a" and "href" in inner.attributes)
             loose += _fill(inner, child, depth + 1, in_link=is_link)
             if inner.size or tag in _KEPT_IF_EMPTY:
@@ -121,9 +119,8 @@ def _fill(element: Element, node: LexborNode, depth: int, *, in_link: bool) -> i
                 element.size += inner.size
                 element.linked += inner.linked
                 element.prose += inner.prose
-                element.is_block |= inner.is_block
             else:  # Most of a page's elements hold only space, or an icon.
-                element.children += inner.children or [" "] * inner.is_block
+                element.children += inner.children or [" "] * (tag in BLOCKS)
     if element.tag not in BLOCKS:
         return loose
     element.prose += max(loose - _LABEL_SIZE, 0)
