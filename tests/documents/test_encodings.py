@@ -2,7 +2,7 @@ from io import BytesIO
 
 import pytest
 
-from toolcrib.documents.encodings import guess_encoding
+from toolcrib.documents.kinds import guess_encoding
 
 
 @pytest.mark.parametrize("start", ["", "a,b\n" * 50_000], ids=["", "late"])
@@ -26,3 +26,8 @@ def test_text_in_an_older_encoding_is_read_rightly(encoding, text, start):
 @pytest.mark.parametrize("data", [b"", b"abc", "東".encode() * 99_999, "é ü".encode()], ids=len)
 def test_utf8_is_no_guess(data):
     assert guess_encoding(BytesIO(data)) is None
+
+
+@pytest.mark.parametrize("line", ["Größe für Müller\n", "Товар;Цена\n", "東京へ行きます\n"])
+def test_a_stray_byte_further_on_leaves_utf8_as_it_is(line):
+    assert guess_encoding(BytesIO(line.encode() * 100 + b"it\x92s\n")) is None

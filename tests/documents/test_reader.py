@@ -139,7 +139,7 @@ def test_one_owners_slow_files_leave_processes_for_the_others(tmp_path, children
 
 
 def test_a_reader_process_loads_no_framework():
-    script = "import sys, toolcrib.documents.worker; print(*sys.modules)"
+    script = "import sys, toolcrib.documents.formats; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "selectolax" in loaded
     assert not {"pydantic", "sqlalchemy", "httpx", "PIL", "pypdfium2"} & set(loaded)

@@ -1,9 +1,9 @@
-"""Tell documents and images from text by their first bytes, since names and labels mislead."""
+"""What a file is: its kind by its first bytes, its media type by its name, and its encoding."""
 
 import mimetypes
 import re
 from pathlib import PurePath
-from typing import Literal
+from typing import BinaryIO, Literal
 
 Kind = Literal["pdf", "office", "image"]
 
@@ -28,6 +28,13 @@ _SIGNATURES: dict[Kind, re.Pattern[bytes]] = {
         re.DOTALL,
     ),
 }
+_BLOCK_BYTES = 64 * 1024
+_MAX_BLOCKS = 256
+# What programs save today. Among all that chardet knows, a short text fits too many.
+_CANDIDATES = [
+    *("utf-8", "cp874", "cp932", "cp949", "gb18030", "big5hkscs", "euc-jp", "koi8-r"),
+    *(f"cp{page}" for page in range(1250, 1259)),
+]
 
 
 def kind_of(head: bytes) -> Kind | None:
@@ -46,3 +53,18 @@ def page_in(fragment: str) -> int | None:
     """The page that a PDF's URL names, as in `report.pdf#page=3`."""
     found = re.search(r"(?:^|&)page=([1-9][0-9]{0,8})\b", fragment)
     return int(found[1]) if found else None
+
+
+def guess_encoding(file: BinaryIO) -> str | None:
+    """The Python codec of the first lines that are not ASCII, or None for UTF-8."""
+    file.seek(0)
+    blocks = (file.read(_BLOCK_BYTES) for _ in range(_MAX_BLOCKS))
+    block = next((each for each in blocks if not each.isascii()), b"") + file.readline(1024)
+    if block.isascii():
+        return None
+    import chardet  # slow to import, and many servers meet no such file
+
+    lines = b"".join(line for line in block.splitlines(keepends=True) if not line.isascii())
+    # One stray byte in what it examines rules out UTF-8, and a kilobyte is evidence enough.
+    found = chardet.detect(lines, max_bytes=1024, include_encodings=_CANDIDATES, compat_names=False)
+    return None if found["encoding"] == "utf-8" else found["encoding"]

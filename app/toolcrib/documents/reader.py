@@ -14,11 +14,13 @@ from base64 import b64decode
 from collections.abc import Hashable
 from contextlib import suppress
 from io import BytesIO
+from itertools import chain
 from pathlib import PurePath
+from subprocess import PIPE
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
-import anyio
+from anyio.to_thread import run_sync
 from cachetools import TTLCache
 
 from toolcrib.core.errors import ToolError
@@ -35,16 +37,12 @@ MAX_FILE_BYTES = 100 * 1024 * 1024
 FILE_SECONDS = 30
 KEPT_SECONDS = 600
 
+Process = subprocess.Popen[bytes]
 Arguments = tuple[str, str, Selection]
 """The URL, the content type, and what to read."""
 
 _CHUNK_BYTES = 256 * 1024
-_START = """
-import sys
-sys.path[:] = sys.argv[1:]
-from toolcrib.documents.worker import serve
-serve()
-"""
+_START = "import sys; sys.path[:] = sys.argv[1:]; import toolcrib.documents.formats as f; f.serve()"
 _PYTHON_NEEDS = ("LD_LIBRARY_PATH", "PYTHONHOME")
 
 
@@ -55,13 +53,9 @@ class Reader:
     """
 
     def __init__(self) -> None:
-        self._idle: dict[_Process, asyncio.TimerHandle] = {}
-        self._slots = anyio.Semaphore(MAX_PROCESSES)
-        self._threads = anyio.CapacityLimiter(MAX_PROCESSES)
+        self._idle: dict[Process, asyncio.TimerHandle] = {}
         self._shares = Limiter()
-        self.recent: TTLCache[Hashable, Content] = TTLCache(
-            MAX_CHARS, KEPT_SECONDS, getsizeof=_size
-        )
+        self.recent = TTLCache[Hashable, Content](MAX_CHARS, KEPT_SECONDS, getsizeof=_size)
         """What was read lately, so that reading on does not convert a long document again."""
 
     async def read(
@@ -107,14 +101,12 @@ class Reader:
             self._retire(process)
 
     async def _convert(self, arguments: Arguments, body: BinaryIO) -> Content:
-        async with self._slots:
-            process = self._acquire()
+        async with self._shares.slot("all", MAX_PROCESSES):
+            process = self._take_idle() or _start()
             try:
-                reply = await anyio.to_thread.run_sync(
-                    process.ask, arguments, body, abandon_on_cancel=True, limiter=self._threads
-                )
+                reply = await run_sync(_ask, process, arguments, body, abandon_on_cancel=True)
             except BaseException:
-                process.kill()
+                process.kill()  # The thread that waits for its reply wakes, and clears up.
                 raise
             loop = asyncio.get_running_loop()
             self._idle[process] = loop.call_later(IDLE_SECONDS, self._retire, process)
@@ -124,18 +116,16 @@ class Reader:
             reply["image"] = File(b64decode(image["data"]), image["media_type"], image["name"])
         return Content(**reply)
 
-    def _acquire(self) -> "_Process":
-        while self._idle:
-            process, timer = self._idle.popitem()  # The newest, so that spare ones time out.
-            timer.cancel()
-            if process.is_alive():
+    def _take_idle(self) -> Process | None:
+        for process in reversed(list(self._idle)):  # The newest, so that spare ones time out.
+            if process.poll() is None:
+                self._idle.pop(process).cancel()
                 return process
-            process.end()
-        return _Process()
+        return None
 
-    def _retire(self, process: "_Process") -> None:
+    def _retire(self, process: Process) -> None:
         self._idle.pop(process).cancel()
-        process.end()
+        _end(process)
 
 
 def _size(content: Content) -> int:
@@ -143,41 +133,29 @@ def _size(content: Content) -> int:
     return max(len(content.text), 30_000)
 
 
-class _Process:
-    def __init__(self) -> None:
-        # It parses untrusted input, so it gets none of the service's secrets.
-        self._child = subprocess.Popen(
-            [sys.executable, "-c", _START, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={name: os.environ[name] for name in _PYTHON_NEEDS if name in os.environ},
-            start_new_session=True,
-        )
+def _start() -> Process:
+    # It parses untrusted input, so it gets none of the service's secrets.
+    env = {name: os.environ[name] for name in _PYTHON_NEEDS if name in os.environ}
+    command = [sys.executable, "-c", _START, *sys.path]
+    return subprocess.Popen(command, stdin=PIPE, stdout=PIPE, env=env, start_new_session=True)
 
-    def ask(self, arguments: Arguments, body: BinaryIO) -> dict[str, Any]:
-        assert self._child.stdin and self._child.stdout
-        try:
-            pickle.dump(arguments, self._child.stdin)
-            for chunk in iter(lambda: body.read(_CHUNK_BYTES), b""):
-                pickle.dump(chunk, self._child.stdin)
-            pickle.dump(b"", self._child.stdin)
-            self._child.stdin.flush()
-            chunks = []
-            while isinstance(reply := json.loads(self._child.stdout.readline()), str):
-                chunks.append(reply)
-        except (OSError, ValueError):
-            self.end()
-            message = "The reader gave up on this document: it is damaged, or too complex."
-            raise ToolError("UNREADABLE", message) from None
-        return {**reply, "text": "".join(chunks)}
 
-    def is_alive(self) -> bool:
-        return self._child.poll() is None
+def _ask(process: Process, arguments: Arguments, body: BinaryIO) -> dict[str, Any]:
+    assert process.stdin and process.stdout
+    try:
+        for part in chain([arguments], iter(lambda: body.read(_CHUNK_BYTES), b""), [b""]):
+            pickle.dump(part, process.stdin)
+        process.stdin.flush()
+        chunks = []
+        while isinstance(reply := json.loads(process.stdout.readline()), str):
+            chunks.append(reply)
+    except (OSError, ValueError):
+        _end(process)
+        message = "The reader gave up on this document: it is damaged, or too complex."
+        raise ToolError("UNREADABLE", message) from None
+    return {**reply, "text": "".join(chunks)}
 
-    def kill(self) -> None:
-        """The thread that waits in `ask` wakes, and clears up."""
-        self._child.kill()
 
-    def end(self) -> None:
-        with suppress(OSError), self._child:
-            self._child.kill()
+def _end(process: Process) -> None:
+    with suppress(OSError), process:
+        process.kill()

@@ -5,7 +5,7 @@ from typing import BinaryIO, TextIO
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import PAGE_CHARS
-from toolcrib.documents.encodings import guess_encoding
+from toolcrib.documents.kinds import guess_encoding
 
 _CHUNK = 256 * 1024
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
