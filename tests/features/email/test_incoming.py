@@ -12,7 +12,7 @@ from toolcrib.core.caller import Owner
 from toolcrib.documents.reader import Reader
 from toolcrib.features.email.address import Mailbox
 from toolcrib.features.email.incoming import Incoming, text_of
-from toolcrib.features.email.quotes import without_history
+from toolcrib.features.email.quotes import split_history
 
 ASKED = "Which size?\nWhich colour?"
 QUOTE = "> Which size?\n> Which colour?"
@@ -23,6 +23,10 @@ OUTLOOK = "From: Shop <shop@example.com>\nSent: 2 January 2027 10:30\nTo: Ann\nS
 def incoming(raw):
     raw = raw.as_bytes() if isinstance(raw, EmailMessage) else raw
     return Incoming(raw, 1, len(raw), datetime(2027, 1, 2, tzinfo=UTC), True)
+
+
+def without_history(*args):
+    return split_history(*args)[0]
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +97,12 @@ def test_wrapped_words_are_joined_and_an_encoded_mail_is_decoded(text):
     )
     head = b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n"
     assert text(head + b64encode(inner)) == text(head + inner) == "a sentence\n-- \nAnn"
+
+
+@pytest.mark.parametrize("body", [b"\n" * 1_000_001, b"\n--a" * 5001], ids=["lines", "parts"])
+def test_too_many_lines_or_parts_are_refused(body):
+    with pytest.raises(ToolError, match="may have"):
+        incoming(b"Subject: x\n" + body).contents()
 
 
 def test_a_files_name_keeps_its_accents_and_vowels():
@@ -199,6 +209,41 @@ def test_no_answer_and_no_forward_is_lost(subject, whole, answered):
     assert without_history(whole, subject, True, answered) == whole
 
 
+@pytest.mark.parametrize("quoted", ["Which size? Large.\nWhich colour?", f"{ASKED}\n\nLarge."])
+@pytest.mark.parametrize("filler", ["", "Old words.\n" * 1000])
+def test_an_outlook_quote_that_cannot_be_compared_is_still_shown(quoted, filler):
+    whole = f"Hello\n\n{OUTLOOK}\n{filler}{quoted}"
+    text, unchecked = split_history(whole, "Re: Order 7", True, None)
+    assert text + unchecked == (whole if filler else whole.replace("\n\n", "", 1))
+    assert split_history(f"Large.\n\n{WROTE}\n{QUOTE}", "Re: x", True, None) == ("Large.", "")
+
+
+@pytest.mark.parametrize(
+    ("label", "codec", "words"),
+    [("", "cp1252", "Grüße €5"), ("utf-8", "latin-1", "Köln"), ("koi8-r", "koi8-r", "Привет")],
+)
+def test_a_raw_header_that_is_not_utf8_is_read_as_the_body_is(label, codec, words):
+    head = f"Subject: {words}\nFrom: {words} <a@example.com>\n"
+    mail = incoming(f"{head}Content-Type: text/plain; charset={label}\n\n".encode(codec))
+    assert (mail.subject, mail.sender) == (words, Mailbox("a@example.com", words))
+
+
+@pytest.mark.parametrize(
+    ("above", "server_adds_verdict", "verdict"),
+    [
+        ("Received: by mx", False, None),
+        ("Authentication-Results: mx; dmarc=fail\nReceived: by mx", False, "mx; dmarc=fail"),
+        ("Received: by mx\nAuthentication-Results: mx; dmarc=fail", False, None),
+        ("Received: by mx\nAuthentication-Results: mx; dmarc=fail", True, "mx; dmarc=fail"),
+    ],
+)
+def test_a_verdict_that_the_sender_could_have_written_is_not_shown(
+    above, server_adds_verdict, verdict
+):
+    mail = incoming(f"{above}\nAuthentication-Results: mx; dmarc=pass\nReceived: by x\n\n".encode())
+    assert mail.summary(server_adds_verdict).get("authentication") == verdict
+
+
 def test_a_signature_and_the_quotes_between_answers_stay():
     answers = "> Which size?\nLarge."
     whole = f"{answers}\n\n> Which colour?\n\n-- \nAnn"
@@ -217,7 +262,7 @@ PIECES = [
 def test_malformed_headers_never_raise_and_stay_text(headers):
     raw = "".join(f"{name}: {value}\n" for name, value in headers.items()) + "\n--a\n\nx\n--a--"
     mail = incoming(raw.encode(errors="surrogateescape"))
-    assert all(value.encode() is not None for value in map(str, mail.summary().values()))
+    assert all(value.encode() is not None for value in map(str, mail.summary(True).values()))
     try:
         assert all("/" not in file.name for file in mail.contents()[1])
     except ToolError as error:

@@ -7,7 +7,7 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from toolcrib.features.email.address import Mailbox, one_line
-from toolcrib.features.email.message import Mail
+from toolcrib.features.email.smtp import Mail
 
 ANN = Mailbox("a@example.com")
 HEADERS = ["From", "To", "Subject", "Date", "Message-ID"]

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 from pydantic import ValidationError
 
+from toolcrib.features.email.login import Login
 from toolcrib.features.email.settings import Account, EmailSettings
 
 BASE = {"id": "main", "email": "agent@example.com", "smtp_server": "smtp.example.com"}
@@ -24,11 +25,10 @@ def test_port_and_security_follow_each_other_unless_written(given, port, securit
 
 
 @pytest.mark.parametrize(
-    ("password", "expected"), [("", None), (None, None), (1234, "1234"), (" a b ", " a b ")]
+    ("password", "expected"), [("", ""), (None, ""), (1234, "1234"), (" a b ", " a b ")]
 )
 def test_a_password_is_taken_as_written_and_an_empty_one_means_no_login(password, expected):
-    credentials = asyncio.run(Account(**BASE, password=password).credentials(None, 1))
-    assert credentials == (expected and ("agent@example.com", expected))
+    assert asyncio.run(Login(Account(**BASE, password=password), None, 1).secret()) == expected
 
 
 def test_no_dump_or_error_holds_a_password():

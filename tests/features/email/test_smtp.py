@@ -8,8 +8,9 @@ from tests.smtp import SmtpServer
 from toolcrib import File, ToolError
 from toolcrib.features.email import smtp
 from toolcrib.features.email.address import Mailbox
-from toolcrib.features.email.message import Mail
+from toolcrib.features.email.login import Login
 from toolcrib.features.email.settings import Account
+from toolcrib.features.email.smtp import Mail
 
 ANN, BOB = "ann@example.com", "bob@example.com"
 
@@ -17,7 +18,7 @@ ANN, BOB = "ann@example.com", "bob@example.com"
 def send(account, to=(ANN,), timeout=30):
     account = Account(**account)
     mail = Mail(account.mailbox, [Mailbox.parse(each) for each in to], [], "Hi", "Hello")
-    return asyncio.run(smtp.send(account, None, mail, "<1@example.com>", timeout))
+    return asyncio.run(smtp.send(Login(account, None, timeout), mail, "<1@example.com>"))
 
 
 def failure(*args, **kwargs):
@@ -58,13 +59,13 @@ def test_an_unset_variable_is_not_taken_for_no_password(server):
 
 @pytest.mark.parametrize(
     ("real", "configured", "timeout"),
-    [("tls", "starttls", 1), ("tls", "none", 1), ("starttls", "tls", 30)],
+    [("tls", "starttls", 0.3), ("tls", "none", 0.3), ("starttls", "tls", 30)],
 )
-def test_the_wrong_mode_for_a_port_names_the_right_one(tmp_path, real, configured, timeout):
+def test_the_wrong_mode_for_a_port_names_the_setting(tmp_path, real, configured, timeout):
     with SmtpServer(tmp_path, real) as server:
         result = failure(server.account(security=configured), timeout=timeout)
     assert result["error"] == "UNAVAILABLE"
-    assert f'set security to "{real}"' in result["message"]
+    assert f'security, which is "{configured}"' in result["message"]
 
 
 def test_a_password_never_goes_unencrypted_unless_that_is_written(tmp_path):
@@ -137,7 +138,7 @@ def test_when_every_recipient_is_refused_each_reason_is_given(server):
 )
 def test_a_mail_that_surely_did_not_leave_is_reported_so(server, step, reply, code):
     server.replies[step] = reply
-    result = failure(server.account(), [ANN, BOB], 2 if reply == server.SILENCE else 30)
+    result = failure(server.account(), [ANN, BOB], 1 if reply == server.SILENCE else 30)
     assert result["error"] == code
     assert "Nothing was sent" in result["message"]
     assert server.mails == []
@@ -146,7 +147,7 @@ def test_a_mail_that_surely_did_not_leave_is_reported_so(server, step, reply, co
 @pytest.mark.parametrize("reply", [SmtpServer.HANG_UP, SmtpServer.SILENCE, "garbled"])
 def test_an_unconfirmed_mail_is_unknown_and_not_sent_again(server, reply):
     server.replies["DATA"] = reply
-    result = failure(server.account(), timeout=3 if reply == server.SILENCE else 30)
+    result = failure(server.account(), timeout=1.5 if reply == server.SILENCE else 30)
     assert (result["error"], result["message_id"]) == ("OUTCOME_UNKNOWN", "<1@example.com>")
     assert len(server.mails) == 1
 
@@ -172,7 +173,7 @@ def test_dots_and_attachments_of_any_size_arrive_as_they_were(server, body, size
     account = Account(**server.account())
     files = [File(("é" * size).encode(), "text/plain", f"{size}.txt") for size in sizes]
     mail = Mail(account.mailbox, [Mailbox(ANN)], [], "Hi", body, files)
-    asyncio.run(smtp.send(account, None, mail, "<1@example.com>", 30))
+    asyncio.run(smtp.send(Login(account, None, 30), mail, "<1@example.com>"))
     [message] = [each.message for each in server.mails]
     assert message.get_body().get_content().splitlines() == body.splitlines()
     assert [part.get_content() for part in message.iter_attachments()] == ["é" * n for n in sizes]

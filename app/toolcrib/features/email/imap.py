@@ -2,21 +2,18 @@
 
 import re
 import socket
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import date
 from itertools import islice
 
 from imapclient import SEEN, IMAPClient
-from imapclient.exceptions import IMAPClientError, LoginError
+from imapclient.exceptions import IMAPClientError
 
-from toolcrib.auth.vault import Vault
 from toolcrib.core.background import in_thread
 from toolcrib.core.errors import ToolError
-from toolcrib.features.email import oauth
 from toolcrib.features.email.incoming import START_BYTES, Incoming
-from toolcrib.features.email.settings import WHERE, Account
-from toolcrib.features.email.smtp import reason
+from toolcrib.features.email.login import Login
 
 Criteria = list[str | int | date]
 
@@ -32,11 +29,11 @@ class Imap:
         self.client = client
         self._count = 0
 
-    def folders(self) -> dict[str, set[bytes]]:
+    def folders(self) -> dict[str, Sequence[bytes]]:
         """Each folder's flags, by its name. INBOX comes first."""
-        listed = {name: set(flags) for flags, _, name in self.client.list_folders()}
-        real = {name: flags for name, flags in listed.items() if rb"\Noselect" not in flags}
-        return {"INBOX": set(), **real}
+        listed = self.client.list_folders()
+        real = {name: flags for flags, _, name in listed if rb"\Noselect" not in flags}
+        return {"INBOX": (), **real}
 
     def select(self, folder: str, *, readonly: bool = True) -> tuple[int, int]:
         """Returns the folder's UIDVALIDITY, and the highest UID that it may have."""
@@ -54,10 +51,11 @@ class Imap:
             yield from sorted((uid for uid in found if uid < lowest), reverse=True)
             end, size, lowest = end - size, _WINDOWS[1], min([lowest, *found])
 
-    def starts(self, uids: Iterator[int], batch: int) -> Iterator[list[Incoming]]:
-        """The headers and the start of each mail, a batch at a time."""
+    def starts(self, uids: Iterable[int], batch: int) -> Iterator[Incoming]:
+        """The headers and the start of each mail, fetched a batch at a time."""
+        uids = iter(uids)
         while some := list(islice(uids, batch)):
-            yield self._fetch(some, f"BODY.PEEK[]<0.{START_BYTES}>", b"BODY[]<0>")
+            yield from self._fetch(some, f"BODY.PEEK[]<0.{START_BYTES}>", b"BODY[]<0>")
 
     def whole(self, mail: Incoming) -> Incoming:
         if mail.size > MAX_BYTES:
@@ -71,8 +69,8 @@ class Imap:
         found = self.client.fetch(uids, [part, "FLAGS", "INTERNALDATE", "RFC822.SIZE"])
         return [
             Incoming(f[key], uid, f[b"RFC822.SIZE"], f[b"INTERNALDATE"], SEEN not in f[b"FLAGS"])
-            for uid, f in found.items()
-            if f.get(key) is not None
+            for uid in uids
+            if (f := found.get(uid, {})).get(key) is not None
         ]
 
 
@@ -83,55 +81,47 @@ def containing(key: Sequence[str], text: str) -> Criteria:
 
 
 @asynccontextmanager
-async def session(account: Account, vault: Vault, timeout: float) -> AsyncIterator[Imap]:
+async def session(login: Login) -> AsyncIterator[Imap]:
     """Connect and log in. A failure, also in the block, becomes an error that names the fix."""
-    credentials, client = await account.credentials(vault, timeout), None
-    fix = "Check imap_server, imap_port, imap_security and ca_file, and that the server is up"
+    account, secret, client = login.account, await login.secret(), None
+    host, port, security = account.imap_server, account.imap_port, account.imap_security
+
+    def log_in(client: IMAPClient) -> None:
+        if security == "starttls":
+            client.starttls(login.tls_context())
+        try:
+            if account.oauth:
+                client.oauth2_login(account.login_name, secret)
+            elif client.has_capability("AUTH=PLAIN"):  # LOGIN takes only ASCII
+                client.plain_login(account.login_name, secret)
+            else:
+                client.login(account.login_name, secret)
+        except (IMAPClientError, UnicodeError) as error:
+            raise login.refused(f"{host}:{port}", error, secret) from None
 
     def connect() -> IMAPClient:
-        is_tls, tls = account.imap_security == "tls", account.tls_context()
-        return IMAPClient(account.imap_server, account.imap_port, True, is_tls, False, tls, timeout)
+        tls, timeout = login.tls_context(), login.timeout
+        return IMAPClient(host, port, ssl=security == "tls", ssl_context=tls, timeout=timeout)
 
-    is_login = False
     try:
         client = await in_thread(connect)
         client.normalise_times = False
-        if account.imap_security == "starttls":
-            await in_thread(lambda: client.starttls(account.tls_context()))
-        is_login = True
-        await in_thread(lambda: _log_in(client, account, credentials))
-        is_login = False
+        await in_thread(lambda: log_in(client))
         yield Imap(client)
         with suppress(IMAPClientError, OSError):
             await in_thread(client.logout)
     except (IMAPClientError, OSError, UnicodeError) as error:
-        if is_login:
-            fix = f"Check username and {'oauth.scope' if account.oauth else 'password'}"
-            if account.oauth:
-                oauth.forget(account.oauth)
-        server = f"{account.imap_server}:{account.imap_port}"
-        problem = f"Account '{account.id}', at {server}, failed: {reason(error, credentials)}."
-        kind = oauth.LoginFailed if isinstance(error, LoginError) else ToolError
-        raise kind("UNAVAILABLE", f"{problem} {fix} ({WHERE}.accounts).", retryable=True) from None
+        fix = "Check imap_server, imap_port, imap_security and ca_file, and that the server is up"
+        raise login.failed(f"{host}:{port}", error, fix) from None
     finally:
         if client:  # this also frees a thread that still waits for the server
             with suppress(OSError), client.socket() as connection:
                 connection.shutdown(socket.SHUT_RDWR)
 
 
-def _log_in(client: IMAPClient, account: Account, credentials: tuple[str, str] | None) -> None:
-    if credentials is None:
-        raise LoginError("it has no password")
-    if account.oauth:
-        client.oauth2_login(*credentials)
-    elif client.has_capability("AUTH=PLAIN"):  # LOGIN takes only ASCII
-        client.plain_login(*credentials)
-    else:
-        client.login(*credentials)
-
-
-async def check(account: Account, vault: Vault, timeout: float) -> str:
+async def check(login: Login) -> str:
     """Log in and open the inbox. Returns what was found, or raises ToolError."""
-    async with session(account, vault, timeout) as imap:
+    async with session(login) as imap:
         await in_thread(lambda: imap.select("INBOX"))
+    account = login.account
     return f"Read the inbox at {account.imap_server}:{account.imap_port} ({account.imap_security})."

@@ -11,6 +11,7 @@ from email.parser import BytesParser
 from email.policy import default
 from email.utils import getaddresses, parsedate_to_datetime
 from hashlib import sha256
+from io import BytesIO
 from mimetypes import guess_extension
 from typing import cast
 from unicodedata import category, normalize
@@ -26,19 +27,29 @@ from toolcrib.toolkit.result import File
 
 START_BYTES = 64 * 1024
 """How much of a mail is fetched to list it."""
-MAX_PARTS = 5000
+MAX_PARTS, MAX_LINES = 5000, 1_000_000
 MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,900}>")
 NO_ID = re.compile(r"<(?P<size>[1-9][0-9]{0,8})\.\w+@no-id\.invalid>")
 """Stands for a missing Message-ID. It holds the mail's size, by which a search finds the mail."""
 
 _HEADER_CHARS = 4000
+_VERDICT = "authentication-results"
 _SHOWN = ("From", "To", "Date", "Subject", "Final-Recipient", "Action", "Diagnostic-Code")
 _CHARSET = re.compile(r"(?<==\?)[\w-]+(?=\?[BbQq]\?)")
 _unstructured = HeaderRegistry(use_default_map=False)
 
 
+def _unescaped(text: str, charset: str = "") -> str:
+    """A header's bytes as text: UTF-8 (RFC 6532), else as the mail's body, else Windows-1252."""
+    data = text.encode(errors="surrogateescape")
+    for codec in ("utf-8", resolve_encoding(charset) or ""):
+        with suppress(ValueError, LookupError):
+            return data.decode(codec)
+    return data.decode("cp1252", "replace")
+
+
 def _decoded(text: str) -> str:
-    """A header as text. The library's parsers of structured headers raise on malformed ones."""
+    """A header's `=?...?=` words. The library's parsers of structured headers raise on bad ones."""
     # Mail programs name a charset as browsers do: with "gb2312" they mean GBK.
     text = _CHARSET.sub(lambda name: resolve_encoding(name[0]) or name[0], text[:_HEADER_CHARS])
     try:
@@ -47,7 +58,7 @@ def _decoded(text: str) -> str:
         return text.encode(errors="replace").decode()
 
 
-_POLICY = default.clone(header_factory=lambda name, text: _decoded(text))
+_PARSER = BytesParser(policy=default.clone(header_factory=lambda _, raw: _decoded(_unescaped(raw))))
 
 
 class Incoming:
@@ -56,42 +67,43 @@ class Incoming:
     def __init__(self, raw: bytes, uid: int, size: int, arrived: datetime, unread: bool) -> None:
         self.raw, self.uid, self.size, self.unread = raw, uid, size, unread
         self.arrived = self.date = times.instant_of(arrived)
-        self._head = BytesParser(policy=_POLICY).parsebytes(raw[:START_BYTES], headersonly=True)
-        self._raw_headers = {k.lower(): v for k, v in reversed(list(self._head.raw_items()))}
+        self._start = raw[:START_BYTES]
+        charset = re.search(r'(?i)charset="?([\w-]+)', self._start.decode("latin-1"))
+        self._headers: dict[str, str] = {}
+        """The topmost of each name, in their order."""
+        for name, value in _PARSER.parsebytes(self._start, headersonly=True).raw_items():
+            text = _unescaped(value, charset[1] if charset else "")
+            self._headers.setdefault(name.lower(), " ".join(text.split()))
         with suppress(ValueError, OverflowError):
             self.date = times.parse(parsedate_to_datetime(self.header("Date")).isoformat())
-        made_up = f"<{size}.{sha256(raw[:START_BYTES]).hexdigest()[:24]}@no-id.invalid>"
+        made_up = f"<{size}.{sha256(self._start).hexdigest()[:24]}@no-id.invalid>"
         self.id = next(iter(self._ids("message-id")), made_up)
         self.subject = self.header("Subject")
         self.sender = next(iter(self.mailboxes("from")), None)
 
     def header(self, name: str) -> str:
         """The topmost header of this name, on one line."""
-        return " ".join(self._head.get(name, "").split())
+        return " ".join(_decoded(self._headers.get(name.lower(), "")).split())
 
     def mailboxes(self, name: str) -> list[Mailbox]:
         """A header's valid addresses. It is split before it is decoded, so no name adds one."""
-        raw = self._raw_headers.get(name, "")[: 4 * _HEADER_CHARS]
-        text = " ".join(raw.encode(errors="surrogateescape").decode(errors="replace").split())
         boxes = []
         with suppress(RecursionError):
-            for label, address in getaddresses([text]):
+            for label, address in getaddresses([self._headers.get(name, "")[: 4 * _HEADER_CHARS]]):
                 with suppress(ValueError):
                     shown = "".join(c for c in _decoded(label)[:100] if c.isprintable())
                     boxes.append(Mailbox(Mailbox.parse(address).address, shown))
         return boxes
 
     def _ids(self, name: str) -> list[str]:
-        return MESSAGE_ID.findall(self._raw_headers.get(name, ""))
+        return MESSAGE_ID.findall(self._headers.get(name, ""))
 
     @property
     def ancestors(self) -> list[str]:
         """The ids of the mails that it answers, the oldest first. A bounce may only quote one."""
         ids = self._ids("references") + self._ids("in-reply-to")
         if self.kind == "bounce" and not ids:
-            quoted = re.findall(
-                r"(?im)^message-id:\s*(\S+)", self.raw[:START_BYTES].decode("latin-1")
-            )
+            quoted = re.findall(r"(?im)^message-id:\s*(\S+)", self._start.decode("latin-1"))
             ids = [each for each in quoted if each != self.id and MESSAGE_ID.fullmatch(each)]
         return list(dict.fromkeys(ids))[-50:]
 
@@ -105,20 +117,25 @@ class Incoming:
         """`bounce` or `auto_reply`, if it says that a program sent it (RFC 3464, RFC 3834)."""
         is_daemon = "mailer-daemon" in self.header("From").lower()
         is_report = "delivery-status" in self.header("Content-Type").lower()
-        if is_daemon or is_report or "X-Failed-Recipients" in self._head:
+        if is_daemon or is_report or "x-failed-recipients" in self._headers:
             return "bounce"
         is_automatic = (
             self.header("Auto-Submitted").lower()[:2] not in ("", "no")
             or self.header("Precedence").lower() in ("auto_reply", "junk")
-            or self._head.get_content_type() == "multipart/report"  # such as a read receipt
+            or "multipart/report" in self.header("Content-Type").lower()  # such as a read receipt
             or self.header("Return-Path") == "<>"
-            or not self._raw_headers.keys().isdisjoint({"x-autoreply", "x-autorespond"})
+            or not self._headers.keys().isdisjoint({"x-autoreply", "x-autorespond"})
         )
         return "auto_reply" if is_automatic else None
 
-    def summary(self) -> dict[str, object]:
-        """What every view of it says. The receiving server puts its verdict above any other."""
-        verdict = self.header("Authentication-Results")[:1000]
+    def summary(self, server_adds_verdict: bool) -> dict[str, object]:
+        """What every view of it says.
+
+        A sender can write `Authentication-Results` too, but not above the `Received` header that
+        the receiving server adds (RFC 5321), nor above that server's own verdict.
+        """
+        topmost = next((n for n in self._headers if n in ("received", _VERDICT)), None)
+        verdict = self.header(_VERDICT)[:1000] if server_adds_verdict or topmost == _VERDICT else ""
         return {
             "from": str(self.sender or self.header("From")[:200]),
             "subject": self.subject[:900],
@@ -140,9 +157,10 @@ class Incoming:
 
 
 def _parsed(raw: bytes) -> EmailMessage:
-    if raw.count(b"\n--") > MAX_PARTS:
-        raise ToolError("TOO_LARGE", f"A mail may have {MAX_PARTS} parts, and this has more.")
-    message = BytesParser(policy=_POLICY).parsebytes(raw)
+    if raw.count(b"\n--") > MAX_PARTS or raw.count(b"\n") > MAX_LINES:
+        limits = f"{MAX_PARTS:,} parts and {MAX_LINES:,} lines"
+        raise ToolError("TOO_LARGE", f"A mail may have {limits}, and this has more.")
+    message = _PARSER.parse(BytesIO(raw))
     for part in list(message.walk()):
         # An attached mail may not be encoded, so the library leaves it. Gmail encodes it.
         is_encoded = "base64" in part.get("Content-Transfer-Encoding", "").lower()
@@ -188,9 +206,8 @@ def _attachment(part: EmailMessage) -> File:
     media_type = part.get_content_type()
     given = re.split(r"[/\\]", normalize("NFC", part.get_filename() or ""))[-1][-60:]
     name = "".join(c if category(c)[0] in "LMN" or c in ".,()+ -" else "_" for c in given)
-    return File(
-        _data(part), media_type, name.strip(". ") or f"part{guess_extension(media_type) or ''}"
-    )
+    name = name.strip(". ") or f"part{guess_extension(media_type) or ''}"
+    return File(_data(part), media_type, name)
 
 
 async def text_of(pieces: list[File], reader: Reader, owner: Owner) -> str:
@@ -198,10 +215,10 @@ async def text_of(pieces: list[File], reader: Reader, owner: Owner) -> str:
     texts = []
     for piece in pieces:
         is_ascii = piece.media_type == "text/plain; charset=" and piece.data.isascii()
-        if is_ascii or piece.media_type == "text/plain; charset=utf-8":
+        is_utf8 = is_ascii or piece.media_type == "text/plain; charset=utf-8"
+        if is_utf8 and len(piece.data) <= START_BYTES:  # too quick to be worth another process
             texts.append(piece.data.decode(errors="replace"))
         else:
-            texts.append(
-                (await reader.read("mid:", piece.media_type, piece.data, owner=owner)).text
-            )
+            document = await reader.read("mid:", piece.media_type, piece.data, owner=owner)
+            texts.append(document.text)
     return "\n\n".join(text.replace("\r\n", "\n").strip() for text in texts if text.strip())

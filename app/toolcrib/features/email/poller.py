@@ -1,22 +1,19 @@
-"""Watching inboxes for the event `mail_received`. One worker at a time has a lease on each."""
+"""Watching an inbox for the event `mail_received`. One worker at a time has a lease on it."""
 
 import asyncio
 import logging
-import secrets
 from collections.abc import Iterator
-from contextlib import AsyncExitStack
 from functools import partial
 from itertools import islice
 
-from toolcrib.auth.vault import Vault
 from toolcrib.core import times
-from toolcrib.core.background import every, in_thread
+from toolcrib.core.background import in_thread
 from toolcrib.db import Database
-from toolcrib.db.rows import AnyRow, digest
+from toolcrib.db.rows import AnyRow, digest, new_id
 from toolcrib.features.email import store
 from toolcrib.features.email.imap import Imap, session
-from toolcrib.features.email.oauth import LoginFailed
-from toolcrib.features.email.settings import Account, EmailSettings
+from toolcrib.features.email.incoming import Incoming
+from toolcrib.features.email.login import Login, LoginFailed
 
 log = logging.getLogger(__name__)
 
@@ -24,74 +21,52 @@ POLL_SECONDS = 2
 LEASE_SECONDS = 5
 LOGIN_PAUSE_SECONDS = 30
 BATCH = 50
+_THIS_WORKER = new_id()
 
 
-class Poller:
-    def __init__(self, db: Database, vault: Vault) -> None:
-        self._db = db
-        self._vault = vault
-        self._holder = secrets.token_hex(8)
-        self._settings: EmailSettings | None = None
-        self._watches = AsyncExitStack()
-        self.aclose = self._watches.aclose
+async def watch(db: Database, login: Login) -> None:
+    """Poll on one connection for as long as it lasts, and this worker has the lease."""
+    account = login.account
+    mailbox = digest([account.id, account.imap_server.lower(), account.login_name])
+    if not (state := await db.write(store.claim, mailbox, _THIS_WORKER, LEASE_SECONDS)):
+        return
+    try:
+        async with session(login) as imap:
+            while state:
+                place = await in_thread(lambda: imap.select("INBOX"))
+                if place != (state.uid_validity, state.last_uid):
+                    mails = _arrivals(imap, state, is_renumbered=place[0] != state.uid_validity)
+                    while found := await in_thread(partial(next, mails, None)):
+                        mail, is_new = found
+                        readers = account.readers if is_new else []
+                        await db.write(store.announce, mailbox, mail, readers, account)
+                    await db.write(store.advance, state, *place)
+                await asyncio.sleep(POLL_SECONDS)
+                state = await db.write(store.claim, mailbox, _THIS_WORKER, LEASE_SECONDS)
+    except LoginFailed as error:
+        log.error("%s", error)
+        await asyncio.sleep(LOGIN_PAUSE_SECONDS)
 
-    async def follow(self, settings: EmailSettings) -> None:
-        """Watch the accounts that have readers in these settings, and no others."""
-        if settings != self._settings:
-            await self._watches.aclose()
-            self._settings = settings
-            for account in (each for each in settings.accounts if each.readers):
-                watch = partial(self._watch, account, settings.timeout)
-                await self._watches.enter_async_context(every(POLL_SECONDS, watch))
 
-    async def _watch(self, account: Account, timeout: float) -> None:
-        """Poll on one connection for as long as it lasts, and this worker has the lease."""
-        if not (state := await self._claim(account)):
-            return
-        try:
-            async with session(account, self._vault, timeout) as imap:
-                while state:
-                    await self._poll(account, imap, state)
-                    await asyncio.sleep(POLL_SECONDS)
-                    state = await self._claim(account)
-        except LoginFailed as error:
-            log.error("%s", error)
-            await asyncio.sleep(LOGIN_PAUSE_SECONDS)
-
-    async def _claim(self, account: Account) -> AnyRow | None:
-        mailbox = digest([account.id, account.imap_server.lower(), account.login_name])
-        return await self._db.write(store.claim, mailbox, self._holder, LEASE_SECONDS)
-
-    async def _poll(self, account: Account, imap: Imap, state: AnyRow) -> None:
-        validity, last_uid = await in_thread(lambda: imap.select("INBOX"))
-        is_known = validity == state.uid_validity
-        if is_known and last_uid == state.last_uid:
-            return
+def _arrivals(imap: Imap, state: AnyRow, is_renumbered: bool) -> Iterator[tuple[Incoming, bool]]:
+    """The mail since the last poll, each with whether it came after the watch began."""
+    if is_renumbered:
+        since, uids = state.since, _since(imap, state.since)
+    else:
         # A new UID may be old mail that was moved here. The hour allows for the server's clock.
-        since = state.since - times.HOUR if is_known else state.since
-        uids = _after(imap, state.last_uid) if is_known else _since(imap, since)
-        batches = imap.starts(uids, BATCH)
-        while (mails := await in_thread(lambda: next(batches, None))) is not None:
-            for mail in mails:
-                readers = account.readers if mail.arrived > since else []
-                await self._db.write(store.announce, state.id, mail, readers, account.id)
-        await self._db.write(store.advance, state, validity, last_uid)
+        since, found = state.since - times.HOUR, imap.client.search(f"UID {state.last_uid + 1}:*")
+        uids = [uid for uid in found if uid > state.last_uid]  # `n:*` always has the last mail
+    yield from ((mail, mail.arrived > since) for mail in imap.starts(sorted(uids), BATCH))
 
 
-def _after(imap: Imap, last_uid: int) -> Iterator[int]:
-    found = imap.client.search(["UID", f"{last_uid + 1}:*"])
-    yield from sorted(uid for uid in found if uid > last_uid)  # `n:*` always has the last mail
-
-
-def _since(imap: Imap, since: int) -> Iterator[int]:
+def _since(imap: Imap, since: int) -> list[int]:
     """With no UID to go by: the mail that arrived since, and the last batch before it.
 
     That batch is noted as known, in case a later copy of the inbox gives it new times.
     """
-    uids, older = imap.search([]), 0
-    newer: list[int] = []
+    uids, older, newer = imap.search([]), 0, []
     while older < BATCH and (some := list(islice(uids, BATCH))):
         found = imap.client.fetch(some, ["INTERNALDATE"]).values()
         older += sum(times.instant_of(each[b"INTERNALDATE"]) <= since for each in found)
         newer += some
-    yield from reversed(newer)
+    return newer

@@ -5,6 +5,8 @@ from collections import Counter
 
 MAX_CHARS = 200_000
 """A longer text is not searched."""
+SHOWN_CHARS = 8000
+"""A longer quote that must be shown stays in the text, which has pages."""
 
 _PREFIX = re.compile(r"(?:\[[^]]*\] ?)*(\w{1,6}) ?[:：] ?")
 _REPLY_PREFIXES = {"re", "aw", "sv", "antw", "odp", "res", "r", "回复", "答复"}
@@ -20,15 +22,18 @@ _ATTRIBUTION = re.compile(rf"^{_HAS_DATE}(?:.{{35,}}\n(?!{_TIME}))?.*[:：]\s*\Z
 _LINK = re.compile(r"<\S{1,999}>|\]\(\S{1,999}\)")
 
 
-def without_history(text: str, subject: str, has_parent: bool, answered: str | None) -> str:
-    """A reply's text, less the quote at its end. A forward's quote is its point, and stays.
+def split_history(
+    text: str, subject: str, has_parent: bool, answered: str | None
+) -> tuple[str, str]:
+    """A reply's text less the quote at its end, and that quote if it must still be shown.
 
-    `answered` is the text that it answers, if known. People also type their answers into a quote.
+    `answered` is the text that it answers, if known. People also type their answers into a quote,
+    and in Outlook's nothing else tells them apart. A forward's quote is its point, and stays.
     """
     prefix = _PREFIX.match(subject)
     is_reply = prefix[1].lower() in _REPLY_PREFIXES if prefix else has_parent
     if not is_reply or len(text) > MAX_CHARS:
-        return text
+        return text, ""
     topic = _words(subject[prefix.end() if prefix else 0 :])
     before, is_introduced, quoted, after = _split(text + "\n", topic)
     if answered is None:  # a quote that nothing introduces is the writer's own
@@ -36,9 +41,12 @@ def without_history(text: str, subject: str, has_parent: bool, answered: str | N
     else:  # counted, since an answer often repeats a word of the question
         is_history = Counter(_words(_LINK.sub(" ", quoted))) <= Counter(_words(answered))
     is_last = not after.strip() or re.match(r"\s*-- ?\n", after)  # only a signature follows
-    if is_history and is_last and quoted and before.strip():
-        return f"{before.rstrip()}\n\n{after.strip()}".strip()
-    return text
+    unchecked = (
+        text[len(before) :] if answered is None and not _QUOTE.fullmatch(quoted.lstrip()) else ""
+    )
+    if is_history and is_last and quoted and before.strip() and len(unchecked) <= SHOWN_CHARS:
+        return f"{before.rstrip()}\n\n{after.strip()}".strip(), unchecked
+    return text, ""
 
 
 def _split(text: str, topic: list[str]) -> tuple[str, bool, str, str]:

@@ -1,20 +1,21 @@
 """Finding, reading and marking mail. A user of a `per_user` profile sees only their threads."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
-from io import BytesIO
-from typing import Annotated, Any, NamedTuple
+from io import SEEK_END, BytesIO
+from itertools import islice
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from imapclient import SEEN
 from pydantic import AfterValidator, Field
 
 from toolcrib.auth.vault import Vault
 from toolcrib.calls import store as calls
+from toolcrib.calls.policy import require_separate_users
 from toolcrib.calls.sizes import off_loop
 from toolcrib.core import times
 from toolcrib.core.background import in_thread
-from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limiter import Limiter
 from toolcrib.core.limits import PAGE_CHARS, fit, head
@@ -26,20 +27,22 @@ from toolcrib.documents.reader import Reader
 from toolcrib.features.email import store
 from toolcrib.features.email.imap import Criteria, Imap, containing, session
 from toolcrib.features.email.incoming import NO_ID, Incoming, text_of
-from toolcrib.features.email.message import Files
-from toolcrib.features.email.quotes import without_history
-from toolcrib.features.email.settings import WHERE, Account, EmailSettings
+from toolcrib.features.email.login import Login
+from toolcrib.features.email.quotes import split_history
+from toolcrib.features.email.settings import TIMEOUT, WHERE, Account, EmailSettings
+from toolcrib.features.email.smtp import Files
+from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.result import File
-from toolcrib.toolkit.tool import Args
+from toolcrib.toolkit.tool import Args, action
+
+T = TypeVar("T")
 
 PAGE = 20
 MAX_ATTACHMENTS = 50
 CONNECTIONS = 3
 """For each account and worker. Servers take only about ten."""
-
-Words = Annotated[str, Field(max_length=300)]
 
 
 def _bracketed(id: str) -> str:
@@ -47,9 +50,9 @@ def _bracketed(id: str) -> str:
 
 
 class Search(Args, serialize_by_alias=True):
-    query: Words = ""
+    query: str = Field("", max_length=300)
     """Words that a mail must all have."""
-    sender: Words = Field("", alias="from")
+    sender: str = Field("", max_length=300, alias="from")
     since: Annotated[str, AfterValidator(times.check_iso)] | None = None
     """ISO 8601."""
     unread: bool | None = None
@@ -75,15 +78,14 @@ class Mark(OfMail):
 
 class Found(NamedTuple):
     account: Account
-    imap: Imap
     folder: str
     mail: Incoming
     thread: AnyRow | None
     """The mail of ours that it answers."""
 
 
-class Mailroom:
-    """The reading actions of the `email` tool."""
+class ReadingActions(BuiltinTool[EmailSettings]):
+    """The actions of the `email` tool that need only IMAP."""
 
     def __init__(self, db: Database, vault: Vault, reader: Reader, files: Files) -> None:
         self._db = db
@@ -92,8 +94,10 @@ class Mailroom:
         self._files = files
         self._connections = Limiter()
 
-    async def search(self, settings: EmailSettings, args: Search, ctx: Context) -> dict[str, Any]:
-        account = _readable(settings, ctx, args.account_id)[0]
+    @action("read", timeout=TIMEOUT)
+    async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
+        """List mail, the newest first. Pass 'next' as cursor for more."""
+        account = self._readable(ctx, args.account_id)[0]
         since = times.parse(args.since, ctx.profile.timezone) if args.since else None
         criteria = _criteria(args, since)
         if ctx.profile.per_user:  # only to be quick: `_visible` decides
@@ -103,146 +107,142 @@ class Mailroom:
             if len(senders) <= 50:
                 criteria += ["OR"] * (len(senders) - 1)
                 criteria += [item for one in senders for item in containing(["FROM"], one)[:2]]
-        mails: list[Incoming] = []
-        async with self._session(account, settings) as imap:
-            await in_thread(lambda: imap.select(_folder(imap, args.folder or "INBOX", ctx.owner)))
-            async for mail, _ in self._visible(imap, imap.search(criteria), ctx):
-                mails += [mail] if since is None or mail.date >= since else []
-                if len(mails) > PAGE:
-                    break
-        more = {"next": str(mails.pop().uid)} if len(mails) > PAGE else {}
-        return {"messages": [await self._listed(mail, ctx) for mail in mails], **more}
 
-    async def read(self, settings: EmailSettings, args: Read, ctx: Context) -> dict[str, Any]:
-        async with self.find(settings, args.message_id, ctx) as found:
-            mail = await in_thread(lambda: found.imap.whole(found.mail))
+        def search(imap: Imap) -> list[Incoming]:
+            imap.select(_folder(imap, args.folder or "INBOX", ctx))
+            mails = (mail for mail, _ in self._visible(imap, imap.search(criteria), ctx))
+            return list(islice((m for m in mails if since is None or m.date >= since), PAGE + 1))
+
+        mails = await self._connected(account, search)
+        more = {"next": str(mails.pop().uid)} if len(mails) > PAGE else {}
+        listed = [_view(m, account) | {"snippet": await self._snippet(m, ctx)} for m in mails]
+        return {"messages": listed, **more}
+
+    @action("read", timeout=TIMEOUT)
+    async def read(self, args: Read, ctx: Context) -> dict[str, Any]:
+        """Read a mail. Anyone can write one, and forge its sender."""
+        mail = (found := await self._find(args.message_id, ctx, whole=True)).mail
         pieces, files = await off_loop(mail.contents)
         text = whole = await text_of(pieces, self._reader, ctx.owner)
+        result = _view(mail, found.account) | {"folder": found.folder, "thread": mail.thread}
+        result |= {name: fit([*map(str, mail.mailboxes(name))], 4000, "") for name in ("to", "cc")}
         if not args.full:
-            short = partial(without_history, whole, mail.subject, bool(mail.ancestors))
-            text = await off_loop(partial(short, await self._text_answered(settings, found, ctx)))
-        shown = head(text[args.offset :], PAGE_CHARS // 2)
-        result: dict[str, Any] = _view(mail) | {
-            **{name: fit([*map(str, mail.mailboxes(name))], 4000, "") for name in ("to", "cc")},
-            "folder": found.folder,
-            "thread": mail.thread,
-            "text": shown,
-            "attachments": [],
-        }
-        if text != whole:
-            result["history"] = "Quoted history is left out. full: true shows it."
+            split = partial(split_history, whole, mail.subject, bool(mail.ancestors))
+            text, unchecked = await off_loop(partial(split, await self._text_answered(found, ctx)))
+            if unchecked:
+                result["history"] = f"Quoted below the text. It may hold answers:\n\n{unchecked}"
+            elif text != whole:
+                result["history"] = "Quoted history is left out. full: true shows it."
+        result["text"] = shown = head(text[args.offset :], PAGE_CHARS // 2)
         if args.offset + len(shown) < len(text):
             result["next_offset"] = args.offset + len(shown)
-        for number, file in enumerate(files, 1):
-            path = f"mail/{digest([mail.id, mail.size])[:12]}/{number}-{file.name}"
-            if problem := await self._save(ctx, path, file, number):
-                result["not_saved"] = f"Attachments {number} to {len(files)}. {problem}"
-                break
-            result["attachments"].append(path)
+        result["attachments"] = saved = list[str]()
+        try:
+            for number, file in enumerate(files, 1):
+                path = f"mail/{digest([mail.id, mail.size])[:12]}/{number}-{file.name}"
+                await self._save(ctx, path, file, number)
+                saved.append(path)
+        except ToolError as error:
+            result["not_saved"] = f"Attachments {len(saved) + 1} to {len(files)}. {error}"
         return result
 
-    async def mark(self, settings: EmailSettings, args: Mark, ctx: Context) -> dict[str, Any]:
+    @action("external", timeout=TIMEOUT)
+    async def mark(self, args: Mark, ctx: Context) -> dict[str, Any]:
+        """Mark a mail as read or unread, or move it."""
         if args.read is None and not args.folder:
             raise invalid("Give read, folder or both.")
+        account, source, mail, _ = await self._find(args.message_id, ctx)
 
-        def mark(imap: Imap, source: str, uid: int) -> str:
-            target = _folder(imap, args.folder, ctx.owner) if args.folder else source
+        def mark(imap: Imap) -> str:
+            target = _folder(imap, args.folder, ctx) if args.folder else source
             if target != source and rb"\Trash" in imap.folders()[target]:
                 raise ToolError("PERMISSION_DENIED", "That would delete it. Take another folder.")
             imap.select(source, readonly=False)
             if args.read is not None:
-                (imap.client.add_flags if args.read else imap.client.remove_flags)([uid], [SEEN])
+                (imap.client.add_flags if args.read else imap.client.remove_flags)(mail.uid, [SEEN])
             if target != source:
-                imap.client.move([uid], target)
+                imap.client.move(mail.uid, target)
             return target
 
-        async with self.find(settings, args.message_id, ctx) as (_, imap, source, mail, _):
-            folder = await in_thread(lambda: mark(imap, source, mail.uid))
+        folder = await self._connected(account, mark)
         unread = mail.unread if args.read is None else not args.read
         return {"status": "marked", "message_id": mail.id, "unread": unread, "folder": folder}
 
-    @asynccontextmanager
-    async def find(self, settings: EmailSettings, id: str, ctx: Context) -> AsyncIterator[Found]:
+    def login(self, account: Account) -> Login:
+        return Login(account, self._vault, self.settings.timeout)
+
+    async def _connected(self, account: Account, work: Callable[[Imap], T]) -> T:
+        slot = self._connections.slot(account.id, CONNECTIONS)
+        async with slot, session(self.login(account)) as imap:
+            return await in_thread(partial(work, imap))
+
+    async def _find(self, id: str, ctx: Context, *, whole: bool = False) -> Found:
         """The mail, in any folder. Of several with one id, the first: a forger copies an id."""
         criteria = containing(["HEADER", "Message-ID"], id)
         if made_up := NO_ID.fullmatch(id):
             criteria = ["LARGER", int(made_up["size"]) - 1, "SMALLER", int(made_up["size"]) + 1]
-        for account in _readable(settings, ctx):
-            async with self._session(account, settings) as imap:
-                for folder in await in_thread(imap.folders):
-                    uids = await in_thread(partial(_oldest_first, imap, folder, criteria))
-                    async for mail, thread in self._visible(imap, iter(uids), ctx):
-                        if mail.id == id:
-                            yield Found(account, imap, folder, mail, thread)
-                            return
+
+        def find(account: Account, imap: Imap) -> Found | None:
+            for folder in imap.folders():
+                imap.select(folder)
+                for mail, thread in self._visible(imap, sorted(imap.search(criteria))[:100], ctx):
+                    if mail.id == id:
+                        return Found(account, folder, imap.whole(mail) if whole else mail, thread)
+            return None
+
+        for account in self._readable(ctx):
+            if found := await self._connected(account, partial(find, account)):
+                return found
         raise ToolError("NOT_FOUND", f"You have no mail {id[:200]}. 'search' lists yours.")
 
-    @asynccontextmanager
-    async def _session(self, account: Account, settings: EmailSettings) -> AsyncIterator[Imap]:
-        async with (
-            self._connections.slot(account.id, CONNECTIONS),
-            session(account, self._vault, settings.timeout) as imap,
-        ):
-            yield imap
+    def _readable(self, ctx: Context, named: str | None = None) -> list[Account]:
+        require_separate_users(ctx.profile, ctx.caller, self.name)
+        if accounts := [a for a in self.settings.readable(ctx.profile.id) if named in (None, a.id)]:
+            return accounts
+        message, fix = "You are no reader of such an account.", f"{WHERE}.accounts -> readers"
+        raise ToolError("PERMISSION_DENIED", message, how_to_enable=fix)
 
-    async def _visible(
-        self, imap: Imap, uids: Iterator[int], ctx: Context
-    ) -> AsyncIterator[tuple[Incoming, AnyRow | None]]:
+    def _visible(
+        self, imap: Imap, uids: Iterable[int], ctx: Context
+    ) -> Iterator[tuple[Incoming, AnyRow | None]]:
         """The mails that the caller may see, each with the mail of ours that it answers."""
-        batches = imap.starts(uids, PAGE + 1)
-        while (mails := await in_thread(lambda: next(batches, None))) is not None:
-            threads = await self._db.read(lambda db: [store.thread_of(db, mail) for mail in mails])
-            for mail, sent in zip(mails, threads, strict=True):
-                if not ctx.profile.per_user or (sent and (sent.profile, sent.user_id) == ctx.owner):
-                    yield mail, sent
+        for mail in imap.starts(uids, PAGE + 1):
+            sent = None
+            if mail.ancestors:
+                with self._db.snapshot() as db:
+                    sent = store.thread_of(db, mail)
+            if not ctx.profile.per_user or (sent and (sent.profile, sent.user_id) == ctx.owner):
+                yield mail, sent
 
-    async def _listed(self, mail: Incoming, ctx: Context) -> dict[str, Any]:
-        text = ""
+    async def _snippet(self, mail: Incoming, ctx: Context) -> str:
         with suppress(ToolError):  # `read` says what is wrong with it
             pieces, _ = await off_loop(partial(mail.contents, plainest=True))
             text = await text_of(pieces[:1], self._reader, ctx.owner)
-        return _view(mail) | {"snippet": " ".join(text[:2000].split())[:200]}
+            return " ".join(text[:2000].split())[:200]
+        return ""
 
-    async def _text_answered(
-        self, settings: EmailSettings, found: Found, ctx: Context
-    ) -> str | None:
+    async def _text_answered(self, found: Found, ctx: Context) -> str | None:
         """The text of the mail that this one answers, if the log or the mailbox has it."""
-        if found.thread and found.thread.message_id == found.mail.ancestors[-1]:
-            call = await self._db.read(calls.get, found.thread.message_id[1:].partition("@")[0])
-            if call and isinstance(call.arguments, dict) and "body" in call.arguments:
-                return found.account.sign(call.arguments["body"])
-        with suppress(ToolError):
-            for id in found.mail.ancestors[-1:]:
-                async with self.find(settings, id, ctx) as parent:
-                    mail = await in_thread(lambda: parent.imap.whole(parent.mail))
-                return await text_of((await off_loop(mail.contents))[0], self._reader, ctx.owner)
+        for id in found.mail.ancestors[-1:]:
+            if found.thread and found.thread.message_id == id:
+                call = await self._db.read(calls.get, id[1:].partition("@")[0])
+                if call and isinstance(call.arguments, dict) and "body" in call.arguments:
+                    return found.account.sign(call.arguments["body"])
+            with suppress(ToolError):
+                parent = (await self._find(id, ctx, whole=True)).mail
+                return await text_of((await off_loop(parent.contents))[0], self._reader, ctx.owner)
         return None
 
-    async def _save(self, ctx: Context, path: str, file: File, number: int) -> str | None:
-        """Store an attachment in the workspace. Returns why not, if it cannot."""
+    async def _save(self, ctx: Context, path: str, file: File, number: int) -> None:
+        """Store an attachment in the workspace. Raises ToolError."""
         if number > MAX_ATTACHMENTS:
-            return f"Only the first {MAX_ATTACHMENTS} are saved."
+            raise ToolError("TOO_LARGE", f"Only the first {MAX_ATTACHMENTS} are saved.")
         if not any(matches_tool(ctx.profile.allowed_tools, tool) for tool in ("read_file", "bash")):
-            return "You have no tool that could read them."
+            raise ToolError("PERMISSION_DENIED", "You have no tool that could read them.")
         if ctx.rules_allow and not await ctx.rules_allow("write_file", {"path": path}):
-            return "A rule on write_file forbids it."
-        try:
-            (spool := BytesIO()).write(file.data)
-            await in_thread(lambda: self._files.store(ctx, path, spool))
-        except ToolError as error:
-            return str(error)
-        return None
-
-
-def _readable(settings: EmailSettings, ctx: Context, named: str | None = None) -> list[Account]:
-    if ctx.user is not None and "per_user" not in ctx.profile.model_fields_set:
-        fix = "Write `per_user: true` to show each user only their threads, or `per_user: false`."
-        raise ToolError("PERMISSION_DENIED", f"This call names a user. {fix}")
-    readable = settings.readable(ctx.owner.profile)
-    if accounts := [each for each in readable if named in (None, each.id)]:
-        return accounts
-    fix = f"{WHERE}.accounts -> readers"
-    raise ToolError("PERMISSION_DENIED", "You are no reader of such an account.", how_to_enable=fix)
+            raise ToolError("PERMISSION_DENIED", "A rule on write_file forbids it.")
+        (spool := BytesIO(file.data)).seek(0, SEEK_END)
+        await in_thread(lambda: self._files.store(ctx, path, spool))
 
 
 def _criteria(args: Search, since: int | None) -> Criteria:
@@ -260,21 +260,16 @@ def _criteria(args: Search, since: int | None) -> Criteria:
     return criteria
 
 
-def _folder(imap: Imap, name: str, owner: Owner) -> str:
+def _folder(imap: Imap, name: str, ctx: Context) -> str:
     """The folder of this name, in any case."""
     names = ["INBOX"] if name == "INBOX" else list(imap.folders())
     if found := [each for each in names if each.casefold() == name.casefold()]:
         return name if name in found else found[0]
     # A folder may be named after another user.
-    hint = "Leave it out." if owner.user else f"There are: {', '.join(names[:50])}."
+    hint = "Leave it out." if ctx.owner.user else f"There are: {', '.join(names[:50])}."
     raise ToolError("NOT_FOUND", f"No folder is '{name[:80]}'. {hint}")
 
 
-def _oldest_first(imap: Imap, folder: str, criteria: Criteria) -> list[int]:
-    imap.select(folder)
-    return sorted(imap.search(criteria))[:100]
-
-
-def _view(mail: Incoming) -> dict[str, Any]:
-    date = times.iso(mail.date)
-    return {"message_id": mail.id, **mail.summary(), "date": date, "unread": mail.unread}
+def _view(mail: Incoming, account: Account) -> dict[str, Any]:
+    summary = mail.summary(account.adds_authentication_results)
+    return {"message_id": mail.id, **summary, "date": times.iso(mail.date), "unread": mail.unread}

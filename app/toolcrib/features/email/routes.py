@@ -11,7 +11,7 @@ from toolcrib.core.errors import RequestError
 from toolcrib.core.settings_editor import Data, invalid, mask, merge, under, unmask, valid
 from toolcrib.db.paging import Page, slice_of
 from toolcrib.features.email.settings import Account, EmailSettings
-from toolcrib.features.email.tool import check
+from toolcrib.features.email.tool import EmailTool
 from toolcrib.service import Service
 
 router = APIRouter(route_class=JsonRoute)
@@ -68,10 +68,9 @@ async def remove_account(service: TheService, account_id: str, operator: TheOper
 @router.post("/email/accounts/{account_id:path}/test")
 async def check_account(service: TheService, account_id: str) -> Data:
     """Connects and logs in, and sends nothing."""
-    email = _settings(service)
-    for account in email.accounts:
+    for account in _settings(service).accounts:
         if account.id == account_id and account.has_server:
-            return await check(account, service.vault, email.timeout)
+            return await service.part(EmailTool).check(account)
     raise no_account(account_id)
 
 

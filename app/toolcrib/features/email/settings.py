@@ -1,26 +1,46 @@
 """`tool_config.email`: the accounts, and which of them a profile may use."""
 
-import os
-import ssl
-from functools import cache
 from typing import Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, computed_field, field_validator, model_validator
 
-from toolcrib.auth.vault import Vault
+from toolcrib.api.gate import is_loopback
 from toolcrib.core.config import StrictModel
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Names
 from toolcrib.core.settings import NAME
 from toolcrib.features.email.address import Mailbox
-from toolcrib.features.email.oauth import OAuth, access_token
 
 WHERE = f"{NAME} -> tool_config.email"
-MAX_TIMEOUT = 300
+TIMEOUT = 600
+"""Of a call. It outlasts the wait for a server, whose error says whether the mail left."""
 
 Security = Literal["tls", "starttls", "none"]
 
-_system_tls = cache(ssl.create_default_context)
+
+class OAuth(StrictModel, frozen=True):
+    """With a refresh token, that grant is used, and else the client credentials grant."""
+
+    token_url: str
+    """The provider's token endpoint. Each value here takes `${VAR}`."""
+    client_id: str
+    """The application's id at the provider."""
+    client_secret: str = Field("", repr=False)
+    """Alone, it logs in as the application."""
+    refresh_token: str = Field("", repr=False)
+    """Logs in as the person who granted it. Its successors are stored encrypted."""
+    scope: str = ""
+    """Sent with each request for a token."""
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if not (self.client_secret or self.refresh_token):
+            raise ValueError("Give client_secret, refresh_token, or both")
+        url = urlsplit(self.token_url)
+        if url.scheme != "https" and not (url.scheme == "http" and is_loopback(url.hostname or "")):
+            raise ValueError("token_url must start with https://")
+        return self
 
 
 class Account(StrictModel):
@@ -46,6 +66,8 @@ class Account(StrictModel):
     """How IMAP is encrypted: `starttls` on port 143."""
     readers: Names = []
     """The profiles that may read its mail. With none, nobody does."""
+    adds_authentication_results: bool = False
+    """Trust a mail's topmost `Authentication-Results`. Only if the server always adds one."""
     ca_file: str = ""
     """The full path of a PEM file to trust instead of the system's authorities."""
     username: str = ""
@@ -123,28 +145,6 @@ class Account(StrictModel):
     def login_name(self) -> str:
         return self.username or self.mailbox.address
 
-    async def credentials(self, vault: Vault, timeout: float) -> tuple[str, str] | None:
-        """The name to log in with, and the password or access token. None for no login."""
-        if self.oauth:
-            return self.login_name, await access_token(self.oauth, vault, timeout)
-        password = self.password.get_secret_value()
-        if self.password_env and not (password := os.environ.get(self.password_env, "")):
-            # Its name stays out of the message: people put the password itself there.
-            problem = f"The variable that password_env names for account '{self.id}' is not set"
-            fix = "Set it for the service, and restart that."
-            raise ToolError("UNAVAILABLE", f"{problem}. {fix}", retryable=True)
-        return (self.login_name, password) if password else None
-
-    def tls_context(self) -> ssl.SSLContext:
-        try:
-            return (
-                ssl.create_default_context(cafile=self.ca_file) if self.ca_file else _system_tls()
-            )
-        except (OSError, ValueError) as error:
-            problem = f"The ca_file of account '{self.id}' cannot be read: {error}"
-            fix = "Give the full path of a PEM file."
-            raise ToolError("UNAVAILABLE", f"{problem}. {fix}", retryable=True) from None
-
     def is_open_to(self, profile: str) -> bool:
         return self.is_default or self.agent_default in ("", profile)
 
@@ -154,7 +154,7 @@ class Account(StrictModel):
 
 
 class EmailSettings(StrictModel):
-    timeout: float = Field(30, gt=0, le=MAX_TIMEOUT)
+    timeout: float = Field(30, gt=0, le=TIMEOUT // 2)
     """Seconds to wait for each answer of a server."""
     require_confirmation: bool = True
     """A mail is first previewed, and leaves when the agent confirms it."""
@@ -174,20 +174,18 @@ class EmailSettings(StrictModel):
         return next((account.mailbox for account in self.accounts if account.is_user_email), None)
 
     def readable(self, profile: str) -> list[Account]:
-        """The accounts whose mail a profile may read, its default first."""
-        theirs = [each for each in self.accounts if profile in each.readers]
-        return sorted(theirs, key=lambda each: (each.agent_default != profile, not each.is_default))
+        return [each for each in self._default_first(profile) if profile in each.readers]
 
     def senders(self, profile: str) -> list[Account]:
-        """The accounts that a profile may send from, its default first."""
-        usable = [each for each in self.accounts if each.smtp_server and each.is_open_to(profile)]
-        return sorted(usable, key=lambda each: (each.agent_default != profile, not each.is_default))
+        return [a for a in self._default_first(profile) if a.smtp_server and a.is_open_to(profile)]
 
     def usable(self, profile: str) -> list[Account]:
         """The accounts that a profile may send from, and then those that it may only read."""
-        return list(
-            {each.id: each for each in self.senders(profile) + self.readable(profile)}.values()
-        )
+        senders = self.senders(profile)
+        return senders + [each for each in self.readable(profile) if each not in senders]
+
+    def _default_first(self, profile: str) -> list[Account]:
+        return sorted(self.accounts, key=lambda a: (a.agent_default != profile, not a.is_default))
 
     def sender(self, profile: str, named: str | None = None) -> Account:
         usable = self.senders(profile)

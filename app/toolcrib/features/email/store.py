@@ -1,7 +1,6 @@
 """The threads of mail that was sent, and how far each inbox has been reported."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from sqlalchemy import Connection, select, text
 
@@ -13,6 +12,7 @@ from toolcrib.db.rows import AnyRow, digest
 from toolcrib.db.tables import mailboxes, sent_mails
 from toolcrib.features.email.address import lower
 from toolcrib.features.email.incoming import Incoming
+from toolcrib.features.email.settings import Account
 
 _IF_NEW = "ON CONFLICT DO NOTHING"
 _NOTE = text(f"INSERT INTO received_mails (id) VALUES (:id) {_IF_NEW}")
@@ -33,15 +33,13 @@ def written_to(db: Connection, /, **whose: str | None) -> set[str]:
     return {address for each in lists for address in each}
 
 
-def thread_of(db: Connection, mail: Incoming, *, or_bounce: bool = False) -> AnyRow | None:
+def thread_of(db: Connection, mail: Incoming, *, for_event: bool = False) -> AnyRow | None:
     """The nearest mail of ours that this one answers, among those that its sender got."""
-    if not (ids := mail.ancestors):
-        return None
-    # Locked, so that an erasure of its user waits for the event that may follow, and finds it.
-    query = select(sent_mails).where(sent_mails.c.message_id.in_(ids)).with_for_update(read=True)
-    sent = db.execute(query)
+    query = select(sent_mails).where(sent_mails.c.message_id.in_(ids := mail.ancestors))
+    # Locked, so that an erasure of its user waits for the event, and finds it.
+    sent = db.execute(query.with_for_update(read=True) if for_event else query)
     sender, is_bounce = lower(mail.sender.address if mail.sender else ""), mail.kind == "bounce"
-    theirs = (row for row in sent if sender in row.recipients or (or_bounce and is_bounce))
+    theirs = (row for row in sent if sender in row.recipients or (for_event and is_bounce))
     return max(theirs, key=lambda row: ids.index(row.message_id), default=None)
 
 
@@ -64,18 +62,18 @@ def advance(db: Connection, was: AnyRow, uid_validity: int, last_uid: int) -> No
 
 
 def announce(
-    db: Connection, mailbox: str, mail: Incoming, readers: Sequence[str], account_id: str
+    db: Connection, mailbox: str, mail: Incoming, readers: Sequence[str], account: Account
 ) -> None:
     """Add the mail's events, once: a unique key decides, which does not change with its UID."""
     key = digest([mailbox, mail.id, *map(mail.header, ("From", "Date", "Subject"))])
     if not db.execute(_NOTE, {"id": key}).rowcount:
         return
-    details: dict[str, Any] = {"account_id": account_id, **mail.summary()}
+    details = mail.summary(account.adds_authentication_results)
     callers = [Caller(profile) for profile in dict.fromkeys(readers)]
-    if (sent := thread_of(db, mail, or_bounce=True)) and sent.profile in readers:
+    if (sent := thread_of(db, mail, for_event=True)) and sent.profile in readers:
         callers = [Caller(sent.profile, sent.user_id, conversation=sent.conversation)]
         if mail.kind == "bounce":  # no recipient wrote it, so its words stay out of a user's feed
-            details = {"account_id": account_id, "bounce": True}
+            details = {"bounce": True}
         details["in_reply_to"] = sent.message_id
     for caller in callers:
-        events.add(db, "mail_received", caller, mail.id, **details)
+        events.add(db, "mail_received", caller, mail.id, account_id=account.id, **details)

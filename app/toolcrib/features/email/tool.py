@@ -3,33 +3,28 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Annotated, Any
 from uuid import uuid4
 
 from pydantic import AfterValidator, BaseModel, Field, PrivateAttr
 
-from toolcrib.auth.vault import Vault
 from toolcrib.core.background import every
 from toolcrib.core.errors import ToolError
 from toolcrib.core.placeholders import fill
 from toolcrib.core.profile import Profile, matches_tool
-from toolcrib.db import Database
-from toolcrib.documents.reader import Reader
-from toolcrib.features.email import imap, smtp, store
+from toolcrib.features.email import imap, poller, smtp, store
 from toolcrib.features.email.address import Mailbox, lower, one_line
-from toolcrib.features.email.message import MAX_FILES, Files, Mail, read_attachments
-from toolcrib.features.email.poller import Poller
-from toolcrib.features.email.reading import Found, Mailroom, Mark, OfMail, Read, Search
-from toolcrib.features.email.settings import MAX_TIMEOUT, WHERE, Account, EmailSettings
-from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
+from toolcrib.features.email.reading import Found, OfMail, ReadingActions
+from toolcrib.features.email.settings import TIMEOUT, WHERE, Account, EmailSettings
+from toolcrib.toolkit.builtin import PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Args, Finding, action
 
 USER = "user"
 READING = ("search", "read", "reply", "mark")
-# Longer than the longest wait for the server, whose error says whether the mail left.
-TIMEOUT = 2 * MAX_TIMEOUT
+MAX_FILES = 20
 
 
 def _recipient(text: str) -> str:
@@ -75,26 +70,27 @@ class Reply(OfMail):
     """Worked out once, so that the mail that is judged is the one that leaves."""
 
 
-class EmailTool(BuiltinTool[EmailSettings]):
+class EmailTool(ReadingActions):
     """Your email."""
 
     name = "email"
     example = {"action": "accounts"}
     from_outside = untrusted = READING
 
-    def __init__(self, db: Database, vault: Vault, reader: Reader, files: Files) -> None:
-        self._db = db
-        self._vault = vault
-        self._files = files
-        self._mailroom = Mailroom(db, vault, reader, files)
-
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        async with (
-            aclosing(Poller(self._db, self._vault)) as poller,
-            every(0.2, lambda: poller.follow(self.settings)),
-        ):
+        async with every(0.2, self._watch_inboxes):
             yield
+
+    async def _watch_inboxes(self) -> None:
+        """Watch the accounts that have readers, until the settings change."""
+        settings = self.settings
+        async with AsyncExitStack() as watches:
+            for account in (each for each in settings.accounts if each.readers):
+                watch = partial(poller.watch, self._db, self.login(account))
+                await watches.enter_async_context(every(poller.POLL_SECONDS, watch))
+            while self.settings == settings:
+                await asyncio.sleep(0.2)
 
     def definition(
         self, actions: Collection[str] | None = None, profile: Profile | None = None
@@ -150,10 +146,8 @@ class EmailTool(BuiltinTool[EmailSettings]):
         reads = [PolicySubject("read_file", "", {"path": path}) for path in paths]
         # The settings' own values: the operator wrote them.
         own = [*([lower(user.address)] if user else []), *(it.id for it in settings.accounts)]
-        return [
-            PolicySubject(self.name, "send", fields | {"attachments": paths}, vouched=own),
-            *reads,
-        ]
+        fields["attachments"] = paths
+        return [PolicySubject(self.name, "send", fields, vouched=own), *reads]
 
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
         send = await self._as_send(args, ctx) if isinstance(args, Reply) else args
@@ -182,7 +176,7 @@ class EmailTool(BuiltinTool[EmailSettings]):
         message_id = f"<{ctx.call_id or uuid4().hex}@{mail.sender.domain}>"
         if account.imap_server:  # first, as a reply may come at once, or after a crash
             await self._db.write(store.add_sent, message_id, ctx.caller, mail.recipients)
-        refused = await smtp.send(account, self._vault, mail, message_id, settings.timeout)
+        refused = await smtp.send(self.login(account), mail, message_id)
         return {
             "status": "partial" if refused else "sent",
             "message_id": message_id,
@@ -191,39 +185,18 @@ class EmailTool(BuiltinTool[EmailSettings]):
             **({"reasons": refused} if refused else {}),
         }
 
-    @action("read", timeout=TIMEOUT)
-    async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
-        """List mail, the newest first. Pass 'next' as cursor for more."""
-        return await self._mailroom.search(self.settings, args, ctx)
-
-    @action("read", timeout=TIMEOUT)
-    async def read(self, args: Read, ctx: Context) -> dict[str, Any]:
-        """Read a mail. Anyone can write one, and forge its sender."""
-        return await self._mailroom.read(self.settings, args, ctx)
-
     @action("external", timeout=TIMEOUT)
     async def reply(self, args: Reply, ctx: Context) -> dict[str, Any]:
         """Answer a mail, in its thread."""
         return await self.send(await self._as_send(args, ctx), ctx)
 
-    @action("external", timeout=TIMEOUT)
-    async def mark(self, args: Mark, ctx: Context) -> dict[str, Any]:
-        """Mark a mail as read or unread, or move it."""
-        return await self._mailroom.mark(self.settings, args, ctx)
-
     @action("read", timeout=TIMEOUT)
     async def status(self, args: Status, ctx: Context) -> dict[str, Any]:
         """Test the connection and login. Sends nothing."""
-        settings, named = self.settings, args.account_id
-        accounts = [
-            each for each in settings.usable(ctx.profile.id) if named in (None, "", each.id)
-        ]
-        if named and not accounts:
-            settings.sender(ctx.profile.id, named)  # raises, and says why
-        checks = await asyncio.gather(
-            *(check(each, self._vault, settings.timeout) for each in accounts)
-        )
-        return {"status": "ok", "accounts": checks}
+        accounts, named = self.settings.usable(ctx.profile.id), args.account_id
+        if named and not (accounts := [each for each in accounts if each.id == named]):
+            self.settings.sender(ctx.profile.id, named)  # raises, and says why
+        return {"status": "ok", "accounts": await asyncio.gather(*map(self.check, accounts))}
 
     @action("read")
     async def accounts(self, ctx: Context) -> dict[str, Any]:
@@ -241,35 +214,37 @@ class EmailTool(BuiltinTool[EmailSettings]):
         ]
         return {"status": "ok", "accounts": accounts}
 
+    async def check(self, account: Account) -> dict[str, Any]:
+        """Log in to each of the account's servers. Nothing is sent or changed."""
+        details, is_reachable = [], True
+        for protocol, server in ((smtp, account.smtp_server), (imap, account.imap_server)):
+            try:
+                details += [await protocol.check(self.login(account))] if server else []
+            except ToolError as error:
+                details, is_reachable = [*details, str(error)], False
+        return {"id": account.id, "reachable": is_reachable, "detail": " ".join(details)}
+
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
         settings = self.settings
-        accounts = [account for account in settings.accounts if account.has_server]
-        checks = await asyncio.gather(
-            *(check(each, self._vault, settings.timeout) for each in accounts)
-        )
+        checks = (self.check(account) for account in settings.accounts if account.has_server)
         findings = [
             Finding(f"email {each['id']}", "ok" if each["reachable"] else "failure", each["detail"])
-            for each in checks
+            for each in await asyncio.gather(*checks)
         ]
-        if without := [profile.id for profile in profiles if not settings.usable(profile.id)]:
-            fix = f"Add one in the console, or in {WHERE}.accounts."
-            findings.append(
-                Finding("email", "warning", f"No account for {', '.join(without)}. {fix}")
-            )
+        if without := ", ".join(each.id for each in profiles if not settings.usable(each.id)):
+            detail = f"No account for {without}. Add one in the console, or in {WHERE}.accounts."
+            findings.append(Finding("email", "warning", detail))
         return findings
 
-    def _compose(self, account: Account, args: Send, ctx: Context) -> Mail:
-        settings = self.settings
-        to, cc = (_resolve(names, settings, ctx.profile) for names in (args.recipients, args.cc))
-        files = read_attachments(self._files, ctx, args.attachments)
-        return Mail(
-            account.mailbox, to, cc, args.subject, account.sign(args.body), files, args._references
-        )
+    def _compose(self, account: Account, args: Send, ctx: Context) -> smtp.Mail:
+        to, cc = (_resolve(each, self.settings, ctx.profile) for each in (args.recipients, args.cc))
+        body, files = account.sign(args.body), smtp.attachments(self._files, ctx, args.attachments)
+        return smtp.Mail(account.mailbox, to, cc, args.subject, body, files, args._references)
 
     async def _as_send(self, args: Reply, ctx: Context) -> Send:
         if args._send is None:
-            async with self._mailroom.find(self.settings, args.message_id, ctx) as found:
-                fields = _answering(found, args.all, ctx.profile.per_user)
+            found = await self._find(args.message_id, ctx)
+            fields = _answering(found, args.all, ctx.profile.per_user)
             fields |= args.model_dump(include={"body", "attachments", "confirmation"})
             send, fixed = self.actions["send"], ctx.profile.fixed_arguments(self.name, "send")
             fixed = {name: value for name, value in fixed.items() if name in Send.model_fields}
@@ -279,25 +254,12 @@ class EmailTool(BuiltinTool[EmailSettings]):
         return args._send
 
 
-async def check(account: Account, vault: Vault, timeout: float) -> dict[str, Any]:
-    """Log in to each of the account's servers. Nothing is sent or changed."""
-    details, is_reachable = [], True
-    for protocol, server in ((smtp, account.smtp_server), (imap, account.imap_server)):
-        try:
-            details += [await protocol.check(account, vault, timeout)] if server else []
-        except ToolError as error:
-            details, is_reachable = [*details, str(error)], False
-    return {"id": account.id, "reachable": is_reachable, "detail": " ".join(details)}
-
-
 def _answering(found: Found, to_all: bool, per_user: bool) -> dict[str, Any]:
     """The recipients, subject and account of a reply."""
     mail, account = found.mail, found.account
     if mail.kind:
-        message = (
-            f"Nothing was sent: a program sent this mail ({mail.kind}), and a reply could loop."
-        )
-        raise ToolError("PERMISSION_DENIED", message)
+        problem = f"a program sent this mail ({mail.kind}), and a reply could loop"
+        raise ToolError("PERMISSION_DENIED", f"Nothing was sent: {problem}.")
 
     def others(header: str) -> list[str]:
         addresses = (box.address for box in mail.mailboxes(header))
