@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from io import BytesIO, TextIOWrapper
 from typing import Any, Self, TextIO
 
 from pydantic import BaseModel, Field, model_validator
@@ -20,7 +19,7 @@ from toolcrib.documents.kinds import DOCUMENT_SUFFIXES, HEAD_BYTES, kind_of
 from toolcrib.documents.reader import Reader
 from toolcrib.features.workspace.edits import Content, diff, readable
 from toolcrib.features.workspace.policy import PathText, Workspaces
-from toolcrib.features.workspace.text import encoding_of, guess_note, open_text, read_page
+from toolcrib.features.workspace.text import as_file, encoding_of, guess_note, open_text, read_page
 from toolcrib.features.workspace.workspace import as_tool_errors
 from toolcrib.sandbox.grants import Access, open_pinned
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
@@ -115,7 +114,7 @@ class ReadFileTool(FileTool):
             )
         note = "[Call again with page=N to see a page that has no text.]\n"
         whole = note + document.text if document.blank_pages else document.text
-        return str(await self.invoke(lambda: _part(_as_file(whole), args, ctx)))
+        return str(await self.invoke(lambda: _part(as_file(whole), args, ctx)))
 
     def _read_text(self, args: Read, ctx: Context) -> str | None:
         """None for a document or an image."""
@@ -137,11 +136,6 @@ class ReadFileTool(FileTool):
             if error.code == "UNREADABLE" and not args.path.lower().endswith(DOCUMENT_SUFFIXES):
                 raise invalid(f"Not a text file: {args.path}. {error}") from None
             raise
-
-
-def _as_file(text: str) -> TextIO:
-    """A StringIO would first widen all of it to four bytes a character, and hold the GIL."""
-    return TextIOWrapper(BytesIO(text.encode(errors="replace")), "utf-8", newline="\n")
 
 
 def _part(text: TextIO, args: Read, ctx: Context) -> str:

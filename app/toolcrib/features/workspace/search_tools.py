@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from io import StringIO
 from typing import Any
 
 from pydantic import Field
@@ -22,6 +21,7 @@ from toolcrib.features.workspace.commands import Commands
 from toolcrib.features.workspace.file_tools import FileTool
 from toolcrib.features.workspace.policy import PathText
 from toolcrib.features.workspace.search import Search
+from toolcrib.features.workspace.text import as_file
 from toolcrib.features.workspace.walk import glob, is_readable, walk
 from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
 from toolcrib.sandbox.grants import Access, open_pinned
@@ -177,7 +177,7 @@ class SearchFilesTool(FileTool[SearchSettings]):
         except ToolError as error:
             search.not_searched[path] = str(error)[:200]
             return
-        await self.invoke(search.in_text, path, StringIO(document.text))
+        await self.invoke(lambda: search.in_text(path, as_file(document.text)))
         del search.not_searched[path]
         if document.blank_pages:
             search.not_searched[path] = f"{len(document.blank_pages)} of its pages have no text."

@@ -30,6 +30,15 @@ def open_text(file: BinaryIO) -> TextIO:
     return io.TextIOWrapper(file, codec, "replace", newline="\n")
 
 
+def as_file(text: str) -> TextIO:
+    """In pieces: a StringIO, or one `encode`, would hold the GIL for all of a long text."""
+    data = io.BytesIO()
+    for start in range(0, len(text), _CHUNK):
+        data.write(text[start : start + _CHUNK].encode(errors="replace"))
+    data.seek(0)
+    return io.TextIOWrapper(data, "utf-8", newline="\n")
+
+
 def guess_note(codec: str) -> str:
     """What a result says of a codec that was guessed. Empty for any other."""
     return "" if codec in _MARKS.values() else f"[Not UTF-8: taken as {codec}, which is a guess.]"
