@@ -54,6 +54,15 @@ def case_10_pages_that_never_end(bench):
     return lambda _: in_parallel(send, 10)
 
 
+def case_largest_rendered_page(bench):
+    """The browser sends what is not ASCII as escapes, and the limit is on what it sends."""
+    script = f"document.body.innerHTML = '<p>{SENTENCE * 20}'.repeat({MAX_BYTES // 2000})"
+    url = serving(bench, timeout=45).serve("/page", f"<body><script>{script}</script>")
+    return posting(
+        bench.site.agent(), "web_search", {"action": "scrape", "url": url}, "total_chars"
+    )
+
+
 def case_deep_search(bench):
     server = serving(bench, ignored_sites=[f"site-{number}.example" for number in range(1000)])
     page = f"<p>{SENTENCE * 20}</p>" * 1000
