@@ -79,3 +79,20 @@ def test_only_a_plain_value_at_the_top_is_a_mere_warning(tmp_path):
 def test_a_file_that_would_be_misread_is_refused(tmp_path, data, fault):
     with pytest.raises(ConfigError, match=fault):
         settings_file(tmp_path, data).document()
+
+
+def test_any_part_takes_variables_and_the_file_keeps_their_names(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "s3cret")
+    monkeypatch.delenv("SHOP_UNSET", raising=False)
+    written = {
+        "tool_config": {"shop": {"token": "${SHOP_TOKEN}"}},
+        "retention": {"calls_days": "${SHOP_UNSET:-7}"},
+        "cors": {"origins": ["${SHOP_UNSET}"]},
+    }
+    file = settings_file(tmp_path, json.dumps(written).encode())
+    assert file.section(dict, "tool_config", "shop") == {"token": "s3cret"}
+    assert file.section(Retention, "retention").calls_days == 7
+    with pytest.raises(ConfigError, match="cors: The variable SHOP_UNSET is not set"):
+        file.section(Cors, "cors")
+    file.update(lambda document: None)
+    assert json.loads(file.path.read_bytes()) == written

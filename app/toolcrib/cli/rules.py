@@ -41,6 +41,7 @@ def test(
     with TemporaryDirectory() as data:
         scratch = trials.ScratchHome(home.root, Path(data))
         service = create_service(scratch if since is None else home)
+        service.settings.needs_variables = False
         if asyncio.run(trials.run(service, scratch, profile, since)):
             raise typer.Exit(1)
 

@@ -12,12 +12,15 @@ from pydantic import Field
 from toolcrib.core.config import UNKNOWN_KEY_FIX, Source, StrictModel
 from toolcrib.core.errors import ConfigError, nearest
 from toolcrib.core.files import Watched, write_atomically
+from toolcrib.core.variables import UnsetVariable, expand
 
 T = TypeVar("T")
 Parts = Mapping[tuple[str, ...], Any]
 """The model of each part of the file, by the keys that lead to it."""
 
 NAME = "config/settings.json"
+MOUNTS = ("mcp_servers", "mcpServers", "servers", "apis")
+"""Each mount fills in its own variables, and so knows which values to blank."""
 
 
 class Retention(StrictModel):
@@ -50,6 +53,7 @@ class Settings:
     source: Source
     data: dict[str, Any]
     parts: Callable[[], Parts] = dict
+    needs_variables: bool = True
     _sections: dict[Any, Any] = field(default_factory=dict)
 
     def section(self, model: type[T], *where: str) -> T:
@@ -62,6 +66,10 @@ class Settings:
             for depth, key in enumerate(where):
                 value = self.source.validate(dict, value, where[:depth]).get(key)
                 value = {} if value is None else value
+            try:
+                value = value if where[0] in MOUNTS else expand(value, strict=self.needs_variables)
+            except UnsetVariable as error:
+                raise self.source.fault(where, f"{'.'.join(where)}: {error}.") from None
             self._sections[model, where] = self.source.validate(model, value, where)
         section: T = self._sections[model, where]
         return section
@@ -94,6 +102,8 @@ class Settings:
 class SettingsFile:
     def __init__(self, path: Path, parts: Callable[[], Parts] = dict) -> None:
         self.path = path
+        self.needs_variables = True
+        """False where nothing is started or sent, so that CI needs no secrets."""
         self._parts = parts
         self._watched = Watched(lambda: [path], lambda _: self._load())
 
@@ -115,4 +125,5 @@ class SettingsFile:
 
     def _load(self) -> Settings:
         source = Source.read(self.path)
-        return Settings(source, source.validate(dict, source.json()), self._parts)
+        data = source.validate(dict, source.json())
+        return Settings(source, data, self._parts, self.needs_variables)

@@ -10,7 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from toolcrib.core.errors import RequestError, Unavailable, explain
 from toolcrib.core.secrets import BLANK, is_secret_name, redact
-from toolcrib.core.settings import Settings, SettingsFile
+from toolcrib.core.settings import MOUNTS, Settings, SettingsFile
+from toolcrib.core.variables import UnsetVariable, expand
 
 Data = dict[str, Any]
 
@@ -36,7 +37,8 @@ async def save(file: SettingsFile, change: Callable[[Data], None]) -> Data:
                 raise invalid(key.problem)
         for where, model in draft.parts().items():
             if (part := under(draft.data, where)) != under(before, where):
-                valid(model, {} if part is None else part, f"In {'.'.join(where)}, ")
+                place = f"In {'.'.join(where)}, "
+                valid(model, {} if part is None else part, place, fill=where[0] not in MOUNTS)
         changed.update(mask(_difference(before, draft.data)))
 
     try:
@@ -73,9 +75,11 @@ def under(data: Any, where: tuple[str, ...]) -> Any:
     return data
 
 
-def valid(model: Any, value: Any, place: str) -> Any:
+def valid(model: Any, value: Any, place: str, *, fill: bool = False) -> Any:
     try:
-        return TypeAdapter(model).validate_python(value)
+        return TypeAdapter(model).validate_python(expand(value) if fill else value)
+    except UnsetVariable as error:
+        raise invalid(f"{place}{error}.") from None
     except ValidationError as error:
         raise invalid(place + explain(error)) from None
 

@@ -24,7 +24,7 @@ from toolcrib.core.errors import ConfigError
 from toolcrib.core.profile import EnvValue, Network
 from toolcrib.core.secrets import Secrets, is_secret_name, redact
 from toolcrib.core.settings import Settings
-from toolcrib.sources.variables import expand, variables_in
+from toolcrib.core.variables import expand, variables_in
 
 log = logging.getLogger(__name__)
 

@@ -149,3 +149,11 @@ def test_the_connection_test_logs_in_and_sends_nothing(site, tmp_path):
             send(site, "PUT", "email/accounts/main", smtp.account(password=password))
             assert send(site, "POST", "email/accounts/main/test", None)["reachable"] is works
     assert smtp.mails == []
+
+
+def test_a_variable_is_checked_by_its_value_and_saved_by_its_name(site):
+    account = {**ACCOUNT, "smtp_port": "${SHOP_UNSET:-2525}"}
+    assert site.http.put("/operator/email/accounts/one", json=account).json()["smtp_port"] == 2525
+    assert stored(site)["tool_config"]["email"]["accounts"][0]["smtp_port"] == account["smtp_port"]
+    refused = site.http.patch("/operator/settings", json={"public_url": "${SHOP_UNSET}"})
+    assert refused.status_code == 422 and "SHOP_UNSET is not set" in refused.text

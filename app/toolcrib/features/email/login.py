@@ -16,7 +16,6 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.secrets import BLANK
 from toolcrib.db.rows import digest
 from toolcrib.features.email.settings import WHERE, Account, OAuth
-from toolcrib.sources.variables import UnsetVariable, expand
 
 MARGIN_SECONDS = 120
 """A token is renewed this long before its end, so that it outlasts the login."""
@@ -86,10 +85,7 @@ class Login:
         return LoginFailed(f"{problem} {fix} ({WHERE}.accounts).")
 
     async def _new_token(self, oauth: OAuth) -> str:
-        try:
-            form = expand(oauth.model_dump(exclude_defaults=True))
-        except UnsetVariable as error:
-            raise LoginFailed(f"No OAuth token: {error}. Check the account's oauth.") from None
+        form = oauth.model_dump(exclude_defaults=True)
         url, first = form.pop("token_url"), form.get("refresh_token")
         form["grant_type"] = "refresh_token" if first else "client_credentials"
         # Some providers replace a refresh token at each use. A new one in the settings starts anew.

@@ -44,7 +44,7 @@ async def put_account(
         whole = {"id": account_id, **kept, **unmask(account, stored), "has_password": None}
         stored.clear()
         stored.update({k: v for k, v in whole.items() if v not in (None, "")})
-        checked = valid(Account, stored, "")
+        checked = valid(Account, stored, "", fill=True)
         for role in ("is_default", "is_user_email"):
             for other in listed:
                 if other is not stored and getattr(checked, role):

@@ -23,7 +23,7 @@ class OAuth(StrictModel, frozen=True):
     """With a refresh token, that grant is used, and else the client credentials grant."""
 
     token_url: str
-    """The provider's token endpoint. Each value here takes `${VAR}`."""
+    """The provider's token endpoint."""
     client_id: str
     """The application's id at the provider."""
     client_secret: str = Field("", repr=False)

@@ -1,4 +1,4 @@
-"""`${VAR}` and `${env:VAR}` in the settings of a mounted server or API."""
+"""`${VAR}` and `${env:VAR}` in the settings."""
 
 import os
 import re
@@ -14,17 +14,18 @@ class UnsetVariable(ValueError):
     """A ValueError, so that in a model's validator it fails that entry, with its file and line."""
 
 
-def expand(value: Any, keep: Collection[str] = ()) -> Any:
+def expand(value: Any, keep: Collection[str] = (), *, strict: bool = True) -> Any:
     """A JSON value with the service's environment variables filled into its strings, once.
 
-    `${VAR:-default}` is read as a shell reads it. A `${NAME}` with a name in `keep` stays as it is.
+    `${VAR:-default}` is read as a shell reads it. A `${NAME}` with a name in `keep` stays as it is,
+    and so does an unset one unless `strict`.
     """
     if isinstance(value, dict):
-        return {key: expand(item, keep) for key, item in value.items()}
+        return {key: expand(item, keep, strict=strict) for key, item in value.items()}
     if isinstance(value, list):
-        return [expand(item, keep) for item in value]
+        return [expand(item, keep, strict=strict) for item in value]
     if isinstance(value, str):
-        return _PLACEHOLDER.sub(lambda found: _value_of(found, keep), value)
+        return _PLACEHOLDER.sub(lambda found: _value_of(found, keep, strict), value)
     return value
 
 
@@ -37,7 +38,7 @@ def variables_in(value: Any) -> dict[str, str]:
     return {name: text for item in items for name, text in variables_in(item).items()}
 
 
-def _value_of(found: re.Match[str], keep: Collection[str]) -> str:
+def _value_of(found: re.Match[str], keep: Collection[str], strict: bool) -> str:
     name, default = found["name"], found["default"]
     if name is None:
         raise UnsetVariable(f"Toolcrib cannot prompt for {found[0]}. Write ${{A_VARIABLE}} instead")
@@ -45,6 +46,6 @@ def _value_of(found: re.Match[str], keep: Collection[str]) -> str:
         return found[0]
     if default is not None:
         return os.environ.get(name) or default
-    if name not in os.environ:
+    if strict and name not in os.environ:
         raise UnsetVariable(f"The variable {name} is not set. Set it where the service starts")
-    return os.environ[name]
+    return os.environ.get(name, found[0])

@@ -1,6 +1,6 @@
 import pytest
 
-from toolcrib.sources.variables import UnsetVariable, expand, variables_in
+from toolcrib.core.variables import UnsetVariable, expand, variables_in
 
 
 @pytest.fixture(autouse=True)
