@@ -421,6 +421,17 @@ def test_a_firing_is_judged_by_the_profile_of_its_time_and_is_skipped_while_paus
     assert eventually(lambda: news(agent)).endswith("gave: 7") and ledger(agent) == [7]
 
 
+def test_what_its_user_said_stays_vouched_for_a_watch(site):
+    agent = site.agent(rules=[rule(["echo"], "exposed && !vouched(args.message)")]).as_user(
+        None, "chat"
+    )
+    agent.request("POST", "said", json={"text": "Watch https://example.com/prices"})
+    fire(site, watch(agent, "echo(message='https://example.com/prices')"))
+    assert news(agent).endswith("gave: https://example.com/prices")
+    fire(site, watch(agent, "echo(message='https://example.com/other')"), wait=False)
+    eventually(lambda: site.get("/operator/approvals", profile=agent.id)["items"])
+
+
 def test_a_watch_cannot_fill_the_database(site):
     ann = site.agent(per_user=True, policy={"max_stored_mb": 0.015}).as_user("ann")
     task_id = watch(ann, "'b' * 20_000 if previous else 'a' * 20_000")

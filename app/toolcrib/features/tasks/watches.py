@@ -32,8 +32,8 @@ START_SECONDS = 900
 
 def columns(db: Connection, code: str, ctx: Context) -> dict[str, Any]:
     """What a new watch has, beyond what any task has."""
-    # With no conversation, its calls count as exposed.
-    caller = asdict(replace(ctx.caller, conversation=None, claims={}, token=None))
+    # It keeps its conversation, so that what the user said there stays vouched.
+    caller = asdict(replace(ctx.caller, claims={}, token=None))
     script = {"code": code, "caller": caller, "burst_tick": ctx.burst_tick, "previous": None}
     return {"script": script, "key_id": keys.stored_id(db, ctx.caller.key)}
 
@@ -59,6 +59,10 @@ class Watches:
         arguments = {"code": script["code"], "previous": dumps([script["previous"]])}
         try:
             profile, caller = self._profiles.get(watch.profile), Caller(**script["caller"])
+            # Nobody watches a firing, and `previous` may be from anywhere.
+            history = self._pipeline.conversations.of(caller)
+            if profile.tracked and (expose := await history.use(exposes=True)):
+                await self._db.write(expose)
             # Under an idempotency key, the log keeps the whole result for `_settle`.
             call = Call(caller, profile, "run_script", arguments, key=watch.call_id, wait=0)
             call.id, call.burst_tick = watch.call_id, script["burst_tick"]
