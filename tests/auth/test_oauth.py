@@ -1,10 +1,13 @@
 """The OAuth server, request by request. test_oauth_clients.py has whole flows by real clients."""
 
+import asyncio
 import base64
 import hashlib
 import json
 import socket
+import sqlite3
 import ssl
+from contextlib import closing
 
 import httpx
 import pytest
@@ -12,9 +15,13 @@ import trustme
 
 from tests.harness import Site, eventually, in_parallel
 from tests.mcp.peers import post
+from tests.promises import stored
 from tests.web import WebServer
+from toolcrib.auth import grants, keys
 from toolcrib.core.times import SECOND
-from toolcrib.db.tables import oauth_secrets
+from toolcrib.db import Database
+from toolcrib.db.migrate import migrate
+from toolcrib.db.tables import oauth_clients, oauth_secrets
 
 BACK = "https://app.example.com/back"
 VERIFIER = "v" * 50
@@ -280,8 +287,24 @@ def test_tokens_end_with_their_key_or_when_the_client_revokes_one(site):
 def test_a_client_with_a_secret_must_show_it(site):
     client = register(site, token_endpoint_auth_method="client_secret_post").json()
     flow = Flow(site, client["client_id"])
+    with site.database() as db:
+        kept = db.execute(oauth_clients.select().filter_by(id=flow.client_id)).one().details
+    assert client["client_secret"] not in str(kept)
     assert flow.exchange().status_code == 401
+    for wrong in ("", "None", "wrong", kept["client_secret"]):
+        assert flow.exchange(client_secret=wrong).status_code == 401
     assert flow.exchange(client_secret=client["client_secret"]).is_success
+
+
+def test_an_upgrade_hashes_the_clients_secrets(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "old.db")) as old:
+        old.executescript((stored.FOLDER / "0002.sql").read_text("utf-8"))
+        old.execute("""INSERT INTO oauth_clients VALUES ('c', '{"client_secret": "s"}', 1)""")
+        old.commit()
+    migrate(database := Database(f"sqlite:///{tmp_path / 'old.db'}"))
+    with database.snapshot() as db:
+        assert grants.client(db, "c") == {"client_secret": keys.hashed("s")}
+    asyncio.run(database.close())
 
 
 @pytest.mark.parametrize(
@@ -317,7 +340,7 @@ def test_a_document_must_be_public_and_its_own(site, documents):
         (publish(allowed, "/signed", token_endpoint_auth_method="private_key_jwt"), "none"),
         (publish(allowed, "/long", client_name="x" * 70_000), "65,536 bytes"),
         (moved, "that very URL"),
-        (f"https://{allowed.host}/list", "dictionary"),
+        (f"https://{allowed.host}/list", "an object"),
         (f"https://{allowed.host}/absent", "404"),
     ]:
         response = Flow(site, url).consent()
@@ -336,6 +359,7 @@ def test_a_desktop_client_may_return_to_another_port_than_it_registered(site):
 
 def test_a_large_body_is_refused_before_it_has_all_come(site):
     start = b"POST /oauth/token HTTP/1.1\r\nHost: localhost\r\n"
+    start += b"Content-Type: application/x-www-form-urlencoded\r\n"
     declared = b"Content-Length: 1000000\r\n\r\n"
     chunked = b"Transfer-Encoding: chunked\r\n\r\nfffff\r\n" + b"a" * 20_000
     for rest in (declared, chunked):

@@ -313,7 +313,7 @@ def test_shared_bytes_go_with_their_last_call_and_no_sooner(pair):
 
 def test_no_token_outlives_the_revocation_of_its_grant(pair):
     grant = grants.Grant("grant", "client", "a", "ann", "parent", {})
-    code = pair.write(grants.add_code, grant)
+    code = pair.write(grants.add_secret, grant, "code")
     pair.overlap(lambda db: grants.redeem(db, grant, code), lambda db: grants.end(db, grant.id))
     assert pair.rows(tables.oauth_secrets) == pair.rows(tables.keys) == []
     assert pair.overlap(lambda db: keys.suspend(db, "a")) == (None, None)

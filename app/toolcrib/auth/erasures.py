@@ -52,8 +52,8 @@ def end(db: Connection, user: str, lease: int) -> None:
 
 def began_at(db: Connection, user: str) -> int | None:
     """When the user was last erased, if that is still remembered."""
-    at: int | None = db.scalar(select(erasures.c.started_at).filter_by(digest=user_folder(user)))
-    return at
+    erasure = db.execute(_BY_DIGESTS, {"digests": [user_folder(user)]}).first()
+    return erasure.started_at if erasure else None
 
 
 def any_due(db: Connection) -> bool:

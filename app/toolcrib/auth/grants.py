@@ -1,13 +1,15 @@
-"""What the OAuth server stores: clients, codes and refresh tokens. An access token is a key."""
+"""The OAuth server's clients and grants, and the list of connections. An access token is a key."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from toolcrib.auth import keys
 from toolcrib.core import times
 from toolcrib.db import lock, tables
+from toolcrib.db.paging import Item, Page, page_of
+from toolcrib.db.rows import AnyRow
 from toolcrib.db.tables import oauth_clients as clients
 from toolcrib.db.tables import oauth_secrets as secrets
 
@@ -50,14 +52,7 @@ def add_client(db: Connection, client_id: str, details: dict[str, Any]) -> None:
 
 
 def client(db: Connection, client_id: str) -> dict[str, Any] | None:
-    details: dict[str, Any] | None = db.scalar(
-        select(clients.c.details).where(clients.c.id == client_id)
-    )
-    return details
-
-
-def add_code(db: Connection, grant: Grant) -> str:
-    return _add_secret(db, grant, "code", CODE_SECONDS)
+    return db.scalars(select(clients.c.details).filter_by(id=client_id)).first()
 
 
 def find(db: Connection, kind: SecretKind, secret: str) -> Grant | None:
@@ -68,10 +63,6 @@ def find(db: Connection, kind: SecretKind, secret: str) -> Grant | None:
 def of_access_token(db: Connection, token: str) -> Grant | None:
     grant_id = select(tables.keys.c.grant_id).where(tables.keys.c.digest == keys.hashed(token))
     return _grant(db, secrets.c.grant_id == grant_id.scalar_subquery())
-
-
-def with_id(db: Connection, grant_id: str) -> Grant | None:
-    return _grant(db, secrets.c.grant_id == grant_id)
 
 
 def redeem(db: Connection, grant: Grant, secret: str) -> tuple[str, str] | None:
@@ -88,16 +79,9 @@ def redeem(db: Connection, grant: Grant, secret: str) -> tuple[str, str] | None:
         return None
     in_use = {"expires_at": times.after(USED_CLIENT_SECONDS)}
     db.execute(clients.update().where(clients.c.id == grant.client_id), in_use)
-    token = keys.create(
-        db,
-        "oauth",
-        grant.profile,
-        expires_in=ACCESS_SECONDS,
-        user_id=grant.user,
-        parent=grant.key_digest,
-        grant_id=grant.id,
-    )
-    return token["key"], _add_secret(db, grant, "refresh", REFRESH_SECONDS)
+    of_grant = {"user_id": grant.user, "parent": grant.key_digest, "grant_id": grant.id}
+    token = keys.create(db, "oauth", grant.profile, expires_in=ACCESS_SECONDS, **of_grant)
+    return token["key"], add_secret(db, grant, "refresh")
 
 
 def end(db: Connection, grant_id: str) -> bool:
@@ -121,9 +105,9 @@ def _in_grace(db: Connection, grant: Grant, secret: str) -> bool:
     return last is not None and (last.kind, last.digest) == ("refresh", keys.hashed(secret))
 
 
-def _add_secret(db: Connection, grant: Grant, kind: SecretKind, seconds: int) -> str:
+def add_secret(db: Connection, grant: Grant, kind: SecretKind) -> str:
     db.execute(secrets.delete().where(secrets.c.expires_at < times.now()))
-    secret = keys.generate()
+    secret, seconds = keys.generate(), CODE_SECONDS if kind == "code" else REFRESH_SECONDS
     row = {"digest": keys.hashed(secret), "kind": kind, "expires_at": times.after(seconds)}
     of_grant = {"grant_id": grant.id, "user_id": grant.user, "details": asdict(grant)}
     db.execute(secrets.insert(), row | of_grant)
@@ -134,3 +118,53 @@ def _grant(db: Connection, *conditions: Any) -> Grant | None:
     live = select(secrets.c.details).where(*conditions, secrets.c.expires_at > times.now())
     details = db.scalar(live.limit(1))
     return Grant(**details) if details else None
+
+
+def connections(
+    db: Connection, operator_digest: str, user: str | None, cursor: str | None, limit: int
+) -> Page:
+    """Logins and grants, by id. A grant whose key is gone has ended, and is left out."""
+    whose = {} if user is None else {"user_id": user}
+    logins = select(tables.secrets).filter_by(kind="login", **whose)
+    grants = select(secrets.c.grant_id.label("id"), func.max(secrets.c.expires_at).label("ends_at"))
+    grants = grants.filter_by(kind="refresh", **whose).group_by(secrets.c.grant_id)
+    found: list[AnyRow] = []
+    for query in (logins, grants):
+        key = query.selected_columns.id
+        found += db.execute(query.where(key > (cursor or "")).order_by(key).limit(limit + 1))
+
+    def view(row: AnyRow) -> Item:
+        if "ends_at" in row._fields:
+            return _client_view(db, row.id, row.ends_at, operator_digest)
+        named = {"id": row.id, "kind": "login", "user": row.user_id, "name": row.name}
+        return {**named, "profile": None, "key": None, "last_used_at": times.iso(row.used_at)}
+
+    whole = page_of(sorted(found, key=lambda row: row.id), limit, view, lambda row: row.id)
+    return Page(list(filter(None, whole.items)), whole.next)
+
+
+def _client_view(db: Connection, grant_id: str, ends_at: int, operator_digest: str) -> Item:
+    grant = _grant(db, secrets.c.grant_id == grant_id)
+    key = keys.find(db, grant.key_digest) if grant else None
+    if grant is None or (key is None and grant.key_digest != operator_digest):
+        return {}
+    used_at = db.scalar(select(func.max(tables.keys.c.last_used_at)).filter_by(grant_id=grant_id))
+    return {
+        "id": grant_id,
+        "kind": "client",
+        "user": grant.user,
+        "name": (client(db, grant.client_id) or {}).get("client_name") or grant.client_id,
+        "profile": grant.profile,
+        "key": key.id if key else "operator",
+        "last_used_at": times.iso(max(used_at or 0, ends_at - REFRESH_SECONDS * times.SECOND)),
+    }
+
+
+def login(db: Connection, login_id: str) -> AnyRow | None:
+    return db.execute(select(tables.secrets).filter_by(id=login_id, kind="login")).first()
+
+
+def end_connection(db: Connection, connection_id: str) -> bool:
+    """Returns whether there was such a login or grant."""
+    deleted = db.execute(tables.secrets.delete().filter_by(id=connection_id, kind="login")).rowcount
+    return bool(deleted or end(db, connection_id))

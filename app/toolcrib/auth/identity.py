@@ -36,13 +36,12 @@ class Identity:
     conversation: str | None = None
     group: str | None = None
     roles: tuple[str, ...] = ()
+    token: str | None = field(default=None, repr=False)
 
     @property
     def person(self) -> str:
         """Its name in a record that outlasts its user's erasure."""
         return USER if self.user else self.name
-
-    token: str | None = field(default=None, repr=False)
 
     def reaches(self, profile_id: str) -> bool:
         """Whether it may use this profile's agent routes."""

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from filelock import FileLock
 
@@ -20,7 +20,6 @@ from toolcrib.core.files import read_text, write_atomically
 from toolcrib.core.home import Home
 from toolcrib.core.settings import SettingsFile
 from toolcrib.db import Database
-from toolcrib.db.rows import AnyRow
 
 if TYPE_CHECKING:
     from toolcrib.auth.tokens import Tokens
@@ -41,6 +40,13 @@ def operator_key(home: Home) -> str:
         return read_text(home.operator_key).strip()
 
 
+class _Key(NamedTuple):
+    identity: Identity
+    expires_at: int | None
+    parent: str | None
+    """For an OAuth token, the hash of the key that consented."""
+
+
 class Keyring:
     """Keys in use are cached, and checked each second: a query would cost more than the call."""
 
@@ -50,8 +56,8 @@ class Keyring:
         self._db = db
         self._no_auth = no_auth
         self.operator_digest = keys.hashed(operator_key(home))
-        self._cached: dict[str, AnyRow] = {}
-        self._used: dict[str, AnyRow] = {}
+        self._cached: dict[str, _Key] = {}
+        self._used: set[str] = set()
         self._suspensions: dict[str, int] = {}
         self._profiles: set[str] = set()
         self._missing: set[str] = set()
@@ -72,12 +78,11 @@ class Keyring:
             await self._save_uses()
 
     async def refresh(self) -> None:
-        """Drop the cached keys that have been revoked."""
-        self._suspensions = await self._db.read(keys.suspensions)
-        cached = list(self._cached)
-        for start in range(0, len(cached), _BATCH):
-            batch = cached[start : start + _BATCH]
-            for digest in batch - (await self._db.read(keys.find, batch)).keys():
+        """Drop the cached keys that have been revoked, or whose profile may have been deleted."""
+        if (suspensions := await self._db.read(keys.suspensions)) != self._suspensions:
+            self._suspensions, self._cached = suspensions, {}
+        for batch in _batches(self._cached):
+            for digest in await self._db.read(keys.revoked_among, batch):
                 self._cached.pop(digest, None)
 
     async def _suspend_deleted(self) -> None:
@@ -91,10 +96,9 @@ class Keyring:
 
     async def _save_uses(self) -> None:
         """Record which keys were used since the last time. A full cache keeps only those."""
-        used, self._used = self._used, {}
-        ids = [key.id for key in used.values()]
-        for start in range(0, len(ids), _BATCH):
-            await self._db.write(keys.mark_used, ids[start : start + _BATCH], times.now())
+        used, self._used = self._used, set()
+        for batch in _batches(used):
+            await self._db.write(keys.mark_used, batch, times.now())
         if len(self._cached) > _BATCH:
             self._cached = {digest: key for digest, key in self._cached.items() if digest in used}
 
@@ -134,36 +138,36 @@ class Keyring:
         """The holder of the key with this hash. Raises Unauthorized."""
         if digest == self.operator_digest:
             return OPERATOR
-        if digest not in self._cached:
-            await self._load(digest)
-        if (key := self._cached.get(digest)) is None:
-            raise Unauthorized(f"This key is unknown, or was revoked. {_ADVICE}")
-        if key.expires_at is not None and key.expires_at <= times.now():
-            raise Unauthorized(f"This key expired at {times.iso(key.expires_at)}. {_ADVICE}")
-        profiles = self._profiles_of(key)
-        identity = Identity(key.kind, key.name, key.id, key.user_id, profiles, group=key.group_id)
-        if key.roles:
-            identity = replace(identity, roles=tuple(key.roles))
-        self._used[digest] = key
-        if key.parent is not None:
-            # An OAuth token lasts only while its key does, and is logged as that key.
-            parent = await self._valid(key.parent)
-            return replace(identity, id=parent.id, group=parent.group)
+        identity, expires_at, parent = self._cached.get(digest) or await self._load(digest)
+        if expires_at is not None and expires_at <= times.now():
+            raise Unauthorized(f"This key expired at {times.iso(expires_at)}. {_ADVICE}")
+        self._used.add(digest)
+        if parent is not None:  # an OAuth token lasts only while its key does, and is logged as it
+            consenter = await self._valid(parent)
+            return replace(identity, id=consenter.id, group=consenter.group)
         return identity
 
-    async def _load(self, digest: str) -> None:
-        if key := (await self._db.read(keys.find, [digest])).get(digest):
-            self._cached[digest] = key
-            if not self._profiles.issuperset(keys.profiles_of(key) or ()):  # one that is new
-                self._profiles |= self._home.profile_ids()
-
-    def _profiles_of(self, key: AnyRow) -> tuple[str, ...] | None:
-        """The key's profiles, less those deleted since it was made. Raises if none is left."""
-        if (named := keys.profiles_of(key)) is None:
-            return None
-        if left := tuple(p for p in named if self._suspensions.get(p, 0) < key.created_at):
-            return left
-        raise Unauthorized(
-            f"This key's profile was deleted after the key was made. {_ADVICE} If the profile is "
-            f"still the same agent, run 'toolcrib keys reinstate {named[0]}'."
+    async def _load(self, digest: str) -> _Key:
+        """Cache the key, without the profiles that were deleted since it was made."""
+        if (row := await self._db.read(keys.find, digest)) is None:
+            raise Unauthorized(f"This key is unknown, or was revoked. {_ADVICE}")
+        named = keys.profiles_of(row)
+        left = tuple(
+            each for each in named or () if self._suspensions.get(each, 0) < row.created_at
         )
+        if named is not None and not left:
+            raise Unauthorized(
+                f"This key's profile was deleted after the key was made. {_ADVICE} If the profile "
+                f"is still the same agent, run 'toolcrib keys reinstate {named[0]}'."
+            )
+        if not self._profiles.issuperset(left):  # one that is new
+            self._profiles |= self._home.profile_ids()
+        identity = Identity(row.kind, row.name, row.id, row.user_id, left or None)
+        identity = replace(identity, group=row.group_id, roles=tuple(row.roles or ()))
+        self._cached[digest] = key = _Key(identity, row.expires_at, row.parent)
+        return key
+
+
+def _batches(digests: Iterable[str]) -> list[list[str]]:
+    listed = list(digests)
+    return [listed[start : start + _BATCH] for start in range(0, len(listed), _BATCH)]

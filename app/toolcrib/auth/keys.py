@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
-from sqlalchemy import ColumnElement, Connection, select, tuple_
+from sqlalchemy import ColumnElement, Connection, bindparam, select, tuple_
 
 from toolcrib.auth import audit, users
 from toolcrib.auth.identity import Identity, Kind, Role
@@ -15,13 +15,18 @@ from toolcrib.core.caller import NAME_CHARS, is_unfilled
 from toolcrib.core.profiles import Profiles
 from toolcrib.db import lock
 from toolcrib.db.paging import Page, page_of, read_cursor
-from toolcrib.db.rows import AnyRow, AnySelect, Rows
+from toolcrib.db.rows import AnyRow, Rows
 from toolcrib.db.tables import deleted_profiles, keys, tasks
 from toolcrib.toolkit.tool import NotBlank
 
 EXPIRED_KEPT = times.DAY
 """For this long a key is refused as expired, and not as unknown."""
 Name = Annotated[str, Field(max_length=100), NotBlank]
+_NAMED_KINDS: list[Kind] = ["profile", "operator", "approver", "auditor"]
+_BY_DIGEST = select(keys).where(keys.c.digest == bindparam("digest"))
+_LISTED = (
+    select(keys).where(keys.c.kind != "oauth").order_by(keys.c.created_at.desc(), keys.c.id.desc())
+)
 
 
 class NewKey(BaseModel):
@@ -47,8 +52,7 @@ class NewKey(BaseModel):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        kinds = self.profile, self.operator, self.approver, self.auditor, self.metrics
-        if sum(map(bool, kinds)) != 1:
+        if len(self._names()) != 1:
             raise ValueError("Give one of: a profile, operator, approver, auditor or metrics")
         if "user" in self.model_fields_set:
             # A null from a caller's slip must not become a key that can name every user.
@@ -68,23 +72,24 @@ class NewKey(BaseModel):
             known.get(profile, suggest=True)
 
     def create(self, db: Connection, by: Identity) -> dict[str, Any]:
-        made = self._store(db)
+        [(kind, name)] = self._names().items()
+        columns: dict[str, Any] = {"user_id": self.user, "group_id": self.group}
+        columns |= {
+            "profiles": self.profiles,
+            "roles": self.roles or None,
+            "label": self.label or None,
+        }
+        made = create(
+            db, "user" if self.user else kind, name, expires_in=self.expires_in, **columns
+        )
         _record(db, by, "key.created", made)
         return made
 
-    def _store(self, db: Connection) -> dict[str, Any]:
-        both: dict[str, Any] = {"expires_in": self.expires_in, "label": self.label or None}
-        if self.profile:
-            kind: Kind = "user" if self.user else "profile"
-            return create(db, kind, self.profile, user_id=self.user, group_id=self.group, **both)
-        if self.approver:
-            limits: dict[str, Any] = {"profiles": self.profiles, "roles": self.roles or None}
-            return create(db, "approver", self.approver, **both, **limits)
-        if self.auditor:
-            return create(db, "auditor", self.auditor, **both)
-        if self.operator:
-            return create(db, "operator", self.operator, **both)
-        return create(db, "metrics", "metrics", **both)
+    def _names(self) -> dict[Kind, str]:
+        """The key's name, for each kind that is asked for."""
+        given = {kind: getattr(self, kind) for kind in _NAMED_KINDS}
+        given["metrics"] = self.metrics and "metrics"
+        return {kind: name for kind, name in given.items() if name}
 
 
 def generate() -> str:
@@ -127,7 +132,7 @@ def has_lapsed(db: Connection, key_id: str | None, profile: str, since: int) -> 
 
 
 def revoke(db: Connection, key_id: str, by: Identity) -> bool:
-    row = db.execute(select(keys).where(keys.c.id == key_id)).first()
+    row = db.execute(select(keys).filter_by(id=key_id)).first()
     if row is None or not revoke_where(db, keys.c.id == key_id):
         return False
     _record(db, by, "key.revoked", view(row))
@@ -148,8 +153,12 @@ def revoke_where(db: Connection, condition: ColumnElement[bool]) -> int:
     return db.execute(keys.delete().where(condition)).rowcount
 
 
-def find(db: Connection, digests: Sequence[str]) -> dict[str, AnyRow]:
-    return {row.digest: row for row in db.execute(select(keys).where(keys.c.digest.in_(digests)))}
+def find(db: Connection, digest: str) -> AnyRow | None:
+    return db.execute(_BY_DIGEST, {"digest": digest}).first()
+
+
+def revoked_among(db: Connection, digests: Sequence[str]) -> set[str]:
+    return {*digests} - {*db.scalars(select(keys.c.digest).where(keys.c.digest.in_(digests))).all()}
 
 
 def profiles_of(key: AnyRow) -> Sequence[str] | None:
@@ -179,8 +188,8 @@ def suspensions(db: Connection) -> dict[str, int]:
     return {row.profile: row.deleted_at for row in db.execute(select(deleted_profiles))}
 
 
-def mark_used(db: Connection, ids: Sequence[str], at: int) -> None:
-    db.execute(keys.update().where(keys.c.id.in_(ids)).values(last_used_at=at))
+def mark_used(db: Connection, digests: Sequence[str], at: int) -> None:
+    db.execute(keys.update().where(keys.c.digest.in_(digests)).values(last_used_at=at))
 
 
 def prune(db: Connection, limit: int) -> int:
@@ -191,8 +200,7 @@ def prune(db: Connection, limit: int) -> int:
 
 def every(db: Connection, *, users: bool = True) -> Rows:
     """All keys, newest first. Users' keys may be very many, so they can be left out."""
-    query = _newest_first()
-    return db.execute(query if users else query.where(keys.c.user_id.is_(None))).all()
+    return db.execute(_LISTED if users else _LISTED.where(keys.c.user_id.is_(None))).all()
 
 
 def page(
@@ -203,7 +211,7 @@ def page(
     user: str | None = None,
     group: str | None = None,
 ) -> Page:
-    query = _newest_first().limit(limit + 1)
+    query = _LISTED.limit(limit + 1)
     if cursor is not None:
         at, _, key_id = cursor.partition("_")
         query = query.where(tuple_(keys.c.created_at, keys.c.id) < (*read_cursor(at, 1), key_id))
@@ -214,11 +222,6 @@ def page(
     if group is not None:
         query = query.where(keys.c.group_id == group)
     return page_of(db.execute(query).all(), limit, view, lambda row: f"{row.created_at}_{row.id}")
-
-
-def _newest_first() -> AnySelect:
-    listed = select(keys).where(keys.c.kind != "oauth")
-    return listed.order_by(keys.c.created_at.desc(), keys.c.id.desc())
 
 
 def view(row: AnyRow) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 
 from cryptography.fernet import Fernet, InvalidToken
 from filelock import FileLock
-from sqlalchemy import Connection, bindparam, or_, select
+from sqlalchemy import Connection, bindparam, exists, or_, select
 
 from toolcrib.auth import users
 from toolcrib.core import times
@@ -43,6 +43,10 @@ _LIVE = select(secrets).where(
 )
 _IN_CLEAR = mcp_state.c.key.startswith("login/")
 """Where 0.2.0 kept the operator's logins."""
+_WRONG_KEY = (
+    f"This server lacks the key that encrypts the stored secrets. Give it in {VARIABLE}, or "
+    "else in data/secret.key. If it is lost for good, run 'toolcrib keys forget-secrets'."
+)
 
 
 class Place(NamedTuple):
@@ -100,8 +104,11 @@ class Vault:
         if (row := await self._rows.get(place.id)) is None:
             return None
         if row.kind == "login" and (row.used_at or 0) < times.now() - times.MINUTE:
+            used = (
+                secrets.update().filter_by(id=place.id).values(used_at=times.now(), name=place.name)
+            )
             with suppress(Unavailable):
-                await self._db.write(_mark_used, place)
+                await self._db.write(lambda db: db.execute(used).rowcount)
         return self._decrypt(row.value)
 
     async def put(self, place: Place, value: str | None) -> bool:
@@ -129,7 +136,8 @@ class Vault:
     async def update(self) -> None:
         """Encrypt with the first key whatever is in clear, or under another. Logs a failure."""
         try:
-            await self._choose_key(needed=(in_clear := await self._db.read(_any_in_clear)))
+            in_clear = await self._db.read(lambda db: db.scalar(select(exists().where(_IN_CLEAR))))
+            await self._choose_key(needed=bool(in_clear))
             recorded = await self._db.read(_fingerprint)
             if in_clear or recorded not in (None, next(iter(self._load_keys()), None)):
                 await self._db.write(self._encrypt_all)
@@ -138,13 +146,13 @@ class Vault:
             log.error("%s", error)
 
     async def prune(self) -> None:
-        await self._db.write(_prune)
+        expired = secrets.delete().where(secrets.c.expires_at < times.now())
+        await self._db.write(lambda db: db.execute(expired).rowcount)
 
     async def check(self) -> None:
         """Raise unless this process has the key that the database records, if any."""
         self._load_keys()
-        if fingerprint := await self._db.read(_fingerprint):
-            self._cipher(fingerprint)
+        await self._db.read(lambda db: _fingerprint(db) and self._cipher(db))
 
     def _put(
         self, db: Connection, place: Place, value: str | None, seconds: float | None = None
@@ -153,7 +161,7 @@ class Vault:
         had_one = db.execute(secrets.delete().filter_by(id=place.id)).rowcount > 0
         if value is not None:
             row = {"id": place.id, "kind": place.kind, "name": place.name, "user_id": place.user}
-            row["value"] = self._cipher(_fingerprint(db)).encrypt(value.encode()).decode()
+            row["value"] = self._cipher(db).encrypt(value.encode()).decode()
             until = times.after(seconds) if seconds else None
             db.execute(secrets.insert(), {**row, "used_at": times.now(), "expires_at": until})
             users.note(db, [place.user] if place.user else [])
@@ -163,7 +171,7 @@ class Vault:
 
     def _encrypt_all(self, db: Connection) -> None:
         lock(db, "secret_key")
-        self._cipher(_fingerprint(db))
+        self._cipher(db)
         first, cipher = next(iter(self._ciphers.items()))
         db.execute(secret_key.update(), {"fingerprint": first})
         for row in db.execute(select(secrets.c.id, secrets.c.value)).all():
@@ -199,30 +207,23 @@ class Vault:
         self._ciphers = {digest(key.hex()): Fernet(base64.urlsafe_b64encode(key)) for key in keys}
         return self._ciphers
 
-    def _cipher(self, fingerprint: str | None) -> Fernet:
-        if cipher := self._ciphers.get(fingerprint or "") or self._load_keys().get(
-            fingerprint or ""
-        ):
-            return cipher
-        raise _wrong_key()
+    def _cipher(self, db: Connection) -> Fernet:
+        """The key that the database records."""
+        if (recorded := _fingerprint(db)) in self._ciphers or recorded in self._load_keys():
+            return self._ciphers[str(recorded)]
+        raise _unusable(_WRONG_KEY)
 
     def _decrypt(self, value: str) -> str:
-        for cipher in self._ciphers.values():
-            with suppress(InvalidToken):
-                return cipher.decrypt(value).decode()
-        known = self._ciphers
-        if self._load_keys().keys() == known.keys():
-            raise _wrong_key()
-        return self._decrypt(value)  # the file is new
+        for reload in (False, True):  # the file may be new
+            for cipher in (self._load_keys() if reload else self._ciphers).values():
+                with suppress(InvalidToken):
+                    return cipher.decrypt(value).decode()
+        raise _unusable(_WRONG_KEY)
 
 
 def names_of(db: Connection, user: str) -> list[str]:
     """The names of the user's secrets."""
     return sorted(db.scalars(select(secrets.c.name).filter_by(user_id=user, kind="secret")))
-
-
-def _prune(db: Connection) -> None:
-    db.execute(secrets.delete().where(secrets.c.expires_at < times.now()))
 
 
 def forget_all(db: Connection) -> int:
@@ -242,18 +243,8 @@ def _lock(db: Connection, place: Place) -> None:
     lock(db, f"secret/{place.id}")
 
 
-def _mark_used(db: Connection, place: Place) -> None:
-    db.execute(
-        secrets.update().filter_by(id=place.id), {"used_at": times.now(), "name": place.name}
-    )
-
-
 def _revise(db: Connection) -> None:
     db.execute(secret_key.update(), {"revision": new_id()})
-
-
-def _any_in_clear(db: Connection) -> bool:
-    return db.scalar(select(mcp_state.c.key).where(_IN_CLEAR).limit(1)) is not None
 
 
 def _fingerprint(db: Connection) -> str | None:
@@ -265,13 +256,6 @@ def _record(db: Connection, fingerprint: str) -> None:
     lock(db, "secret_key")
     if _fingerprint(db) is None:
         db.execute(secret_key.insert(), {"fingerprint": fingerprint, "revision": new_id()})
-
-
-def _wrong_key() -> ToolError:
-    return _unusable(
-        f"This server lacks the key that encrypts the stored secrets. Give it in {VARIABLE}, or "
-        "else in data/secret.key. If it is lost for good, run 'toolcrib keys forget-secrets'."
-    )
 
 
 def _unusable(message: str) -> ToolError:

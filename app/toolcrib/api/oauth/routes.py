@@ -3,8 +3,7 @@
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from fastapi import APIRouter, Depends, Request, Response
-from starlette.types import Message
+from fastapi import APIRouter, Depends, Request
 
 from toolcrib.api.access import TheService
 from toolcrib.api.oauth import resources
@@ -12,10 +11,10 @@ from toolcrib.auth.settings import LOOPBACK, public_url
 from toolcrib.core.errors import RequestError
 from toolcrib.sources.mcp.sdk import import_with_sdk
 
-router = APIRouter(include_in_schema=False)
+# Anyone can send a body here, so a large one is refused early.
+router = APIRouter(include_in_schema=False, max_body_size=16_384)
 
 CLIENT_AUTH = ["client_secret_post", "client_secret_basic", "none"]
-BODY_BYTES = 16_384
 
 
 async def _issuer(service: TheService) -> str:
@@ -27,22 +26,6 @@ async def _issuer(service: TheService) -> str:
 
 
 TheIssuer = Annotated[str, Depends(_issuer)]
-
-
-async def _small_request(request: Request) -> Request:
-    """The request with its body read. Anyone can send one, so a large one is refused early."""
-    too_large = RequestError(413, "TOO_LARGE", f"An OAuth request may hold {BODY_BYTES} bytes.")
-    if int(request.headers.get("content-length", 0)) > BODY_BYTES:
-        raise too_large
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > BODY_BYTES:
-            raise too_large
-
-    async def receive() -> Message:
-        return {"type": "http.request", "body": body}
-
-    return Request(request.scope, receive)
 
 
 @router.get(resources.WELL_KNOWN + "{path:path}")
@@ -94,17 +77,13 @@ async def signing_keys() -> dict[str, Any]:
 @router.post("/oauth/token")
 @router.post("/oauth/register")
 @router.post("/oauth/revoke")
-async def oauth(request: Request, service: TheService, issuer: TheIssuer) -> Response:
-    request = await _small_request(request)
+async def oauth(request: Request, service: TheService, issuer: TheIssuer) -> Any:
     server = await import_with_sdk("toolcrib.api.oauth.server")
-    response: Response = await server.answer(request, service, issuer)
-    return response
+    return await server.answer(request, service, issuer)
 
 
 @router.api_route("/logins/{mount}", methods=["GET", "POST"], dependencies=[Depends(_issuer)])
 @router.get("/logins/{mount}/callback", dependencies=[Depends(_issuer)])
-async def log_in_to_mount(request: Request, service: TheService, mount: str) -> Response:
-    request = await _small_request(request)
+async def log_in_to_mount(request: Request, service: TheService, mount: str) -> Any:
     logins = await import_with_sdk("toolcrib.api.oauth.logins")
-    response: Response = await logins.answer(request, service, mount)
-    return response
+    return await logins.answer(request, service, mount)

@@ -1,45 +1,42 @@
-"""The consent page, and our stores behind the MCP SDK's OAuth handlers. Slow to import."""
+"""Our stores behind the MCP SDK's OAuth handlers, and the consent page. Slow to import."""
 
+import asyncio
+import json
 import math
 import re
 import secrets
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fastapi import Request, Response
+from fastapi import HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.security import HTTPBasic
 from jinja2 import Template
+from mcp.server.auth import provider as sdk
 from mcp.server.auth.handlers.authorize import AuthorizationRequest
 from mcp.server.auth.handlers.register import RegistrationHandler
 from mcp.server.auth.handlers.revoke import RevocationHandler
 from mcp.server.auth.handlers.token import TokenHandler
 from mcp.server.auth.middleware.client_auth import ClientAuthenticator
-from mcp.server.auth.provider import (
-    AccessToken,
-    AuthorizationCode,
-    AuthorizationParams,
-    AuthorizeError,
-    OAuthAuthorizationServerProvider,
-    RefreshToken,
-    RegistrationError,
-    TokenError,
-    construct_redirect_uri,
-)
 from mcp.server.auth.settings import ClientRegistrationOptions
-from mcp.shared.auth import InvalidRedirectUriError, OAuthClientInformationFull, OAuthToken
-from pydantic import AnyUrl, ValidationError
+from mcp.shared.auth import OAuthClientInformationFull as Client
+from mcp.shared.auth import OAuthToken
+from pydantic import AnyUrl, BaseModel, ValidationError
 
-from toolcrib.api.oauth import clients, resources
-from toolcrib.api.oauth.clients import Client
+from toolcrib.api.oauth import resources
 from toolcrib.auth import audit, grants, keys
 from toolcrib.auth.grants import Grant
-from toolcrib.core.errors import RequestError, explain
+from toolcrib.auth.settings import LOOPBACK
+from toolcrib.core.errors import RequestError, ToolError, explain
 from toolcrib.core.jsontext import as_text
+from toolcrib.net.addresses import AddressGuard
+from toolcrib.net.fetch import fetch
 from toolcrib.service import Service
 
+DOCUMENT_BYTES = 65_536
+DOCUMENT_SECONDS = 5
 _PAGE = Template(Path(__file__).with_name("consent.html").read_text("utf-8"), autoescape=True)
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -50,197 +47,162 @@ _HEADERS = {
 }
 
 
-class Code(AuthorizationCode):
-    grant: Grant
+async def answer(request: Request, service: Service, issuer: str) -> Any:
+    """Answer one of the `/oauth/` routes. All but the consent page are the SDK's handlers."""
+    provider: Any = Provider(request, service, issuer)
+    match request.scope["path"].rpartition("/")[2]:
+        case "register":
+            return await RegistrationHandler(provider, ClientRegistrationOptions()).handle(request)
+        case "token":
+            return await TokenHandler(provider, ClientAuthenticator(provider)).handle(request)
+        case "revoke":
+            return await RevocationHandler(provider, ClientAuthenticator(provider)).handle(request)
+    try:
+        return await _authorize(request, service, issuer)
+    except ValidationError as error:
+        fault = _bad(explain(error))
+    except RequestError as error:
+        fault = error
+    return page(fault.status, problem=str(fault))  # a redirect would be an open one
 
 
-class Refresh(RefreshToken):
-    grant: Grant
+class Provider:
+    """What those handlers need of an `OAuthAuthorizationServerProvider`, for one request."""
 
-
-class Access(AccessToken):
-    grant: Grant
-
-
-class Provider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
-    """One for each request, since the SDK does not hand on a token request's `resource`."""
+    _grant: Grant
+    """That of the code or token that was loaded."""
 
     def __init__(self, request: Request, service: Service, issuer: str) -> None:
-        self.issuer = issuer
-        self.consent: tuple[str, str | None, str] | None = None
-        """The profile, the user, and the digest of the key that consented."""
         self._request = request
+        self._issuer = issuer
         self._db = service.db
         self._keyring = service.keyring
 
-    async def get_client(self, client_id: str) -> Client | None:
-        if clients.names_document(client_id):
-            # Its document was checked at consent, and it has no secret to check now.
-            return Client(client_id=client_id, token_endpoint_auth_method="none")
-        details = await self._db.read(grants.client, client_id)
-        return Client.model_validate(details) if details else None
-
-    async def register_client(self, client_info: OAuthClientInformationFull) -> None:
+    async def register_client(self, client: Client) -> None:
         """Unsafe redirect URIs are dropped: Cursor sends its own scheme beside a loopback URI."""
-        given = client_info.redirect_uris or []
-        client_info.redirect_uris = list(filter(clients.is_safe_redirect, given))
-        if not client_info.redirect_uris:
+        client.redirect_uris = list(filter(_is_safe, client.redirect_uris or []))
+        if not client.redirect_uris:
             problem = "A redirect URI must be HTTPS, or on loopback, and have no fragment."
-            raise RegistrationError("invalid_redirect_uri", problem)
+            raise sdk.RegistrationError("invalid_redirect_uri", problem)
         if not (await self._request.json()).get("token_endpoint_auth_method"):
-            client_info.token_endpoint_auth_method = "client_secret_basic"  # RFC 7591, 2
-        details = client_info.model_dump(mode="json", exclude_none=True)
-        await self._db.write(grants.add_client, client_info.client_id, details)
+            client.token_endpoint_auth_method = "client_secret_basic"  # RFC 7591, 2
+        details = client.model_dump(mode="json", exclude_none=True)
+        details["client_secret"] = client.client_secret and keys.hashed(client.client_secret)
+        await self._db.write(grants.add_client, client.client_id, details)
 
-    async def authorize(
-        self, client: OAuthClientInformationFull, params: AuthorizationParams
-    ) -> str:
-        """Store a code for the consent that was just given, and return the redirect to it."""
-        if self.consent is None:
-            raise AuthorizeError("access_denied", "Nobody has consented.")
-        asked = params.model_dump(mode="json", exclude={"state", "resource"})
-        asked["scopes"] = params.scopes or []
-        grant = Grant(secrets.token_hex(16), client.client_id, *self.consent, asked)
-        return self.redirect(params, code=await self._db.write(grants.add_code, grant))
+    async def get_client(self, client_id: str) -> Client | None:
+        """Only a secret's hash is kept, so the SDK gets the one that was sent, if that fits."""
+        if _names_document(client_id):  # which was checked at consent, and has no secret
+            return Client(client_id=client_id, token_endpoint_auth_method="none")
+        if (details := await self._db.read(grants.client, client_id)) is None:
+            return None
+        sent = [str((await self._request.form()).get("client_secret"))]
+        with suppress(HTTPException):
+            sent += [basic.password] if (basic := await HTTPBasic()(self._request)) else []
+        if stored := details.get("client_secret"):
+            right = (each for each in sent if keys.hashed(each) == stored)
+            details["client_secret"] = next(right, secrets.token_hex())
+        return Client.model_validate(details)
 
-    def redirect(self, params: AuthorizationParams, **answer: str) -> str:
-        uri = str(params.redirect_uri)
-        return construct_redirect_uri(uri, **answer, state=params.state, iss=self.issuer)
-
-    async def load_authorization_code(self, client: Any, authorization_code: str) -> Code | None:
-        if grant := await self._db.read(grants.find, "code", authorization_code):
-            # The store has checked its expiry.
-            fields = {"code": authorization_code, "expires_at": math.inf, **grant.request}
-            return Code(**fields, client_id=grant.client_id, grant=grant)
+    async def load_authorization_code(self, _: Client, code: str) -> sdk.AuthorizationCode | None:
+        if grant := await self._db.read(grants.find, "code", code):  # which has checked its expiry
+            self._grant, fields = grant, {**grant.request, "client_id": grant.client_id}
+            return sdk.AuthorizationCode(code=code, expires_at=math.inf, **fields)
         return None
 
-    async def load_refresh_token(self, client: Any, refresh_token: str) -> Refresh | None:
-        if grant := await self._db.read(grants.find, "refresh", refresh_token):
-            fields = {"token": refresh_token, "scopes": grant.request["scopes"]}
-            return Refresh(**fields, client_id=grant.client_id, grant=grant)
+    async def load_refresh_token(self, _: Client, token: str) -> sdk.RefreshToken | None:
+        if grant := await self._db.read(grants.find, "refresh", token):
+            self._grant, scopes = grant, grant.request["scopes"]
+            return sdk.RefreshToken(token=token, client_id=grant.client_id, scopes=scopes)
         return None
 
-    async def load_access_token(self, token: str) -> Access | None:
+    async def load_access_token(self, token: str) -> sdk.AccessToken | None:
         if grant := await self._db.read(grants.of_access_token, token):
-            return Access(token=token, client_id=grant.client_id, scopes=[], grant=grant)
+            self._grant = grant
+            return sdk.AccessToken(token=token, client_id=grant.client_id, scopes=[])
         return None
 
     async def exchange_authorization_code(
-        self, client: Any, authorization_code: Code
+        self, _: Client, code: sdk.AuthorizationCode
     ) -> OAuthToken:
-        return await self._redeem(authorization_code.grant, authorization_code.code)
+        return await self._redeem(code.code)
 
     async def exchange_refresh_token(
-        self, client: Any, refresh_token: Refresh, scopes: list[str]
+        self, _: Client, token: sdk.RefreshToken, __: Any
     ) -> OAuthToken:
-        return await self._redeem(refresh_token.grant, refresh_token.token)
+        return await self._redeem(token.token)
 
-    async def revoke_token(self, token: Access | Refresh) -> None:
-        await self._db.write(grants.end, token.grant.id)
+    async def revoke_token(self, _: object) -> None:
+        await self._db.write(grants.end, self._grant.id)
         await self._keyring.refresh()
 
-    async def _redeem(self, grant: Grant, secret: str) -> OAuthToken:
+    async def _redeem(self, secret: str) -> OAuthToken:
         for resource in filter(None, (await self._request.form()).getlist("resource")):
-            if resources.profile_named(str(resource), self.issuer) != grant.profile:
-                raise TokenError("invalid_target", "The consent was for another resource.")
+            if resources.profile_named(str(resource), self._issuer) != self._grant.profile:
+                raise sdk.TokenError("invalid_target", "The consent was for another resource.")
         await self._keyring.refresh()
-        if await self._keyring.holder(grant.key_digest) is None:
-            raise TokenError("invalid_grant", "The key that consented was revoked, or has expired.")
-        if (tokens := await self._db.write(grants.redeem, grant, secret)) is None:
+        if await self._keyring.holder(self._grant.key_digest) is None:
+            raise sdk.TokenError("invalid_grant", "The key that consented is no longer valid.")
+        if (tokens := await self._db.write(grants.redeem, self._grant, secret)) is None:
             await self._keyring.refresh()
-            raise TokenError("invalid_grant", "This was used before, so the grant has ended.")
-        access, refresh = tokens
-        return OAuthToken(
-            access_token=access, refresh_token=refresh, expires_in=grants.ACCESS_SECONDS
-        )
+            raise sdk.TokenError("invalid_grant", "This was used before, so the grant has ended.")
+        (access, refresh), seconds = tokens, grants.ACCESS_SECONDS
+        return OAuthToken(access_token=access, refresh_token=refresh, expires_in=seconds)
 
 
-async def answer(request: Request, service: Service, issuer: str) -> Response:
-    """Answer one of the `/oauth/` routes. All but the consent page are the SDK's handlers."""
-    provider = Provider(request, service, issuer)
-    handlers: dict[str, Callable[[Request], Awaitable[Response]]] = {
-        "authorize": partial(_authorize, service, provider),
-        "token": TokenHandler(provider, ClientAuthenticator(provider)).handle,
-        "register": RegistrationHandler(provider, ClientRegistrationOptions()).handle,
-        "revoke": RevocationHandler(provider, ClientAuthenticator(provider)).handle,
-    }
-    return await handlers[request.scope["path"].rpartition("/")[2]](request)
-
-
-async def _authorize(service: Service, provider: Provider, request: Request) -> Response:
-    """Show or take the consent form. A person consents by showing a key, and never by a cookie.
-
-    A fault gets a page, as a redirect would be an open one.
-    """
-    try:
-        client, params = await _asked(request, service, provider)
-        profile = _profile(params.resource, provider.issuer)
-    except RequestError as error:
-        return page(error.status, problem=str(error))
+async def _authorize(request: Request, service: Service, issuer: str) -> Response:
+    """Show or take the consent form. A person consents by showing a key, and never by a cookie."""
+    asked = AuthorizationRequest.model_validate(request.query_params)  # also when it is posted
+    if not re.fullmatch(r"[\w-]{43}", asked.code_challenge, re.ASCII):
+        raise _bad("Its code_challenge must be a SHA-256 hash in base64url, as S256 has it.")
+    # An older client names no resource. The key then says which profile.
+    profile = resources.profile_named(asked.resource or "", issuer)
+    if asked.resource and profile is None:
+        raise _bad(f"Its resource must be {issuer}/profiles/PROFILE/mcp.")
+    client = await _client(service, asked.client_id)
+    uri = _redirect_uri(client, asked.redirect_uri)
+    back = partial(sdk.construct_redirect_uri, str(uri), state=asked.state, iss=issuer)
+    status, problem = 200, None
+    if request.method == "POST":
+        if "deny" in (form := await request.form(max_files=0)):
+            return redirect(back(error="access_denied"))
+        try:
+            digest = keys.hashed(str(form.get("key", "")).strip())
+            whose = await _consent(service, digest, profile)
+            grant = Grant(
+                secrets.token_hex(16), asked.client_id, *whose, digest, _terms(asked, uri)
+            )
+            return redirect(back(code=await service.db.write(grants.add_secret, grant, "code")))
+        except RequestError as error:
+            status, problem = error.status, str(error)
     granted = None
     with suppress(RequestError):
         granted = service.profiles.get(profile or "")
-    form_page = partial(
-        page,
+    return page(
+        status,
+        problem=problem,
+        profile=profile,
         tools=[tool.name for tool in service.registry.offered(granted)] if granted else [],
         per_user=granted and granted.per_user,
         client=(client.client_name or "An unnamed application")[:80],
-        publisher=AnyUrl(client.client_id).host if clients.names_document(client.client_id) else "",
-        profile=profile,
-        host=params.redirect_uri.host,
-        is_local=clients.is_local(params.redirect_uri),
+        publisher=_names_document(asked.client_id) and AnyUrl(asked.client_id).host,
+        host=uri.host,
+        is_local=_is_local(uri),
     )
-    if request.method == "GET":
-        return form_page(200)
-    form = await request.form(max_files=0)
-    if "deny" in form:
-        return redirect(provider.redirect(params, error="access_denied"))
-    try:
-        provider.consent = await _consent(service, str(form.get("key", "")), profile)
-    except RequestError as error:
-        return form_page(error.status, problem=str(error))
-    return redirect(await provider.authorize(client, params))
 
 
-async def _asked(
-    request: Request, service: Service, provider: Provider
-) -> tuple[Client, AuthorizationParams]:
-    """The client and its request. They are in the query, also when the form is posted."""
-    try:
-        asked = AuthorizationRequest.model_validate(request.query_params)
-        if not re.fullmatch(r"[\w-]{43}", asked.code_challenge, re.ASCII):
-            raise _bad("Its code_challenge must be a SHA-256 hash in base64url, as S256 has it.")
-        if clients.names_document(asked.client_id):
-            client = await clients.from_document(asked.client_id, service.settings)
-        elif registered := await provider.get_client(asked.client_id):
-            client = registered
-        else:
-            raise _bad("Its client_id is unknown. Remove this server there, and add it again.")
-        return client, AuthorizationParams(
-            state=asked.state,
-            # Rights come from the profile, so scopes are accepted and mean nothing.
-            scopes=(asked.scope or "").split(),
-            code_challenge=asked.code_challenge,
-            redirect_uri=client.validate_redirect_uri(asked.redirect_uri),
-            redirect_uri_provided_explicitly=asked.redirect_uri is not None,
-            resource=asked.resource,
-        )
-    except ValidationError as error:
-        raise _bad(explain(error)) from None
-    except InvalidRedirectUriError as error:
-        raise _bad(error.message) from None
+def _terms(asked: AuthorizationRequest, uri: AnyUrl) -> dict[str, Any]:
+    """What the SDK checks a token request by. Scopes mean nothing: rights come from the profile."""
+    return {
+        "scopes": (asked.scope or "").split(),
+        "code_challenge": asked.code_challenge,
+        "redirect_uri": str(uri),
+        "redirect_uri_provided_explicitly": asked.redirect_uri is not None,
+    }
 
 
-def _profile(resource: str | None, issuer: str) -> str | None:
-    """None for an older client that names no resource. The key then says which profile."""
-    profile = resources.profile_named(resource, issuer) if resource else None
-    if resource and profile is None:
-        raise _bad(f"Its resource must be {issuer}/profiles/PROFILE/mcp.")
-    return profile
-
-
-async def _consent(service: Service, key: str, profile: str | None) -> tuple[str, str | None, str]:
-    digest = keys.hashed(key.strip())
+async def _consent(service: Service, digest: str, profile: str | None) -> tuple[str, str | None]:
+    """The profile and the user that this key grants."""
     holder = await service.keyring.holder(digest)
     if holder is None or holder.kind == "oauth":
         raise RequestError(401, "UNAUTHORIZED", "This key is unknown, expired or revoked.")
@@ -253,7 +215,65 @@ async def _consent(service: Service, key: str, profile: str | None) -> tuple[str
         message = "This profile keeps each user's data apart, so it needs a user's own key."
         raise RequestError(403, "FORBIDDEN", message)
     await service.db.write(audit.record, holder, "client.allowed", profile=profile)
-    return profile, holder.user, digest
+    return profile, holder.user
+
+
+class _Guard(BaseModel):
+    allow_private_hosts: list[str] = []
+
+
+async def _client(service: Service, client_id: str) -> Client:
+    """A registered client, or one whose id is its metadata's URL. Anyone can name a URL."""
+    if not _names_document(client_id):
+        if details := await service.db.read(grants.client, client_id):
+            return Client.model_validate(details)
+        raise _bad("Its client_id is unknown. Remove this server there, and add it again.")
+    allowed = service.settings.section(_Guard, "tool_config", "web_search").allow_private_hosts
+    try:
+        async with asyncio.timeout(DOCUMENT_SECONDS):
+            guard = AddressGuard(allow_private_hosts=allowed)
+            download = await fetch(client_id, guard, max_bytes=DOCUMENT_BYTES)
+    except (ToolError, TimeoutError) as error:
+        raise _bad(f"Its metadata cannot be fetched. {str(error) or 'It took too long.'}") from None
+    if download.url != client_id:
+        raise _bad("Its metadata must be served at that very URL, with no redirect.")
+    client = Client.model_validate_json(download.body)
+    if client.client_id != client_id:
+        raise _bad("Its metadata's client_id is not its own URL.")
+    others = json.loads(download.body).get("token_endpoint_auth_methods_supported")
+    methods = [
+        client.token_endpoint_auth_method or "none",
+        *(others if isinstance(others, list) else []),
+    ]
+    if "none" not in methods:
+        raise _bad('Its metadata must allow the token_endpoint_auth_method "none".')
+    return client
+
+
+def _names_document(client_id: str) -> bool:
+    return client_id.startswith("https://")
+
+
+def _redirect_uri(client: Client, given: AnyUrl | None) -> AnyUrl:
+    """It must be registered, but on loopback with any port (RFC 8252, 7.3)."""
+    known = client.redirect_uris or []
+    uri = given or (known[0] if len(known) == 1 else None)
+
+    def parts(u: AnyUrl) -> object:
+        return u.scheme, u.host, None if _is_local(u) else u.port, u.path or "/", u.query
+
+    if uri is None or parts(uri) not in map(parts, known) or not _is_safe(uri):
+        raise _bad("Its redirect_uri must be one that it registered, and HTTPS or on loopback.")
+    return uri
+
+
+def _is_safe(uri: AnyUrl) -> bool:
+    has_extras = uri.fragment is not None or uri.username or uri.password
+    return not has_extras and (uri.scheme == "https" or _is_local(uri))
+
+
+def _is_local(uri: AnyUrl) -> bool:
+    return uri.scheme == "http" and (uri.host or "").strip("[]") in LOOPBACK
 
 
 def _bad(why: str) -> RequestError:

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Path, Query
 
 from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.requests import JsonRoute
-from toolcrib.auth import audit, connections
+from toolcrib.auth import audit, grants
 from toolcrib.core.errors import RequestError
 from toolcrib.db.paging import Page
 from toolcrib.sources.mcp.sdk import import_with_sdk
@@ -26,7 +26,7 @@ async def list_connections(
 ) -> Page:
     """A `login` is to the mount of that `name`. A `client` holds a grant that its `key` gave."""
     operator = service.keyring.operator_digest
-    return await service.db.read(connections.page, operator, user, cursor, limit)
+    return await service.db.read(grants.connections, operator, user, cursor, limit)
 
 
 @router.delete("/{connection_id}")
@@ -34,11 +34,11 @@ async def end_connection(
     service: TheService, by: TheOperator, connection_id: Annotated[str, Path(pattern=HEX)]
 ) -> dict[str, str]:
     """A login is also revoked at its server, if that can be done."""
-    login = await service.db.read(connections.login, connection_id)
-    if login and (mount := service.part(Mounts).mounts.get(login[0])):
+    login = await service.db.read(grants.login, connection_id)
+    if login and (mount := service.part(Mounts).mounts.get(login.name)):
         logins = await import_with_sdk("toolcrib.sources.login")
-        await logins.revoke(service.vault, mount.name, mount.settings, login[1], connection_id)
-    if not (await service.db.write(connections.end, connection_id) or login):
+        await logins.revoke(service.vault, mount.name, mount.settings, login.user_id, connection_id)
+    if not (await service.db.write(grants.end_connection, connection_id) or login):
         raise RequestError(404, "NOT_FOUND", "No connection has that id. It may have ended.")
     await service.db.write(audit.record, by, "connection.ended", connection_id)
     await service.keyring.refresh()
