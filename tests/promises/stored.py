@@ -17,6 +17,18 @@ SETTINGS = {"retention": {"calls_days": 36_500}}
 
 def use(site):
     """Leave some of everything."""
+    use_first_features(site)
+    ann = use_users(site)
+    ann.ok("task_inbox.add", script="runtime_info()", at="2999-01-01T00:00:00Z")
+    ann.ok("run_script", code="runtime_info()['agent']")
+    twice = {"tools": ["echo"], "when": "count('30d') >= 2", "then": "deny"}
+    bo = site.agent("counted", per_user=True, rules=[twice]).as_user("bo")
+    bo.headers["Toolcrib-Group"] = "north"
+    bo.ok("echo", message="once")
+
+
+def use_first_features(site):
+    """What 0.1.0 had."""
     agent = site.agent("keeper", tasks={"lease_seconds": 600}, **PROFILE)
     agent.ok("task_inbox.add", task="Finished \0 温室")
     agent.ok("task_inbox.ack", task_id=agent.ok("task_inbox.next")["task"]["id"], result="Done.")
@@ -30,6 +42,10 @@ def use(site):
     agent.fails("no_such_tool")
     agent.ok("runtime_info")
     site.run("keys", "create", "keeper")
+
+
+def use_users(site):
+    """What 0.2.0 added."""
     site.run("keys", "create", "--approver", "Desk", "--label", "Front desk")
     guard = {"tools": ["echo"], "when": "exposed", "then": "deny", "reason": "Not after reading."}
     ann = site.agent("support", per_user=True, rules=[guard]).as_user("ann", conversation="chat")
@@ -38,12 +54,7 @@ def use(site):
     ann.ok("creator_inbox.send", subject="A refund?", body="Please.", needs_approval=True)
     ann.fails("echo", message="denied")
     ann.ok("continuation_update.append", content="Waiting for a parcel.")
-    ann.ok("task_inbox.add", script="runtime_info()", at="2999-01-01T00:00:00Z")
-    ann.ok("run_script", code="runtime_info()['agent']")
-    twice = {"tools": ["echo"], "when": "count('30d') >= 2", "then": "deny"}
-    bo = site.agent("counted", per_user=True, rules=[twice]).as_user("bo")
-    bo.headers["Toolcrib-Group"] = "north"
-    bo.ok("echo", message="once")
+    return ann
 
 
 def seen(site):
