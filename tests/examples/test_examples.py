@@ -35,17 +35,14 @@ NO_TELEMETRY = {
 
 @pytest.fixture(scope="module")
 def run(starter_site):
-    keys = {
-        name: starter_site.run("keys", "create", profile).stdout.strip()
-        for name, profile in [("TOOLCRIB_KEY", "assistant"), ("TOOLCRIB_CODER_KEY", "coder")]
-    }
+    key = starter_site.run("keys", "create", "assistant").stdout.strip()
 
     def run(name, *args, **env):
         # Nothing else is inherited: a developer's own keys or proxy must not be used.
         env |= {
             "PATH": os.environ["PATH"],
             "TOOLCRIB_URL": starter_site.url,
-            **keys,
+            "TOOLCRIB_KEY": key,
             **NO_TELEMETRY,
         }
         command = [
@@ -82,30 +79,6 @@ def test_an_agent_works_through_failures_and_a_slow_call(run, starter_site, name
     assert '"web_search"' in offered and '"bash"' not in offered
 
 
-def test_two_agents_hand_over_a_task(run):
-    need_library("openai")
-
-    def inbox(action, **arguments):
-        return [("task_inbox", {"action": action, **arguments})]
-
-    def task(results):
-        return json.loads(results[0])["task"]
-
-    with ScriptedModel(
-        lambda results: inbox("add", profile="coder", task="Write haiku.txt"),
-        lambda results: "Sent.",
-        lambda results: inbox("next"),
-        lambda results: [("write_file", {"path": "haiku.txt", "content": task(results)["from"]})],
-        lambda results: [("read_file", {"path": "haiku.txt"})],
-        lambda results: inbox("ack", task_id=task(results)["id"], result=f"For {results[-1]}"),
-        lambda results: json.loads(results[-1])["status"],
-        lambda results: inbox("list"),
-        lambda results: json.loads(results[0])["tasks"][0]["result"],
-    ) as model:
-        printed = run("handover.py", "Write haiku.txt", **model.env)
-    assert printed == "assistant: Sent.\ncoder: acknowledged\nassistant: For assistant\n"
-
-
 def test_curl(run):
     need(shutil.which("curl"), "curl")
     definition, added, found, denied, turn = map(json.loads, run("curl.sh").splitlines())
@@ -117,5 +90,4 @@ def test_curl(run):
 
 def test_no_example_goes_untested():
     names = {path.name for path in (ROOT / "examples").glob("*.[ps][yh]")}
-    tested_elsewhere = {"always_on.py", "host_app.py"}
-    assert names == {*LIBRARIES, "handover.py", "curl.sh", *tested_elsewhere}
+    assert names == {*LIBRARIES, "curl.sh", "host_app.py"}
