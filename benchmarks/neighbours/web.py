@@ -57,7 +57,9 @@ def case_10_pages_that_never_end(bench):
 def case_largest_rendered_page(bench):
     """The browser sends what is not ASCII as escapes, and the limit is on what it sends."""
     script = f"document.body.innerHTML = '<p>{SENTENCE * 20}'.repeat({MAX_BYTES // 2000})"
-    url = serving(bench, timeout=45).serve("/page", f"<meta charset=utf-8><body><script>{script}</script>")
+    url = serving(bench, timeout=45).serve(
+        "/page", f"<meta charset=utf-8><body><script>{script}</script>"
+    )
     return posting(
         bench.site.agent(), "web_search", {"action": "scrape", "url": url}, "total_chars"
     )

@@ -11,7 +11,8 @@ from textwrap import indent
 import anydoc
 
 from toolcrib.documents.markup import covered, markdown_table, padded, struck
-from toolcrib.documents.office.numbering import spelled
+
+_ROMAN = "m:1000 cm:900 d:500 cd:400 c:100 xc:90 l:50 xl:40 x:10 ix:9 v:5 iv:4 i:1"
 
 
 def read(body: bytes, format: anydoc.Format) -> str:
@@ -62,6 +63,19 @@ def _list(items: anydoc.List) -> str:
         text = indent(write(item.blocks, "\n"), " " * (len(label) + 1))
         lines.append(f"{label} {text.lstrip()}")
     return "\n".join(lines)
+
+
+def spelled(number: int, style: str) -> str:
+    """In a style such as `upperRoman`, or anydoc's `lower_alpha`."""
+    text = f"{number:02}" if style == "decimalZero" else str(number)
+    if style.endswith(("Letter", "alpha")) and 0 < number < 800:
+        text = chr(ord("a") + (number - 1) % 26) * ((number + 25) // 26)
+    elif style.endswith(("Roman", "roman")) and 0 < number < 4000:
+        text = ""
+        for letters, worth in (pair.split(":") for pair in _ROMAN.split()):
+            times, number = divmod(number, int(worth))
+            text += letters * times
+    return text.upper() if style.startswith("upper") else text
 
 
 def _line(inlines: list[anydoc.Inline] | None) -> str:

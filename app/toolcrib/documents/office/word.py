@@ -1,12 +1,13 @@
 """Prepare a Word file for anydoc: what it would pass over is written into the text first."""
 
 import re
+from collections import defaultdict
 from functools import partial
 
 from lxml import etree
 
+from toolcrib.documents.office.blocks import spelled
 from toolcrib.documents.office.drawings import describe
-from toolcrib.documents.office.numbering import Numbering
 from toolcrib.documents.office.package import Package, Xml, attribute, is_on, mark_runs, words_of
 
 # What these two fonts draw for each character of the first string.
@@ -20,9 +21,9 @@ _RUBY_FIELD = re.compile(r"\\o\\a\w\(\\s\\up ?\d+\(([^()]*)\)[,;]([^()]*)\)")
 
 def prepared(package: Package) -> bytes:
     main = package.main
-    styles = {attribute(s, "styleId"): s for s in package.first(main, "styles").iter("{*}style")}
-    comments = {attribute(c, "id"): c for c in package.first(main, "comments").iter("{*}comment")}
-    numbering = Numbering(package.first(main, "numbering"), package.first(main, "styles"))
+    styles = _by_id(package.first(main, "styles"), "style", "styleId")
+    comments = _by_id(package.first(main, "comments"), "comment", "id")
+    numbering = _Numbering(package.first(main, "numbering"), styles)
     for part in (main, *package.related(main, "footnotes", "endnotes", "header", "footer")):
         root = package.xml(part)
         _accept_changes(root)
@@ -105,7 +106,56 @@ def _write_characters(root: Xml) -> None:
         _add(chunk, "r", "t").text = "[Embedded document]"
 
 
-def _write_numbers(root: Xml, numbering: Numbering) -> None:
+class _Numbering:
+    """The numbers that Word puts before list items, clauses and headings, which no file holds.
+
+    anydoc counts each list by itself, where Word counts on through all the lists of one scheme.
+    """
+
+    def __init__(self, root: Xml, styles: dict[str, Xml]) -> None:
+        self._lists = _by_id(root, "num", "numId")
+        self._schemes = _by_id(root, "abstractNum", "abstractNumId")
+        self._styles = styles
+        self._counts: dict[str, dict[int, int]] = defaultdict(dict)
+        self._begun: set[tuple[str, str]] = set()
+
+    def next_label(self, paragraph: Xml) -> str:
+        """Such as `2.1` or `(b)`. Empty for a bullet, and for a paragraph in no list."""
+        sources = [paragraph, *_inherited(self._styles, _value(paragraph, "pPr", "pStyle"))]
+        list_id, depth = (
+            next(filter(None, (_value(each, "pPr", "numPr", name) for each in sources)), "0")
+            for name in ("numId", "ilvl")
+        )
+        if (own := self._lists.get(list_id)) is None:
+            return ""
+        scheme = _value(own, "abstractNumId")
+        levels = _by_id(self._schemes.get(scheme, own), "lvl", "ilvl") | _by_id(own, "lvl", "ilvl")
+        if depth not in levels or not depth.isdecimal():
+            return ""
+
+        def start(level: int) -> int:
+            return int(_value(levels.get(str(level)), "start") or 0)
+
+        counts, at = self._counts[scheme], int(depth)
+        counts[at] = counts[at] + 1 if at in counts else start(at)
+        first = _value(_by_id(own, "lvlOverride", "ilvl").get(depth), "startOverride")
+        if first and (list_id, depth) not in self._begun:
+            self._begun.add((list_id, depth))
+            counts[at] = int(first)
+        for deeper in [level for level in counts if level > at]:
+            del counts[deeper]
+
+        def number(placeholder: re.Match[str]) -> str:
+            level = int(placeholder[1]) - 1
+            style = _value(levels.get(str(level)), "numFmt")
+            return spelled(counts.setdefault(level, start(level)), style)
+
+        if _value(levels[depth], "numFmt") in ("bullet", "none"):
+            return ""
+        return re.sub(r"%([1-9])", number, _value(levels[depth], "lvlText"))
+
+
+def _write_numbers(root: Xml, numbering: _Numbering) -> None:
     for paragraph in root.findall(".//{*}p"):
         # A text box is there twice, and counts once. A hidden paragraph does not count.
         is_copy = next(paragraph.iterancestors("{*}Fallback"), None) is not None
@@ -122,11 +172,8 @@ def _write_numbers(root: Xml, numbering: Numbering) -> None:
 def _style_of(styles: dict[str, Xml], run: Xml) -> str:
     """From the run's own properties, or else from its style's, or its paragraph's."""
     paragraph = next(run.iterancestors("{*}p"))
-    sources = [run]
-    for name in (run.find("{*}rPr/{*}rStyle"), paragraph.find("{*}pPr/{*}pStyle")):
-        while (style := styles.get(attribute(name, "val"))) is not None and style not in sources:
-            sources.append(style)
-            name = style.find("{*}basedOn")
+    names = _value(run, "rPr", "rStyle"), _value(paragraph, "pPr", "pStyle")
+    sources = [run, *(style for name in names for style in _inherited(styles, name))]
     given = {
         etree.QName(flag).localname: flag
         for source in reversed(sources)
@@ -178,3 +225,21 @@ def _add(element: Xml, *tags: str) -> Xml:
 
 def _named(element: Xml, tag: str) -> str:
     return f"{{{etree.QName(element).namespace}}}{tag}"
+
+
+def _inherited(styles: dict[str, Xml], name: str) -> list[Xml]:
+    """A style, and those that it is based on."""
+    found: list[Xml] = []
+    while (style := styles.get(name)) is not None and style not in found:
+        found.append(style)
+        name = _value(style, "basedOn")
+    return found
+
+
+def _by_id(root: Xml, tag: str, key: str) -> dict[str, Xml]:
+    return {attribute(element, key): element for element in root.iter(f"{{*}}{tag}")}
+
+
+def _value(element: Xml | None, *tags: str) -> str:
+    """The `val` at the end of this path."""
+    return "" if element is None else attribute(element.find("{*}" + "/{*}".join(tags)), "val")

@@ -3,6 +3,7 @@
 import asyncio
 import html
 import re
+from contextlib import suppress
 from typing import Annotated, Any
 
 import httpx
@@ -63,13 +64,21 @@ class Searxng:
         self._url = base.copy_with(path=base.path.rstrip("/").removesuffix("/search") + "/search")
 
     async def search(self, query: str, **options: str | None) -> Reply:
-        response = await self._get(q=as_written(query), **{k: v for k, v in options.items() if v})
-        if response.status_code == httpx.codes.BAD_REQUEST and (why := _complaint(response)):
-            raise ToolError("INVALID_ARGUMENTS", f"SearXNG refused the search: {why}.")
+        given = {"q": as_written(query), "format": "json"} | {k: v for k, v in options.items() if v}
+        # The operator chose this address, so it needs no guard, and a sidecar needs no proxy.
+        client = await http_client(trust_env=False)
         try:
+            async with client, asyncio.timeout(TIMEOUT_SECONDS):
+                response = await client.get(self._url.copy_merge_params(given))
             reply = Reply.model_validate_json(response.content)
+        except TimeoutError:
+            problem = f"did not answer within {TIMEOUT_SECONDS} s. Check {_SETTING}."
+            raise self._fault(problem, "TIMEOUT") from None
+        except (httpx.HTTPError, OSError) as error:
+            cause = str(error) or type(error).__name__
+            raise self._fault(f"is out of reach ({cause}). Start it, or set {_SETTING}.") from None
         except ValidationError:
-            raise self._unexpected(response) from None
+            raise self._refusal(response) from None
         if reply.unresponsive_engines and not (reply.results or reply.direct_answers()):
             raise self._fault(
                 f"has no results, as its engines failed ({reply.failed_engines()}). "
@@ -77,20 +86,11 @@ class Searxng:
             )
         return reply
 
-    async def _get(self, **params: str) -> httpx.Response:
-        # The operator chose this address, so it needs no guard, and a sidecar needs no proxy.
-        client = await http_client(trust_env=False)
-        try:
-            async with client, asyncio.timeout(TIMEOUT_SECONDS):
-                return await client.get(self._url.copy_merge_params({**params, "format": "json"}))
-        except TimeoutError:
-            problem = f"did not answer within {TIMEOUT_SECONDS} s. Check {_SETTING}."
-            raise self._fault(problem, "TIMEOUT") from None
-        except (httpx.HTTPError, OSError) as error:
-            cause = str(error) or type(error).__name__
-            raise self._fault(f"is out of reach ({cause}). Start it, or set {_SETTING}.") from None
-
-    def _unexpected(self, response: httpx.Response) -> ToolError:
+    def _refusal(self, response: httpx.Response) -> ToolError:
+        with suppress(ValueError, KeyError, TypeError):
+            if response.status_code == httpx.codes.BAD_REQUEST:
+                why = _plain(response.json()["error"])
+                return ToolError("INVALID_ARGUMENTS", f"SearXNG refused the search: {why}.")
         advice = _ADVICE.get(response.status_code, f"Check its log, and {_SETTING}.")
         return self._fault(f"answered HTTP {response.status_code}, and no search reply. {advice}")
 
@@ -108,10 +108,3 @@ def as_written(query: str) -> str:
         return f'"{word}"' if re.match(r"!!|[!:]\w", word) else word
 
     return " ".join(map(defuse, query.split()))
-
-
-def _complaint(response: httpx.Response) -> str:
-    try:
-        return _plain(response.json()["error"])
-    except (ValueError, KeyError, TypeError):
-        return ""
