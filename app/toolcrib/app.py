@@ -46,10 +46,13 @@ from toolcrib.features.web import pages as web_pages
 from toolcrib.features.web.browser import Browser
 from toolcrib.features.web.settings import address_guard
 from toolcrib.features.web.tool import WebSearchTool
-from toolcrib.features.workspace import transfer_routes
+from toolcrib.features.workspace import file_tools, transfer_routes
+from toolcrib.features.workspace.bash import BashTool
+from toolcrib.features.workspace.jobs import BashJobTool
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.features.workspace.saved_results import SavedResults
-from toolcrib.features.workspace.toolset import workspace_tools
+from toolcrib.features.workspace.search import SearchFilesTool
+from toolcrib.features.workspace.skills import ReadSkillsTool
 from toolcrib.ops.legacy import routes as legacy_routes
 from toolcrib.ops.metrics import routes as metrics_routes
 from toolcrib.ops.replicas import comparing_homes
@@ -117,7 +120,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
     service.pipeline.workspaces = SavedResults(workspaces)
     reader, guard = Reader(), partial(address_guard, settings)
     web = WebSearchTool(reader, Browser(lambda: workspaces.settings(), workspaces.hidden))
-    bash, *file_tools = workspace_tools(service, workspaces, texts, reader, guard)
+    bash = BashTool(service, workspaces, guard)
     builtin: list[Tool[Any]] = [
         EchoTool(),
         TaskInboxTool(db, profiles, service.pipeline, tell_operator=inbox.send),
@@ -129,7 +132,13 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
         web,
         EmailTool(db, service.vault, reader, workspaces),
         bash,
-        *file_tools,
+        BashJobTool(home),
+        file_tools.ListFilesTool(workspaces),
+        file_tools.ReadFileTool(workspaces, reader),
+        file_tools.WriteFileTool(workspaces),
+        file_tools.EditFileTool(workspaces),
+        SearchFilesTool(workspaces, reader),
+        ReadSkillsTool(workspaces, texts),
         RunScriptTool(service),
     ]
     service.registry.register(ToolSource(builtin))

@@ -151,6 +151,8 @@ def _environment(sandbox: Sandbox, spec: SandboxSpec) -> dict[str, str]:
     if java:
         env["JAVA_TOOL_OPTIONS"] = " ".join(f'-D{name}="{value}"' for name, value in java.items())
     env |= spec.env
+    if any("\0" in name + value or "=" in name or not name for name, value in env.items()):
+        raise ToolError("UNAVAILABLE", "Fix `env`: no name may hold '=', and nothing a NUL.")
     return env | {"PATH": env["PATH"].replace("${PATH}", path).replace("$PATH", path)}
 
 

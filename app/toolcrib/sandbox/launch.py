@@ -122,13 +122,14 @@ class JobFolder:
         with suppress(FileNotFoundError):  # It has ended, and was removed.
             (self.path / "stop").touch()
 
-    def state(self) -> tuple[bool, int | None]:
+    def state(self) -> dict[str, Any]:
         """Whether it runs, and its exit code. A job that went down with its machine has none."""
         with suppress(FileNotFoundError):
-            return False, int((self.path / "exit").read_text())
+            return {"running": False, "exit_code": int((self.path / "exit").read_text())}
+        last_beat = 0.0
         with suppress(FileNotFoundError):
-            return time.time() - (self.path / "alive").stat().st_mtime < SILENT_SECONDS, None
-        return False, None
+            last_beat = (self.path / "alive").stat().st_mtime
+        return {"running": time.time() - last_beat < SILENT_SECONDS, "exit_code": None}
 
     def read(self, offset: int, size: int) -> tuple[int, bytes]:
         """Output from this byte, or from the oldest that is kept, and where it starts."""

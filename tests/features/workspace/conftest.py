@@ -15,8 +15,8 @@ from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
 from toolcrib.core.settings import SettingsFile
 from toolcrib.documents.reader import Reader
+from toolcrib.features.workspace import bash, file_tools, jobs, search, skills
 from toolcrib.features.workspace.policy import Workspaces
-from toolcrib.features.workspace.toolset import workspace_tools
 from toolcrib.net.addresses import AddressGuard
 from toolcrib.sandbox.base import choose
 from toolcrib.search.models import Models
@@ -60,7 +60,16 @@ class Agent:
         service = SimpleNamespace(profiles=profiles, no_auth=no_auth)
         texts = TextSearch(Models(self.home, SettingsFile(self.home.settings)))
         workspaces = workspaces or Workspaces(self.home)
-        tools = workspace_tools(service, workspaces, texts, self.reader, lambda: self.guard)
+        tools = [
+            bash.BashTool(service, workspaces, lambda: self.guard),
+            jobs.BashJobTool(self.home),
+            file_tools.ListFilesTool(workspaces),
+            file_tools.ReadFileTool(workspaces, self.reader),
+            file_tools.WriteFileTool(workspaces),
+            file_tools.EditFileTool(workspaces),
+            search.SearchFilesTool(workspaces, self.reader),
+            skills.ReadSkillsTool(workspaces, texts),
+        ]
         return {tool.name: tool for tool in tools}
 
     def grant(self, profile="coder", user=None, **workspace):

@@ -200,7 +200,7 @@ def test_with_no_sandbox_bash_names_the_setting_that_runs_it_unconfined(agent, e
 
 def test_commands_run_again_after_their_forkserver_is_killed(agent, sandbox):
     agent.bash(command="true")
-    forkserver, _ = agent.tools["bash"]._commands._launcher._forkserver
+    forkserver, _ = agent.workspaces.launcher._forkserver
     forkserver.kill()
     forkserver.wait()
     assert agent.bash(command="echo back")["stdout"] == "back\n"
@@ -278,7 +278,7 @@ def test_a_program_on_stdio_is_confined_and_ends_with_its_connection(agent, sand
     launch = base.prepare(script, spec, base.BashSettings(sandbox=sandbox))
 
     async def talk():
-        async with agent.tools["bash"]._commands._launcher.connect(launch) as program:
+        async with agent.workspaces.launcher.connect(launch) as program:
             for path in (put(agent.root / "own", "mine\n"), agent.home.operator_key):
                 program.stdin.write(f"{path}\n".encode())
             lines = [await program.stdout.readline() for _ in range(2)]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from toolcrib.core.errors import ToolError
 from toolcrib.features.workspace import skills
-from toolcrib.features.workspace.edits import Content, diff
+from toolcrib.features.workspace.text import Content, diff
 from toolcrib.features.workspace.walk import Pattern, glob
 from toolcrib.sandbox import proxy
 
@@ -106,5 +106,5 @@ def test_any_front_matter_gives_a_skill_or_a_finding(tmp_path_factory, text):
     folder = tmp_path_factory.getbasetemp() / "fuzzed-skills"
     (folder / "a").mkdir(parents=True, exist_ok=True)
     (folder / "a" / "SKILL.md").write_text(f"---\ndescription: {text}\n---\n")
-    catalog = skills.Skills(folder, lambda _: False).catalog()
-    assert catalog.skills or [each.level for each in catalog.findings] == ["failure"]
+    found, findings = skills.load(str(folder), lambda _: False)
+    assert found or [each.level for each in findings] == ["failure"]

@@ -45,7 +45,7 @@ def test_pages_split_no_character(agent, sandbox):
 def test_only_the_newest_output_is_kept(agent, sandbox):
     job = start(agent, "yes | head -c 20M; echo END")
     folder = Jobs(agent.home).get(agent.ctx.owner, job)
-    eventually(lambda: not folder.state()[0])
+    eventually(lambda: not folder.state()["running"])
     assert sum(path.stat().st_size for path in folder.path.iterdir()) < 2.1 * SEGMENT_BYTES
     assert "older bytes were dropped" in agent.bash_job(action="output", job_id=job)["output"]
     assert agent.bash_job(action="output", job_id=job, offset=20 * 2**20)["output"] == "END\n"

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from tests.features.workspace.conftest import put, running
 from tests.harness import eventually
 from toolcrib.features.workspace import storage
-from toolcrib.features.workspace.commands import AT_NORMAL_PRIORITY
+from toolcrib.features.workspace.bash import AT_NORMAL_PRIORITY
 
 MB = 1024 * 1024
 ENDLESS = "for n in {1..900}; do head -c 200K /dev/zero >$TMPDIR/$n; sleep .01; done"

@@ -101,8 +101,8 @@ def test_a_pattern_that_cannot_be_used_is_refused(agent, pattern):
     assert agent.search_files(pattern=pattern)["error"] == "INVALID_ARGUMENTS"
 
 
-def test_a_pathological_pattern_stops_at_the_deadline(agent):
-    agent.tools["search_files"]._seconds = 1
+def test_a_pathological_pattern_stops_at_the_deadline(agent, monkeypatch):
+    monkeypatch.setattr("toolcrib.features.workspace.search.SECONDS", 0.4)
     put(agent.root / "b", "a" * 80 + "!")
     assert agent.search_files(pattern="^(a|aa)+$", path="b")["error"] == "TIMEOUT"
     put(agent.root / "b", "aa\n" + "a" * 80 + "!")
@@ -138,14 +138,14 @@ def test_context_counts_a_line_that_spans_pieces_once(agent, engine):
     assert match["before"] == ["a", "b" * 400 + "…"]
 
 
-def test_documents_are_searched_or_named(agent, engine):
+def test_documents_are_searched_or_named(agent, engine, monkeypatch):
     (plan := docx.Document()).add_paragraph("The budget is final.")
     plan.save(agent.root / "plan.docx")
-    put(agent.root / "cut.pdf", b"%PDF-1.7\n\0")
-    agent.tools["search_files"]._seconds = 60
+    put(agent.root / "cut.PDF", b"%PDF-1.7\n\0")
+    monkeypatch.setattr("toolcrib.features.workspace.search.SECONDS", 60)
     result = agent.search_files(pattern="budget")
     assert result["matches"] == [{"path": "plan.docx", "line": 1, "text": "The budget is final."}]
-    assert [each["path"] for each in result["not_searched"]] == ["cut.pdf"]
+    assert [each["path"] for each in result["not_searched"]] == ["cut.PDF"]
     assert agent.search_files(pattern="budget", path="plan.docx")["matches"] == result["matches"]
 
 

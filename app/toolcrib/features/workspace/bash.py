@@ -1,35 +1,76 @@
-"""The `bash` tool, and what `toolcrib doctor` checks of its sandbox."""
+"""The `bash` tool: it runs commands in their sandbox, and stops those that must not go on."""
 
+import asyncio
+import logging
 import os
 import sys
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 from zipfile import ZipFile
 
 from pydantic import BaseModel
 
-from toolcrib.core.errors import ToolError
+from toolcrib.core.background import every, in_thread
+from toolcrib.core.caller import Caller, Owner
+from toolcrib.core.errors import ToolcribError, ToolError
 from toolcrib.core.jsontext import dumps
+from toolcrib.core.limiter import Limiter
 from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.core.profile import Profile
-from toolcrib.core.profiles import Profiles
-from toolcrib.features.workspace.commands import Commands
-from toolcrib.features.workspace.file_tools import TRIAL_USER, check_workspace, trial_context
-from toolcrib.features.workspace.jobs import MAX_SECONDS, Run
+from toolcrib.features.workspace import saved_results
+from toolcrib.features.workspace.jobs import MAX_SECONDS, Jobs, Run
+from toolcrib.features.workspace.policy import TRIAL_USER, Workspaces
+from toolcrib.features.workspace.storage import WATCH_SECONDS, Quota, is_disk_full, tend_ballast
 from toolcrib.features.workspace.users import add_to_archive, remove_tree
-from toolcrib.sandbox.base import BashSettings, Sandbox, choose
-from toolcrib.sandbox.launch import PROXY, Outcome
-from toolcrib.sandbox.proxy import parse_entry
+from toolcrib.net.addresses import AddressGuard
+from toolcrib.sandbox.base import MB, BashSettings, Sandbox, choose, prepare
+from toolcrib.sandbox.grants import Access
+from toolcrib.sandbox.launch import PROXY, Launch, Outcome
+from toolcrib.sandbox.proxy import Proxy, parse_entry
+from toolcrib.service import Service
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.tool import Finding, action
 
+# For each owner, in each worker.
+STARTING_AT_ONCE = 2
+AT_NORMAL_PRIORITY = 4
+MAX_REFUSED_HOSTS = 10
 _BETWEEN_USERS = (
     "Under Landlock, a user's command can learn the size and times of another's files by name,"
     " and use up the processes that another's needs. Use bubblewrap."
 )
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Command:
+    ctx: Context
+    root: str
+    launch: Launch
+    quota: Quota
+    room: int
+    """The bytes that its owner could still store when it started."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """More fields for its result."""
+
+    def note(self, text: str) -> None:
+        self.notes["note"] = f"{self.notes.get('note', '')} {text}".strip()
+        if self.launch.job:
+            self.launch.job.set_notes(self.notes)
+
+    def refused(self, target: str, fix: str) -> None:
+        hosts = self.notes.setdefault("refused_hosts", [])
+        if target not in hosts and len(hosts) < MAX_REFUSED_HOSTS:
+            hosts.append(target)
+            log.warning("A command of %s was refused %s. %s", self.ctx.profile.id, target, fix)
+            self.note(f"{target} was refused. {fix}")
 
 
 class BashTool(BuiltinTool[BashSettings]):
@@ -40,11 +81,18 @@ class BashTool(BuiltinTool[BashSettings]):
     keeps_data = True
     example = {"command": "echo hello"}
 
-    def __init__(self, commands: Commands, profiles: Profiles) -> None:
-        self._commands = commands
-        self._profiles = profiles
-        self._workspaces, self._jobs = commands.workspaces, commands.jobs
-        self._workspaces.settings = lambda: self.settings
+    def __init__(
+        self, service: Service, workspaces: Workspaces, guard: Callable[[], AddressGuard]
+    ) -> None:
+        self._service = service
+        self._workspaces = workspaces
+        workspaces.settings = lambda: self.settings
+        self._jobs = Jobs(workspaces.home)
+        # Without keys, a way to a private address could be a way to approve one's own calls.
+        self._guard = AddressGuard if service.no_auth else guard
+        self._starts = Limiter()
+        self._running: Counter[Owner] = Counter()
+        self._background: set[asyncio.Task[None]] = set()
 
     def sandbox_name(self) -> str:
         """`bubblewrap`, `landlock`, `none`, or `unavailable`."""
@@ -69,25 +117,6 @@ class BashTool(BuiltinTool[BashSettings]):
             reach = "No network, not even localhost."
         return f"{super().describe(profile)} Put scratch files in $TMPDIR. {reach}"
 
-    @action("external", timeout=MAX_SECONDS + 15, destructive=True)
-    async def run(self, args: Run, ctx: Context) -> dict[str, Any]:
-        if "\0" in args.command:
-            raise invalid(r"command: bash cannot take a NUL. Make one with printf '\0'.")
-        if args.tty and sys.platform == "win32":
-            raise ToolError("UNAVAILABLE", "Jobs have no terminal on Windows. Leave tty out.")
-        try:
-            if args.background or args.tty:
-                job_id = await self._commands.start_job(ctx, args.command, args.cwd, args.tty)
-                return {"status": "started", "job_id": job_id}
-            ended, notes = await self._commands.run(
-                ctx, args.command, args.cwd, args.timeout_seconds
-            )
-        except OSError as error:
-            raise ToolError("UNAVAILABLE", f"The command could not be run: {error}.") from None
-        # A long one may be saved to a file.
-        is_long = ended.stdout.size + ended.stderr.size > PAGE_CHARS // 8
-        return await self.invoke(_result, ended, notes) if is_long else _result(ended, notes)
-
     async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
         assert isinstance(args, Run)
         fixed = ctx.profile.fixed_arguments(self.name, action)
@@ -101,37 +130,163 @@ class BashTool(BuiltinTool[BashSettings]):
     def reaches_out(self, subject: PolicySubject, profile: Profile) -> bool:
         return bool(profile.workspace.network)
 
+    @action("external", timeout=MAX_SECONDS + 15, destructive=True)
+    async def run(self, args: Run, ctx: Context) -> dict[str, Any]:
+        try:
+            async with self._starts.slot(ctx.owner, STARTING_AT_ONCE) as slot:
+                command = await in_thread(partial(self._prepare, args, ctx))
+                if job := command.launch.job:
+                    await self._start_job(command)
+                    return {"status": "started", "job_id": job.path.name}
+                ended = await self._run(command, slot.release)
+        except OSError as error:
+            raise ToolError("UNAVAILABLE", f"The command could not be run: {error}.") from None
+        if ended.stdout.size + ended.stderr.size > PAGE_CHARS // 8:  # It may be saved to a file.
+            return dict(await self.invoke(_result, ended, command.notes))
+        return _result(ended, command.notes)
+
+    def _prepare(self, args: Run, ctx: Context) -> Command:
+        profile, network = ctx.profile, ctx.profile.workspace.network
+        if "\0" in args.command:
+            raise invalid(r"command: bash cannot take a NUL. Make one with printf '\0'.")
+        if args.tty and sys.platform == "win32":
+            raise ToolError("UNAVAILABLE", "Jobs have no terminal on Windows. Leave tty out.")
+        if network is True and self._service.no_auth:
+            raise ToolError(
+                "PERMISSION_DENIED",
+                "With --no-auth, a command with a network could approve its own calls. Serve with"
+                f" keys, or set workspace.network to false in profiles/{profile.id}.yaml.",
+            )
+        space = self._workspaces.of(ctx)
+        if not os.path.isdir(cwd := space.resolve(args.cwd, Access.READ, "Directory")):
+            raise ToolError("NOT_FOUND", f"Directory not found: {args.cwd}")
+        spec = replace(
+            space,
+            cwd=cwd,
+            network=network,
+            env={"USER": profile.id} | profile.workspace.env,
+            tty=args.tty,
+            per_user=profile.per_user,
+            private_hosts=self._guard().allow_private_hosts if network == "public" else (),
+        )
+        launch, quota = prepare(args.command, spec, self.settings), self._workspaces.quota(space)
+        room = quota.room(wanted=MB)
+        quota.grows_past_limit()  # Growth counts from here.
+        launch = launch._replace(file_bytes=min(max(room, 0), launch.file_bytes))
+        if args.background or args.tty:
+            job = self._jobs.create(ctx.owner, args.command, self.settings.max_jobs, args.tty)
+            launch = launch._replace(job=job)
+        else:
+            stdout, stderr = (saved_results.spill(ctx, space, room // 2) for _ in range(2))
+            launch = launch._replace(timeout=args.timeout_seconds, spills=(stdout, stderr))
+        return Command(ctx, space.root, launch, quota, room)
+
+    async def _start_job(self, command: Command) -> None:
+        started = asyncio.Event()
+
+        async def run() -> None:
+            with suppress(OSError):  # The job's own files say what became of it.
+                await self._run(command, started.set)
+
+        self._background.add(task := asyncio.create_task(run()))
+        task.add_done_callback(self._background.discard)
+        task.add_done_callback(lambda _: started.set())
+        await started.wait()
+
+    async def _run(self, command: Command, on_start: Callable[[], object]) -> Outcome:
+        profile, owner = command.ctx.profile, command.ctx.owner
+        launch = command.launch._replace(lowest_priority=self._running[owner] >= AT_NORMAL_PRIORITY)
+        listed_in = f"workspace.network in profiles/{profile.id}.yaml"
+        proxy = Proxy(profile.workspace.network, listed_in, self._guard, command.refused)
+        stop = asyncio.create_task(self._watch(command))
+        self._running[owner] += 1
+        try:
+            outcome = await self._workspaces.launcher.run(launch, stop, proxy, on_start)
+        finally:
+            was_stopped = not stop.cancel()
+            self._running -= Counter([owner])
+        if is_disk_full(self._workspaces.home):
+            await tend_ballast(self._workspaces.home)  # So that this call's end can be recorded.
+        has_failed = outcome.exit_code and not was_stopped
+        if has_failed and await in_thread(partial(command.quota.room, MB)) < MB:
+            command.note(await in_thread(command.quota.why_full))
+        return outcome
+
+    async def _watch(self, command: Command) -> None:
+        """Returns when the command must stop."""
+        while True:
+            await asyncio.sleep(WATCH_SECONDS / (4 if command.room < 4096 * MB else 1))
+            with suppress(ToolcribError):  # A typo in the profile must not end a build.
+                if self._service.profiles.get(command.ctx.profile.id).policy.stasis_mode:
+                    return command.note("It was stopped: you are in stasis.")
+            if not os.path.isdir(command.root):
+                return command.note("It was stopped: its workspace was removed.")
+            # On a full disk no file can grow, so every command that could write must stop.
+            if command.room > 0 and is_disk_full(self._workspaces.home):
+                return command.note("It was stopped. The disk is full.")
+            if await in_thread(command.quota.grows_past_limit):
+                return command.note(f"It was stopped. {await in_thread(command.quota.why_full)}")
+
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        await self.invoke(self._workspaces.users.make_all_private, self._sound_profiles())
-        async with self._commands.running():
-            yield
+        await self.invoke(self._workspaces.users.make_all_private, self._service.profiles)
+        try:
+            async with every(1, partial(tend_ballast, self._workspaces.home)):
+                yield
+        finally:
+            for task in self._background:
+                task.cancel()
+            await asyncio.gather(*self._background, return_exceptions=True)
+            self._workspaces.launcher.close()
 
     async def export_user(self, user: str, archive: ZipFile) -> None:
-        jobs = ("jobs", os.path.realpath(self._jobs.of_user(user)))
-        for name, folder in [*await self._folders_of(user), jobs]:
+        for name, folder in await self.invoke(self._folders_of, user):
             await self.invoke(add_to_archive, archive, name, folder)
 
     async def erase_user(self, user: str) -> None:
-        await self.invoke(self._jobs.stop_user, user)
-        await self.invoke(remove_tree, str(self._jobs.of_user(user)))
-        for _, folder in await self._folders_of(user):
+        await self._jobs.stop_user(user)
+        for _, folder in await self.invoke(self._folders_of, user):
             await self.invoke(remove_tree, folder)
 
+    def _folders_of(self, user: str) -> list[tuple[str, str]]:
+        jobs = "jobs", os.path.realpath(self._jobs.of_user(user))
+        return [*self._workspaces.users.of(user, self._service.profiles), jobs]
+
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
+        faults = [found for profile in profiles for found in self._workspaces.diagnose(profile)]
         try:
-            return await _check_commands(self._commands, profiles)
-        finally:
-            await self.erase_user(TRIAL_USER)
+            sandbox = choose(self.settings.sandbox)
+        except ToolError as error:
+            return [Finding("sandbox", "failure", str(error)), *faults]
+        findings = [Finding("sandbox", "ok", sandbox.name)]
+        findings += [Finding("sandbox", "warning", gap) for gap in sandbox.gaps]
+        for profile in profiles:
+            with suppress(ToolError):  # It has no workspace, and `faults` says why.
+                findings += await self._try_out(profile, sandbox)
+        await self.erase_user(TRIAL_USER)
+        return findings + faults
 
-    async def _folders_of(self, user: str) -> list[tuple[str, str]]:
-        return list(
-            await self.invoke(list, self._workspaces.users.of(user, self._sound_profiles()))
-        )
-
-    def _sound_profiles(self) -> Iterator[Profile]:
-        """Lazy, so that the thread which takes them does the reading."""
-        yield from (entry.profile for entry in self._profiles.entries().values() if entry.profile)
+    async def _try_out(self, profile: Profile, sandbox: Sandbox) -> list[Finding]:
+        subject, network = f"bash for {profile.id}", profile.workspace.network
+        ctx = Context(profile, caller=Caller(profile.id, TRIAL_USER))
+        notes = list(sandbox.withheld(self._workspaces.of(ctx).grants).values())
+        probe = f": </dev/tcp/{PROXY[0]}/{PROXY[1]}" if sandbox.route(network) == "proxy" else ":"
+        try:
+            if (result := await self.run(Run(command=probe), ctx))["exit_code"]:
+                return [Finding(subject, "failure", f"A trial failed: {result['stderr'].strip()}")]
+        except ToolError as error:
+            return [Finding(subject, "failure", str(error))]
+        for entry in network if isinstance(network, list) else []:
+            if parse_entry(entry) is None:
+                notes.append(f"'{entry}' allows nothing. Write host, host:port or *.domain.")
+        if network and network is not True and sandbox.why_no_proxy:
+            has = "the whole" if sandbox.name == "none" else "no"
+            notes.append(f"Its commands have {has} network: {sandbox.why_no_proxy}.")
+        if profile.per_user and network is True:
+            notes.append("With network: true, users reach each other's servers. Use public.")
+        if profile.per_user and sandbox.name == "landlock":
+            notes.append(_BETWEEN_USERS)
+        return [Finding(subject, "warning", note) for note in notes]
 
 
 def _result(outcome: Outcome, notes: dict[str, Any]) -> dict[str, Any]:
@@ -147,54 +302,3 @@ def _result(outcome: Outcome, notes: dict[str, Any]) -> dict[str, Any]:
     flags = {"timed_out": outcome.timed_out, "truncated": out.size + err.size > room}
     raised = {name: True for name, is_set in flags.items() if is_set}
     return {**streams, "exit_code": outcome.exit_code, **raised, **notes}
-
-
-async def _check_commands(commands: Commands, profiles: Sequence[Profile]) -> list[Finding]:
-    findings = []
-    try:
-        sandbox = choose(commands.workspaces.settings().sandbox)
-    except ToolError as error:
-        findings.append(Finding("sandbox", "failure" if profiles else "warning", str(error)))
-    else:
-        findings.append(Finding("sandbox", "ok", sandbox.name))
-        findings += [Finding("sandbox", "warning", gap) for gap in sandbox.gaps]
-        for profile in profiles:
-            findings += await _try_out(commands, profile, sandbox)
-    for profile in profiles:
-        findings += check_workspace(commands.workspaces, profile)
-    return findings
-
-
-async def _try_out(commands: Commands, profile: Profile, sandbox: Sandbox) -> list[Finding]:
-    subject, ctx = f"bash for {profile.id}", trial_context(profile)
-    try:
-        workspace = commands.workspaces.of(ctx)
-    except ToolError:
-        return []  # `check_workspace` says why.
-    has_proxy = sandbox.route(profile.workspace.network) == "proxy"
-    command = f": </dev/tcp/{PROXY[0]}/{PROXY[1]} || exit 99" if has_proxy else ":"
-    try:
-        outcome, _ = await commands.run(ctx, command, ".", 60)
-    except (ToolError, OSError) as error:
-        return [Finding(subject, "failure", str(error))]
-    why = "no listener can be put in the sandbox" if outcome.exit_code == 99 else None
-    if outcome.exit_code and not why:
-        said = outcome.stderr.text(2000).strip()
-        return [Finding(subject, "failure", f"{said}. Check `workspace`.")]
-    notes = list(sandbox.withheld(workspace.grants).values())
-    notes += _network_notes(profile, sandbox, why or sandbox.why_no_proxy)
-    if profile.per_user and sandbox.name == "landlock":
-        notes.append(_BETWEEN_USERS)
-    return [Finding(subject, "warning", note) for note in notes]
-
-
-def _network_notes(profile: Profile, sandbox: Sandbox, why_no_proxy: str | None) -> Iterator[str]:
-    network = profile.workspace.network
-    for entry in network if isinstance(network, list) else []:
-        if parse_entry(entry) is None:
-            yield f"workspace.network: '{entry}' allows nothing. Write host, host:port or *.domain."
-    if network and network is not True and why_no_proxy:
-        has = "the whole" if sandbox.name == "none" else "no"
-        yield f"Its commands have {has} network: {why_no_proxy}. Use bubblewrap."
-    if profile.per_user and network is True:
-        yield "With network: true, users reach each other's servers on loopback. Use public."

@@ -1,26 +1,34 @@
-"""The tools that read and change one file, and what all tools that take a `path` share."""
+"""`list_files`, `read_file`, `write_file` and `edit_file`."""
 
+import heapq
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Self, TextIO
 
 from pydantic import BaseModel, Field, model_validator
 
 from toolcrib.calls.execution import SCRIPT_CHARS
-from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
-from toolcrib.core.limits import PAGE_CHARS
-from toolcrib.core.profile import Profile, matches_tool
+from toolcrib.core.limits import PAGE_CHARS, page
+from toolcrib.core.profile import Profile
 from toolcrib.documents import content
 from toolcrib.documents.content import Selection
 from toolcrib.documents.kinds import DOCUMENT_SUFFIXES, HEAD_BYTES, kind_of
 from toolcrib.documents.reader import Reader
-from toolcrib.features.workspace.edits import Content, diff, readable
-from toolcrib.features.workspace.policy import PathText, Workspaces
-from toolcrib.features.workspace.text import as_file, encoding_of, guess_note, open_text, read_page
-from toolcrib.features.workspace.workspace import as_tool_errors
+from toolcrib.features.workspace.policy import PathText, Workspaces, as_tool_errors
+from toolcrib.features.workspace.text import (
+    Content,
+    as_file,
+    diff,
+    encoding_of,
+    guess_note,
+    open_text,
+    read_page,
+    readable,
+)
+from toolcrib.features.workspace.walk import glob, walk
 from toolcrib.sandbox.grants import Access, open_pinned
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
@@ -29,13 +37,13 @@ from toolcrib.toolkit.result import File
 from toolcrib.toolkit.tool import Action, Args, Finding, Settings, action
 
 MAX_EDITS = 100
-# Whom a per_user profile is tried as. No real user's id is so long.
-TRIAL_USER = "doctor" * 40
-# In `doctor`, the first of these that a profile has reports on its workspace.
-_TOOLS = ("bash", "write_file", "edit_file", "list_files", "search_files", "read_file")
+MAX_NAMES = 2000
+LISTING_SECONDS = 10
 
 
 class FileTool(BuiltinTool[Settings]):
+    """A tool that takes a `path`, which rules see resolved."""
+
     keeps_data = True
     needs = Access.READ
     """What it does to its `path`."""
@@ -49,25 +57,49 @@ class FileTool(BuiltinTool[Settings]):
         return [PolicySubject(self.name, action, fields | {"path": path})]
 
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
-        earlier = _TOOLS[: _TOOLS.index(self.name)]
-        mine = [p for p in profiles if not any(matches_tool(p.allowed_tools, t) for t in earlier)]
-        return [found for profile in mine for found in check_workspace(self.workspaces, profile)]
+        return [found for profile in profiles for found in self.workspaces.diagnose(profile)]
 
 
-def check_workspace(workspaces: Workspaces, profile: Profile) -> list[Finding]:
-    subject = f"workspace of {profile.id}"
-    try:
-        workspace = workspaces.of(trial_context(profile), create=False)
-    except ToolError as error:
-        return [Finding(subject, "failure", str(error))]
-    notes = [f"{why}. So it is not granted." for why in workspace.refused]
-    if profile.per_user and (shared := ", ".join(profile.workspace.write)):
-        notes.append(f"All of its users share what is in workspace.write: {shared}.")
-    return [Finding(subject, "warning", note) for note in notes]
+class Listing(Args):
+    path: PathText = "."
+    pattern: PathText = ""
+    """A glob. `*.py` looks in this folder; `**/*.py` below it too, less what git ignores."""
+    offset: int = Field(0, ge=0)
 
 
-def trial_context(profile: Profile) -> Context:
-    return Context(profile, caller=Caller(profile.id, TRIAL_USER))
+class ListFilesTool(FileTool):
+    """List a folder, by default your workspace, or find files by name. Folders end in `/`."""
+
+    name = "list_files"
+    example = {"path": "."}
+
+    @action("read")
+    def list_(self, args: Listing, ctx: Context) -> list[str]:
+        workspace = self.workspaces.of(ctx)
+        top = workspace.resolve(args.path, Access.READ)
+        deadline = time.monotonic() + LISTING_SECONDS
+        source = args.pattern.removeprefix("./") or "*"
+        pattern = glob(source, deadline)
+        depth = None if "**" in source else source.rstrip("/").count("/") + 1
+
+        def names() -> Iterator[str]:
+            try:
+                for path, is_folder, _ in walk(top, workspace.grants, deadline, depth):
+                    if pattern.matches(name := path + "/" * is_folder):
+                        yield name
+            except TimeoutError:
+                message = (
+                    f"The listing took over {LISTING_SECONDS} s. Narrow the path or the pattern."
+                )
+                raise ToolError("TIMEOUT", message) from None
+
+        with as_tool_errors(args.path, "Directory"):
+            found = heapq.nsmallest(args.offset + MAX_NAMES + 1, names())[args.offset :]
+        shown = page(found[:MAX_NAMES])
+        if len(shown) == len(found):
+            return shown
+        advice = f"call again with offset={args.offset + len(shown)}"
+        return [*shown, f"[truncated: more follows, {advice}]"]
 
 
 class Read(Args):
@@ -173,10 +205,7 @@ class WriteFileTool(FileTool):
             except ToolError:
                 if args.append:
                     raise
-                data, note = (
-                    new.encode(),
-                    "It is now UTF-8: its old encoding cannot hold this text.",
-                )
+                data, note = new.encode(), "It is now UTF-8: its old encoding cannot hold this."
             if args.append:
                 with entry.open("ab") as file:
                     file.write(data)
@@ -188,16 +217,15 @@ class WriteFileTool(FileTool):
         """Writing over a file edits it, so the rules on edit_file hold too."""
         assert isinstance(args, Write)
         [write] = await super().subjects(action, args, ctx)
-        if not await self.invoke(self._exists, args.path, ctx):
+        if not await self.invoke(
+            lambda: os.path.exists(self.workspaces.of(ctx, create=False).locate(args.path))
+        ):
             return [write]
         edit = {"path": write.args["path"], "old_text": "", "new_text": args.content}
         return [write, PolicySubject("edit_file", "", edit, rules_only=True)]
 
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
         return dict(await self.invoke(self._preview, args, ctx))
-
-    def _exists(self, path: str, ctx: Context) -> bool:
-        return os.path.exists(self.workspaces.of(ctx, create=False).locate(path))
 
     def _preview(self, args: Write, ctx: Context) -> dict[str, Any]:
         workspace = self.workspaces.of(ctx, create=False)

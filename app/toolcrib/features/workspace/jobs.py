@@ -86,32 +86,19 @@ class Jobs:
         jobs = []
         for path in self._folder(owner).glob("job_*"):
             with suppress(OSError, ValueError):  # Another worker is making or pruning it.
-                jobs.append(_describe(path))
+                about = json.loads((path / "about.json").read_text())
+                jobs.append({"job_id": path.name, **JobFolder(path).state(), **about})
         return sorted(jobs, key=lambda job: job["started_at"], reverse=True)
 
     def of_user(self, user: str) -> Path:
         """The folder of the user's jobs, under all profiles."""
         return self._root / ".users" / user_folder(user)
 
-    def stop_user(self, user: str) -> None:
-        """End the user's jobs, whichever worker started them, and wait until they have."""
-        jobs = [JobFolder(path) for path in self.of_user(user).glob("*/job_*")]
-        for job in jobs:
-            job.stop()
-        deadline = time.monotonic() + STOP_SECONDS
-        while any(job.state()[0] for job in jobs):
-            if time.monotonic() > deadline:
-                raise ToolError("TIMEOUT", "A job of this user has not yet stopped. Try again.")
-            time.sleep(0.05)
+    async def stop_user(self, user: str) -> None:
+        await _stop([JobFolder(path) for path in self.of_user(user).glob("*/job_*")])
 
     def _folder(self, owner: Owner) -> Path:
         return (self._root if owner.user is None else self.of_user(owner.user)) / owner.profile
-
-
-def _describe(path: Path) -> dict[str, Any]:
-    running, exit_code = JobFolder(path).state()
-    about = json.loads((path / "about.json").read_text())
-    return {"job_id": path.name, "running": running, "exit_code": exit_code, **about}
 
 
 class Job(Args):
@@ -139,8 +126,8 @@ class BashJobTool(BuiltinTool):
     keeps_data = True
     example = {"action": "list"}
 
-    def __init__(self, jobs: Jobs) -> None:
-        self._jobs = jobs
+    def __init__(self, home: Home) -> None:
+        self._jobs = Jobs(home)
 
     @action("read", timeout=MAX_SECONDS + 15)
     async def output(self, args: Output, ctx: Context) -> dict[str, Any]:
@@ -162,11 +149,8 @@ class BashJobTool(BuiltinTool):
     async def stop(self, args: Job, ctx: Context) -> dict[str, Any]:
         """End it, and every process that it started."""
         job = self._jobs.get(ctx.owner, args.job_id)
-        job.stop()
-        if not await _ended(job, STOP_SECONDS):
-            raise ToolError("TIMEOUT", "The job was told to stop, and has not yet. Look again.")
-        state = {"running": False, "exit_code": job.state()[1]}
-        return {"status": "stopped", "job_id": args.job_id, **state}
+        await _stop([job])
+        return {"status": "stopped", "job_id": args.job_id, **job.state()}
 
     @action("read")
     def list_(self, ctx: Context) -> dict[str, Any]:
@@ -187,24 +171,21 @@ class BashJobTool(BuiltinTool):
         self, job: JobFolder, args: Output, pattern: Pattern | None, ctx: Context
     ) -> dict[str, Any]:
         if not args.until:
-            if args.wait_seconds:
-                await ctx.wait(
-                    _new_output(job, args.offset), min(args.wait_seconds, MAX_WAIT_SECONDS)
-                )
+            if seconds := min(args.wait_seconds, MAX_WAIT_SECONDS):
+                await ctx.wait(_new_output(job, args.offset), seconds)
             return dict(await self.invoke(_reply, job, args.offset, None))
         seconds = min(args.wait_seconds or MAX_SECONDS, MAX_SECONDS)
         waiting = asyncio.ensure_future(self._until(job, args.offset, pattern))
         came = await ctx.wait(waiting, seconds)
-        reply = await self.invoke(
-            _reply, job, args.offset, waiting.result() if came else job.size()
-        )
+        end = waiting.result() if came else job.size()
+        reply = await self.invoke(_reply, job, args.offset, end)
         return dict(reply) if came else {**reply, "timed_out": True}
 
     async def _until(self, job: JobFolder, offset: int, pattern: Pattern | None) -> int:
         """Returns once the pattern has matched or the job has ended, with the offset by then."""
         seen = offset
         while True:
-            running, size = job.state()[0], job.size()
+            running, size = job.state()["running"], job.size()
             if pattern and size > seen:
                 # From further back, since a match may have begun there.
                 start, seen = max(seen - 8192, offset), min(size, seen + PAGE_CHARS // 2)
@@ -232,7 +213,7 @@ def _matches(job: JobFolder, start: int, end: int, pattern: Pattern) -> bool:
 def _type(job: JobFolder, text: str) -> None:
     if not job.has_terminal:
         raise invalid("This job has no terminal. Start it again, with tty: true.")
-    if not job.state()[0]:
+    if not job.state()["running"]:
         raise ToolError("CONFLICT", "The job has ended. `output` shows how.")
     if len(job.waiting_input()) >= MAX_WAITING_INPUTS:
         raise ToolError("CONFLICT", "The job is not reading its input. Wait, or stop it.")
@@ -243,17 +224,16 @@ def _type(job: JobFolder, text: str) -> None:
 def _reply(job: JobFolder, offset: int, include: int | None) -> dict[str, Any]:
     """A page from this offset. If that ends before `include`, a later one that does not."""
     # The state first: output read after the end is complete.
-    (running, exit_code), notes = job.state(), job.notes()
+    state, notes = job.state(), job.notes()
     room = PAGE_CHARS - len(dumps(notes))
-    page = _page(job, offset, running, room)
+    page = _page(job, offset, state["running"], room)
     cut = f"{page.start - offset} older bytes were dropped" if page.start > offset else ""
     back = room // 2
     while include and page.has_more and page.end < include and back:
-        page, back = _page(job, max(include - back, offset), running, room), back // 4
+        page, back = _page(job, max(include - back, offset), state["running"], room), back // 4
         cut = f"{page.start - offset} earlier bytes. Call output with offset={offset} and no until"
     return {
-        "running": running,
-        "exit_code": exit_code,
+        **state,
         "output": f"[truncated: {cut}]\n{page.text}" if cut else page.text,
         "next_offset": page.end,
         **({"truncated": True} if cut or page.has_more else {}),
@@ -271,12 +251,7 @@ class _Page(NamedTuple):
 def _page(job: JobFolder, offset: int, running: bool, room: int) -> _Page:
     start, data = job.read(offset, READ_BYTES + 1)
     size = min(len(data), READ_BYTES)
-    if (
-        job.has_terminal
-        and size
-        and (screen := _full_screen(job, start + size))
-        and len(data) == size
-    ):
+    if job.has_terminal and 0 < size == len(data) and (screen := _full_screen(job, start + size)):
         return _Page(start, head(screen, room), start + size, False)
     while True:
         has_more = len(data) > size
@@ -306,13 +281,22 @@ def _rendered(job: JobFolder, text: str) -> tuple[str, int]:
 
 
 async def _new_output(job: JobFolder, offset: int) -> None:
-    while job.state()[0] and job.size() <= offset:
+    while job.state()["running"] and job.size() <= offset:
         await asyncio.sleep(POLL_SECONDS)
     await _ended(job, LINGER_SECONDS)
 
 
+async def _stop(jobs: list[JobFolder]) -> None:
+    """End them, whichever worker started them, and wait until they have."""
+    for job in jobs:
+        job.stop()
+    for job in jobs:
+        if not await _ended(job, STOP_SECONDS):
+            raise ToolError("TIMEOUT", "A job was told to stop, and has not yet. Try again.")
+
+
 async def _ended(job: JobFolder, seconds: float) -> bool:
     deadline = time.monotonic() + seconds
-    while (running := job.state()[0]) and time.monotonic() < deadline:
+    while (running := job.state()["running"]) and time.monotonic() < deadline:
         await asyncio.sleep(POLL_SECONDS)
     return not running

@@ -1,29 +1,51 @@
 """The path policy: what a profile's `workspace` block grants, less the service's own files."""
 
+import errno
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from dataclasses import dataclass
+from pathlib import Path, PurePath
 from typing import Annotated, BinaryIO
 
 from filelock import FileLock
 from pydantic import AfterValidator
 
-from toolcrib.core.caller import user_folder
+from toolcrib.core.caller import Caller, user_folder
 from toolcrib.core.errors import ToolError
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile
 from toolcrib.features.workspace import storage
-from toolcrib.features.workspace.trusted import ServiceFiles, Trusted, exposed_link
+from toolcrib.features.workspace.trusted import ServiceFiles
 from toolcrib.features.workspace.users import UserFolders, is_another_users, make_private
-from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
 from toolcrib.sandbox.base import BashSettings, SandboxSpec, tmp_aliases
-from toolcrib.sandbox.grants import Access, Grants, PinnedPath, open_pinned, pinned, trace, within
+from toolcrib.sandbox.grants import (
+    Access,
+    Grants,
+    PinnedPath,
+    open_pinned,
+    pinned,
+    read_link,
+    trace,
+    within,
+)
+from toolcrib.sandbox.launcher import Launcher
 from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.tool import Finding
 
 # Files share these by a hash, so with few, one owner's long write would hold up another's.
 _LOCKS = 1024
+_BAD_PATH = {
+    errno.EISDIR,
+    errno.ENOTDIR,
+    errno.ELOOP,
+    errno.ENAMETOOLONG,
+    errno.ENXIO,
+    errno.EINVAL,
+}
+# Whom `doctor` tries a per_user profile as. No real user's id is so long.
+TRIAL_USER = "doctor" * 40
 # `git commit` refuses without an identity. A repository's own setting wins over this one.
 _GIT_IDENTITY = "[user]\n\tname = {0}\n\temail = {0}@localhost\n"
 
@@ -37,12 +59,73 @@ def _possible(path: str) -> str:
 PathText = Annotated[str, AfterValidator(_possible)]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Workspace(SandboxSpec):
+    """One owner's folders, and what a path means there, to the file tools as to bash."""
+
+    root: str
+    user: str | None
+    refused: list[str]
+    """For each of the profile's grants that has no effect, the reason."""
+
+    def locate(self, path: str, kind: str = "File") -> str:
+        """The real path that bash would take this for, whether or not the agent may use it."""
+        head, slash, rest = path.partition("/")
+        own = {"~": self.home, "$HOME": self.home, "$TMPDIR": self.tmp}
+        whole = os.path.join(self.root, own.get(head, head) + slash + rest)
+        with as_tool_errors(path, kind):
+            real, _ = trace(whole, self._read_link)
+        return self.tmp if real in self.aliases else real
+
+    def resolve(self, path: str, need: Access, kind: str = "File") -> str:
+        """The real path, if the agent may use it so."""
+        real = self.locate(path, kind)
+        if self.grants.at(real) < need:
+            why = "read-only" if self.grants.at(real) else "outside your folders"
+            yours = f"Your workspace is {self.root}, and $TMPDIR takes scratch files."
+            raise ToolError("PERMISSION_DENIED", f"Permission denied: {path} is {why}. {yours}")
+        return real
+
+    def relative(self, real: str) -> str:
+        """Relative to the root where it lies inside, else as it is."""
+        with suppress(ValueError):
+            return PurePath(real).relative_to(self.root).as_posix()
+        return real
+
+    def _read_link(self, path: str) -> str | None:
+        folder, name = os.path.split(path)
+        if folder in self.aliases and name not in self.aliases[folder]:
+            return os.path.join(self.tmp, name)
+        # Where another user's link leads would show that the user exists.
+        target = read_link(path)
+        return None if target is None or is_another_users(path, self.user) else target
+
+
+@contextmanager
+def as_tool_errors(path: str, kind: str = "File") -> Iterator[None]:
+    """Raise an OSError or UnicodeError as a ToolError that names the path."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise ToolError("NOT_FOUND", f"{kind} not found: {path}") from None
+    except UnicodeError:
+        message = f"Not a text file: {path}. Inspect it with a program made for its format."
+        raise ToolError("INVALID_ARGUMENTS", message) from None
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise ToolError("PERMISSION_DENIED", f"Permission denied: {path}") from None
+        code = "INVALID_ARGUMENTS" if error.errno in _BAD_PATH else "UNAVAILABLE"
+        raise ToolError(code, f"{error.strerror}: {path or '.'}") from None
+
+
 class Workspaces:
     """Every method reads the disk, so call it off the event loop."""
 
     def __init__(self, home: Home) -> None:
         self.home = home
         self.users = UserFolders(home)
+        self.launcher = Launcher()
+        """For bash and for ripgrep. The bash tool closes it."""
         self.settings: Callable[[], BashSettings] = BashSettings
         """`tool_config.bash` as it stands. The bash tool sets this."""
         self._files = ServiceFiles(home)
@@ -51,13 +134,24 @@ class Workspaces:
         """The call's workspace, as the disk stands now. `create` makes its folders if absent."""
         self.home.claim_files(*ctx.owner)
         try:
-            workspace = self._build(ctx.profile, ctx.owner.user)
+            own, block = self._own_folders(ctx.profile, ctx.owner.user), ctx.profile.workspace
+            workspace = self._grant(own, block.read, block.write, ctx.profile.id, ctx.owner.user)
             if create:
                 self._create(workspace, ctx.profile.id)
         except (OSError, ValueError) as error:
             fix = f"Fix `workspace` in profiles/{ctx.profile.id}.yaml"
             raise ToolError("UNAVAILABLE", f"No workspace: {error}. {fix}.") from None
         return workspace
+
+    def for_program(
+        self, home: str, tmp: str, user: str | None, read: list[str], write: list[str]
+    ) -> SandboxSpec:
+        """The folders of a mounted server. Raises ValueError if a grant cannot be given."""
+        space = self._grant([home, home, tmp], read, write, None, user)
+        if space.refused:
+            raise ValueError(f"Its sandbox cannot have this grant: {space.refused[0]}")
+        make_private(self.home.workspaces)
+        return space
 
     def for_rules(self, ctx: Context, path: str, need: Access = Access.READ) -> str:
         """The path as rules see it: resolved, and relative to the root where it lies inside.
@@ -109,6 +203,17 @@ class Workspaces:
         sealed = any(within(real, path) for path in self._files.get().sealed)
         return sealed or is_another_users(real, None) or self._is_another_profiles(real, None)
 
+    def diagnose(self, profile: Profile) -> list[Finding]:
+        subject = f"workspace of {profile.id}"
+        try:
+            space = self.of(Context(profile, caller=Caller(profile.id, TRIAL_USER)), create=False)
+        except ToolError as error:
+            return [Finding(subject, "failure", str(error))]
+        notes = [f"{why}. So it is not granted." for why in space.refused]
+        if profile.per_user and (shared := ", ".join(profile.workspace.write)):
+            notes.append(f"All of its users share what is in workspace.write: {shared}.")
+        return [Finding(subject, "warning", note) for note in notes]
+
     def _covers(self) -> list[str]:
         """The folders that are hidden unless a grant names something inside them."""
         paths = [str(self.home.root), os.path.realpath(self.home.workspaces)]
@@ -126,20 +231,6 @@ class Workspaces:
             return [root, *(f"{spaces}/{kind}/{profile.id}" for kind in (".home", ".tmp"))]
         private = f"{self.users.private}/{user_folder(user)}/{profile.id}"
         return [f"{root}/{user_folder(user)}", f"{private}/home", f"{private}/tmp"]
-
-    def for_program(
-        self, home: str, tmp: str, user: str | None, read: list[str], write: list[str]
-    ) -> SandboxSpec:
-        """The folders of a mounted server. Raises ValueError if a grant cannot be given."""
-        space = self._grant([home, home, tmp], read, write, None, user)
-        if space.refused:
-            raise ValueError(f"Its sandbox cannot have this grant: {space.refused[0]}")
-        make_private(self.home.workspaces)
-        return SandboxSpec(space.grants, home, home, tmp, links=space.links, aliases=space.aliases)
-
-    def _build(self, profile: Profile, user: str | None) -> Workspace:
-        own, block = self._own_folders(profile, user), profile.workspace
-        return self._grant(own, block.read, block.write, profile.id, user)
 
     def _grant(
         self,
@@ -162,11 +253,7 @@ class Workspaces:
             if not self.users.release_root(root):
                 raise ValueError(f"{root} holds users' folders. Set per_user, or name another root")
             del roots[root]
-        elif (
-            user is not None
-            and parent
-            and (os.path.basename(root) != user_folder(user) or parent in covers)
-        ):
+        elif parent and (os.path.basename(root) != os.path.basename(own[0]) or parent in covers):
             raise ValueError(f"{os.path.dirname(own[0])} cannot hold users' folders")
         paths = [*covers, *trusted.sealed, *roots, *filter(None, [parent])]
         hidden = Grants(dict.fromkeys(paths, Access.NONE))
@@ -177,7 +264,7 @@ class Workspaces:
             theirs = theirs or is_another_users(real, user if name in own else None)
             if theirs or real in hidden or any(within(real, path) for path in trusted.sealed):
                 refused[name] = f"{name} holds the service's own files, or another agent's"
-            elif why := self._conflict(real, named[name], trusted, covers):
+            elif why := self._files.conflict(real, named[name], trusted, covers):
                 refused[name] = f"{name} {why}"
 
         def granted(names: Iterable[str]) -> Grants:
@@ -209,17 +296,17 @@ class Workspaces:
         aliases = {}
         with suppress(ToolError):  # Broken settings stop bash, and need not stop the file tools.
             aliases = tmp_aliases(self.settings().sandbox, grants, [str(self.home.root), *links])
-        return Workspace(root, home, tmp, grants, links, ineffective, user, aliases)
-
-    def _conflict(
-        self, real: str, access: Access, trusted: Trusted, covers: list[str]
-    ) -> str | None:
-        """Why this grant would put a file that the service trusts in the agent's hands."""
-        if access == Access.WRITE and (folder := self._files.holder_of(real, trusted)):
-            return f"lies in {folder}, which holds the service's code or skills"
-        if link := exposed_link(real, access, trusted, covers):
-            return f"holds what the service loads as {link.path}. Move that out, or copy it"
-        return None
+        return Workspace(
+            grants,
+            root,
+            home,
+            tmp,
+            links=links,
+            aliases=aliases,
+            root=root,
+            user=user,
+            refused=ineffective,
+        )
 
     def _is_another_profiles(self, real: str, profile: str | None) -> bool:
         """Whether the path lies in another profile's default folders."""

@@ -13,8 +13,7 @@ from toolcrib.calls.policy import refusal, require_separate_users
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import matches_tool
 from toolcrib.documents.kinds import media_type_of
-from toolcrib.features.workspace.policy import Workspaces
-from toolcrib.features.workspace.workspace import Workspace
+from toolcrib.features.workspace.policy import Workspace, Workspaces
 from toolcrib.sandbox.grants import pinned
 from toolcrib.sandbox.output import Spill
 from toolcrib.toolkit.context import Context

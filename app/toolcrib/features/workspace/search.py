@@ -1,4 +1,4 @@
-"""Finding the lines that a pattern matches: by ripgrep, or else by a plain loop."""
+"""`search_files`: the lines that a pattern matches, by ripgrep or else by a plain loop."""
 
 import asyncio
 import base64
@@ -6,18 +6,44 @@ import json
 import os
 import re
 import shlex
+import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice, takewhile
 from typing import Any, TextIO
 
-from toolcrib.documents.kinds import DOCUMENT_SUFFIXES
-from toolcrib.features.workspace.commands import Commands
-from toolcrib.features.workspace.text import open_text
-from toolcrib.features.workspace.walk import Pattern, folders_up_to_repository, glob
-from toolcrib.sandbox.base import find_program
-from toolcrib.sandbox.grants import Access, Grants, open_pinned
+from pydantic import Field
 
+from toolcrib.core.config import StrictModel
+from toolcrib.core.errors import ToolError
+from toolcrib.core.limiter import Limiter
+from toolcrib.core.limits import PAGE_CHARS, page
+from toolcrib.core.profile import matches_tool
+from toolcrib.documents.kinds import DOCUMENT_SUFFIXES
+from toolcrib.documents.reader import Reader
+from toolcrib.features.workspace.file_tools import FileTool
+from toolcrib.features.workspace.policy import PathText, Workspace, Workspaces, as_tool_errors
+from toolcrib.features.workspace.text import as_file, open_text
+from toolcrib.features.workspace.walk import (
+    Pattern,
+    folders_up_to_repository,
+    glob,
+    is_readable,
+    walk,
+)
+from toolcrib.sandbox.base import BashSettings, SandboxSpec, find_program, prepare
+from toolcrib.sandbox.grants import Access, Grants, open_pinned
+from toolcrib.sandbox.launch import Launch
+from toolcrib.toolkit.context import Context
+from toolcrib.toolkit.tool import Args, action
+
+SECONDS = 10
+AT_ONCE = 4
+MAX_MATCHES = 2000
+MAX_CONTEXT = 50
+MAX_NOT_SEARCHED = 20
+FILES_A_TRIP = 100
 SHOWN_CHARS = 400
 # A longer line is searched in pieces.
 PIECE_CHARS = 1_000_000
@@ -25,6 +51,10 @@ PIECE_CHARS = 1_000_000
 SORTED_LINES = 5000
 
 _RIPGREP = "--no-config --hidden --glob=!.git --no-ignore-dot --no-ignore-global"
+_DOCUMENTS = re.sub(
+    "[a-z]", lambda c: f"[{c[0]}{c[0].upper()}]", f"*{{{','.join(DOCUMENT_SUFFIXES)}}}"
+)
+"""A glob for their suffixes, in either case."""
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]|\\[pxuU]")
 # An escape, a set, or else the dot of `.*` or `.+`.
 _WILDCARD = re.compile(r"(\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]?)|\.(?=[*+])")
@@ -36,38 +66,65 @@ Line = tuple[int, str, int | None]
 """A line's number, its text, and the column of its match if it has one."""
 
 
+class Query(Args):
+    pattern: str = Field(min_length=1)
+    """A regular expression, tried on each line. Start with (?i) to ignore case."""
+    path: PathText = "."
+    """A folder or a file."""
+    glob: PathText = ""
+    """Only such files: `*.py`, `src/**/*.{ts,tsx}`. `!tests/**` leaves those out."""
+    limit: int = Field(100, ge=1)
+    context: int = Field(0, ge=0)
+    """Lines to show before and after each match."""
+
+
+class SearchSettings(StrictModel):
+    ripgrep: bool = True
+    """Search with ripgrep where it is installed and bash can run, else with a slower loop."""
+
+
 class Search:
     """The matches of one call. Past the deadline its methods raise TimeoutError, and they stay."""
 
-    def __init__(self, pattern: str, only: str, limit: int, context: int, deadline: float) -> None:
+    def __init__(self, args: Query, workspace: Workspace, deadline: float) -> None:
+        self.args, self.workspace, self.deadline = args, workspace, deadline
+        self.top = workspace.resolve(args.path, Access.READ)
+        self.limit, self.context = min(args.limit, MAX_MATCHES), min(args.context, MAX_CONTEXT)
         self.matches: list[tuple[str, dict[str, Any]]] = []
         """Each with its file's real path."""
         self.not_searched: dict[str, str] = {}
         """The documents that were not searched whole, each with the reason."""
-        self.deadline = deadline
-        self._source, self._pattern = pattern, Pattern(pattern, deadline)
-        self._in_many = (
-            None if _NEEDS_ONE_LINE.search(pattern) else Pattern(f"(?m){pattern}", deadline)
-        )
-        self._excludes, only = only.startswith("!"), only.removeprefix("!")
+        self._pattern = Pattern(args.pattern, deadline)
+        needs_one_line = _NEEDS_ONE_LINE.search(args.pattern)
+        self._in_many = None if needs_one_line else Pattern(f"(?m){args.pattern}", deadline)
+        self._excludes, only = args.glob.startswith("!"), args.glob.removeprefix("!")
         self._only = only.removeprefix("./") if "/" in only else f"**/{only}"
         self._glob = glob(self._only, deadline) if only else None
-        self._limit = limit
-        self._context = context
 
     @property
     def is_full(self) -> bool:
-        return len(self.matches) > self._limit
+        return len(self.matches) > self.limit
 
-    def wants(self, name: str) -> bool:
-        """Whether the glob takes this relative path."""
+    def wants(self, path: str) -> bool:
+        """Whether the glob takes this file. That may take long, so call it off the event loop."""
+        name = path[len(self.top) :].replace(os.sep, "/").lstrip("/")
         return self._glob is None or self._glob.matches(name) != self._excludes
 
+    def files(self) -> list[str]:
+        """The file that the call names, or those in its folder."""
+        # A TimeoutError is an OSError, and must not be taken for the disk's.
+        with as_tool_errors(self.args.path, "File or directory"), suppress(TimeoutError):
+            if not os.path.isdir(self.top):
+                with open_pinned(self.top):
+                    return [self.top]
+            found = walk(self.top, self.workspace.grants, self.deadline)
+            paths = (os.path.join(self.top, name) for name, _, is_file in found if is_file)
+            return list(filter(self.wants, paths))
+        raise TimeoutError
+
     def in_files(self, paths: list[str]) -> None:
-        """The plain loop, which blocks. It skips a binary, and a file that cannot be read."""
-        for path in paths:
-            if self.is_full:
-                return
+        """The plain loop. It skips a binary, and a file that cannot be read."""
+        for path in takewhile(lambda _: not self.is_full, paths):
             try:
                 with open_pinned(path) as file:
                     self.in_text(path, open_text(file))
@@ -80,74 +137,7 @@ class Search:
         pieces = iter(lambda: text.read(PIECE_CHARS // 2) + text.readline(PIECE_CHARS), "")
         if not self._in_many or any(self._in_many.matches(p.replace("\r\n", "\n")) for p in pieces):
             text.seek(start)
-            self._add(path, self._lines(text))
-
-    async def by_ripgrep(
-        self,
-        commands: Commands,
-        top: str,
-        grants: Grants,
-        may_read: Callable[[str], Awaitable[bool]],
-    ) -> list[str] | None:
-        """Returns the files that need the plain loop, or None if ripgrep could not search.
-
-        It runs in the agent's sandbox, or a link that a job swaps in could make it read a secret.
-        """
-        found = find_program("rg")
-        if not found or os.name != "posix":
-            return None
-        program = os.path.realpath(found)
-        grants = grants if grants.at(program) else Grants(grants | {program: Access.READ})
-        async with commands.reading(self._command(program, top), top, grants) as output:
-            left = set()
-            while path := os.fsdecode((await output.readuntil(b"\0"))[:-1]):
-                if self.wants(os.path.relpath(path, top)):
-                    left.add(path)
-            lines: list[Line] | None = None
-            count = 0
-            async for kind, data in _events(output):
-                if kind == "summary" or (self.is_full and count > SORTED_LINES):
-                    return sorted(left)
-                if kind == "begin":
-                    name = data["path"]
-                    path = name.get("text") or os.fsdecode(base64.b64decode(name["bytes"]))
-                    is_wanted = path not in left and self.wants(os.path.relpath(path, top))
-                    lines = [] if is_wanted and await may_read(path) else None
-                elif lines is None:
-                    continue
-                elif kind == "end":
-                    self._add(path, lines)
-                    count, lines = count + len(lines), None
-                elif text := data.get("lines", {}).get("text"):
-                    start = data["submatches"][0]["start"] if data["submatches"] else 0
-                    column = len(text.encode()[:start].decode(errors="ignore"))
-                    line = data["line_number"], text.rstrip("\r\n")
-                    lines.append((*line, column if kind == "match" else None))
-                else:  # A line that is not UTF-8, or is very long.
-                    left.add(path)
-                    lines = None
-        return None
-
-    def _command(self, program: str, top: str) -> str:
-        """It prints the paths that need the plain loop, an empty one, and the matches as JSON."""
-        common = [program, *_RIPGREP.split(), top]
-        if not folders_up_to_repository(top):
-            common += ["--no-require-git", "--no-ignore-parent"]
-        # As types, since ripgrep's own --glob would bring back ignored files.
-        documents = [*common, "--files", "--null", "--type=document"]
-        for suffix in DOCUMENT_SUFFIXES:
-            either_case = "".join(f"[{char}{char.upper()}]" for char in suffix[1:])
-            documents.append(f"--type-add=document:*.{either_case}")
-        if not self._excludes and (name := re.search(r"/([\w.*?-]+)$", self._only)):
-            common += [f"--type-add=only:{name[1]}", "--type=only"]
-        steps = [documents, ["printf", r"\0"]]
-        # In an older encoding, ASCII is the same, and a wildcard can stand for any bytes.
-        if _BEYOND_ASCII.search(self._source):
-            steps.insert(0, [*common, "--files-with-matches", "--null", "-e", _NOT_UTF8])
-        pattern = _WILDCARD.sub(lambda found: found[1] or "(?-u:.)", self._source)
-        limits = [f"--max-count={self._limit + 1}", f"--context={self._context}"]
-        steps.append([*common, "--json", "--crlf", *limits, "-e", pattern])
-        return "; ".join(map(shlex.join, steps))
+            self.add(path, self._lines(text))
 
     def _lines(self, text: TextIO) -> Iterator[Line]:
         number = 1
@@ -156,9 +146,161 @@ class Search:
             yield number, line, self._pattern.find(line)
             number += piece.endswith("\n")
 
-    def _add(self, path: str, lines: Iterable[Line]) -> None:
-        for match in islice(_matches(lines, self._context), self._limit + 1):
+    def add(self, path: str, lines: Iterable[Line]) -> None:
+        for match in islice(_matches(lines, self.context), self.limit + 1):
             self.matches.append((path, match))
+
+    def ripgrep(self, settings: BashSettings) -> Launch | None:
+        """A command that prints the matches as JSON, and then the files that it could not search.
+
+        It runs in the agent's sandbox, or a link that a job swaps in could make it read a secret.
+        """
+        if not (os.name == "posix" and os.path.isdir(self.top) and (found := find_program("rg"))):
+            return None
+        program, grants = os.path.realpath(found), self.workspace.grants
+        grants = grants if grants.at(program) else Grants(grants | {program: Access.READ})
+        rg = [program, *_RIPGREP.split(), self.top]
+        if not folders_up_to_repository(self.top):
+            rg += ["--no-require-git", "--no-ignore-parent"]
+        # As types, since ripgrep's own --glob would bring back ignored files.
+        documents = [*rg, "--files", "--null", f"--type-add=document:{_DOCUMENTS}", "-tdocument"]
+        if not self._excludes and (name := re.search(r"/([\w.*?-]+)$", self._only)):
+            rg += [f"--type-add=only:{name[1]}", "-tonly"]
+        # In an older encoding, ASCII is the same, and a wildcard can stand for any bytes.
+        pattern = _WILDCARD.sub(lambda part: part[1] or "(?-u:.)", self.args.pattern)
+        lines = [*rg, "--json", "--crlf", f"-m{self.limit + 1}", f"-C{self.context}", "-e", pattern]
+        # Each document is an error, so the tree is walked again only if it has one.
+        lines += ["--pre=false", f"--pre-glob={_DOCUMENTS}"]
+        steps = [shlex.join(lines), f"[ $? = 2 ] && {shlex.join(documents)}"]
+        if _BEYOND_ASCII.search(self.args.pattern):
+            steps.append(shlex.join([*rg, "--files-with-matches", "--null", "-e", _NOT_UTF8]))
+        launch = prepare("; ".join(steps), SandboxSpec(grants, self.top), settings)
+        return launch._replace(file_bytes=0)
+
+
+class SearchFilesTool(FileTool[SearchSettings]):
+    """Find lines in text, PDF and Office files, by default all of your workspace. Skips binaries
+    and ignored files."""
+
+    name = "search_files"
+    example = {"pattern": "TODO", "glob": "*.py"}
+
+    def __init__(self, workspaces: Workspaces, reader: Reader) -> None:
+        super().__init__(workspaces)
+        self._reader = reader
+        self._searches = Limiter()
+
+    @action("read")
+    async def search(self, args: Query, ctx: Context) -> dict[str, Any]:
+        workspace = await self.invoke(self.workspaces.of, ctx)
+        async with self._searches.slot(ctx.owner, AT_ONCE):
+            search = await self.invoke(Search, args, workspace, time.monotonic() + SECONDS)
+            finished = False
+            with suppress(TimeoutError):
+                async with asyncio.timeout(search.deadline - time.monotonic()):
+                    await self._run(search, ctx)
+                finished = True
+
+        matches = sorted(search.matches, key=lambda each: each[0])
+        found = [{"path": _shown(path, workspace), **match} for path, match in matches]
+        shown = page(found[: search.limit], PAGE_CHARS - 4000 * bool(search.not_searched))
+        result: dict[str, Any] = {"matches": shown, "truncated": len(shown) < len(found)}
+        # Whether or not one was: that would tell what such a file holds.
+        if any(matches_tool(rule.tools, "read_file") for rule in ctx.profile.all_rules.values()):
+            result["note"] = "Files that this profile's rules keep from read_file are left out."
+        if not finished:
+            advice = "Narrow the path or the glob, or simplify the pattern."
+            if not (shown or search.not_searched):
+                raise ToolError("TIMEOUT", f"No match within {SECONDS} s. {advice}")
+            result |= {"truncated": True, "timed_out": True, "note": advice}
+        if skipped := search.not_searched.items():
+            named = [{"path": _shown(path, workspace), "reason": why} for path, why in skipped]
+            result["not_searched"] = page(named[:MAX_NOT_SEARCHED], 3500)
+            result["not_searched_count"] = len(named)
+        return result
+
+    async def _run(self, search: Search, ctx: Context) -> None:
+        """Ripgrep's matches first, then the text files that it left, and then the documents."""
+        left, settings = None, self.workspaces.settings
+        with suppress(ToolError):  # There is no sandbox.
+            if self.settings.ripgrep and (launch := await self.invoke(search.ripgrep, settings())):
+                async with self.workspaces.launcher.connect(launch) as ripgrep:
+                    left = await self._read_ripgrep(search, ripgrep.stdout, ctx)
+        if left is None:
+            search.matches.clear()
+            left = await self.invoke(search.files)
+        documents: list[str] = []
+        for start in range(0, len(left), FILES_A_TRIP):
+            if search.is_full:
+                return
+            files = left[start : start + FILES_A_TRIP]
+            files = [each for each in files if await _may_read(each, search.workspace, ctx)]
+            documents += (found := [f for f in files if f.lower().endswith(DOCUMENT_SUFFIXES)])
+            await self.invoke(search.in_files, [each for each in files if each not in found])
+        search.not_searched = dict.fromkeys(documents, "It was not reached. Search it alone.")
+        for document in takewhile(lambda _: not search.is_full, documents):
+            await self._in_document(search, document, ctx)
+
+    async def _read_ripgrep(
+        self, search: Search, output: asyncio.StreamReader, ctx: Context
+    ) -> list[str] | None:
+        """Returns the files that need the plain loop, or None if ripgrep could not search."""
+        lines: list[Line] | None = None
+        left, count = set(), 0
+        async for kind, data in _events(output):
+            if search.is_full and count > SORTED_LINES:
+                return []
+            if kind == "summary":
+                left |= set(os.fsdecode(await output.read()).split("\0")[:-1])
+                search.matches = [each for each in search.matches if each[0] not in left]
+                return sorted(await self.invoke(list, filter(search.wants, left))) if left else []
+            if kind == "begin":
+                name = data["path"]
+                path = name.get("text") or os.fsdecode(base64.b64decode(name["bytes"]))
+                is_wanted = not search.args.glob or await self.invoke(search.wants, path)
+                lines = [] if is_wanted and await _may_read(path, search.workspace, ctx) else None
+            elif lines is None:
+                continue
+            elif kind == "end":
+                search.add(path, lines)
+                count, lines = count + len(lines), None
+            elif text := data.get("lines", {}).get("text"):
+                start = data["submatches"][0]["start"] if data["submatches"] else 0
+                column = len(text.encode()[:start].decode(errors="ignore"))
+                line = data["line_number"], text.rstrip("\r\n")
+                lines.append((*line, column if kind == "match" else None))
+            else:  # A line that is not UTF-8, or is very long.
+                left.add(path)
+                lines = None
+        return None
+
+    async def _in_document(self, search: Search, path: str, ctx: Context) -> None:
+        """Line numbers are those of the Markdown that read_file gives."""
+        try:
+            with as_tool_errors(name := os.path.basename(path)):
+                file = open_pinned(path)
+            with file:
+                document = await self._reader.read_file(file, name, owner=ctx.owner)
+        except ToolError as error:
+            search.not_searched[path] = str(error)[:200]
+            return
+        await self.invoke(lambda: search.in_text(path, as_file(document.text)))
+        del search.not_searched[path]
+        if document.blank_pages:
+            search.not_searched[path] = f"{len(document.blank_pages)} of its pages have no text."
+
+
+async def _may_read(real: str, workspace: Workspace, ctx: Context) -> bool:
+    if not is_readable(real, workspace.grants):
+        return False
+    arguments = {"path": workspace.relative(real)}
+    return not ctx.rules_allow or await ctx.rules_allow("read_file", arguments)
+
+
+def _shown(path: str, workspace: Workspace) -> str:
+    """As read_file takes it."""
+    relative = workspace.relative(path)
+    return f"./{relative}" if relative.startswith(("~/", "$")) else relative
 
 
 async def _events(output: asyncio.StreamReader) -> AsyncIterator[tuple[str, dict[str, Any]]]:

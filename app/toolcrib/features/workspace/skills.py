@@ -1,13 +1,13 @@
 """The `skills/` folder, in the Agent Skills format, and the tool that reads it."""
 
+import glob
 import io
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from pydantic import Field
@@ -18,11 +18,10 @@ from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS, page
 from toolcrib.core.profile import Profile
 from toolcrib.features.workspace.cost_cache import CostCache
-from toolcrib.features.workspace.policy import PathText, Workspaces
+from toolcrib.features.workspace.policy import PathText, Workspaces, as_tool_errors
 from toolcrib.features.workspace.text import open_text, read_page
 from toolcrib.features.workspace.trusted import is_skill
 from toolcrib.features.workspace.walk import walk
-from toolcrib.features.workspace.workspace import as_tool_errors
 from toolcrib.sandbox.grants import Access, Grants, open_pinned, trace, within
 from toolcrib.search.texts import TextSearch
 from toolcrib.toolkit.builtin import BuiltinTool
@@ -34,121 +33,69 @@ MAX_FILES = 200
 FOUND = 10
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
-# A top-level key with a value that is not quoted, and the lines that continue it.
-_PLAIN_VALUE = re.compile(r"^([\w-]+):[^\S\n]+([^\s\"'|>].*(?:\n[ \t]+.*)*)", re.MULTILINE)
-_PLAIN_DESCRIPTION = re.compile(
-    r"^description:(?:[ \t]*\n)*[ \t]+([^\s\"'|>].*(?:\n+[ \t]+.*)*)", re.MULTILINE
-)
 _NO_SKILLS = {".git", ".venv", "node_modules", "__pycache__"}
 
 
-@dataclass(frozen=True)
-class Skill:
+class Skill(NamedTuple):
     name: str
     description: str
     instructions: str
-    folder: Path
+    folder: str
 
 
-@dataclass
-class Catalog:
-    skills: dict[str, Skill] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
-
-
-class Skills:
-    """Each folder with a SKILL.md, at any depth. Only a file that has changed is read again."""
-
-    def __init__(self, folder: Path, is_hidden: Callable[[str], bool]) -> None:
-        self._folder = folder
-        self._is_hidden = is_hidden
-        self._files: dict[tuple[object, ...], Skill | str] = {}
-        self._catalog = CostCache(self._load)
-
-    def catalog(self, *, now: bool = False) -> Catalog:
-        """The skills in the order of their names. Reads the disk."""
-        return self._catalog.get(now=now)
-
-    def _load(self) -> Catalog:
-        catalog, known, self._files = Catalog(), self._files, {}
-        for path, found in sorted(_skill_files(str(self._folder)), key=_shallow_first):
-            stamp = path, found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino
-            skill = self._files[stamp] = known.get(stamp) or self._try(Path(path))
-            place = path[len(str(self._folder)) + 1 :].replace(os.sep, "/")
-            if isinstance(skill, str):
-                catalog.findings.append(Finding(f"skills/{place}", "failure", skill))
-                continue
-            flaws = _flaws(skill, *place.split("/")[-2:])
-            if skill.name in catalog.skills:
-                other = f"{place.rpartition('/')[0]}/"
-                flaws.append(f"Another skill is named '{skill.name}', so this one is '{other}'.")
-                skill = replace(skill, name=other)
-            catalog.skills[skill.name] = skill
-            catalog.findings += [Finding(f"skills/{place}", "warning", each) for each in flaws]
-        catalog.skills = dict(sorted(catalog.skills.items()))
-        return catalog
-
-    def _try(self, path: Path) -> Skill | str:
-        """The skill, or why there is none."""
+def load(top: str, is_hidden: Callable[[str], bool]) -> tuple[dict[str, Skill], list[Finding]]:
+    """Each folder with a SKILL.md, in the order of their names, and what is wrong with any."""
+    skills, findings = {}, []
+    for path in sorted(_skill_files(top), key=lambda path: (path.count(os.sep), path)):
+        place = path[len(top) + 1 :].replace(os.sep, "/")
         try:
-            if self._is_hidden(os.path.realpath(path)):
-                return "It is a link into the service's own files, or an agent's. Copy it here."
-            return _read(path)
-        except (ValueError, OSError, ConfigError) as error:
-            return str(error)
+            if is_hidden(os.path.realpath(path)):
+                raise ValueError("It is a link into the service's or an agent's files. Copy it.")
+            skill = _read(Path(path))
+        except (ValueError, OSError, ConfigError, yaml.YAMLError) as error:
+            findings.append(Finding(f"skills/{place}", "failure", str(error)))
+            continue
+        flaws = _flaws(skill, *place.split("/")[-2:])
+        if skill.name in skills:
+            other = f"{place.rpartition('/')[0]}/"
+            flaws.append(f"Another skill is named '{skill.name}', so this one is '{other}'.")
+            skill = skill._replace(name=other)
+        skills[skill.name] = skill
+        findings += [Finding(f"skills/{place}", "warning", each) for each in flaws]
+    return dict(sorted(skills.items())), findings
 
 
-def _skill_files(top: str) -> Iterator[tuple[str, os.stat_result]]:
+def _skill_files(top: str) -> Iterator[str]:
     """Below the top, a symlink is followed only if it leads straight to a skill."""
-    ahead = [top]
+    ahead = glob.glob(f"{glob.escape(top)}/*")
     while ahead:
         with suppress(OSError), os.scandir(folder := ahead.pop()) as children:
             for child in children:
-                with suppress(OSError):
-                    if folder == top:
-                        ahead += [child.path] if child.name[0] != "." else []
-                    elif child.name.lower() == "skill.md" and child.is_file():
-                        yield child.path, child.stat()
-                    elif child.is_symlink():
-                        is_loop = within(os.path.realpath(folder), os.path.realpath(child.path))
-                        ahead += [child.path] if is_skill(child.path) and not is_loop else []
-                    elif child.name not in _NO_SKILLS and child.is_dir():
-                        ahead.append(child.path)
-
-
-def _shallow_first(found: tuple[str, os.stat_result]) -> tuple[int, str]:
-    return found[0].count(os.sep), found[0]
+                if child.name.lower() == "skill.md" and os.path.isfile(child):
+                    yield child.path
+                elif child.is_symlink():
+                    is_loop = within(os.path.realpath(folder), os.path.realpath(child))
+                    ahead += [child.path] if is_skill(child.path) and not is_loop else []
+                elif child.name not in _NO_SKILLS and child.is_dir():
+                    ahead.append(child.path)
 
 
 def _read(path: Path) -> Skill:
     if not (parts := _FRONT_MATTER.match(re.sub(r"\r\n?", "\n", read_text(path)))):
         raise ValueError("Start the file with `name:` and `description:` between two `---` lines.")
-    fields = _parse(parts[1])
-    name, description = (fields.get(key) for key in ("name", "description"))
-    # YAML ends a plain value at " #", and takes a first word with ! or & for markup.
-    if plain := _PLAIN_DESCRIPTION.search(parts[1]):
-        words = plain[1].split()
-        if not isinstance(description, str) or description.split() != words:
-            description = " ".join(words)
-    if not isinstance(description, str) or not description.strip():
+    if not (description := _field(parts[1], "description")):
         raise ValueError("Add a `description:` that says what the skill does, and when to use it.")
-    name = name.strip() if isinstance(name, str) else ""
-    folder = path.parent
-    return Skill(name or folder.name, description.strip(), parts[2].strip(), folder.resolve())
+    name = _field(parts[1], "name").partition(" #")[0] or path.parent.name
+    return Skill(name, description, parts[2].strip(), os.path.realpath(path.parent))
 
 
-def _parse(text: str) -> dict[str, Any]:
-    # Other clients accept `description: Use when: ...`, so people write it.
-    folded = _PLAIN_VALUE.sub(lambda m: f"{m[1]}: >-\n  {' '.join(m[2].split())}", text)
-    problem = "it is not a mapping"
-    for attempt in (text, folded):
-        try:
-            # BaseLoader keeps every value as text, also `name: 2048`.
-            if isinstance(fields := yaml.load(attempt, yaml.BaseLoader), dict):
-                return fields
-        except (yaml.YAMLError, RecursionError) as error:
-            problem = getattr(error, "problem", None) or "it cannot be read"
-    raise ValueError(f"Fix the front matter's YAML: {problem}.")
+def _field(front_matter: str, key: str) -> str:
+    """A value with no quotes is taken whole: people write `: ` and ` #` there, which YAML bars."""
+    found = re.search(rf"(?m)^{key}:(.*(?:\n+[ \t].*)*)", front_matter)
+    value = found[1].strip() if found else ""
+    if value.startswith(("'", '"', "|", ">")):
+        return str(yaml.load(f"{key}: {value}", yaml.BaseLoader)[key]).strip()
+    return " ".join(value.split())
 
 
 def _flaws(skill: Skill, folder: str, file: str) -> list[str]:
@@ -187,11 +134,11 @@ class ReadSkillsTool(BuiltinTool):
     def __init__(self, workspaces: Workspaces, texts: TextSearch) -> None:
         self._workspaces = workspaces
         self._texts = texts
-        self._skills = Skills(workspaces.home.skills, workspaces.is_hidden)
+        self._skills = CostCache(lambda: load(str(workspaces.home.skills), workspaces.is_hidden))
 
     @action("read")
     async def read(self, args: Read, ctx: Context) -> Any:
-        skills = (await self.invoke(self._skills.catalog)).skills
+        skills, _ = await self.invoke(self._skills.get)
         if args.name:
             return await self.invoke(self._read, skills, args, ctx)
         if args.file:
@@ -206,17 +153,16 @@ class ReadSkillsTool(BuiltinTool):
         return _page_of(entries, args.offset, "search with query, or ")
 
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
-        catalog = await self.invoke(lambda: self._skills.catalog(now=True))
-        return [Finding("skills", "ok", f"{len(catalog.skills)} loaded"), *catalog.findings]
+        skills, findings = await self.invoke(lambda: self._skills.get(now=True))
+        return [Finding("skills", "ok", f"{len(skills)} loaded"), *findings]
 
     def _read(self, skills: dict[str, Skill], args: Read, ctx: Context) -> Any:
         if not (skill := skills.get(args.name)):
             hint = did_you_mean(args.name, skills) or " Call with no arguments for the list."
             raise ToolError("NOT_FOUND", f"Skill not found: {args.name[:80]}.{hint}")
-        folder = str(skill.folder)
-        grants = Grants({folder: Access.READ} | self._workspaces.hidden())
-        with as_tool_errors(args.file or folder):
-            real, _ = trace(os.path.join(folder, args.file))
+        grants = Grants({skill.folder: Access.READ} | self._workspaces.hidden())
+        with as_tool_errors(args.file or skill.folder):
+            real, _ = trace(os.path.join(skill.folder, args.file))
             if not args.file:
                 return _described(skill, _files(real, grants, ctx) if grants.at(real) else [], args)
             if not grants.at(real):
@@ -257,7 +203,7 @@ def _described(skill: Skill, files: list[str], args: Read) -> dict[str, Any]:
     while True:
         text = io.StringIO(skill.instructions, newline="\n")
         part = read_page(text, args.offset or 1, char=args.char_offset, size=size)
-        result = {**about, "instructions": part, "path": str(skill.folder), "files": shown}
+        result = {**about, "instructions": part, "path": skill.folder, "files": shown}
         if len(dumps(result)) <= PAGE_CHARS + 1000:
             return result
         size = size * 7 // 8

@@ -1,12 +1,12 @@
 """How much an owner may store, and the room on the disk that is kept for the database."""
 
+import asyncio
 import os
 import shutil
 import stat
 import sys
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.home import Home
@@ -16,6 +16,8 @@ from toolcrib.sandbox.base import MB
 USER_MB = 10 * 1024
 RESERVE_BYTES = 200 * MB
 BALLAST_BYTES = 16 * MB
+WATCH_SECONDS = 1
+"""How often a running command's use of the disk is checked."""
 _SMALLEST_FILE = 4096
 
 
@@ -82,17 +84,22 @@ def is_disk_full(home: Home) -> bool:
     return False
 
 
-def hold_ballast(ballast: Path) -> None:
-    """Allocate a file to delete when the disk is full.
+async def tend_ballast(home: Home) -> None:
+    """Hold a file while the disk has room, and delete it once the disk is full.
 
     A call is recorded before it runs, so without that room not even `rm` could.
     """
-    with suppress(OSError):
-        disk = shutil.disk_usage(ballast.parent)
-        size = min(BALLAST_BYTES, disk.total // 16)
-        if disk.free > 3 * size and sys.platform == "linux" and not ballast.exists():
-            with ballast.open("xb") as file:
-                os.posix_fallocate(file.fileno(), 0, size)
+    ballast = home.data / ".ballast"
+    if is_disk_full(home):
+        # By then every worker has stopped its commands, which would take this room too.
+        await asyncio.sleep(1.5 * WATCH_SECONDS)
+        ballast.unlink(missing_ok=True)
+    elif sys.platform == "linux" and not ballast.exists():
+        with suppress(OSError):
+            disk = shutil.disk_usage(home.data)
+            if disk.free > 3 * (size := min(BALLAST_BYTES, disk.total // 16)):
+                with ballast.open("xb") as file:
+                    await asyncio.to_thread(os.posix_fallocate, file.fileno(), 0, size)
 
 
 @lru_cache(maxsize=1024)

@@ -27,8 +27,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.documents.kinds import media_type_of
 from toolcrib.features.workspace.file_tools import ReadFileTool, WriteFileTool
-from toolcrib.features.workspace.policy import Workspaces
-from toolcrib.features.workspace.workspace import Workspace, as_tool_errors
+from toolcrib.features.workspace.policy import Workspace, Workspaces, as_tool_errors
 from toolcrib.sandbox.base import MB
 from toolcrib.sandbox.grants import Access
 from toolcrib.service import Service

@@ -42,7 +42,7 @@ class Trusted(NamedTuple):
 class ServiceFiles:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._scan = CostCache(self._find)
+        self.get = CostCache(self._find).get
         self._spaces = os.path.realpath(home.workspaces)
         code = [sys.prefix, sys.base_prefix, *sys.path, str(PACKAGE), f"{BUNDLED}/migrations"]
         imported = [_link(path) for path in dict.fromkeys(code) if os.path.isabs(path)]
@@ -51,15 +51,19 @@ class ServiceFiles:
         self._code_links = [each for each in imported if each.passed or each.real not in self._code]
         self._working = os.getcwd() if os.getcwd() not in os.getenv("PYTHONPATH", "") else None
 
-    def get(self) -> Trusted:
-        return self._scan.get()
-
-    def holder_of(self, real: str, trusted: Trusted) -> str | None:
-        """The trusted folder that this path lies in, if writing there would change the service."""
-        for folder in [*trusted.code, *(link.real for link in trusted.links)]:
+    def conflict(self, real: str, access: Access, trusted: Trusted, hidden: list[str]) -> str:
+        """Why this grant, less the hidden folders, would put a trusted file in an agent's hands."""
+        may_write = access == Access.WRITE
+        for folder in [*trusted.code, *(link.real for link in trusted.links)] if may_write else []:
             if within(real, folder) and not self._only_lies_below(real, folder):
-                return folder
-        return None
+                return f"lies in {folder}, which holds the service's code or skills"
+        covers = [folder for folder in hidden if within(folder, real)]
+        for link in trusted.links if may_write else trusted.secret_files:
+            for place in [link.real, *link.passed] if may_write else [link.real]:
+                above = os.path.dirname(place)
+                if within(place, real) and not any(within(above, cover) for cover in covers):
+                    return f"holds what the service loads as {link.path}. Move that out, or copy it"
+        return ""
 
     def _only_lies_below(self, real: str, folder: str) -> bool:
         """Python imports from the folder that it starts in, which often holds all else too."""
@@ -73,13 +77,8 @@ class ServiceFiles:
         home = self._home
         secret = [str(each) for each in (home.config, home.profiles, home.directives)]
         data, tools, skills = str(home.data), str(home.tools), str(home.skills)
-        private = [
-            *secret,
-            data,
-            tools,
-            *_links_in(data, deep=False),
-            *_links_in(tools, deep=False),
-        ]
+        private = [*secret, data, tools]
+        private += [link for folder in (data, tools) for link in _links_in(folder, deep=False)]
         private += [link for folder in secret for link in _links_in(folder)]
         in_skills = list(_links_in(skills))
         found = [_link(path) for path in private]
@@ -93,18 +92,6 @@ class ServiceFiles:
             files,
             [skills, *(p for p in in_skills if os.path.dirname(p) == skills or is_skill(p))],
         )
-
-
-def exposed_link(real: str, access: Access, trusted: Trusted, hidden: list[str]) -> Link | None:
-    """A trusted link that leads into this grant, outside the hidden folders in it."""
-    covers = [folder for folder in hidden if within(folder, real)]
-    may_write = access == Access.WRITE
-    for link in trusted.links if may_write else trusted.secret_files:
-        for place in [link.real, *link.passed] if may_write else [link.real]:
-            above = os.path.dirname(place)
-            if within(place, real) and not any(within(above, cover) for cover in covers):
-                return link
-    return None
 
 
 def is_skill(folder: str) -> bool:

@@ -16,7 +16,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from math import inf
@@ -27,7 +27,7 @@ from toolcrib.core.caller import user_folder
 from toolcrib.core.errors import ToolError
 from toolcrib.core.files import write_atomically
 from toolcrib.core.home import NOT_EXPORTED, Home
-from toolcrib.core.profile import Profile
+from toolcrib.core.profiles import Profiles
 from toolcrib.features.workspace.walk import walk
 from toolcrib.sandbox.grants import Access, Grants, open_pinned, within
 
@@ -60,7 +60,7 @@ class UserFolders:
         self._note(real).unlink(missing_ok=True)
         return True
 
-    def of(self, user: str, profiles: Iterable[Profile]) -> Iterator[tuple[str, str]]:
+    def of(self, user: str, profiles: Profiles) -> Iterator[tuple[str, str]]:
         """The user's folders, each with its name in an export."""
         name = user_folder(user)
         roots = self._possible_roots(profiles).items()
@@ -69,21 +69,21 @@ class UserFolders:
             yield f"workspaces/{profile}/files-{number}", os.path.join(root, name)
         yield "workspaces", os.path.join(os.path.realpath(self.private), name)
 
-    def make_all_private(self, profiles: Iterable[Profile]) -> None:
+    def make_all_private(self, profiles: Profiles) -> None:
         """Close `workspaces/`, and users' folders elsewhere, to the system's other users."""
         make_private(self.private.parent)
         for root in self._possible_roots(profiles):
             for folder in [] if within(root, self._spaces) else _user_folders_in(root):
                 make_private(folder)
 
-    def _possible_roots(self, profiles: Iterable[Profile]) -> dict[str, str]:
+    def _possible_roots(self, profiles: Profiles) -> dict[str, str]:
         """The noted roots, those that profiles name, and every profile's default one."""
         roots = {}
         with suppress(FileNotFoundError), os.scandir(self._spaces) as children:
             folders = (child for child in children if child.is_dir(follow_symlinks=False))
             roots = {each.path: each.name for each in folders if not each.name.startswith(".")}
-        for profile in profiles:
-            if profile.per_user and profile.workspace.root:
+        for profile in (entry.profile for entry in profiles.entries().values()):
+            if profile and profile.per_user and profile.workspace.root:
                 root = os.path.join(self._home, os.path.expanduser(profile.workspace.root))
                 roots[os.path.realpath(root)] = profile.id
         return roots | self.roots()
