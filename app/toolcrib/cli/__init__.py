@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from toolcrib.cli import data, keys, login, mcp, rules, serve, setup
+from toolcrib.cli import data, keys, login, serve, setup
 from toolcrib.core.errors import ToolcribError
 
 app = typer.Typer(
@@ -25,13 +25,13 @@ app.command()(setup.init)
 app.add_typer(keys.app, name="keys")
 app.command("import")(data.import_)
 app.command()(data.export)
-app.command()(mcp.mcp)
+app.command()(serve.mcp)
 app.command()(login.login)
 app.command()(setup.manifest)
 app.command()(setup.model)
 app.command()(setup.doctor)
-app.command()(rules.test)
-app.command()(rules.pin)
+app.command()(setup.test)
+app.command()(setup.pin)
 app.command()(data.backup)
 app.command()(data.restore)
 app.command()(data.vacuum)

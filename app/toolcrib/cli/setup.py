@@ -1,14 +1,17 @@
-"""Commands that set a home up and check it: `init`, `manifest`, `model` and `doctor`."""
+"""The commands that set a home up and check it."""
 
 import asyncio
 import json
 import logging
 from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
 
 from toolcrib.cli.options import HomeOption
+from toolcrib.core import times
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.home import Home
 from toolcrib.core.settings import SettingsFile
@@ -88,3 +91,49 @@ def doctor(
             typer.echo(line.encode(errors="backslashreplace").decode())
     if failed := dict.fromkeys(each.subject for each in findings if each.level == "failure"):
         raise ToolcribError(f"Fix the failures in: {', '.join(failed)}.")
+
+
+def test(
+    home: HomeOption,
+    profile: Annotated[str | None, typer.Argument(help="Default: every profile.")] = None,
+    replay: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WINDOW",
+            help="Instead, list the logged calls, as of the last 7d, that would now be decided "
+            "otherwise.",
+        ),
+    ] = None,
+) -> None:
+    """Check the profiles and run their tests, with no server, database or network."""
+    from toolcrib.app import create_service
+    from toolcrib.ops import trials
+
+    try:
+        since = None if replay is None else times.now() - times.span(replay)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--replay") from None
+    if since is not None:
+        if home.lacks_database:
+            raise ToolcribError(f"{home.root} has no database, and so no calls to replay.")
+        home.prepare()
+    logging.disable()  # what would be logged is among the faults
+    with TemporaryDirectory() as data:
+        scratch = trials.ScratchHome(home.root, Path(data))
+        service = create_service(scratch if since is None else home)
+        service.settings.needs_variables = False
+        if asyncio.run(trials.run(service, scratch, profile, since)):
+            raise typer.Exit(1)
+
+
+def pin(
+    home: HomeOption,
+    mount: Annotated[str | None, typer.Argument(help="Default: every mount.")] = None,
+) -> None:
+    """Accept the mounted tools as they are now, and write them to config/tools.lock.json."""
+    from toolcrib.app import create_service
+    from toolcrib.ops import pinning
+
+    logging.disable()
+    home.prepare()
+    asyncio.run(pinning.pin(create_service(home), mount))
