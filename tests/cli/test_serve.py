@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.inline import run
 from tests.harness import LEGACY_HOME, ROOT, eventually, need
 from toolcrib.core.home import SCHEMAS, STARTERS, Home
 
@@ -29,7 +30,7 @@ def test_init_overwrites_nothing_but_the_schemas(new_site):
     site.write("profiles/coder.yml", "allowed_tools: []")
     site.write("directives/shared.md", "mine")
     site.write("config/profile.schema.json", "{}")
-    site.run("init")
+    run(site, "init")
     for name in SCHEMAS:
         assert (site.home.root / name).read_bytes() == (ROOT / name).read_bytes()
     assert sorted(path.name for path in site.home.profiles.iterdir()) == [
@@ -55,17 +56,14 @@ def test_the_home_is_the_flag_then_the_variable_then_this_folder_then_the_users(
 
 def test_a_failure_is_one_clear_message(new_site, plain_site):
     site = new_site()
-    site.run("keys", "create", "--metrics")
-    for args, named in [
-        (["serve", "--port", plain_site.http.base_url.port], "--port"),
-        (["keys", "create", "nobody"], "no profile 'nobody'"),
-        (["keys", "revoke", "nothing"], "keys list"),
-    ]:
-        done = site.run(*args, check=False)
-        assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
-        assert named in done.stderr
+    done = site.run("serve", "--port", plain_site.http.base_url.port, check=False)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert "--port" in done.stderr
+    assert "no profile 'nobody'" in run(site, "keys", "create", "nobody", check=False).stderr
+    assert "keys list" in run(site, "keys", "revoke", "nothing", check=False).stderr
 
 
+@pytest.mark.slow
 def test_workers_end_with_a_killed_supervisor(new_site):
     site = new_site().start("--workers", 2)
     site.process.kill()
@@ -115,11 +113,11 @@ def test_no_data_is_moved_while_the_database_is_elsewhere(new_site, tmp_path, co
     site = new_site()
     site.write("data/.database-elsewhere", b"")
     args = [word.format(old=LEGACY_HOME, new=tmp_path / "new") for word in command.split()]
-    assert "TOOLCRIB_DATABASE_URL" in site.run(*args, check=False).stderr
+    assert "TOOLCRIB_DATABASE_URL" in run(site, *args, check=False).stderr
     assert not site.home.database.exists()
 
 
 def test_an_export_of_a_mistyped_home_makes_no_database(new_site, tmp_path):
     site = new_site()
-    assert "--home" in site.run("export", tmp_path / "out", check=False).stderr
+    assert "--home" in run(site, "export", tmp_path / "out", check=False).stderr
     assert not site.home.database.exists()

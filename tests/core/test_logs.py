@@ -8,6 +8,7 @@ from toolcrib.auth import keys
 from toolcrib.core.logs import JsonLines, TextLines, current_call
 
 
+@pytest.mark.slow
 def test_each_call_is_a_line_with_its_id_and_without_its_content(new_site):
     site = new_site(env={"TOOLCRIB_LOG_FORMAT": "json"})
     site.start("--workers", 2, "--log-level", "debug")

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+from tests.cli.inline import run
 from tests.harness import ROOT
 from tests.smtp import SmtpServer
 from tests.web import WebServer, closed_port
@@ -9,7 +10,7 @@ from tests.webhook import Webhook
 
 def findings(site, *args):
     """`level: detail` by subject. The exit status must agree with them."""
-    done = site.run("doctor", "--json", *args, check=False)
+    done = run(site, "doctor", "--json", *args, check=False)
     found = json.loads(done.stdout)
     assert done.returncode == any(each["level"] == "failure" for each in found), done.stderr
     by_subject = {}
@@ -32,7 +33,7 @@ def test_a_sound_home_passes_while_it_serves(new_site, new_database, tmp_path):
         site.home.settings.chmod(0o600)
         site.agent(allowed_tools=["email", "web_search"])
         site.start()
-        said = site.run("doctor").stdout
+        said = run(site, "doctor").stdout
         assert {line.split()[0] for line in said.splitlines()} == {"ok"}
         for subject in ("profiles", "settings", "database", "SearXNG", "email main", "webhook"):
             assert f" {subject}: " in said
@@ -79,7 +80,7 @@ def test_unreadable_settings_and_a_damaged_database_hide_no_other_check(new_site
     site = new_site()
     site.agent("ann", allowed_tools=["email", "web_search", "read_skills"])
     site.env.pop("SEARXNG_URL", None)
-    site.run("keys", "create", "ann")
+    run(site, "keys", "create", "ann")
     with site.home.database.open("r+b") as file:
         file.seek(5 * 4096)
         file.write(b"\xff" * 4096)
@@ -101,5 +102,5 @@ def test_a_database_that_is_down_is_a_failure_without_its_password(new_site, pos
 def test_a_folder_that_is_no_home_is_left_alone(new_site):
     site = new_site()
     shutil.rmtree(site.home.root)
-    assert "toolcrib init" in site.run("doctor", check=False).stderr
+    assert "toolcrib init" in run(site, "doctor", check=False).stderr
     assert not site.home.root.exists()

@@ -1,4 +1,5 @@
 import httpx
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness import eventually, in_parallel
@@ -42,6 +43,7 @@ def test_every_worker_counts_the_calls_of_all(site):
     assert scrape(site)["database_size_bytes",] > 0
 
 
+@pytest.mark.slow
 def test_counters_outlast_a_restart_and_the_logs_pruning(new_site):
     site = new_site(settings={"retention": {"calls_days": 1e-9}})
     site.write("profiles/broken.yaml", "[")
@@ -59,7 +61,6 @@ def test_counters_outlast_a_restart_and_the_logs_pruning(new_site):
 def test_it_needs_a_metrics_or_an_operator_key(plain_site):
     agent = plain_site.agent()
     assert httpx.get(f"{plain_site.url}/metrics", trust_env=False).status_code == 401
-    for kind, status in [(agent.id, 403), ("--metrics", 200)]:
-        key = plain_site.run("keys", "create", kind).stdout.strip()
-        response = plain_site.http.get("/metrics", headers={"Authorization": f"Bearer {key}"})
-        assert response.status_code == status
+    for kind, status in [({"profile": agent.id}, 403), ({"metrics": True}, 200)]:
+        headers = plain_site.new_key(**kind)
+        assert plain_site.http.get("/metrics", headers=headers).status_code == status

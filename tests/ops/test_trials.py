@@ -1,6 +1,7 @@
 import pytest
 
 from tests.calls.steps import decide, rule
+from tests.cli.inline import run
 from tests.harness import ROOT, Site
 
 PROFILE = """\
@@ -42,7 +43,7 @@ def test_each_failure_has_its_line_and_the_home_is_left_alone(new_site):
     site.write("profiles/broken.yaml", "allowed_tools: [echo]\nrules: [{tools: [ecoh], then: ask}]")
     site.write("profiles/shop.yaml", PROFILE)
     before = sorted(site.home.root.rglob("*"))
-    done = site.run("test", check=False)
+    done = run(site, "test", check=False)
     *faults, summary = done.stdout.splitlines()
     expected = [
         "profiles/broken.yaml:2: rules: no tool is called 'ecoh'",
@@ -66,9 +67,9 @@ def test_a_replay_lists_the_calls_that_would_now_be_decided_otherwise(plain_site
     decide(plain_site, held, "reject")
     plain_site.get("/operator/calls")
     home = Site(plain_site.home.root)
-    assert "otherwise" not in home.run("test", agent.id, "--replay", "7d").stdout
+    assert "otherwise" not in run(home, "test", agent.id, "--replay", "7d").stdout
     agent.change(rules=[rule(["echo"], "exposed && count('1h') >= 2", "deny")])
-    first, second, summary = home.run("test", agent.id, "--replay", "7d").stdout.splitlines()
+    first, second, summary = run(home, "test", agent.id, "--replay", "7d").stdout.splitlines()
     assert f"{ids[3]} {agent.id} echo: was allow, now deny by rules.0." in first
     assert f"{held} {agent.id} echo: was ask, now allow" in second
     assert "calls decided alike: 3" in summary

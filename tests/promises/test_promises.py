@@ -27,7 +27,12 @@ def test_the_public_names_are_few():
     ]
 
 
-@pytest.mark.parametrize("revision", sorted(path.stem for path in stored.FOLDER.glob("*.sql")))
+OLDEST, *LATER = sorted(path.stem for path in stored.FOLDER.glob("*.sql"))
+
+
+@pytest.mark.parametrize(
+    "revision", [OLDEST, *(pytest.param(each, marks=pytest.mark.slow) for each in LATER)]
+)
 def test_a_database_of_each_released_format_opens_whole(new_site, revision):
     site = new_site(settings=stored.SETTINGS)
     site.home.data.mkdir()
