@@ -50,6 +50,9 @@ allowed_tools: [memory.search, "billing__*", "!billing__delete*"]
 SETTINGS_INTRODUCTION = """\
 `config/settings.json` is optional. It is as strict as [a profile](profile.md), but a fault stops
 only what needs that part. With `"$schema": "settings.schema.json"`, editors complete and check it.
+
+In any text, `${VAR}` and `${VAR:-default}` stand for the service's environment variables, so that
+secrets stay out of the file. That works for numbers too, as in `"smtp_port": "${SMTP_PORT:-587}"`.
 """
 TOOLS_INTRODUCTION = """\
 These are the definitions that models see. A call names its action in `action` (for
@@ -191,6 +194,20 @@ def settings_schema(service: Service) -> Schema:
     schema = strict({"type": "object", "properties": top}, unlisted=[r"\$schema", "inputs"])
     schema["patternProperties"] |= {f"^{name}$": top["mcp_servers"] for name in DESKTOP_BLOCKS}
     return document("Toolcrib's settings", schema, definitions)
+
+
+def with_variables(node: Any) -> Any:
+    """The schema, with a text such as "${PORT}" allowed wherever a plain value is restricted."""
+    if isinstance(node, list):
+        return [with_variables(each) for each in node]
+    if not isinstance(node, dict):
+        return node
+    is_text = node.get("type") == "string" and node.keys() & {"enum", "const", "pattern", "format"}
+    if not (is_text or node.get("type") in ("integer", "number", "boolean")):
+        return {key: with_variables(value) for key, value in node.items()}
+    notes = {key: node[key] for key in ("description", "default") if key in node}
+    value = {key: node[key] for key in node if key not in notes}
+    return {"anyOf": [value, {"type": "string", "pattern": r"\$\{"}], **notes}
 
 
 # The pages of keys, which are made from those schemas.
@@ -368,7 +385,7 @@ def generate(service: Service) -> tuple[dict[str, str], list[str]]:
         "routes": page("Routes", ROUTES_INTRODUCTION, route_lines(app_for(service).openapi())),
     }
     files = {f"docs/reference/{name}.md": text for name, text in pages.items()}
-    for name, schema in ("profile", profile), ("settings", settings):
+    for name, schema in ("profile", profile), ("settings", with_variables(settings)):
         files[f"config/{name}.schema.json"] = json.dumps(schema, indent=2) + "\n"
     return files, profile_keys.undescribed + settings_keys.undescribed
 

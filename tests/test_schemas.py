@@ -82,6 +82,7 @@ def test_the_schemas_and_the_server_take_every_sample(parts, monkeypatch):
         ("profile", "{memory: {write: false}, workspace: {env: {CI: true, PORT: 80}}}"),
         ("settings", "{mcpServers: {a: {serverUrl: 'https://a.example', autoApprove: []}}}"),
         ("settings", "{mcp_servers: {a: {command: a, sandbox: true}}, x-team: {}}"),
+        ("settings", "{retention: {calls_days: '${DAYS:-30}'}, notify: {format: '${F:-json}'}}"),
         ("settings", "{tool_config: {web_search: {modes: {fast: {pages: 0}}}}}"),
     ],
 )
