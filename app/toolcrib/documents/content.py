@@ -8,6 +8,7 @@ from toolcrib.toolkit.result import File
 
 # A small page can unfold: a long base URL is part of every link.
 MAX_CHARS = 25_000_000
+NO_TEXT = "The page has no text. It may need JavaScript, or be a scan."
 
 
 @dataclass(frozen=True)

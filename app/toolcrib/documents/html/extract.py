@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache
 
-from toolcrib.documents.html.rewrite import FOR_SCREEN_READERS
 from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element, names
 
 _TEXT_BLOCKS = names("p pre table ul ol dl blockquote")
@@ -34,7 +33,6 @@ _FOLDED = names("tab tabs tabbed tabpanel pane panel accordion collapse collapsi
 _NEAR = 100
 
 _INVISIBLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden")
-_FOR_SCREEN_READERS = re.compile("|".join(FOR_SCREEN_READERS), re.IGNORECASE)
 _MORE = re.compile(
     r"related|you (may|might) (also )?(like|be)|recommended for|more from|recently viewed"
     r"|(similar|popular|recent|latest) (posts|articles|stories|products|items|threads)|read next",
@@ -156,10 +154,9 @@ def _is_hidden(element: Element) -> bool:
         return True
     if not element.attributes:
         return False
-    if (by_class := _hiding_class(element.get("class"))) == "always":
-        return True
+    classes = element.get("class")
     hidden = (
-        by_class
+        ("hidden" in classes.split() and ":" not in classes)  # "hidden md:block" shows if wide
         or element.attributes.get("hidden", "until-found") != "until-found"
         or element.get("aria-hidden") == "true"
         or _INVISIBLE.search(element.get("style"))
@@ -224,14 +221,6 @@ def _words(classes: str) -> frozenset[str]:
     """`mainNav top-bar` is four words."""
     kept = " ".join(name for name in classes.split() if not _NOT_A_NAME.search(name))
     return frozenset(word.lower() for word in _WORD.findall(kept))
-
-
-@lru_cache(4096)
-def _hiding_class(classes: str) -> str:
-    if _FOR_SCREEN_READERS.search(classes):
-        return "always"
-    # "hidden md:block" shows on a wide screen.
-    return "for now" if "hidden" in classes.split() and ":" not in classes else ""
 
 
 def _in_sentence(element: Element) -> bool:

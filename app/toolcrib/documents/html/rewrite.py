@@ -21,10 +21,10 @@ _INVISIBLE_OPERATORS = re.compile("[\u2061-\u2064]")
 _MOST_IN_A_WRAPPER = 9
 _MAX_DEPTH = 50
 
-FOR_SCREEN_READERS = "sr-only", "visually-hidden", "visuallyhidden", "screen-reader", "screenreader"
+_FOR_READERS = "sr-only", "visually-hidden", "visuallyhidden", "screen-reader", "screenreader"
 # A control's label names an action, such as "Open menu", and says nothing of the content.
 _NO_CONTROL = ":not(a *, button *, label *, nav *)"
-_SPOKEN = f":is({', '.join(f'[class*={name} i]' for name in FOR_SCREEN_READERS)}){_NO_CONTROL}"
+_SPOKEN = f":is({', '.join(f'[class*={name} i]' for name in _FOR_READERS)})"
 _LABELLED = "[aria-label], [alt], [title], input[type=checkbox], input[type=radio]"
 # Past this many characters, a cell is no icon.
 _LONGEST = 80
@@ -129,7 +129,7 @@ def _write_labels(page: LexborHTMLParser) -> None:
     icons = page.css('svg, img, i, [aria-hidden="true"]')
     with_an_icon = {icon.parent.mem_id for icon in icons if icon.parent}
     in_cells = {node.mem_id for node in page.css(f":is(td, th, dd) {_SPOKEN}")}
-    for node in page.css(_SPOKEN):
+    for node in page.css(_SPOKEN + _NO_CONTROL):
         text, parent = node.text(strip=True), node.parent
         is_label = node.mem_id in in_cells or (parent and parent.mem_id in with_an_icon)
         # Signs and numbers, such as the bar of a fraction, are part of what stands around them.
@@ -137,6 +137,8 @@ def _write_labels(page: LexborHTMLParser) -> None:
             node.unwrap()
         elif is_label and len(text) < _LONGEST:
             node.replace_with(f" {node.text()} ")
+    for node in page.css(_SPOKEN):
+        node.attrs["hidden"] = ""
     for icon in page.css(f"li :is(svg, i, span)[role=img][aria-label]{_NO_CONTROL}"):
         if not icon.text(strip=True):
             icon.insert_after(f" {icon.attributes['aria-label']} ")

@@ -6,16 +6,14 @@ import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limiter import Limiter
 from toolcrib.features.web.settings import WebSearchSettings
-from toolcrib.net.fetch import MAX_BYTES, Download
 from toolcrib.sandbox.base import BashSettings, SandboxSpec, choose, find_program, prepare
 from toolcrib.sandbox.grants import Access, Grants
 from toolcrib.sandbox.launch import PROXY, Launch
@@ -24,6 +22,7 @@ from toolcrib.sandbox.proxy import Proxy
 
 # In each worker. A browser takes about 400 MB.
 AT_ONCE, AT_ONCE_PER_OWNER = 4, 2
+MAX_BYTES = 20 * 1024 * 1024
 POLL_SECONDS = 0.05
 QUIET_SECONDS = 0.25
 _NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
@@ -61,7 +60,7 @@ class Browser:
         self._slots = Limiter()
 
     @asynccontextmanager
-    async def open(self, url: str, web: WebSearchSettings, owner: Owner) -> AsyncIterator["Tab"]:
+    async def open(self, url: str, web: WebSearchSettings, owner: Hashable) -> AsyncIterator["Tab"]:
         """The page, in a browser that ends with the block. Raises ToolError."""
         refused: dict[str, str] = {}
         proxy = Proxy("public", "", lambda: web.guard, refused.__setitem__)
@@ -134,15 +133,15 @@ class Tab:
         self._send("Emulation.setScriptExecutionDisabled", value=True)
         await self._call("Runtime.terminateExecution")
 
-    async def snapshot(self) -> Download:
-        """The page as it stands."""
+    async def snapshot(self) -> tuple[str, str, bytes]:
+        """The page as it stands: its URL, content type and body."""
         while not (found := await self._evaluate(_SNAPSHOT)):  # It is between two documents.
             await asyncio.sleep(POLL_SECONDS)
         url, html = map(str, found)
         if self._status >= 400 or not url.startswith(("http://", "https://")):
             why = " ".join(self.refusals())
             raise ToolError("UNAVAILABLE", f"It led the browser to an error page. {why}".strip())
-        return Download(url, "text/html; charset=utf-8", html.encode(errors="replace"))
+        return url, "text/html; charset=utf-8", html.encode(errors="replace")
 
     def refusals(self) -> list[str]:
         """The first hosts that the guard kept the page from, each with the fix."""

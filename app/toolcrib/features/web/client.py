@@ -1,6 +1,7 @@
-"""Fetches and reads pages under a deadline."""
+"""Searches, and fetches and reads pages under a deadline."""
 
 import asyncio
+import os
 import re
 from collections.abc import Hashable
 from contextlib import suppress
@@ -9,11 +10,12 @@ from urllib.parse import urldefrag, urljoin
 
 from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolError
-from toolcrib.documents.content import Content
+from toolcrib.documents.content import NO_TEXT, Content
 from toolcrib.documents.html.refresh import parse_refresh
 from toolcrib.documents.kinds import page_in
 from toolcrib.documents.reader import Reader
 from toolcrib.features.web.browser import Browser, Tab
+from toolcrib.features.web.searxng import Reply, Searxng
 from toolcrib.features.web.settings import WebSearchSettings
 from toolcrib.net.fetch import Download, fetch
 
@@ -21,7 +23,6 @@ MAX_REFRESHES = 5
 # How long a quiet page gets to replace its "Loading", and what is kept back to read a busy one.
 PATIENCE_SECONDS = 3
 READING_SECONDS = 2
-NO_TEXT = "The page has no text. It may need JavaScript, or be a scan."
 
 
 @dataclass
@@ -31,7 +32,11 @@ class Web:
     reader: Reader
     browser: Browser
     settings: WebSearchSettings
-    owner: Owner
+    owner: Owner | None
+
+    async def search(self, query: str, **options: str | None) -> Reply:
+        url = os.environ.get("SEARXNG_URL") or self.settings.searxng_url
+        return await Searxng(url).search(query, **options)
 
     async def scrape(self, url: str, *, render: bool = False, again: bool = False) -> Content:
         """Read a page, in the browser if it needs that. With `again`, the last copy will do."""
@@ -107,7 +112,7 @@ class Web:
                         page, warnings = await self._settled(tab, plain), []
                 except TimeoutError:
                     await tab.stop_scripts()
-                    page = await self._read(await tab.snapshot())
+                    page = await self._read(Download(*await tab.snapshot()))
                     warnings = ["The page was still loading or changing. This is what it had."]
         except TimeoutError:
             raise ToolError("TIMEOUT", "The browser ran out of time.") from None
@@ -118,7 +123,7 @@ class Web:
         await tab.settle()
         patience = clock() + PATIENCE_SECONDS
         while True:
-            page = await self._read(await tab.snapshot())
+            page = await self._read(Download(*await tab.snapshot()))
             is_waiting = page.needs_scripts and page.text in ("", plain.text)
             if not is_waiting or clock() > patience:
                 return page

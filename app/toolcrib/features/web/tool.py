@@ -1,30 +1,31 @@
 """Search the web through SearXNG, and read pages."""
 
-import os
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
+from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolError
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.core.profile import Profile
-from toolcrib.documents.content import Content
+from toolcrib.documents.content import NO_TEXT, Content
 from toolcrib.documents.reader import Reader
 from toolcrib.features.web import knowledge_gate, passages
 from toolcrib.features.web.browser import Browser
-from toolcrib.features.web.client import NO_TEXT, Web
 from toolcrib.features.web.passages import even_share, excerpt
-from toolcrib.features.web.searxng import Searxng
 from toolcrib.features.web.settings import WebSearchSettings
 from toolcrib.net.addresses import AddressGuard
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import Args, Finding, action
+
+if TYPE_CHECKING:
+    from toolcrib.features.web.client import Web
 
 ModeName = Literal["fast", "normal", "deep"]
 MAX_URL_CHARS = 4000
@@ -86,17 +87,14 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
     @action("read")
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
         """For what you do not know or may have changed. Returns the top pages' text."""
-        settings = self.settings
-        if settings.require_justification:
+        web = self._web(ctx.owner)
+        if (settings := web.settings).require_justification:
             knowledge_gate.check(args.reason, args.knowledge_check)
         mode = settings.modes[args.mode]
-        reply = await self._searxng.search(
-            args.query, time_range=args.time_range, language=args.language
-        )
+        reply = await web.search(args.query, time_range=args.time_range, language=args.language)
         hits = {hit.url: hit for hit in reply.results if _is_wanted(hit.url, settings.guard)}
         urls = list(hits)
 
-        web = Web(self._reader, self._browser, settings, ctx.owner)
         pages, failures = await web.read_first(urls[: mode.pages], mode.return_count)
         # Pages that were read take the places first. The order stays SearXNG's.
         chosen = sorted(urls, key=lambda url: url not in pages)
@@ -124,7 +122,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
     @action("read")
     async def scrape(self, args: Scrape, ctx: Context) -> dict[str, Any]:
         """Read a page (or its #fragment), document or image."""
-        web = Web(self._reader, self._browser, settings := self.settings, ctx.owner)
+        web = self._web(ctx.owner)
         page = await web.scrape(args.url, render=args.render, again=args.offset > 0)
         result: dict[str, Any] = {"title": page.title, "url": page.url[:MAX_URL_CHARS]}
         if page.image:
@@ -142,7 +140,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
             if count > len(found):
                 warnings.append("More passages match. Add words, or give offset to start later.")
         else:
-            words, room = settings.modes[args.mode].word_limit, PAGE_CHARS - len(dumps(result))
+            words, room = web.settings.modes[args.mode].word_limit, PAGE_CHARS - len(dumps(result))
             result |= await self.invoke(_part, page, args.offset, words, room)
         if result.get("content") != page.text:
             result["total_chars"] = len(page.text)
@@ -159,7 +157,7 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
         """A real search, since SearXNG stays healthy while its engines break."""
         try:
-            reply = await self._searxng.search(TEST_QUERY)
+            reply = await self._web().search(TEST_QUERY)
         except ToolError as error:
             return [Finding("SearXNG", "failure", str(error))]
         found = f"A search for '{TEST_QUERY}' has {len(reply.results)} results."
@@ -170,9 +168,10 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
             return [Finding("SearXNG", "warning", f"{found} {fix}")]
         return [Finding("SearXNG", "ok", found)]
 
-    @property
-    def _searxng(self) -> Searxng:
-        return Searxng(os.environ.get("SEARXNG_URL") or self.settings.searxng_url)
+    def _web(self, owner: Owner | None = None) -> "Web":
+        from toolcrib.features.web.client import Web  # httpx stays out of start-up
+
+        return Web(self._reader, self._browser, self.settings, owner)
 
 
 def _part(page: Content, offset: int, words: int, room: int) -> dict[str, Any]:
