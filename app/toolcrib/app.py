@@ -10,7 +10,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from toolcrib.api import calls, confirmations, credentials, events, health, mcp, slack, tools
+from toolcrib.api import application, calls, health, mcp, slack, tools
 from toolcrib.api.access import Authenticate
 from toolcrib.api.docs import add_docs
 from toolcrib.api.gate import Gate
@@ -69,9 +69,7 @@ from toolcrib.toolkit.tool import Tool
 
 AGENT_ROUTES = [
     calls.router,
-    confirmations.router,
-    credentials.router,
-    events.router,
+    application.router,
     oauth_routes.router,
     slack.router,
     tools.router,

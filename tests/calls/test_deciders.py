@@ -4,6 +4,8 @@ import pytest
 
 from tests.calls.steps import decide, rule
 from tests.harness import in_parallel
+from toolcrib.auth.identity import Identity
+from toolcrib.console.store import count_held
 
 
 def hold(agent, message="hi"):
@@ -72,10 +74,30 @@ def test_each_decider_must_approve_and_an_edit_voids_the_others(site):
 
     edited = decide(site, call_id, headers=finance, arguments={"message": "less"}).json()
     assert (edited["awaits"], edited["approved"]) == (["leads", "user"], {"finance": "Cy"})
-    assert decide(site, call_id, headers=lead).json()["awaits"] == ["user"]
-    assert answer(ann, call_id).json()["ok"] is True
+    # Until they show that they have seen the edit, neither can approve it.
+    assert decide(site, call_id, headers=lead).status_code == 409
+    path, seen = f"/operator/approvals/{call_id}/approve", {"shown": edited["shown"]}
+    assert site.http.post(path, params=seen, headers=lead).json()["awaits"] == ["user"]
+    assert answer(ann, call_id).status_code == 409
+    assert answer(ann, call_id, params=seen).json()["ok"] is True
     ran = site.get(f"/operator/calls/{call_id}")
     assert (ran["arguments"], ran["decided_by"]) == ({"message": "less"}, "Cy, Bo, user")
+
+
+def test_a_decider_counts_only_their_own_calls_and_a_trial_names_them(plain_site):
+    rules = [rule(["echo"], f"args.message.contains('{by}')", by=by) for by in ("user", "a", "b")]
+    site, agent = plain_site, plain_site.agent(rules=[*rules, rule(["echo"], "args.message == ''")])
+    held = {text: hold(agent.as_user("ann"), text) for text in ("", "user", "a", "b", "a b")}
+    decide(site, held["a b"], headers=approver(site, "Bo", "a"))
+
+    def count(*roles):
+        with site.database() as db:
+            return count_held(db, Identity("approver", "Cy", profiles=(agent.id,), roles=roles))
+
+    assert [count(), count("a"), count("b"), count("a", "b")] == [1, 2, 3, 4]
+    trial = {"tool": "echo", "arguments": {"message": "user b"}, "user": "ann"}
+    checked = site.http.post(f"/operator/profiles/{agent.id}/check", json=trial).json()
+    assert checked["awaits"] == ["b", "user"]
 
 
 def test_approvals_at_once_each_count_once(site):

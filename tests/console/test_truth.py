@@ -92,6 +92,8 @@ def test_a_tried_call_gets_no_old_or_false_verdict_and_names_its_rule(visit, sit
     expect(verdict).to_contain_text("could not be evaluated")
     arguments.fill('{"message": "y"}')
     expect(verdict).to_have_count(0)
+    press(page, "Check")
+    expect(verdict).to_contain_text("It would wait for approval by any approver.")
     page.locator("[name=conversation]").fill("chta")
     press(page, "Check")
     expect(page.get_by_role("alert")).to_contain_text("Conversation: Unknown conversation")

@@ -32,6 +32,9 @@ async def decide(
             raise RequestError(403, "FORBIDDEN", f"This is not yours to decide. {waits}")
         if not approved:
             return await service.pipeline.reject(call_id, by, reason, held.shown)
+        if shown is None and held.changed_by not in (None, by.signature):  # who was sent the change
+            message = "This call has changed. Read it again, and pass its `shown` as ?shown=."
+            raise RequestError(409, "CONFLICT", message)
         profile, shown = service.profiles.get(held.profile), held.shown
         with suppress(approvals.Overtaken):  # theirs and this one both count
             return await review.approve(service.pipeline, profile, held, by, edited)

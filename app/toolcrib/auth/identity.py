@@ -43,6 +43,11 @@ class Identity:
         """Its name in a record that outlasts its user's erasure."""
         return USER if self.user else self.name
 
+    @property
+    def signature(self) -> str:
+        """Tells the deciders of one call apart, also two of the same name."""
+        return f"{self.id} {self.person}"
+
     def reaches(self, profile_id: str) -> bool:
         """Whether it may use this profile's agent routes."""
         if self.kind in ("profile", "user", "oauth"):

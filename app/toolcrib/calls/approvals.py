@@ -3,7 +3,8 @@
 A held call's `approval` has `shown`, a digest of all that its approver is shown; the tool's
 `preview`; an `excerpt` of long arguments; `asked`, the agent's arguments if they were edited;
 `by`, its deciders, and those who have `approved`; `by_mcp`, its caller's `confirms_by_mcp`;
-and `held_again`, if an approval found that it would do something else, or needs someone else.
+`held_again`, if an approval found that it would do something else, or needs someone else; and
+`changed_by`, the signature of whoever last found or made a change in what it would do.
 """
 
 from dataclasses import replace
@@ -129,6 +130,9 @@ def _store_approval(db: Connection, record: CallRecord, approval: Approval) -> C
     stored = _get_waiting(db, record.id, approval.held.shown)
     if stored.approved != approval.held.approved:
         raise Overtaken(409, "CONFLICT", "Someone else has just approved this call.")
+    is_changed = stored.effect not in (None, record.effect)
+    if changed_by := approval.by.signature if is_changed else stored.changed_by:
+        record.approval = {**(record.approval or {}), "changed_by": changed_by}
     _move(db, record, stored)
     if approval.edited:
         _audit(db, approval.by, "call.edited", record, fields=for_log(approval.edited))

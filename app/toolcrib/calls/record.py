@@ -213,6 +213,10 @@ class CallRecord:
         return (self.approval or {}).get("asked")
 
     @property
+    def changed_by(self) -> str | None:
+        return (self.approval or {}).get("changed_by")
+
+    @property
     def error(self) -> str | None:
         return (
             self.result.get("error") if self.ok is False and isinstance(self.result, dict) else None

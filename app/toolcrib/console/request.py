@@ -21,8 +21,8 @@ from toolcrib.api.access import SENDER, TheService
 from toolcrib.api.decisions import may_reject
 from toolcrib.api.operator.requests import Handler, Paging
 from toolcrib.api.replies import Json, as_request_error
-from toolcrib.auth import sessions
 from toolcrib.auth.identity import OPERATOR, Identity
+from toolcrib.console import store
 from toolcrib.console.render import base_of, markup, render
 from toolcrib.core.errors import RequestError, ToolError, explain
 from toolcrib.db.rows import digest
@@ -187,7 +187,7 @@ TheApproversRequest = Annotated[ConsoleRequest, _only("operator", "approver")]
 
 
 async def _session_identity(service: Service, cookie: str) -> Identity:
-    key = await service.db.read(sessions.key_of, cookie)
+    key = await service.db.read(store.session_key, cookie)
     if key and (identity := await service.keyring.holder(key)) and identity.kind in MAY_LOG_IN:
         return identity
     raise RequestError(401, "UNAUTHORIZED", "Your session has ended. Log in again.")

@@ -1,26 +1,49 @@
-"""The queries that only the console needs."""
+"""The console's sessions, and the queries that only it needs."""
 
-from collections.abc import Collection
+import secrets
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Text, func, select, type_coerce
 
+from toolcrib.auth.identity import ANY_APPROVER, Identity
+from toolcrib.auth.keys import hashed
 from toolcrib.calls.list_store import LISTED
 from toolcrib.calls.record import HELD
 from toolcrib.calls.store import records, unindexed
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
-from toolcrib.db.tables import call_counts, calls, keys
-
-Profiles = Collection[str] | None
-"""The only ones that an approver may see. None is all."""
+from toolcrib.db.tables import call_counts, calls, keys, sessions
 
 
-def count_held(db: Connection, profiles: Profiles) -> int:
-    query = select(func.count()).where(calls.c.state == HELD, calls.c.due_at > times.now())
-    if profiles is not None:
-        query = query.where(unindexed(calls.c.profile).in_(profiles))
-    return int(db.scalars(query).one())
+def begin_session(db: Connection, key_digest: str, seconds: int) -> str:
+    """Returns its cookie. As with keys, only the hash of that is kept."""
+    db.execute(sessions.delete().where(sessions.c.expires_at < times.now()))
+    cookie = secrets.token_urlsafe(32)
+    row = {"digest": hashed(cookie), "key_digest": key_digest, "expires_at": times.after(seconds)}
+    db.execute(sessions.insert(), row)
+    return cookie
+
+
+def session_key(db: Connection, cookie: str) -> str | None:
+    """The hash of the key that logged in."""
+    live = (sessions.c.digest == hashed(cookie), sessions.c.expires_at > times.now())
+    return db.scalars(select(sessions.c.key_digest).where(*live)).first()
+
+
+def end_session(db: Connection, cookie: str) -> None:
+    db.execute(sessions.delete().where(sessions.c.digest == hashed(cookie)))
+
+
+def count_held(db: Connection, by: Identity) -> int:
+    """The held calls that wait for this person's approval."""
+    held = [calls.c.state == HELD, calls.c.due_at > times.now()]
+    held += [] if by.profiles is None else [unindexed(calls.c.profile).in_(by.profiles)]
+    # Only a call whose rules name its deciders has to be read.
+    text = func.coalesce(type_coerce(calls.c.approval, Text), "")
+    is_named = text.contains('"by":') & ~text.contains(f'"by":["{ANY_APPROVER}"]')
+    named = db.scalars(select(calls.c.approval).where(*held, is_named))
+    theirs = sum(bool(by.acts_as({*each["by"]} - {*each.get("approved", ())})) for each in named)
+    return theirs + db.scalars(select(func.count()).where(*held, ~is_named)).one()
 
 
 def key_label(db: Connection, key_id: str | None) -> str | None:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from pydantic.alias_generators import to_camel
@@ -22,6 +21,14 @@ Item = dict[str, Any]
 MAX_ITEMS = 10_000
 """Of a turn: its calls, and the blocks between them."""
 
+# The keys that lead from a whole response to its list.
+_PATHS = {
+    "openai": ("choices", "message", "tool_calls"),
+    "responses": ("output",),
+    "anthropic": ("content",),
+    "gemini": ("candidates", "content", "parts"),
+    "gemini-interactions": ("steps",),
+}
 _STOP_KEYS = ("finish_reason", "finishReason", "stop_reason", "status")
 _CUT_OFF = (
     *("length", "content_filter", "incomplete", "in_progress", "budget_exceeded", "MAX_TOKENS"),
@@ -45,17 +52,16 @@ _CALL = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Asked:
+class Asked(NamedTuple):
     """One call of a turn."""
 
     name: str
     """Empty if the call names no tool. It is answered all the same: providers insist."""
     arguments: Any
-    answer: Callable[[bool, str, list[Part]], Item]
-    """Makes the provider's result from whether the call went well, its text and its files."""
-    id: Any = None
+    id: Any
     """The model's own id for the call."""
+    snake_case: bool = False
+    """Gemini's Python SDK dumps that, and all else speaks camelCase. Each is answered in kind."""
 
 
 class _Turn(NamedTuple):
@@ -72,7 +78,7 @@ def calls_in(body: Any, format: Format) -> list[Asked]:
     """
     turn = _read(body, format.removesuffix("-strict"))
     if not any(call.name for call in turn.calls or ()):
-        for other in _DIALECTS:
+        for other in _PATHS:
             if any(call.name for call in _read(body, other).calls or ()):
                 raise not_a_turn(f"its calls are not in the {format} format. Add ?format={other}")
         if why := missed_call(turn.stop, turn.content):
@@ -91,7 +97,8 @@ def results_of(
     results, after = [], list[Part]()
     for number, (call, reply) in enumerate(zip(asked, replies, strict=True), 1):
         parts, notes = attachments.split(reply.files)
-        results.append(call.answer(reply.ok, "\n".join([as_text(reply.result), *notes]), parts))
+        text = "\n".join([as_text(reply.result), *notes])
+        results.append(_answer(call, dialect, reply.ok, text, parts))
         if parts and dialect == "openai":  # its tool messages take only text
             label = f"Files from the result of tool call {number}, not from the user:"
             after += [{"type": "text", "text": label}, *parts]
@@ -103,32 +110,31 @@ def not_a_turn(why: str) -> RequestError:
 
 
 def _read(body: Any, dialect: str) -> _Turn:
-    path, read = _DIALECTS[dialect]
     inner, content, stop = body, body, _stop(body)
-    for key in path:
+    for key in _PATHS[dialect]:
         if isinstance(inner, dict) and key in inner:
             inner = inner[key] or []
             if key in ("choices", "candidates") and isinstance(inner, list):
                 inner = inner[0] if inner else []
             content, stop = content if key == "tool_calls" else inner, stop or _stop(inner)
     if isinstance(inner, list):
-        return _Turn(_calls([_object(item) for item in inner], read, stop), stop, content)
-    if (calls := _calls([_object(inner)], read, stop)) and calls[0].name:
+        return _Turn(_calls([_object(item) for item in inner], dialect, stop), stop, content)
+    if (calls := _calls([_object(inner)], dialect, stop)) and calls[0].name:
         return _Turn(calls, stop, content)
     is_turn = inner is not body or "role" in _object(body)
     return _Turn([] if is_turn else None, stop, content)
 
 
-def _calls(items: list[Item], read: Callable[[Item], Asked | None], stop: str) -> list[Asked]:
+def _calls(items: list[Item], dialect: str, stop: str) -> list[Asked]:
     if len(items) > MAX_ITEMS:
         raise RequestError(413, "TOO_LARGE", f"Send one turn, of at most {BATCH_CALLS} calls.")
     # A stored Gemini interaction holds its earlier calls too, each with its result.
     answered = {str(item.get("call_id")) for item in items if item.get("type") == "function_result"}
     calls = []
     for item in items:
-        if (call := read(item)) and str(item.get("id")) not in answered:
+        if (call := _call_in(item, dialect)) and str(item.get("id")) not in answered:
             if _stop(item) in _CUT_OFF or (item is items[-1] and stop in _CUT_OFF):
-                call = replace(call, arguments=CutOff(as_text(call.arguments)))
+                call = call._replace(arguments=CutOff(as_text(call.arguments)))
             calls.append(call)
     return calls
 
@@ -138,64 +144,49 @@ def _stop(node: Any) -> str:
     return next((reason for reason in reasons if isinstance(reason, str)), "")
 
 
-def _chat(item: Item) -> Asked:
-    def answer(ok: bool, text: str, parts: list[Part]) -> Item:
-        return {"role": "tool", "tool_call_id": item.get("id") or "", "content": text}
-
-    function = _object(item.get("function"))
-    return Asked(_name(function), function.get("arguments"), answer, item.get("id"))
-
-
-def _responses(item: Item) -> Asked | None:
-    def answer(ok: bool, text: str, parts: list[Part]) -> Item:
-        output = _content(text, parts, "input_text")
-        return {"type": "function_call_output", "call_id": item.get("call_id"), "output": output}
-
-    is_call = item.get("type") == "function_call" and not _is_step(item)
-    return (
-        Asked(_name(item), item.get("arguments"), answer, item.get("call_id")) if is_call else None
-    )
-
-
-def _anthropic(block: Item) -> Asked | None:
-    def answer(ok: bool, text: str, parts: list[Part]) -> Item:
-        result = {"type": "tool_result", "tool_use_id": block.get("id")}
-        return {**result, "content": _content(text, parts), "is_error": not ok}
-
-    is_call = block.get("type") == "tool_use"
-    return Asked(_name(block), block.get("input"), answer, block.get("id")) if is_call else None
-
-
-def _gemini(part: Item) -> Asked | None:
-    """The Python SDK dumps snake_case, and all else speaks camelCase. Each is answered in kind."""
-    spell: Callable[[str], str] = str if "function_call" in part else to_camel
-    # `response.function_calls` lists the calls without their parts.
-    bare = part if "name" in part and not {"type", "role", "arguments"} & part.keys() else None
-    call = _object(part.get("function_call") or part.get("functionCall") or bare)
-
-    def answer(ok: bool, text: str, parts: list[Part]) -> Item:
-        id = {"id": call["id"]} if call.get("id") else {}
-        result = {**id, "name": _name(call), "response": {"output" if ok else "error": text}}
-        if blobs := [{spell(key): value for key, value in blob.items()} for blob in parts]:
-            result["parts"] = [{spell("inline_data"): blob} for blob in blobs]
-        return {spell("function_response"): result}
-
-    is_call = call and "role" not in part
-    return Asked(_name(call), call.get("args"), answer, call.get("id")) if is_call else None
-
-
-def _interactions(step: Item) -> Asked | None:
-    def answer(ok: bool, text: str, parts: list[Part]) -> Item:
-        result = {"type": "function_result", "call_id": step.get("id"), "name": _name(step)}
-        return {**result, "result": _content(text, parts), "is_error": not ok}
-
-    is_call = step.get("type") == "function_call" and "call_id" not in step
-    return Asked(_name(step), step.get("arguments"), answer, step.get("id")) if is_call else None
+def _call_in(item: Item, dialect: str) -> Asked | None:
+    match dialect, item.get("type"):
+        case "openai", _:
+            function = _object(item.get("function"))
+            return Asked(_name(function), function.get("arguments"), item.get("id"))
+        case "responses", "function_call" if not _is_step(item):
+            return Asked(_name(item), item.get("arguments"), item.get("call_id"))
+        case "anthropic", "tool_use":
+            return Asked(_name(item), item.get("input"), item.get("id"))
+        case "gemini-interactions", "function_call" if "call_id" not in item:
+            return Asked(_name(item), item.get("arguments"), item.get("id"))
+        case "gemini", _ if "role" not in item:
+            # `response.function_calls` lists the calls without their parts.
+            bare = "name" in item and not {"type", "arguments"} & item.keys() and item
+            if call := _object(item.get("function_call") or item.get("functionCall") or bare):
+                return Asked(_name(call), call.get("args"), call.get("id"), "function_call" in item)
+    return None
 
 
 def _is_step(call: Item) -> bool:
     """Whether a `function_call` is of Gemini's Interactions API, and not of the Responses API."""
     return "id" in call and "call_id" not in call and isinstance(call.get("arguments"), dict)
+
+
+def _answer(call: Asked, dialect: str, ok: bool, text: str, parts: list[Part]) -> Item:
+    match dialect:
+        case "openai":
+            return {"role": "tool", "tool_call_id": call.id or "", "content": text}
+        case "responses":
+            output = _content(text, parts, "input_text")
+            return {"type": "function_call_output", "call_id": call.id, "output": output}
+        case "anthropic":
+            result = {"type": "tool_result", "tool_use_id": call.id}
+            return {**result, "content": _content(text, parts), "is_error": not ok}
+        case "gemini-interactions":
+            result = {"type": "function_result", "call_id": call.id, "name": call.name}
+            return {**result, "result": _content(text, parts), "is_error": not ok}
+    spell: Callable[[str], str] = str if call.snake_case else to_camel
+    result = {"id": call.id} if call.id else {}
+    result |= {"name": call.name, "response": {"output" if ok else "error": text}}
+    if blobs := [{spell(key): value for key, value in blob.items()} for blob in parts]:
+        result["parts"] = [{spell("inline_data"): blob} for blob in blobs]
+    return {spell("function_response"): result}
 
 
 def _content(text: str, parts: list[Part], kind: str = "text") -> str | list[Part]:
@@ -208,16 +199,6 @@ def _object(value: Any) -> Item:
 
 def _name(call: Item) -> str:
     return call["name"] if isinstance(call.get("name"), str) else ""
-
-
-# The keys that lead from a whole response to its list, and the reader of one item.
-_DIALECTS: dict[str, tuple[tuple[str, ...], Callable[[Item], Asked | None]]] = {
-    "openai": (("choices", "message", "tool_calls"), _chat),
-    "responses": (("output",), _responses),
-    "anthropic": (("content",), _anthropic),
-    "gemini": (("candidates", "content", "parts"), _gemini),
-    "gemini-interactions": (("steps",), _interactions),
-}
 
 
 def missed_call(stop: str, content: Any) -> str | None:

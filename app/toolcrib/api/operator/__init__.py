@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fastapi import APIRouter, Depends
 
 from toolcrib.api.access import BEARER, guard_operator_route
-from toolcrib.api.operator import calls, connections, keys, settings
+from toolcrib.api.operator import calls, keys, settings
 from toolcrib.api.operator.requests import check_query
 from toolcrib.api.replies import FAILURES
 
@@ -17,6 +17,6 @@ def operator_router(features: Iterable[APIRouter]) -> APIRouter:
         responses=FAILURES,
         dependencies=[BEARER, Depends(guard_operator_route), Depends(check_query)],
     )
-    for routes in (calls.router, connections.router, keys.router, settings.router, *features):
+    for routes in (calls.router, keys.router, settings.router, *features):
         router.include_router(routes)
     return router

@@ -12,6 +12,7 @@ from toolcrib.api.decisions import decide, held_call
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
 from toolcrib.api.replies import JsonPage
 from toolcrib.auth import audit
+from toolcrib.auth.identity import ANY_APPROVER
 from toolcrib.calls import list_store
 from toolcrib.calls.call import Call
 from toolcrib.calls.record import CallRecord
@@ -159,6 +160,8 @@ async def check_call(service: TheService, profile_id: str, body: Trial) -> dict[
     if error := decision.error:
         how = error.result.get("how_to_enable")
         ruling["reason"] = error.result.get("message") or f"This is not allowed. See {how}."
+    if decision.asks:
+        ruling["awaits"] = sorted({each.rule.by or ANY_APPROVER for each in decision.asking})
     return {"decision": decision.verdict, **ruling, "error": error.code if error else None}
 
 

@@ -9,7 +9,7 @@ from fastapi import Response
 from toolcrib.api.operator import calls, keys
 from toolcrib.auth.keys import every, view
 from toolcrib.calls.registry import Offered
-from toolcrib.console.pages.approvals import typed_arguments
+from toolcrib.console.pages.calls import typed_arguments
 from toolcrib.console.request import ConsoleRequest, Pages, TheOperatorsRequest, invalid
 from toolcrib.core.errors import ToolError
 from toolcrib.core.files import decode

@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 from fastapi import Response
 
-from toolcrib.api.operator import calls, connections, keys
+from toolcrib.api.operator import calls, keys
 from toolcrib.api.operator.requests import Scratch
 from toolcrib.auth import users, vault
 from toolcrib.console import store
@@ -32,23 +32,21 @@ async def user(console: TheOperatorsRequest, user: routes.User) -> Response:
         groups=await console.service.db.read(users.groups_of, user),
         calls=(await calls.list_calls(console.service, calls.LogFilter(user=user, limit=15))).items,
         secrets=await console.service.db.read(vault.names_of, user),
-        connections=await connections.list_connections(console.service, user),
+        connections=await keys.list_connections(console.service, user),
         conversations=await console.service.db.read(store.conversations, user, 50),
         keys=(await keys.list_keys(console.service, keys.KeyFilter(user=user))).items,
     )
 
 
 @router.get("/connections")
-async def connection_list(
-    console: TheOperatorsRequest, cursor: connections.Cursor = None
-) -> Response:
-    page = await connections.list_connections(console.service, cursor=cursor)
+async def connection_list(console: TheOperatorsRequest, cursor: keys.Cursor = None) -> Response:
+    page = await keys.list_connections(console.service, cursor=cursor)
     return await console.show("connections", connections=page)
 
 
 @router.post("/connections/end")
 async def end_connection(console: TheOperatorsRequest) -> Response:
-    await connections.end_connection(console.service, console.operator, console.field("id"))
+    await keys.end_connection(console.service, console.operator, console.field("id"))
     return console.done("The connection has ended.")
 
 
