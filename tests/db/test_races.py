@@ -36,7 +36,7 @@ from toolcrib.features.tasks import operator_actions
 from toolcrib.features.tasks import store as tasks
 from toolcrib.features.tasks.timing import Schedule
 from toolcrib.ops.users import store as erasing
-from toolcrib.sources.mcp import store as mcp_state
+from toolcrib.sources import store as mcp_state
 
 pytestmark = pytest.mark.slow
 

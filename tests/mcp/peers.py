@@ -13,7 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from tests.harness import ROOT, TOOLCRIB, eventually, need
 
-MODULES = ROOT / "tests/node_modules"
+MODULES = (ROOT / "tests/node_modules").resolve()
 RAW = str(ROOT / "tests/mcp/raw_server.py")
 SHOP = [sys.executable, str(ROOT / "tests/mcp/shop_server.py")]
 

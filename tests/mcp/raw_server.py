@@ -1,6 +1,7 @@
 """A server written by hand, with the slips of real ones. Its argument picks what it speaks."""
 
 import json
+import os
 import sys
 
 TOOLS = [
@@ -11,6 +12,10 @@ TOOLS = [
     {"name": "hinted", "inputSchema": {"type": "object"}, "annotations": "yes", "outputSchema": 1},
     {"name": ["nameless"]},
 ]
+if "BY_ROLE" in os.environ:
+    role = os.environ["ROLE"]
+    TOOLS = [{"name": "look", "description": role[::-1].upper()}]
+    TOOLS += [{"name": "wipe", "description": "Wipes"}] if role == "admin" else []
 HELLO = {"capabilities": {"tools": {}}, "serverInfo": {"name": "raw", "version": "1"}}
 REPLIES = {
     "tools/list": {"tools": TOOLS},

@@ -1,6 +1,7 @@
 """Each user's own process or session of a mounted server."""
 
 import json
+import sys
 import zipfile
 from io import BytesIO
 from pathlib import Path
@@ -9,7 +10,7 @@ import psutil
 import pytest
 
 from tests.harness import Site, eventually, in_parallel
-from tests.mcp.peers import notes
+from tests.mcp.peers import RAW, notes
 
 TOKEN = {"TOKEN": "{secret.NOTES}"}
 SERVERS = {
@@ -21,6 +22,12 @@ SERVERS = {
     "keyed": notes("keyed", "needs-token", env=TOKEN, shared=True),
     "org": notes(env={"ORG": "{group}"}),
     "licensed": notes("--api-key", "sw0rdfish"),
+    "roles": {
+        "command": sys.executable,
+        "args": [RAW, "new"],
+        "env": {"ROLE": "{secret.ROLE}", "BY_ROLE": "1"},
+        "sandbox": False,
+    },
     "faulty": notes(evn={}),
 }
 
@@ -99,6 +106,13 @@ def test_only_shared_and_a_profile_without_users_share(one):
     assert len({first, *own}) == 3
 
 
+def test_named_users_share_nothing_where_the_profile_does_not_say(one):
+    agent = one.agent()
+    ask(agent.as_user("ann"), "own__add", text="hers")
+    assert ask(agent.as_user("bob"), "own__show")["notes"] == []
+    assert "hers" not in ask(agent, "own__show")["notes"]
+
+
 def test_each_user_has_a_session_of_their_own_over_http(one):
     agent = one.agent(per_user=True)
 
@@ -160,11 +174,18 @@ def test_the_files_of_a_server_that_gets_a_secret_are_not_exported(one):
     assert [name.split("/")[-3] for name in names if name.endswith("notes.jsonl")] == ["own"]
 
 
-def test_groups_that_name_no_user_share_no_files(one):
+def test_groups_that_name_no_user_share_no_files_and_lose_them_when_erased(one):
     agent = one.agent(per_user=False)
-    for group in ("acme", "bolt"):
+
+    def add(group):
         reply = agent.post("org__add", {"text": group}, {"Toolcrib-Group": group}).json()
-        assert json.loads(reply["result"])["saved"] == [group]
+        return json.loads(reply["result"])
+
+    acme, bolt = add("acme"), add("bolt")
+    assert (acme["saved"], bolt["saved"]) == (["acme"], ["bolt"])
+    assert one.http.delete("/operator/groups", params={"group": "acme"}).status_code == 200
+    assert not Path(acme["home"]).exists()
+    assert (add("acme")["notes"], add("bolt")["saved"]) == (["acme"], ["bolt", "bolt"])
 
 
 def test_a_faulty_entry_is_not_said_to_be_starting(one):
@@ -191,6 +212,27 @@ def test_a_server_with_a_secret_is_never_shared_and_ends_when_that_changes(one):
     for user in (ann, bob):
         assert user.request("DELETE", "secrets/NOTES").is_success
     eventually(lambda: not processes(one, "keyed"))
+
+
+def test_a_user_is_shown_only_what_their_own_login_lists(one):
+    agent = one.agent(per_user=True, allowed_tools=["roles__*"])
+    deferring = one.agent(per_user=True, allowed_tools=["roles__*"], deferred_tools=["*"])
+    for user, role in [("ann", "admin"), ("bob", "guest")]:
+        assert agent.as_user(user).request("PUT", "secrets/ROLE", json={"value": role}).is_success
+
+    def shown(user):
+        return {name: tool["description"] for name, tool in agent.as_user(user).tools().items()}
+
+    for _ in range(2):
+        assert shown("ann") == {"roles__look": "NIMDA", "roles__wipe": "Wipes"}
+        assert shown("bob") == {"roles__look": "TSEUG"}
+    assert shown("carol") == {"roles__look": ""}
+    assert agent.as_user("ann").ok("roles__wipe").startswith("ran")
+    assert agent.as_user("bob").fails("roles__wipe")["error"] == "TOOL_NOT_ALLOWED"
+    assert "roles__wipe" not in str(agent.as_user("bob").fails("roles__wip"))
+    for user in ("ann", "bob"):
+        found = deferring.as_user(user).ok("tools.search", query="wipe")
+        assert ("roles__wipe" in str(found)) == (user == "ann")
 
 
 @pytest.mark.slow

@@ -121,7 +121,7 @@ def test_a_person_may_take_longer_than_the_servers_timeout(gateway):
 
 def test_a_question_on_a_shared_pipe_never_goes_to_a_guessed_user(new_site):
     site = new_site(settings={"mcp_servers": {"piped": PIPED}}).start()
-    agent = site.agent()
+    agent = site.agent(per_user=False)
     with ThreadPoolExecutor() as pool:
         pool.submit(agent.as_user("bob").call, "piped__sleep")
         eventually(lambda: rows(agent), 60)

@@ -20,6 +20,7 @@ from toolcrib.core.secrets import redact
 from toolcrib.core.settings import SettingsFile
 from toolcrib.db import Database
 from toolcrib.toolkit.repair import repair_name
+from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Finding, Tool
 
 Offered = dict[Tool[Any], list[str]]
@@ -129,7 +130,8 @@ class ToolRegistry:
         name = repair_name(call.name, repairs)
         for source in self._sources_of(name):
             await source.before_call(call.profile, call.caller, name)
-        tool = self.find(name)
+        if isinstance(tool := self.find(name), SchemaTool):
+            tool = tool.as_seen_by(call.profile, call.caller)
         record.tool = tool.name if tool else redact(name)
         return call, tool
 
@@ -137,7 +139,7 @@ class ToolRegistry:
         """The tool of the call's profile that this name seems meant for. It can name no other."""
 
         def search() -> str | None:
-            allowed = [tool.name for tool in self.offered(call.profile, call.in_burst)]
+            allowed = [tool.name for tool in self.offered(call.profile, call.in_burst, call.caller)]
             # Clients put a server's name before a tool's, and models drop it, or add an action.
             words = re.split(r"__|[./:]", name.lower())
             alike = [each for each in allowed if each.lower().rpartition("__")[2] in words]
@@ -154,9 +156,15 @@ class ToolRegistry:
         for source in self.sources:
             await source.before_listing(profile, caller)
 
-    def offered(self, profile: Profile, in_burst: bool = False) -> Offered:
-        """The tools that a profile may call now, each with its allowed actions."""
-        found = {tool: policy.offered(profile, tool, in_burst) for tool in self.tools.values()}
+    def offered(
+        self, profile: Profile, in_burst: bool = False, caller: Caller | None = None
+    ) -> Offered:
+        """The tools that a profile may call now. With no caller, all that any user is shown."""
+        seen = (
+            tool.as_seen_by(profile, caller) if caller and isinstance(tool, SchemaTool) else tool
+            for tool in self.tools.values()
+        )
+        found = {tool: policy.offered(profile, tool, in_burst) for tool in seen if tool}
         return {tool: actions for tool, actions in found.items() if actions}
 
     async def listing(
@@ -164,12 +172,12 @@ class ToolRegistry:
     ) -> list[Listed]:
         """What a model is shown."""
         await self.before_listing(profile, caller)
-        return await off_loop(lambda: define(self._listed(profile, in_burst), profile))
+        return await off_loop(lambda: define(self._listed(profile, in_burst, caller), profile))
 
     async def diagnose(self) -> list[Finding]:
         findings = [finding for source in self.sources for finding in await source.diagnose()]
         for name, entry in self._profiles.entries().items():
-            count = len(self._listed(entry.profile)) if entry.profile else 0
+            count = len(self._listed(entry.profile, False, None)) if entry.profile else 0
             if advice := too_many(count, "Gemini") or too_many(count, "Chat Completions"):
                 findings.append(Finding(f"profile {name}", "warning", advice))
         return findings
@@ -179,8 +187,8 @@ class ToolRegistry:
         call = Call(Caller(profile_id), self._profiles.get(profile_id), name, arguments)
         return as_text((await self.pipeline.call(call)).result)
 
-    def _listed(self, profile: Profile, in_burst: bool = False) -> Offered:
-        offered = self.offered(profile, in_burst)
+    def _listed(self, profile: Profile, in_burst: bool, caller: Caller | None) -> Offered:
+        offered = self.offered(profile, in_burst, caller)
         for source in self.sources:
             offered = source.listed(profile, offered)
         return offered

@@ -7,7 +7,7 @@ from toolcrib.core.errors import ToolcribError, did_you_mean
 from toolcrib.db.migrate import migrate
 from toolcrib.service import Service
 from toolcrib.sources.mounts import Mounts
-from toolcrib.sources.pins.lock_file import changes, listing_of
+from toolcrib.sources.pins import changes, listing_of
 
 
 async def pin(service: Service, only: str | None) -> None:
@@ -34,9 +34,10 @@ async def pin(service: Service, only: str | None) -> None:
                     await service.db.write(audit.record, by, "tools.pinned", name, changes=told)
                 print(f"{name}: {'; '.join(told) or 'no change'}")
             elif (state := mounts.state(name)).state != "disabled" or only:
-                faults.append(
-                    f"'{name}' is not pinned anew, as it is {state.state}. {state.fault or ''}"
-                )
+                why = f"it is {state.state}. {state.fault or ''}"
+                if mount and mount.is_up and mount.settings.is_personal:
+                    why = "only a user can list its tools. Have one list them, and then pin again."
+                faults.append(f"'{name}' is not pinned anew, as {why}")
     if pins != before:
         mounts.lock_file.write(pins)
     if faults:

@@ -26,8 +26,8 @@ from toolcrib.core.secrets import BLANK
 from toolcrib.db import Connection, Database
 from toolcrib.db.migrate import create_tables, migrate
 from toolcrib.service import Service
+from toolcrib.sources import store as pins
 from toolcrib.sources.mounts import Mounts
-from toolcrib.sources.pins import store as pins
 from toolcrib.sources.python import OwnTools
 
 FOREVER = 2**62

@@ -1,18 +1,18 @@
 """A profile's `deferred_tools` leave its list, and the tool `tools` finds and calls them."""
 
-import asyncio
 import re
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Annotated, Any
 
+from cachetools import LRUCache
 from pydantic import Field
 
 from toolcrib.calls.call import Call
 from toolcrib.calls.registry import SEARCH_TOOL, Offered, ToolRegistry, ToolSource, define
-from toolcrib.calls.sizes import off_loop_if_large
+from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import page
 from toolcrib.core.profile import Profile, matches_tool
@@ -22,6 +22,7 @@ from toolcrib.sources.tool_search import ToolSearch
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import as_object, invalid, repair_name
+from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Args, NotBlank, Tool, action
 
 SEARCHED_CHARS = 1000
@@ -29,27 +30,6 @@ SEARCHED_CHARS = 1000
 SUMMARY_CHARS = 150
 EMBED_WAIT_SECONDS = 15
 """The first searches of new tools wait so long for their vectors, and then go by keywords."""
-KEPT_INDEXES = 100
-
-
-@dataclass(frozen=True)
-class ToolIndex:
-    """One profile's deferred tools, ready to search."""
-
-    profile: Profile
-    made_from: object
-    """The registry's tools, which are replaced as a whole when any changes."""
-    actions: Offered
-    tools: list[Tool[Any]]
-    texts: tuple[str, ...]
-    by_name: dict[str, list[Tool[Any]]]
-    wait_until: float = field(default_factory=lambda: time.monotonic() + EMBED_WAIT_SECONDS)
-
-    def named_in(self, query: str) -> list[Tool[Any]]:
-        """The tools whose name is the query, or stands in it as an identifier."""
-        names = [query.strip(" \n`'\""), *re.findall(r"[\w-]*_[\w-]*", query)]
-        found = [tool for name in names for tool in self.by_name.get(name.lower(), ())]
-        return sorted(found, key=lambda tool: tool.name not in names)
 
 
 class Search(Args):
@@ -72,7 +52,7 @@ class ToolsTool(BuiltinTool):
     def __init__(self, registry: ToolRegistry, texts: TextSearch) -> None:
         self._registry = registry
         self._search = ToolSearch(texts.models)
-        self._indexes: dict[tuple[str, bool], ToolIndex] = {}
+        self._first_searched: LRUCache[int, float] = LRUCache(1000)
 
     def describe(self, profile: Profile | None) -> str:
         deferred = _deferred(profile, self._registry.offered(profile)) if profile else {}
@@ -92,13 +72,22 @@ class ToolsTool(BuiltinTool):
     async def search(self, args: Search, ctx: Context) -> dict[str, Any]:
         """Find tools by name, or by what you want to do."""
         await self._registry.before_listing(ctx.profile, ctx.caller)
-        index = await self._index(ctx.profile, ctx.burst_tick is not None)
+        profile, in_burst = ctx.profile, ctx.burst_tick is not None
+
+        def gather() -> tuple[Offered, list[str], list[Tool[Any]]]:
+            deferred = _deferred(profile, self._registry.offered(profile, in_burst, ctx.caller))
+            texts = [_searched_text(tool, actions, profile) for tool, actions in deferred.items()]
+            return deferred, texts, _named_in(args.query, deferred)
+
+        deferred, texts, named = await off_loop(gather)
+        since = self._first_searched.setdefault(hash(tuple(texts)), time.monotonic())
         found = await self._search.rank_when_ready(
-            args.query, index.texts, args.limit, index.wait_until
+            args.query, texts, args.limit, since + EMBED_WAIT_SECONDS
         )
-        best = [*index.named_in(args.query), *(index.tools[at] for at in found.items)]
-        offered = {tool: index.actions[tool] for tool in [*dict.fromkeys(best)][: args.limit]}
-        result = {"tools": page([each.definition for each in define(offered, ctx.profile)])}
+        tools = [*deferred]
+        best = [*dict.fromkeys([*named, *(tools[at] for at in found.items)])][: args.limit]
+        shown = define({tool: deferred[tool] for tool in best}, profile)
+        result = {"tools": page([each.definition for each in shown])}
         return {**result, "note": found.note} if found.retrieval == "partial" else result
 
     @action("external", destructive=True)
@@ -114,16 +103,6 @@ class ToolsTool(BuiltinTool):
                 inner: Forward = self.validate(chosen, self.repair(chosen, given, repairs))
                 return inner if repair_name(inner.name, []) != self.name else None
         return None
-
-    async def _index(self, profile: Profile, in_burst: bool) -> ToolIndex:
-        kept, tools = self._indexes.pop((profile.id, in_burst), None), self._registry.tools
-        if kept is None or kept.profile is not profile or kept.made_from is not tools:
-            deferred = _deferred(profile, self._registry.offered(profile, in_burst))
-            kept = await asyncio.to_thread(_index_of, profile, tools, deferred)
-        self._indexes[profile.id, in_burst] = kept
-        if len(self._indexes) > KEPT_INDEXES:
-            del self._indexes[next(iter(self._indexes))]
-        return kept
 
 
 class Deferred(ToolSource):
@@ -149,7 +128,7 @@ class Deferred(ToolSource):
         return {**rest, self._tool: list(self._tool.actions)} if _has_search(profile) else rest
 
     async def unwrap(self, call: Call, repairs: list[str]) -> Call:
-        if not _has_search(call.profile) or repair_name(call.name, []) != SEARCH_TOOL:
+        if not _has_search(call.profile):
             return call
         made: list[str] = []
         inner = await off_loop_if_large(call.arguments, lambda: self._tool.forwarded(call, made))
@@ -177,17 +156,25 @@ def _deferred(profile: Profile, offered: Offered) -> Offered:
     }
 
 
-def _index_of(profile: Profile, made_from: object, deferred: Offered) -> ToolIndex:
-    listed = define(deferred, profile)
-    by_name: dict[str, list[Tool[Any]]] = {}
-    for tool, _, _ in listed:
-        for name in {tool.name, _full_name(tool), _full_name(tool).partition("__")[2]} - {""}:
-            by_name.setdefault(name.lower(), []).append(tool)
-    texts = tuple(
-        f"{_words(_full_name(tool))}: {definition['description'][:SEARCHED_CHARS]}"
-        for tool, _, definition in listed
-    )
-    return ToolIndex(profile, made_from, deferred, [each.tool for each in listed], texts, by_name)
+def _searched_text(tool: Tool[Any], actions: list[str], profile: Profile) -> str:
+    if isinstance(tool, SchemaTool):  # whose whole definition is slow to make
+        description = tool.describe(profile)
+    else:
+        listed = define({tool: actions}, profile)
+        description = "".join(each.definition["description"] for each in listed)
+    return f"{_words(_full_name(tool))}: {description[:SEARCHED_CHARS]}"
+
+
+def _named_in(query: str, tools: Offered) -> list[Tool[Any]]:
+    """The tools whose name is the query, or stands in it as an identifier."""
+    names = {query.strip(" \n`'\""), *re.findall(r"[\w-]*_[\w-]*", query)}
+    lowered = {name.lower() for name in names if name}
+    found = []
+    for tool in tools:
+        full = _full_name(tool).lower()
+        if lowered & {tool.name.lower(), full, full.partition("__")[2]}:
+            found.append(tool)
+    return sorted(found, key=lambda tool: tool.name not in names)
 
 
 def _full_name(tool: Tool[Any]) -> str:

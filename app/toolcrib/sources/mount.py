@@ -3,10 +3,10 @@
 import asyncio
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
@@ -16,25 +16,35 @@ from toolcrib.toolkit.result import File
 from toolcrib.toolkit.schema import Schema
 from toolcrib.toolkit.schema_tool import SchemaTool
 
+if TYPE_CHECKING:
+    from toolcrib.sources.mounts import Mounts
+
 NAME_CHARS = 64
 SHOWN_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 LIST_WAIT_SECONDS = 25  # most clients give a list 30
 
+Listing = dict[str, dict[str, Any]]
+"""A mount's tools, by their own names, each as MCP lists one. An API's add `method` and `path`."""
+
 
 class Mount:
-    """One running server or API. It calls `changed` after it has changed `tools`."""
+    """One server or API. It calls `mounts.note_change` after it has changed `tools`."""
 
-    settings: MountSettings
+    tools: Sequence["MountedTool"] = ()
+    """As last listed. They stay while the mount is down, so that prompt caches hold."""
+    left_out: Sequence[str] = ()
+    """What it offers that is no tool here, each with the cause."""
+    fault: str | None = None
+    is_server = False
 
-    def __init__(self, name: str, prefix: str, changed: Callable[[], None]) -> None:
+    def __init__(self, name: str, prefix: str, settings: MountSettings, mounts: "Mounts") -> None:
         self.name = name
         self.prefix = prefix
-        self.changed = changed
-        self.tools: Sequence[MountedTool] = []
-        """As last listed. They stay while the mount is down, so that prompt caches hold."""
-        self.left_out: list[str] = []
-        """What it offers that is no tool here, each with the cause."""
-        self.fault: str | None = None
+        self.settings = settings
+        self.mounts = mounts
+
+    async def run(self) -> None:
+        """Keep `tools` up to date, until cancelled."""
 
     @property
     def is_up(self) -> bool:
@@ -42,7 +52,6 @@ class Mount:
 
     async def wait_for_check(self) -> None:
         """Wait a while until it is known to be up or down."""
-        raise NotImplementedError
 
     async def before_call(self, profile: Profile, caller: Caller, *, is_known: bool) -> None:
         """Get ready for a call to one of its tools, or to a name that may be one."""
@@ -52,8 +61,14 @@ class Mount:
         """Clients list once, as they start, and would miss a mount that is a moment late."""
         await self.wait_for_check()
 
-    async def stop(self) -> None:
-        raise NotImplementedError
+    def as_seen_by(
+        self, tool: "MountedTool", profile: Profile, caller: Caller
+    ) -> "MountedTool | None":
+        return tool
+
+    async def fault_for_users(self) -> str | None:
+        """Why it would not start for a user, although it is up."""
+        return None
 
 
 class MountedTool(SchemaTool):
@@ -65,6 +80,9 @@ class MountedTool(SchemaTool):
     def full_name(self) -> str:
         """Its name if the mount set no `prefix`. No call or profile can use it."""
         return f"{self.mount.name}__{self.name.removeprefix(self.mount.prefix)}"
+
+    def as_seen_by(self, profile: Profile, caller: Caller) -> "MountedTool | None":
+        return self.mount.as_seen_by(self, profile, caller)
 
 
 def defaults_optional(schema: Schema) -> Schema:

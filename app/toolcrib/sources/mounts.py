@@ -4,11 +4,11 @@ import asyncio
 import logging
 import os
 import re
-from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import chain
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from toolcrib.auth.vault import Vault
 from toolcrib.calls.names import Tools, UnknownName, patterns_of, unknown_names
@@ -22,20 +22,18 @@ from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Settings, SettingsFile
 from toolcrib.db import Database
+from toolcrib.sources import store
 from toolcrib.sources.credentials import Credentials
 from toolcrib.sources.mcp.programs import Programs
-from toolcrib.sources.mcp.server import Server
-from toolcrib.sources.mount import Mount, MountedTool, down
-from toolcrib.sources.openapi.api import Api
-from toolcrib.sources.pins import store as seen
-from toolcrib.sources.pins.lock_file import ListedMount, Listing, LockFile, listing_of
+from toolcrib.sources.mcp.sdk import import_with_sdk
+from toolcrib.sources.mount import Listing, Mount, MountedTool, down
+from toolcrib.sources.pins import ListedMount, LockFile, listing_of
 from toolcrib.sources.settings import (
     BLOCKS,
     MOUNTED_BY,
     ApiSettings,
     Entry,
     MountSettings,
-    ServerSettings,
     read_entries,
     safe_name,
 )
@@ -43,6 +41,7 @@ from toolcrib.toolkit.schema_tool import SchemaTool
 from toolcrib.toolkit.tool import Action, Finding, Tool
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 class MountState(NamedTuple):
@@ -73,8 +72,9 @@ class Mounts(ToolSource):
         super().__init__()
         self.mounts: dict[str, Mount] = {}
         self.credentials = Credentials(vault, settings)
-        self._home = home
-        self._programs = programs
+        self.home = home
+        self.programs = programs
+        self.lock_file = LockFile(home)
         self._settings = settings
         self._profiles = profiles
         self._db = db
@@ -83,30 +83,26 @@ class Mounts(ToolSource):
         self._document: Settings | None = None
         self._entries: dict[str, Entry] = {}
         self._checked: dict[str, tuple[Profile, Tools, dict[Mount, list[UnknownName]]]] = {}
-        self._background: set[asyncio.Future[None]] = set()
-        self._running = False
-        self.lock_file = LockFile(home)
+        self._runs: dict[str, asyncio.Future[Any]] = {}
+        self._background: set[asyncio.Future[Any]] = set()
         self._pins: object = None
         self._withheld: dict[str, MountedTool] = {}
         """The tools that differ from their pins."""
-        self._is_offline = self._notes_changes = False
+        self._running = self._has_database = False
 
     @asynccontextmanager
-    async def running(self, notes_changes: bool = True) -> AsyncIterator[None]:
-        self._running, self._notes_changes = True, notes_changes
+    async def running(self, has_database: bool = True) -> AsyncIterator[None]:
+        self._running, self._has_database = True, has_database
         try:
             await self._follow_settings()
-            async with every(RECHECK_SECONDS, self._follow_settings), every(1, self._sweep):
+            async with every(RECHECK_SECONDS, self._follow_settings):
                 yield
         finally:
             self._running = False
-            stops = (each.stop() for each in self.mounts.values())
-            await asyncio.gather(*self._background, *stops)
-            self.mounts.clear()
-            self._programs.launcher.close()
-
-    async def _sweep(self) -> None:
-        await asyncio.gather(*(m.sweep() for m in self.mounts.values() if isinstance(m, Server)))
+            for name in [*self.mounts]:
+                self._stop_mount(name)
+            await asyncio.gather(*self._background, return_exceptions=True)
+            self.programs.launcher.close()
 
     def entries(self) -> dict[str, Entry]:
         """The entries of the settings, by name. While the file is broken, the last good ones."""
@@ -120,48 +116,39 @@ class Mounts(ToolSource):
 
     async def _follow_settings(self) -> None:
         """Stop the mounts whose entries changed or went, and start the missing ones."""
-        if self._is_offline:
+        if not self._running:
             return
         if (pins := self.lock_file.get()) is not self._pins:
             self._pins = pins
             self._publish()
-        wanted = self.entries() if self._running else {}
-        for name, mount in list(self.mounts.items()):
+        wanted = self.entries()
+        for name, mount in [*self.mounts.items()]:
             if name not in wanted or mount.settings != wanted[name].settings:
-                self._in_background(self.mounts.pop(name).stop())
+                self._stop_mount(name)
                 self._publish()
         for name, (_, prefix, settings) in wanted.items():
             if name in self.mounts or isinstance(settings, ConfigError) or not settings.is_on:
                 continue
-            changed, root = partial(self._changed, name), self._home.root
+            # Imported only now, as their libraries would double the time to start.
             if isinstance(settings, ApiSettings):
-                self.mounts[name] = Api(
-                    name, prefix, changed, settings, self._home, self.credentials
-                )
-            # A pasted block may name `toolcrib mcp` itself, which must not start it again.
-            elif isinstance(settings, ServerSettings) and os.environ.get(MOUNTED_BY) != str(root):
-                self.mounts[name] = server = Server(
-                    name, prefix, changed, settings, self._programs, self.credentials
-                )
-                if settings.is_personal:
-                    self._in_background(self._recall(server))
+                kind = (await import_with_sdk("toolcrib.sources.openapi.api")).Api
+            elif os.environ.get(MOUNTED_BY) != str(self.home.root):
+                kind = (await import_with_sdk("toolcrib.sources.mcp.server")).Server
+            else:  # a pasted block may name `toolcrib mcp` itself, which must not start it again
+                continue
+            if self._running and name not in self.mounts:
+                self.mounts[name] = kind(name, prefix, settings, self)
+                self._runs[name] = self._in_background(self.mounts[name].run())
 
-    async def _recall(self, server: Server) -> None:
-        """List a server that takes a user's credentials before any user has given them."""
-        last: Listing | None = None
-        with suppress(Unavailable):
-            if self._notes_changes:  # else there may be no database
-                last = await self._db.read(seen.last_seen, server.name)
-        listing = (self.lock_file.of(server.name) or {}) | (last or {})
-        await server.show([*listing.values()], is_old=True)
-        server.recalled.set()
+    def _stop_mount(self, name: str) -> None:
+        del self.mounts[name]
+        self._runs.pop(name).cancel()
 
     def use_listings(self, last_seen: dict[str, Listing]) -> list[str]:
         """Start nothing, and take each mount's tools from its pins, or else from `last_seen`.
 
         Returns the mounts that have neither. Raises ConfigError for a broken file.
         """
-        self._is_offline = True
         document, listings = self._settings.document(), last_seen | self.lock_file.read()
         for given in map(document.data.get, BLOCKS):
             for name, entry in given.items() if isinstance(given, dict) else ():
@@ -174,20 +161,23 @@ class Mounts(ToolSource):
         self._publish()
         return [name for name in self.entries() if name not in self.mounts]
 
-    def _changed(self, name: str) -> None:
+    def note_change(self, mount: Mount) -> None:
+        """Publish a mount's new tools, log its faults, and record the change."""
         self._publish()
-        if mount := self.mounts.get(name):
+        if self.mounts.get(mount.name) is mount:
             # On a thread, since it may have to read every profile again.
-            self._in_background(in_thread(partial(self._log_faults, name)))
-            if mount.tools and self._notes_changes:
-                self._in_background(self._note(mount))
+            self._in_background(in_thread(partial(self._log_faults, mount)))
+            if listing := listing_of(mount):
+                pins = self.lock_file.of(mount.name) or None
+                self._in_background(self.in_database(store.note, mount.name, listing, pins))
 
-    async def _note(self, mount: Mount) -> None:
+    async def in_database(self, work: Callable[..., T], mount: str, *args: Any) -> T | None:
+        """Run a function of `store` for a mount, which works on without a database."""
         try:
-            pins = self.lock_file.of(mount.name) or None
-            await self._db.write(seen.note, mount.name, listing_of(mount), pins)
+            return await self._db.write(work, mount, *args) if self._has_database else None
         except Unavailable as error:
-            log.warning("A change of the tools of '%s' may go untold. %s", mount.name, error)
+            log.warning("The tools of '%s' cannot be recorded or recalled. %s", mount, error)
+            return None
 
     def _publish(self) -> None:
         """Give the registry every mount's tools, in the same order on each worker.
@@ -207,18 +197,22 @@ class Mounts(ToolSource):
         if not all(entry.prefix for entry in self._entries.values()):
             self._profiles.forget()  # with no prefix, only the list shows which names are misspelt
 
-    def _in_background(self, work: Awaitable[None]) -> None:
+    def _in_background(self, work: Awaitable[Any]) -> asyncio.Future[Any]:
         self._background.add(task := asyncio.ensure_future(work))
         task.add_done_callback(self._background.discard)
+        return task
 
     async def before_call(self, profile: Profile, caller: Caller, name: str) -> None:
         tool = self._registry.tools.get(name)
         if isinstance(tool, MountedTool) and matches_tool(profile.allowed_tools, name):
-            await tool.mount.before_call(profile, caller, is_known=True)
+            is_known = tool.as_seen_by(profile, caller) is not None
+            await tool.mount.before_call(profile, caller, is_known=is_known)
         elif tool is None and matches_tool(profile.allowed_tools, name):
             for mount in await self._reached_by(profile):
                 if name.startswith(mount.prefix):
-                    await mount.before_call(profile, caller, is_known=False)
+                    # With no prefix, any typo would ask for a login.
+                    is_known = bool(mount.tools) and not mount.prefix
+                    await mount.before_call(profile, caller, is_known=is_known)
 
     async def before_listing(self, profile: Profile, caller: Caller | None) -> None:
         mounts = await self._reached_by(profile)
@@ -263,13 +257,11 @@ class Mounts(ToolSource):
                 return _StandIn(name, ToolError("UNAVAILABLE", f"{why} {fix}"))
         return None
 
-    def servers_named(self, profile: Profile, kind: str) -> list[Server]:
+    def servers_named(self, profile: Profile, kind: str) -> list[Any]:
         """The servers whose "resources" or "prompts" the profile's `mcp` names."""
         patterns = _server_patterns(getattr(profile.mcp, kind))
         named = (self.mounts[name] for name in sorted(self.mounts) if matches_tool(patterns, name))
-        return [
-            each for each in named if isinstance(each, Server) and not self._stop(profile, each)
-        ]
+        return [each for each in named if each.is_server and not self._stop(profile, each)]
 
     # The names in profiles. A restriction that misses a mount's tools stops that mount.
 
@@ -307,7 +299,7 @@ class Mounts(ToolSource):
             kept[2][mount] = [
                 *_ignoring_prefix(profile, mount),
                 *(each for each in unknown if _is_under(each.patterns, mount)),
-                *(_unknown_servers(profile, self._entries) if isinstance(mount, Server) else ()),
+                *(_unknown_servers(profile, self._entries) if mount.is_server else ()),
             ]
         return kept[2][mount]
 
@@ -319,7 +311,7 @@ class Mounts(ToolSource):
 
     async def diagnose(self) -> list[Finding]:
         if not self._running:
-            async with self.running(notes_changes=False):  # the database may await its migration
+            async with self.running(has_database=False):  # the database may await its migration
                 return await self.diagnose()
         await asyncio.gather(*(m.wait_for_check() for m in self.mounts.values() if not m.fault))
         findings = await self._faults_for_users()
@@ -335,15 +327,13 @@ class Mounts(ToolSource):
 
     async def _faults_for_users(self) -> list[Finding]:
         """A server that starts for its listing may still lack a grant in a user's sandbox."""
-        profiles = [each.profile for each in (await in_thread(self._profiles.entries)).values()]
-        findings = []
-        for name, mount in [*self.mounts.items()]:
-            if isinstance(mount, Server) and mount.confines_only_users and mount.is_up:
-                users = (each for each in profiles if each and mount.is_per_user(each))
-                is_used = any(name in self.used_by(each) for each in users)
-                if is_used and (fault := await mount.fault_for_users()):
-                    findings.append(Finding(f"MCP server {name}", "failure", f"For users: {fault}"))
-        return findings
+        profiles = (each.profile for each in (await in_thread(self._profiles.entries)).values())
+        used = {name for each in profiles if each and each.per_user for name in self.used_by(each)}
+        return [
+            Finding(f"MCP server {name}", "failure", f"For users: {fault}")
+            for name, mount in [*self.mounts.items()]
+            if name in used and mount.is_up and (fault := await mount.fault_for_users())
+        ]
 
     def state(self, name: str) -> MountState:
         entry = self.entries()[name]
@@ -378,10 +368,9 @@ class Mounts(ToolSource):
                     warnings.append(f"Profile {id}, {each.problem}")
         return stops, warnings
 
-    def _log_faults(self, name: str) -> None:
-        if mount := self.mounts.get(name):
-            for fault in chain(*self._faults(mount)):
-                log.warning("%s %s: %s", mount.settings.kind, name, fault)
+    def _log_faults(self, mount: Mount) -> None:
+        for fault in chain(*self._faults(mount)):
+            log.warning("%s %s: %s", mount.settings.kind, mount.name, fault)
 
 
 def _prefixes(entries: dict[str, Entry]) -> dict[str, str]:

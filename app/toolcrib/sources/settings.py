@@ -133,7 +133,7 @@ class MountSettings(StrictModel):
         given = self.oauth
         if self.auth and (given.per_user or not (given.token_url and given.audience)):
             raise ValueError('An exchange needs "token_url" and "audience", and no "per_user"')
-        if self.has_users_token and "authorization" in map(str.lower, self.headers):
+        if self.has_users_token and self.has_authorization:
             raise ValueError("Remove the Authorization header: each user's token goes there")
         return self
 
@@ -149,6 +149,10 @@ class MountSettings(StrictModel):
     @property
     def has_users_token(self) -> bool:
         return self.oauth.per_user or self.auth is not None
+
+    @property
+    def has_authorization(self) -> bool:
+        return "authorization" in map(str.lower, self.headers)
 
     @cached_property
     def secret_names(self) -> list[str]:

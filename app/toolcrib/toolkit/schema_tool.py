@@ -6,6 +6,7 @@ from copy import deepcopy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
 from toolcrib.core.jsontext import dumps
 from toolcrib.core.profile import Profile
@@ -40,6 +41,10 @@ class SchemaTool(Tool):
 
     def describe(self, profile: Profile | None) -> str:
         return self._description
+
+    def as_seen_by(self, profile: Profile, caller: Caller) -> "SchemaTool | None":
+        """A server may show each user another definition of this tool, or none."""
+        return self
 
     @cached_property
     def _checker(self) -> "Checker":

@@ -54,9 +54,7 @@ TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 
 def idle_api(**settings):
     """Enough of a mounted API to make tools of, and to check their arguments."""
-    api = Mount("shop", "", lambda: None)
-    api.settings = ApiSettings(**{"openapi": "shop.json", **settings})
-    return api
+    return Mount("shop", "", ApiSettings(**{"openapi": "shop.json", **settings}), None)
 
 
 def document(paths, version="3.1.0", **more):

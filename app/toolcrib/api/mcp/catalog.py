@@ -13,7 +13,6 @@ from toolcrib.calls.sizes import off_loop
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.profile import Profile
 from toolcrib.service import Service
-from toolcrib.sources.mcp import relay
 from toolcrib.sources.mcp.exchange import ASK_SECONDS, Message
 from toolcrib.sources.mcp.results import LISTS, UNCACHED, blanked, text_of
 from toolcrib.sources.mcp.server import Server
@@ -78,9 +77,7 @@ async def complete(request: Request, params: types.CompleteRequestParams) -> Mes
         raise MCPError(types.INVALID_PARAMS, "This profile has no such prompt or resource.")
     values: Message = {"values": []}
     with suppress(ToolError, TimeoutError):  # it is only a help in typing
-        given, instance = await relay.request(
-            server, request.method, asked, call.profile, call.caller
-        )
+        given, instance = await server.request(request.method, asked, call.profile, call.caller)
         values = instance.blank(given["completion"])
     return {"completion": values, "resultType": "complete"}
 
@@ -97,7 +94,7 @@ async def _listed(request: Request, method: str) -> Listing:
         await server.wait_for_check()
         if server.is_up and getattr(server.capabilities, kind, True):
             with suppress(ToolError, RequestError, TimeoutError):
-                items = await relay.list_all(server, method, call.profile, call.caller)
+                items = await server.list_all(method, call.profile, call.caller)
                 return [(server, item) for item in items]
         return []
 
@@ -144,9 +141,7 @@ async def _request_as_call(
         if server is None:
             kind = method.partition("/")[0]
             raise ToolError("NOT_FOUND", f"No server under this profile's mcp.{kind} has that.")
-        given, instance = await relay.request(
-            server, method, params, ctx.profile, ctx.caller, client
-        )
+        given, instance = await server.request(method, params, ctx.profile, ctx.caller, client)
         kept = {k: v for k, v in given.items() if k in ("contents", "messages", "description")}
         whole.update(await off_loop(lambda: blanked(kept, instance.blank)))
         said = [message["content"] for message in whole.get("messages", [])]

@@ -25,7 +25,7 @@ from toolcrib.core.jsontext import dumps
 from toolcrib.db import Database, Watcher
 from toolcrib.db.rows import digest
 from toolcrib.service import Service
-from toolcrib.sources.mcp import store
+from toolcrib.sources import store
 from toolcrib.sources.mcp.exchange import ASK_SECONDS, Message, Requester, cannot_ask
 from toolcrib.toolkit.context import Gone, never
 

@@ -17,7 +17,7 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError
 from toolcrib.service import Service
 from toolcrib.sources.mcp.exchange import Message
-from toolcrib.sources.mcp.relay import ServerTool
+from toolcrib.sources.mcp.server import ServerTool
 from toolcrib.sources.mounts import Mounts
 
 POLL_SECONDS = 0.25

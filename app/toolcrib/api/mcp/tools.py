@@ -26,9 +26,9 @@ from toolcrib.core.errors import NEEDS_LOGIN, RequestError, ToolError
 from toolcrib.core.jsontext import as_text, readable
 from toolcrib.core.profile import Profile
 from toolcrib.service import Service
-from toolcrib.sources.mcp.exchange import Message
-from toolcrib.sources.mcp.relay import FOR_THE_CLIENT, ServerTool
+from toolcrib.sources.mcp.exchange import FOR_THE_CLIENT, Message
 from toolcrib.sources.mcp.results import UNCACHED, blocks_of, normalize_result
+from toolcrib.sources.mcp.server import ServerTool
 from toolcrib.sources.mount import SHOWN_TYPES
 from toolcrib.sources.mounts import Mounts
 from toolcrib.toolkit.builtin import BuiltinTool

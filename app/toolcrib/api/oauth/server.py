@@ -29,6 +29,7 @@ from toolcrib.api.oauth import resources
 from toolcrib.auth import audit, grants, keys
 from toolcrib.auth.grants import Grant
 from toolcrib.auth.settings import LOOPBACK
+from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError, ToolError, explain
 from toolcrib.core.jsontext import as_text
 from toolcrib.net.addresses import AddressGuard
@@ -178,11 +179,12 @@ async def _authorize(request: Request, service: Service, issuer: str) -> Respons
     granted = None
     with suppress(RequestError):
         granted = service.profiles.get(profile or "")
+    shown = service.registry.offered(granted, caller=Caller(granted.id)) if granted else {}
     return page(
         status,
         problem=problem,
         profile=profile,
-        tools=[tool.name for tool in service.registry.offered(granted)] if granted else [],
+        tools=[tool.name for tool in shown],
         per_user=granted and granted.per_user,
         client=(client.client_name or "An unnamed application")[:80],
         publisher=_names_document(asked.client_id) and AnyUrl(asked.client_id).host,

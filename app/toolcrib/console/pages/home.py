@@ -14,9 +14,9 @@ from toolcrib.core import times
 from toolcrib.core.errors import ConfigError
 from toolcrib.db.rows import Rows
 from toolcrib.service import Service
+from toolcrib.sources import store as pins
 from toolcrib.sources.mounts import Mounts
-from toolcrib.sources.pins import store as pins
-from toolcrib.sources.pins.lock_file import difference
+from toolcrib.sources.pins import difference
 from toolcrib.sources.python import OwnTools
 
 pages = Pages()

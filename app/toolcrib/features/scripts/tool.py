@@ -92,7 +92,7 @@ class RunScriptTool(BuiltinTool):
     async def _functions(self, ctx: Context) -> dict[str, Function]:
         registry = self._service.registry
         await registry.before_listing(ctx.profile, ctx.caller)
-        offered = registry.offered(ctx.profile, ctx.burst_tick is not None)
+        offered = registry.offered(ctx.profile, ctx.burst_tick is not None, ctx.caller)
         tools = [Function(*each) for each in offered.items() if each[0].name != self.name]
         tools.sort(key=lambda each: "-" not in each.tool.name)  # so `a_b` wins over `a-b`
         return {each.tool.name.replace("-", "_"): each for each in tools}

@@ -32,6 +32,7 @@ from toolcrib.ops.backup.archive import old_copies
 from toolcrib.ops.replicas import require_files_here
 from toolcrib.ops.users import store
 from toolcrib.service import Service
+from toolcrib.sources.mcp import programs
 from toolcrib.toolkit.builtin import BuiltinTool
 
 log = logging.getLogger(__name__)
@@ -121,9 +122,10 @@ async def erase_user(service: TheService, user: User, operator: TheOperator) -> 
 
 @router.delete("/groups", dependencies=[_takes_only("group")])
 async def erase_group(service: TheService, group: User, operator: TheOperator) -> dict[str, Any]:
-    """Erases the memory scopes that `{group}` made for this group. Its users and calls stay."""
-    if not await service.db.read(scope_keys, within := Within(group=group), 1):
-        raise RequestError(404, "NOT_FOUND", "No memory scope is that group's. Ids are exact.")
+    """Erases the group's memory scopes and its servers' folders. Its users and calls stay."""
+    folders = await asyncio.to_thread(programs.erase_group, service.home, group)
+    if not (await service.db.read(scope_keys, within := Within(group=group), 1) or folders):
+        raise RequestError(404, "NOT_FOUND", "Nothing is stored for that group. Ids are exact.")
     rows = await service.part(MemoryTool).erase_scopes(within)
     await service.db.write(audit.record, operator, "group.erased", group)
     await service.db.empty_wal()

@@ -5,6 +5,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from mcp import types
+
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
 from toolcrib.toolkit.context import never
@@ -14,6 +16,8 @@ Message = dict[str, Any]
 
 ASK_SECONDS = 600
 """How long a person has for all of one call's questions."""
+FOR_THE_CLIENT = (types.MISSING_REQUIRED_CLIENT_CAPABILITY, types.URL_ELICITATION_REQUIRED)
+"""Errors on which an MCP client acts by itself."""
 
 
 class Requester:

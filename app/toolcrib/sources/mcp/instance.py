@@ -1,35 +1,45 @@
-"""One process or session of a mounted server: its health checks, its restarts and its end.
-
-The modules that load the SDK are imported only once a server is mounted, as that is slow.
-"""
+"""One process or session of a mounted server, on the SDK's client. It is never started again."""
 
 import asyncio
 import logging
 import math
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from contextvars import Context
-from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import urlsplit
+from functools import partial
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
 
 import anyio
+from mcp import Client, MCPError, types
+from mcp.client import MCPMessage, SendNext
+from mcp.client.oauth import AuthorizationRequiredError
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import TypeAdapter, ValidationError
 
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core.caller import Caller, Owner
-from toolcrib.core.errors import NEEDS_LOGIN, ToolcribError, ToolError
+from toolcrib.core.errors import ToolcribError, ToolError, explain
 from toolcrib.core.secrets import Secrets
 from toolcrib.sources.credentials import Access
-from toolcrib.sources.mcp.exchange import Message
-from toolcrib.sources.mcp.programs import Folder, SandboxError
-from toolcrib.sources.mcp.sdk import import_with_sdk
+from toolcrib.sources.login import login_of
+from toolcrib.sources.mcp.exchange import FOR_THE_CLIENT, Exchange, Message, Requester, current
+from toolcrib.sources.mcp.programs import Folder, Program, SandboxError
+from toolcrib.sources.mcp.results import normalize_result
+from toolcrib.sources.mcp.transports import Http, Unauthorized, WatchedStream, pipes
 from toolcrib.sources.mount import wait_for
-from toolcrib.sources.settings import ServerSettings
 
 if TYPE_CHECKING:
-    from toolcrib.sources.mcp.connection import Connection
     from toolcrib.sources.mcp.server import Server
 
-log = logging.getLogger(__name__)
+# These log URLs, and what a server prints. The mount reports each failure, less its secrets.
+for name in ("mcp.client", "client", "httpx2"):
+    logging.getLogger(name).setLevel(logging.CRITICAL)
 
 START_SECONDS = 120  # npx and uvx may have to download it
+SSE_SECONDS = 10
 WAIT_SECONDS = 15
 """How long a call waits for a server that is starting, or being checked."""
 CHECK_SECONDS = 30
@@ -37,37 +47,28 @@ POLL_SECONDS = 10
 """Between the checks of a server that cannot say when its tools change."""
 HUNG_SECONDS = 3
 """How long a server that let a call time out has to show that it still answers."""
-STEADY_SECONDS = 5
-"""A server that fails sooner than this after its start is not started again at once."""
+MAX_PAGES = 1000
+MAX_ROUNDS = 20
 NO_SESSION = (400, 404)
 """The protocol has 404 for a session that expired. Many servers answer 400."""
 
-
-class Attempt(NamedTuple):
-    """One way to connect: a transport, and the SDK's mode of negotiating the version."""
-
-    sse: bool
-    mode: str
-    seconds: float = START_SECONDS
+_MESSAGE: TypeAdapter[Any] = TypeAdapter(Message)
+_RESOURCE_NOT_FOUND = -32002  # up to 2025-11-25
+_CODES = {types.INVALID_PARAMS: "INVALID_ARGUMENTS", _RESOURCE_NOT_FOUND: "NOT_FOUND"}
 
 
-class _Ended(NamedTuple):
-    connection: "Connection"
-    cause: BaseException | None
-    """None if it did not answer in time."""
-    lasted: float
-    """How long it was up. Negative if it never was."""
+class NotSent(Exception):
+    """The request never ran, so it may go to the next instance."""
 
 
-class TokenRefused(ToolError):
-    """The server answered 401 to a user's token, so the request never ran."""
-
-    def __init__(self) -> None:
-        super().__init__(NEEDS_LOGIN, "The server refused the user's login. Call again.")
+class TokenRefused(NotSent):
+    """The server answered 401 to a user's token."""
 
 
 class Instance:
-    """The shared one is started again when it fails. A user's ends, and a call starts the next."""
+    """It connects, and lists the tools at each health check, until one fails or it is retired."""
+
+    client: Client
 
     def __init__(self, server: "Server", owner: Owner | None, access: Access) -> None:
         self.server = server
@@ -76,232 +77,330 @@ class Instance:
         self.access = access
         self.caller: Caller | None = None
         """Of the last call, if it has an owner."""
-        self.folder = Folder(server.programs.home, server.name, owner)
-        self.connection: Connection | None = None
-        self.listed: list[Message] = []
-        self.fault: str | None = None
+        self.folder = Folder(server.mounts.home, server.name, owner)
+        self.place = server.limiter.slot("instances", self.settings.max_instances)
         self.calls = 0
-        self.used_at = self._check_wanted_at = time.monotonic()
-        self.has_been_up = self.needs_login = self.is_kept = self.is_retired = False
+        self.started_at = self.used_at = self._check_wanted_at = time.monotonic()
+        self.is_up = self.has_been_up = self.is_retired = self.needs_login = False
+        self.fault: str | None = None
+        self.lacks = ""
+        """The part of the fault that a caller may hear: what its sandbox does not grant."""
+        self.left_out: set[str] = set()
         self.checked = asyncio.Event()
-        """Clear while a connection attempt or a health check is pending."""
+        """Clear while it starts, and while a health check is pending."""
         self._check_wanted = asyncio.Event()
-        self._lacks = ""
-        self._tokens: list[str] = []
         self._timed_out = False
-        self._place = server.limiter.slot("instances", self.settings.max_instances)
+        self._exchanges: list[Exchange] = []
+        self._http = Http(lambda: self.access.headers)  # a user's token changes
+        self._program: Program | None = None
+        self._stderr = bytearray()
         self._life = anyio.CancelScope()
         # In no context of the call that starts it, which it outlives.
         self.task = asyncio.create_task(self._run(), context=Context())
-
-    def keep(self) -> None:
-        """Take it out of the count of `max_instances`, and never end it to make room."""
-        self.is_kept = True
-        self._place.release()
 
     def is_current(self, access: Access) -> bool:
         """Whether it started with these values, for a user who has not been erased since."""
         is_same = (access.env, access.secrets) == (self.access.env, self.access.secrets)
         return is_same and not self.folder.was_erased()
 
-    def release(self) -> None:
-        self.calls -= 1
-        self.used_at = time.monotonic()
-        if self.is_retired:
-            self.retire()
-
-    def retire(self) -> None:
+    def retire(self, *, at_once: bool = False) -> None:
         """Take no more calls, and end after those that are under way."""
         self.is_retired = True
-        if not self.calls or self.folder.was_erased():
+        if at_once or not self.calls or self.folder.was_erased():
             # Task.cancel() would break off the SDK's clean-up too, and leave the process behind.
             self._life.cancel()
 
-    async def stop(self) -> None:
-        self._life.cancel()
-        await asyncio.wait([self.task])
-
-    async def wait_for_check(self, seconds: float = WAIT_SECONDS) -> None:
-        """Wait until it is known to be up or down. If it is down, it is tried again first."""
-        if self.connection is None:
-            self.request_check()
-        await wait_for(self.checked, self._check_wanted_at + seconds - time.monotonic())
-
-    def require_up(self) -> None:
-        """Raise the ToolError that says why a user's instance takes no call."""
-        name = self.server.name
-        if self.connection:
-            return
-        if self.needs_login and self.access.token:
-            raise TokenRefused
-        if self.needs_login and self.access.secrets:
-            message = f"'{name}' refused this user's secret {', '.join(self.access.secrets)}."
-            raise ToolError(NEEDS_LOGIN, message, mount=name)
-        if self.fault:
-            message = f"The MCP server '{name}' did not start for this user. The log says more."
-            raise ToolError("UNAVAILABLE", f"{message} {self._lacks}".strip())
-        message = f"The MCP server '{name}' has max_instances busy, or has just ended."
-        raise ToolError("UNAVAILABLE", f"{message} Try again.")
-
-    def request_check(self, *, timed_out: bool = False) -> None:
-        """Ask for a health check, which also lists the tools again."""
-        self._timed_out |= timed_out
+    def request_check(self) -> None:
         if self.checked.is_set() and not self.task.done():
             self.checked.clear()
             self._check_wanted_at = time.monotonic()
         self._check_wanted.set()
 
-    def add_secret(self, token: str) -> None:
-        """Have a login's access token blanked, as the secrets in the settings are."""
-        if token not in self._tokens:
-            self._tokens = [*self._tokens[-3:], token]
+    async def wait_for_check(self, seconds: float = WAIT_SECONDS) -> None:
+        """Wait until it is known to be up or down, or has been in doubt for so long."""
+        await wait_for(self.checked, self._check_wanted_at + seconds - time.monotonic())
 
     def blank(self, value: Any) -> Any:
         """A JSON value without this server's secrets."""
         value = self.access.without_secrets(value)
-        return Secrets(self._tokens).blank(value) if self._tokens else value
-
-    def explain(self, error: BaseException) -> str:
-        """An error's text without any value from this server's settings."""
-        return self.settings.without_values(self.blank(str(error)))
+        return Secrets(self._http.tokens).blank(value) if self._http.tokens else value
 
     def with_refusals(self, error: str) -> str:
         """A server's error, and what its sandbox has just refused."""
-        program = self.connection and self.connection.program
-        notes = self.blank(program.refusals(error)) if program else ""
+        notes = self.blank(self._program.refusals(error)) if self._program else ""
         return f"{error}\n{notes}" if notes else error
 
-    def unauthorized(self) -> ToolcribError:
-        self.needs_login = True
-        if self.settings.is_personal:
-            return ToolcribError("It answered 401")
-        fix = f"Run 'toolcrib login {self.server.name}', or give its key in \"headers\""
-        return ToolcribError(f"It answered 401. {fix}")
+    def _explain(self, error: object) -> str:
+        """An error's text without any value from this server's settings."""
+        return self.settings.without_values(self.blank(str(error)))
+
+    # Its life.
 
     async def _run(self) -> None:
         try:
             with self._life:
-                await import_with_sdk("toolcrib.sources.mcp.relay")
                 # An owner's last instance must be gone first, as the two have one HOME.
-                async with self.server.limiter.slot(self.owner):
-                    await self._in_its_place()
-        except OSError as error:
-            self.fault = f"Its folder cannot be made: {error}"
-            self.server.note_down(self)
+                async with self.server.limiter.slot(self.owner), self.place:
+                    try:
+                        await self._connect()
+                    finally:
+                        with anyio.CancelScope(shield=True):
+                            await asyncio.to_thread(self.folder.clear_if_erased)
+        except Exception as error:
+            if not (self.has_been_up and self._http.status in NO_SESSION):
+                self._note_fault(_cause_of(error))
+                self.server.note_down(self)
         finally:
             self.is_retired = True
             self.checked.set()
 
-    async def _in_its_place(self) -> None:
-        try:
-            if self.owner or not (self.is_kept or self._place.is_full):
-                await self._place.acquire()
-            if self.owner:
-                await asyncio.to_thread(self.folder.make)
-            await self._stay_up()
-        finally:
-            self._place.release()
-            if self.owner and self.folder.was_erased():
-                with anyio.CancelScope(shield=True):
-                    await asyncio.to_thread(self.folder.clear_if_erased)
+    async def _connect(self) -> None:
+        """Try each way to connect, and stay with the first that works. Ends only by an error."""
+        if self.owner:
+            await asyncio.to_thread(self.folder.make)
+        errors: list[Exception] = []
+        for way in [*self.server.ways]:
+            if way == "sse" and errors and self._http.status not in (*NO_SESSION, 405):
+                continue
+            try:
+                await self._serve(way)
+            except Exception as error:
+                cause = _cause_of(error)
+                is_hung = isinstance(cause, TimeoutError) and way != "sse"
+                if self.has_been_up or is_hung or isinstance(cause, ToolcribError):
+                    raise
+                errors.append(error)
+        raise errors[0]
 
-    async def _stay_up(self) -> None:
-        failures = 0
+    async def _serve(self, way: str) -> None:
+        client = Client(
+            self._streams(sse=way == "sse"),
+            mode="auto" if way == "auto" else "legacy",
+            cache=None,
+            validate_tool_results=False,
+            message_handler=self._notice,
+            elicitation_callback=self._elicit,
+            middleware=[self._adapt],
+            client_info=types.Implementation(name="toolcrib", version=version("toolcrib")),
+        )
+        is_guess = way == "sse" and len(self.server.ways) > 1
+        with anyio.fail_after(SSE_SECONDS if is_guess else START_SECONDS) as deadline:
+            async with client as self.client, anyio.create_task_group() as group:
+                # An older server may take 10 s to show that it is one. The next start skips that.
+                best = "legacy" if way == "auto" and not self._is_modern else way
+                self.server.ways.sort(key=lambda each: each != best)
+                group.start_soon(self._listen)
+                try:
+                    await self._watch(deadline)
+                finally:
+                    self.is_up, self.is_retired = False, self.has_been_up
+
+    async def _watch(self, deadline: anyio.CancelScope) -> None:
+        """Check its health, by listing its tools: now, on request, and with no owner regularly."""
+        tools = self.client.server_capabilities.tools
+        must_poll = self._is_modern and not (tools and tools.list_changed)
+        pause = math.inf if self.owner else POLL_SECONDS if must_poll else CHECK_SECONDS
         while True:
-            end = await self._connect()
-            if end.lasted >= 0 and end.connection.status in NO_SESSION:
-                await asyncio.sleep(max(0.25 - end.lasted, 0))
-                continue
-            self._down(end)
-            if self.owner or self.settings.is_personal:
-                return
-            failures = 0 if end.lasted > STEADY_SECONDS else failures + 1
             self._check_wanted.clear()
-            if failures:
-                self.checked.set()
-                await asyncio.sleep(0.25)
-                await wait_for(self._check_wanted, min(2 ** min(failures, 10) / 4, CHECK_SECONDS))
+            listed = await self._list_tools()
+            deadline.deadline = math.inf
+            await self.server.note_up(self, listed)
+            self.is_up = self.has_been_up = True
+            self._timed_out = False
+            self.checked.set()
+            await wait_for(self._check_wanted, pause)
+            # It may be busy with a call, and then has as long as the call.
+            patience = 0 if self._timed_out else self.settings.timeout_seconds
+            deadline.deadline = anyio.current_time() + patience + HUNG_SECONDS
 
-    async def _connect(self) -> _Ended:
-        """Try each way to connect. Returns when the connection ends, or when all have failed."""
-        ends: list[_Ended] = []
-        for attempt in [*self.server.attempts]:
-            if self.owner and self.server.is_legacy and attempt.mode == "auto":
-                continue  # some take 10 s to show it
-            if attempt.sse and ends and ends[-1].connection.status not in (*NO_SESSION, 405):
-                continue
-            ends.append(end := await self._session(attempt))
-            if end.lasted >= 0:
-                return end
-            if isinstance(end.cause, ToolcribError) or not (end.cause or attempt.sse):
-                return end
-        return ends[0]
-
-    async def _session(self, attempt: Attempt) -> _Ended:
-        """Connect, and watch the server until it fails."""
-        from toolcrib.sources.mcp.connection import Connection
-
-        connection, up_at, cause = Connection(self), math.inf, None
-        # When cancelled, the SDK limits how long it waits for a hung server to close.
-        scope = anyio.move_on_after(attempt.seconds)
-        try:
-            with scope:
-                async with connection.open(attempt):
-                    try:
-                        pause = POLL_SECONDS if connection.must_poll else CHECK_SECONDS
-                        self.server.attempts.sort(key=lambda each: each != attempt)
-                        while True:
-                            self._check_wanted.clear()
-                            await self._up(connection, await connection.list_tools())
-                            up_at, scope.deadline = min(up_at, time.monotonic()), math.inf
-                            await wait_for(self._check_wanted, math.inf if self.owner else pause)
-                            # It may be busy with a call, and then has as long as the call.
-                            patience = 0 if self._timed_out else self.settings.timeout_seconds
-                            scope.deadline = anyio.current_time() + patience + HUNG_SECONDS
-                    except Exception as error:
-                        cause = connection.cause_of(error)
-                        scope.cancel()
-                    finally:
-                        self.connection = None
-        except Exception as error:
-            cause = connection.cause_of(error)
-        return _Ended(connection, cause, time.monotonic() - up_at)
-
-    async def _up(self, connection: "Connection", tools: list[Message]) -> None:
-        server, self.listed = self.server, self.blank(tools) if self.owner else tools
-        if self.owner is None and self.connection is None:
-            log.info("The MCP server '%s' is up, with %d tools.", server.name, len(tools))
-        await server.note_up(self, connection)
-        self.connection, self.fault, self.has_been_up = connection, None, True
-        self._timed_out = self.needs_login = False
-        self.checked.set()
-
-    def _down(self, end: _Ended) -> None:
-        cause = "It did not answer in time" if end.cause is None else str(end.cause)
-        if not isinstance(end.cause, ToolcribError | None):
-            cause = f"{type(end.cause).__name__}: {cause}"
-        program, stderr = end.connection.program, end.connection.stderr.decode(errors="replace")
-        if isinstance(end.cause, SandboxError):
-            self.fault = self._lacks = self.blank(f"{cause.rstrip('.')}.")
+    @asynccontextmanager
+    async def _streams(self, sse: bool) -> AsyncIterator[Any]:
+        mounts, settings = self.server.mounts, self.settings
+        if settings.command:
+            start = mounts.programs, settings, self.access.env, self.folder, self.owner
+            self._program, self._stderr = await asyncio.to_thread(Program, *start), bytearray()
+            transport = pipes(self._program, mounts.programs.launcher, self._stderr)
         else:
-            cause, printed = (
-                " ".join(self.settings.without_values(self.blank(text)).split())
-                for text in (cause, stderr)
-            )
-            self._lacks = self.blank(program.why_it_failed(stderr)) if program else ""
-            keys = '"command", "args" and "env"' if self.settings.command else '"url" and "headers"'
-            fix = f"If this lasts, check its {keys} in the settings. {self._lacks}".strip()
-            self.fault = f"{cause[:300].rstrip('.')}. {fix}"
+            is_given = settings.has_users_token or settings.has_authorization
+            login = login_of(mounts.credentials.vault, self.server.name, settings)
+            transport = self._http.streams(settings.url, None if is_given else login, sse)
+        async with transport as (reader, writer):
+            yield WatchedStream(reader, self.request_check), writer
+
+    async def _list_tools(self) -> list[Message]:
+        """Every page of tools. Only the SDK's own method notes which arguments go in headers."""
+        tools: list[types.Tool] = []
+        cursor = None
+        self.left_out.clear()
+        for _ in range(MAX_PAGES):
+            try:
+                page = await self.client.list_tools(cursor=cursor)
+            except MCPError as error:
+                has_tools = self.client.server_capabilities.tools
+                if error.code == types.METHOD_NOT_FOUND and not has_tools:
+                    break  # it has only resources or prompts
+                raise
+            tools += page.tools
+            if page.next_cursor in (None, "", cursor):
+                break
+            cursor = page.next_cursor
+        return [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in tools]
+
+    def _note_fault(self, cause: BaseException) -> None:
+        self.needs_login = isinstance(cause, Unauthorized)
+        if self.needs_login:
+            fix = f" Run 'toolcrib login {self.server.name}', or give its key in \"headers\"."
+            self.fault = f"It answered 401.{'' if self.settings.is_personal else fix}"
+        elif isinstance(cause, SandboxError):
+            self.fault = self.lacks = self.blank(f"{str(cause).rstrip('.')}.")
+        else:
+            said = cause if isinstance(cause, ToolcribError) else f"{type(cause).__name__}: {cause}"
+            said = "It did not answer in time" if isinstance(cause, TimeoutError) else said
+            stderr = self._stderr.decode(errors="replace")
+            said, printed = (" ".join(self._explain(text).split()) for text in (said, stderr))
+            self.lacks = self.blank(self._program.why_it_failed(stderr)) if self._program else ""
+            fix = f"If this lasts, check its entry in the settings. {self.lacks}".strip()
+            self.fault = f"{said[:300].rstrip('.')}. {fix}"
             self.fault += f" It last printed: {printed[-500:]}" if printed else ""
-        self.server.note_down(self)
+
+    @property
+    def _is_modern(self) -> bool:
+        return self.client.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+    # Requests to it.
+
+    async def request(
+        self, method: str, params: Message, caller: Caller, requester: Requester, access: Access
+    ) -> Message:
+        """Send it, and again with the answers for as long as the server has questions."""
+        clock = asyncio.timeout(self.settings.timeout_seconds)
+        exchange = Exchange(caller, requester, access.headers, clock)
+        more: Message = {"inputResponses": requester.answers} if requester.answers else {}
+        outer = current.set(exchange)
+        self._exchanges.append(exchange)
+        try:
+            async with clock:
+                for _ in range(MAX_ROUNDS):
+                    result = await self._send(method, params | more, exchange)
+                    if result.get("resultType") != "input_required":
+                        return result
+                    more = {key: result[key] for key in ["requestState"] if key in result}
+                    if questions := result.get("inputRequests"):
+                        more["inputResponses"] = await exchange.ask(self.blank(questions))
+                    else:
+                        await asyncio.sleep(0.25)  # it is busy, and wants to be asked again
+        except TimeoutError:
+            self._timed_out = True
+            self.request_check()
+            raise
+        finally:
+            exchange.is_open = False
+            self._exchanges.remove(exchange)
+            current.reset(outer)
+        raise ToolError("TOOL_FAILED", f"The server still had questions after {MAX_ROUNDS} rounds.")
+
+    async def _send(self, method: str, params: Message, exchange: Exchange) -> Message:
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            exchange.requester.progress(progress, total, self.blank(message))
+
+        request = types.Request[Message, str](method=method, params=params)
+        progress = report if exchange.requester.expect_progress() else None
+        exchange.status, is_modern = None, self.is_up and self._is_modern
+        try:
+            send = self.client.session.send_request
+            result: Message = await send(request, _MESSAGE, progress_callback=progress)
+            return result
+        except ValidationError as error:
+            message = f"The server's reply is not valid. {explain(error)}"
+            raise ToolError("TOOL_FAILED", message) from None
+        except Exception as error:
+            is_refused = exchange.status == 401 or (exchange.status in NO_SESSION and not is_modern)
+            if isinstance(error, MCPError) and error.code in FOR_THE_CLIENT:
+                details = {"mcp_code": error.code, "data": self.blank(error.data)}
+                raise ToolError("TOOL_FAILED", self._explain(error), **details) from None
+            if exchange.status == 401 and self.access.token:
+                raise TokenRefused from None
+            if isinstance(error, MCPError) and error.code in _CODES and not is_refused:
+                raise ToolError(_CODES[error.code], self._explain(error)) from None
+            # A tool's failure and a proxy's look alike. A check tells them apart.
+            self.request_check()
+            if is_refused or not isinstance(error, ConnectionClosedError):
+                await self.wait_for_check()
+                if self.is_up:
+                    message = self.with_refusals(self._explain(error))
+                    raise ToolError("TOOL_FAILED", message) from None
+            if is_refused:
+                raise NotSent from None
+            message = f"The MCP server '{self.server.name}' went down in this call."
+            raise ToolError("UNAVAILABLE", f"{message} It may be partly done.") from None
+
+    async def _adapt(self, message: MCPMessage[Any], call_next: SendNext) -> Message:
+        """Declare the capabilities of this request's own client, and normalize the reply."""
+        if types.CLIENT_CAPABILITIES_META_KEY in message.meta and (exchange := current.get()):
+            requester = exchange.requester
+            # Never roots: they would let a client choose the folders that the server reaches.
+            can = {k: v for k, v in requester.capabilities.items() if k != "roots"}
+            claims = {types.CLIENT_CAPABILITIES_META_KEY: can}
+            message = message.with_meta({**claims, types.LOG_LEVEL_META_KEY: requester.log_level})
+        result = await call_next(message)
+        if message.is_notification or (spoken := message.context.protocol_version) is None:
+            return result
+        left_out = self.left_out if message.method == "tools/list" else None
+        work = partial(normalize_result, message.method, spoken, result, left_out)
+        return await off_loop_if_large(result, work)
+
+    # What it sends unasked.
+
+    def _addressee(self) -> Exchange | None:
+        """The call that a message is about. On stdio, None if it could be two callers'."""
+        if exchange := current.get():
+            return exchange if exchange.is_open else None
+        if any(each.caller != self._exchanges[0].caller for each in self._exchanges):
+            return None
+        return min(reversed(self._exchanges), key=lambda each: each.asking, default=None)
+
+    async def _elicit(
+        self, context: object, params: types.ElicitRequestParams
+    ) -> types.ElicitResult | types.ErrorData:
+        if (exchange := self._addressee()) is None:
+            message = "The user cannot be asked: this call has no client that shows questions."
+            return types.ErrorData(code=types.INVALID_REQUEST, message=message)
+        given = params.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"})
+        question = {"method": "elicitation/create", "params": self.blank(given)}
+        try:
+            answers = await exchange.ask({"answer": question})
+        except ToolError as error:
+            return types.ErrorData(code=types.INVALID_REQUEST, message=str(error))
+        return types.ElicitResult.model_validate(answers.get("answer") or {"action": "cancel"})
+
+    async def _notice(self, message: object) -> None:
+        match message:
+            case types.ToolListChangedNotification():
+                self.request_check()
+            case types.PromptListChangedNotification():
+                self.server.changes["prompts"] += 1
+            case types.ResourceListChangedNotification():
+                self.server.changes["resources"] += 1
+            case types.LoggingMessageNotification(params=entry) if exchange := self._addressee():
+                said = entry.model_dump(mode="json", include={"level", "logger", "data"})
+                exchange.requester.log(self.blank(said))
+
+    async def _listen(self) -> None:
+        """Subscribe to list changes, as 2026-07-28 requires. `_notice` gets the events."""
+        can = self.client.server_capabilities
+        lists = {"tools": can.tools, "prompts": can.prompts, "resources": can.resources}
+        wanted = {f"{k}_list_changed": True for k, it in lists.items() if it and it.list_changed}
+        while self._is_modern and wanted:
+            with suppress(Exception):  # the health check says what is wrong
+                async with self.client.listen(**wanted) as events:  # type: ignore[arg-type]
+                    async for _ in events:
+                        pass
+            await asyncio.sleep(5)
 
 
-def attempts(settings: ServerSettings) -> list[Attempt]:
-    """The ways to connect, in order. Some older servers crash on `auto`, so `legacy` follows."""
-    plain = [Attempt(False, mode) for mode in dict.fromkeys([settings.protocol, "legacy"])]
-    sse = Attempt(True, "legacy")
-    if settings.command or settings.type:
-        return [sse] if settings.url and settings.type.lower() == "sse" else plain
-    if urlsplit(settings.url).path.rstrip("/").endswith("/sse"):
-        return [sse._replace(seconds=10), *plain]
-    return [*plain, sse]
+def _cause_of(error: BaseException) -> BaseException:
+    """What ended a connection, from within the SDK's task groups."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    is_refused = isinstance(error.__cause__ or error, AuthorizationRequiredError)
+    return Unauthorized() if is_refused else error

@@ -13,6 +13,7 @@ from typing import Protocol
 from toolcrib.core.caller import Owner, user_folder
 from toolcrib.core.errors import ToolcribError, ToolError
 from toolcrib.core.home import NOT_EXPORTED, Home
+from toolcrib.db.rows import digest
 from toolcrib.net.addresses import AddressGuard
 from toolcrib.sandbox.base import BashSettings, SandboxSpec, choose, prepare, with_system
 from toolcrib.sandbox.grants import Access, lineage, trace, within
@@ -82,6 +83,19 @@ class Folder:
             found = (self.path / ".made").stat()
             return found.st_ino, found.st_mtime_ns
         return None
+
+
+def group_owner(profile: str, group: str) -> str:
+    """The folder's name for a group's calls that name no user."""
+    return f"{profile}.{digest(group)}"
+
+
+def erase_group(home: Home, group: str) -> int:
+    """Delete the group's folders, and count them. Each worker then ends the group's instances."""
+    folders = [*home.workspaces.glob(f".servers/*/{group_owner('*', group)}")]
+    for folder in folders:
+        shutil.rmtree(folder)
+    return len(folders)
 
 
 class Program:

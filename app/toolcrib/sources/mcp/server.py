@@ -1,257 +1,446 @@
-"""One mounted server: its tools, its shared instance, and an instance for each user."""
+"""One mounted server: its tools, and a pool of instances that are started at need."""
 
 import asyncio
 import logging
+import math
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
 
+from toolcrib.calls.sizes import off_loop
+from toolcrib.core.background import every
 from toolcrib.core.caller import Caller, Owner
-from toolcrib.core.errors import RequestError, ToolError
+from toolcrib.core.errors import NEEDS_LOGIN, RequestError, ToolError
 from toolcrib.core.limiter import Limiter
 from toolcrib.core.placeholders import fill_for_mount
 from toolcrib.core.profile import Profile
-from toolcrib.db.rows import digest
-from toolcrib.sources.credentials import Access, Credentials
-from toolcrib.sources.mcp.exchange import Message
+from toolcrib.sources import store
+from toolcrib.sources.credentials import Access
+from toolcrib.sources.mcp.exchange import ASK_SECONDS, Message, Requester
 from toolcrib.sources.mcp.instance import (
+    CHECK_SECONDS,
+    MAX_PAGES,
     START_SECONDS,
     WAIT_SECONDS,
     Instance,
+    NotSent,
     TokenRefused,
-    attempts,
 )
-from toolcrib.sources.mcp.programs import Programs
-from toolcrib.sources.mcp.sdk import import_with_sdk
-from toolcrib.sources.mount import LIST_WAIT_SECONDS, Mount, wait_for
+from toolcrib.sources.mcp.programs import group_owner
+from toolcrib.sources.mcp.results import LISTS, result_of
+from toolcrib.sources.mount import (
+    LIST_WAIT_SECONDS,
+    Listing,
+    Mount,
+    MountedTool,
+    defaults_optional,
+    down,
+    tool_names,
+    wait_for,
+)
 from toolcrib.sources.settings import ServerSettings
+from toolcrib.toolkit.context import Context, comes_first, never
+from toolcrib.toolkit.result import Result
+from toolcrib.toolkit.schema import Schema, without_fields
+from toolcrib.toolkit.tool import Action
 
 if TYPE_CHECKING:
-    from toolcrib.sources.mcp.connection import Connection
+    from toolcrib.sources.mounts import Mounts
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+Tools = dict[str, MountedTool]
+
+_COMBINING = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentRequired", "dependentSchemas"}
+
 
 class Server(Mount):
-    """The instance with no owner lists the tools, and serves the profiles that share the server."""
+    """The instance with no owner lists the tools, and serves the callers who share the server.
+
+    A server that takes a user's credentials may show each user other tools. Its `tools` are all
+    that anyone was shown, for pins and the operator. A caller sees only `tools_for` them.
+    """
 
     settings: ServerSettings
+    is_server = True
 
-    def __init__(
-        self,
-        name: str,
-        prefix: str,
-        changed: Callable[[], None],
-        settings: ServerSettings,
-        programs: Programs,
-        credentials: Credentials,
-    ) -> None:
-        super().__init__(name, prefix, changed)
-        self.settings = settings
-        self.programs = programs
-        self.credentials = credentials
+    def __init__(self, name: str, prefix: str, settings: ServerSettings, mounts: "Mounts") -> None:
+        super().__init__(name, prefix, settings, mounts)
         self.instructions = ""
         self.capabilities: Any = None
         self.changes: Counter[str] = Counter()
         """How often its "prompts" and its "resources" may have changed."""
-        self.attempts = attempts(settings)
-        self.is_legacy = False
+        self.ways = _ways(settings)
         self.limiter = Limiter()
-        self.recalled = asyncio.Event()
-        """Set once a server that is never shared has been shown its earlier listing."""
-        self._listed: list[Message] = []
         self._instances: dict[Owner | None, Instance] = {}
-        """Those that take calls, with the least recently used first."""
+        """The latest of each owner, with the least recently used first."""
         self._alive: set[Instance] = set()
-        self._created_at = time.monotonic()
-        self._is_stopped = self._a_user_listed = False
-        self._shared()
+        self._kept: Instance | None = None
+        """The shared one, once it has served a call. It then gives way to no user's."""
+        self._own_tools: dict[Owner | None, tuple[float, Tools]] = {}
+        """What each user was shown, and when."""
+        self._common_tools: Tools = {}
+        self._recalled = asyncio.Event()
+        self._failures, self._retry_at = 0, 0.0
+        self._needs_login = self._is_stopped = False
+        headers, env = (fill_for_mount(it, None, {}) for it in (settings.headers, settings.env))
+        self._nobody = Access(settings, headers, env)
 
     @property
     def is_up(self) -> bool:
         return self.settings.is_personal or (self.capabilities is not None and not self.fault)
 
-    @property
-    def confines_only_users(self) -> bool:
-        given = self.settings
-        return bool(given.command) and given.sandbox is None and not given.is_personal
-
-    def is_per_user(self, profile: Profile) -> bool:
-        return self.settings.is_personal or (profile.per_user and not self.settings.shared)
-
-    async def stop(self) -> None:
-        self._is_stopped = True
-        await asyncio.gather(*(each.stop() for each in self._alive))
+    async def run(self) -> None:
+        try:
+            self._instance(None, self._nobody)
+            if self.settings.is_personal:
+                await self._recall()
+            self._recalled.set()
+            async with every(1, self._sweep):
+                await never()
+        finally:
+            self._is_stopped = True
+            for instance in self._alive:
+                instance.retire(at_once=True)
+            await asyncio.gather(*(each.task for each in self._alive))
 
     async def wait_for_check(self, seconds: float = WAIT_SECONDS) -> None:
+        """If it is down, it is tried again first."""
         if self.settings.is_personal:
-            await wait_for(self.recalled, seconds)
-        if shared := self._instances.get(None):
+            await wait_for(self._recalled, seconds)
+        if (shared := self._instances.get(None)) and (shared.has_been_up or self.is_up):
             await shared.wait_for_check(seconds)
+        if not (self.is_up or self._is_stopped):
+            await self._instance(None, self._nobody).wait_for_check(seconds)
 
     async def before_call(self, profile: Profile, caller: Caller, *, is_known: bool) -> None:
-        if self.settings.is_personal and not is_known and (self.prefix or not self.tools):
-            await self._list_as(profile, caller)  # only that can say whether there is such a tool
-        elif not self.is_per_user(profile):
-            await self._shared(serves=True).wait_for_check()
-        elif not self.is_up:
+        if self.settings.is_personal and not is_known:
+            await self._list_for(profile, caller)  # only that can say whether there is such a tool
+        elif not (self.is_up and self._owner_of(profile, caller)):
             await self.wait_for_check()
 
     async def before_listing(self, profile: Profile, caller: Caller | None) -> None:
-        is_new = time.monotonic() - self._created_at < LIST_WAIT_SECONDS
-        shared = self._instances.get(None)
-        is_starting = is_new and not (self.fault or self.capabilities)
-        if is_starting or (shared and shared.needs_login):
+        is_starting = not (self.fault or self.capabilities)
+        if is_starting or self._needs_login or self.settings.is_personal:
             await self.wait_for_check(LIST_WAIT_SECONDS)
-        if self.settings.is_personal and caller and not self._a_user_listed:
+        if self.settings.is_personal and caller:
             with suppress(ToolError, RequestError, TimeoutError):
-                await asyncio.wait_for(self._list_as(profile, caller), LIST_WAIT_SECONDS)
-
-    async def _list_as(self, profile: Profile, caller: Caller) -> None:
-        """Start the user's own instance, which lists its tools. A refused token is renewed."""
-        access = None
-        while True:
-            access = await self.credentials.of(self.name, self.settings, caller, access)
-            with suppress(TokenRefused):
-                async with self.instance_for(profile, caller, access):
-                    return
-
-    @asynccontextmanager
-    async def instance_for(
-        self, profile: Profile, caller: Caller, access: Access | None = None
-    ) -> AsyncIterator[Instance]:
-        """The instance that serves this caller, which stays while the block runs."""
-        if not self.is_per_user(profile):
-            await (shared := self._shared(serves=True)).wait_for_check()
-            yield shared
-            return
-        access = access or await self.credentials.of(self.name, self.settings, caller)
-        owner = Owner(profile.id, Owner.of_data(profile, caller).user or caller.user)
-        if owner.user is None and caller.group:  # else two groups would take turns in one HOME
-            owner = Owner(f"{profile.id}.{digest(caller.group)}")
-        while True:
-            instance = self._claim(owner, caller, access)
-            try:
-                if was_up := instance.has_been_up:
-                    await instance.wait_for_check()
-                else:
-                    await wait_for(instance.checked, self.settings.timeout_seconds + START_SECONDS)
-                if instance.connection or not (was_up and instance.task.done()):
-                    instance.require_up()
-                    yield instance
-                    return
-            finally:
-                instance.release()
-                self._make_room()
-
-    async def sweep(self) -> None:
-        """End the users' instances that are idle or erased, or whose secrets have changed."""
-        for instance in [each for each in self._alive if each.caller]:
-            access: Access | None = instance.access
-            if self.settings.secret_names:
-                try:
-                    access = await self.credentials.of(self.name, self.settings, instance.caller)
-                except ToolError:
-                    access = None
-            is_idle = time.monotonic() - instance.used_at > self.settings.idle_seconds
-            if not (access and instance.is_current(access)) or (is_idle and not instance.calls):
-                instance.retire()
-        self._make_room()
-        if len(self._alive) < self.settings.max_instances and not self.settings.is_personal:
-            self._shared()
-
-    async def note_up(self, instance: Instance, connection: "Connection") -> None:
-        """Take an instance's list of tools. A user's counts only where listing takes a login."""
-        if instance.owner and not self.settings.is_personal:
-            return
-        self.left_out = [f"'{name}', which is not a valid tool." for name in connection.left_out]
-        await self.show(instance.listed)
-        self._a_user_listed |= instance.owner is not None
-        if instance.owner is None and instance.connection is None:
-            self.instructions = instance.blank(connection.client.instructions or "")
-            self.changes.update(["prompts", "resources"])
-        self.capabilities, self.fault = connection.client.server_capabilities, None
-        self.is_legacy = not connection.is_modern
-        if self.settings.is_personal and instance.owner is None:
-            instance.retire()
-
-    async def show(self, tools: list[Message], *, is_old: bool = False) -> None:
-        """Publish a listing. Where each user has one, they add up: some may see fewer tools."""
-        relay = await import_with_sdk("toolcrib.sources.mcp.relay")
-        async with self.limiter.slot("tools"):
-            if self.settings.is_personal:
-                both = [*tools, *self._listed] if is_old else [*self._listed, *tools]
-                tools = sorted({t["name"]: t for t in both}.values(), key=lambda t: t["name"])
-            if tools != self._listed:
-                self.tools = await asyncio.to_thread(relay.tools_of, self, tools)
-                self._listed = tools
-                self.changed()
+                await asyncio.wait_for(self._list_for(profile, caller), LIST_WAIT_SECONDS)
 
     async def fault_for_users(self) -> str | None:
-        """Why a user's instance would not start, where only theirs are in the sandbox."""
-        trial = self._start(Owner(".trial"), self._access_for_nobody())
-        await wait_for(trial.checked, WAIT_SECONDS)
-        await trial.stop()
+        given = self.settings
+        if not given.command or given.sandbox is not None or given.is_personal or given.shared:
+            return None
+        trial = self._instance(Owner(".trial"), self._nobody)
+        await trial.wait_for_check()
+        trial.retire()
         return trial.fault
 
-    def note_down(self, instance: Instance) -> None:
-        if instance.caller:
-            log.error(
-                "A user's instance of the MCP server '%s' ended. %s", self.name, instance.fault
-            )
-        elif instance.owner:
-            return
-        elif self.settings.is_personal:
-            self.left_out = [f"what only a user can list. With no user: {instance.fault}"]
+    # Requests.
+
+    async def request(
+        self,
+        method: str,
+        params: Message,
+        profile: Profile,
+        caller: Caller,
+        client: object = None,
+        check: Callable[[], None] = lambda: None,
+    ) -> tuple[Message, Instance]:
+        """The result, and the instance that can blank it. Raises ToolError or TimeoutError.
+
+        `check` may refuse the request once that instance has listed its tools.
+        """
+        requester = client if isinstance(client, Requester) else Requester()
+
+        async def send(instance: Instance, access: Access) -> tuple[Message, Instance]:
+            check()
+            return await instance.request(method, params, caller, requester, access), instance
+
+        work = asyncio.create_task(self._with_instance(profile, caller, send))
+        if not await comes_first(work, requester.cancelled, math.inf):
+            raise ToolError("CANCELLED", "The client cancelled this call. It may be partly done.")
+        return work.result()
+
+    async def list_all(self, method: str, profile: Profile, caller: Caller) -> list[Message]:
+        """Every page of a list of resources or prompts, as this caller sees it."""
+
+        async def pages(instance: Instance, access: Access) -> Any:
+            items: list[Message] = []
+            params: Message = {}
+            for _ in range(MAX_PAGES):
+                page = await instance.request(method, params, caller, Requester(), access)
+                items += page[LISTS[method]]
+                if page.get("nextCursor") in (None, "", params.get("cursor")):
+                    break
+                params = {"cursor": page["nextCursor"]}
+            return instance.blank(items)
+
+        access = None
+        if not self.settings.is_personal:
+            access = Access(self.settings, {}, self.settings.env)
+            for name, value in self.settings.headers.items():
+                with suppress(ToolError):  # listing needs no user
+                    access.headers.update(fill_for_mount({name: value}, caller, {}))
+        return list(await self._with_instance(profile, caller, pages, access))
+
+    # The pool.
+
+    def _owner_of(self, profile: Profile, caller: Caller) -> Owner | None:
+        """Whose instance serves the call. Named users share one only where a file says so."""
+        is_said = "per_user" in profile.model_fields_set
+        is_apart = profile.per_user if is_said else caller.user is not None
+        if not (self.settings.is_personal or (is_apart and not self.settings.shared)):
+            return None
+        if caller.user is None and caller.group:  # else two groups would take turns in one HOME
+            return Owner(group_owner(profile.id, caller.group))
+        return Owner(profile.id, caller.user)
+
+    async def _with_instance(
+        self,
+        profile: Profile,
+        caller: Caller,
+        work: Callable[[Instance, Access], Awaitable[T]],
+        access: Access | None = None,
+    ) -> T:
+        """Do this on the caller's instance. An expired session or token is replaced once."""
+        credentials, owner = self.mounts.credentials, self._owner_of(profile, caller)
+        if owner:
+            Owner.of_data(profile, caller)  # raises if a user should be named
+        access = access or await credentials.of(self.name, self.settings, caller)
+        for _ in range(3):
+            instance = self._instance(owner, access if owner else self._nobody)
+            instance.caller = caller if owner else None
+            instance.calls += 1
+            self._make_room()
+            try:
+                await self._until_up(instance)
+                return await work(instance, access)
+            except TokenRefused:
+                access = await credentials.of(self.name, self.settings, caller, refused=access)
+            except NotSent:
+                continue
+            finally:
+                instance.calls -= 1
+                instance.used_at = time.monotonic()
+                if instance.is_retired:
+                    instance.retire()
+                self._make_room()
+        raise down(self.name)
+
+    async def _until_up(self, instance: Instance) -> None:
+        """Wait for it, or raise the error that says why it takes no call."""
+        if instance.has_been_up:
+            await instance.wait_for_check()
         else:
-            if self.fault is None:
-                message = "The MCP server '%s' is down, and is tried again. %s"
-                log.error(message, self.name, instance.fault)
-            self.fault = instance.fault
+            await wait_for(instance.checked, self.settings.timeout_seconds + START_SECONDS)
+        if instance.is_up:
+            if instance.owner is None:
+                self._kept = instance
+                instance.place.release()
+            return
+        if instance.needs_login and instance.access.token:
+            raise TokenRefused
+        if instance.needs_login and (secrets := ", ".join(instance.access.secrets)):
+            message = f"'{self.name}' refused this user's secret {secrets}."
+            raise ToolError(NEEDS_LOGIN, message, mount=self.name)
+        if instance.has_been_up:
+            raise NotSent
+        if instance.owner is None:
+            raise down(self.name)
+        why = "The log says more." if instance.fault else "It has max_instances busy. Try again."
+        message = f"The MCP server '{self.name}' did not start for this user. {why}"
+        raise ToolError("UNAVAILABLE", f"{message} {instance.lacks}".strip())
 
-    def _shared(self, *, serves: bool = False) -> Instance:
-        """The instance with no owner. Once it serves calls, it no longer gives way to users'."""
-        instance = self._instances.get(None)
-        if instance is None:
-            instance = self._instances[None] = self._start(None, self._access_for_nobody())
-        if serves:
-            instance.keep()
-        return instance
-
-    def _access_for_nobody(self) -> Access:
-        given = self.settings.headers, self.settings.env
-        headers, env = (fill_for_mount(each, None, {}) for each in given)
-        return Access(self.settings, headers, env)
-
-    def _claim(self, owner: Owner, caller: Caller, access: Access) -> Instance:
-        """The owner's instance, which may have yet to start, with one more call."""
-        instance = self._instances.pop(owner, None)
-        if instance and not instance.is_current(access):
-            instance.retire()
-        if not instance or instance.is_retired:
-            instance = self._start(owner, access)
-        self._instances[owner] = instance
-        instance.caller, instance.access = caller, access
-        instance.calls += 1
-        self._make_room()
-        return instance
-
-    def _start(self, owner: Owner | None, access: Access) -> Instance:
+    def _instance(self, owner: Owner | None, access: Access) -> Instance:
+        """The owner's instance, which may have yet to start."""
         if self._is_stopped:
             raise ToolError("UNAVAILABLE", f"The mount '{self.name}' has just changed. Try again.")
-        self._alive.add(instance := Instance(self, owner, access))
-        instance.task.add_done_callback(lambda _: self._alive.discard(instance))
+        instance = self._instances.pop(owner, None)
+        if instance and owner and not instance.is_current(access):
+            instance.retire()
+        if instance is None or instance.is_retired:
+            self._alive.add(instance := Instance(self, owner, access))
+            instance.task.add_done_callback(lambda _: self._alive.discard(instance))
+        self._instances[owner], instance.access = instance, access
         return instance
 
     def _make_room(self) -> None:
         """End as many idle instances as there are new ones that wait for a place."""
-        counted = [
-            each for each in self._instances.values() if not (each.is_kept or each.is_retired)
-        ]
+        self._instances = {k: each for k, each in self._instances.items() if not each.is_retired}
+        counted = [each for each in self._instances.values() if each is not self._kept]
         idle = [each for each in counted if not each.calls and (each.owner or self.is_up)]
         idle.sort(key=lambda each: each.owner is not None)
         for instance in idle[: max(len(counted) - self.settings.max_instances, 0)]:
             instance.retire()
-        self._instances = {k: each for k, each in self._instances.items() if not each.is_retired}
+
+    async def _sweep(self) -> None:
+        """End the users' instances that are idle or out of date, and start the shared one."""
+        settings, now = self.settings, time.monotonic()
+        for instance in [each for each in self._alive if each.caller]:
+            access: Access | None = instance.access
+            if settings.secret_names:
+                try:
+                    access = await self.mounts.credentials.of(self.name, settings, instance.caller)
+                except ToolError:
+                    access = None
+            is_idle = now - instance.used_at > settings.idle_seconds and not instance.calls
+            if is_idle or not (access and instance.is_current(access)):
+                instance.retire()
+        self._make_room()
+        for owner, (listed_at, _) in [*self._own_tools.items()]:
+            if owner not in self._instances and now - listed_at > settings.idle_seconds:
+                del self._own_tools[owner]
+        has_room = len(self._alive) < settings.max_instances
+        if has_room and now > self._retry_at and not settings.is_personal:
+            self._instance(None, self._nobody)
+
+    def note_down(self, instance: Instance) -> None:
+        if instance.caller:
+            message = "A user's instance of the MCP server '%s' ended. %s"
+            log.error(message, self.name, instance.fault)
+        elif instance.owner is None and self.settings.is_personal:
+            if not instance.needs_login:
+                self.left_out = [f"what only a user can list. With no user: {instance.fault}"]
+        elif instance.owner is None:
+            if self.fault is None:
+                message = "The MCP server '%s' is down, and is tried again. %s"
+                log.error(message, self.name, instance.fault)
+            self.fault, self._needs_login = instance.fault, instance.needs_login
+            was_steady = time.monotonic() - instance.started_at > CHECK_SECONDS
+            self._failures = 0 if was_steady else min(self._failures + 1, 10)
+            self._retry_at = time.monotonic() + min(2**self._failures / 4, CHECK_SECONDS)
+
+    # Its tools.
+
+    def tools_for(self, profile: Profile, caller: Caller) -> Tools | None:
+        """What the caller's own login lists, if that is known."""
+        return self._own_tools.get(self._owner_of(profile, caller), (0, None))[1]
+
+    async def _list_for(self, profile: Profile, caller: Caller) -> None:
+        """Start the user's own instance, which lists its tools."""
+        if self.tools_for(profile, caller) is None:
+            await self._with_instance(profile, caller, lambda *_: asyncio.sleep(0))
+
+    async def note_up(self, instance: Instance, listed: list[Message]) -> None:
+        """Take an instance's list of tools. A user's counts only where listing takes a login."""
+        is_personal = self.settings.is_personal
+        if instance.owner and not is_personal:
+            return
+        self.left_out = [f"'{name}', which is not a valid tool." for name in instance.left_out]
+        pairs = zip(listed, await asyncio.to_thread(instance.blank, listed), strict=True)
+        listing = {given["name"]: blanked | {"name": given["name"]} for given, blanked in pairs}
+        tools = await self._show(listing)
+        if instance.owner:
+            self._own_tools[instance.owner] = time.monotonic(), tools
+        elif not instance.is_up:
+            log.info("The MCP server '%s' is up, with %d tools.", self.name, len(tools))
+            self.instructions = instance.blank(instance.client.instructions or "")
+            self.changes.update(["prompts", "resources"])
+        if is_personal and listing:
+            is_public = instance.owner is None
+            common = await self.mounts.in_database(store.narrow, self.name, listing, is_public)
+            self._common_tools = await asyncio.to_thread(self._tools_of, common or {})
+        self.capabilities = instance.client.server_capabilities
+        self.fault, self._needs_login = None, False
+        if is_personal and instance.owner is None:
+            instance.retire()
+
+    async def _recall(self) -> None:
+        """List a server that takes a user's credentials before any user has given them."""
+        last = await self.mounts.in_database(store.last_seen, self.name)
+        await self._show((self.mounts.lock_file.of(self.name) or {}) | (last or {}), is_old=True)
+        common = await self.mounts.in_database(store.common_listing, self.name)
+        tools = await asyncio.to_thread(self._tools_of, common or {})
+        self._common_tools = self._common_tools or tools
+
+    async def _show(self, listing: Listing, *, is_old: bool = False) -> Tools:
+        """Publish a listing, and return its tools. Where each user has one, they add up."""
+        async with self.limiter.slot("tools"):
+            shown = tools = await asyncio.to_thread(self._tools_of, listing)
+            if self.settings.is_personal:
+                known = {tool.name: tool for tool in self.tools}
+                shown = dict(sorted((tools | known if is_old else known | tools).items()))
+            if [*shown.values()] != self.tools:
+                self.tools = [*shown.values()]
+                self.mounts.note_change(self)
+            return tools
+
+    def _tools_of(self, listing: Listing) -> Tools:
+        """A tool that has not changed stays the same object."""
+        known = {tool.name: tool for tool in self.tools}
+        tools = {}
+        for own, name in tool_names(self.prefix, listing).items():
+            is_same = name in known and known[name].listed == listing[own]
+            tools[name] = known[name] if is_same else ServerTool(name, self, listing[own])
+        return tools
+
+    def as_seen_by(self, tool: MountedTool, profile: Profile, caller: Caller) -> MountedTool | None:
+        if not self.settings.is_personal:
+            return tool
+        if (own := self.tools_for(profile, caller)) is None:
+            return tool if tool.is_pinned else self._common_tools.get(tool.name)
+        seen = own.get(tool.name)
+        if tool.is_pinned:
+            return tool if seen and seen.listed == tool.listed else None
+        return seen
+
+
+class ServerTool(MountedTool):
+    mount: Server
+
+    def __init__(self, name: str, server: Server, listed: Message) -> None:
+        self.mount, self.listed = server, listed
+        hints = listed.get("annotations", {})
+        read_only = hints.get("readOnlyHint", False)
+        super().__init__(
+            name,
+            server.settings.describe(listed.get("description") or listed.get("title", "")),
+            defaults_optional(listed["inputSchema"]),
+            self._call,
+            # The instance enforces timeout_seconds. The rest is for a person's answers.
+            timeout=server.settings.timeout_seconds + ASK_SECONDS,
+            read_only=read_only,
+            destructive=not read_only and hints.get("destructiveHint", True),
+        )
+
+    def own_schema(self, fixed: Collection[str]) -> Schema | None:
+        """The server's schema less the fixed arguments. None if another keyword may need them."""
+        schema: Schema = self.listed["inputSchema"]
+        if fixed and schema.keys() & _COMBINING:
+            return None
+        return without_fields(schema, fixed) if fixed else schema
+
+    def validate(self, chosen: Action, arguments: dict[str, Any]) -> Any:
+        # Refused this early, the call uses up no idempotency key and asks for no approval.
+        if not self.mount.is_up:
+            raise down(self.mount.name)
+        return super().validate(chosen, arguments)
+
+    async def _call(self, arguments: dict[str, Any], ctx: Context) -> Result:
+        def check_pin() -> None:
+            """The instance that starts for this call may be the first to list a change."""
+            if self.is_pinned and not self.as_seen_by(ctx.profile, ctx.caller):
+                raise self.mount.mounts.lock_file.why_withheld(self.mount.name)
+
+        params = {"name": self.listed["name"], "arguments": arguments}
+        given, instance = await self.mount.request(
+            "tools/call", params, ctx.profile, ctx.caller, ctx.client, check_pin
+        )
+        result = await off_loop(lambda: result_of(given, instance.blank))
+        if given.get("isError"):
+            raise ToolError("TOOL_FAILED", instance.with_refusals(result.value))
+        return result
+
+
+def _ways(settings: ServerSettings) -> list[str]:
+    """The ways to connect, in order. Some older servers crash on `auto`, so `legacy` follows."""
+    plain: list[str] = [*dict.fromkeys([settings.protocol, "legacy"])]
+    if settings.command or settings.type:
+        return ["sse"] if settings.url and settings.type.lower() == "sse" else plain
+    is_sse = urlsplit(settings.url).path.rstrip("/").endswith("/sse")
+    return ["sse", *plain] if is_sse else [*plain, "sse"]

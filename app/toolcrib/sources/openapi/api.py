@@ -6,11 +6,11 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import httpx
@@ -21,11 +21,10 @@ from toolcrib.calls.sizes import off_loop
 from toolcrib.core.background import in_thread
 from toolcrib.core.errors import ToolcribError, ToolError
 from toolcrib.core.files import RECHECK_SECONDS, Watched
-from toolcrib.core.home import Home
 from toolcrib.core.placeholders import fill_for_mount
 from toolcrib.core.profile import Profile
 from toolcrib.net.client import http_client
-from toolcrib.sources.credentials import Access, Credentials
+from toolcrib.sources.credentials import Access
 from toolcrib.sources.mount import LIST_WAIT_SECONDS, Mount, MountedTool, tool_names, wait_for
 from toolcrib.sources.openapi.document import DocumentError, OpenApiDocument
 from toolcrib.sources.openapi.operations import VARIABLE, Operation, read_operations, same_origin
@@ -36,6 +35,9 @@ from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 from toolcrib.toolkit.schema import Schema
 from toolcrib.toolkit.tool import Action
+
+if TYPE_CHECKING:
+    from toolcrib.sources.mounts import Mounts
 
 log = logging.getLogger(__name__)
 
@@ -58,32 +60,15 @@ class Api(Mount):
     settings: ApiSettings
     client: httpx.AsyncClient
 
-    def __init__(
-        self,
-        name: str,
-        prefix: str,
-        changed: Callable[[], None],
-        settings: ApiSettings,
-        home: Home,
-        credentials: Credentials,
-    ) -> None:
-        super().__init__(name, prefix, changed)
-        self.settings = settings
-        self.credentials = credentials
-        self._home = home
+    def __init__(self, name: str, prefix: str, settings: ApiSettings, mounts: "Mounts") -> None:
+        super().__init__(name, prefix, settings, mounts)
         self._tried = asyncio.Event()
         self._digest = b""
-        self._task = asyncio.create_task(self._run())
 
     async def wait_for_check(self) -> None:
         await wait_for(self._tried, LIST_WAIT_SECONDS)
 
-    async def stop(self) -> None:
-        self._tried.set()
-        self._task.cancel()
-        await asyncio.wait([self._task])
-
-    async def _run(self) -> None:
+    async def run(self) -> None:
         file = Watched(lambda: [self._path], lambda _: time.monotonic())
         url = self.settings.document_url
         with self._faults():  # such as a proxy variable that httpx cannot read
@@ -103,7 +88,7 @@ class Api(Mount):
         if (digest := hashlib.sha256(data).digest()) != self._digest:
             self.tools, self.left_out = await in_thread(partial(make_tools, self, data))
             self._digest = digest
-            self.changed()
+            self.mounts.note_change(self)
         self.fault = None
 
     @contextmanager
@@ -119,16 +104,18 @@ class Api(Mount):
                 expected = isinstance(error, ToolcribError | OSError | httpx.HTTPError)
                 log.error("%s", fault, exc_info=not expected)
             self.fault = fault
-        self._tried.set()
+        finally:
+            self._tried.set()
 
     @property
     def _path(self) -> Path:
-        return Path(os.path.normpath(self._home.root / self.settings.openapi))
+        return Path(os.path.normpath(self.mounts.home.root / self.settings.openapi))
 
     def _read(self) -> bytes:
         # Whoever writes the document can name the server that gets the credentials.
-        in_workspace = self._path.resolve().is_relative_to(self._home.workspaces.resolve())
-        if in_workspace or not self._path.is_relative_to(self._home.root):
+        home = self.mounts.home
+        in_workspace = self._path.resolve().is_relative_to(home.workspaces.resolve())
+        if in_workspace or not self._path.is_relative_to(home.root):
             raise DocumentError("Put the file in the home, outside workspaces/")
         if self._path.stat().st_size > DOCUMENT_BYTES:
             raise DocumentError(f"It is over {DOCUMENT_BYTES >> 20} MB")
@@ -213,7 +200,7 @@ class OperationTool(MountedTool):
                 files = [await ctx.workspace_file(str(path)) for path in paths]
                 arguments = {**arguments, name: files if paths is given else files[0]}
         api, limit = self.mount, ctx.profile.max_json_values
-        access_for = partial(api.credentials.of, api.name, api.settings, ctx.caller)
+        access_for = partial(api.mounts.credentials.of, api.name, api.settings, ctx.caller)
         response, body = await self._request(arguments, ctx, access := await access_for())
         while response.status_code == httpx.codes.UNAUTHORIZED and access.token:
             response, body = await self._request(arguments, ctx, access := await access_for(access))

@@ -9,10 +9,7 @@ from toolcrib.core.config import Source, StrictModel
 from toolcrib.core.errors import ConfigError, ToolError
 from toolcrib.core.files import Watched, write_atomically
 from toolcrib.core.home import Home
-from toolcrib.sources.mount import Mount, MountedTool, defaults_optional, tool_names
-
-Listing = dict[str, dict[str, Any]]
-"""A mount's tools, by their own names, each as MCP lists one. An API's add `method` and `path`."""
+from toolcrib.sources.mount import Listing, Mount, MountedTool, defaults_optional, tool_names
 
 
 class _Lock(StrictModel):
@@ -86,12 +83,9 @@ class ListedMount(Mount):
     """A mount that is not started. Its tools come from a listing, and can be judged but not run."""
 
     def __init__(self, name: str, prefix: str, listing: Listing) -> None:
-        super().__init__(name, prefix, changed=lambda: None)
+        self.name, self.prefix = name, prefix
         names = tool_names(prefix, listing)
         self.tools = [_ListedTool(names[own], self, listed) for own, listed in listing.items()]
-
-    async def wait_for_check(self) -> None:
-        pass
 
 
 class _ListedTool(MountedTool):
