@@ -1,10 +1,14 @@
 """Commands, the file tools, transfers and documents."""
 
+import json
 import os
+import sys
+from base64 import b64encode
 
 from PIL import Image
 
 from benchmarks.neighbours import ROOM, posting
+from benchmarks.neighbours.gateway import SERVER
 from tests.documents.samples import rezipped, saved, xlsx
 from tests.harness import in_parallel
 
@@ -72,6 +76,28 @@ def case_search_a_large_file(bench):
 def case_search_that_backtracks(bench):
     agent = holding(bench, "a.txt", "a" * 5000 + "!")
     return posting(agent, "search_files", {"pattern": r"^(a|aa)+\1$"}, "TIMEOUT")
+
+
+def case_search_with_a_slow_glob(bench):
+    agent = holding(bench, "a" * 250, "x")
+    return posting(agent, "search_files", {"pattern": "x", "glob": "*a" * 12 + "?b*"}, "call_id")
+
+
+def case_saved_long_result(bench):
+    return posting(bench.site.agent(), "echo", {"message": "é" + "x" * ROOM}, ".results/")
+
+
+def case_sandboxed_server_returns_a_file(bench):
+    """The file is saved in the workspace too."""
+    blob = {"uri": "file:///a.bin", "blob": b64encode(os.urandom(14_000_000)).decode()}
+    result = {"content": [{"type": "resource", "resource": blob}]}
+    (path := bench.folder / "result.json").write_text(json.dumps(result))
+    entry = {"command": sys.executable, "args": ["-c", SERVER, str(path)], "protocol": "legacy"}
+    bench.site.write_settings(
+        {"mcp_servers": {"canned": {**entry, "sandbox": {"read": [str(path)]}}}}
+    )
+    agent = bench.site.agent(allowed_tools=["canned__*", "read_file"])
+    return posting(agent, "canned__get", {}, "downloads/")
 
 
 def case_list_a_huge_folder(bench):

@@ -2,6 +2,7 @@
 
 import mimetypes
 import re
+from itertools import islice
 from pathlib import PurePath
 from typing import BinaryIO, Literal
 
@@ -58,7 +59,7 @@ def page_in(fragment: str) -> int | None:
 def guess_encoding(file: BinaryIO) -> str | None:
     """The Python codec of the first lines that are not ASCII, or None for UTF-8."""
     file.seek(0)
-    blocks = (file.read(_BLOCK_BYTES) for _ in range(_MAX_BLOCKS))
+    blocks = islice(iter(lambda: file.read(_BLOCK_BYTES), b""), _MAX_BLOCKS)
     block = next((each for each in blocks if not each.isascii()), b"") + file.readline(1024)
     if block.isascii():
         return None

@@ -38,14 +38,12 @@ class SavedResults:
         self._workspaces = workspaces
 
     def keep_whole(self, ctx: Context, text: str) -> str | None:
-        if may_keep(ctx):
-            with suppress(ToolError, OSError):
-                workspace, name = self._workspaces.of(ctx), _new_name()
-                _prune(workspace)
-                self._workspaces.quota(workspace).claim(len(text))
-                with pinned(os.path.join(workspace.tmp, name), create=True) as entry:
+        with suppress(ToolError, OSError):
+            if may_keep(ctx) and (file := spill(ctx, space := self._workspaces.of(ctx), MAX_BYTES)):
+                self._workspaces.quota(space).claim(len(text))
+                with pinned(file.real, create=True) as entry:
                     entry.write(text.encode(errors="replace"))
-                return f"$TMPDIR/{name}"
+                return file.shown
         return None
 
     async def save(self, ctx: Context, file: File) -> str | None:
@@ -80,25 +78,13 @@ class SavedResults:
 
 
 def spill(ctx: Context, workspace: Workspace, room: int) -> Spill | None:
-    """Where to keep a command's output, should it be cut."""
+    """Where to keep an output, should it be cut. Removes all but the newest that are kept there."""
     if not may_keep(ctx):
         return None
-    _prune(workspace)
-    name = _new_name()
-    return Spill(os.path.join(workspace.tmp, name), f"$TMPDIR/{name}", min(room, MAX_BYTES))
-
-
-def _new_name() -> str:
-    """A path inside TMPDIR. Later ones sort last."""
-    return f"{FOLDER}/{time.time_ns() // 10**6:x}{secrets.token_hex(2)}.txt"
-
-
-def _prune(workspace: Workspace) -> None:
-    """Remove all but the newest."""
     folder = os.path.join(workspace.tmp, FOLDER)
-    if not os.path.isdir(folder):
-        return
     with suppress(OSError), pinned(folder) as entry:
         for name, *_ in entry.children()[:-KEPT]:
             with suppress(OSError), pinned(os.path.join(folder, name)) as old:
                 os.unlink(old.name, dir_fd=old.folder)
+    name = f"{time.time_ns() // 10**6:x}{secrets.token_hex(2)}.txt"  # Later ones sort last.
+    return Spill(os.path.join(folder, name), f"$TMPDIR/{FOLDER}/{name}", min(room, MAX_BYTES))

@@ -6,12 +6,11 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from http import HTTPStatus
 from pathlib import PurePath
-from typing import Any, BinaryIO
+from typing import Annotated, Any, BinaryIO
 from urllib.parse import quote
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
@@ -23,23 +22,19 @@ from toolcrib.api.replies import FAILURES, Json, as_request_error
 from toolcrib.calls.call import Reply
 from toolcrib.calls.policy import DENIED
 from toolcrib.core.background import in_thread
-from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.documents.kinds import media_type_of
 from toolcrib.features.workspace.file_tools import ReadFileTool, WriteFileTool
 from toolcrib.features.workspace.policy import Workspace, Workspaces, as_tool_errors
 from toolcrib.sandbox.base import MB
 from toolcrib.sandbox.grants import Access
-from toolcrib.service import Service
-from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject, RequestTool
+from toolcrib.toolkit.builtin import PolicySubject, RequestTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
 
 router = APIRouter(
     prefix="/profiles/{profile_id}/files", tags=["Files"], responses=FAILURES, dependencies=[BEARER]
 )
-
-Work = Callable[[Context, str], Awaitable[dict[str, Any]]]
 
 # A file takes as long as its client's line needs. A body that stalls is cut off elsewhere.
 _SECONDS = 6 * 3600
@@ -60,45 +55,81 @@ _NEVER_A_PAGE = {
     "Content-Security-Policy": "sandbox; default-src 'none'",
     "Cache-Control": "no-store",
 }
-_ACTIVE_TYPES = ("html", "xml", "script")
+_ACTIVE = ("html", "xml", "script", "css")
+
+
+class Transfer(RequestTool):
+    """One request. It is judged as read_file or write_file, and does its work in their place."""
+
+    keeps_data = True
+
+    def __init__(self, request: Request, service: TheService, caller: TheCaller, path: str) -> None:
+        self.request, self._pipeline, self._caller = request, service.pipeline, caller
+        is_read = request.method == "GET"
+        self._judged_as = service.part(ReadFileTool) if is_read else service.part(WriteFileTool)
+        self._given = {"path": path} if is_read else {"path": path, "content": ""}
+        self.workspaces = self._judged_as.workspaces
+        action = replace(self._judged_as.actions[""], run=self._run, timeout=_SECONDS)
+        super().__init__(self._judged_as.name, action)
+
+    async def call(self, work: Callable[[Context, str], Awaitable[dict[str, Any]]]) -> Reply:
+        self._work = work
+        profile = await self._pipeline.profile_for(self._caller, self.name)
+        call = call_from(self.request, self._caller, profile, self.name, self._given)
+        # These methods are idempotent as they are, and a repeat could not compare the bytes.
+        return await self._pipeline.call(replace(call, tool=self, key=None))
+
+    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
+        unknown = ("content", "new_text") if "content" in self._given else ()
+        subjects = await self._judged_as.subjects(action, args, ctx)
+        return [subject._replace(unknown=unknown) for subject in subjects]
+
+    async def _run(self, args: Any, ctx: Context) -> dict[str, Any]:
+        if args.model_dump(exclude_defaults=True) | {"path": ""} != self._given | {"path": ""}:
+            message = f"This profile fixes arguments of {self.name} that a transfer cannot keep to."
+            raise ToolError("PERMISSION_DENIED", message)
+        return await self._work(ctx, args.path)
+
+    def check_size(self, size: int) -> None:
+        if size > (limit := self.workspaces.settings().max_file_mb) * MB:
+            message = f"A file may have {limit} MB (tool_config.bash.max_file_mb)."
+            raise ToolError("TOO_LARGE", message)
+
+
+TheTransfer = Annotated[Transfer, Depends()]
 
 
 @router.get("/{path:path}", response_class=Response, responses={200: {"content": _BYTES}})
-async def download_file(
-    request: Request, service: TheService, caller: TheCaller, path: str
-) -> Response:
+async def download_file(transfer: TheTransfer, path: str) -> Response:
     """A file's bytes. It counts as a call of `read_file`."""
     opened: list[BinaryIO] = []
 
     async def open_file(ctx: Context, path: str) -> dict[str, Any]:
-        opened.append(await in_thread(partial(_workspaces(service).open, ctx, path)))
-        size = os.fstat(opened[0].fileno()).st_size
-        _check_size(_workspaces(service), size)
+        opened.append(await in_thread(partial(transfer.workspaces.open, ctx, path)))
+        transfer.check_size(size := os.fstat(opened[0].fileno()).st_size)
         return {"status": "downloaded", "path": path, "bytes": size}
 
-    reply = await _call(request, service, caller, ReadFileTool, path, open_file)
+    reply = await transfer.call(open_file)
     if not reply.ok:
         for file in opened:
             file.close()
         return _answer(reply)
     name, size = PurePath(path).name, reply.result["bytes"]
     media_type = media_type_of(name)
-    is_active = media_type.endswith(_ACTIVE_TYPES) or media_type == "text/css"
     headers = {
         **_NEVER_A_PAGE,
-        "Content-Type": "application/octet-stream" if is_active else media_type,
+        "Content-Type": "application/octet-stream" if media_type.endswith(_ACTIVE) else media_type,
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
         "Content-Length": str(size),
     }
+    # No FileResponse: it would open the path again, and follow a link that was swapped in.
     return StreamingResponse(_chunks(opened[0], size), headers=headers)
 
 
 @router.put("/{path:path}", openapi_extra={"requestBody": {"content": _BYTES}})
-async def upload_file(
-    request: Request, service: TheService, caller: TheCaller, path: str
-) -> Response:
+async def upload_file(transfer: TheTransfer) -> Response:
     """Creates or replaces the file with the body's bytes. It counts as a call of `write_file`."""
-    workspaces = _workspaces(service)
+    request, workspaces = transfer.request, transfer.workspaces
     if request.headers.get("content-type", "").startswith("multipart/form-data"):
         message = "Send the file's bytes as the body, and not as a form: curl -T FILE URL."
         raise RequestError(415, "BAD_REQUEST", message)
@@ -107,7 +138,7 @@ async def upload_file(
         raise RequestError(400, "BAD_REQUEST", message)
 
     async def receive_file(ctx: Context, path: str) -> dict[str, Any]:
-        _check_size(workspaces, declared := int(request.headers.get("content-length", 0)))
+        transfer.check_size(declared := int(request.headers.get("content-length", 0)))
         workspace = await in_thread(partial(workspaces.of, ctx))
         quota = workspaces.quota(workspace)
         await in_thread(partial(quota.require, declared))
@@ -115,7 +146,7 @@ async def upload_file(
         spool, size = await in_thread(partial(_new_spool, workspace, path)), 0
         try:
             async for chunk in _blocks(request):
-                _check_size(workspaces, size := size + len(chunk))
+                transfer.check_size(size := size + len(chunk))
                 if size % _ROOM_STEP < len(chunk):
                     await in_thread(partial(quota.require, size))
                 with as_tool_errors(path):
@@ -128,63 +159,17 @@ async def upload_file(
             await asyncio.to_thread(spool.close)
         return {"status": "uploaded", "path": path, "bytes": size}
 
-    return _answer(await _call(request, service, caller, WriteFileTool, path, receive_file))
+    return _answer(await transfer.call(receive_file))
 
 
 @router.delete("/{path:path}")
-async def delete_file(
-    request: Request, service: TheService, caller: TheCaller, path: str
-) -> Response:
+async def delete_file(transfer: TheTransfer) -> Response:
     """It counts as a call of `write_file`."""
-
-    async def delete(ctx: Context, path: str) -> dict[str, Any]:
-        await in_thread(partial(_delete, _workspaces(service), ctx, path))
-        return {"status": "deleted", "path": path}
-
-    return _answer(await _call(request, service, caller, WriteFileTool, path, delete))
-
-
-class _TransferTool(RequestTool):
-    """Is judged as read_file or write_file is, and does the route's work in that tool's place."""
-
-    keeps_data = True
-
-    def __init__(self, judged_as: BuiltinTool, work: Work) -> None:
-        action = replace(judged_as.actions[""], run=self._run, timeout=_SECONDS)
-        super().__init__(judged_as.name, action)
-        self.placeholders = {"content": ""} if judged_as.name == "write_file" else {}
-        self._judged_as = judged_as
-        self._work = work
-
-    async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
-        unknown = ("content", "new_text") if self.placeholders else ()
-        subjects = await self._judged_as.subjects(action, args, ctx)
-        return [subject._replace(unknown=unknown) for subject in subjects]
-
-    async def _run(self, args: Any, ctx: Context) -> dict[str, Any]:
-        if args.model_dump(exclude_defaults=True, exclude={"path"}) != self.placeholders:
-            message = f"This profile fixes arguments of {self.name} that a transfer cannot keep to."
-            raise ToolError("PERMISSION_DENIED", message)
-        return await self._work(ctx, args.path)
-
-
-async def _call(
-    request: Request,
-    service: Service,
-    caller: Caller,
-    judged_as: type[BuiltinTool],
-    path: str,
-    work: Work,
-) -> Reply:
-    tool = _TransferTool(service.part(judged_as), work)
-    profile = await service.pipeline.profile_for(caller, tool.name)
-    call = call_from(request, caller, profile, tool.name, {"path": path, **tool.placeholders})
-    # These methods are idempotent as they are, and a repeat could not compare the bytes.
-    return await service.pipeline.call(replace(call, tool=tool, key=None))
+    return _answer(await transfer.call(partial(transfer.invoke, _delete, transfer.workspaces)))
 
 
 def _answer(reply: Reply) -> Response:
-    status = HTTPStatus.OK if reply.ok else _STATUSES.get(reply.result["error"], 400)
+    status = 200 if reply.ok else _STATUSES.get(reply.result["error"], 400)
     message = {} if reply.ok else {"message": "This profile may not call the tool."}
     return Json({**message, **reply.result, "call_id": reply.call_id}, status)
 
@@ -208,15 +193,6 @@ async def _chunks(file: BinaryIO, left: int) -> AsyncIterator[bytes]:
             yield chunk
 
 
-def _workspaces(service: Service) -> Workspaces:
-    return service.part(ReadFileTool).workspaces
-
-
-def _check_size(workspaces: Workspaces, size: int) -> None:
-    if size > (limit := workspaces.settings().max_file_mb) * MB:
-        raise ToolError("TOO_LARGE", f"A file may have {limit} MB (tool_config.bash.max_file_mb).")
-
-
 def _new_spool(workspace: Workspace, path: str) -> BinaryIO:
     """A file with no name to receive an upload, so that a broken one leaves nothing behind."""
     if path.endswith("/") or os.path.isdir(workspace.resolve(path, Access.WRITE)):
@@ -225,7 +201,7 @@ def _new_spool(workspace: Workspace, path: str) -> BinaryIO:
         return tempfile.TemporaryFile(dir=workspace.tmp)
 
 
-def _delete(workspaces: Workspaces, ctx: Context, path: str) -> None:
+def _delete(workspaces: Workspaces, ctx: Context, path: str) -> dict[str, Any]:
     workspace = workspaces.of(ctx)
     real = workspace.resolve(path, Access.WRITE)
     folder, name = os.path.split(path)
@@ -235,3 +211,4 @@ def _delete(workspaces: Workspaces, ctx: Context, path: str) -> None:
     with workspaces.changing(ctx, path) as entry:
         entry.open("r+b").close()  # As for a write, the file's own permission counts.
         os.unlink(entry.name, dir_fd=entry.folder)
+    return {"status": "deleted", "path": path}
