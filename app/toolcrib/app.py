@@ -35,7 +35,6 @@ from toolcrib.features.inbox.tool import CreatorInboxTool
 from toolcrib.features.memory import pages as memory_pages
 from toolcrib.features.memory import routes as memory_routes
 from toolcrib.features.memory.folders import Folders
-from toolcrib.features.memory.search import MemorySearch
 from toolcrib.features.memory.tool import MemoryTool
 from toolcrib.features.runtime_info.tool import RuntimeInfoTool
 from toolcrib.features.scripts.tool import RunScriptTool
@@ -123,7 +122,7 @@ def create_service(home: Home, *, no_auth: bool = False) -> Service:
         EchoTool(),
         TaskInboxTool(db, profiles, service.pipeline, tell_operator=inbox.send),
         ContinuationUpdateTool(home, db),
-        MemoryTool(db, MemorySearch(db, models), Folders(db, home, profiles, reader)),
+        MemoryTool(db, models, Folders(db, home, profiles, reader)),
         DirectivesTool(Directives(home), texts, profiles),
         RuntimeInfoTool(db, sandbox=bash.sandbox_name),
         CreatorInboxTool(db),

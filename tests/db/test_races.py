@@ -99,7 +99,8 @@ def editor(user):
 
 def remember(db, text, user="ann"):
     own = editor(user)
-    return own.add(db, [Note({"text": text}, own.access, None, None)], {})[0]
+    line = memories.first_version(own.access.writable(), text=text)
+    return own.add(db, [Note(line, {"text": text}, {})])[0]
 
 
 def add_task(db, user="ann"):
@@ -206,8 +207,8 @@ def test_a_message_gets_one_decision(pair):
 def test_a_scope_has_no_duplicate_lost_version_or_revision_out_of_order(pair):
     first, second = pair.overlap(lambda db: remember(db, "The roof is red"))
     assert second == {"status": "duplicate", "id": first["id"]}
-    lines = pair.overlap(lambda db: editor("ann").update(db, first["id"], None, {"tags": []}, {}))
-    assert [line.version for line in lines] == [2, 3]
+    lines = pair.overlap(lambda db: editor("ann").update(db, first["id"], None, {"tags": []}))
+    assert [line["version"] for line in lines] == [2, 3]
     pair.overlap(lambda db: remember(db, "Two"), lambda db: remember(db, "Three"))
     revisions = [row.revision for row in pair.rows(tables.memories)]
     assert pair.waited

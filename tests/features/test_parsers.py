@@ -10,7 +10,7 @@ from toolcrib.documents.headings import headings
 from toolcrib.features.continuation.tool import _nested, _with_new, _with_section
 from toolcrib.features.directives.parsing import parse
 from toolcrib.features.memory.erasure import ERASED, Copies
-from toolcrib.features.memory.folder_files import passages
+from toolcrib.features.memory.folders import passages
 from toolcrib.features.tasks.timing import next_firing
 
 

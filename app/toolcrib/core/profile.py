@@ -176,13 +176,24 @@ class Scoped(StrictModel):
     """What the agent reads. Unset: its id and, except for `per_user` memory, `shared`."""
 
 
+def _folders(folders: dict[str, str]) -> dict[str, str]:
+    for scope, folder in folders.items():
+        names = placeholders.PLACEHOLDER.findall(f"{scope} {folder}")
+        is_per_group = "{group}" in scope and folder.rstrip("/").endswith("/{group}")
+        if names != (["group", "group"] if is_per_group else []):
+            raise ValueError(
+                'Only {group} works here, and only as in "org/{group}": "docs/{group}"'
+            )
+    return folders
+
+
 class Memory(Scoped):
     if_blank = {"scopes": [], "write": []}
 
     write: Annotated[Scopes, BeforeValidator(lambda v: [] if v is False else v)] | None = None
     """The scopes that it may change. Unset: all, or with `per_user` the user's own."""
-    folders: dict[str, str] = {}
-    """Read-only scopes that each follow a folder of documents, as `SCOPE: FOLDER`."""
+    folders: Annotated[dict[str, str], AfterValidator(_folders)] = {}
+    """Read-only scopes that follow folders of documents, as `"org/{group}": "docs/{group}"`."""
     max_items: int = Field(20, ge=1, le=10**6)
     """How many memories a recall returns, unless the call says."""
     similarity_threshold: float = Field(0.85, ge=0, le=1)

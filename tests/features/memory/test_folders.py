@@ -1,5 +1,6 @@
 """Scopes that follow a folder of documents."""
 
+import json
 import os
 
 import pytest
@@ -9,8 +10,9 @@ from tests.documents.samples import xlsx
 from tests.harness import eventually
 from toolcrib.core.errors import ToolError
 from toolcrib.core.home import Home
+from toolcrib.core.profile import Profile
 from toolcrib.db.tables import memories
-from toolcrib.features.memory.folder_files import open_file, passages, root_of, scan
+from toolcrib.features.memory.folders import open_file, passages, root_of, scan
 
 MANUAL = "# Boiler\nBleed it yearly.\n\n# Roof\n" + "Clear the gutters in spring. " * 60
 
@@ -53,6 +55,33 @@ def test_a_scope_follows_its_folder(new_site, new_database):
     eventually(lambda: not sources(agent, "drain"))
     agent.change(memory={})
     eventually(lambda: stored(select(func.count()).select_from(memories)) == [0])
+
+
+def test_each_group_reads_its_own_subfolder_and_no_id_leads_to_another(site):
+    docs = f"docs-{site.agent().id}"
+    for path in ("acme/a.md", "acme/x/b.md", "zeta/z.md", "top.md", "../outside/o.md"):
+        site.write(f"{docs}/{path}", "Bleed the boiler.")
+    agent = site.agent(memory={"folders": {"org/{group}": docs + "/{group}"}})
+
+    def read_by(group):
+        search = {"action": "search", "query": "boiler"}
+        found = agent.post("memory", json.dumps(search), {"Toolcrib-Group": group}).json()
+        return {(each["scope"], each["source"]) for each in found["result"]["memories"]}
+
+    eventually(lambda: len(read_by("acme")) == 2 and read_by("zeta") == {("org/zeta", "z.md")})
+    for group in ("nobody", "acme/x", "../outside", ".", "zeta/../acme"):
+        assert read_by(group) == set()
+    assert "Toolcrib-Group" in agent.fails("memory.search", query="boiler")["message"]
+    agent.change(memory={})
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [{"a/{group}": "d"}, {"a": "d/{group}"}, {"{user}": "d/{user}"}, {"{group}": "{group}/d"}],
+)
+def test_a_folder_takes_no_other_placeholder(folders):
+    with pytest.raises(ValueError, match="works here"):
+        Profile(id="a", allowed_tools=[], memory={"folders": folders})
 
 
 def test_nothing_hidden_outside_or_of_a_user_is_read(tmp_path):

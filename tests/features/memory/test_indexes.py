@@ -7,7 +7,7 @@ import pytest
 
 from toolcrib.db import Database
 from toolcrib.db.migrate import migrate
-from toolcrib.features.memory import history, indexes, store
+from toolcrib.features.memory import queries, search, store
 from toolcrib.features.memory.queries import Filter
 from toolcrib.features.memory.scopes import Scope
 from toolcrib.features.memory.store import first_version
@@ -22,7 +22,7 @@ def run(tmp_path):
         db = Database(f"sqlite:///{tmp_path}/db")
         migrate(db)
         try:
-            await steps(db, indexes.ScopeIndexes(db, ENCODER, lambda: BOUND))
+            await steps(db, search.ScopeIndexes(db, ENCODER, lambda: BOUND))
         finally:
             await db.close()
 
@@ -52,15 +52,15 @@ def test_scopes_are_loaded_at_need_and_dropped_past_the_bound(run):
 
 
 def test_a_large_scope_goes_on_loading_and_stays_while_in_use(run, monkeypatch):
-    monkeypatch.setattr(indexes, "PAGE", 10)
-    monkeypatch.setattr(indexes, "LARGE_SCOPE", 100)
+    monkeypatch.setattr(search, "PAGE", 10)
+    monkeypatch.setattr(search, "LARGE_SCOPE", 100)
 
     async def steps(db, held):
         large, small = await filled(db, Scope("large"), 255), await filled(db, Scope("small"), 1)
         assert not (await held.select(large, seconds=0))[1]
         assert (await count(held, large), await count(held, small)) == (255, 1)
         assert held.nbytes > BOUND
-        monkeypatch.setattr(indexes, "LARGE_STAY_SECONDS", 0)
+        monkeypatch.setattr(search, "LARGE_STAY_SECONDS", 0)
         await count(held, small)
         assert held.nbytes <= BOUND
 
@@ -81,7 +81,7 @@ def test_a_memory_that_an_import_moves_leaves_its_old_scopes_index(run):
 def test_across_many_scopes_the_operator_lists_by_whole_words(run):
     async def steps(db, _):
         await filled(db, Scope("any"), 12)
-        found = await db.read(history.current, history.Within(), "Notes 1", None, 10)
+        found = await db.read(queries.current, queries.Within(), "Notes 1", None, 10)
         assert [each["text"] for each in found.items] == ["note 1"]
 
     run(steps)

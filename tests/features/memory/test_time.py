@@ -188,7 +188,7 @@ def test_a_new_memory_whose_id_is_taken_is_not_stored(site, agent):
         Scope(agent.id), id=agent.ok("memory.add", text="One.")["id"], text="Two."
     )
     with site.database() as db, pytest.raises(ToolError, match="Nothing was stored"):
-        store.append(db, [line], store.Author(), terms={})
+        store.append(db, [line], store.Author())
 
 
 def test_a_changed_fact_comes_first_and_its_add_names_the_old_one(agent):

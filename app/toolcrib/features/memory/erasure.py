@@ -18,10 +18,8 @@ from toolcrib.core.jsontext import dumps
 from toolcrib.core.secrets import redact
 from toolcrib.db import Database
 from toolcrib.db.columns import json_text
-from toolcrib.db.tables import calls
-from toolcrib.features.memory import history, store
-
-Named = list[dict[str, Any]]
+from toolcrib.db.tables import calls, memories
+from toolcrib.features.memory import edits, store
 
 ERASED = "[erased]"
 FIELDS = ("arguments", "result", "original", "structured", "approval")
@@ -86,24 +84,21 @@ class Copies:
 
 
 async def erase(db: Database, memory_id: str, author: store.Author) -> dict[str, Any]:
-    memory = await db.write(history.delete, memory_id, author)  # no search copies it from here on
+    memory = await db.write(edits.delete, memory_id, author)  # no search copies it from here on
     await asyncio.sleep(BACKLOG_SECONDS)
     texts = [version["text"] for version in memory["versions"]]
     copies = await asyncio.to_thread(Copies, memory_id, texts)
-    cleared, remaining, elsewhere = 0, Named(), Named()
-    after: str | None = ""
-    while after is not None:
-        ids, after = await asyncio.to_thread(_scan, db, copies, memory["user"], after)
-        for start in range(0, len(ids), REWRITE_ROWS):
-            some = ids[start : start + REWRITE_ROWS]
-            changed, left, given = await db.write(_rewrite, some, copies)
-            cleared, remaining, elsewhere = cleared + changed, remaining + left, elsewhere + given
-    await db.write(history.erase, memory_id)
-    outcome = {"status": "erased", "id": memory_id, "calls_cleared": cleared}
-    if elsewhere:
+    ids = await asyncio.to_thread(_holding, db, copies, memory["user"])
+    cleared, named = 0, list[dict[str, Any]]()
+    for start in range(0, len(ids), REWRITE_ROWS):
+        count, some = await db.write(_rewrite, ids[start : start + REWRITE_ROWS], copies)
+        cleared, named = cleared + count, named + some
+    seqs = select(memories.c.seq).where(memories.c.id == memory_id)
+    await db.write(lambda db: store.blank(db, db.scalars(seqs).all()))
+    outcome, warnings = {"status": "erased", "id": memory_id, "calls_cleared": cleared}, []
+    if elsewhere := [call for call in named if "state" not in call]:
         outcome["elsewhere"] = elsewhere[:NAMED]
-    warnings = []
-    if remaining:
+    if remaining := [call for call in named if "state" in call]:
         outcome["remaining"] = remaining[:NAMED]
         warnings.append(f"{len(remaining)} calls that may still run hold its text. Erase them too.")
     if not await db.empty_wal():
@@ -133,34 +128,32 @@ def _calls(db: Connection, ids: Collection[str], to_change: bool = True) -> list
     return records(db.execute(query.with_for_update() if to_change else query))
 
 
-def _scan(
-    database: Database, copies: Copies, user: str | None, after: str
-) -> tuple[list[str], str | None]:
-    """The ids of those of the next calls that hold a copy, and where to go on."""
+def _holding(database: Database, copies: Copies, user: str | None) -> list[str]:
+    """The ids of the calls that hold a copy. No snapshot stays open for long."""
     stored = reduce(add, (func.coalesce(type_coerce(calls.c[name], Text), "") for name in FIELDS))
-    query = select(calls.c.id, stored).where(calls.c.id > after).order_by(calls.c.id)
-    if user is not None:
-        query = query.where(calls.c.user_id == user)
-    with database.snapshot() as db:
-        rows = db.execute(query.limit(SCAN_ROWS)).all()
-        likely = {id for piece in copies.pieces for id, text in rows if piece in text}
-        found = _calls(db, likely, to_change=False)
-    ids = [call.id for call in found if copies.erased_from(call)]
-    return ids, rows[-1].id if len(rows) == SCAN_ROWS else None
+    query = select(calls.c.id, stored).order_by(calls.c.id).limit(SCAN_ROWS)
+    query, ids, after = query.filter_by(user_id=user) if user else query, list[str](), ""
+    while True:
+        with database.snapshot() as db:
+            if not (rows := db.execute(query.where(calls.c.id > after)).all()):
+                return ids
+            likely = {id for piece in copies.pieces for id, text in rows if piece in text}
+            found, after = _calls(db, likely, to_change=False), rows[-1].id
+        ids += [call.id for call in found if copies.erased_from(call)]
 
 
-def _rewrite(db: Connection, ids: list[str], copies: Copies) -> tuple[int, Named, Named]:
-    """Erase the copies. Returns how many calls changed, those left, and those that passed it on.
+def _rewrite(db: Connection, ids: list[str], copies: Copies) -> tuple[int, list[dict[str, Any]]]:
+    """Erase the copies. Returns how many calls changed, and those that passed it on or were left.
 
-    A call that may still run is left alone: it would run with what was written over it.
+    A call that may still run is left, and has its `state`: it would run with the erased text.
     """
-    changed, left, given = 0, [], []
+    changed, named = 0, []
     for call in _calls(db, ids):
-        named = {"call_id": call.id, "profile": call.profile, "tool": call.tool}
+        which = {"call_id": call.id, "profile": call.profile, "tool": call.tool}
         if call.state in OPEN or call.retryable:
-            left.append({**named, "state": call.state})
+            named.append({**which, "state": call.state})
         elif values := copies.erased_from(call):
             changed += db.execute(calls.update().where(calls.c.id == call.id), values).rowcount
             if call.ok and call.tool != "memory" and values["arguments"] != call.arguments:
-                given.append(named)
-    return changed, left, given
+                named.append(which)
+    return changed, named

@@ -8,7 +8,7 @@ from fastapi import Query, Response
 
 from toolcrib.console.request import Pages, TheOperatorsRequest
 from toolcrib.core.errors import RequestError
-from toolcrib.features.memory import history, routes
+from toolcrib.features.memory import queries, routes
 from toolcrib.features.memory.tool import MemoryTool
 
 pages = Pages()
@@ -31,7 +31,7 @@ async def memory_list(console: TheOperatorsRequest) -> Response:
         "memories",
         page=await routes.list_memories(service, only),
         is_exact=only.exact,
-        scopes=await service.db.read(history.scopes),
+        scopes=await service.db.read(queries.scope_names),
         folders=await service.part(MemoryTool).folders.progress(),
     )
 

@@ -1,7 +1,7 @@
 """The operator's routes for memories: browse, edit, delete, restore, and erase for good."""
 
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, params
 from pydantic import Field
@@ -12,12 +12,11 @@ from toolcrib.api.replies import JsonPage
 from toolcrib.auth import audit
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.db import paging
-from toolcrib.features.memory import history
-from toolcrib.features.memory.arguments import Category, Label, Tags, Text, expiry
+from toolcrib.db.paging import Item
+from toolcrib.features.memory import edits, queries
 from toolcrib.features.memory.erasure import blank_calls, erase
-from toolcrib.features.memory.queries import Filter
 from toolcrib.features.memory.store import Author
-from toolcrib.features.memory.tool import MemoryTool
+from toolcrib.features.memory.tool import Category, Label, MemoryTool, Tags, Text, expiry
 
 router = APIRouter(prefix="/memories", route_class=JsonRoute)
 
@@ -50,7 +49,7 @@ class Edit(Body):
     tags: Tags | None = None
     source: Label | None = None
     expires_at: str | None = Field(
-        None, description="ISO 8601, in UTC by default. `null` is never."
+        None, description="ISO 8601, in UTC unless it says. Null: never."
     )
 
 
@@ -58,29 +57,30 @@ class Edit(Body):
 async def list_memories(service: TheService, only: Annotated[MemoryFilter, Query()]) -> paging.Page:
     """With `profile`, those in the scopes that it reaches."""
     profile = service.profiles.get(only.profile, suggest=True) if only.profile else None
-    within, read = history.Within(only.scope, only.user, profile, only.group), service.db.read
+    within, read = queries.Within(only.scope, only.user, profile, only.group), service.db.read
     # Deleted memories are in no index, so there a query is a piece of the text.
     if only.deleted:
-        return await read(history.ended, within, only.query, only.cursor, only.limit)
-    keys = await read(history.scope_keys, within, MOST_SCOPES + 1) if only.query else []
+        return await read(queries.ended, within, only.query or "", only.cursor, only.limit)
+    keys = await read(queries.scope_keys, within, MOST_SCOPES + 1) if only.query else []
     if not only.query or only.exact or len(keys) > MOST_SCOPES:
-        return await read(history.current, within, only.query or "", only.cursor, only.limit)
+        return await read(queries.current, within, only.query or "", only.cursor, only.limit)
     wanted = min(paging.offset_of(only.cursor) + only.limit + 1, MOST_MATCHES)
-    found = await service.part(MemoryTool).search_index.search(only.query, Filter(keys), wanted)
-    items = [{**history.view(row), "score": round(score, 3)} for row, score in found.items]
+    searcher = service.part(MemoryTool).searcher()
+    found = await searcher.search(only.query, queries.Filter(keys), wanted)
+    items = [queries.operator_view(row) | {"score": round(n, 3)} for row, n in found.items]
     return paging.slice_of(items, only.cursor, only.limit)
 
 
 @router.get("/{memory_id:path}")
-async def get_memory(service: TheService, memory_id: str) -> dict[str, Any]:
+async def get_memory(service: TheService, memory_id: str) -> Item:
     """With its `versions`, newest first, and who wrote each."""
-    return await service.db.read(history.with_history, memory_id)
+    return await service.db.read(queries.with_history, memory_id)
 
 
 @router.patch("/{memory_id:path}")
 async def edit_memory(
     service: TheService, memory_id: str, edit: Edit, operator: TheOperator
-) -> dict[str, Any]:
+) -> Item:
     """Saves a new version. What is not named stays."""
     changes = edit.model_dump(exclude={"version"}, exclude_none=True)
     try:
@@ -92,16 +92,14 @@ async def edit_memory(
     if not changes:
         message = "Name at least one of: text, category, tags, source, expires_at."
         raise RequestError(422, "INVALID_ARGUMENTS", message)
-    save = audit.recorded(history.edit, operator, "memory.edited", memory_id)
+    save = audit.recorded(edits.edit, operator, "memory.edited", memory_id)
     return await service.db.write(save, memory_id, edit.version, changes, Author(operator.name))
 
 
 @router.post("/{memory_id:path}/delete")
-async def delete_memory(
-    service: TheService, memory_id: str, operator: TheOperator
-) -> dict[str, Any]:
+async def delete_memory(service: TheService, memory_id: str, operator: TheOperator) -> Item:
     """As an agent would: nobody finds it any more, and it can be restored."""
-    delete = audit.recorded(history.delete, operator, "memory.deleted", memory_id)
+    delete = audit.recorded(edits.delete, operator, "memory.deleted", memory_id)
     return await service.db.write(delete, memory_id, Author(operator.name))
 
 
@@ -111,17 +109,15 @@ async def restore_memory(
     memory_id: str,
     to: Annotated[Restore | None, params.Body(default_factory=Restore)],
     operator: TheOperator,
-) -> dict[str, Any]:
+) -> Item:
     """A live memory on the same topic is deleted, and named in `displaced`."""
     version = to.version if to else None
-    restore = audit.recorded(history.restore, operator, "memory.restored", memory_id)
+    restore = audit.recorded(edits.restore, operator, "memory.restored", memory_id)
     return await service.db.write(restore, memory_id, version, Author(operator.name))
 
 
 @router.delete("/{memory_id:path}")
-async def erase_memory(
-    service: TheService, memory_id: str, operator: TheOperator
-) -> dict[str, Any]:
+async def erase_memory(service: TheService, memory_id: str, operator: TheOperator) -> Item:
     """For good: every version, its vector, and its copies in the log.
 
     Calls that were left as they are, such as held ones, are named in `remaining`.
@@ -132,7 +128,7 @@ async def erase_memory(
 
 
 @router.post("/erase_calls")
-async def erase_calls(service: TheService, which: Calls, operator: TheOperator) -> dict[str, Any]:
+async def erase_calls(service: TheService, which: Calls, operator: TheOperator) -> Item:
     """Takes all text out of calls that an erasure left. A held one is rejected first."""
     for call_id in which.call_ids:
         with suppress(RequestError):  # it is not held

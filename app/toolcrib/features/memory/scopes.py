@@ -30,6 +30,14 @@ class Scope(NamedTuple):
         found = re.search(r"\{group=([^}]*)\}", self.filled_from or "")
         return unquote(found[1]) if found else None
 
+    def filled(self, caller: Caller) -> "Scope":
+        if not (names := PLACEHOLDER.findall(self.name)):
+            return self
+        # Clients choose their conversations' ids, so two users may name the same one.
+        user = caller.user if "user" in names or "conversation" in names else None
+        origin = PLACEHOLDER.sub(lambda it: f"{{{it[1]}={quote(fill(it[0], caller))}}}", self.name)
+        return Scope(fill(self.name, caller), user, fill(self.folder, caller), origin)
+
 
 def listed_scopes(profile: Profile) -> dict[str, Scope]:
     """What the profile reads, by the names that it lists. Placeholders are not filled."""
@@ -55,7 +63,7 @@ class ScopeAccess:
     """
 
     def __init__(self, profile: Profile, caller: Caller) -> None:
-        listed = {name: _filled(each, caller) for name, each in listed_scopes(profile).items()}
+        listed = {name: each.filled(caller) for name, each in listed_scopes(profile).items()}
         if profile.per_user:
             listed[profile.id] = Scope(profile.id, Owner.of_data(profile, caller).user)
         # A call names a scope as filled or as listed. Where two are alike, the listed name wins.
@@ -95,13 +103,3 @@ class ScopeAccess:
 
     def may_change(self, scope_key: str) -> bool:
         return any(scope.key == scope_key for scope in self.changeable)
-
-
-def _filled(scope: Scope, caller: Caller) -> Scope:
-    names = PLACEHOLDER.findall(scope.name)
-    if scope.folder or not names:
-        return scope
-    # Clients choose their conversations' ids, so two users may name the same one.
-    user = caller.user if "user" in names or "conversation" in names else None
-    origin = PLACEHOLDER.sub(lambda it: f"{{{it[1]}={quote(fill(it[0], caller))}}}", scope.name)
-    return Scope(fill(scope.name, caller), user, filled_from=origin)

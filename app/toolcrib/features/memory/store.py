@@ -18,9 +18,8 @@ from toolcrib.core.profile import Names
 from toolcrib.db import Insert, insert_together, lock
 from toolcrib.db.columns import Encoded, json_text
 from toolcrib.db.rows import AnyRow, Count, IfValid, Instant, Line, Name, digest, new_id
-from toolcrib.db.tables import memories, memory_scopes, memory_versions, vectors
+from toolcrib.db.tables import memories, memory_files, memory_scopes, memory_versions, vectors
 from toolcrib.features.memory.keyword import terms_of
-from toolcrib.features.memory.queries import live
 from toolcrib.features.memory.scopes import Scope
 
 _COPIED = (
@@ -38,14 +37,6 @@ _LAST_REVISION = select(
         .scalar_subquery()
     )
 ).where(memory_scopes.c.scope_key.in_(bindparam("keys", expanding=True)))
-
-Terms = Mapping[str, str]
-"""`terms_of` for some texts, worked out before the transaction."""
-
-
-class Stored(NamedTuple):
-    digest: str
-    line: Encoded
 
 
 class MemoryLine(Line):
@@ -81,12 +72,15 @@ class MemoryLine(Line):
         return Scope(self.scope, self.user if self.per_user else None, None, self.filled_from)
 
     @cached_property
-    def stored(self) -> Stored:
-        return Stored(digest(self.original), Encoded(json_text(self.original)))
+    def stored(self) -> dict[str, Any]:
+        """Its columns in `memory_versions`."""
+        line = {"digest": digest(self.original), "line": Encoded(json_text(self.original))}
+        return {"id": self.id, "version": self.version, "user_id": self.place.user, **line}
 
     @cached_property
-    def text_digest(self) -> str:
-        return digest_of(self.text)
+    def indexed(self) -> dict[str, str]:
+        """The columns of `memories` that are made from its text, which takes a while."""
+        return {"digest": digest_of(self.text), "terms": terms_of(self.text)}
 
     def next(self, **changes: Any) -> "MemoryLine":
         """The version after this one. It keeps every key, those that we do not know included."""
@@ -95,6 +89,12 @@ class MemoryLine(Line):
         if changes.get("expires_at", "") is None:
             del row["expires_at"]
         return MemoryLine.of(row)
+
+
+def live(now: ColumnElement[int] | None = None) -> ColumnElement[bool]:
+    """Neither deleted nor expired."""
+    expires_later = memories.c.expires_at > (times.now() if now is None else now)
+    return memories.c.deleted_at.is_(None) & (memories.c.expires_at.is_(None) | expires_later)
 
 
 def digest_of(text: str) -> str:
@@ -143,7 +143,7 @@ def save(db: Connection, lines: Sequence[MemoryLine]) -> Counter[str]:
     owners = {id: (head.user_id, head.folder) for id, head in heads.items()}
     new, tally = [], Counter[str]()
     for line in lines:
-        mark, owner = line.stored.digest, (line.place.user, None)
+        mark, owner = line.stored["digest"], (line.place.user, None)
         if mark in seen or (line.id in heads and heads[line.id].erased):
             tally["known"] += 1
         elif owners.setdefault(line.id, owner) != owner:
@@ -151,17 +151,17 @@ def save(db: Connection, lines: Sequence[MemoryLine]) -> Counter[str]:
         else:
             seen.add(mark)
             new.append(line)
-    _write(db, new, heads, Author(), terms={})
+    _write(db, new, heads, Author())
     return tally + Counter(added=len(new))
 
 
-def append(db: Connection, lines: Sequence[MemoryLine], author: Author, terms: Terms) -> None:
+def append(db: Connection, lines: Sequence[MemoryLine], author: Author) -> None:
     """Store new memories and versions."""
     heads = _heads(db, lines)
     first = [line.id for line in lines if line.updated_at is None]
     if len(set(first).difference(heads)) < len(first):
         raise ToolError("CONFLICT", "Nothing was stored, as a new id was taken. Call again.")
-    _write(db, lines, heads, author, terms)
+    _write(db, lines, heads, author)
 
 
 def _heads(db: Connection, lines: Sequence[MemoryLine]) -> dict[str, AnyRow]:
@@ -171,39 +171,36 @@ def _heads(db: Connection, lines: Sequence[MemoryLine]) -> dict[str, AnyRow]:
 
 
 def _write(
-    db: Connection,
-    lines: Sequence[MemoryLine],
-    heads: Mapping[str, AnyRow],
-    author: Author,
-    terms: Terms,
+    db: Connection, lines: Sequence[MemoryLine], heads: Mapping[str, AnyRow], author: Author
 ) -> None:
-    versions, winners = [], dict[str, MemoryLine]()
+    winners: dict[str, MemoryLine] = {}
     for line in lines:
-        version = {"id": line.id, "version": line.version, "user_id": line.place.user}
-        versions.append(version | line.stored._asdict() | author._asdict())
         best = winners.get(line.id) or heads.get(line.id)
         if best is None or line.version > best.version:
             winners[line.id] = line
-    rows = [row_of(line, line.place, terms) for line in winners.values()]
+    rows = [row_of(line, line.place) for line in winners.values()]
+    versions = [line.stored | author._asdict() for line in lines]
     insert_together(db, Insert(memory_versions, versions), *upserts(db, rows))
-    # An import can move a memory, which leaves no revision in the old scope. Workers reload that.
+    # An import can move a memory, which leaves no revision in the old scope.
     old_keys = ((heads[row["id"]].scope_key, row) for row in rows if row["id"] in heads)
     if left := {key for key, row in old_keys if key != row["scope_key"]}:
-        db.execute(
-            memory_scopes.update().where(memory_scopes.c.scope_key.in_(left)), {"epoch": new_id()}
-        )
+        _new_epoch(db, left)
 
 
-def row_of(line: MemoryLine, scope: Scope, terms: Terms) -> dict[str, Any]:
+def _new_epoch(db: Connection, keys: Collection[str]) -> None:
+    """Make every worker load these scopes anew."""
+    update = memory_scopes.update().where(memory_scopes.c.scope_key.in_(keys))
+    db.execute(update, {"epoch": new_id()})
+
+
+def row_of(line: MemoryLine, scope: Scope) -> dict[str, Any]:
     """The line as a row of `memories`, without its revision."""
     row = {name: getattr(line, name) for name in _COPIED}
     row |= {"scope_key": scope.key, "user_id": scope.user, "folder": scope.folder}
-    row["group_id"] = scope.group
-    row |= {"category": line.category.lower(), "erased": False, "terms": ""}
+    row |= {"group_id": scope.group, "category": line.category.lower(), "erased": False}
     if line.deleted_at is not None:
-        return row | {"digest": "", "embedded_by": None, "ends_at": line.deleted_at}
-    row["terms"] = terms[line.text] if line.text in terms else terms_of(line.text)
-    return row | {"digest": line.text_digest, "embedded_by": "", "ends_at": line.expires_at}
+        return row | {"digest": "", "terms": "", "embedded_by": None, "ends_at": line.deleted_at}
+    return row | line.indexed | {"embedded_by": "", "ends_at": line.expires_at}
 
 
 def upserts(db: Connection, rows: Sequence[dict[str, Any]]) -> list[Insert]:
@@ -249,11 +246,13 @@ def remove_scopes(db: Connection, keys: Sequence[str], limit: int) -> int:
     seqs = db.scalars(query.limit(limit)).all()
     _remove_details(db, seqs)
     db.execute(memories.delete().where(memories.c.seq.in_(seqs)))
-    scopes = memory_scopes.c.scope_key.in_(keys)
+    files = memory_files.c.scope_key.in_(keys)
     if len(seqs) == limit:
-        db.execute(memory_scopes.update().where(scopes), {"epoch": new_id()})
+        _new_epoch(db, keys)
+        db.execute(memory_files.update().where(files, memory_files.c.stamp != ""), {"stamp": ""})
     else:
-        db.execute(memory_scopes.delete().where(scopes))
+        db.execute(memory_scopes.delete().where(memory_scopes.c.scope_key.in_(keys)))
+        db.execute(memory_files.delete().where(files))
     return len(seqs)
 
 
@@ -283,12 +282,10 @@ def _next_revision(db: Connection, keys: Collection[str]) -> int:
 def current_lines(db: Connection, rows: Sequence[AnyRow]) -> list[MemoryLine]:
     """The lines that these rows of `memories` were made from, oldest memory first."""
     versions = memory_versions.c
+    is_current = (versions.id == memories.c.id) & (versions.version == memories.c.version)
     query = (
         select(memories.c.id, versions.line)
-        .join(
-            memory_versions,
-            (versions.id == memories.c.id) & (versions.version == memories.c.version),
-        )
+        .join(memory_versions, is_current)
         .where(memories.c.seq.in_({row.seq for row in rows}))
         # Of two imported lines with one version, the first counts.
         .order_by(memories.c.seq, versions.seq.desc())

@@ -1,7 +1,7 @@
 """Memories' vectors. One is valid while its model is in use and its text is unchanged."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Connection, and_, bindparam, func, select
 
@@ -11,9 +11,6 @@ from toolcrib.db.rows import Rows
 from toolcrib.db.tables import memories, vectors
 from toolcrib.features.memory import store
 from toolcrib.search.models import Models
-
-if TYPE_CHECKING:
-    from toolcrib.search.embeddings.models import Encoder
 
 BATCH = 32
 BATCH_CHARS = 16_000
@@ -35,47 +32,26 @@ class Vector(NamedTuple):
     """None if the stored vector still fits."""
 
 
-class Embedder:
-    """Makes the missing vectors. It finds them in the database, so a crash loses nothing."""
-
-    def __init__(self, db: Database, models: Models) -> None:
-        self._db = db
-        self._models = models
-        self._lease = Lease(db, "vectors")
-
-    async def work(self) -> None:
-        try:
-            while self._models.encoder.wanted() and await self._advance():
-                pass
-        finally:
-            await self._lease.release()
-
-    async def _advance(self) -> bool:
-        """Embed one batch. Returns whether there may be more."""
-        in_use = await self._db.read(_models_in_use)
+async def embed_missing(db: Database, models: Models, lease: Lease) -> None:
+    """Make the missing vectors. They are found in the database, so a crash loses nothing."""
+    try:
         # An empty vault needs no model.
-        if not in_use or not (encoder := self._models.encoder.get()):
-            return False
-        self._models.reranker.get()
-        outdated = [model for model in in_use if model != encoder.prepared.identity]
-        if not (outdated and await self._lease.take()):
-            return False
-        await self._embed(encoder, outdated[0])
-        return True
-
-    async def _embed(self, encoder: "Encoder", embedded_by: str) -> None:
-        model, made, chars = encoder.prepared.identity, {}, 0
-        for row in await self._db.read(_waiting, embedded_by, model, BATCH):
-            data = None if row.current else await self._models.run(encoder.stored, row.text)
-            made[row.id] = Vector(model, row.digest, data)
-            if (chars := chars + len(row.text)) > BATCH_CHARS:
-                break
-
-        def lock_and_save(db: Connection) -> None:
-            store.lock_by_id(db, made)
-            save(db, made)
-
-        await self._db.write(lock_and_save)
+        while models.encoder.wanted() and (in_use := await db.read(_models_in_use)):
+            if not (encoder := models.encoder.get()):
+                return
+            models.reranker.get()
+            model, made, chars = encoder.prepared.identity, {}, 0
+            outdated = [each for each in in_use if each != model]
+            if not (outdated and await lease.take()):
+                return
+            for row in await db.read(_waiting, outdated[0], model):
+                data = None if row.current else await models.run(encoder.stored, row.text)
+                made[row.id] = Vector(model, row.digest, data)
+                if (chars := chars + len(row.text)) > BATCH_CHARS:
+                    break
+            await db.write(save, made)
+    finally:
+        await lease.release()
 
 
 def _models_in_use(db: Connection) -> list[str]:
@@ -83,7 +59,7 @@ def _models_in_use(db: Connection) -> list[str]:
     return [model for model in db.execute(_MODELS).one() if model is not None]
 
 
-def _waiting(db: Connection, embedded_by: str, model: str, limit: int) -> Rows:
+def _waiting(db: Connection, embedded_by: str, model: str) -> Rows:
     """Memories to embed by `model`. The latest change is likeliest to be asked for."""
     query = (
         select(*memories.c["id", "digest", "text"], IS_CURRENT.label("current"))
@@ -91,11 +67,12 @@ def _waiting(db: Connection, embedded_by: str, model: str, limit: int) -> Rows:
         .where(memories.c.embedded_by == embedded_by)
         .order_by(memories.c.revision.desc())
     )
-    return db.execute(query.limit(limit), {"model": model}).all()
+    return db.execute(query.limit(BATCH), {"model": model}).all()
 
 
 def save(db: Connection, by_id: Mapping[str, Vector]) -> None:
     """Give each memory its vector, all of one model, unless its text is no longer the same."""
+    store.lock_by_id(db, by_id)
     query = select(*memories.c["seq", "id", "digest", "embedded_by", "scope_key"])
     named = ((row, by_id[row.id]) for row in db.execute(query.where(memories.c.id.in_(by_id))))
     due = {r: new for r, new in named if r.digest == new.digest and r.embedded_by != new.model}

@@ -26,7 +26,7 @@ from toolcrib.core.jsontext import dumps
 from toolcrib.db import Connection, Database, dump
 from toolcrib.db.paging import Page
 from toolcrib.features.continuation.tool import ContinuationUpdateTool
-from toolcrib.features.memory.history import Within, scope_keys
+from toolcrib.features.memory.queries import Within, scope_keys
 from toolcrib.features.memory.tool import MemoryTool
 from toolcrib.ops.backup.archive import old_copies
 from toolcrib.ops.replicas import require_files_here
