@@ -13,8 +13,7 @@ from benchmarks.scratch import scratch_site
 from toolcrib.core import times
 from toolcrib.db import insert_all
 from toolcrib.db.tables import tasks
-from toolcrib.features.tasks import operator_actions
-from toolcrib.features.tasks.store import Draft
+from toolcrib.features.tasks.store import Draft, queues
 
 IDLE_SECONDS = 15
 
@@ -56,7 +55,7 @@ def lateness(agent, delay):
 
 def count_queues(site):
     with site.database() as db:
-        return median(seconds(operator_actions.queues, db) for _ in range(5))
+        return median(seconds(queues, db) for _ in range(5))
 
 
 def report(name, small, large):

@@ -25,20 +25,16 @@ from toolcrib.features.continuation.tool import ContinuationUpdateTool
 from toolcrib.features.directives.sections import Directives
 from toolcrib.features.directives.tool import DirectivesTool
 from toolcrib.features.echo import EchoTool
-from toolcrib.features.email import pages as email_pages
 from toolcrib.features.email import routes as email_routes
 from toolcrib.features.email.tool import EmailTool
-from toolcrib.features.inbox import pages as inbox_pages
 from toolcrib.features.inbox import routes as inbox_routes
 from toolcrib.features.inbox import store as inbox
 from toolcrib.features.inbox.tool import CreatorInboxTool
-from toolcrib.features.memory import pages as memory_pages
 from toolcrib.features.memory import routes as memory_routes
 from toolcrib.features.memory.folders import Folders
 from toolcrib.features.memory.tool import MemoryTool
 from toolcrib.features.runtime_info.tool import RuntimeInfoTool
 from toolcrib.features.scripts.tool import RunScriptTool
-from toolcrib.features.tasks import pages as task_pages
 from toolcrib.features.tasks import routes as task_routes
 from toolcrib.features.tasks.tool import TaskInboxTool
 from toolcrib.features.web import pages as web_pages
@@ -85,11 +81,11 @@ OPERATOR_ROUTES = [
     user_routes.router,
 ]
 PAGES = [
-    inbox_pages.pages,
-    task_pages.pages,
-    memory_pages.pages,
+    inbox_routes.pages,
+    task_routes.pages,
+    memory_routes.pages,
     user_pages.pages,
-    email_pages.pages,
+    email_routes.pages,
     web_pages.pages,
 ]
 

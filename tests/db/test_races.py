@@ -32,7 +32,7 @@ from toolcrib.features.inbox import store as inbox
 from toolcrib.features.memory import store as memories
 from toolcrib.features.memory.edits import Editor, Note
 from toolcrib.features.memory.scopes import ScopeAccess
-from toolcrib.features.tasks import operator_actions
+from toolcrib.features.tasks import routes as task_routes
 from toolcrib.features.tasks import store as tasks
 from toolcrib.features.tasks.timing import Schedule
 from toolcrib.ops.users import store as erasing
@@ -224,7 +224,7 @@ def test_a_task_is_handed_out_once_and_holds_up_no_other(pair):
 
 def test_a_task_that_is_being_claimed_cannot_be_cancelled(pair):
     task = pair.write(add_task)
-    _, late = pair.overlap(claim, lambda db: operator_actions.cancel(db, task))
+    _, late = pair.overlap(claim, lambda db: task_routes.cancel(db, task))
     assert isinstance(late, RequestError)
 
 

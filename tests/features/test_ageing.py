@@ -3,7 +3,6 @@ import pytest
 from toolcrib.core import times
 from toolcrib.core.caller import Owner
 from toolcrib.features.inbox import store as inbox
-from toolcrib.features.tasks import operator_actions
 from toolcrib.features.tasks import store as tasks
 
 pytestmark = pytest.mark.slow
@@ -15,7 +14,7 @@ def test_only_what_has_ended_ages_and_cursors_outlive_it(new_site, new_database)
 
     def prune(before):
         with site.database() as db:
-            return operator_actions.prune(db, before, 100), inbox.prune(db, before, 100)
+            return tasks.prune(db, before, 100), inbox.prune(db, before, 100)
 
     def answer(text, **message):
         sent = agent.ok("creator_inbox.send", subject="s", body="é", **message)

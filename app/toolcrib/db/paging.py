@@ -40,6 +40,11 @@ def slice_of(items: list[Item], cursor: str | None, limit: int) -> Page:
     return Page(items[start:end], str(end) if len(items) > end else None)
 
 
+def matching(query: AnySelect, **values: Any) -> AnySelect:
+    """Keep to the rows whose columns have these values. None stands for any."""
+    return query.filter_by(**{name: value for name, value in values.items() if value is not None})
+
+
 def newest_page(
     db: Connection, table: Table, query: AnySelect, cursor: str | None, limit: int, view: View
 ) -> Page:

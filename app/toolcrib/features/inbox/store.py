@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Collection
-from typing import Any, Literal
+from typing import Any
 
 from sqlalchemy import Connection, case, func, select, text, tuple_
 
@@ -13,11 +13,10 @@ from toolcrib.calls.store import add_reply
 from toolcrib.core import times
 from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import RequestError
-from toolcrib.db.paging import Item, Page, cursor_of, newest_page, page_of, read_cursor
+from toolcrib.db.paging import Item, Page, cursor_of, matching, newest_page, page_of, read_cursor
 from toolcrib.db.rows import AnyRow, AnySelect, Rows, new_id, total_bytes
 from toolcrib.db.tables import MESSAGE_WAITS, calls, messages, replies
 
-Order = Literal["newest", "urgency"]
 Profiles = Collection[str] | None
 
 # Spelled as in its partial index, which SQLite would not use otherwise.
@@ -100,27 +99,14 @@ def message(db: Connection, message_id: str, profiles: Profiles = None) -> Item:
     return shown
 
 
-def inbox(
-    db: Connection,
-    cursor: str | None,
-    limit: int,
-    profile: str | None = None,
-    status: str | None = None,
-    user: str | None = None,
-    group: str | None = None,
-    priority: str | None = None,
-    needs_approval: bool | None = None,
-    waiting: bool | None = None,
-    order: Order = "newest",
-    profiles: Profiles = None,
-) -> Page:
-    query = _within(select(messages), profiles)
-    wanted: Item = {"sender": profile, "status": status, "user_id": user, "priority": priority}
-    wanted |= {"needs_approval": needs_approval, "group_id": group}
-    query = query.filter_by(**{name: value for name, value in wanted.items() if value is not None})
-    if waiting is not None:
-        query = query.where(WAITING if waiting else _SETTLED)
-    if order == "urgency":
+def inbox(db: Connection, profiles: Profiles, /, **only: Any) -> Page:
+    """`only` has the fields of the route's filter."""
+    query, cursor, limit = _within(select(messages), profiles), only["cursor"], only["limit"]
+    query = matching(query, sender=only["profile"], user_id=only["user"], group_id=only["group"])
+    query = matching(query, **{n: only[n] for n in ("status", "priority", "needs_approval")})
+    if only["waiting"] is not None:
+        query = query.where(WAITING if only["waiting"] else _SETTLED)
+    if only["order"] == "urgency":
         page = _by_urgency(db, query, cursor, limit)
     else:
         page = newest_page(db, messages, query, cursor, limit, _view)

@@ -1,15 +1,17 @@
-"""The operator's routes for memories: browse, edit, delete, restore, and erase for good."""
+"""The operator's routes and console pages for memories: find, edit, delete, restore and erase."""
 
 from contextlib import suppress
 from typing import Annotated
+from urllib.parse import urlencode
 
-from fastapi import APIRouter, Query, params
+from fastapi import APIRouter, Query, Response, params
 from pydantic import Field
 
 from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
 from toolcrib.api.replies import JsonPage
 from toolcrib.auth import audit
+from toolcrib.console.request import Pages, TheOperatorsRequest
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.db import paging
 from toolcrib.db.paging import Item
@@ -138,3 +140,86 @@ async def erase_calls(service: TheService, which: Calls, operator: TheOperator) 
         await service.db.write(audit.record, operator, "call.erased", call_id)
     await service.db.empty_wal()
     return {"erased": erased, "remaining": [id for id in which.call_ids if id not in erased]}
+
+
+# The console.
+
+pages = Pages()
+
+Ids = Annotated[tuple[str, ...], Query(max_length=200)]
+
+
+@pages.router.get("/memories")
+async def memories_page(console: TheOperatorsRequest) -> Response:
+    service, only = console.service, console.filter(MemoryFilter, 30)
+    if only.query:
+        only.query = only.query.strip()
+        with suppress(RequestError):  # it is no memory's id
+            return await memory_page(console, only.query)
+        # A search by meaning always finds something, so it is the second choice.
+        probe = only.model_copy(update={"exact": True, "cursor": None, "limit": 1})
+        only.exact = bool((await list_memories(service, probe)).items)
+    return await console.show(
+        "memories",
+        page=await list_memories(service, only),
+        is_exact=only.exact,
+        scopes=await service.db.read(queries.scope_names),
+        folders=await service.part(MemoryTool).folders.progress(),
+    )
+
+
+@pages.router.get("/memory")
+async def memory_page(console: TheOperatorsRequest, id: str) -> Response:
+    return await console.show("memory", memory=await get_memory(console.service, id))
+
+
+@pages.router.post("/memories/edit")
+async def edit_memory_form(console: TheOperatorsRequest) -> Response:
+    given = {name: console.field(name) for name in ("text", "category", "version")}
+    tags = [tag.strip() for tag in console.field("tags").splitlines() if tag.strip()]
+    edit = Edit.model_validate({**given, "tags": tags})
+    await edit_memory(console.service, console.field("id"), edit, console.operator)
+    return console.done("Saved as a new version.")
+
+
+@pages.router.post("/memories/delete")
+async def delete_memory_form(console: TheOperatorsRequest) -> Response:
+    await delete_memory(console.service, console.field("id"), console.operator)
+    return console.done("Deleted. It can be restored.")
+
+
+@pages.router.post("/memories/restore")
+async def restore_memory_form(console: TheOperatorsRequest) -> Response:
+    to = Restore.model_validate({"version": console.field("version") or None})
+    restored = await restore_memory(console.service, console.field("id"), to, console.operator)
+    other = " The other note on its topic is deleted." if restored.get("displaced") else ""
+    return console.done(f"Restored.{other}")
+
+
+@pages.router.post("/memories/erase")
+async def erase_memory_form(console: TheOperatorsRequest) -> Response:
+    service, id = console.service, console.field("id")
+    text = (await get_memory(service, id))["text"]
+    erased = await erase_memory(service, id, console.operator)
+    alike = await list_memories(service, MemoryFilter(query=text[:8000], exact=True))
+    stays = [("memory", each["id"]) for each in alike.items if text in each["text"]]
+    for call in erased.get("remaining", []) + erased.get("elsewhere", []):
+        stays.append(("call", call["call_id"]))
+    warning = erased.get("warning", "")
+    to = f"/memories/left?{urlencode(stays)}" if stays else "/memories"
+    return console.done(f"Erased this memory. {warning}", not (warning or stays), to)
+
+
+@pages.router.get("/memories/left")
+async def what_stays(console: TheOperatorsRequest, call: Ids = (), memory: Ids = ()) -> Response:
+    found = [await console.service.pipeline.find(call_id) for call_id in call]
+    calls = [each.view(listed=True) for each in found if each]
+    return await console.show("what_stays", calls=calls, memories=memory)
+
+
+@pages.router.post("/memories/left")
+async def erase_calls_form(console: TheOperatorsRequest) -> Response:
+    which = Calls(call_ids=[console.field("id")])
+    if (await erase_calls(console.service, which, console.operator))["remaining"]:
+        return console.done("It is still running.", good=False)
+    return console.done("The call's text is erased.")

@@ -6,9 +6,9 @@ or `cancelled`. A repeating one stays `scheduled`, and adds a pending task at ea
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, select, union
+from sqlalchemy import BigInteger, ColumnElement, Connection, bindparam, func, select, text, union
 
 from toolcrib.calls.events import store as events
 from toolcrib.core import times
@@ -17,7 +17,8 @@ from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.core.profile import Profile, Tasks
 from toolcrib.db import Insert, defer, insert_all, lock_owner
-from toolcrib.db.paging import newest_first
+from toolcrib.db.columns import AnyText
+from toolcrib.db.paging import Page, matching, newest_first, newest_page
 from toolcrib.db.rows import AnyRow, AnySelect, Rows, new_id, total_bytes
 from toolcrib.db.tables import tasks
 from toolcrib.features.tasks.timing import Schedule, next_firing
@@ -26,11 +27,14 @@ TellOperator = Callable[..., object]
 """Sends an inbox message, in the transaction that it is given."""
 
 MAX_CHARS = 50_000  # so that a task, or its result, fits in one reply
-STATUSES = ("scheduled", "pending", "leased", "done", "acknowledged", "failed", "cancelled")
+Status = Literal["pending", "leased", "done", "acknowledged", "failed", "scheduled", "cancelled"]
+STATUSES: tuple[str, ...] = get_args(Status)
 ENDED = ("acknowledged", "failed", "cancelled")
 OPERATOR = "operator"
 """The sender of the operator's tasks."""
 _PROFILE_NAMED_OPERATOR = "profile:operator"
+DEFAULT_LEASE_SECONDS = 3600
+MOST_COUNTED = 100_000
 _BATCH = 100
 
 
@@ -62,6 +66,26 @@ _CLAIM = {
     .returning(tasks)
     for whose, first in _FIRST.items()
 }
+# A loose index scan: it jumps from queue to queue, where GROUP BY would read every task.
+_QUEUES = text("""
+    WITH RECURSIVE
+    receivers (profile) AS (
+        SELECT min(profile) FROM tasks
+        UNION ALL
+        SELECT (SELECT min(profile) FROM tasks WHERE profile > r.profile)
+        FROM receivers r WHERE profile IS NOT NULL),
+    queues (profile, status) AS (
+        SELECT profile, (SELECT min(status) FROM tasks WHERE profile = r.profile) FROM receivers r
+        UNION ALL
+        SELECT profile,
+               (SELECT min(status) FROM tasks WHERE profile = q.profile AND status > q.status)
+        FROM queues q WHERE status IS NOT NULL)
+    SELECT profile, status, (
+        SELECT count(*) FROM (
+            SELECT 1 FROM tasks WHERE profile = q.profile AND status = q.status LIMIT :most
+        ) AS first) AS count
+    FROM queues q WHERE status IS NOT NULL
+""").columns(profile=AnyText, status=AnyText, count=BigInteger)
 
 
 class Draft(NamedTuple):
@@ -148,10 +172,11 @@ def claim(db: Connection, access: TaskAccess, rules: Tasks) -> AnyRow | None:
     if len(queues) > 1:
         heads = [(*row, each) for each in queues for row in db.execute(_FIRST[each], whose)]
         queues = [each for *_, each in sorted(heads)]
+    seconds = DEFAULT_LEASE_SECONDS if rules.lease_seconds is None else rules.lease_seconds
     values = {
         "status": "leased" if rules.lease_seconds else "done",
         "done_at": times.now(),
-        "lease_expires_at": times.after(rules.lease_seconds) if rules.lease_seconds else None,
+        "lease_expires_at": times.after(seconds) if seconds else None,
         "max_attempts": rules.max_attempts,
     }
     for each in queues:
@@ -266,8 +291,8 @@ def pending_firings(db: Connection, task_ids: list[str]) -> set[str]:
     return set(db.scalars(firings))
 
 
-def add_firing(db: Connection, task: AnyRow, text: str) -> None:
-    draft = Draft(task.profile, task.sender, text, task.user_id, task.conversation, task.group_id)
+def add_firing(db: Connection, task: AnyRow, body: str) -> None:
+    draft = Draft(task.profile, task.sender, body, task.user_id, task.conversation, task.group_id)
     # Not deferred: a claim in this same transaction must find it.
     insert_all(db, tasks, [row := draft.row("pending") | {"schedule_id": task.id}])
     _announce(db, "task_ready", task.profile, row)
@@ -275,8 +300,7 @@ def add_firing(db: Connection, task: AnyRow, text: str) -> None:
 
 def stop_timers(db: Connection, user: str) -> None:
     """Stop a user's schedules and leases, so that none adds an event during their erasure."""
-    is_timed = tasks.c.status.in_(["scheduled", "leased"])
-    update = tasks.update().where(tasks.c.user_id == user, is_timed)
+    update = tasks.update().where(tasks.c.user_id == user, tasks.c.status.not_in(ENDED))
     db.execute(update.values(due_at=None, lease_expires_at=None, call_id=None))
 
 
@@ -305,9 +329,42 @@ def involving(db: Connection, access: TaskAccess, status: str | None, limit: int
 def stored_bytes(db: Connection, owner: Owner) -> int:
     """The size of the tasks that a user has sent or got as this profile."""
     involved = (tasks.c.profile == owner.profile) | (tasks.c.sender == sender_name(owner.profile))
-    return total_bytes(
-        db, [tasks.c.task, tasks.c.result, tasks.c.script], tasks.c.user_id == owner.user, involved
+    texts = [tasks.c.task, tasks.c.result, tasks.c.script]
+    return total_bytes(db, texts, tasks.c.user_id == owner.user, involved)
+
+
+def queues(db: Connection, most: int = MOST_COUNTED) -> dict[str, dict[str, int]]:
+    """How many tasks each profile has in each status. Counting stops at `most`."""
+    counts: dict[str, dict[str, int]] = {}
+    for profile, status, count in db.execute(_QUEUES, {"most": most}):
+        counts.setdefault(profile, {})[status] = count
+    return counts
+
+
+def listed(db: Connection, /, cursor: str | None, limit: int, **only: str | None) -> Page:
+    """The operator's list, of this `profile`, `status`, `user` and `group`."""
+    # With every queue named, SQLite reads each one's index only as far as the page needs.
+    known = queues(db, most=0)
+    statuses = {status for each in known.values() for status in each}
+    query = select(tasks).where(
+        tasks.c.profile.in_([only["profile"]] if only["profile"] else known),
+        tasks.c.status.in_([only["status"]] if only["status"] else statuses),
     )
+    query = matching(query, user_id=only["user"], group_id=only["group"])
+    return newest_page(db, tasks, query, cursor, limit, view)
+
+
+def prune(db: Connection, before: int, limit: int) -> int:
+    """Delete tasks that ended before this instant. Imported ones stay, as in the call log."""
+    ended = select(tasks.c.seq).where(
+        tasks.c.profile.in_(queues(db, most=0)),
+        tasks.c.status.in_(["done", *ENDED]),
+        tasks.c.created_at < before,
+        func.coalesce(tasks.c.acked_at, tasks.c.done_at, 0) < before,
+        tasks.c.original.is_(None),
+    )
+    some = ended.limit(limit).with_for_update(skip_locked=True)  # one may be being retried
+    return db.execute(tasks.delete().where(tasks.c.seq.in_(some))).rowcount
 
 
 def view(task: AnyRow) -> dict[str, Any]:

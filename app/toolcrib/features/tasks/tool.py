@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
@@ -20,7 +20,7 @@ from toolcrib.core.profile import YEAR_SECONDS, Profile
 from toolcrib.core.profiles import Profiles
 from toolcrib.db import Connection, Database, Watcher
 from toolcrib.db.rows import ROW_BYTES, AnyRow
-from toolcrib.features.tasks import operator_actions, store, watches
+from toolcrib.features.tasks import store, watches
 from toolcrib.features.tasks.timing import Schedule, Timing
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
@@ -103,10 +103,7 @@ class Fail(OfLease):
 
 
 class List(Args):
-    status: (
-        Literal["pending", "leased", "done", "acknowledged", "failed", "scheduled", "cancelled"]
-        | None
-    ) = None
+    status: store.Status | None = None
     task_id: str | None = None
     limit: int = Field(20, ge=1, le=1000)
     profile: OwnName = None
@@ -117,10 +114,9 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
 
     name = "task_inbox"
     keeps_data = True
-    adds_data = ("add",)
     example = {"action": "list"}
     stored_bytes = staticmethod(store.stored_bytes)
-    prune_ended = staticmethod(operator_actions.prune)
+    prune_ended = staticmethod(store.prune)
 
     def __init__(
         self,
@@ -129,16 +125,16 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
         pipeline: Pipeline,
         tell_operator: store.TellOperator,
     ) -> None:
-        self._pipeline = pipeline
-        self._watches = watches.Watches(db, profiles, pipeline)
-        self._tell = tell_operator
         self._db = db
         self._profiles = profiles
+        self._pipeline = pipeline
+        self._tell = tell_operator
         self._pending = Watcher(db, store.with_pending)
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        async with every(TICK_SECONDS, self._advance), every(TICK_SECONDS, self._watches.advance):
+        run_scripts = partial(watches.advance, self._db, self._profiles, self._pipeline)
+        async with every(TICK_SECONDS, self._advance), every(TICK_SECONDS, run_scripts):
             yield
 
     async def _advance(self) -> None:
@@ -150,20 +146,20 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
     async def erase_user(self, user: str) -> None:
         await self._db.write(store.stop_timers, user)
 
-    def needs_room(self, action: str, args: BaseModel) -> bool:
-        """A long result or reason does. With a short one, a full owner can still end a task."""
-        text = getattr(args, "result", None) or getattr(args, "reason", "")
-        return len(text) > ROW_BYTES or super().needs_room(action, args)
+    def needs_room(self, action: str, args: Any) -> bool:
+        """A task does, and a long result or reason. A full owner can still end a task."""
+        text = args.result if action == "ack" else args.reason if action == "fail" else None
+        return action == "add" or len(text or "") > ROW_BYTES
 
     def reaches_out(self, subject: PolicySubject, profile: Profile) -> bool:
         return subject.action == "add" and subject.args.get("profile") not in (None, profile.id)
 
-    def adding(self, draft: store.Draft, schedule: Schedule | None) -> Callable[[Connection], str]:
-        """The write that adds a task, and returns its id."""
+    def store_task(
+        self, db: Connection, draft: store.Draft, schedule: Schedule | None, **columns: Any
+    ) -> str:
         if schedule is None:
-            return partial(store.add, draft=draft)
-        limit = self.settings.max_scheduled
-        return partial(store.add_scheduled, draft=draft, schedule=schedule, limit=limit)
+            return store.add(db, draft)
+        return store.add_scheduled(db, draft, schedule, self.settings.max_scheduled, **columns)
 
     def screen(self, args: BaseModel, profile: Profile) -> None:
         if isinstance(args, Next | List):
@@ -171,7 +167,7 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
 
     async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
         """Scheduling a script is judged as running it, too."""
-        if isinstance(args, Add):
+        if isinstance(args, Add) and args.profile:
             self._receiver(args.profile, ctx)  # which raises for one that is not allowed
         subjects = await super().subjects(action, args, ctx)
         if not (isinstance(args, Add) and args.script):
@@ -182,40 +178,26 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
             raise error
         return [*subjects, PolicySubject("run_script", "", code)]
 
-    def _adding_watch(
-        self, draft: store.Draft, args: Add, ctx: Context
-    ) -> Callable[[Connection], str]:
-        if draft.profile != ctx.profile.id:
-            raise invalid("A script runs only as you. Leave 'profile' out.")
-        if ctx.parent_id:
-            raise ToolError("PERMISSION_DENIED", "A script cannot schedule another.")
-        schedule = args.schedule(ctx.profile.timezone) or Schedule(times.now(), None, "UTC")
-        add = partial(
-            store.add_scheduled, draft=draft, schedule=schedule, limit=self.settings.max_scheduled
-        )
-        return lambda db: add(db, **watches.columns(db, args.script or "", ctx))
-
     @action("write")
     async def add(self, args: Add, ctx: Context) -> Result:
         """Give a task to an agent, or to your later self."""
         receiver, sender = self._receiver(args.profile, ctx), store.sender_name(ctx.profile.id)
+        text, caller = args.task or "A scheduled script has run.", ctx.caller
+        draft = store.Draft(receiver, sender, text, caller.user, caller.conversation, caller.group)
         schedule = args.schedule(ctx.profile.timezone)
-        draft = store.Draft(
-            receiver,
-            sender,
-            args.task or "A scheduled script has run.",
-            ctx.user,
-            ctx.conversation,
-            ctx.group,
-        )
-        add = self._adding_watch(draft, args, ctx) if args.script else self.adding(draft, schedule)
         due = {"due_at": times.iso(schedule.due_at)} | args.warning() if schedule else {}
-        return await self._write(
-            args,
-            ctx,
-            lambda db: {"status": "added", "id": add(db), **due},
-            batched=not (schedule or args.script),
-        )
+        if args.script:
+            if receiver != ctx.profile.id:
+                raise invalid("A script runs only as you. Leave 'profile' out.")
+            if ctx.parent_id:
+                raise ToolError("PERMISSION_DENIED", "A script cannot schedule another.")
+            schedule = schedule or Schedule(times.now(), None, "UTC")
+
+        def add(db: Connection) -> Result:
+            columns = watches.columns(db, args.script, ctx) if args.script else {}
+            return {"status": "added", "id": self.store_task(db, draft, schedule, **columns), **due}
+
+        return await self._write(args, ctx, add, batched=schedule is None)
 
     def _receiver(self, named: str | None, ctx: Context) -> str:
         me, allowed = ctx.profile.id, ctx.profile.tasks.send_to
@@ -265,9 +247,7 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
         """Say that you finished it."""
 
         def ack(db: Connection) -> Result:
-            task = _received(db, args, ctx)
-            if task.status in ("scheduled", "cancelled"):
-                raise _not_held(task)
+            task = _received(db, args, ctx, "pending", "failed", "acknowledged")
             if task.status != "acknowledged":
                 now = times.now()
                 ends = {"done_at": task.done_at or now, "acked_at": now, "result": args.result}
@@ -281,14 +261,10 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
         """Get more time before its lease runs out."""
 
         def extend(db: Connection) -> Result:
-            task = _received(db, args, ctx)
-            if task.status not in ("leased", "done"):
-                raise _not_held(task)
-            _require_attempt(task, args.attempt)
-            until = None
-            if task.status == "leased":
-                until = times.after(args.seconds or ctx.profile.tasks.lease_seconds or 900)
-                store.change(db, task, lease_expires_at=until)
+            _require_attempt(task := _received(db, args, ctx), args.attempt)
+            seconds = args.seconds or ctx.profile.tasks.lease_seconds or store.DEFAULT_LEASE_SECONDS
+            until = task.lease_expires_at and times.after(seconds)
+            store.change(db, task, lease_expires_at=until)
             return {"status": "extended", "id": task.id, "lease_expires_at": times.iso(until)}
 
         return await self._write(args, ctx, extend)
@@ -298,10 +274,7 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
         """Give it up; retry puts it back."""
 
         def fail(db: Connection) -> Result:
-            task = _received(db, args, ctx)
-            if task.status in ("scheduled", "acknowledged", "cancelled"):
-                raise _not_held(task)
-            _require_attempt(task, args.attempt)
+            _require_attempt(task := _received(db, args, ctx, "pending", "failed"), args.attempt)
             requeued = False
             if args.retry and task.status != "failed":
                 requeued = store.requeue(db, task, args.reason, self._tell)
@@ -374,10 +347,13 @@ def _existing(db: Connection, args: OfTask, ctx: Context) -> AnyRow:
     return task
 
 
-def _received(db: Connection, args: OfTask, ctx: Context) -> AnyRow:
+def _received(db: Connection, args: OfTask, ctx: Context, *or_in: store.Status) -> AnyRow:
+    """A task that the caller has taken, or that it got and is in one of these statuses."""
     task = _existing(db, args, ctx)
     if task.profile != ctx.profile.id:
         raise ToolError("PERMISSION_DENIED", f"Only its receiver, '{task.profile}', can do this.")
+    if task.status not in ("leased", "done", *or_in):
+        raise ToolError("CONFLICT", f"Task {task.id} is {task.status}, and not in your hands now.")
     return task
 
 
@@ -385,7 +361,3 @@ def _require_attempt(task: AnyRow, attempt: int | None) -> None:
     """Refuse a worker whose lease has run out: the task is queued again, or another has it."""
     if attempt is not None and (attempt != task.attempt or task.status == "pending"):
         raise ToolError("CONFLICT", f"Attempt {attempt} of task {task.id} is over. Leave the task.")
-
-
-def _not_held(task: AnyRow) -> ToolError:
-    return ToolError("CONFLICT", f"Task {task.id} is {task.status}, and not in your hands now.")

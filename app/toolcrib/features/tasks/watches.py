@@ -38,37 +38,32 @@ def columns(db: Connection, code: str, ctx: Context) -> dict[str, Any]:
     return {"script": script, "key_id": keys.stored_id(db, ctx.caller.key)}
 
 
-class Watches:
-    def __init__(self, db: Database, profiles: Profiles, pipeline: Pipeline) -> None:
-        self._db = db
-        self._profiles = profiles
-        self._pipeline = pipeline
+async def advance(db: Database, profiles: Profiles, pipeline: Pipeline) -> None:
+    """Start the firings that are due, and report those that have ended."""
 
-    async def advance(self) -> None:
-        """Start the firings that are due, and report those that have ended."""
-        if self._pipeline.deadlines.stopping:
-            return
-        for task_id, call_id in await self._db.read(_with_work):
-            if call_id:
-                await self._db.write(_settle, task_id, call_id)
-            elif watch := await self._db.write(_claim, task_id):
-                self._pipeline.detach(self._fire(watch))
-
-    async def _fire(self, watch: AnyRow) -> None:
+    async def fire(watch: AnyRow) -> None:
         script = watch.script
         arguments = {"code": script["code"], "previous": dumps([script["previous"]])}
         try:
-            profile, caller = self._profiles.get(watch.profile), Caller(**script["caller"])
+            profile, caller = profiles.get(watch.profile), Caller(**script["caller"])
             # Nobody watches a firing, and `previous` may be from anywhere.
-            history = self._pipeline.conversations.of(caller)
+            history = pipeline.conversations.of(caller)
             if profile.tracked and (expose := await history.use(exposes=True)):
-                await self._db.write(expose)
+                await db.write(expose)
             # Under an idempotency key, the log keeps the whole result for `_settle`.
             call = Call(caller, profile, "run_script", arguments, key=watch.call_id, wait=0)
             call.id, call.burst_tick = watch.call_id, script["burst_tick"]
-            await self._pipeline.call(call)
+            await pipeline.call(call)
         except RequestError as error:
-            await self._db.write(_settle, watch.id, watch.call_id, str(error))
+            await db.write(_settle, watch.id, watch.call_id, str(error))
+
+    if pipeline.deadlines.stopping:
+        return
+    for task_id, call_id in await db.read(_with_work):
+        if call_id:
+            await db.write(_settle, task_id, call_id)
+        elif watch := await db.write(_claim, task_id):
+            pipeline.detach(fire(watch))
 
 
 def _with_work(db: Connection) -> list[tuple[str, str]]:
