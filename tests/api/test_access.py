@@ -4,6 +4,8 @@ import httpx
 import pytest
 
 from tests.harness import eventually
+from toolcrib.auth.keyring import operator_key
+from toolcrib.core.home import Home
 
 
 def bearer(key):
@@ -34,12 +36,12 @@ def test_a_profile_key_reaches_its_profile_alone_until_it_is_revoked(site):
 
 def test_a_named_operator_is_on_record_and_a_metrics_key_reaches_no_tool(plain_site):
     agent = plain_site.agent(require_approval=["echo"])
-    named = plain_site.run("keys", "create", "--operator", "night shift").stdout.strip()
-    metrics = plain_site.run("keys", "create", "--metrics").stdout.strip()
+    named = plain_site.new_key(operator="night shift")
+    metrics = plain_site.new_key(metrics=True)
     path = f"/operator/approvals/{agent.call('echo', message='x')['call_id']}/approve"
-    assert plain_site.http.post(path, headers=bearer(metrics)).status_code == 403
-    assert agent.post("echo", {}, bearer(metrics)).status_code == 403
-    assert plain_site.http.post(path, headers=bearer(named)).json()["decided_by"] == "night shift"
+    assert plain_site.http.post(path, headers=metrics).status_code == 403
+    assert agent.post("echo", {}, metrics).status_code == 403
+    assert plain_site.http.post(path, headers=named).json()["decided_by"] == "night shift"
 
 
 def test_every_route_but_the_open_ones_needs_a_key(plain_site):
@@ -57,15 +59,16 @@ def test_a_bad_key_is_401(plain_site, header):
 
 
 def test_the_operator_key_is_private_and_not_written_when_the_environment_has_one(
-    new_site, plain_site
+    plain_site, tmp_path, monkeypatch
 ):
     assert plain_site.home.operator_key.stat().st_mode & 0o777 == 0o600
     assert plain_site.key not in plain_site.log()
-    site = new_site(env={"TOOLCRIB_OPERATOR_KEY": "from-the-environment"}).start()
-    assert site.get("/profiles") == []
-    assert not site.home.operator_key.exists()
+    monkeypatch.setenv("TOOLCRIB_OPERATOR_KEY", "from-the-environment")
+    assert operator_key(Home(tmp_path)) == "from-the-environment"
+    assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_with_no_auth_only_this_machines_own_pages_may_call(new_site):
     site = new_site(env={"TOOLCRIB_OPERATOR_KEY": "unused"})
     refused = site.run("serve", "--no-auth", "--host", "0.0.0.0", check=False)

@@ -65,6 +65,7 @@ def test_a_long_result_is_cut_and_says_so(agent):
     assert len(json.dumps(agent.fails("x" * 5000, **{"y" * 70_000: 1}))) < 1000
 
 
+@pytest.mark.slow
 def test_a_sub_path_works_whether_or_not_the_proxy_strips_it(new_site):
     site = new_site().start("--root-path", "/crib/")
     for prefix in ("", "/crib"):

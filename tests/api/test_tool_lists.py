@@ -115,6 +115,7 @@ class Mirror:
 """
 
 
+@pytest.mark.slow
 def test_a_user_s_tool_with_a_rich_schema_runs_from_every_format(new_site):
     class Step(BaseModel):
         name: str | int

@@ -6,6 +6,7 @@ import secrets
 from contextlib import closing
 
 import httpx
+import pytest
 
 from tests.calls.steps import decide, rule
 from toolcrib import create_app
@@ -23,6 +24,7 @@ def console_of(site, headers):
     return closing(visitor)
 
 
+@pytest.mark.slow
 def test_keys_settings_memories_and_logins_are_on_record(new_site):
     site = new_site().start()
     made = site.run("keys", "create", "--approver", "Bo", "--role", "leads").stdout.strip()

@@ -80,6 +80,7 @@ def test_keys_are_listed_a_page_at_a_time(site):
     assert (labels, second["next"]) == ([f"phone {n}" for n in (4, 3, 2, 1, 0)], None)
 
 
+@pytest.mark.slow
 def test_the_command_makes_a_users_key_and_its_last_use_is_kept(new_site):
     site = new_site()
     agent = site.agent()

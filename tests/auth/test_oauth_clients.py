@@ -20,6 +20,8 @@ from tests.harness import Site, need
 from tests.mcp.peers import MODULES
 from tests.web import WebServer
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x class=planted>"
 HOST = """
 import socket, sys, fastapi, toolcrib, uvicorn

@@ -1,11 +1,12 @@
 """Whose decision a held call waits for: a role's, its user's, or several."""
 
+import re
+
+import httpx
 import pytest
 
 from tests.calls.steps import decide, rule
 from tests.harness import in_parallel
-from toolcrib.auth.identity import Identity
-from toolcrib.console.store import count_held
 
 
 def hold(agent, message="hi"):
@@ -91,8 +92,10 @@ def test_a_decider_counts_only_their_own_calls_and_a_trial_names_them(plain_site
     decide(site, held["a b"], headers=approver(site, "Bo", "a"))
 
     def count(*roles):
-        with site.database() as db:
-            return count_held(db, Identity("approver", "Cy", profiles=(agent.id,), roles=roles))
+        key = site.new_key(approver="Cy", profiles=[agent.id], roles=roles)["Authorization"]
+        with httpx.Client(base_url=site.url, trust_env=False) as browser:
+            browser.post("/console/login", data={"key": key.split()[1]})
+            return int(re.search(r'count-approvals">(\d+)', browser.get("/console/pulse").text)[1])
 
     assert [count(), count("a"), count("b"), count("a", "b")] == [1, 2, 3, 4]
     trial = {"tool": "echo", "arguments": {"message": "user b"}, "user": "ann"}

@@ -1,4 +1,4 @@
-from toolcrib.console.chart import Chart
+from toolcrib.console.pages.home import Chart
 from toolcrib.core import times
 
 NOW = times.parse("2026-03-10T14:30:00Z")

@@ -111,6 +111,7 @@ def test_a_bad_address_gets_a_page_that_says_why(plain_site, visitor):
         assert says in response.text
 
 
+@pytest.mark.slow
 def test_broken_files_are_named_and_the_pages_still_work(new_site, visitor):
     site = new_site()
     site.write("profiles/scout.yaml", "allowed_tools: [echo]\nrequire_aproval: [echo]\n")

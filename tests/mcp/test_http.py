@@ -44,7 +44,7 @@ def test_hints_follow_the_allowed_actions(plain_site):
 
 def test_a_key_reaches_its_own_profile_alone(plain_site):
     mine, other = plain_site.agent(), plain_site.agent()
-    key = {"Authorization": f"Bearer {plain_site.run('keys', 'create', mine.id).stdout.strip()}"}
+    key = plain_site.new_key(profile=mine.id)
     assert post(mine, "ping", headers=key).status_code == 200
     for method in ("ping", "tools/call"):
         assert post(other, method, {"name": "echo"}, key).status_code == 403

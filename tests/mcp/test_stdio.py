@@ -9,7 +9,7 @@ from tests.harness import TOOLCRIB
 from tests.mcp.peers import over_stdio, talk
 
 
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize("mode", ["auto", pytest.param("legacy", marks=pytest.mark.slow)])
 def test_a_desktop_client_shares_the_home_with_the_server(plain_site, mode):
     agent = plain_site.agent(allowed_tools=["task_inbox"])
 
@@ -29,6 +29,7 @@ def test_a_desktop_client_shares_the_home_with_the_server(plain_site, mode):
     assert "mop" in str(agent.ok("task_inbox.next"))
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_it(plain_site):
     command = [*TOOLCRIB, "mcp", plain_site.agent().id, "--home", plain_site.home.root]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -39,6 +40,7 @@ def test_ctrl_c_ends_it(plain_site):
         assert process.wait(30) == -signal.SIGINT
 
 
+@pytest.mark.slow
 def test_an_unknown_profile_is_one_clear_message(plain_site):
     done = plain_site.run("mcp", "nobody", check=False)
     assert (done.returncode, done.stdout) == (1, "")

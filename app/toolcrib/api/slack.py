@@ -23,7 +23,8 @@ from toolcrib.net.client import http_client
 from toolcrib.service import Service
 
 log = logging.getLogger(__name__)
-router = APIRouter(include_in_schema=False)
+# Anyone can send a body, which is read before its signature can be checked.
+router = APIRouter(include_in_schema=False, max_body_size=1_000_000)
 
 MAX_AGE_SECONDS = 300
 ANSWER_SECONDS = 2

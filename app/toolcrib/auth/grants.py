@@ -126,38 +126,43 @@ def connections(
     """Logins and grants, by id. A grant whose key is gone has ended, and is left out."""
     whose = {} if user is None else {"user_id": user}
     logins = select(tables.secrets).filter_by(kind="login", **whose)
-    grants = select(secrets.c.grant_id.label("id"), func.max(secrets.c.expires_at).label("ends_at"))
-    grants = grants.filter_by(kind="refresh", **whose).group_by(secrets.c.grant_id)
+    uses = select(func.max(tables.keys.c.last_used_at)).filter_by(grant_id=secrets.c.grant_id)
+    grants = select(
+        secrets.c.grant_id.label("id"),
+        func.max(secrets.c.details).label("details"),  # all of a grant's rows have the same
+        ends_at := func.max(secrets.c.expires_at).label("ends_at"),
+        uses.label("used_at"),
+    ).filter_by(kind="refresh", **whose)
     found: list[AnyRow] = []
-    for query in (logins, grants):
+    for query in (logins, grants.group_by(secrets.c.grant_id).having(ends_at > times.now())):
         key = query.selected_columns.id
         found += db.execute(query.where(key > (cursor or "")).order_by(key).limit(limit + 1))
+    granted = {row.id: Grant(**row.details) for row in found if "details" in row._fields}
+    by_digest = tables.keys.c.digest.in_({each.key_digest for each in granted.values()})
+    key_ids = {key.digest: key.id for key in db.execute(select(tables.keys).where(by_digest))}
+    key_ids[operator_digest] = "operator"
+    by_id = clients.c.id.in_({each.client_id for each in granted.values()})
+    names = {c.id: c.details.get("client_name") for c in db.execute(select(clients).where(by_id))}
 
     def view(row: AnyRow) -> Item:
-        if "ends_at" in row._fields:
-            return _client_view(db, row.id, row.ends_at, operator_digest)
-        named = {"id": row.id, "kind": "login", "user": row.user_id, "name": row.name}
-        return {**named, "profile": None, "key": None, "last_used_at": times.iso(row.used_at)}
+        if (grant := granted.get(row.id)) is None:
+            named = {"id": row.id, "kind": "login", "user": row.user_id, "name": row.name}
+            return {**named, "profile": None, "key": None, "last_used_at": times.iso(row.used_at)}
+        refreshed_at = row.ends_at - REFRESH_SECONDS * times.SECOND
+        return {
+            "id": row.id,
+            "kind": "client",
+            "user": grant.user,
+            "name": names.get(grant.client_id) or grant.client_id,
+            "profile": grant.profile,
+            "key": key_ids.get(grant.key_digest),
+            "last_used_at": times.iso(max(row.used_at or 0, refreshed_at)),
+        }
 
     whole = page_of(sorted(found, key=lambda row: row.id), limit, view, lambda row: row.id)
-    return Page(list(filter(None, whole.items)), whole.next)
-
-
-def _client_view(db: Connection, grant_id: str, ends_at: int, operator_digest: str) -> Item:
-    grant = _grant(db, secrets.c.grant_id == grant_id)
-    key = keys.find(db, grant.key_digest) if grant else None
-    if grant is None or (key is None and grant.key_digest != operator_digest):
-        return {}
-    used_at = db.scalar(select(func.max(tables.keys.c.last_used_at)).filter_by(grant_id=grant_id))
-    return {
-        "id": grant_id,
-        "kind": "client",
-        "user": grant.user,
-        "name": (client(db, grant.client_id) or {}).get("client_name") or grant.client_id,
-        "profile": grant.profile,
-        "key": key.id if key else "operator",
-        "last_used_at": times.iso(max(used_at or 0, ends_at - REFRESH_SECONDS * times.SECOND)),
-    }
+    return Page(
+        [each for each in whole.items if each["kind"] == "login" or each["key"]], whole.next
+    )
 
 
 def login(db: Connection, login_id: str) -> AnyRow | None:

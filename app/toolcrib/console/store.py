@@ -1,17 +1,20 @@
 """The console's sessions, and the queries that only it needs."""
 
+import asyncio
+import json
 import secrets
 from typing import Any
 
 from sqlalchemy import Connection, Text, func, select, type_coerce
 
-from toolcrib.auth.identity import ANY_APPROVER, Identity
+from toolcrib.auth.identity import ANY_APPROVER, USER, Identity
 from toolcrib.auth.keys import hashed
 from toolcrib.calls.list_store import LISTED
 from toolcrib.calls.record import HELD
 from toolcrib.calls.store import records, unindexed
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
+from toolcrib.db import Database
 from toolcrib.db.tables import call_counts, calls, keys, sessions
 
 
@@ -34,16 +37,19 @@ def end_session(db: Connection, cookie: str) -> None:
     db.execute(sessions.delete().where(sessions.c.digest == hashed(cookie)))
 
 
-def count_held(db: Connection, by: Identity) -> int:
+async def count_held(database: Database, by: Identity) -> int:
     """The held calls that wait for this person's approval."""
     held = [calls.c.state == HELD, calls.c.due_at > times.now()]
     held += [] if by.profiles is None else [unindexed(calls.c.profile).in_(by.profiles)]
-    # Only a call whose rules name its deciders has to be read.
     text = func.coalesce(type_coerce(calls.c.approval, Text), "")
-    is_named = text.contains('"by":') & ~text.contains(f'"by":["{ANY_APPROVER}"]')
-    named = db.scalars(select(calls.c.approval).where(*held, is_named))
-    theirs = sum(bool(by.acts_as({*each["by"]} - {*each.get("approved", ())})) for each in named)
-    return theirs + db.scalars(select(func.count()).where(*held, ~is_named)).one()
+    is_anyones = ~text.contains('"by":') | text.contains(f'"by":["{ANY_APPROVER}"]')
+    anyones = select(func.count()).where(*held, is_anyones)
+    others = select(text).where(*held, ~is_anyones, ~text.contains(f'"by":["{USER}"]'))
+    count, named = await database.read(
+        lambda db: (db.scalars(anyones).one(), db.scalars(others).all())
+    )
+    awaited = ({*each["by"]} - {*each.get("approved", ())} for each in map(json.loads, named))
+    return count + await asyncio.to_thread(lambda: sum(bool(by.acts_as(each)) for each in awaited))
 
 
 def key_label(db: Connection, key_id: str | None) -> str | None:

@@ -18,6 +18,7 @@ from pydantic import TypeAdapter
 from toolcrib.api.access import with_meta
 from toolcrib.auth.identity import Identity
 from toolcrib.calls.call import Call
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core import times
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError, ToolError
@@ -157,8 +158,8 @@ class Client(Requester):
         self._request = request
         self._channel = channel = channel_of(request)
         self._since = times.now()
-        self._state: str | None = None
-        """The `requestState` of the last question."""
+        self._next_reply: Note | None = None
+        """Where it goes, once a question has ended this request."""
         self._beats = 0
         self._relays_progress = False
         meta: Any = request.meta or {}
@@ -215,34 +216,32 @@ class Client(Requester):
             await self._reply({"error": as_mcp_error(error).error.model_dump(mode="json")})
 
     async def _reply(self, reply: Message) -> None:
-        if self._state is None:
+        if self._next_reply is None:
             self._outbox.put_nowait(reply)
         else:
-            await self._note(self._state, "reply").put(reply, ASK_SECONDS)
+            await self._next_reply.put(reply, ASK_SECONDS)
 
     async def _resume(self, state: str, answers: Message) -> Message:
         """The next reply of a call that asked. A `requestState` serves once."""
-        sent, awaited = self._note(state, "answers"), self._note(state, "reply")
-        if not await self._note(state, "asked").take():
+        note = await self._notes(state)
+        if not await note("asked").take():
             raise MCPError(types.INVALID_PARAMS, "This requestState is unknown, used or expired.")
-        await sent.put(answers)
-        reply = await self._receive(awaited, PICKUP_SECONDS)
-        if reply is None and await sent.take() is None:  # the call has them, and is still running
-            reply = await self._receive(awaited, LONGEST_CALL_SECONDS)
+        await note("answers").put(answers)
+        reply = await self._receive(note("reply"), PICKUP_SECONDS)
+        if reply is None and await note("answers").take() is None:  # the call is running on
+            reply = await self._receive(note("reply"), LONGEST_CALL_SECONDS)
         if reply is None:
             message = "The service stopped while this call ran. It may be partly done."
             raise MCPError(types.INTERNAL_ERROR, message)
         return _result_of(reply)
 
-    def _note(self, state: str, kind: str) -> Note:
-        return Note(self._channel.service.db, self.call.caller, self._fingerprint, state, kind)
-
-    @cached_property
-    def _fingerprint(self) -> str:
-        """The same only for a repeat of this very request."""
-        asked = [(self._request.params or {}).get(name) for name in ("name", "uri", "arguments")]
-        whole = [self.call.caller.conversation, self._request.method, *asked]
-        return digest(json.dumps(whole, sort_keys=True))
+    async def _notes(self, state: str) -> Callable[[str], Note]:
+        """Names a question's notes, so that only a repeat of this very request finds them."""
+        params, caller = self._request.params or {}, self.call.caller
+        asked = [caller.conversation, self._request.method]
+        asked += [params.get(name) for name in ("name", "uri", "arguments")]
+        same = await off_loop_if_large(asked, lambda: digest(asked))
+        return partial(Note, self._channel.service.db, caller, same, state)
 
     async def _receive(self, note: Note, seconds: float, gone: Gone = never) -> Message | None:
         value = asyncio.create_task(note.receive())
@@ -310,12 +309,12 @@ class Client(Requester):
         return question["params"].get("mode", "form") in (modes or ["form"])
 
     async def _ask_in_result(self, questions: Message) -> Message:
-        state = secrets.token_urlsafe(24)
-        await self._note(state, "asked").put(True, ASK_SECONDS)
+        note = await self._notes(state := secrets.token_urlsafe(24))
+        await note("asked").put(True, ASK_SECONDS)
         result = {"resultType": "input_required", "inputRequests": questions, "requestState": state}
         await self._reply({"result": result})
-        self._state = state
-        if (answers := await self._receive(self._note(state, "answers"), ASK_SECONDS)) is None:
+        self._next_reply = note("reply")
+        if (answers := await self._receive(note("answers"), ASK_SECONDS)) is None:
             raise ToolError("TOOL_FAILED", "The server's question for the user got no answer.")
         return answers
 
@@ -340,7 +339,7 @@ class Client(Requester):
         finally:
             for task in tasks:
                 task.cancel()
-        if self._state:
+        if self._next_reply:
             await never()  # the request ended with a question, and another brings the answer
 
     async def cancelled(self) -> None:

@@ -28,7 +28,7 @@ from toolcrib.db.rows import digest
 
 
 async def _count(console: ConsoleRequest) -> int:
-    return await console.service.db.read(store.count_held, console.operator)
+    return await store.count_held(console.service.db, console.operator)
 
 
 pages = Pages(counts={"approvals": _count})
