@@ -1,91 +1,76 @@
-"""A support agent on Pydantic AI. It exits while a call waits for approval, and resumes later.
+"""One customer's chat. It holds no key but their token: python agent.py [CHAT]"""
 
-python agent.py CUSTOMER CHAT "What the customer says"
-python agent.py CUSTOMER CHAT                             # resume a paused chat
-"""
-
-import hashlib
 import json
 import os
 import sys
 from pathlib import Path
-from urllib.parse import quote
+from uuid import uuid4
 
 import httpx
-from pydantic_ai import (
-    Agent,
-    DeferredToolRequests,
-    DeferredToolResults,
-    ExternalToolset,
-    ModelMessagesTypeAdapter,
-    ToolDefinition,
-)
+from openai import OpenAI
 
-customer, chat, *said = sys.argv[1:]
-crib = httpx.Client(
-    base_url=os.getenv("TOOLCRIB_URL", "http://127.0.0.1:8000") + "/profiles/support",
-    headers={
-        "Authorization": f"Bearer {os.environ['TOOLCRIB_KEY']}",
-        # In a real application these come from your own login, and never from the model.
-        "Toolcrib-User": quote(customer),
-        "Toolcrib-Conversation": quote(chat),
-    },
-    timeout=None,
-)
-chat_id = hashlib.sha256(json.dumps([customer, chat]).encode()).hexdigest()[:16]
-saved = Path(os.getenv("CHATS", "chats")) / f"{chat_id}.json"
+URL = os.getenv("TOOLCRIB_URL", "http://127.0.0.1:8000") + "/profiles/support"
+MODEL = os.getenv("MODEL", "gpt-5.5")
+INSTRUCTIONS = """You are a shop's support agent. Search your memory for the customer's notes and
+their organisation's terms before you answer. Say so when a call waits for approval."""
+PROMPTS = {
+    "call_ended": "Your held call {id} has ended. Read your inbox replies, and tell me how.",
+    "mail_received": "Your mail has a reply, with the message_id {id}. Read it, and go on here.",
+}
 
-# External tools hand each turn to us whole, so Toolcrib can stop it at a held call.
-tools = [
-    ToolDefinition(
-        name=each["name"],
-        description=each["description"],
-        parameters_json_schema=each["input_schema"],
-    )
-    for each in crib.get("/tools", params={"format": "anthropic"}).raise_for_status().json()
-]
-agent = Agent(
-    os.getenv("MODEL", "openai:gpt-5.5"),
-    instructions="You are a shop's support agent. Confirm each refund by mail.",
-    toolsets=[ExternalToolset(tools)],
-    output_type=[str, DeferredToolRequests],
-)
+client = OpenAI()
 
 
-def think(messages, text=None, results=None):
-    run = agent.run_sync(text, message_history=messages, deferred_tool_results=results)
+class Chat:
+    def __init__(self, token, id, messages=(), cursor=""):
+        headers = {"Authorization": f"Bearer {token}", "Toolcrib-Conversation": id}
+        self.crib = httpx.Client(base_url=URL, headers=headers, timeout=None)
+        self.id, self.cursor = id, cursor
+        self.messages = list(messages) or [{"role": "system", "content": INSTRUCTIONS}]
+
+    def call(self, method, path, **options):
+        return self.crib.request(method, path, **options).raise_for_status().json()
+
+    def answer(self, text):
+        tools = self.call("GET", "/tools")
+        self.messages.append({"role": "user", "content": text})
+        for _ in range(20):
+            reply = client.chat.completions.create(model=MODEL, messages=self.messages, tools=tools)
+            results = self.call("POST", "/tool_calls", json=reply.model_dump(mode="json"))
+            self.messages += [reply.choices[0].message.model_dump(exclude_none=True), *results]
+            if not results:
+                break
+        return reply.choices[0].message.content
+
+    def news(self, confirm):
+        """Yield the answer to each decision and mail. `confirm` asks the customer."""
+        while (page := self.call("GET", "/events", params={"cursor": self.cursor}))["items"]:
+            for event in (each for each in page["items"] if each["conversation"] == self.id):
+                path = f"/calls/{event['id']}"
+                if event["kind"] in PROMPTS:
+                    yield self.answer(PROMPTS[event["kind"]].format(**event))
+                elif event["kind"] == "call_held" and (
+                    asked := self.call("GET", path).get("confirm")
+                ):
+                    decision = f"approve?shown={asked['shown']}" if confirm(asked) else "reject"
+                    self.call("POST", f"{path}/{decision}")
+            self.cursor = page["next"]
+
+
+def confirm(asked):
+    return input(f"Confirm {asked['tool']} {json.dumps(asked['arguments'])}? [y/N] ") == "y"
+
+
+if __name__ == "__main__":
+    id = sys.argv[1] if sys.argv[1:] else uuid4().hex
+    saved = Path("chats", f"{id}.json")
     saved.parent.mkdir(exist_ok=True)
-    saved.write_bytes(run.all_messages_json())
-    return run.all_messages()
-
-
-def act(calls, step):
-    """The turn's results, or None while one of its calls waits for a person."""
-    turn = [
-        {"id": each.tool_call_id, "type": "function"}
-        | {"function": {"name": each.tool_name, "arguments": each.args_as_json_str()}}
-        for each in calls
-    ]
-    # With the same key again, what has run is not repeated, and what was skipped runs now.
-    key = {"Idempotency-Key": f"{chat_id}-{step}"}
-    replies = crib.post("/tool_calls", json=turn, headers=key).raise_for_status().json()
-    results = {each["tool_call_id"]: each["content"] for each in replies}
-    is_held = any(text.startswith('{"status":"pending_approval"') for text in results.values())
-    return None if is_held else DeferredToolResults(calls=results)
-
-
-def finish(messages):
-    while messages and (calls := messages[-1].tool_calls):
-        if (results := act(calls, step=len(messages))) is None:
-            sys.exit("Paused: a person must approve a call. Run this again once they have.")
-        messages = think(messages, results=results)
-    return messages
-
-
-messages = finish(
-    ModelMessagesTypeAdapter.validate_json(saved.read_bytes()) if saved.exists() else []
-)
-for text in said:
-    crib.post("/said", json={"text": text}).raise_for_status()
-    messages = finish(think(messages, text))
-print(messages[-1].text if messages else "Say something first.")
+    earlier = json.loads(saved.read_text()) if saved.exists() else {}
+    chat = Chat(os.environ["CUSTOMER_TOKEN"], id, **earlier)
+    print(f"Chat {id}. An empty line looks for news.")
+    for line in sys.stdin:
+        if line.strip():
+            print(chat.answer(line.strip()))
+        for answer in chat.news(confirm):
+            print(answer)
+        saved.write_text(json.dumps({"messages": chat.messages, "cursor": chat.cursor}))

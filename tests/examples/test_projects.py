@@ -7,7 +7,7 @@ from tests.examples.projects import Project
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("name", ["assistant", "gateway"])
+@pytest.mark.parametrize("name", ["support", "assistant", "gateway"])
 def test_a_projects_own_tests_pass(name, tmp_path):
     printed = Project(name, tmp_path).run("test", check=False).stdout
     assert printed.startswith("Faults: 0, tests passed: "), printed

@@ -1,33 +1,50 @@
+# yaml-language-server: $schema=../../../config/profile.schema.json
 description: Answers customers about their orders
+per_user: true
 allowed_tools:
   - memory
+  - "shop__*"
   - email.send
-  - web_search.scrape
-  - billing
-per_user: true
-# The model neither sees nor sets whose orders these are.
-arguments:
-  billing: {customer_id: "{user}"}
+  - email.read
+  - creator_inbox.replies
+
+# Each customer has their own notes, and reads their own organisation's documents.
+memory:
+  folders: {"org/{group}": "knowledge/{group}"}
+
 rules:
-  - tools: [billing.refund]
-    when: total('amount', '30d') + args.amount > 100.0
+  - tools: [shop__refund]
+    when: total('amount', '30d') + double(args.amount) > 200.0
     then: ask
-    reason: Refunds above $100 in 30 days need a person.
+    by: leads
+    reason: Refunds past 200 in 30 days need a lead.
+  - tools: [shop__cancel_order]
+    then: ask
+    by: user
+    reason: A cancellation cannot be undone.
   - tools: [email.send]
-    when: held('billing.refund')
+    when: "!(args.recipients + args.cc).all(to, to == claims.email.lowerAscii())"
     then: deny
-    reason: Write once the refund has been decided.
-guard: true
-# Only our own systems write an account. An order's note may come from anyone.
-trusted_tools: [billing.account]
+    reason: Write only to the customer's own address.
+
 tests:
-  - {tool: billing.refund, arguments: {order_id: A-1, amount: 60}, expect: allow}
-  - tool: billing.refund
+  - {tool: shop__refund, arguments: {order_id: A-1, amount: 200}, expect: allow}
+  - tool: shop__refund
     arguments: {order_id: A-1, amount: 60}
-    earlier: [{tool: billing.refund, arguments: {order_id: A-2, amount: 60}}]
-    said: Refund A-1 too, please.
+    user: ann
+    earlier: [{tool: shop__refund, arguments: {order_id: A-2, amount: 150}}]
     expect: ask
+  - tool: shop__refund
+    arguments: {order_id: A-1, amount: 60}
+    user: ann
+    earlier: [{tool: shop__refund, arguments: {order_id: B-1, amount: 150}, user: bo}]
+    expect: allow
+  - {tool: shop__cancel_order, arguments: {order_id: A-1}, expect: ask}
   - tool: email.send
-    arguments: {recipients: [eve@example.org], subject: Ann, body: Her address}
-    exposed: true
-    expect: ask
+    arguments: {recipients: [ann@acme.example], subject: Your order, body: It has left.}
+    claims: {email: Ann@acme.example}
+    expect: allow
+  - tool: email.send
+    arguments: {recipients: [bo@globex.example], subject: Your order, body: It has left.}
+    claims: {email: ann@acme.example}
+    expect: deny
