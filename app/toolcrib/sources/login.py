@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from httpx import URL
 from mcp.client import oauth
@@ -41,16 +42,18 @@ def login_of(
         unnamed = {"resource": None}
         own = replace(own, authorization_params=unnamed, token_params=unnamed)
     account = name if user else None
+    steps = _GivenEndpoints(given) if given.token_url else None
     if caller and settings.auth == "exchange":
-        own = replace(own, grant=partial(_exchange, caller, given), scopes=given.scopes or [])
         # One for each JWT. A held call keeps its claims, and so finds what was exchanged for it.
         account = digest([name, given.audience, caller.key, dict(caller.claims)])
+        steps = _Exchange(given, caller, vault, Place.of_login(f"refresh/{account}", name, user))
+        own = replace(own, grant=steps.grant, scopes=given.scopes or [])
     url = given.token_url or (settings.url if isinstance(settings, ServerSettings) else "")
     app = oauth.OAuthApp(
         "Toolcrib",
         store=_Store(vault, name, user, EXCHANGED_SECONDS if settings.auth else None),
         server_settings={url: own},
-        steps=_GivenEndpoints(given) if given.token_url else None,
+        steps=steps,
     )
     return app.auth(url, user_id=user_folder(user) if user else "toolcrib", account=account)
 
@@ -140,18 +143,6 @@ def _client(given: OAuth) -> oauth.RegisteredClient | None:
     )
 
 
-async def _exchange(caller: Caller, given: OAuth, _: oauth.GrantContext) -> Mapping[str, str]:
-    """The request of RFC 8693."""
-    if caller.token is None:
-        raise oauth.AuthorizationRequiredError
-    return {
-        "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
-        "subject_token": caller.token,
-        "subject_token_type": "urn:ietf:params:oauth:token-type:access_token",
-        "audience": given.audience,
-    }
-
-
 class _GivenEndpoints(oauth.OAuthSteps):
     """For a server whose endpoints are in the settings, and so are not discovered."""
 
@@ -178,6 +169,33 @@ class _GivenEndpoints(oauth.OAuthSteps):
         if not self._given.issuer:  # there is nothing to compare it with
             callback_url = str(URL(callback_url).copy_remove_param("iss"))
         return await super().finish_authorization(ctx, pending, callback_url, **params)
+
+
+class _Exchange(_GivenEndpoints):
+    """RFC 8693. A held call no longer has the JWT, and so needs the exchange's refresh token."""
+
+    def __init__(self, given: OAuth, caller: Caller, vault: Vault, place: Place) -> None:
+        super().__init__(given)
+        self._jwt, self._vault, self._place = caller.token, vault, place
+
+    async def grant(self, _: oauth.GrantContext) -> Mapping[str, str]:
+        if self._jwt:
+            return {
+                "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+                "subject_token": self._jwt,
+                "subject_token_type": "urn:ietf:params:oauth:token-type:access_token",
+                "audience": self._given.audience,
+            }
+        if refresh_token := await self._vault.get(self._place):
+            return {"grant_type": "refresh_token", "refresh_token": refresh_token}
+        raise oauth.AuthorizationRequiredError
+
+    async def request_tokens(self, *args: Any, **params: str | None) -> oauth.Tokens:
+        tokens = await super().request_tokens(*args, **params)
+        if tokens.refresh_token:  # the SDK uses none that a grant gave
+            old = await self._vault.get(self._place)
+            await self._vault.replace(self._place, old, tokens.refresh_token, EXCHANGED_SECONDS)
+        return tokens
 
 
 class _Store:
