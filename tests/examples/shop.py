@@ -14,11 +14,11 @@ class Shop(LoopbackServer):
     def __init__(self, whose):
         super().__init__(_Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.whose, self.tokens, self.changes = whose, [], []
+        self.whose, self.tokens, self.expired, self.changes = whose, [], set(), []
 
     def answer(self, token, path, body):
         self.tokens.append(token)
-        if not (customer := self.whose(token)):
+        if token in self.expired or not (customer := self.whose(token)):
             return 401, {}
         orders = [f"{customer}-1", f"{customer}-2"]
         if path == "/account":

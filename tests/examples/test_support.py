@@ -108,7 +108,7 @@ def test_the_shop_gets_the_customers_own_token(site):
 
 
 def test_a_refund_past_200_in_30_days_waits_for_a_leads_click(site):
-    first, second = chat_of(site, "fay"), chat_of(site, "fay")
+    first, second = (site.Chat(token, uuid4().hex) for token in [token_of(site, "fay")] * 2)
     assert "done" in ask(site, first, "shop__refund", order_id="fay-1", amount=150)
     assert "done" in ask(site, chat_of(site, "gil"), "shop__refund", order_id="gil-1", amount=150)
     held = ask(site, second, "shop__refund", order_id="fay-2", amount=60)
@@ -118,6 +118,7 @@ def test_a_refund_past_200_in_30_days_waits_for_a_leads_click(site):
     assert press(site, post, "U0OTHER")["response_type"] == "ephemeral"
     assert news(site, second) == [] and ("fay-2", 60) not in site.shop.changes
 
+    site.shop.expired.update(site.shop.tokens)  # a lead takes their time
     assert press(site, post, "U0LEAD")["text"] == "Approved by Support lead."
     [told] = eventually(lambda: news(site, second, calls("creator_inbox.replies"), repeats))
     assert json.loads(told)["replies"][0]["result"] == {"order": "fay-2", "done": "refunds"}
