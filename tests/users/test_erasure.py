@@ -185,7 +185,7 @@ def test_the_answer_lists_where_the_users_calls_wrote_to_shared_places(site, tmp
         agent.ok("task_inbox.add", task="x")
         agent.ok("continuation_update", content="x")
         agent.ok("write_file", path="a", content="x")
-    apart.ok("memory.add", text=word(), scope="team")
+    apart.ok("run_script", code="memory(action='add', text='Ours', scope='team')")
     pooled.ok("task_inbox.add", task="x", profile="apart")
     (tmp_path / "gate").write_text("x")
     for _ in range(2):

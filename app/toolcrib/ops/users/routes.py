@@ -28,6 +28,7 @@ from toolcrib.db.paging import Page
 from toolcrib.features.continuation.tool import ContinuationUpdateTool
 from toolcrib.features.memory.queries import Within, scope_keys
 from toolcrib.features.memory.tool import MemoryTool
+from toolcrib.features.scripts.tool import RunScriptTool
 from toolcrib.ops.backup.archive import old_copies
 from toolcrib.ops.replicas import require_files_here
 from toolcrib.ops.users import store
@@ -181,6 +182,8 @@ def _place(service: Service, profile_id: str, name: str, action_name: str) -> st
     tool, entry = service.registry.find(name), service.profiles.entries().get(profile_id)
     action = tool.actions.get(action_name) if tool else None
     if action and (action.effect == "read" or action.read_only):
+        return None
+    if isinstance(tool, RunScriptTool):  # its inner calls have rows of their own
         return None
     if not (isinstance(tool, BuiltinTool) and tool.keeps_data):
         return "outside Toolcrib"
