@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -57,15 +57,19 @@ def loads(text: str, max_values: int | None = MAX_VALUES) -> Any:
     """As `loads_exactly`, with a limit on values, and half a surrogate pair becomes U+FFFD."""
     check_values(text, max_values)
     value = loads_exactly(text)
-    return _well_formed(value) if _ESCAPED_SURROGATE.search(text) else value
+    return map_strings(value, as_text) if _ESCAPED_SURROGATE.search(text) else value
 
 
-def _well_formed(value: Any) -> Any:
+def map_strings(value: Any, change: Callable[[str], str], *, keys: bool = True) -> Any:
+    """A JSON value with each of its strings changed."""
     if isinstance(value, dict):
-        return {as_text(key): _well_formed(item) for key, item in value.items()}
+        return {
+            map_strings(key, change) if keys else key: map_strings(item, change, keys=keys)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
-        return [_well_formed(item) for item in value]
-    return as_text(value) if isinstance(value, str) else value
+        return [map_strings(item, change, keys=keys) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def loads_exactly(text: str) -> Any:

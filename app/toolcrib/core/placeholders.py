@@ -12,6 +12,7 @@ from urllib.parse import quote
 from pydantic import AfterValidator
 
 from toolcrib.core.errors import ToolError
+from toolcrib.core.jsontext import map_strings
 
 if TYPE_CHECKING:  # a caller has a profile, and a profile has placeholders
     from toolcrib.core.caller import Caller
@@ -20,12 +21,8 @@ T = TypeVar("T")
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_][\w-]*(?:\.[\w-]+)*)\}")
 SECRET = re.compile(r"secret\.([\w-]{1,100})", re.ASCII)
-VALUES: dict[str, Callable[["Caller"], str | None]] = {
-    "user": lambda caller: caller.user,
-    "group": lambda caller: caller.group,
-    "conversation": lambda caller: caller.conversation,
-}
-"""Every placeholder but the secrets, and where its value comes from."""
+VALUES = ("user", "group", "conversation")
+"""Every placeholder but the secrets. Each is the caller's attribute of that name."""
 IN_MOUNT = re.compile(rf"(?<!\$)\{{({'|'.join(VALUES)}|{SECRET.pattern})\}}", re.ASCII)
 """Those that a mount fills. Any other came from a `${VAR}`, such as a password, and is text."""
 
@@ -68,7 +65,8 @@ def fill_for_mount(
 
 
 def _value_of(caller: "Caller", name: str) -> str:
-    if (text := VALUES[name](caller)) is None:
+    text: str | None = getattr(caller, name)
+    if text is None:
         message = f"This call needs a {name}. Name one in the Toolcrib-{name.title()} header."
         raise ToolError("PERMISSION_DENIED", message)
     return text
@@ -76,10 +74,4 @@ def _value_of(caller: "Caller", name: str) -> str:
 
 def _replace(value: Any, text_for: Callable[[str], str]) -> Any:
     """Replace in one pass, so that a user's id is never read as a placeholder itself."""
-    if isinstance(value, str):
-        return PLACEHOLDER.sub(lambda found: text_for(found[1]), value)
-    if isinstance(value, list):
-        return [_replace(item, text_for) for item in value]
-    if isinstance(value, dict):
-        return {_replace(key, text_for): _replace(item, text_for) for key, item in value.items()}
-    return value
+    return map_strings(value, partial(PLACEHOLDER.sub, lambda found: text_for(found[1])))

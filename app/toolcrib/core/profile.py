@@ -242,7 +242,7 @@ class Workspace(StrictModel):
     @field_validator("root", "read", "write", "env")
     @classmethod
     def _has_no_placeholder(cls, value: Any) -> Any:
-        if placeholders.VALUES.keys() & placeholders.PLACEHOLDER.findall(str(value)):
+        if set(placeholders.PLACEHOLDER.findall(str(value))) & set(placeholders.VALUES):
             raise ValueError("No placeholder is filled here. With per_user, each user has a folder")
         return value
 

@@ -10,6 +10,8 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import regex
 
+from toolcrib.core.jsontext import map_strings
+
 BLANK = "[redacted]"
 LONG_CHARS = 100_000
 """The search of a longer text gives up the GIL. For a result, to wait for it again costs more."""
@@ -168,18 +170,15 @@ class Secrets:
 
     def blank(self, value: Any) -> Any:
         """A JSON value without them. One that is a word or a number stays inside a longer one."""
-        if not self._longest_first:
-            return value
-        if isinstance(value, dict):
-            return {self.blank(key): self.blank(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.blank(item) for item in value]
-        for secret in self._longest_first if isinstance(value, str) else ():
-            if secret in value and _WORD.fullmatch(secret):
-                value = re.sub(rf"{_WORD_START}{re.escape(secret)}(?![A-Za-z\d])", BLANK, value)
+        return map_strings(value, self._blank_text) if self._longest_first else value
+
+    def _blank_text(self, text: str) -> str:
+        for secret in self._longest_first:
+            if secret in text and _WORD.fullmatch(secret):
+                text = re.sub(rf"{_WORD_START}{re.escape(secret)}(?![A-Za-z\d])", BLANK, text)
             else:
-                value = value.replace(secret, BLANK)
-        return value
+                text = text.replace(secret, BLANK)
+        return text
 
 
 def _parts(name: str, value: str) -> Iterator[tuple[str, str]]:

@@ -3,7 +3,10 @@
 import os
 import re
 from collections.abc import Collection
+from functools import partial
 from typing import Any
+
+from toolcrib.core.jsontext import map_strings
 
 _PLACEHOLDER = re.compile(
     r"\$\{(?:(?:env:)?(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?|input:[\w.-]+)\}", re.ASCII
@@ -20,22 +23,14 @@ def expand(value: Any, keep: Collection[str] = (), *, strict: bool = True) -> An
     `${VAR:-default}` is read as a shell reads it. A `${NAME}` with a name in `keep` stays as it is,
     and so does an unset one unless `strict`.
     """
-    if isinstance(value, dict):
-        return {key: expand(item, keep, strict=strict) for key, item in value.items()}
-    if isinstance(value, list):
-        return [expand(item, keep, strict=strict) for item in value]
-    if isinstance(value, str):
-        return _PLACEHOLDER.sub(lambda found: _value_of(found, keep, strict), value)
-    return value
+    filled = partial(_PLACEHOLDER.sub, lambda found: _value_of(found, keep, strict))
+    return map_strings(value, filled, keys=False)
 
 
 def variables_in(value: Any) -> dict[str, str]:
     """The variables that `expand` reads for this value. Their names tell which are secrets."""
-    if isinstance(value, str):
-        names = (found["name"] for found in _PLACEHOLDER.finditer(value))
-        return {name: os.environ[name] for name in names if name and name in os.environ}
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return {name: text for item in items for name, text in variables_in(item).items()}
+    names = (found["name"] for found in _PLACEHOLDER.finditer(str(value)))
+    return {name: os.environ[name] for name in names if name and name in os.environ}
 
 
 def _value_of(found: re.Match[str], keep: Collection[str], strict: bool) -> str:

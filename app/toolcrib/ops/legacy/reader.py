@@ -59,8 +59,9 @@ def _items(file: io.TextIOBase) -> Iterator[Row]:
         start = found.end() if (found := _BEFORE_ITEM.match(text, end)) else end
         try:
             _, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError):
-            yield Row(number, "", problem="the array breaks off here, and the rest was not read")
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", error)
+            yield Row(number, "", problem=f"{cause}: the rest of the array was not read")
             return
         yield _parse(number, text[start:end].replace("\n", " "))
 
