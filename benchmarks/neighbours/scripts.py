@@ -40,8 +40,8 @@ def case_too_many_values(bench):
 
 def case_long_result_of_a_call(bench):
     agent = bench.site.agent()
-    agent.ok("write_file", path="a.json", content=str([[]] * 490_000))
-    return posting(agent, "run_script", {"code": "len(read_file(path='a.json'))"}, "490000")
+    agent.ok("write_file", path="a.json", content=str([[]] * (MAX_VALUES // 2 - 1)))
+    return posting(agent, "run_script", {"code": "len(read_file(path='a.json'))"}, '"value"')
 
 
 def case_pause_with_much_memory(bench):

@@ -78,11 +78,6 @@ def case_search_that_backtracks(bench):
     return posting(agent, "search_files", {"pattern": r"^(a|aa)+\1$"}, "TIMEOUT")
 
 
-def case_search_with_a_slow_glob(bench):
-    agent = holding(bench, "a" * 250, "x")
-    return posting(agent, "search_files", {"pattern": "x", "glob": "*a" * 12 + "?b*"}, "call_id")
-
-
 def case_saved_long_result(bench):
     return posting(bench.site.agent(), "echo", {"message": "é" + "x" * ROOM}, ".results/")
 

@@ -181,11 +181,12 @@ def test_a_value_or_a_call_has_the_limits_of_a_request(site, second_line):
 
 def test_a_script_never_takes_a_part_for_the_whole(site):
     agent = site.agent()
-    for name, lines in [("long", 50_000), ("too-long", 3_000_000)]:
-        agent.request("PUT", f"files/{name}", content="a\n" * lines)
-    code = "len(read_file(path='long').split()), len(the_bank(action='zeros', amount=250_000))"
-    assert agent.ok("run_script", code=code)["value"] == [50_000, 250_000]
-    assert "TOO_LARGE" in agent.fails("run_script", code="read_file(path='too-long')")["message"]
+    for name, lines in [("long", 50_000), ("too-long", 400_000)]:
+        agent.request("PUT", f"files/{name}", content="[,,,,,\n" * lines)
+    code = "len(read_file(path='long').split()), len(the_bank(action='zeros', amount=190_000))"
+    assert agent.ok("run_script", code=code)["value"] == [50_000, 190_000]
+    for code in ("read_file(path='too-long')", "the_bank(action='zeros', amount=250_000)"):
+        assert "TOO_LARGE" in agent.fails("run_script", code=code)["message"]
 
 
 def test_an_object_becomes_its_fields_and_a_wrong_previous_is_named(site):

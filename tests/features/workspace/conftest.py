@@ -19,6 +19,7 @@ from toolcrib.features.workspace import bash, file_tools, jobs, search, skills
 from toolcrib.features.workspace.policy import Workspaces
 from toolcrib.net.addresses import AddressGuard
 from toolcrib.sandbox.base import choose
+from toolcrib.sandbox.launcher import Launcher
 from toolcrib.search.models import Models
 from toolcrib.search.texts import TextSearch
 from toolcrib.toolkit.context import Context
@@ -103,10 +104,20 @@ class Agent:
         return call
 
 
+@pytest.fixture(scope="session")
+def launcher():
+    """One fork server for all tests."""
+    yield (launcher := Launcher())
+    launcher.close()
+
+
 @pytest.fixture
-def agent(tmp_path):
+def agent(tmp_path, launcher):
     with start_blocking_portal() as portal:
         agent = Agent(tmp_path.resolve(), portal)
+        agent.workspaces.launcher = SimpleNamespace(
+            run=launcher.run, connect=launcher.connect, close=lambda: None
+        )
         with portal.wrap_async_context_manager(agent.tools["bash"].lifespan()):
             yield agent
         agent.reader.close()
@@ -118,6 +129,12 @@ def sandbox(request, agent):
     need_sandbox(request.param)
     agent.configure(sandbox=request.param)
     return request.param
+
+
+@pytest.fixture
+def any_sandbox():
+    """For what the service or the keeper does, which is the same under both."""
+    need_sandbox("auto")
 
 
 def need_sandbox(name):

@@ -12,8 +12,9 @@ import pytest
 from tests.features.workspace.conftest import need_sandbox, put, running
 from tests.harness import eventually
 from toolcrib.core.caller import Caller
-from toolcrib.sandbox import base, grants, keeper, launcher
+from toolcrib.sandbox import base, grants, keeper
 from toolcrib.sandbox.base import PATH
+from toolcrib.sandbox.launcher import Launcher
 from toolcrib.toolkit.context import Context
 
 
@@ -22,7 +23,7 @@ def test_a_command_gives_exactly_its_output_and_exit_code(agent, sandbox):
     assert agent.tools["bash"].sandbox_name() == sandbox
 
 
-def test_a_failed_command_gives_its_stderr(agent, sandbox):
+def test_a_failed_command_gives_its_stderr(agent, any_sandbox):
     assert agent.bash(command="nonexistent_cmd") == {
         "stdout": "",
         "stderr": "bash: line 1: nonexistent_cmd: command not found\n",
@@ -58,7 +59,7 @@ def test_a_daemon_ends_with_the_call(agent, sandbox, nap):
 
 def test_a_timeout_keeps_the_output_and_leaves_no_process(agent, sandbox, nap):
     command = f"trap '' TERM; echo a; setsid sleep {nap} & sleep {nap} | cat"
-    result = agent.bash(command=command, timeout_seconds=1.5)
+    result = agent.bash(command=command, timeout_seconds=0.8)
     assert result == {"stdout": "a\n", "stderr": "", "exit_code": 124, "timed_out": True}
     assert not running(nap)
 
@@ -80,20 +81,20 @@ def test_nothing_waits_for_a_person(agent, sandbox):
     assert "empty commit message" in agent.bash(command="git commit --allow-empty")["stderr"]
 
 
-def test_endless_output_keeps_its_head_and_tail(agent, sandbox):
-    result = agent.bash(command="echo START; head -c 500M /dev/zero; echo END; echo why >&2")
+def test_endless_output_keeps_its_head_and_tail(agent, any_sandbox):
+    result = agent.bash(command="echo START; head -c 100M /dev/zero; echo END; echo why >&2")
     assert result["stdout"].startswith("START\n")
     assert result["stdout"].endswith("END\n")
     assert "[truncated: " in result["stdout"]
     assert (result["stderr"], result["truncated"]) == ("why\n", True)
 
 
-def test_output_that_fits_is_whole(agent, sandbox):
+def test_output_that_fits_is_whole(agent, any_sandbox):
     result = agent.bash(command="printf 'é%.0s' {1..25000}; printf 'x%.0s' {1..9000} >&2")
     assert result == {"stdout": "é" * 25_000, "stderr": "x" * 9000, "exit_code": 0}
 
 
-def test_any_bytes_become_text(agent, sandbox):
+def test_any_bytes_become_text(agent, any_sandbox):
     assert agent.bash(command=r"printf 'a\xffb\0'")["stdout"] == "a\ufffdb\0"
 
 
@@ -103,7 +104,7 @@ def test_a_command_past_the_argument_limit_runs_whole(agent, sandbox):
     assert (agent.root / "big").read_text() == body
 
 
-def test_a_nul_in_the_command_is_refused_and_nothing_runs(agent, sandbox):
+def test_a_nul_in_the_command_is_refused_and_nothing_runs(agent, any_sandbox):
     assert agent.bash(command="touch a\0b")["error"] == "INVALID_ARGUMENTS"
     assert agent.list_files() == []
 
@@ -145,7 +146,7 @@ def test_a_long_command_gives_way_to_the_service(agent, sandbox):
     assert agent.bash(command=f"setsid -w sh -c '{wait}'", timeout_seconds=30)["exit_code"] == 0
 
 
-def test_the_description_says_whether_there_is_a_network(agent, sandbox):
+def test_the_description_says_whether_there_is_a_network(agent, any_sandbox):
     assert "No network" in agent.tools["bash"].describe(agent.profile)
     agent.grant(network=True)
     assert "You have network access" in agent.tools["bash"].describe(agent.profile)
@@ -162,7 +163,7 @@ def elsewhere(monkeypatch):
     """Makes our own modules take another system's branches. The system itself stays Linux."""
 
     def pretend(platform):
-        for module in (base, launcher, keeper, grants):
+        for module in (base, sys.modules[Launcher.__module__], keeper, grants):
             monkeypatch.setattr(
                 module, "sys", SimpleNamespace(**vars(sys) | {"platform": platform})
             )
@@ -198,15 +199,15 @@ def test_with_no_sandbox_bash_names_the_setting_that_runs_it_unconfined(agent, e
     assert "warning" in [finding.level for finding in agent.diagnose("bash")]
 
 
-def test_commands_run_again_after_their_forkserver_is_killed(agent, sandbox):
+def test_commands_run_again_after_their_forkserver_is_killed(agent, launcher, any_sandbox):
     agent.bash(command="true")
-    forkserver, _ = agent.workspaces.launcher._forkserver
+    forkserver, _ = launcher._forkserver
     forkserver.kill()
     forkserver.wait()
     assert agent.bash(command="echo back")["stdout"] == "back\n"
 
 
-def test_parallel_calls_keep_their_output_apart_and_leak_no_descriptor(agent, sandbox):
+def test_parallel_calls_keep_their_output_apart_and_leak_no_descriptor(agent, any_sandbox):
     async def many():
         run, ctx = agent.tools["bash"].execute, Context(agent.profile)
         return await asyncio.gather(*(run({"command": f"printf {n}"}, ctx) for n in range(20)))
@@ -226,7 +227,7 @@ def test_cwd_is_where_a_command_starts(agent, sandbox):
 
 
 @pytest.mark.parametrize("lines", [12_300, 90_000])
-def test_cut_output_is_kept_whole_where_the_caller_alone_can_read_it(agent, sandbox, lines):
+def test_cut_output_is_kept_whole_where_the_caller_alone_can_read_it(agent, any_sandbox, lines):
     path = re.search(r"The whole is in (\S+)]", agent.bash(command=f"seq {lines}")["stdout"])[1]
     assert agent.read_file(path=path, offset=lines // 2, limit=1) == f"{lines // 2}\n"
     assert agent.bash(command=f"seq {lines} | cmp - {path}")["exit_code"] == 0
@@ -261,7 +262,7 @@ def test_java_has_a_place_for_temporary_files_and_a_home(agent, sandbox):
     assert "made" in agent.list_files(path="~")
 
 
-def test_a_worktree_commits_once_its_git_folder_is_granted(agent, sandbox):
+def test_a_worktree_commits_once_its_git_folder_is_granted(agent, any_sandbox):
     (code := agent.outer / "code").mkdir()
     agent.grant(root=code)
     agent.bash(

@@ -21,7 +21,7 @@ def follow(agent, job):
             return text, reply["exit_code"]
 
 
-def test_a_job_gives_its_output_as_it_comes_and_then_its_exit_code(agent, sandbox):
+def test_a_job_gives_its_output_as_it_comes_and_then_its_exit_code(agent, any_sandbox):
     job = start(agent, "echo one; until [ -e go ]; do sleep .02; done; echo two >&2; exit 3")
     first = agent.bash_job(action="output", job_id=job, wait_seconds=20)
     assert first == {"running": True, "exit_code": None, "output": "one\n", "next_offset": 4}
@@ -37,12 +37,12 @@ def test_stop_ends_every_process_and_may_be_repeated(agent, sandbox, nap):
         assert not running(nap)
 
 
-def test_pages_split_no_character(agent, sandbox):
+def test_pages_split_no_character(agent, any_sandbox):
     job = start(agent, "printf x; printf '東%.0s' {1..50000}")
     assert follow(agent, job) == ("x" + "東" * 50_000, 0)
 
 
-def test_only_the_newest_output_is_kept(agent, sandbox):
+def test_only_the_newest_output_is_kept(agent, any_sandbox):
     job = start(agent, "yes | head -c 20M; echo END")
     folder = Jobs(agent.home).get(agent.ctx.owner, job)
     eventually(lambda: not folder.state()["running"])
@@ -51,7 +51,7 @@ def test_only_the_newest_output_is_kept(agent, sandbox):
     assert agent.bash_job(action="output", job_id=job, offset=20 * 2**20)["output"] == "END\n"
 
 
-def test_jobs_are_limited_in_number(agent, sandbox, nap):
+def test_jobs_are_limited_in_number(agent, any_sandbox, nap):
     agent.configure(max_jobs=1)
     job = start(agent, f"sleep {nap}")
     assert job in agent.bash(command="true", background=True)["message"]
@@ -61,7 +61,7 @@ def test_jobs_are_limited_in_number(agent, sandbox, nap):
     assert [each["command"] for each in listed] == ["echo next", f"sleep {nap}"]
 
 
-def test_another_profile_sees_none_of_them(agent, sandbox):
+def test_another_profile_sees_none_of_them(agent, any_sandbox):
     job = start(agent, "true")
     agent.grant("coder-2")
     assert agent.bash_job(action="list")["jobs"] == []

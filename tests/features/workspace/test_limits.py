@@ -5,13 +5,23 @@ import json
 import shutil
 from types import SimpleNamespace
 
-from tests.features.workspace.conftest import put, running
+import pytest
+
+from tests.features.workspace.conftest import need_sandbox, put, running
 from tests.harness import eventually
-from toolcrib.features.workspace import storage
+from toolcrib.features.workspace import bash, storage
 from toolcrib.features.workspace.bash import AT_NORMAL_PRIORITY
 
 MB = 1024 * 1024
 ENDLESS = "for n in {1..900}; do head -c 200K /dev/zero >$TMPDIR/$n; sleep .01; done"
+
+
+@pytest.fixture
+def sandbox(agent, monkeypatch):
+    """The service holds these limits, so one sandbox shows them."""
+    need_sandbox("auto")
+    for module in (bash, storage):
+        monkeypatch.setattr(module, "WATCH_SECONDS", 0.2)
 
 
 def test_an_owner_past_its_limit_can_only_make_room(agent, sandbox):
@@ -24,7 +34,7 @@ def test_an_owner_past_its_limit_can_only_make_room(agent, sandbox):
     agent.grant(user="bob")
     assert agent.write_file(path="f", content="x") == {"success": True}
     agent.grant(user="ann")
-    assert agent.bash(command="sleep .6; rm $TMPDIR/[0-9]*")["exit_code"] == 0
+    assert agent.bash(command="sleep .3; rm $TMPDIR/[0-9]*")["exit_code"] == 0
     assert agent.write_file(path="f", content="x") == {"success": True}
 
 

@@ -18,7 +18,7 @@ def attempts(agent, path):
     return {result["error"] for result in results}
 
 
-def test_leaving_the_workspace_is_refused_and_creates_nothing(agent, sandbox):
+def test_leaving_the_workspace_is_refused_and_creates_nothing(agent, any_sandbox):
     outside = put(agent.outer / "outside" / "f", SECRET).parent
     agent.bash(command=f"ln -s {outside} out; ln -s {outside}/new dangling")
     for path in ("../coder-2/x", "../coder-3/x", "out/f", "out/a/b", "dangling", "out/../x"):
@@ -38,7 +38,7 @@ def test_a_folder_swapped_for_a_link_after_the_check_is_not_followed(agent):
             entry.open()
 
 
-def test_the_policy_holds_while_bash_swaps_a_link(agent, sandbox):
+def test_the_policy_holds_while_bash_swaps_a_link(agent, any_sandbox):
     outside = put(agent.outer / "outside" / "f", SECRET)
     swap = "while :; do mv -T real d; mv -T d real; mv -T link d; mv -T d link; done"
     setup = f"mkdir real; printf inside >real/f; ln -s {outside.parent} link"

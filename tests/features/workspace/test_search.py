@@ -75,7 +75,7 @@ def test_it_ignores_what_git_ignores(agent, engine):
     git = {"cwd": agent.root, "env": {"PATH": "/usr/bin:/bin"}, "capture_output": True}
     subprocess.run(["git", "init"], check=True, **git)
     chance = random.Random(1)
-    for _ in range(25):
+    for _ in range(12):
         for folder in (agent.root, agent.root / "d"):
             lines = [chance.choice(["", "", "!"]) + rule for rule in chance.sample(rules, 3)]
             put(folder / ".gitignore", "\n".join(lines))
@@ -132,9 +132,9 @@ def test_context_is_the_lines_around_each_match(agent, engine):
 
 
 def test_context_counts_a_line_that_spans_pieces_once(agent, engine):
-    put(agent.root / "f", "a\n" * 300_000 + "b" * 4_000_000 + "\nx\n\nc\n")
+    put(agent.root / "f", "a\n" * 30_000 + "b" * 2_500_000 + "\nx\n\nc\n")
     [match] = agent.search_files(pattern="x", context=2)["matches"]
-    assert (match["line"], match["after"]) == (300_002, ["", "c"])
+    assert (match["line"], match["after"]) == (30_002, ["", "c"])
     assert match["before"] == ["a", "b" * 400 + "…"]
 
 

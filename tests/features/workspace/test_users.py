@@ -53,7 +53,7 @@ def test_without_per_user_the_root_is_closed_until_its_users_are_erased(agent):
     assert agent.list_files() == []
 
 
-def test_jobs_and_their_limit_are_each_users_own(agent, sandbox, nap):
+def test_jobs_and_their_limit_are_each_users_own(agent, any_sandbox, nap):
     agent.configure(max_jobs=1)
     agent.grant(user="ann")
     job = agent.bash(command=f"sleep {nap}", background=True)["job_id"]

@@ -146,10 +146,21 @@ class Script:
             why = result.get("message") or result.get("how_to_enable", "")
             return await step.resume({"exception": _TOOL_ERROR(f"{result['error']}: {why}")})
         if isinstance(result, str):
-            with suppress(ValueError):
-                parse = partial(jsontext.loads, result, max_values=None)  # its length has a limit
-                result = await off_loop_if_large(result, parse)
+            try:
+                result = await off_loop_if_large(result, partial(self._parsed, result))
+            except TooManyValues as error:
+                problem = f"TOO_LARGE: This call ran, but {error}. Ask for less."
+                return await step.resume({"exception": _TOOL_ERROR(problem)})
         return await step.resume({"return_value": result})
+
+    def _parsed(self, text: str) -> Any:
+        """Handing values to Monty holds the event loop, so JSON has the limit of a request."""
+        try:
+            value = jsontext.loads(text, max_values=None)
+        except ValueError:
+            return text
+        jsontext.check_values(text, self._max_values)
+        return value
 
     async def _pause(self, step: monty.AsyncFunctionSnapshot) -> None:
         packed = await asyncio.to_thread(lambda: b64encode(zlib.compress(step.dump(), 1)))
