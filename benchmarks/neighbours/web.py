@@ -55,10 +55,10 @@ def case_10_pages_that_never_end(bench):
 
 
 def case_largest_rendered_page(bench):
-    """The browser sends what is not ASCII as escapes, and the limit is on what it sends."""
+    """Just under the limit on what the browser sends. Hidden, as its layout would take long."""
     script = f"document.body.innerHTML = '<p>{SENTENCE * 20}'.repeat({MAX_BYTES // 2000})"
     url = serving(bench, timeout=45).serve(
-        "/page", f"<meta charset=utf-8><body><script>{script}</script>"
+        "/page", f"<meta charset=utf-8><body hidden><script>{script}</script>"
     )
     return posting(
         bench.site.agent(), "web_search", {"action": "scrape", "url": url}, "total_chars"

@@ -12,6 +12,7 @@ class LoopWithoutSubprocesses(asyncio.SelectorEventLoop):
         raise NotImplementedError
 
 
+@pytest.mark.slow
 def test_a_model_is_prepared_on_a_loop_without_subprocesses(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
     with (

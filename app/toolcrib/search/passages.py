@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 # The best place first: after a paragraph, a line, a sentence, a word.
 _BREAKS = [
-    re.compile(f".*({each})", re.DOTALL)
-    for each in (r"\n\s*\n", r"\n", r"[.!?]\s|[。！？।؟]", r"\s")
+    re.compile(f".*{each}", re.DOTALL)
+    for each in (r"\n\s*\n", r"\n", r"(?:[.!?]\s|[。！？।؟])", r"\s")
 ]
 
 
