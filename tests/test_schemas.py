@@ -71,7 +71,7 @@ def test_the_schemas_and_the_server_take_every_sample(parts, monkeypatch):
     for kind, place, data in found:
         assert faults(kind, data) == [], place
         for variable in re.findall(r"\$\{(\w+)\}", str(data)):
-            monkeypatch.setenv(variable, "https://example.com")
+            monkeypatch.setenv(variable, "a.example" if "HOST" in variable else "https://a.example")
         load(kind, data, parts)
 
 

@@ -80,5 +80,5 @@ def test_the_loop_runs_a_models_calls(plain_site):
         lambda results: [("echo", {"message": "hello"})], lambda results: f"It said {results[0]}"
     ) as model:
         env = {**plain_site.env, **model.env, "TOOLCRIB_KEY": key, "no_proxy": "*"}
-        command = [sys.executable, "-c", code, "ann", "chat-1", "Try it."]
+        command = [sys.executable, "-c", code, "Zoë", "chat-1", "Try it."]
         assert subprocess.check_output(command, env=env, text=True) == "It said hello\n"
