@@ -57,7 +57,7 @@ class TextSearch:
             self._corpora[key] = corpus, embedding, time.monotonic() + PATIENCE_SECONDS
         corpus, embedding, patient_until = self._corpora[key]
         query = await self.parse(text, encoder)
-        if (left := patient_until - time.monotonic()) > 0:
+        if not embedding.done() and (left := patient_until - time.monotonic()) > 0:
             await asyncio.wait([embedding], timeout=left)
         ranking = await self.models.run(corpus.rank, query)
         best = {place: texts[place] for place in ranking.best(RERANKED)}
