@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from toolcrib.calls.record import CallRecord
 from toolcrib.documents.headings import headings
 from toolcrib.features.continuation.tool import _nested, _with_new, _with_section
-from toolcrib.features.directives.parsing import parse
+from toolcrib.features.directives.sections import parse
 from toolcrib.features.memory.erasure import ERASED, Copies
 from toolcrib.features.memory.folders import passages
 from toolcrib.features.tasks.timing import next_firing
@@ -29,7 +29,7 @@ CRON_FIELD = st.lists(
 
 @given(MARKDOWN)
 def test_every_directive_has_a_body_and_an_id_of_its_own(text):
-    sections = parse("shared", text).sections
+    sections = parse("shared", text)[0]
     assert all(section.body.strip() for section in sections)
     assert len({section.entry["id"] for section in sections}) == len(sections)
 

@@ -540,6 +540,8 @@ memory_versions = Table(
     Column("user_id", AnyText),
     Column("changed_by", AnyText),
     Column("call_id", Text),
+    Column("owner_key", Text),  # the digest of the profile and user whose quota it counts towards
+    Index("memory_versions_owner", "owner_key"),
     Index("memory_versions_id", "id", "version", "digest", unique=True),
     Index("memory_versions_user", "user_id", **_only("user_id IS NOT NULL")),
 )

@@ -220,4 +220,19 @@ def test_a_full_user_is_refused_until_they_delete(site):
     assert ann.fails("memory.add", text=long)["error"] == "TOO_LARGE"
     User(agent, "bob").ok("memory.add", text=long)
     ann.ok("memory.bulk_delete", memory_ids=ids)
-    eventually(lambda: ann.call("memory.add", text=long)["ok"])
+    ann.ok("memory.add", text=long)
+
+
+@pytest.mark.parametrize("way", ["shared scope", "add and delete"])
+def test_no_user_stores_without_end(site, way):
+    shared = f"of-{site.agent().id}"
+    memory = {"scopes": [shared], "write": [shared]} if way == "shared scope" else {}
+    agent = site.agent(per_user=True, policy={"max_stored_mb": 0.01}, memory=memory)
+    ann, where = User(agent, "ann"), {"scope": shared} if memory else {}
+    replies = []
+    for number in range(20):
+        replies.append(ann.call("memory.add", text=f"{number} {'word ' * 600}", **where)["result"])
+        if way == "add and delete" and "id" in replies[-1]:
+            ann.ok("memory.delete", memory_id=replies[-1]["id"])
+    assert (replies[0]["status"], replies[-1].get("error")) == ("stored", "TOO_LARGE")
+    User(agent, "bob").ok("memory.add", text="word " * 600, **where)

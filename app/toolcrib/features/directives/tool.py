@@ -12,8 +12,7 @@ from toolcrib.core.limits import page
 from toolcrib.core.placeholders import PLACEHOLDER, fill
 from toolcrib.core.profile import Profile
 from toolcrib.core.profiles import Profiles
-from toolcrib.features.directives.parsing import Section
-from toolcrib.features.directives.sections import WARNED, Directives
+from toolcrib.features.directives.sections import Directives, Section
 from toolcrib.search.texts import TextSearch
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
@@ -54,7 +53,7 @@ class DirectivesTool(BuiltinTool):
             warnings = await asyncio.to_thread(self._directives.warnings)
         except ConfigError as error:
             return [Finding("directives", "failure", str(error))]
-        return [Finding("directives", "warning", warning) for warning in warnings[:WARNED]]
+        return [Finding("directives", "warning", warning) for warning in warnings]
 
     async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
         """Raises ToolError for a scope that is not the caller's."""
@@ -95,10 +94,7 @@ class DirectivesTool(BuiltinTool):
         """Each rule's id, hash and risk."""
         manifest = self._directives.manifest(self._scopes(ctx))
         shown = page(manifest["directives"][args.offset :])
-        result = {
-            "status": "ok",
-            **{key: manifest[key] for key in ("manifest_version", "hash_algo")},
-        }
+        result = {"status": "ok"} | {k: manifest[k] for k in ("manifest_version", "hash_algo")}
         if (end := args.offset + len(shown)) < len(manifest["directives"]):
             result["truncated"] = f"For the rest, call again with offset={end}."
         return {**result, "directives": shown}

@@ -116,6 +116,8 @@ class Author(NamedTuple):
 
     changed_by: str | None = None
     call_id: str | None = None
+    owner_key: str | None = None
+    """The digest of the call's `Owner`."""
 
 
 def lock_scopes(db: Connection, keys: Iterable[str]) -> None:
@@ -303,9 +305,12 @@ def export(db: Connection, user: str | None = None) -> Iterator[dict[str, Any]]:
 
 
 def stored_bytes(db: Connection, owner: Owner) -> int:
-    """The size of the versions that this owner wrote, of the user's own live memories."""
+    """The size of the versions that this owner wrote, in any scope.
+
+    Those of deleted and expired memories count a tenth: deleting makes room, but not for ever.
+    """
     versions = memory_versions.c
-    query = select(func.sum(func.length(type_coerce(versions.line, Text))))
+    size = func.length(type_coerce(versions.line, Text))
+    query = select(func.sum(case((live(), size), else_=size // 10)))
     query = query.join_from(memory_versions, memories, memories.c.id == versions.id)
-    own = versions.user_id == owner.user, versions.changed_by == owner.profile
-    return int(db.scalar(query.where(*own, live())) or 0)
+    return int(db.scalar(query.where(versions.owner_key == digest(owner))) or 0)

@@ -381,7 +381,8 @@ def _act(action: str, /, **args: Any) -> PolicySubject:
 
 
 def _editor(ctx: Context) -> Editor:
-    return Editor(ScopeAccess(ctx.profile, ctx.caller), store.Author(ctx.profile.id, ctx.call_id))
+    author = store.Author(ctx.profile.id, ctx.call_id, digest(ctx.owner))
+    return Editor(ScopeAccess(ctx.profile, ctx.caller), author)
 
 
 def _filter(args: WhereAndWhen, ctx: Context, with_folders: bool = True) -> queries.Filter:

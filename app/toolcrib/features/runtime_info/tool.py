@@ -14,7 +14,8 @@ from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.tool import action
 
-REPORTED = ("provider", "model", "temperature", "window_size", "policy", "allowed_tools")
+MODEL = ("provider", "model", "temperature", "window_size")
+RIGHTS = ("policy", "allowed_tools", "require_approval", "memory", "directives")
 
 
 class RuntimeInfoTool(BuiltinTool):
@@ -32,9 +33,7 @@ class RuntimeInfoTool(BuiltinTool):
         profile = ctx.profile.model_dump(mode="json")
         snapshot = {
             "agent": ctx.profile.id,
-            **{
-                key: profile[key] for key in (*REPORTED, "require_approval", "memory", "directives")
-            },
+            **{key: profile[key] for key in (*MODEL, *RIGHTS)},
             "base_url_host": _host(ctx.profile.base_url),
             "execution_mode": "interactive" if ctx.burst_tick is None else "burst",
             "sandbox": self._sandbox(),
