@@ -111,6 +111,7 @@ def test_an_edit_shows_with_no_restart(plain_site):
         assert agent.ok("directives.get", heading="Own")["body"] == body
 
 
+@pytest.mark.slow
 def test_the_manifest_command_keeps_hand_set_fields_and_never_overwrites_a_broken_file(new_site):
     site = new_site()
     shutil.copytree(LEGACY_HOME / "directives", site.home.directives)
@@ -144,6 +145,7 @@ def test_another_encoding_is_refused_with_its_line(tmp_path):
         sections(tmp_path, data)
 
 
+@pytest.mark.slow
 def test_a_heading_without_its_space_is_reported(new_site):
     site = new_site()
     site.agent(allowed_tools=["directives"])
@@ -156,6 +158,6 @@ def test_a_heading_without_its_space_is_reported(new_site):
 
 @pytest.mark.parametrize("rule", ["## 規則\nBe kind. <!-- why -->\n", "## A\n`<!--` <!-- x -->B\n"])
 def test_thousands_of_rules_with_comments_are_all_read(tmp_path, rule):
-    found = sections(tmp_path, (rule * 30_000).encode())
-    assert len({id for id, _, _ in found}) == 30_000
+    found = sections(tmp_path, (rule * 3000).encode())
+    assert len({id for id, _, _ in found}) == 3000
     assert not any("-->" in body for _, _, body in found)

@@ -1,3 +1,6 @@
+import pytest
+
+
 def test_it_reports_the_profile_and_only_the_host_of_its_url(plain_site):
     url = "https://user:hunter2@llm.example:8443/v1?key=abc"
     agent = plain_site.agent(
@@ -19,6 +22,7 @@ def test_it_reports_the_burst_only_in_one(plain_site):
     assert (info["burst"]["burst_ticks"], info["burst"]["tick_index"]) == (15, 0)
 
 
+@pytest.mark.slow
 def test_the_diff_is_against_the_last_snapshot_across_a_restart(new_site, new_database):
     site = new_site(new_database()).start()
     agent = site.agent(model="small")

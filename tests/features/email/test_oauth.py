@@ -93,6 +93,7 @@ def test_a_secret_is_never_sent_in_clear(agent_with):
     assert "token_url must start with https://" in agent.send()["message"]
 
 
+@pytest.mark.slow
 def test_the_operator_never_sees_the_secrets_and_an_edit_keeps_them(new_site):
     oauth = {"token_url": "https://a.example/t", "client_id": "c", "refresh_token": "HIDE"}
     account = {"id": "m", "email": "a@example.com", "smtp_server": "smtp.example.com"}

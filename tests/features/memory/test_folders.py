@@ -21,6 +21,7 @@ def sources(agent, query):
     return {each["source"] for each in agent.ok("memory.search", query=query)["memories"]}
 
 
+@pytest.mark.slow
 def test_a_scope_follows_its_folder(new_site, new_database):
     site = new_site(new_database())
     agent = site.agent(memory={"folders": {"manual": "docs"}})

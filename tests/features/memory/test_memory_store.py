@@ -190,6 +190,7 @@ def test_what_only_looks_like_a_secret_is_kept(agent):
     assert result["errors"] == []
 
 
+@pytest.mark.slow
 def test_settings_can_allow_secrets(new_site):
     site = new_site(settings={"tool_config": {"memory": {"refuse_secrets": False}}}).start()
     assert site.agent().ok("memory.add", text=PRIVATE_KEY)["status"] == "stored"

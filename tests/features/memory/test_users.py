@@ -6,7 +6,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from tests.harness import Agent, eventually
+from tests.harness import Agent
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.harness import eventually, in_parallel
 from toolcrib.core import times
 from toolcrib.db.tables import tasks
@@ -92,6 +94,7 @@ def test_a_stale_worker_can_neither_extend_nor_fail_a_task_that_another_holds(si
     assert agent.ok("task_inbox.ack", **stale)["status"] == "acknowledged"
 
 
+@pytest.mark.slow
 def test_schedules_have_a_limit_and_outlast_a_crash_and_an_export(new_site, tmp_path):
     site = new_site(settings={"tool_config": {"task_inbox": {"max_scheduled": 2}}}).start()
     agent = site.agent("scout", per_user=True)
