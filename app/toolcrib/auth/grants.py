@@ -138,8 +138,8 @@ def connections(
         key = query.selected_columns.id
         found += db.execute(query.where(key > (cursor or "")).order_by(key).limit(limit + 1))
     granted = {row.id: Grant(**row.details) for row in found if "details" in row._fields}
-    by_digest = tables.keys.c.digest.in_({each.key_digest for each in granted.values()})
-    key_ids = {key.digest: key.id for key in db.execute(select(tables.keys).where(by_digest))}
+    consenters = keys.find(db, [each.key_digest for each in granted.values()])
+    key_ids = {digest: key.id for digest, key in consenters.items()}
     key_ids[operator_digest] = "operator"
     by_id = clients.c.id.in_({each.client_id for each in granted.values()})
     names = {c.id: c.details.get("client_name") for c in db.execute(select(clients).where(by_id))}

@@ -19,7 +19,7 @@ from toolcrib.core.errors import Unavailable
 from toolcrib.core.files import read_text, write_atomically
 from toolcrib.core.home import Home
 from toolcrib.core.settings import SettingsFile
-from toolcrib.db import Database
+from toolcrib.db import Database, Lookup
 
 if TYPE_CHECKING:
     from toolcrib.auth.tokens import Tokens
@@ -54,6 +54,7 @@ class Keyring:
         self._home = home
         self._settings = settings
         self._db = db
+        self._rows = Lookup(db, keys.find)
         self._no_auth = no_auth
         self.operator_digest = keys.hashed(operator_key(home))
         self._cached: dict[str, _Key] = {}
@@ -82,7 +83,7 @@ class Keyring:
         if (suspensions := await self._db.read(keys.suspensions)) != self._suspensions:
             self._suspensions, self._cached = suspensions, {}
         for batch in _batches(self._cached):
-            for digest in await self._db.read(keys.revoked_among, batch):
+            for digest in batch - (await self._db.read(keys.find, batch)).keys():
                 self._cached.pop(digest, None)
 
     async def _suspend_deleted(self) -> None:
@@ -149,7 +150,7 @@ class Keyring:
 
     async def _load(self, digest: str) -> _Key:
         """Cache the key, without the profiles that were deleted since it was made."""
-        if (row := await self._db.read(keys.find, digest)) is None:
+        if (row := await self._rows.get(digest)) is None:
             raise Unauthorized(f"This key is unknown, or was revoked. {_ADVICE}")
         named = keys.profiles_of(row)
         left = tuple(

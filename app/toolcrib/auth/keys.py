@@ -23,7 +23,7 @@ EXPIRED_KEPT = times.DAY
 """For this long a key is refused as expired, and not as unknown."""
 Name = Annotated[str, Field(max_length=100), NotBlank]
 _NAMED_KINDS: list[Kind] = ["profile", "operator", "approver", "auditor"]
-_BY_DIGEST = select(keys).where(keys.c.digest == bindparam("digest"))
+_BY_DIGESTS = select(keys).where(keys.c.digest.in_(bindparam("digests", expanding=True)))
 _LISTED = (
     select(keys).where(keys.c.kind != "oauth").order_by(keys.c.created_at.desc(), keys.c.id.desc())
 )
@@ -153,12 +153,8 @@ def revoke_where(db: Connection, condition: ColumnElement[bool]) -> int:
     return db.execute(keys.delete().where(condition)).rowcount
 
 
-def find(db: Connection, digest: str) -> AnyRow | None:
-    return db.execute(_BY_DIGEST, {"digest": digest}).first()
-
-
-def revoked_among(db: Connection, digests: Sequence[str]) -> set[str]:
-    return {*digests} - {*db.scalars(select(keys.c.digest).where(keys.c.digest.in_(digests))).all()}
+def find(db: Connection, digests: Sequence[str]) -> dict[str, AnyRow]:
+    return {row.digest: row for row in db.execute(_BY_DIGESTS, {"digests": digests}).all()}
 
 
 def profiles_of(key: AnyRow) -> Sequence[str] | None:

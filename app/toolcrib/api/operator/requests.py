@@ -1,12 +1,13 @@
-"""What the operator's requests have in common: paging, and JSON under any content type."""
+"""What the operator's routes share: paging, JSON under any content type, and exports' files."""
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine
-from functools import cached_property
+from functools import cached_property, partial
 from tempfile import TemporaryFile
 from typing import Annotated, Any, BinaryIO
 
 from fastapi import Depends, Request, Response
+from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from starlette.datastructures import Headers
@@ -98,3 +99,13 @@ async def _scratch(service: TheService) -> AsyncIterator[BinaryIO]:
 
 Scratch = Annotated[BinaryIO, Depends(_scratch)]
 """A file with no name, for an import or export, so that a slow client never holds the database."""
+
+
+def download(file: BinaryIO, name: str, media_type: str) -> StreamingResponse:
+    """Send the file, up to its current position, as an attachment."""
+    headers = {
+        "Content-Length": str(file.tell()),
+        "Content-Disposition": f'attachment; filename="{name}"',
+    }
+    file.seek(0)
+    return StreamingResponse(iter(partial(file.read, 1 << 18), b""), 200, headers, media_type)

@@ -12,8 +12,7 @@ from fastapi.responses import StreamingResponse
 
 from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.bodies import allow_any_size
-from toolcrib.api.operator.download import download
-from toolcrib.api.operator.requests import Scratch
+from toolcrib.api.operator.requests import Scratch, download
 from toolcrib.auth import audit
 from toolcrib.core.errors import RequestError
 from toolcrib.ops.legacy import files

@@ -14,8 +14,7 @@ from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.responses import StreamingResponse
 
 from toolcrib.api.access import TheOperator, TheService
-from toolcrib.api.operator.download import download
-from toolcrib.api.operator.requests import JsonRoute, Scratch
+from toolcrib.api.operator.requests import JsonRoute, Scratch, download
 from toolcrib.auth import audit, erasures, users
 from toolcrib.auth.identity import Identity
 from toolcrib.core import times
