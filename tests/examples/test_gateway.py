@@ -78,6 +78,7 @@ def test_the_log_says_who_deleted_that_and_who_let_them(site):
     ended = site.http.post(f"/operator/approvals/{held}/approve", headers=lead).json()
     assert (ended["user"], ended["decided_by"]) == ("ann", "Kim")
     assert site.tracker.calls[-1] == ("ann", "delete_project", "OLD")
+    assert call(ann, "creator_inbox", action="replies")["replies"][0]["state"] == "done"
 
 
 def test_a_changed_tool_is_refused_until_it_is_pinned_again(site):

@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../../../config/profile.schema.json
 description: The issue tracker, for each engineer's MCP client
 per_user: true
-allowed_tools: ["tracker__*", run_script]
+allowed_tools: ["tracker__*", run_script, creator_inbox.replies]
 
 rules:
   - tools: [tracker__delete_project]
