@@ -7,6 +7,7 @@ import time
 from benchmarks.neighbours import ROOM, posting
 from tests.sources.openapi.server import Recorder, document, fields, operation
 from toolcrib.core.jsontext import MAX_VALUES
+from toolcrib.sources.mcp.transports import MESSAGE_VALUES
 
 VALUES = MAX_VALUES - 100
 REPLY_BYTES = 20_000_000
@@ -115,12 +116,20 @@ def case_server_long_text(bench):
     return posting(agent, "canned__get", {}, '"ok":true')
 
 
-def case_server_many_blocks(bench):
+def as_blocks(items):
     """As the Python SDK sends a list: a block for each item, and the whole again."""
-    items = records(20_000)
     blocks = [{"type": "text", "text": json.dumps(item)} for item in items]
-    agent = with_server(bench, {"content": blocks, "structuredContent": {"result": items}})
+    return {"content": blocks, "structuredContent": {"result": items}}
+
+
+def case_server_many_blocks(bench):
+    agent = with_server(bench, as_blocks(records(MESSAGE_VALUES // 10)))
     return over_mcp(agent, "tools/call", {"name": "canned__get"}, '"isError":false')
+
+
+def case_server_too_many_values(bench):
+    agent = with_server(bench, as_blocks(records(REPLY_BYTES // 250)))
+    return over_mcp(agent, "tools/call", {"name": "canned__get"}, "TOO_LARGE")
 
 
 def case_api_long_list(bench):
@@ -152,7 +161,7 @@ def case_list_of_many_tools(bench):
 
 
 def case_mcp_list_of_many_tools(bench):
-    return over_mcp(with_many_tools(bench), "tools/list", {}, "add_1999")
+    return over_mcp(with_many_tools(bench), "tools/list", {}, "nextCursor")
 
 
 def case_search_of_many_tools(bench):

@@ -7,7 +7,7 @@ import anyio
 from mcp import MCPError, stdio_server, types
 from mcp.server import Server
 
-NAMES = ["pid", "crash", "refuse", "fail", "data", "grow", "a.b", "a/b", "long" * 20]
+NAMES = ["pid", "crash", "refuse", "fail", "data", "many", "grow", "a.b", "a/b", "long" * 20]
 
 
 async def list_tools(ctx, params):
@@ -29,6 +29,10 @@ async def call_tool(ctx, params):
             raise MCPError(types.INTERNAL_ERROR, f"{os.environ['API_TOKEN']} has expired")
         case "data":
             return types.CallToolResult(content=[], structured_content={"rows": [1, 2]})
+        case "many":
+            blocks = [types.TextContent(type="text", text=str(n)) for n in range(1200)]
+            data = {"ones": [1] * params.arguments["values"]}
+            return types.CallToolResult(content=blocks, structured_content=data)
         case "grow":
             NAMES.append("grown")
             await ctx.session.send_tool_list_changed()

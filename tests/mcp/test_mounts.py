@@ -129,6 +129,12 @@ def test_each_kind_of_answer_reaches_the_model(mounted):
     eventually(lambda: "odd_one__grown" in agent.tools(), 20)
 
 
+def test_a_reply_may_have_many_blocks_but_only_so_many_values(mounted):
+    agent = mounted.agent()
+    assert agent.fails("odd_one__many", values=100_000)["error"] == "TOO_LARGE"
+    assert agent.ok("odd_one__many", values=1).split() == [*map(str, range(1200)), '{"ones":[1]}']
+
+
 def test_a_server_that_crashes_in_a_call_is_started_again(mounted):
     agent = mounted.agent()
     first = agent.ok("odd_one__pid")
@@ -278,7 +284,7 @@ def test_each_servers_state_is_a_finding(new_site):
     service = create_service(site.home)
     findings = asyncio.run(service.registry.diagnose())
     details = {(each.subject.split()[-1], each.level): each.detail for each in findings}
-    assert details["odd", "ok"] == "Gives 9 tools."
+    assert details["odd", "ok"] == "Gives 10 tools."
     assert "Did you mean 'odd__crash'?" in details["odd", "failure"]
     assert details["leaky", "failure"].endswith("bad login [redacted]")
     assert details["line", "failure"].startswith("There is no program 'npx ...'. Put its arg")

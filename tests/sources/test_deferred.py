@@ -6,6 +6,7 @@ import pytest
 
 from tests.api.dialects.providers import FORMATS, as_a_model_must, check, parameters_of
 from tests.harness import Site
+from tests.mcp.peers import post
 from tests.models import E5, using
 from tests.sources.openapi.server import NUMBER, Recorder, document, fields, operation
 from toolcrib.core.jsontext import MAX_VALUES
@@ -18,7 +19,7 @@ PATHS = {
         "get": operation("listRefunds", summary="Each refund, with the refund's state."),
         "delete": operation("deleteRefunds", summary="Erase the record of money given back."),
     },
-    **{f"/r/{n}": {"get": operation(f"report{n}", summary=f"Report {n}.")} for n in range(2000)},
+    **{f"/r/{n}": {"get": operation(f"report{n}", summary=f"Sums {n}. " * 9)} for n in range(2000)},
 }
 
 
@@ -57,6 +58,16 @@ def test_two_thousand_tools_add_little_to_the_list(site, agent, format):
     assert "billing (2002)" in after.text
     meant = {"action": "call", "name": "echo", "arguments": {"message": "hi"}}
     assert agent.ok("tools", **as_a_model_must(meant, parameters_of(tools))) == "hi"
+
+
+def test_a_long_list_comes_over_mcp_in_pages(site):
+    agent, pages = site.agent(allowed_tools=["billing__*"]), [{}]
+    while len(pages) == 1 or "nextCursor" in pages[-1]:
+        params = {"cursor": pages[-1].get("nextCursor")}
+        pages.append(post(agent, "tools/list", params).json()["result"])
+    assert len(pages) > 2
+    assert [tool["name"] for page in pages[1:] for tool in page["tools"]] == list(agent.tools())
+    assert "error" in post(agent, "tools/list", {"cursor": "-1"}).json()
 
 
 def test_a_forwarded_call_may_hold_as_many_values_as_a_direct_one(agent):

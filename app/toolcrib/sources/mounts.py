@@ -108,8 +108,8 @@ class Mounts(ToolSource):
         """The entries of the settings, by name. While the file is broken, the last good ones."""
         with suppress(ConfigError):
             if (document := self._settings.document()) is not self._document:
-                self._document, before = document, self._entries
-                self._entries = read_entries(document)
+                before, self._entries = self._entries, read_entries(document)
+                self._document = document  # last, since a thread may ask meanwhile
                 if _prefixes(self._entries) != _prefixes(before):
                     self._profiles.forget()
         return self._entries

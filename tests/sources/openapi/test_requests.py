@@ -252,6 +252,12 @@ def test_operations_share_their_schemas_and_each_user_of_a_broken_one_is_left_ou
     assert a.schema["$defs"] is b.schema["$defs"] and len(left_out) == 2
 
 
+def test_what_is_pinned_of_an_operation_holds_only_its_own_schemas():
+    paths = {f"/{n}": {"post": operation(str(n), body=of)} for n, of in enumerate([NODE, NAMED])}
+    _, [node, named], _ = read(document(paths, components={"schemas": SHARED}))
+    assert "maxLength" in str(node.listed) and "maxLength" not in str(named.listed)
+
+
 @pytest.mark.parametrize(
     ("path", "odd"),
     [

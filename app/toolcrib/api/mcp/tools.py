@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,6 +25,7 @@ from toolcrib.core import times
 from toolcrib.core.caller import Owner
 from toolcrib.core.errors import NEEDS_LOGIN, RequestError, ToolError
 from toolcrib.core.jsontext import as_text, readable
+from toolcrib.core.limits import page
 from toolcrib.core.profile import Profile
 from toolcrib.service import Service
 from toolcrib.sources.mcp.exchange import FOR_THE_CLIENT, Message
@@ -41,14 +43,21 @@ POLL_SECONDS = 0.25
 LOGIN_SECONDS = 50  # most clients give a call 60
 _OPEN_WORLD = ("web_search", "email", "bash", "bash_job")
 _CANCELLED_BY = "its own client"
+LIST_CHARS = 500_000
+"""Of one page of tools, which the SDK serializes on the event loop."""
 
 
-async def list_tools(request: Request, _: object) -> Message:
+async def list_tools(request: Request, params: types.PaginatedRequestParams) -> Message:
     registry, call = channel_of(request).service.registry, call_for(request)
+    if not re.fullmatch("[0-9]{1,9}", cursor := params.cursor or "0"):
+        raise MCPError(types.INVALID_PARAMS, "This cursor is not from an earlier page.")
     listing = await registry.listing(call.profile, call.in_burst, call.caller)
 
     def result() -> Message:
-        shown = {"tools": [_definition(each, call.profile) for each in listing]}
+        rest = [_definition(each, call.profile) for each in listing[int(cursor) :]]
+        shown: Message = {"tools": (first := page(rest, LIST_CHARS))}
+        if len(first) < len(rest):
+            shown["nextCursor"] = str(int(cursor) + len(first))
         # A mounted server may speak a newer revision than this client, with freer schemas.
         return normalize_result(request.method, request.protocol_version, shown | UNCACHED)
 

@@ -28,7 +28,7 @@ from toolcrib.sources.login import login_of
 from toolcrib.sources.mcp.exchange import FOR_THE_CLIENT, Exchange, Message, Requester, current
 from toolcrib.sources.mcp.programs import Folder, Program, SandboxError
 from toolcrib.sources.mcp.results import normalize_result
-from toolcrib.sources.mcp.transports import Http, Unauthorized, WatchedStream, pipes
+from toolcrib.sources.mcp.transports import TOO_LARGE, Http, Unauthorized, WatchedStream, pipes
 from toolcrib.sources.mount import wait_for
 
 if TYPE_CHECKING:
@@ -53,8 +53,11 @@ NO_SESSION = (400, 404)
 """The protocol has 404 for a session that expired. Many servers answer 400."""
 
 _MESSAGE: TypeAdapter[Any] = TypeAdapter(Message)
-_RESOURCE_NOT_FOUND = -32002  # up to 2025-11-25
-_CODES = {types.INVALID_PARAMS: "INVALID_ARGUMENTS", _RESOURCE_NOT_FOUND: "NOT_FOUND"}
+_CODES = {
+    types.INVALID_PARAMS: "INVALID_ARGUMENTS",
+    -32002: "NOT_FOUND",  # of a resource, up to 2025-11-25
+    TOO_LARGE: "TOO_LARGE",
+}
 
 
 class NotSent(Exception):

@@ -30,6 +30,8 @@ LISTS = {
 }
 UNCACHED: Message = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 """A profile can change at any moment, and each caller has its own."""
+MAX_BLOCKS = 1000
+"""Further blocks become one of text, since the SDK validates each on the event loop."""
 
 _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 _ESSENTIAL = ("name", "description", "inputSchema")
@@ -48,7 +50,10 @@ def normalize_result(
     if method == "tools/call":
         blocks = result.get("content") or []
         blocks = blocks if isinstance(blocks, list) else [blocks]
-        return {**result, "content": [_valid_block(each) for each in blocks if each is not None]}
+        blocks = [_valid_block(each) for each in blocks if each is not None]
+        if rest := blocks[MAX_BLOCKS:]:
+            blocks[MAX_BLOCKS:] = [{"type": "text", "text": text_of(rest)}]
+        return {**result, "content": blocks}
     if (key := LISTS.get(method)) is None:
         return result
 
@@ -71,7 +76,7 @@ def normalize_result(
     return {**result, key: kept}
 
 
-def _valid_block(block: object) -> object:
+def _valid_block(block: object) -> Message:
     """The content block, or else a text block that describes it."""
     if isinstance(block, dict):
         with suppress(ValidationError):
@@ -148,7 +153,7 @@ def blanked(value: Any, blank: Blank) -> Any:
 
 
 def text_of(contents: list[Message]) -> str:
-    """Content blocks or a resource's contents, for the log."""
+    """Content blocks or a resource's contents as text."""
     parts = (each.get("resource", each) for each in contents)
     return "\n".join(part.get("text", f"[{part.get('mimeType', 'binary')}]") for part in parts)
 

@@ -1,11 +1,16 @@
 """The two ways to reach a mounted server: a program's pipes, and HTTP."""
 
 import asyncio
+import json
 import os
+import re
+import signal
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
+from subprocess import PIPE
 from typing import Any, TextIO
 
 import anyio
@@ -13,20 +18,28 @@ import httpx2
 from mcp import StdioServerParameters, stdio_client, types
 from mcp.client.oauth import OAuthError, UserAuth
 from mcp.client.sse import sse_client
+from mcp.client.stdio import get_default_environment
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from opentelemetry import propagate
 
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core.errors import ToolcribError, ToolError
-from toolcrib.sandbox.launcher import Connection, Launcher
+from toolcrib.core.jsontext import TooManyValues, check_values
+from toolcrib.sandbox.launcher import Launcher
 from toolcrib.sources.mcp.exchange import current
 from toolcrib.sources.mcp.programs import Program
 
 STDERR_BYTES = 64_000
 MESSAGE_BYTES = 32 * 2**20
+MESSAGE_VALUES = 100_000
 EXIT_SECONDS = 2
 """How long a server has to save its state and end, once its stdin is closed."""
+TOO_LARGE = 413
+"""The code of the error that stands for a reply with too many values."""
 
+_FIRST_ID = re.compile(r'\s*\{[^{[]*"id"\s*:\s*(\d+)')
+_LAST_ID = re.compile(r'"id"\s*:\s*(\d+)[^}\]]*\}\s*$')
 _tls = cache(httpx2.create_ssl_context)
 """Each user's session has a client, and reading the certificates for each is slow."""
 
@@ -91,10 +104,8 @@ class Http:
 async def pipes(program: Program, launcher: Launcher, stderr: bytearray) -> AsyncIterator[Any]:
     """Start the program, and give the SDK's two streams. `stderr` gets the end of its own."""
     if program.launch is None:
-        name, *args = program.argv
-        command = StdioServerParameters(command=name, args=args, env=program.env, cwd=program.cwd)
         with _tail(stderr) as errors:
-            async with stdio_client(command, errors) as streams:
+            async with _unconfined(program, errors) as streams:
                 yield streams
         return
     stack = AsyncExitStack()
@@ -105,26 +116,46 @@ async def pipes(program: Program, launcher: Launcher, stderr: bytearray) -> Asyn
             yield streams
     finally:
         with anyio.CancelScope(shield=True):
-            with suppress(OSError, RuntimeError):
-                process.stdin.write_eof()
             await asyncio.wait([process.ended], timeout=EXIT_SECONDS)
             await stack.aclose()
         stderr += process.ended.result().stderr.text(STDERR_BYTES).encode()
 
 
 @asynccontextmanager
-async def _messages(process: Connection) -> AsyncIterator[Any]:
-    """One message a line. The SDK has this only for a process that it starts itself."""
+async def _unconfined(program: Program, errors: TextIO) -> AsyncIterator[Any]:
+    name, *args = program.argv
+    if sys.platform == "win32":  # where only the SDK can end a tree of processes
+        command = StdioServerParameters(command=name, args=args, env=program.env, cwd=program.cwd)
+        async with stdio_client(command, errors) as streams:
+            yield streams
+        return
+    given: dict[str, Any] = {"env": get_default_environment() | program.env, "cwd": program.cwd}
+    given |= {"stdin": PIPE, "stdout": PIPE, "stderr": errors, "limit": MESSAGE_BYTES}
+    with anyio.CancelScope(shield=True):
+        process = await asyncio.create_subprocess_exec(name, *args, start_new_session=True, **given)
+    try:
+        async with _messages(process) as streams:
+            yield streams
+    finally:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            with anyio.move_on_after(EXIT_SECONDS, shield=True):
+                await process.wait()
+                break
+            with suppress(OSError):
+                os.killpg(process.pid, number)
+
+
+@asynccontextmanager
+async def _messages(process: Any) -> AsyncIterator[Any]:
+    """One message a line. The SDK's own reader parses any size on the event loop."""
     received, reader = anyio.create_memory_object_stream[SessionMessage]()
     writer, to_send = anyio.create_memory_object_stream[SessionMessage]()
 
     async def read() -> None:
         with received, suppress(OSError, anyio.BrokenResourceError, anyio.ClosedResourceError):
             async for line in process.stdout:
-                with suppress(ValueError):  # servers print other things too
-                    text = line.decode(errors="replace")
-                    message = types.jsonrpc_message_adapter.validate_json(text, by_name=False)
-                    await received.send(SessionMessage(message))
+                with suppress(ValueError, RecursionError):  # servers print other things too
+                    await received.send(await off_loop_if_large(line, partial(_parse, line)))
 
     async def write() -> None:
         with received, to_send, suppress(OSError, RuntimeError):
@@ -136,8 +167,26 @@ async def _messages(process: Connection) -> AsyncIterator[Any]:
     async with reader, writer, anyio.create_task_group() as group:
         group.start_soon(read)
         group.start_soon(write)
-        yield reader, writer
-        group.cancel_scope.cancel()
+        try:
+            yield reader, writer
+        finally:
+            group.cancel_scope.cancel()
+            with suppress(OSError, RuntimeError):
+                process.stdin.write_eof()
+
+
+def _parse(line: bytes) -> SessionMessage:
+    """A reply with too many values becomes an error, since it would delay other calls."""
+    text = line.decode(errors="replace")
+    try:
+        check_values(text, MESSAGE_VALUES)
+    except TooManyValues as why:
+        if not (found := _FIRST_ID.match(text[:200]) or _LAST_ID.search(text[-200:])):
+            raise
+        error = types.ErrorData(code=TOO_LARGE, message=f"The reply is too large: {why}.")
+        return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=int(found[1]), error=error))
+    given = json.loads(text, object_hook=lambda each: each)  # in the hook, other threads can run
+    return SessionMessage(types.jsonrpc_message_adapter.validate_python(given, by_name=False))
 
 
 @contextmanager

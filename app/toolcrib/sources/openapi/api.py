@@ -161,7 +161,8 @@ class OperationTool(MountedTool):
         self.listed = {
             "name": name.removeprefix(api.prefix),
             "description": api.settings.without_secrets(operation.description),
-            "inputSchema": to_jsonable_python(operation.schema),
+            # As a model is shown it. The original holds every schema of the document.
+            "inputSchema": to_jsonable_python(self.actions[""].schema),
             "method": operation.method,
             "path": operation.path,
         }
