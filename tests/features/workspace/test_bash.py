@@ -118,6 +118,12 @@ def test_the_environment_is_the_profiles_own(agent, sandbox, monkeypatch):
     assert "PATH=/x:/usr/local/sbin:" in env
 
 
+@pytest.mark.parametrize("env", [{"A": "b\0c"}, {"A=B": "c"}, {"": "c"}])
+def test_a_variable_that_no_process_can_have_is_refused(agent, any_sandbox, env):
+    agent.grant(env=env)
+    assert "Fix `env`" in agent.bash(command="true")["message"]
+
+
 def test_home_and_tmpdir_last_and_are_where_the_file_tools_look(agent, sandbox):
     agent.write_file(path="~/n.txt", content="note")
     assert agent.bash(command="cat ~/n.txt; echo kept >$TMPDIR/t; ls")["stdout"] == "note"

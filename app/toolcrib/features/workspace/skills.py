@@ -4,6 +4,7 @@ import glob
 import io
 import os
 import re
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -91,7 +92,8 @@ def _read(path: Path) -> Skill:
 
 def _field(front_matter: str, key: str) -> str:
     """A value with no quotes is taken whole: people write `: ` and ` #` there, which YAML bars."""
-    found = re.search(rf"(?m)^{key}:(.*(?:\n+[ \t].*)*)", front_matter)
+    up_to_next_key = rf"""(?ms)^["']?{key}["']? *:(.*?)(?=^["']?[\w.-]+["']? *:|^#|\Z)"""
+    found = re.search(up_to_next_key, textwrap.dedent(front_matter))
     value = found[1].strip() if found else ""
     if value.startswith(("'", '"', "|", ">")):
         return str(yaml.load(f"{key}: {value}", yaml.BaseLoader)[key]).strip()
