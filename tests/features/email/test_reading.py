@@ -184,6 +184,15 @@ def test_a_mail_with_no_id_can_be_read_and_one_past_the_limit_says_so(office):
     assert office.smtp.mails[0].message["In-Reply-To"] is None
 
 
+@pytest.mark.parametrize("more", [0, 1])
+def test_a_mail_that_is_fetched_in_pieces_is_whole(office, more):
+    agent, head = office.reader(), b"Message-ID: <1@a>\r\nContent-Type: text/csv\r\n\r\n"
+    data = secrets.token_hex(2**21).encode()[: 2**22 - len(head) - 3 + more] + b".\r\n"
+    office.deliver(head + data)
+    (path,) = agent.ok("email.read", message_id="<1@a>")["attachments"]
+    assert (office.site.home.workspaces / agent.id / path).read_bytes() == data
+
+
 def test_a_reply_stays_in_its_thread_and_is_judged_as_a_send(office):
     agent = office.reader(require_approval=["email.send"], email={"allowed_recipients": [ANN, BOB]})
     to = f"{office.name}@example.com, {BOB}"

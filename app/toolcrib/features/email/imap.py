@@ -18,6 +18,8 @@ from toolcrib.features.email.login import Login
 Criteria = list[str | int | date]
 
 MAX_BYTES = 35 * 1024 * 1024
+_PIECE_BYTES = 2 * 1024 * 1024
+_FACTS = (b"FLAGS", b"INTERNALDATE", b"RFC822.SIZE")
 _WINDOWS = (1000, 50_000)
 """How many mails one SEARCH covers: at first, and from then on."""
 
@@ -55,23 +57,25 @@ class Imap:
         """The headers and the start of each mail, fetched a batch at a time."""
         uids = iter(uids)
         while some := list(islice(uids, batch)):
-            yield from self._fetch(some, f"BODY.PEEK[]<0.{START_BYTES}>", b"BODY[]<0>")
+            found = self.client.fetch(some, [f"BODY.PEEK[]<0.{START_BYTES}>", *_FACTS])
+            for uid in (uid for uid in some if found.get(uid, {}).get(b"BODY[]<0>") is not None):
+                flags, arrived, size = (found[uid][fact] for fact in _FACTS)
+                yield Incoming(found[uid][b"BODY[]<0>"], uid, size, arrived, SEEN not in flags)
 
     def whole(self, mail: Incoming) -> Incoming:
+        """The mail, with the rest of its bytes."""
         if mail.size > MAX_BYTES:
             sizes = f"{mail.size >> 20} MB, and the limit is {MAX_BYTES >> 20} MB"
             raise ToolError("TOO_LARGE", f"This mail is too large to read: it has {sizes}.")
-        if found := self._fetch([mail.uid], "BODY.PEEK[]", b"BODY[]"):
-            return found[0]
-        raise ToolError("NOT_FOUND", "This mail has just been moved or deleted.", retryable=True)
-
-    def _fetch(self, uids: Sequence[int], part: str, key: bytes) -> list[Incoming]:
-        found = self.client.fetch(uids, [part, "FLAGS", "INTERNALDATE", "RFC822.SIZE"])
-        return [
-            Incoming(f[key], uid, f[b"RFC822.SIZE"], f[b"INTERNALDATE"], SEEN not in f[b"FLAGS"])
-            for uid in uids
-            if (f := found.get(uid, {})).get(key) is not None
-        ]
+        # In pieces: imaplib formats each answer for its log, and holds the GIL meanwhile.
+        raw, piece = bytearray(), None
+        while len(raw) <= MAX_BYTES and (piece is None or len(piece) == _PIECE_BYTES):
+            found = self.client.fetch(mail.uid, [f"BODY.PEEK[]<{len(raw)}.{_PIECE_BYTES}>"])
+            if (piece := found.get(mail.uid, {}).get(b"BODY[]<%d>" % len(raw))) is None:
+                raise ToolError("NOT_FOUND", "This mail has just been moved.", retryable=True)
+            raw += piece
+        mail.raw = bytes(raw)
+        return mail
 
 
 def containing(key: Sequence[str], text: str) -> Criteria:

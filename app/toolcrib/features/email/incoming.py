@@ -7,11 +7,10 @@ from contextlib import suppress
 from datetime import datetime
 from email.headerregistry import HeaderRegistry
 from email.message import EmailMessage
-from email.parser import BytesParser
+from email.parser import BytesFeedParser, BytesHeaderParser
 from email.policy import default
 from email.utils import getaddresses, parsedate_to_datetime
 from hashlib import sha256
-from io import BytesIO
 from mimetypes import guess_extension
 from typing import cast
 from unicodedata import category, normalize
@@ -58,7 +57,7 @@ def _decoded(text: str) -> str:
         return text.encode(errors="replace").decode()
 
 
-_PARSER = BytesParser(policy=default.clone(header_factory=lambda _, raw: _decoded(_unescaped(raw))))
+_POLICY = default.clone(header_factory=lambda _, raw: _decoded(_unescaped(raw)))
 
 
 class Incoming:
@@ -71,7 +70,7 @@ class Incoming:
         charset = re.search(r'(?i)charset="?([\w-]+)', self._start.decode("latin-1"))
         self._headers: dict[str, str] = {}
         """The topmost of each name, in their order."""
-        for name, value in _PARSER.parsebytes(self._start, headersonly=True).raw_items():
+        for name, value in BytesHeaderParser(policy=_POLICY).parsebytes(self._start).raw_items():
             text = _unescaped(value, charset[1] if charset else "")
             self._headers.setdefault(name.lower(), " ".join(text.split()))
         with suppress(ValueError, OverflowError):
@@ -160,8 +159,10 @@ def _parsed(raw: bytes) -> EmailMessage:
     if raw.count(b"\n--") > MAX_PARTS or raw.count(b"\n") > MAX_LINES:
         limits = f"{MAX_PARTS:,} parts and {MAX_LINES:,} lines"
         raise ToolError("TOO_LARGE", f"A mail may have {limits}, and this has more.")
-    message = _PARSER.parse(BytesIO(raw))
-    for part in list(message.walk()):
+    parser = BytesFeedParser(EmailMessage, policy=_POLICY)
+    for at in range(0, len(raw), START_BYTES):  # in pieces, so that other threads get the GIL
+        parser.feed(raw[at : at + START_BYTES])
+    for part in list((message := parser.close()).walk()):
         # An attached mail may not be encoded, so the library leaves it. Gmail encodes it.
         is_encoded = "base64" in part.get("Content-Transfer-Encoding", "").lower()
         if is_encoded and part.get_content_type() == "message/rfc822":

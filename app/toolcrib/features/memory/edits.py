@@ -65,8 +65,12 @@ class Editor:
         store.append(db, batch.new_lines, self.author)
         return batch.outcomes
 
-    def update(self, db: Connection, memory_id: str, scope: str | None, changes: Result) -> Result:
-        line = store.current_lines(db, [self._locked(db, memory_id, scope)])[0].next(**changes)
+    def update(
+        self, db: Connection, id: str, scope: str | None, changes: Result, indexed: Any = None
+    ) -> Result:
+        """`indexed` has the `index_columns` of a new text."""
+        line = store.current_lines(db, [self._locked(db, id, scope)])[0].next(**changes)
+        line.indexed = indexed or line.indexed
         store.append(db, [line], self.author)
         return {"status": "updated", "id": line.id, "version": line.version}
 

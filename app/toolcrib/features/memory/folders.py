@@ -82,7 +82,7 @@ class Folders:
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        # Two index, so that one slow file holds up no other.
+        # Two indexers, so that one slow file holds up no other.
         first, second = every(0.25, self._index_due), every(0.25, self._index_due)
         try:
             async with every(SCAN_SECONDS, self._scan), first, second:
@@ -255,7 +255,7 @@ def _counts(db: Connection, scope: Scope) -> dict[str, Any]:
 
 def _of_groups(scope: Scope, root: Path) -> list[Scope]:
     """One scope for each subfolder. No caller's group is ever taken for a path."""
-    names = (each.name for each in root.iterdir() if each.is_dir())
+    names = (each.name for each in root.iterdir() if each.is_dir() and each.name.isprintable())
     return [scope.filled(Caller("", group=name)) for name in names if not _SKIPPED.fullmatch(name)]
 
 

@@ -79,8 +79,7 @@ class MemoryLine(Line):
 
     @cached_property
     def indexed(self) -> dict[str, str]:
-        """The columns of `memories` that are made from its text, which takes a while."""
-        return {"digest": digest_of(self.text), "terms": terms_of(self.text)}
+        return index_columns(self.text)
 
     def next(self, **changes: Any) -> "MemoryLine":
         """The version after this one. It keeps every key, those that we do not know included."""
@@ -100,6 +99,11 @@ def live(now: ColumnElement[int] | None = None) -> ColumnElement[bool]:
 def digest_of(text: str) -> str:
     """The same for texts that are duplicates of each other."""
     return digest(text.strip())
+
+
+def index_columns(text: str) -> dict[str, str]:
+    """Those of `memories` that follow from the text. Slow, so made before a write if it can be."""
+    return {"digest": digest_of(text), "terms": terms_of(text)}
 
 
 def first_version(scope: Scope, **fields: Any) -> MemoryLine:

@@ -255,9 +255,7 @@ class MemoryTool(BuiltinTool[ModelSettings]):
     async def search(self, args: Search, ctx: Context) -> Result:
         """Find notes by meaning or keyword. Do this before you say that you do not know."""
         found = await self.searcher().search(args.query, _filter(args, ctx), args.limit)
-        shown = page(
-            [queries.agent_view(row) | {"score": round(score, 3)} for row, score in found.items]
-        )
+        shown = page([queries.agent_view(row) | {"score": round(n, 3)} for row, n in found.items])
         result = {"status": "ok", "count": len(shown), **found.method}
         if len(shown) < len(found.items):
             result["truncated"] = "The weaker matches did not fit: narrow the query."
@@ -294,8 +292,9 @@ class MemoryTool(BuiltinTool[ModelSettings]):
         if not changes:
             raise invalid("update needs at least one of: text, category, tags.")
         self.refuse_secrets(changes)
-        editor = _editor(ctx)
-        return await ctx.commit(lambda db: editor.update(db, args.memory_id, args.scope, changes))
+        editor, id, text = _editor(ctx), args.memory_id, args.text
+        indexed = await off_loop(partial(store.index_columns, text)) if text else None
+        return await ctx.commit(lambda db: editor.update(db, id, args.scope, changes, indexed))
 
     @action("write", destructive=True)
     async def delete(self, args: One, ctx: Context) -> Result:
