@@ -44,6 +44,15 @@ def test_an_approval_with_any_other_body_runs_nothing(shop, body):
     assert (response.status_code, agent.ok("pay.ledger"), len(held(agent))) == (422, [], 1)
 
 
+def test_an_edit_that_does_not_fit_leaves_the_call_held_as_it_was(site):
+    agent = site.agent(require_approval=["task_inbox.add"], policy={"max_stored_mb": 0.002})
+    call_id = agent.call("task_inbox.add", task="short")["call_id"]
+    response = decide(site, call_id, "approve", arguments={"task": "long " * 500})
+    assert (response.status_code, response.json()["error"]) == (403, "TOO_LARGE")
+    assert [call["arguments"]["task"] for call in held(agent)] == ["short"]
+    assert decide(site, call_id, "approve").json()["ok"] is True
+
+
 def test_a_decision_in_time_gives_the_real_result_on_any_worker(site):
     agent = site.agent(require_approval=["echo"])
     call = lambda wait: agent.post("echo", {"message": "x"}, params={"wait": wait}).json()  # noqa: E731

@@ -16,6 +16,14 @@ def test_parallel_external_calls_with_one_key_run_once(site):
     assert agent.ok("continuation_update.read")["content"].count("once") == 1
 
 
+def test_a_call_never_counts_against_its_own_repeats(site):
+    once = {"tools": ["task_inbox.add"], "when": "count('1h') >= 1", "then": "deny"}
+    agent = site.agent(rules=[once], policy={"calls_at_once": 1})
+    replies = in_parallel(lambda _: agent.call("task_inbox.add", key="k", task="once"), 20)
+    assert replies[0]["ok"] and replies == [replies[0]] * 20
+    assert agent.fails("task_inbox.add", key="other", task="twice")["error"] == "PERMISSION_DENIED"
+
+
 def test_a_repeat_gets_the_first_reply_even_where_the_answer_has_changed(site):
     agent = site.agent()
     tools = ("task_inbox.next", "task_inbox.list")

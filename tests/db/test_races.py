@@ -129,7 +129,7 @@ def test_two_users_wait_for_nothing_of_each_other(pair):
 
 def test_one_of_two_approvers_wins(pair):
     held = pair.write(approvals.hold, call(), PROFILE)
-    _, late = pair.overlap(lambda db: approvals.approve(db, held, Approval(held, OPERATOR, None)))
+    _, late = pair.overlap(lambda db: approvals.start(db, held, Approval(held, OPERATOR, None)))
     assert "already decided by operator" in str(late)
 
 
@@ -138,7 +138,7 @@ def test_an_approval_does_not_run_what_was_held_again_meanwhile(pair):
     approval, changed = Approval(held, OPERATOR, "old"), replace(held, approval={"shown": "new"})
     _, late = pair.overlap(
         lambda db: approvals.hold_again(db, changed, approval),
-        lambda db: approvals.approve(db, held, approval),
+        lambda db: approvals.start(db, held, approval),
     )
     assert "has changed since" in str(late)
 

@@ -23,7 +23,7 @@ Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 SENDER = "toolcrib.sender"
 """The scope's key for who sent the request, once known. Buffered bytes are limited for each."""
-_IDENTITY, _HEADERS = "toolcrib.identity", "toolcrib.headers"
+_IDENTITY = "toolcrib.identity"
 _FOR_AUDITORS: set[Callable[..., Any]] = set()
 
 # Only for the API document, so that Swagger UI asks for a key.
@@ -32,9 +32,10 @@ BEARER = Security(HTTPBearer(auto_error=False, scheme_name="key"))
 
 def header(scope: Scope, name: bytes) -> str | None:
     """The first header of this lower-case name."""
-    if (found := scope.get(_HEADERS)) is None:
-        found = scope[_HEADERS] = dict(reversed(scope["headers"]))
-    return str(found[name], "latin-1") if name in found else None
+    for key, value in scope["headers"]:
+        if key == name:
+            return str(value, "latin-1")
+    return None
 
 
 async def service_of(request: Request) -> Service:
@@ -158,9 +159,10 @@ def unfilled(where: str) -> RequestError:
 
 
 def _named(scope: Scope, name: str) -> str | None:
-    if header(scope, lower := name.lower().encode()) is None:
-        return None
+    lower = name.lower().encode()
     values = {value for key, value in scope["headers"] if key == lower}
+    if not values:
+        return None
     # A proxy that adds the header to the client's own must not lose to the client's.
     if len(values) > 1:
         raise RequestError(400, "BAD_REQUEST", f"{name} came twice, with different values.")

@@ -98,7 +98,7 @@ def not_held(call_id: str) -> RequestError:
     return RequestError(404, "NOT_FOUND", f"No call '{call_id[:80]}' was held for approval.")
 
 
-def approve(db: Connection, record: CallRecord, approval: Approval) -> CallRecord:
+def start(db: Connection, record: CallRecord, approval: Approval) -> CallRecord:
     """Mark a held call as running. `record` has the arguments that it will run with."""
     lease = times.after(LEASE_SECONDS)
     record = replace(record, state=RUNNING, due_at=lease, ok=None, result=None, duration_ms=None)
@@ -111,7 +111,7 @@ def fail(db: Connection, record: CallRecord, approval: Approval, error: ToolErro
     """End an approved call that could not start. If the cause may pass, it can be tried again."""
     passing = ("UNAVAILABLE", "RATE_LIMITED", NEEDS_LOGIN)
     may_pass = {"retryable": True} if error.code in passing else {}
-    ended = approve(db, record, approval).ended(False, error.result | may_pass)
+    ended = start(db, record, approval).ended(False, error.result | may_pass)
     store.finish(db, ended)
     return ended
 
@@ -130,7 +130,7 @@ def _store_approval(db: Connection, record: CallRecord, approval: Approval) -> C
     stored = _get_waiting(db, record.id, approval.held.shown)
     if stored.approved != approval.held.approved:
         raise Overtaken(409, "CONFLICT", "Someone else has just approved this call.")
-    is_changed = stored.effect not in (None, record.effect)
+    is_changed = stored.content_digest not in (None, record.content_digest)
     if changed_by := approval.by.signature if is_changed else stored.changed_by:
         record.approval = {**(record.approval or {}), "changed_by": changed_by}
     _move(db, record, stored)

@@ -10,7 +10,10 @@ log = logging.getLogger(__name__)
 
 
 class tool_faults(AbstractContextManager[object]):
-    """Turn a fault in a tool's own code into the answer of the call that met it."""
+    """Turn a fault in a tool's own code into the answer of the call that met it.
+
+    A class, as each call enters it twice, and `contextmanager` takes four times as long.
+    """
 
     def __init__(self, tool: str) -> None:
         self._tool = tool

@@ -11,7 +11,6 @@ from toolcrib.calls import rates, store
 from toolcrib.calls.call import Call, ValidatedCall
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.policy import Refused
-from toolcrib.calls.record import CallRecord, uncut
 from toolcrib.core.caller import Owner
 from toolcrib.core.errors import RequestError
 from toolcrib.core.limiter import Limiter, Slot
@@ -66,19 +65,16 @@ class Limits:
         message = f"Not run: {limit} of your calls may run at once (policy.calls_at_once)."
         raise Refused("RATE_LIMITED", f"{message} Wait for some to end.")
 
-    async def make_room_for(self, valid: ValidatedCall, record: CallRecord) -> None:
-        """Count the arguments that the action stores, and a change's, which are logged uncut."""
-        tool, action = valid.tool, valid.action
+    async def charge_arguments(self, valid: ValidatedCall, long_bytes: int | None) -> None:
+        """Charge the arguments that the action stores, and those that the log keeps uncut."""
+        tool = valid.tool
         adds_data = isinstance(tool, BuiltinTool) and tool.needs_room(valid.action.name, valid.args)
         if adds_data and valid.call.profile.max_stored_mb:
-            await self.make_room(valid.call, len(json_text(valid.arguments)))
-        if action.effect != "read" and not action.read_only:
-            logged, size = await uncut(record.arguments)
-            if size:
-                await self.make_room(valid.call, size)
-            record.logged, record.long_bytes = logged, size
+            await self.charge(valid.call, len(json_text(valid.arguments)))
+        if long_bytes:
+            await self.charge(valid.call, long_bytes)
 
-    async def make_room(self, call: Call, size: int) -> None:
+    async def charge(self, call: Call, size: int) -> None:
         """Count these bytes towards `policy.max_stored_mb`. Raises Refused if they do not fit."""
         if (megabytes := call.profile.max_stored_mb) is None:
             return
@@ -87,7 +83,7 @@ class Limits:
         if usage is None or usage.stored > room:
             counted = _Usage(await self._db.read(self._stored_bytes, owner))
             # Another call's count may have come first, with calls that are not stored yet.
-            if self._usage.get(owner) is usage:
+            if self._usage.get(owner) in (None, usage):
                 self._usage[owner] = counted
             usage = self._usage.get(owner, counted)
         if usage.stored > room:

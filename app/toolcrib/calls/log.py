@@ -5,7 +5,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -50,17 +50,15 @@ class CallLog:
         self._refusals: dict[tuple[str, str], _Refusals] = {}
         self._running: set[str] = set()
 
-    def leased(self, record: CallRecord) -> AbstractContextManager[object]:
-        """Within this, keep renewing the lease of this running call, if it has one."""
-        return self._renewing(record.id) if record.is_reserved else nullcontext()
-
     @contextmanager
-    def _renewing(self, call_id: str) -> Iterator[None]:
-        self._running.add(call_id)
+    def leased(self, record: CallRecord) -> Iterator[None]:
+        """Within this, keep renewing the lease of this running call, if it has one."""
+        if record.is_reserved:
+            self._running.add(record.id)
         try:
             yield
         finally:
-            self._running.discard(call_id)
+            self._running.discard(record.id)
 
     async def enqueue(self, record: CallRecord) -> None:
         """Record a call that changed nothing, with no wait for the disk.

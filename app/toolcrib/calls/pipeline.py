@@ -16,8 +16,8 @@ from toolcrib.calls.execution import Execution, ResultFiles
 from toolcrib.calls.limits import Limits
 from toolcrib.calls.log import LEASE_SECONDS, CallLog
 from toolcrib.calls.policy import DENIED, Decision, Refused
-from toolcrib.calls.record import HELD, OPEN, RUNNING, CallRecord, announce, time_of
-from toolcrib.calls.review import Approval, for_deciders
+from toolcrib.calls.record import HELD, OPEN, RUNNING, CallRecord, announce, time_of, uncut
+from toolcrib.calls.review import Approval, edit_refused, for_deciders
 from toolcrib.calls.sizes import current_owner
 from toolcrib.calls.totals.ledger import Ledger, TotalsMoved
 from toolcrib.calls.tracing import traced
@@ -85,7 +85,7 @@ class Pipeline:
             else:
                 record = await self._reserve(valid, record, decision.ledger, approval)
                 record = await self._execute(valid, record, decision, slot)
-        if record.state == HELD:  # so is a script, once one of its calls is held
+        if record.state == HELD:  # a script is held too, when one of its calls is
             return await self._wait_for_decision(valid, record, turn)
         return record
 
@@ -93,29 +93,31 @@ class Pipeline:
         self, call: Call, record: CallRecord, turn: Turn, approval: Approval | None
     ) -> Reply:
         """Run `_answer`, and record a refusal. Start over if another call got in between."""
-        has_raced = False
+        may_be_repeat = record.key is not None
         while True:
             try:
                 try:
                     ended = await self._answer(call, record, turn, approval)
                 except ToolError as error:
+                    # It may be refused only because its own first request now counts against it.
+                    if may_be_repeat and await self._is_key_taken(record):
+                        raise Conflict from None
                     ended = await self._refuse(call, record, error, turn, approval)
+                turn.note(ended, self._registry.find)
+                return Reply.of(ended)
             except TotalsMoved:
-                pass
-            except Conflict:  # a request with the same idempotency key committed first
-                if has_raced or record.key is None:
+                record.repairs = []
+            except Conflict:  # a request with the same idempotency key was stored first
+                if not may_be_repeat:
                     raise
-                has_raced = True
+                record.repairs, may_be_repeat = [], False
             except Unavailable as error:
                 if not turn.has_changed:
                     raise  # a 503 promises that the whole request can be sent again
                 turn.stop("could not be stored")
                 refusal = Refused("UNAVAILABLE", str(error))
                 return Reply.of(await self._refuse(call, record, refusal, turn))
-            else:
-                turn.note(ended, self._registry.find)
-                return Reply.of(ended)
-            turn.is_admitted, record.repairs = True, []
+            turn.is_admitted = True  # so that starting over does not count it twice
 
     # The ways in.
 
@@ -139,7 +141,7 @@ class Pipeline:
         finally:
             turn.abandon()
 
-    async def approve(self, call: Call, approval: Approval) -> CallRecord:
+    async def run_approved(self, call: Call, approval: Approval) -> CallRecord:
         """Run a held call. Returns its record once it ends or is held again, or after a while."""
         reply = self._start(call, Turn([call]), approval)
         await asyncio.wait([reply], timeout=APPROVER_WAIT_SECONDS)
@@ -196,19 +198,29 @@ class Pipeline:
             raise error
 
     async def _find_by_key(self, valid: ValidatedCall, record: CallRecord) -> CallRecord | None:
-        """The call that this one repeats, by its idempotency key."""
+        """The call that this one repeats. A read that must run again loses its idempotency key."""
+        if record.key is None:
+            return None
+        is_read = valid.action.effect == "read"
         try:
-            first = None if record.key is None else await self._by_key.get(record.whole_key)
+            first = await self._by_key.get(record.whole_key)
         except Unavailable:
-            if valid.action.effect != "read":
+            if not is_read:
                 raise
-            first = record.key = None  # a read is safe to run twice
+            record.key = None  # a read is safe to run twice
+            return None
         if first and (first.fingerprint, first.key_count) != (record.fingerprint, record.key_count):
             message = "This Idempotency-Key was used for another call. Give each call its own."
             raise RequestError(409, "CONFLICT", message)
-        if first and first.is_redacted and valid.action.effect == "read" and not first.held_until:
-            first = record.key = None  # only a new run has the values that were not stored
+        if first and is_read and first.is_redacted and not first.held_until:
+            record.key = None  # only a new run has the values that were not stored
+            return None
         return first
+
+    async def _is_key_taken(self, record: CallRecord) -> bool:
+        with suppress(Unavailable):
+            return bool(record.fingerprint and await self._by_key.get(record.whole_key))
+        return False
 
     async def _replay(self, valid: ValidatedCall, first: CallRecord, turn: Turn) -> CallRecord:
         """Answer as the first call with this idempotency key was answered."""
@@ -251,20 +263,22 @@ class Pipeline:
         Raises TotalsMoved, and stores nothing, if the call must be judged again.
         """
         profile, effect = valid.call.profile, valid.action.effect
-        await self._limits.make_room_for(valid, record)
+        if effect != "read" and not valid.action.read_only:
+            record.logged, record.long_bytes = await uncut(record.arguments)
+        await self._limits.charge_arguments(valid, record.long_bytes)
         exposure = await self.conversations.exposure_by(profile, record)
-        ledger = ledger if ledger and ledger.is_used else None
-        needs_row = ledger or effect == "external" or (effect == "read" and record.key is not None)
+        counts = ledger is not None and ledger.is_used
+        needs_row = counts or effect == "external" or (effect == "read" and record.key is not None)
         if not (exposure or needs_row or approval):
             return record
 
         def reserve(db: Connection) -> CallRecord:
-            if ledger:
+            if ledger and counts:
                 ledger.take(db)
             if exposure:
                 exposure(db)
             if approval:
-                return approvals.approve(db, record, approval)
+                return approvals.start(db, record, approval)
             if not needs_row:
                 return record
             running = replace(record, due_at=times.after(LEASE_SECONDS))
@@ -274,7 +288,7 @@ class Pipeline:
         try:
             return await self._db.write_for(record.user_id, reserve)
         except Unavailable:
-            if exposure or approval or ledger or effect != "read":
+            if exposure or approval or counts or effect != "read":
                 raise
             return replace(record, key=None)  # a read is safe to run twice
 
@@ -300,7 +314,7 @@ class Pipeline:
         if contents := ended.file_contents:
             # The call has run, so its caller gets the files even if they cannot be kept.
             with suppress(Unavailable, Refused):
-                await self._limits.make_room(call, sum(len(file.data) for file in contents))
+                await self._limits.charge(call, sum(len(file.data) for file in contents))
                 await self._db.write(files.save, ended, contents)
 
     async def _hold(
@@ -323,7 +337,7 @@ class Pipeline:
         self, valid: ValidatedCall, held: CallRecord, turn: Turn
     ) -> CallRecord:
         """Wait as long as the turn allows, with no thread, transaction or slot."""
-        if turn.resumes and held.state in OPEN:
+        if turn.repeat_gets_outcome and held.state in OPEN:
             began = time.monotonic()
             with suppress(Unavailable):  # it is held all the same
                 held = await self.find(held.id, turn.wait_left, valid.call.gone) or held
@@ -331,9 +345,9 @@ class Pipeline:
                 held = await self._wait_until_finished(valid, held)
         if held.state in OPEN:
             return held
-        if turn.resumes or held.state == "unknown":
+        if turn.repeat_gets_outcome or held.state == "unknown":
             return await self.for_reply(valid.call.profile, valid.call.caller, held)
-        return replace(held, state=HELD)  # a repeat gets the first reply
+        return replace(held, state=HELD)  # as it stood when its first request was answered
 
     async def _refuse(
         self,
@@ -347,6 +361,8 @@ class Pipeline:
         # Through their frames, these would keep the request's body until a full collection.
         error.__traceback__ = error.__context__ = error.__cause__ = None
         await turn.wait_for_earlier(record, None)
+        if approval and approval.edited:
+            raise edit_refused(error)
         if approval:
             record = replace(approval.held, ruling=record.ruling or approval.held.ruling)
         record.denied = error.code == DENIED

@@ -86,7 +86,7 @@ async def decide(
         return {each.place for each in applied} <= {each.place for each in found}
 
     if not found:
-        return Decision("allow", None, None, subjects, (), ledger, rules_allow)
+        return Decision("allow", subjects=subjects, ledger=ledger, rules_allow=rules_allow)
     if denying := [each for each in found if each.rule.then == "deny"]:
         ruling = _ruling(denying)
         why = ruling["reason"] or "A rule of this profile forbids this call."
@@ -95,7 +95,14 @@ async def decide(
     if isinstance(tool, RequestTool):
         why = f"{ruling['reason'] or ''} This needs approval, which only a tool call can wait for."
         return Decision("deny", Refused("PERMISSION_DENIED", why.strip()), ruling)
-    return Decision("ask", None, ruling, subjects, found, ledger, rules_allow)
+    return Decision(
+        "ask",
+        ruling=ruling,
+        subjects=subjects,
+        asking=found,
+        ledger=ledger,
+        rules_allow=rules_allow,
+    )
 
 
 def require_separate_users(profile: Profile, caller: Caller, tool: str) -> None:

@@ -86,9 +86,10 @@ class CallRecord:
     due_at: int | None = None
     """When its approval expires, its lease runs out or, once ended, no repeat can need it."""
     key: str | None = None
+    """The idempotency key. `key_id` is that of the caller's API key."""
     key_index: int | None = None
     key_count: int | None = None
-    """The idempotency key, this call's place in its batch, and that batch's size."""
+    """This call's place in its turn, and that turn's size."""
     fingerprint: str | None = None
     held_until: int | None = None
     repeats: str | None = None
@@ -171,15 +172,15 @@ class CallRecord:
         )
 
     @property
-    def effect(self) -> str | None:
+    def content_digest(self) -> str | None:
         """A digest of what the held call would do."""
         return (self.approval or {}).get("shown")
 
     @property
     def shown(self) -> str | None:
-        """A digest of that and of its deciders, to which a decision is bound."""
+        """A digest of its content and its deciders, to which a decision is bound."""
         is_usual = self.deciders == [ANY_APPROVER]
-        return self.effect if is_usual else digest([self.effect, self.deciders])
+        return self.content_digest if is_usual else digest([self.content_digest, self.deciders])
 
     @property
     def deciders(self) -> list[str]:
@@ -230,7 +231,7 @@ class CallRecord:
     @property
     def retryable(self) -> bool:
         """Whether it was approved, surely had no effect, and may be approved again."""
-        if not (self.state == "done" and self.effect and self.due_at and self.error):
+        if not (self.state == "done" and self.content_digest and self.due_at and self.error):
             return False
         if self.parent_id:
             return False  # its script has been told that it failed, and has gone on

@@ -32,7 +32,7 @@ class Approval(NamedTuple):
     held: CallRecord
     by: Identity
     agreed: str | None
-    """The effect that they consent to: the call's as it was shown, or as they edited it."""
+    """The `content_digest` that they consent to: as it was shown, or as they edited it."""
     edited: Sequence[str] = ()
     """The fields that they changed."""
 
@@ -42,8 +42,10 @@ class Approval(NamedTuple):
 
     def applied_to(self, now: CallRecord) -> CallRecord:
         """The call as it was just judged, with the approvals that hold for what it would do."""
-        approved = self.held.approved if now.effect == self.held.effect else {}
-        if self.held.effect is None or now.effect == self.agreed:  # format 0001 has no digest
+        approved = self.held.approved if now.content_digest == self.held.content_digest else {}
+        if (
+            self.held.content_digest is None or now.content_digest == self.agreed
+        ):  # format 0001 has no digest
             approved |= dict.fromkeys(self.speaks_for, self.by.person)
         by = now.deciders or self.speaks_for  # no rule asks any more
         return replace(now, approval={**(now.approval or {}), "by": by, "approved": approved})
@@ -64,7 +66,7 @@ async def approve(
     """
     call = _call_of(held, profile)
     if edited is None:
-        return await pipeline.approve(call, Approval(held, by, held.effect))
+        return await pipeline.run_approved(call, Approval(held, by, held.content_digest))
 
     # The profile, the settings or a file may have changed while the approver was editing.
     is_as_shown = await unchanged(pipeline, profile, held)
@@ -73,8 +75,8 @@ async def approve(
     changed = [name for name in old | new if old.get(name, ...) != new.get(name, ...)]
     if held.asked is None and changed:
         held = replace(held, approval={**(held.approval or {}), "asked": for_log(old)})
-    return await pipeline.approve(
-        call, Approval(held, by, now.effect if is_as_shown else None, changed)
+    return await pipeline.run_approved(
+        call, Approval(held, by, now.content_digest if is_as_shown else None, changed)
     )
 
 
@@ -84,7 +86,9 @@ async def unchanged(
     """The held call with its whole preview, if it would still do what its approver is shown."""
     valid, decision = await pipeline.judge(_call_of(held, profile))
     return (
-        valid if valid and (await as_shown(held, valid, decision)).effect == held.effect else None
+        valid
+        if valid and (await as_shown(held, valid, decision)).content_digest == held.content_digest
+        else None
     )
 
 
@@ -107,13 +111,18 @@ async def _judge_edit(
     selector = next(iter(held.arguments), "")
     call = replace(call, arguments={selector: held.action, **edited} if held.action else edited)
     valid, decision = await pipeline.judge(call)
-    if error := decision.error:
-        status = 403 if isinstance(error, Refused) or error.code == "PERMISSION_DENIED" else 422
-        raise RequestError(status, error.code, f"The edited call cannot run. {error}")
+    if decision.error:
+        raise edit_refused(decision.error)
     assert valid
     if valid.action.name != held.action:
         raise RequestError(422, "INVALID_ARGUMENTS", f"An edit must keep the {selector}.")
     return call, await as_shown(held, valid, decision)
+
+
+def edit_refused(error: ToolError) -> RequestError:
+    """For the approver. Nothing is stored, so the call stays held as it was."""
+    status = 403 if isinstance(error, Refused) or error.code == "PERMISSION_DENIED" else 422
+    return RequestError(status, error.code, f"The edited call cannot run. {error}")
 
 
 async def for_deciders(
@@ -126,7 +135,10 @@ async def for_deciders(
 
 
 async def as_shown(record: CallRecord, valid: ValidatedCall, decision: Decision) -> CallRecord:
-    """The record with its whole arguments, its preview, and a digest of what it would do now."""
+    """The record with its whole arguments, its preview, and a digest of what it would do now.
+
+    It also sets `valid.preview`, against which an approved action checks what it does.
+    """
     valid.preview = await _preview(valid)
     # The first subject has the paths and addresses as they resolve now.
     unset = _NEWER_FIELDS - valid.arguments.keys()

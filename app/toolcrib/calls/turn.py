@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -23,7 +22,7 @@ class Turn:
         self.is_admitted = is_admitted
         self.wait_left = policy.approval_wait_seconds if calls[0].wait is None else calls[0].wait
         """Seconds that all of its held calls together may still wait for decisions."""
-        self.resumes = bool(self.wait_left) or policy.hold_stops_turn
+        self.repeat_gets_outcome = bool(self.wait_left) or policy.hold_stops_turn
         """Whether a repeat of a held call gets its end. Otherwise it gets its first reply."""
         self.has_changed = False
         """Whether a call may have changed something, so that the turn cannot be sent again."""
@@ -33,10 +32,7 @@ class Turn:
         self._stopped_by: str | None = None
         self._overlaps: dict[str, bool] = {}
         """For each call that has been validated, whether it may run beside its neighbours."""
-
-    @cached_property
-    def _all_validated(self) -> asyncio.Event:
-        return asyncio.Event()
+        self._all_validated = asyncio.Event()
 
     async def wait_for_earlier(self, record: CallRecord, valid: ValidatedCall | None) -> None:
         """Return when this call may go on. `valid` is None for one that is refused.
@@ -72,10 +68,8 @@ class Turn:
             self.stop("needs approval and has not gone through")
         elif record.asked is not None:
             self.stop("ran with other arguments, which its approver gave")
-        elif not record.ok and (tool := find(record.tool)):
-            action = tool.actions.get(record.action)
-            if action and action.effect == "external" and not action.read_only:
-                self.stop("failed")
+        elif not record.ok and _is_external(record, find(record.tool)):
+            self.stop("failed")
 
     def stop(self, cause: str) -> None:
         if self._stops:
@@ -89,6 +83,13 @@ class Turn:
                 f"Not run, since an earlier call of this turn {self._stopped_by}. "
                 "Read how that one ended, and write this call again if it still applies.",
             )
+
+
+def _is_external(record: CallRecord, tool: Tool[Any] | None) -> bool:
+    if tool is None:  # either there never was such a tool, or its mount has just dropped it
+        return not record.denied
+    action = tool.actions.get(record.action)
+    return action is not None and action.effect == "external" and not action.read_only
 
 
 def _may_overlap(valid: ValidatedCall) -> bool:
