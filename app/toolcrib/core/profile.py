@@ -217,8 +217,8 @@ class Tasks(StrictModel):
 
     send_to: Names | None = None
     """The other profiles that it may give tasks to. Unset: any, or none with `per_user`."""
-    lease_seconds: float | None = Field(None, ge=0, le=YEAR_SECONDS)
-    """When a task with no `ack` returns to the queue. Unset: an hour. With 0, never."""
+    lease_seconds: float = Field(0, ge=0, le=YEAR_SECONDS)
+    """When a task with no `ack` returns to the queue. With 0, only a retry returns it."""
     max_attempts: int = Field(5, ge=1, le=10**6)
     """How often a task is handed out before it fails."""
 

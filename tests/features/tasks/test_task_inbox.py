@@ -39,22 +39,13 @@ def test_a_task_goes_to_its_receiver_and_the_result_comes_back(site):
 
 
 def test_the_oldest_task_comes_first_and_with_no_lease_is_handed_out_for_good(site):
-    agent = site.agent(tasks={"lease_seconds": 0})
+    agent = site.agent()
     ids = [agent.ok("task_inbox.add", task=f"task {n}")["id"] for n in range(3)]
     taken = [agent.ok("task_inbox.next")["task"] for _ in ids]
     assert [task["id"] for task in taken] == ids
     assert agent.ok("task_inbox.extend", task_id=ids[0])["lease_expires_at"] is None
     assert taken[0]["lease_expires_at"] is None
     assert agent.ok("task_inbox.list", status="done")["count"] == 3
-
-
-def test_by_default_the_task_of_a_crashed_worker_comes_back(site):
-    agent = site.agent()
-    task_id = agent.ok("task_inbox.add", task="x")["id"]
-    assert agent.ok("task_inbox.next")["task"]["lease_expires_at"]
-    assert status(agent, task_id) == "done"
-    agent.ok("task_inbox.extend", task_id=task_id, seconds=0.01)  # in place of the hour
-    assert agent.ok("task_inbox.next", wait_seconds=30)["task"]["attempt"] == 2
 
 
 def test_parallel_callers_on_two_workers_never_share_a_task(site):

@@ -33,7 +33,6 @@ ENDED = ("acknowledged", "failed", "cancelled")
 OPERATOR = "operator"
 """The sender of the operator's tasks."""
 _PROFILE_NAMED_OPERATOR = "profile:operator"
-DEFAULT_LEASE_SECONDS = 3600
 MOST_COUNTED = 100_000
 _BATCH = 100
 
@@ -172,11 +171,10 @@ def claim(db: Connection, access: TaskAccess, rules: Tasks) -> AnyRow | None:
     if len(queues) > 1:
         heads = [(*row, each) for each in queues for row in db.execute(_FIRST[each], whose)]
         queues = [each for *_, each in sorted(heads)]
-    seconds = DEFAULT_LEASE_SECONDS if rules.lease_seconds is None else rules.lease_seconds
     values = {
         "status": "leased" if rules.lease_seconds else "done",
         "done_at": times.now(),
-        "lease_expires_at": times.after(seconds) if seconds else None,
+        "lease_expires_at": times.after(rules.lease_seconds) if rules.lease_seconds else None,
         "max_attempts": rules.max_attempts,
     }
     for each in queues:
@@ -300,7 +298,8 @@ def add_firing(db: Connection, task: AnyRow, body: str) -> None:
 
 def stop_timers(db: Connection, user: str) -> None:
     """Stop a user's schedules and leases, so that none adds an event during their erasure."""
-    update = tasks.update().where(tasks.c.user_id == user, tasks.c.status.not_in(ENDED))
+    is_timed = tasks.c.status.in_(["scheduled", "leased"])
+    update = tasks.update().where(tasks.c.user_id == user, is_timed)
     db.execute(update.values(due_at=None, lease_expires_at=None, call_id=None))
 
 

@@ -262,7 +262,7 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
 
         def extend(db: Connection) -> Result:
             _require_attempt(task := _received(db, args, ctx), args.attempt)
-            seconds = args.seconds or ctx.profile.tasks.lease_seconds or store.DEFAULT_LEASE_SECONDS
+            seconds = args.seconds or ctx.profile.tasks.lease_seconds or 900
             until = task.lease_expires_at and times.after(seconds)
             store.change(db, task, lease_expires_at=until)
             return {"status": "extended", "id": task.id, "lease_expires_at": times.iso(until)}
