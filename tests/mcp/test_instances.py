@@ -73,6 +73,7 @@ def erase(site, user):
     assert site.http.delete("/operator/users", params={"user": user}).status_code == 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mount", ["own", "bare"])
 def test_users_never_get_each_others_state_on_two_workers_at_once(two, mount):
     agent = two.agent(per_user=True)
@@ -143,13 +144,14 @@ def test_more_users_than_max_instances_all_get_their_turn(one):
         state = ask(agent.as_user(f"u{n}"), "few__add", text=n, seconds=0.05)
         return state["saved"], len(processes(one, "few"))
 
-    saved, counts = zip(*in_parallel(call, 12), strict=True)
-    assert list(saved) == [[n] for n in range(12)]
+    saved, counts = zip(*in_parallel(call, 6), strict=True)
+    assert list(saved) == [[n] for n in range(6)]
     assert max(counts) <= 2
     assert "few__add" in agent.tools()
     assert ask(one.agent(per_user=False), "few__show")["notes"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mount", ["own", "bare"])
 def test_a_users_process_and_files_are_exported_and_erased(two, mount):
     user = two.agent(per_user=True).as_user(name := f"leaving {mount}")

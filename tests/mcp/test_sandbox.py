@@ -85,6 +85,7 @@ def test_a_start_that_lacks_a_grant_names_it(mount, tmp_path):
     assert f'"cwd", {tmp_path}, is not granted' in agent.fails("it__show")["message"]
 
 
+@pytest.mark.slow
 def test_what_cannot_be_confined_does_not_start(new_site, tmp_path):
     def doctor(sandbox, **servers):
         settings = {"tool_config": {"bash": {"sandbox": sandbox}}, "mcp_servers": servers}

@@ -19,7 +19,7 @@ PATHS = {
         "get": operation("listRefunds", summary="Each refund, with the refund's state."),
         "delete": operation("deleteRefunds", summary="Erase the record of money given back."),
     },
-    **{f"/r/{n}": {"get": operation(f"report{n}", summary=f"Sums {n}. " * 9)} for n in range(2000)},
+    **{f"/r/{n}": {"get": operation(f"report{n}", summary="A report. " * 9)} for n in range(2000)},
 }
 
 

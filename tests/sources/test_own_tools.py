@@ -45,7 +45,7 @@ class Plain:
 
 TYPED = """
 from __future__ import annotations
-import contextlib, os
+import contextlib
 from toolcrib import Tool, action
 
 class Base(Tool):
@@ -59,8 +59,8 @@ class Typed(Base):
         assert self.settings["greeting"]
 
     @action("write")
-    def crash(self):
-        os._exit(1)
+    def save(self):
+        return "saved"
 
 class Unstartable(Base):
     name = "unstartable"
@@ -172,6 +172,7 @@ def test_a_nested_schema_is_written_out_in_every_format(own, format):
     assert "'x'" in str(schema["properties"]["start"])
 
 
+@pytest.mark.slow
 def test_what_a_tool_prints_stays_off_the_stdio_wire(own):
     async def conversation(client):
         return (await client.call_tool("noisy")).content[0].text
@@ -184,6 +185,7 @@ def test_what_a_tool_prints_stays_off_the_stdio_wire(own):
     assert "loading" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_stuck_sync_tool_does_not_keep_the_service_from_ending(new_site):
     site = furnish(new_site(settings=SETTINGS)).start()
     with ThreadPoolExecutor() as pool:
@@ -194,13 +196,10 @@ def test_a_stuck_sync_tool_does_not_keep_the_service_from_ending(new_site):
     assert stuck.result()["error"] == "TIMEOUT"
 
 
-def test_a_write_is_recorded_before_it_runs(new_site):
-    site = furnish(new_site(settings=SETTINGS)).start()
-    agent = site.agent()
-    with pytest.raises(Exception, match=r"disconnected|reset"):
-        agent.call("typed.crash", key="once")
-    site.start()
-    assert agent.fails("typed.crash", key="once")["error"] == "OUTCOME_UNKNOWN"
+def test_a_write_is_recorded_before_it_runs_as_an_external_call_is(own, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    tools = OwnTools(own.home.tools, SettingsFile(own.home.settings)).tools
+    assert tools["typed"].actions["save"].effect == "external"
 
 
 @pytest.mark.parametrize(

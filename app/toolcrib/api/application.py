@@ -19,10 +19,10 @@ from toolcrib.api.replies import FAILURES, CallState
 from toolcrib.auth import audit, vault
 from toolcrib.auth.identity import Identity
 from toolcrib.auth.vault import Place
+from toolcrib.core.background import import_late
 from toolcrib.core.caller import Owner
 from toolcrib.core.errors import RequestError
 from toolcrib.db.paging import Page
-from toolcrib.sources.mcp.sdk import import_with_sdk
 from toolcrib.sources.mounts import Mounts
 
 router = APIRouter(
@@ -207,7 +207,7 @@ async def finish_login(
     settings = service.part(Mounts).used_by(profile).get(mount)
     if not (settings and settings.oauth.per_user):
         raise RequestError(404, "NOT_FOUND", "This profile has no such mount that users log in to.")
-    logins = await import_with_sdk("toolcrib.sources.login")
+    logins = await import_late("toolcrib.sources.login")
     await logins.finish(service.vault, mount, settings, caller, body.url, logins.APPLICATION)
     await service.db.write(audit.record, by, "connection.made", mount, user=caller.user)
     return {"status": "connected", "name": mount}

@@ -7,12 +7,30 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from contextvars import copy_context
+from importlib import import_module
+from types import ModuleType
 from typing import TypeVar
 
 from toolcrib.core.errors import ToolcribError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+
+# The MCP SDK's packages import each other, so two threads that start at different ones both fail.
+_importing = threading.Lock()
+_imported: dict[str, ModuleType] = {}
+
+
+async def import_late(name: str) -> ModuleType:
+    """A module whose libraries would slow the service's start, loaded off the event loop."""
+
+    def load() -> ModuleType:
+        with _importing:
+            return import_module(name)
+
+    if name not in _imported:
+        _imported[name] = await asyncio.to_thread(load)
+    return _imported[name]
 
 
 def in_thread(work: Callable[[], T]) -> asyncio.Future[T]:

@@ -71,7 +71,7 @@ async def _follow(client: httpx.AsyncClient, request: httpx.Request, limit: int)
                 if not response.is_success:
                     raise await _failure(response)
                 url, header = str(request.url.copy_with(userinfo=b"")), response.headers.get
-                link, body = header("link", "")[:_HEADER_CHARS], await _body(response, limit)
+                link, body = header("link", "")[:_HEADER_CHARS], await read_body(response, limit)
                 return Download(url, header("content-type", ""), body, link, header("refresh", ""))
             request = response.next_request
         finally:
@@ -155,8 +155,9 @@ async def _failure(response: httpx.Response) -> ToolError:
     return ToolError(code, f"{response.url.host} answered HTTP {phrase}.", **given)
 
 
-async def _body(response: httpx.Response, limit: int) -> bytes:
-    if int(response.headers.get("content-length", 0)) > limit:
+async def read_body(response: httpx.Response, limit: int) -> bytes:
+    """The body of a streamed response, inflated. Raises ToolError as soon as it is too large."""
+    if response.request.method != "HEAD" and int(response.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
     body = BytesIO()
     async for chunk in _chunks(response, limit):
@@ -167,7 +168,9 @@ async def _body(response: httpx.Response, limit: int) -> bytes:
 async def _chunks(response: httpx.Response, limit: int = MAX_BYTES) -> AsyncGenerator[bytes]:
     encoding = response.headers.get("content-encoding", "").lower()
     if encoding in ("br", "zstd") or "," in encoding:
-        raise ToolError("UNREADABLE", f"The page came as {encoding[:40]}, which was not asked for.")
+        raise ToolError(
+            "UNREADABLE", f"The answer came as {encoding[:40]}, which was not asked for."
+        )
     # httpx would inflate each chunk whole, to a thousand times its size.
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
     is_packed = encoding in ("gzip", "x-gzip", "deflate")
@@ -189,7 +192,7 @@ async def _chunks(response: httpx.Response, limit: int = MAX_BYTES) -> AsyncGene
 
 def _too_large(limit: int) -> ToolError:
     size = f"{limit >> 20} MB" if limit >> 20 else f"{limit:,} bytes"
-    return ToolError("TOO_LARGE", f"The page is over the limit of {size}.")
+    return ToolError("TOO_LARGE", f"The answer is over the limit of {size}.")
 
 
 def _denied(message: str) -> ToolError:

@@ -6,12 +6,12 @@ from typing import Any
 
 from toolcrib.auth.settings import public_url
 from toolcrib.auth.vault import Vault
+from toolcrib.core.background import import_late
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import NEEDS_LOGIN, ToolError
 from toolcrib.core.placeholders import fill_for_mount
 from toolcrib.core.secrets import Secrets
 from toolcrib.core.settings import SettingsFile
-from toolcrib.sources.mcp.sdk import import_with_sdk
 from toolcrib.sources.settings import MountSettings, ServerSettings
 
 
@@ -65,7 +65,7 @@ class Credentials:
                 raise ToolError(NEEDS_LOGIN, message, mount=name)
             secrets = await self._secrets(name, settings, caller.profile, caller.user)
             if settings.has_users_token:
-                login = await import_with_sdk("toolcrib.sources.login")
+                login = await import_late("toolcrib.sources.login")
                 token = await login.token_for(self, name, settings, caller, refused)
         headers = fill_for_mount(settings.headers, caller, secrets)
         headers |= {"Authorization": f"Bearer {token}"} if token else {}

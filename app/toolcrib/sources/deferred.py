@@ -13,12 +13,12 @@ from pydantic import Field
 from toolcrib.calls.call import Call
 from toolcrib.calls.registry import SEARCH_TOOL, Offered, ToolRegistry, ToolSource, define
 from toolcrib.calls.sizes import off_loop, off_loop_if_large
+from toolcrib.core.background import import_late
 from toolcrib.core.errors import ToolError
 from toolcrib.core.limits import page
 from toolcrib.core.profile import Profile, matches_tool
 from toolcrib.search.texts import TextSearch
 from toolcrib.sources.mount import MountedTool
-from toolcrib.sources.tool_search import ToolSearch
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import as_object, invalid, repair_name
@@ -51,7 +51,8 @@ class ToolsTool(BuiltinTool):
 
     def __init__(self, registry: ToolRegistry, texts: TextSearch) -> None:
         self._registry = registry
-        self._search = ToolSearch(texts.models)
+        self._models = texts.models
+        self._search: Any = None
         self._first_searched: LRUCache[int, float] = LRUCache(1000)
 
     def describe(self, profile: Profile | None) -> str:
@@ -80,6 +81,8 @@ class ToolsTool(BuiltinTool):
             return deferred, texts, _named_in(args.query, deferred)
 
         deferred, texts, named = await off_loop(gather)
+        ranking = await import_late("toolcrib.sources.tool_search")
+        self._search = self._search or ranking.ToolSearch(self._models)
         since = self._first_searched.setdefault(hash(tuple(texts)), time.monotonic())
         found = await self._search.rank_when_ready(
             args.query, texts, args.limit, since + EMBED_WAIT_SECONDS

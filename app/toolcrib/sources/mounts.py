@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from toolcrib.auth.vault import Vault
 from toolcrib.calls.names import Tools, UnknownName, patterns_of, unknown_names
 from toolcrib.calls.registry import SEARCH_TOOL, ToolRegistry, ToolSource
-from toolcrib.core.background import every, in_thread
+from toolcrib.core.background import every, import_late, in_thread
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ConfigError, ToolError, Unavailable, did_you_mean, nearest
 from toolcrib.core.files import RECHECK_SECONDS
@@ -25,7 +25,6 @@ from toolcrib.db import Database
 from toolcrib.sources import store
 from toolcrib.sources.credentials import Credentials
 from toolcrib.sources.mcp.programs import Programs
-from toolcrib.sources.mcp.sdk import import_with_sdk
 from toolcrib.sources.mount import Listing, Mount, MountedTool, down
 from toolcrib.sources.pins import ListedMount, LockFile, listing_of
 from toolcrib.sources.settings import (
@@ -129,11 +128,10 @@ class Mounts(ToolSource):
         for name, (_, prefix, settings) in wanted.items():
             if name in self.mounts or isinstance(settings, ConfigError) or not settings.is_on:
                 continue
-            # Imported only now, as their libraries would double the time to start.
             if isinstance(settings, ApiSettings):
-                kind = (await import_with_sdk("toolcrib.sources.openapi.api")).Api
+                kind = (await import_late("toolcrib.sources.openapi.api")).Api
             elif os.environ.get(MOUNTED_BY) != str(self.home.root):
-                kind = (await import_with_sdk("toolcrib.sources.mcp.server")).Server
+                kind = (await import_late("toolcrib.sources.mcp.server")).Server
             else:  # a pasted block may name `toolcrib mcp` itself, which must not start it again
                 continue
             if self._running and name not in self.mounts:

@@ -1,5 +1,6 @@
 """A mounted API, called through a running service."""
 
+import gzip
 import json
 import time
 from base64 import b64decode
@@ -109,6 +110,15 @@ def test_an_answer_with_more_values_than_the_profile_allows_is_refused(shop, api
 
 def last(api, path):
     return next(each for each in api.seen[::-1] if each.target.startswith(path))
+
+
+def test_a_compressed_answer_is_read_and_its_inflated_size_counts(shop, api):
+    agent, packed = shop.agent(), {"Content-Encoding": "gzip"}
+    api.replies["/items/small"] = 200, packed, gzip.compress(b"[1]")
+    api.replies["/items/bomb"] = 200, packed, gzip.compress(b" " * 21 * 2**20, 1)
+    assert agent.ok("shop__getItem", id="small") == [1]
+    refusal = agent.fails("shop__getItem", id="bomb")
+    assert (refusal["error"], refusal["status"]) == ("TOO_LARGE", 200)
 
 
 def test_any_other_method_is_recorded_first_and_sent_once(shop, api):
@@ -250,6 +260,7 @@ def test_an_edited_document_is_followed_and_replaces_no_tool(shop):
     eventually(lambda: "getItem" in agent.tools())
 
 
+@pytest.mark.slow
 def test_faults_are_named_and_stop_no_other_api(shop, api):
     agent = shop.agent()
     assert agent.fails("late__getItem", id="1")["error"] == "UNAVAILABLE"

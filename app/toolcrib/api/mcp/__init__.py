@@ -10,10 +10,10 @@ from starlette.types import Receive, Scope, Send
 
 from toolcrib.api.access import caller_of, header
 from toolcrib.api.gate import is_loopback
+from toolcrib.core.background import import_late
 from toolcrib.core.errors import RequestError
 from toolcrib.core.settings import Cors
 from toolcrib.service import Service
-from toolcrib.sources.mcp.sdk import import_with_sdk
 
 # Many clients do not follow the redirect that a trailing slash would get.
 PATHS = ("/profiles/{profile_id}/mcp", "/profiles/{profile_id}/mcp/")
@@ -42,7 +42,7 @@ class McpEndpoint:
         if origin := header(scope, b"origin"):
             self._check_origin(origin)
         if self._transport is None:
-            module = await import_with_sdk("toolcrib.api.mcp.http")
+            module = await import_late("toolcrib.api.mcp.http")
             self._transport = self._transport or module.Transport(self._service)
         await self._transport.serve(request, caller, profile, send)
 

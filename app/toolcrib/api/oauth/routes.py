@@ -8,8 +8,8 @@ from fastapi import APIRouter, Depends, Request
 from toolcrib.api.access import TheService
 from toolcrib.api.oauth import resources
 from toolcrib.auth.settings import LOOPBACK, public_url
+from toolcrib.core.background import import_late
 from toolcrib.core.errors import RequestError
-from toolcrib.sources.mcp.sdk import import_with_sdk
 
 # Anyone can send a body here, so a large one is refused early.
 router = APIRouter(include_in_schema=False, max_body_size=16_384)
@@ -78,12 +78,12 @@ async def signing_keys() -> dict[str, Any]:
 @router.post("/oauth/register")
 @router.post("/oauth/revoke")
 async def oauth(request: Request, service: TheService, issuer: TheIssuer) -> Any:
-    server = await import_with_sdk("toolcrib.api.oauth.server")
+    server = await import_late("toolcrib.api.oauth.server")
     return await server.answer(request, service, issuer)
 
 
 @router.api_route("/logins/{mount}", methods=["GET", "POST"], dependencies=[Depends(_issuer)])
 @router.get("/logins/{mount}/callback", dependencies=[Depends(_issuer)])
 async def log_in_to_mount(request: Request, service: TheService, mount: str) -> Any:
-    logins = await import_with_sdk("toolcrib.api.oauth.logins")
+    logins = await import_late("toolcrib.api.oauth.logins")
     return await logins.answer(request, service, mount)

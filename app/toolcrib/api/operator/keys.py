@@ -8,9 +8,9 @@ from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.requests import JsonRoute, Paging
 from toolcrib.auth import audit, grants, keys
 from toolcrib.auth.keys import NewKey as NewKey
+from toolcrib.core.background import import_late
 from toolcrib.core.errors import RequestError
 from toolcrib.db.paging import Page
-from toolcrib.sources.mcp.sdk import import_with_sdk
 from toolcrib.sources.mounts import Mounts
 
 router = APIRouter(route_class=JsonRoute)
@@ -65,7 +65,7 @@ async def end_connection(
     """A login is also revoked at its server, if that can be done."""
     login = await service.db.read(grants.login, connection_id)
     if login and (mount := service.part(Mounts).mounts.get(login.name)):
-        logins = await import_with_sdk("toolcrib.sources.login")
+        logins = await import_late("toolcrib.sources.login")
         await logins.revoke(service.vault, mount.name, mount.settings, login.user_id, connection_id)
     if not (await service.db.write(grants.end_connection, connection_id) or login):
         raise RequestError(404, "NOT_FOUND", "No connection has that id. It may have ended.")

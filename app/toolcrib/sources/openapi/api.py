@@ -3,13 +3,16 @@
 import asyncio
 import hashlib
 import logging
+import mimetypes
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import zlib
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+from email.message import EmailMessage
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
@@ -18,21 +21,37 @@ from opentelemetry import propagate
 from pydantic_core import to_jsonable_python
 
 from toolcrib.calls.sizes import off_loop
+from toolcrib.core import jsontext
 from toolcrib.core.background import in_thread
 from toolcrib.core.errors import ToolcribError, ToolError
-from toolcrib.core.files import RECHECK_SECONDS, Watched
+from toolcrib.core.files import RECHECK_SECONDS, Watched, decode
+from toolcrib.core.limits import fit
 from toolcrib.core.placeholders import fill_for_mount
 from toolcrib.core.profile import Profile
 from toolcrib.net.client import http_client
+from toolcrib.net.fetch import read_body
 from toolcrib.sources.credentials import Access
-from toolcrib.sources.mount import LIST_WAIT_SECONDS, Mount, MountedTool, tool_names, wait_for
+from toolcrib.sources.mount import (
+    LIST_WAIT_SECONDS,
+    Mount,
+    MountedTool,
+    scaled,
+    tool_names,
+    wait_for,
+)
 from toolcrib.sources.openapi.document import DocumentError, OpenApiDocument
-from toolcrib.sources.openapi.operations import VARIABLE, Operation, read_operations, same_origin
-from toolcrib.sources.openapi.reply import read_body, result_of
+from toolcrib.sources.openapi.operations import (
+    VARIABLE,
+    Operation,
+    is_json,
+    read_operations,
+    same_origin,
+)
 from toolcrib.sources.openapi.request import build_request, path_of
 from toolcrib.sources.settings import ApiSettings
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
+from toolcrib.toolkit.result import File
 from toolcrib.toolkit.schema import Schema
 from toolcrib.toolkit.tool import Action
 
@@ -47,11 +66,25 @@ RETRY_SECONDS = 3
 REFRESH_SECONDS = 300
 LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2)
 REPLY_BYTES = 20 * 1024 * 1024
-HEADERS = {"User-Agent": "Toolcrib", "Accept": "application/json, */*;q=0.8"}
+HEADERS = {
+    "User-Agent": "Toolcrib",
+    "Accept": "application/json, */*;q=0.8",
+    "Accept-Encoding": "gzip",
+}
+ERROR_CHARS = 4000
 
-
-class _Unauthorized(DocumentError):
-    pass
+_CODES = {
+    **dict.fromkeys((400, 413, 415, 422), "INVALID_ARGUMENTS"),
+    **dict.fromkeys((401, 403), "PERMISSION_DENIED"),
+    **dict.fromkeys((404, 410), "NOT_FOUND"),
+    **dict.fromkeys((409, 412), "CONFLICT"),
+}
+_TELLING = re.compile(
+    r"^link$|^content-range$|location$|\b(total|next|cursor|continuation|pages?)\b"
+)
+_NOISE = re.compile(r"cookie|auth|rate-?limit|request-id|^content-(type|length|location)$|^cache-")
+"""Credentials, and what documents declare on every reply although it says nothing of the call."""
+_TEXT_ENDINGS = ("/xml", "+xml", "yaml", "ndjson", "/javascript", "x-www-form-urlencoded")
 
 
 class Api(Mount):
@@ -123,21 +156,16 @@ class Api(Mount):
 
     async def _fetch(self, url: str) -> bytes:
         """The API's headers go to the document's server only if that is the API's own."""
-        base, credentials = self.settings.base_url, fill_for_mount(self.settings.headers, None, {})
-        try:
-            return await self._get(url, credentials if base and same_origin(base, url) else {})
-        except _Unauthorized:
-            if base or not credentials:
-                raise
-        return await self._get(url, credentials)
-
-    async def _get(self, url: str, credentials: dict[str, str]) -> bytes:
-        headers, follow = HEADERS | credentials, not credentials
-        async with self.client.stream("GET", url, headers=headers, follow_redirects=follow) as got:
-            if not got.is_success:
-                why = f"Its server answered HTTP {got.status_code}"
-                raise (_Unauthorized if got.status_code == 401 else DocumentError)(why)
-            return await read_body(got, DOCUMENT_BYTES)
+        base, own = self.settings.base_url, fill_for_mount(self.settings.headers, None, {})
+        tries = [own if same_origin(base, url) else {}] if base else [{}, own]
+        for sent in tries:
+            options: dict[str, Any] = {"headers": HEADERS | sent, "follow_redirects": not sent}
+            async with self.client.stream("GET", url, **options) as got:
+                if got.is_success:
+                    return await read_body(got, DOCUMENT_BYTES)
+            if got.status_code != httpx.codes.UNAUTHORIZED:
+                break
+        raise DocumentError(f"Its server answered HTTP {got.status_code}")
 
 
 class OperationTool(MountedTool):
@@ -200,38 +228,37 @@ class OperationTool(MountedTool):
                 paths = given if isinstance(given, list) else [given]
                 files = [await ctx.workspace_file(str(path)) for path in paths]
                 arguments = {**arguments, name: files if paths is given else files[0]}
-        api, limit = self.mount, ctx.profile.max_json_values
-        access_for = partial(api.mounts.credentials.of, api.name, api.settings, ctx.caller)
-        response, body = await self._request(arguments, ctx, access := await access_for())
-        while response.status_code == httpx.codes.UNAUTHORIZED and access.token:
-            response, body = await self._request(arguments, ctx, access := await access_for(access))
-        return await off_loop(lambda: result_of(response, body, self._operation, access, limit))
+        api, access = self.mount, None
+        while True:  # a user's token that is refused is renewed once, and then raises
+            access = await api.mounts.credentials.of(api.name, api.settings, ctx.caller, access)
+            response, body = await self._request(arguments, ctx, access)
+            if not (response.status_code == httpx.codes.UNAUTHORIZED and access.token):
+                break
+        limit = ctx.profile.max_json_values
+        return await off_loop(partial(_result_of, response, body, self._operation, access, limit))
 
     async def _request(
         self, arguments: dict[str, Any], ctx: Context, access: Access
     ) -> tuple[httpx.Response, bytes]:
-        headers = self._headers(ctx, access)
-        request = await off_loop(lambda: build_request(self._operation, arguments, headers))
-        try:
-            response = await self.mount.client.send(request, stream=True)
-            try:
-                return response, await read_body(response, REPLY_BYTES)
-            finally:
-                await response.aclose()
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            cause = access.without_values(str(error) or type(error).__name__)
-            if self._operation.method == "GET" or isinstance(error, httpx.ConnectError):
-                raise ToolError("UNAVAILABLE", f"The API did not answer: {cause}") from None
-            message = f"The request was sent and may have taken effect, but it broke off: {cause}"
-            raise ToolError("OUTCOME_UNKNOWN", message) from None
-
-    def _headers(self, ctx: Context, access: Access) -> Mapping[str, str]:
         headers = httpx.Headers(HEADERS)
         headers.update(access.headers)
         if self._operation.method != "GET":
             headers["Idempotency-Key"] = ctx.call_id
         propagate.inject(headers)
-        return headers
+        request = await off_loop(lambda: build_request(self._operation, arguments, headers))
+        try:
+            async with aclosing(await self.mount.client.send(request, stream=True)) as response:
+                try:
+                    return response, await read_body(response, REPLY_BYTES)
+                except ToolError as error:
+                    error.result["status"] = response.status_code
+                    raise
+        except (httpx.HTTPError, httpx.InvalidURL, zlib.error) as error:
+            cause = access.without_values(str(error) or type(error).__name__)
+            if self._operation.method == "GET" or isinstance(error, httpx.ConnectError):
+                raise ToolError("UNAVAILABLE", f"The API did not answer: {cause}") from None
+            message = f"The request was sent and may have taken effect, but it broke off: {cause}"
+            raise ToolError("OUTCOME_UNKNOWN", message) from None
 
 
 def make_tools(api: Api, data: bytes) -> tuple[list[OperationTool], list[str]]:
@@ -259,3 +286,67 @@ def _routes_to(other: Operation, meant: Operation, path: str) -> bool:
         and all(literal in path for literal in literals)
         and bool(re.fullmatch("[^/]+".join(map(re.escape, literals)), path))
     )
+
+
+def _result_of(
+    response: httpx.Response,
+    body: bytes,
+    operation: Operation,
+    access: Access,
+    max_values: int | None,
+) -> Any:
+    """JSON with more than `max_values` values is refused, since parsing it holds the GIL."""
+    status = response.status_code
+    value = _value(response, body, access, max_values) if body else None
+    if response.is_success:
+        headers = access.without_secrets(_telling_headers(response, operation))
+        envelope = {"status": status, "headers": headers} if headers else {"status": status}
+        if body:
+            return {**envelope, "body": value} if headers else value
+        return envelope
+    details = {
+        "body": value.reference() if isinstance(value, File) else fit(value, ERROR_CHARS, ""),
+        "retry_after": access.without_secrets(response.headers.get("retry-after")),
+        "location": access.without_secrets(response.headers.get("location")),
+    }
+    message = f"The API answered HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
+    more = " Redirects are not followed." if response.has_redirect_location else ""
+    given = {key: detail for key, detail in details.items() if detail is not None}
+    raise ToolError(_CODES.get(status, "UNAVAILABLE"), f"{message}.{more}", status=status, **given)
+
+
+def _telling_headers(response: httpx.Response, operation: Operation) -> dict[str, str]:
+    """The headers that are part of the answer: a new address, the next page, a total."""
+    return {
+        name: value
+        for name, value in response.headers.items()
+        if (name in operation.reply_headers or _TELLING.search(name)) and not _NOISE.search(name)
+    }
+
+
+def _value(response: httpx.Response, body: bytes, access: Access, max_values: int | None) -> Any:
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    is_text = media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)
+    if not (is_text or is_json(media_type) or (not media_type and b"\0" not in body)):
+        data = access.without_secrets(body.decode("latin-1")).encode("latin-1")
+        name = access.without_secrets(_file_name(response, media_type))
+        return scaled(File(data, media_type or "application/octet-stream", name))
+    charset = response.charset_encoding and response.encoding
+    text = access.without_secrets(
+        body.decode(charset, "replace") if charset else decode(body, "replace")
+    )
+    try:
+        # Blanked again, as JSON has more than one way to spell a character.
+        return text if is_text else access.without_secrets(jsontext.loads(text, max_values))
+    except jsontext.TooManyValues as error:
+        message = f"The API's answer is too large: {error}. Ask for less."
+        raise ToolError("TOO_LARGE", message, status=response.status_code) from None
+    except ValueError:
+        return text
+
+
+def _file_name(response: httpx.Response, media_type: str) -> str:
+    header = EmailMessage()
+    header["Content-Disposition"] = response.headers.get("content-disposition", "")[:1000]
+    name = PureWindowsPath(header.get_filename() or "").name[:100]
+    return name or f"reply{mimetypes.guess_extension(media_type) or ''}"

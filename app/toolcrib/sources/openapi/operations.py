@@ -39,7 +39,7 @@ class Place:
     schema: Any
     required: bool = False
     style: str = "form"
-    """OpenAPI's, `json`, `file`, or `filename` for the name of the file in the field `name`."""
+    """One of OpenAPI's, `json`, or `file` for a path in the workspace."""
     explode: bool = True
     media_type: str = ""
     """Of a part of a multipart body, if the document declares one."""
@@ -100,7 +100,7 @@ def _operation(
     places: dict[str, Place] = {}
     reserved = _reserved(document, settings, base)
     for place in [*_parameters(document, declared, path, reserved), *fields]:
-        name = f"{place.name}_filename" if place.style == "filename" else place.name
+        name = place.name
         while name in places:
             name = f"{place.part}_{name}"
         places[name] = place
