@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.api.dialects.providers import FORMATS
 from tests.api.dialects.test_definitions import fields, names, schemas
 from toolcrib import ToolError
-from toolcrib.api.dialects import openapi
+from toolcrib.api.dialects.definitions import openapi_paths
 from toolcrib.api.dialects.turns import calls_in, results_of
 from toolcrib.calls.call import Reply
 from toolcrib.calls.registry import define
@@ -37,7 +37,7 @@ arguments = st.dictionaries(names, values(names, ["A", "null", "1,2", "[1]", '{"
 @example({"const": "A"}, {})
 def test_any_schema_is_listed_and_any_arguments_are_taken_or_refused(schema, sent):
     tool = SchemaTool("any", "", schema, None)
-    assert list(openapi.paths(define({tool: [""]}, PROFILE), PROFILE, {})) == ["/tools/any"]
+    assert list(openapi_paths(define({tool: [""]}, PROFILE), PROFILE, {})) == ["/tools/any"]
     action = tool.actions[""]
     try:
         taken = tool.validate(action, tool.repair(action, sent, []))

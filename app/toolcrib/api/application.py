@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from toolcrib.api.access import BEARER, TheCaller, TheIdentity, TheProfile, TheService, unfilled
 from toolcrib.api.calls import MAX_WAIT_SECONDS, hung_up, state_of
-from toolcrib.api.decisions import as_user, decide, held_call
+from toolcrib.api.decisions import approve_or_reject, as_user, held_call
 from toolcrib.api.operator.calls import Rejection
 from toolcrib.api.operator.requests import Body, JsonRoute, check_query
 from toolcrib.api.replies import FAILURES, CallState
@@ -111,7 +111,7 @@ async def approve_as_user(
     shown: str | None = None,
 ) -> Response:
     """Runs the call, unless it awaits an approver too. Answers as `GET calls/{call_id}` does."""
-    call = await decide(service, user, call_id, True, shown=shown)
+    call = await approve_or_reject(service, user, call_id, True, shown=shown)
     return await state_of(service, profile, caller, call)
 
 
@@ -124,7 +124,9 @@ async def reject_as_user(
     call_id: str,
     body: Rejection | None = None,
 ) -> Response:
-    call = await decide(service, user, call_id, False, reason=body.reason if body else None)
+    call = await approve_or_reject(
+        service, user, call_id, False, reason=body.reason if body else None
+    )
     return await state_of(service, profile, caller, call)
 
 

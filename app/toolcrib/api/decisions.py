@@ -1,4 +1,4 @@
-"""Deciding a held call. The console, the routes, Slack and MCP all come to `decide`."""
+"""Deciding a held call. The console, the routes, Slack and MCP all come here."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +12,7 @@ from toolcrib.core.errors import RequestError
 from toolcrib.service import Service
 
 
-async def decide(
+async def approve_or_reject(
     service: Service,
     by: Identity,
     call_id: str,
@@ -22,7 +22,7 @@ async def decide(
     edited: dict[str, Any] | None = None,
     reason: str | None = None,
 ) -> CallRecord:
-    """Approve or reject a call, and return its record. Raises RequestError, and changes nothing."""
+    """Returns the call's record. Raises RequestError, and changes nothing."""
     while True:
         held = approvals.check_waiting(await held_call(service, by, call_id), shown)
         if not (by.acts_as(held.awaits) if approved else may_reject(by, held.deciders)):
@@ -32,7 +32,8 @@ async def decide(
             raise RequestError(403, "FORBIDDEN", f"This is not yours to decide. {waits}")
         if not approved:
             return await service.pipeline.reject(call_id, by, reason, held.shown)
-        if shown is None and held.changed_by not in (None, by.signature):  # who was sent the change
+        # Only the one whose approval brought a change has surely seen it, in their reply.
+        if shown is None and held.changed_by not in (None, by.signature):
             message = "This call has changed. Read it again, and pass its `shown` as ?shown=."
             raise RequestError(409, "CONFLICT", message)
         profile, shown = service.profiles.get(held.profile), held.shown

@@ -14,7 +14,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import AliasPath, BaseModel, Field, HttpUrl, ValidationError
 
 from toolcrib.api.access import TheService
-from toolcrib.api.decisions import decide, held_call
+from toolcrib.api.decisions import approve_or_reject, held_call
 from toolcrib.calls.events import slack
 from toolcrib.calls.events.webhook import TIMEOUT_SECONDS, Notify
 from toolcrib.calls.record import HELD, CallRecord
@@ -98,7 +98,7 @@ async def _decide(service: Service, settings: slack.Slack, press: Press) -> slac
     if held.retryable:  # a second press must not be a second try
         message = f"It was approved by {held.decided_by}, and failed. Try it again in the console."
         raise RequestError(409, "CONFLICT", message)
-    call = await decide(service, by, call_id, press.action == "approve", shown=shown)
+    call = await approve_or_reject(service, by, call_id, press.action == "approve", shown=shown)
     outcome = _outcome(call, by.name)
     blocks = [*slack.describe(held), slack.section(outcome)]
     return {"text": escape(outcome, quote=False), "blocks": blocks}

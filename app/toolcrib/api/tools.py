@@ -12,8 +12,7 @@ from pydantic.json_schema import models_json_schema
 
 from toolcrib.api.access import BEARER, TheCaller, TheIdentity, TheProfile, TheService
 from toolcrib.api.calls import burst_tick
-from toolcrib.api.dialects import openapi
-from toolcrib.api.dialects.definitions import Format, translate
+from toolcrib.api.dialects.definitions import Format, openapi_paths, translate
 from toolcrib.api.replies import FAILURES, CallReply, Failure
 from toolcrib.calls.registry import Listed, too_many
 from toolcrib.core.errors import RequestError
@@ -101,7 +100,7 @@ async def get_profile_openapi(
         },
         "servers": [{"url": f"{request.base_url}profiles/{profile.id}"}],
         "security": [{"key": []}],
-        "paths": await asyncio.to_thread(openapi.paths, listed, profile, responses),
+        "paths": await asyncio.to_thread(openapi_paths, listed, profile, responses),
         "components": {
             "schemas": schemas["$defs"],
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},

@@ -1,4 +1,4 @@
-"""One tool's definition, as each provider wants it in `tools=`.
+"""Tools' definitions, as each provider wants them in `tools=`, and as OpenAPI operations.
 
 OpenAI's strict mode and Gemini take only part of JSON Schema. Neither has a free-form object, so
 one is asked for as JSON text, which repair reads back. A keyword that they refuse moves into the
@@ -9,7 +9,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from toolcrib.calls.registry import Listed
 from toolcrib.core.jsontext import dumps
+from toolcrib.core.profile import Profile
 from toolcrib.toolkit.schema import (
     LEAVE_OUT,
     NULL,
@@ -19,6 +21,7 @@ from toolcrib.toolkit.schema import (
     portable_names,
     union,
 )
+from toolcrib.toolkit.tool import Tool
 
 Format = Literal[
     "openai", "openai-strict", "responses", "anthropic", "gemini", "gemini-interactions"
@@ -33,6 +36,11 @@ STRICT_ENUM_VALUES = 1000
 STRICT_PROPERTIES = 5000
 STRICT_CHARS = 120_000
 
+# The limits of ChatGPT Actions.
+OPERATION_CHARS = 300
+PARAMETER_CHARS = 700
+
+_BLANKS = {"string": "example", "boolean": False, "array": [], "null": None}
 _KEPT = ("minimum", "maximum", "minItems", "maxItems")
 _STRUCTURAL = ("type", "description", "properties", "required", "items", "additionalProperties")
 _SCALARS = [{"type": kind} for kind in ("string", "number", "boolean")]
@@ -76,12 +84,12 @@ def _gemini(parameters: Definition, free_form_key: str) -> Definition:
 
 
 def _chat(head: Definition, parameters: Definition, **mode: bool) -> Definition:
-    description, rest = split(head["description"], CHAT_DESCRIPTION_CHARS)
-    function = {**head, "description": description, "parameters": described(parameters, rest)}
+    description, rest = _split(head["description"], CHAT_DESCRIPTION_CHARS)
+    function = {**head, "description": description, "parameters": _described(parameters, rest)}
     return {"type": "function", "function": function | mode}
 
 
-def split(text: str, limit: int) -> tuple[str, str]:
+def _split(text: str, limit: int) -> tuple[str, str]:
     """What fits in `limit` characters, up to the end of a line, sentence or word, and the rest."""
     if len(text) <= limit:
         return text, ""
@@ -90,7 +98,7 @@ def split(text: str, limit: int) -> tuple[str, str]:
     return text[:end].rstrip(), text[end:].lstrip()
 
 
-def described(schema: Definition, text: str) -> Definition:
+def _described(schema: Definition, text: str) -> Definition:
     return {**schema, "description": text} if text else schema
 
 
@@ -211,3 +219,71 @@ def _keywords(option: Schema, kept: tuple[str, ...]) -> Schema:
 
 def _sentences(*parts: object) -> str:
     return " ".join(str(part) for part in parts if part)
+
+
+def openapi_paths(listed: list[Listed], profile: Profile, responses: Schema) -> dict[str, Any]:
+    """An operation for each tool. No header is declared: Open WebUI would offer it to the model."""
+    return {
+        f"/tools/{each.tool.name}": {"post": {**_operation(*each, profile), "responses": responses}}
+        for each in listed
+    }
+
+
+def _operation(
+    tool: Tool[Any], actions: list[str], definition: Schema, profile: Profile
+) -> dict[str, Any]:
+    description, rest = _split(definition["description"], OPERATION_CHARS)
+    fields = dict(definition["parameters"]["properties"])
+    if "" not in actions:
+        actions = fields[tool.selector]["enum"]  # a tool may offer fewer than are allowed
+        # Open WebUI shows the model no description of the body, so the actions' lines go here.
+        fields[tool.selector] = _described(fields[tool.selector], rest)
+    for name, field in fields.items():
+        fields[name] = _described(field, _split(field.get("description", ""), PARAMETER_CHARS)[0])
+    examples = _examples(tool, actions, profile)
+    schema = {**definition["parameters"], "properties": fields, "examples": examples}
+    body = {"schema": schema, "example": examples[0]}
+    return {
+        "operationId": tool.name,
+        "tags": ["Tools"],
+        "description": description,
+        "requestBody": _described({"required": True, "content": {"application/json": body}}, rest),
+        "x-openai-isConsequential": any(tool.actions[name].effect != "read" for name in actions),
+    }
+
+
+def _examples(tool: Tool[Any], actions: list[str], profile: Profile) -> list[Any]:
+    """Minimal arguments for each action. The tool's own example, or the mildest, comes first."""
+    own = tool.example
+    own_action = None if own is None else own.get(tool.selector, tool.default_action)
+    allowed = [tool.actions[name] for name in actions]
+    allowed.sort(
+        key=lambda each: (each.name != own_action, each.destructive, each.effect != "read")
+    )
+    examples = []
+    for each in allowed:
+        minimal = _minimal_value(each.schema)
+        value = {tool.selector: each.name} if each.name else {}
+        value |= minimal if isinstance(minimal, dict) else {}
+        value = own if own is not None and each.name in ("", own_action) else value
+        fixed = profile.fixed_arguments(tool.name, each.name)
+        examples.append({name: item for name, item in value.items() if name not in fixed})
+    return examples
+
+
+def _minimal_value(schema: Schema) -> Any:
+    option = options_of(schema)[0]
+    if values := schema.get("examples") or option.get("enum"):
+        return values[0]
+    match option.get("type", "string"):
+        case "object":
+            fields, required = option.get("properties", {}), option.get("required", ())
+            return {
+                name: _minimal_value(field) for name, field in fields.items() if name in required
+            }
+        case "array" if option.get("minItems"):
+            return [_minimal_value(option["items"])] * min(option["minItems"], 10)
+        case "integer" | "number":
+            return option.get("minimum", 1)
+        case kind:
+            return _BLANKS[kind]

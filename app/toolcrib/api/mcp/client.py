@@ -166,8 +166,8 @@ class Client(Requester):
         self._wants_progress = channel.streams and meta.get("progress_token") is not None
         if channel.streams:
             self.log_level = meta.get(types.LOG_LEVEL_META_KEY) or channel.log_level
-        if declared := request.session.client_capabilities:
-            names = set(_NEEDS.values())
+        declared = request.session.client_capabilities
+        if declared and (names := declared.model_fields_set.intersection(_NEEDS.values())):
             self.capabilities = declared.model_dump(mode="json", include=names, exclude_none=True)
         self._hung_up, self._left = self.call.gone, asyncio.Event()
         self._one_question = asyncio.Lock()
@@ -228,7 +228,7 @@ class Client(Requester):
             raise MCPError(types.INVALID_PARAMS, "This requestState is unknown, used or expired.")
         await note("answers").put(answers)
         reply = await self._receive(note("reply"), PICKUP_SECONDS)
-        if reply is None and await note("answers").take() is None:  # the call is running on
+        if reply is None and await note("answers").take() is None:  # so the call has them
             reply = await self._receive(note("reply"), LONGEST_CALL_SECONDS)
         if reply is None:
             message = "The service stopped while this call ran. It may be partly done."

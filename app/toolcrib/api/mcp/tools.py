@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from mcp import MCPError, types
 
-from toolcrib.api.decisions import as_user, decide
+from toolcrib.api.decisions import approve_or_reject, as_user
 from toolcrib.api.mcp.client import Client, OpenResult, Request, call_for, channel_of, is_modern
 from toolcrib.auth.identity import USER, Identity
 from toolcrib.calls.call import Reply
@@ -147,7 +147,7 @@ async def _call_and_confirm(service: Service, client: Client, user: Identity) ->
             asked.add((held.id, held.shown))
             if (answer := await client.confirm(await _question(held, call.profile))) is not None:
                 with suppress(RequestError):  # it was decided or changed, as its record says
-                    await decide(service, user, held.id, answer, shown=held.shown)
+                    await approve_or_reject(service, user, held.id, answer, shown=held.shown)
         elif (held.state == HELD and time.monotonic() > until) or not await pause():
             return Reply.of(record)
         record = await pipeline.find(record.id)

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field, WithJsonSchema
 
 from toolcrib.api.access import TheApprover, TheService, checked_name, for_auditors
-from toolcrib.api.decisions import decide, held_call
+from toolcrib.api.decisions import approve_or_reject, held_call
 from toolcrib.api.operator.requests import Body, JsonRoute, Paging
 from toolcrib.api.replies import JsonPage
 from toolcrib.auth import audit
@@ -129,7 +129,9 @@ async def approve(
     someone else, or would now do something other than what was shown.
     """
     edited = body.arguments if body else None
-    return await _view(await decide(service, approver, call_id, True, shown=shown, edited=edited))
+    return await _view(
+        await approve_or_reject(service, approver, call_id, True, shown=shown, edited=edited)
+    )
 
 
 @router.post("/approvals/{call_id}/reject")
@@ -137,7 +139,7 @@ async def reject(
     service: TheService, approver: TheApprover, call_id: str, body: Rejection | None = None
 ) -> dict[str, Any]:
     reason = body.reason if body else None
-    return await _view(await decide(service, approver, call_id, False, reason=reason))
+    return await _view(await approve_or_reject(service, approver, call_id, False, reason=reason))
 
 
 @router.post("/profiles/{profile_id}/check")
