@@ -42,7 +42,7 @@ def fill(home, rows):
                 db.execute(call_counts.insert(), year)
         with database.snapshot() as db:
             start = time.process_time()
-            metrics.read(db, ["ann"])
+            list(metrics.read(db, ["ann"]))
             print(f"scrape   {time.process_time() - start:6.2f} s CPU")
 
 

@@ -12,11 +12,13 @@ from toolcrib.core.errors import ToolcribError
 
 
 def run(site, *args, check=True):
-    """As `site.run`, for a command that neither serves nor handles signals."""
-    with patch.dict(os.environ, site.env, clear=True):
+    """As `site.run`, for a command that does not serve."""
+    with patch.dict(os.environ, site.env, clear=True), patch("signal.signal"):
         done = CliRunner().invoke(cli.app, [*map(str, args), "--home", str(site.home.root)])
     logging.disable(logging.NOTSET)
     if not isinstance(done.exception, ToolcribError | SystemExit | None):
         raise done.exception
     assert not check or done.exit_code == 0, done.exception
-    return CompletedProcess(args, done.exit_code, done.stdout, str(done.exception or ""))
+    return CompletedProcess(
+        args, done.exit_code, done.stdout, f"{done.stderr}{done.exception or ''}"
+    )

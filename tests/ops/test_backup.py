@@ -16,6 +16,7 @@ from io import BytesIO
 import pytest
 from sqlalchemy import select
 
+from tests.cli.inline import run
 from tests.harness import ROOT, TOOLCRIB, Agent, Site, eventually
 from tests.users.traces import erase
 from toolcrib.cli.options import opened
@@ -66,13 +67,13 @@ def rewritten(backup, change):
 def lived_in(tmp_path_factory):
     """A stopped site that has had some of everything, and its backup."""
     site = Site(tmp_path_factory.mktemp("lived") / "home")
-    site.run("import", ROOT / "tests/samples/legacy-home")
+    run(site, "import", ROOT / "tests/samples/legacy-home")
     site.write("skills/greet/SKILL.md", "---\nname: greet\ndescription: Say hello\n---\n")
     site.write("skills/greet/run.sh", "echo hello")
     (site.home.skills / "greet/run.sh").chmod(0o755)
     site.write("workspaces/ann/scratch.txt", "not saved")
     ann = site.agent("ann", require_approval=["echo"], tasks={"lease_seconds": 900})
-    site.anns_key = site.run("keys", "create", "ann").stdout.strip()
+    site.anns_key = run(site, "keys", "create", "ann").stdout.strip()
     site.start()
     site.task = ann.call("task_inbox.add", key="first", task=ODD)
     ann.ok("memory.add", text=f"The lighthouse {ODD}")
@@ -83,7 +84,7 @@ def lived_in(tmp_path_factory):
         row = {"seq": 1, "model": "m", "digest": "d", "data": bytes(range(256))}
         db.execute(vectors.insert(), row)
     site.backup = site.home.root.parent / "backup.zip"
-    site.run("backup", site.backup)
+    run(site, "backup", site.backup)
     return site
 
 
@@ -101,7 +102,7 @@ def test_a_home_moves_to_either_database_and_back_with_everything_kept(
     lived_in, new_site, new_database, tmp_path
 ):
     moved = new_site(new_database())
-    moved.run("restore", lived_in.backup)
+    run(moved, "restore", lived_in.backup)
     assert tables(moved) == tables(lived_in)
     assert not moved.home.workspaces.exists()
     assert os.access(moved.home.skills / "greet/run.sh", os.X_OK)
@@ -121,9 +122,9 @@ def test_a_home_moves_to_either_database_and_back_with_everything_kept(
     ann.ok("creator_inbox.send", subject="more", body="more")
     moved.stop()
 
-    moved.run("backup", tmp_path / "again.zip")
+    run(moved, "backup", tmp_path / "again.zip")
     back = new_site()
-    back.run("restore", tmp_path / "again.zip")
+    run(back, "restore", tmp_path / "again.zip")
     assert tables(back) == tables(moved)
 
 
@@ -147,13 +148,13 @@ def test_a_backup_under_load_is_one_moment_and_doubles_nothing(new_site, new_dat
         writers = [pool.submit(keep_writing, per_user) for per_user in sent]
         try:
             eventually(lambda: all(sent.values()))
-            assert "keep it private" in site.run("backup", target).stdout
+            assert "keep it private" in run(site, "backup", target).stdout
         finally:
             done.set()
         assert [each.result() for each in writers] == [None, None]
     assert target.stat().st_mode & 0o777 == 0o600
     copy = new_site()
-    copy.run("restore", target)
+    run(copy, "restore", target)
     with copy.database() as db:  # as if the leases had run out
         db.exec_driver_sql("UPDATE calls SET due_at = 0 WHERE state = 'running'")
     assert 2 <= len(tables(copy)["tasks"]) < sum(map(len, sent.values()))
@@ -180,14 +181,14 @@ def test_a_restore_says_what_came_back_and_an_erasure_names_the_copies(
     key = site.http.post("/operator/keys", json={"profile": agent.id}).json()["id"]
     for name in ("GONE", "KEPT"):
         ann.request("PUT", f"secrets/{name}", json={"value": "hunter2"}).raise_for_status()
-    site.run("backup", backup)
+    run(site, "backup", backup)
     ann.request("DELETE", "secrets/GONE").raise_for_status()
     site.http.post(f"/operator/approvals/{sent}/approve").raise_for_status()
     site.http.delete(f"/operator/keys/{key}").raise_for_status()
     erase(site, "bob")
     site.stop()
 
-    said = site.run("restore", backup).stdout
+    said = run(site, "restore", backup).stdout
     assert f"work again: {key}\n" in said and "who are back: 'bob'\n" in said
     assert "secrets that are back: secret GONE (user 'ann')\n" in said and "hunter2" not in said
     assert sent in said and waiting not in said
@@ -217,7 +218,7 @@ def test_a_backup_names_what_it_left_out_and_holds_no_secret_of_a_call(new_site,
     assert secret in str(agent.ok("read_file", key="once", path=".env"))
     agent.call("echo", message=secret)
     site.write("data/.user-roots/a", "kept")
-    said = site.run("backup", tmp_path / "backup.zip").stdout
+    said = run(site, "backup", tmp_path / "backup.zip").stdout
     left_out = [tmp_path / "handbook", site.home.workspaces, tmp_path / "project"]
     assert re.findall(r"Left out: (\S+)\. ", said) == list(map(str, left_out))
     with zipfile.ZipFile(tmp_path / "backup.zip") as archive:
@@ -229,9 +230,9 @@ def test_no_other_system_user_can_read_data_an_export_or_a_backup(new_site, tmp_
     site, before = new_site(), os.umask(0o022)
     try:
         site.home.data.mkdir()
-        site.run("import", ROOT / "tests/samples/legacy-home")
+        run(site, "import", ROOT / "tests/samples/legacy-home")
         site.write("data/scout/continuation.md", "Where I was")
-        site.run("export", tmp_path / "out")
+        run(site, "export", tmp_path / "out")
         with (tmp_path / "out/piped.zip").open("wb") as file:
             command = [*TOOLCRIB, "backup", "-", "--home", site.home.root]
             subprocess.run(command, stdout=file, env=site.env, check=True)
@@ -250,21 +251,21 @@ def test_a_running_server_is_refused_and_what_is_replaced_is_kept(
     site.agent("newer").ok("task_inbox.add", task="made since the backup")
     # On PostgreSQL, also from a home that the server does not share.
     for each in [site, new_site(url)] if url else [site]:
-        refused = each.run("restore", lived_in.backup, check=False)
+        refused = run(each, "restore", lived_in.backup, check=False)
         assert refused.returncode == 1
         assert "server is running" in refused.stderr
     site.stop()
     before = tables(site)
 
-    said = site.run("restore", lived_in.backup).stdout
+    said = run(site, "restore", lived_in.backup).stdout
     assert tables(site) == tables(lived_in)
     assert not (site.home.profiles / "newer.yaml").exists()
     (kept,) = (site.home.data / "replaced").iterdir()
     assert str(kept) in said
     assert (kept / "profiles/newer.yaml").exists()
     old = new_site(url and f"{url}?options=-csearch_path%3Dreplaced_{kept.name}", root=kept)
-    old.run("backup", tmp_path / "old.zip")
-    site.run("restore", tmp_path / "old.zip")
+    run(old, "backup", tmp_path / "old.zip")
+    run(site, "restore", tmp_path / "old.zip")
     assert tables(site) == before
 
 
@@ -279,23 +280,23 @@ def test_a_backup_goes_through_a_pipe(lived_in, new_site):
 
 def test_a_backup_overwrites_only_a_backup_and_holds_no_other(new_site):
     site = new_site()
-    assert "No database" in site.run("backup", site.home.data / "monday", check=False).stderr
-    site.run("keys", "list")
-    refused = site.run("backup", site.home.settings, check=False)
+    assert "No database" in run(site, "backup", site.home.data / "monday", check=False).stderr
+    run(site, "keys", "list")
+    refused = run(site, "backup", site.home.settings, check=False)
     assert "is not a backup" in refused.stderr
     (site.home.profiles / "loop").symlink_to(site.home.root)
     for name in ("monday", "tuesday", "tuesday"):
-        site.run("backup", site.home.data / name)
+        run(site, "backup", site.home.data / name)
     with zipfile.ZipFile(site.home.data / "tuesday") as archive:
         assert [n for n in archive.namelist() if "home/" in n] == ["home/config/settings.json"]
 
 
 def test_a_home_with_no_agents_does_not_come_back_as_a_new_one(new_site, tmp_path):
     (site := new_site()).run("keys", "list")
-    site.run("backup", tmp_path / "backup.zip")
+    run(site, "backup", tmp_path / "backup.zip")
     copy = new_site()
     copy.home.profiles.rmdir()
-    copy.run("restore", tmp_path / "backup.zip")
+    run(copy, "restore", tmp_path / "backup.zip")
     copy.home.start()
     assert list(copy.home.profiles.iterdir()) == []
 
@@ -499,15 +500,15 @@ def test_a_home_that_has_moved_keeps_its_held_calls_and_refuses_its_old_file(
     ann = old.agent("scout", per_user=True, require_approval=["echo"]).as_user("ann")
     held = ann.call("echo", message="held")["call_id"]
     old.stop()
-    old.run("backup", backup)
+    run(old, "backup", backup)
     moved = new_site(postgres.new_database(), old.home.root)
-    moved.run("restore", backup)
+    run(moved, "restore", backup)
     assert moved.start().http.post(f"/operator/approvals/{held}/approve").json()["result"] == "held"
     assert erase(moved, "ann")["copies"] == [str(old.home.database)]
     moved.stop()
 
     commands = ["keys revoke x", "keys create scout", "serve --port 0", "mcp scout", "doctor"]
     for command in (*commands, "vacuum", f"backup {backup}", f"export {tmp_path}"):
-        assert "has moved" in old.run(*command.split(), check=False).stderr
-    assert held in old.run("restore", backup).stdout  # the old file, where it waits, is stale
-    old.run("keys", "list")
+        assert "has moved" in run(old, *command.split(), check=False).stderr
+    assert held in run(old, "restore", backup).stdout  # the old file, where it waits, is stale
+    run(old, "keys", "list")

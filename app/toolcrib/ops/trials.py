@@ -63,12 +63,12 @@ class Trial:
         self.now = times.now()
         self.exposed: set[Conversation | None] = set()
         self.held: list[CallRecord] = []
-        self._service = service
+        self.service = service
         self.scratch = scratch
 
     async def judge(self, call: Call, ended: CallRecord | None = None) -> Verdict:
         """What would be decided. If the call is given as `ended`, it then counts as having run."""
-        registry, record, ledger = self._service.registry, call.new_record(), _Ledger(self, call)
+        registry, record, ledger = self.service.registry, call.new_record(), _Ledger(self, call)
         try:
             call, tool = await registry.resolve(call, record)
             if tool is None or tool.name not in registry.tools:
@@ -77,8 +77,8 @@ class Trial:
             valid = await validate(call, tool, record)
             if (record.tool, record.action) == REPLY:
                 return NEEDS_IMAP
-            history = _History(self._service, call.caller, self.exposed)
-            decision = await self._service.pipeline.decide(valid, None, history, ledger)
+            history = _History(self.service, call.caller, self.exposed)
+            decision = await self.service.pipeline.decide(valid, None, history, ledger)
         except ToolError as error:
             if (record.tool, record.action) == REPLY and error.code != policy.DENIED:
                 return NEEDS_IMAP
@@ -89,7 +89,7 @@ class Trial:
                 if ledger.is_used:
                     await self.scratch.write(ledger.take)
                 await ledger.settle(ended, valid.action.effect)
-                if not self._service.pipeline.conversations.trusts(call.profile, record):
+                if not self.service.pipeline.conversations.trusts(call.profile, record):
                     self.exposed.add(Conversation.of(call.caller))
         if ruling := decision.ruling:
             said = [f"by {ruling['rule']}.", ruling["reason"], ruling["fault"]]
@@ -144,7 +144,7 @@ async def run(service: Service, scratch: Home, only: str | None, since: int | No
                 faults += [str(source.fault(["tests", at], failure))] if failure else []
                 tally["tests failed" if failure else "tests passed"] += 1
             if since is not None:
-                tally += await _print_replay(service, totals_db, profile, since)
+                tally += await _replay(Trial(service, totals_db), profile, since)
             tally["profiles checked"] += 1
     finally:
         for database in {service.db, totals_db}:
@@ -203,57 +203,47 @@ def _call_of(service: Service, profile: Profile, caller: Caller, given: TestedCa
     return Call(caller, profile, name, {**given.arguments, **selected})
 
 
-async def _print_replay(
-    service: Service, scratch: Database, profile: Profile, since: int
-) -> Counter[str]:
+async def _replay(trial: Trial, profile: Profile, since: int) -> Counter[str]:
+    """Print the logged calls since then that today's files would not decide alike.
+
+    The calls before them are judged too, for the totals and the conversations' exposure.
+    """
     tally: Counter[str] = Counter()
-    async for record, decided, (now, why) in _replay(service, scratch, profile, since):
-        if now is None and not record.denied:
-            tally["calls not judged"] += 1
-        elif now in (None, decided):
-            tally["calls decided alike"] += 1
+    start = since - max([times.DAY, *(each.window for each in profile.recalls)])
+    async for record in _logged_calls(trial.service.db, profile, max(start, 0)):
+        if (decided := _decided(record)) is None:
             continue
+        trial.now = at = record.started_at
+        trial.held = [it for it in trial.held if (it.decided_at or it.held_until or 0) > at]
+        has_run = decided == "allow" or (record.decided_by and record.state != "rejected")
+        call = Call(record.caller, profile, record.tool, record.asked or record.arguments)
+        call.burst_tick = record.burst_tick
+        try:
+            verdict = await trial.judge(call, record if has_run else None)
+        except RequestError as error:  # the profile has become `per_user`
+            verdict = Verdict("deny", str(error))
+        if record.held_until and not record.waits_for:
+            trial.held.append(record)
+        if at < since:
+            continue
+        now, why = _what_the_log_lacks(record, profile) or verdict
+        if now == decided or (now is None and record.denied):
+            tally["calls decided alike"] += 1
         else:
-            tally["calls decided otherwise"] += 1
-        name = f"{record.tool}.{record.action}".rstrip(".")
-        when = times.iso(record.started_at)
-        print(
-            f"{when} {record.id} {profile.id} {name}: was {decided}, now {now or 'unknown.'} {why}"
-        )
+            tally["calls decided otherwise" if now else "calls not judged"] += 1
+            name = f"{profile.id} {record.tool}.{record.action}".rstrip(".")
+            print(times.iso(at), record.id, f"{name}: was {decided}, now {now or 'unknown.'}", why)
     return tally
 
 
-async def _replay(
-    service: Service, scratch: Database, profile: Profile, since: int
-) -> AsyncIterator[tuple[CallRecord, str, Verdict]]:
-    """Each logged call since then, with what was decided, and what would be today.
-
-    The calls before it are read too, for its totals and its conversation's exposure.
-    """
-    trial = Trial(service, scratch)
-    start = since - max([times.DAY, *(each.window for each in profile.recalls)])
-    only = list_store.Filter(order="oldest", profile=profile.id, since=max(start, 0), limit=500)
+async def _logged_calls(db: Database, profile: Profile, since: int) -> AsyncIterator[CallRecord]:
+    only = list_store.Filter(order="oldest", profile=profile.id, since=since, limit=500)
     while True:
-        records, cursor = await service.db.read(list_store.page, only)
+        records, cursor = await db.read(list_store.page, only)
         for listed in records:
             is_long = listed.arguments is None  # a list leaves long arguments out
-            whole = await service.db.read(store.get, listed.id) if is_long else None
-            record = whole or listed
-            if (decided := _decided(record)) is None:
-                continue
-            trial.now = now = record.started_at
-            trial.held = [it for it in trial.held if (it.decided_at or it.held_until or 0) > now]
-            has_run = decided == "allow" or (record.decided_by and record.state != "rejected")
-            call = Call(record.caller, profile, record.tool, record.asked or record.arguments)
-            call.burst_tick = record.burst_tick
-            try:
-                verdict = await trial.judge(call, record if has_run else None)
-            except RequestError as error:  # the profile has become `per_user`
-                verdict = Verdict("deny", str(error))
-            if record.held_until and not record.waits_for:
-                trial.held.append(record)
-            if now >= since:
-                yield record, decided, _what_the_log_lacks(record, profile) or verdict
+            whole = await db.read(store.get, listed.id) if is_long else None
+            yield whole or listed
         if cursor is None:
             return
         only = replace(only, cursor=cursor)

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from tests.cli.inline import run
 from tests.harness import LEGACY_HOME, Agent
 from toolcrib.ops.legacy.formats import FORMATS
 
@@ -25,7 +26,7 @@ def write_rows(path, lines):
 
 
 def exported(site, folder):
-    site.run("export", folder, "--force")
+    run(site, "export", folder, "--force")
     return {each.path: rows(folder / each.path) for each in FORMATS}
 
 
@@ -34,7 +35,7 @@ def test_an_older_folder_moves_in_serves_and_comes_out_whole(new_site, new_datab
     site.write_settings(json.loads(site.home.settings.read_text()))
     site.start()
     assert "Not imported yet: data/memory/vault.jsonl" in site.log()
-    assert "journal.jsonl: skipped" in site.run("import", site.home.root).stdout
+    assert "journal.jsonl: skipped" in run(site, "import", site.home.root).stdout
     assert exported(site, tmp_path / "out") == {f.path: rows(LEGACY_HOME / f.path) for f in FORMATS}
 
     scout = Agent(site, "scout")
@@ -51,7 +52,7 @@ def test_an_older_folder_moves_in_serves_and_comes_out_whole(new_site, new_datab
     site.stop()
     before = exported(site, tmp_path / "out")
     for source in (site.home.root, tmp_path / "out"):
-        assert site.run("import", source).stdout.count(", 0 added") == 4
+        assert run(site, "import", source).stdout.count(", 0 added") == 4
     assert exported(site, tmp_path / "out") == before
     changed = before[TASKS][3]
     assert (changed["status"], changed["origin"]) == ("acknowledged", "cron")
@@ -62,11 +63,11 @@ def test_an_older_folder_moves_in_serves_and_comes_out_whole(new_site, new_datab
 
 def test_a_dry_run_counts_new_denials_and_stores_none(new_site):
     site, denials = new_site(), next(LEGACY_HOME.rglob("boundary_events.jsonl"))
-    site.run("keys", "list")
-    dry = site.run("import", denials, "--dry-run").stdout
+    run(site, "keys", "list")
+    dry = run(site, "import", denials, "--dry-run").stdout
     with site.database() as db:
         assert db.exec_driver_sql("SELECT count(*) FROM call_counts").scalar() == 0
-    assert site.run("import", denials).stdout in dry
+    assert run(site, "import", denials).stdout in dry
 
 
 def test_another_home_gives_what_this_one_lacks_and_is_never_modified(new_site, tmp_path):
@@ -76,10 +77,10 @@ def test_another_home_gives_what_this_one_lacks_and_is_never_modified(new_site, 
     site.write("profiles/scribe.yaml", "allowed_tools: []")
     site.write("data/scout/continuation.md", "ours")
     untouched = files(source), files(site.home.root)
-    assert "inbox, 2 added" in site.run("import", source, "--dry-run").stdout
+    assert "inbox, 2 added" in run(site, "import", source, "--dry-run").stdout
     assert (files(source), files(site.home.root)) == untouched
 
-    said = site.run("import", source).stdout
+    said = run(site, "import", source).stdout
     assert "scribe.yaml: not copied" in said and "continuation.md: not copied" in said
     assert files(source) == untouched[0]
     assert files(site.home.root).items() >= untouched[1].items()
@@ -98,7 +99,7 @@ def test_drifted_rows_keep_their_keys_and_the_highest_version_wins(
     ]
     write_rows(tmp_path / "notes.jsonl", vault)
     site = new_site(new_database())
-    site.run("import", tmp_path / "notes.jsonl")
+    run(site, "import", tmp_path / "notes.jsonl")
     assert exported(site, tmp_path / "out")[VAULT] == vault
 
     agent = site.start().agent()
@@ -112,7 +113,7 @@ def test_broken_lines_are_named_and_saved_and_the_rest_goes_in(new_site, tmp_pat
     broken = [good[1][:40], good[2].replace("2026-02-12T05", "yesterday")]
     (tmp_path / "t.jsonl").write_text("\n".join([good[0], *broken, good[3]]))
     site = new_site()
-    done = site.run("import", tmp_path / "t.jsonl", check=False)
+    done = run(site, "import", tmp_path / "t.jsonl", check=False)
     assert done.returncode == 1
     assert "t.jsonl:2: not valid JSON" in done.stderr
     assert "t.jsonl:3: created_at: write a time in ISO 8601" in done.stderr
@@ -138,10 +139,10 @@ def test_new_rows_move_to_another_home_and_export_overwrites_only_when_forced(ne
     ]
     assert set(ours[INBOX][0]) == set(rows(LEGACY_HOME / INBOX)[0])
     assert set(ours[VAULT][0]) == set(rows(LEGACY_HOME / VAULT)[0])
-    assert "--force" in site.run("export", tmp_path / "out", check=False).stderr
+    assert "--force" in run(site, "export", tmp_path / "out", check=False).stderr
 
     other = new_site()
-    other.run("import", tmp_path / "out/data")
+    run(other, "import", tmp_path / "out/data")
     assert exported(other, tmp_path / "again") == ours
     assert "notes" in other.home.continuation(agent.id).read_text()
 
@@ -151,7 +152,7 @@ def test_a_task_that_the_older_runtime_went_on_to_hand_out_is_not_pending(new_si
     done = {**pending, "status": "done", "done_at": "2026-03-01T09:00:00Z"}
     write_rows(tmp_path / "t.jsonl", [pending, done])
     site = new_site()
-    assert "1 added, 1 no longer pending" in site.run("import", tmp_path / "t.jsonl").stdout
+    assert "1 added, 1 no longer pending" in run(site, "import", tmp_path / "t.jsonl").stdout
     assert exported(site, tmp_path / "out")[TASKS] == [done]
 
 
@@ -165,7 +166,7 @@ def test_a_status_or_profile_in_another_case_is_handed_out_and_keeps_its_spellin
     ]
     write_rows(tmp_path / "t.jsonl", lines)
     site = new_site()
-    assert "2 added, 1 never to be handed out" in site.run("import", tmp_path / "t.jsonl").stdout
+    assert "2 added, 1 never to be handed out" in run(site, "import", tmp_path / "t.jsonl").stdout
     assert exported(site, tmp_path / "out")[TASKS] == lines
     assert site.start().agent("scout").ok("task_inbox.next")["task"]["id"] == "a"
 
@@ -177,9 +178,9 @@ def test_users_are_listed_after_a_move_and_an_erased_one_leaves_the_export(new_s
     agent.as_user("bob").ok("memory.add", text="private")
     agent.as_user("cyd").ok("task_inbox.add", task="private", repeat="@daily")
     site.stop()
-    site.run("export", tmp_path / "out")
+    run(site, "export", tmp_path / "out")
     other = new_site()
-    other.run("import", tmp_path / "out")
+    run(other, "import", tmp_path / "out")
     users = [each["user"] for each in other.start().get("/operator/users")["items"]]
     assert users == ["ann", "bob", "cyd"]
     for user in users:
