@@ -5,6 +5,7 @@ import sys
 import time
 
 from benchmarks.neighbours import ROOM, posting
+from tests.mcp.peers import notes
 from tests.sources.openapi.server import Recorder, document, fields, operation
 from toolcrib.core.jsontext import MAX_VALUES
 from toolcrib.sources.mcp.transports import MESSAGE_VALUES
@@ -130,6 +131,20 @@ def case_server_many_blocks(bench):
 def case_server_too_many_values(bench):
     agent = with_server(bench, as_blocks(records(REPLY_BYTES // 250)))
     return over_mcp(agent, "tools/call", {"name": "canned__get"}, "TOO_LARGE")
+
+
+def case_users_start_servers(bench):
+    """Each call starts a process in the sandbox, with its user's secret, and ends another."""
+    entry = notes(env={"TOKEN": "{secret.NOTES}"}, max_instances=2)
+    bench.site.write_settings({"mcp_servers": {"notes": entry}})
+    agent = bench.site.agent(per_user=True, allowed_tools=["notes__*"])
+
+    def send(round):
+        user = agent.as_user(f"user {round}")
+        user.request("PUT", "secrets/NOTES", json={"value": f"secret-{round}"})
+        user.ok("notes__show")
+
+    return send
 
 
 def case_api_long_list(bench):

@@ -53,16 +53,17 @@ def schema_of(model: type[BaseModel]) -> Schema:
     return simplify(model.model_json_schema())
 
 
-def simplify(root: Schema) -> Schema:
+def simplify(root: Schema, known: "Inlined | None" = None) -> Schema:
     """Any tool's schema as one object, in the few keywords that repair and every format know.
 
     References are written out, each `type` is one name, and every union is an `anyOf`. What
     cannot be said so is left out: the result may allow more than the schema, so validate by that.
+    Schemas with the same definitions can share the work, and the memory, through one `known`.
     """
     schema: Schema = {}
     # References multiply, so they are followed a level further only while the result stays small.
     for depth in (1, 2, 3, 4, 6, 12):
-        walker = _Walker(root, depth)
+        walker = _Walker(root, depth, {} if known is None else known)
         deeper = walker.walk(root, ("#",))
         if depth == 1 or walker.inlined <= MAX_INLINED:
             schema = deeper
@@ -74,9 +75,11 @@ def simplify(root: Schema) -> Schema:
 class _Walker:
     """Simplifies a schema. A reference past `depth`, or back to itself, becomes an outline."""
 
-    def __init__(self, root: Schema, depth: int) -> None:
+    def __init__(self, root: Schema, depth: int, known: "Inlined") -> None:
         self._root = root
         self._depth = depth
+        self._known = known
+        self._refs: set[str] = set()
         self.inlined = 0
         self.left_out = 0
         """At least so many more schemas would be inlined at a greater depth."""
@@ -136,9 +139,10 @@ class _Walker:
         target = found if isinstance(found := follow_pointer(self._root, ref), dict) else {}
         fields = target["properties"] if isinstance(target.get("properties"), dict) else {}
         too_much = len(path) > self._depth or (self.inlined > MAX_INLINED and self._depth > 1)
+        self._refs.add(ref)
         if ref not in path:
             if not too_much:
-                return self.walk(target, (*path, ref))
+                return self._inline(ref, target, path)
             self.left_out += 1 + len(fields)
         kinds = _declared_types(target) or _implied_types(target)
         stub = _typed({}, kinds[0]) if len(kinds) == 1 else {}
@@ -147,6 +151,23 @@ class _Walker:
             outline = {"properties": names, "required": _members(target, "required")}
             stub["description"] = f"Has {signature(outline)}."
         return stub
+
+    def _inline(self, ref: str, target: Schema, path: tuple[str, ...]) -> Schema:
+        """The result is the same wherever it stands, unless it refers back to the path."""
+        schema, inner = self._known.get(key := (ref, self._depth - len(path)), ({}, None))
+        if inner is None or not inner._refs.isdisjoint(path):
+            inner = _Walker(self._root, self._depth, self._known)
+            schema = inner.walk(target, (*path, ref))
+            if inner._refs.isdisjoint(path):
+                self._known[key] = schema, inner
+        self.inlined += inner.inlined
+        self.left_out += inner.left_out
+        self._refs |= inner._refs
+        return schema
+
+
+Inlined = dict[tuple[str, int], tuple[Schema, _Walker]]
+"""By reference and the levels left below it."""
 
 
 def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:

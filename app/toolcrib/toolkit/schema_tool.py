@@ -32,12 +32,14 @@ class SchemaTool(Tool):
         description: str,
         schema: Schema,
         run: Callable[[dict[str, Any], Context], Awaitable[Any]],
+        simplified: Schema | None = None,
         **marks: Any,
     ) -> None:
         self.name = name
         self._description = description
         self.schema = schema
-        self.actions = {"": Action("", "", simplify(schema), self._check, run, **marks)}
+        shown = simplified or simplify(schema)
+        self.actions = {"": Action("", "", shown, self._check, run, **marks)}
 
     def describe(self, profile: Profile | None) -> str:
         return self._description

@@ -22,6 +22,7 @@ from toolcrib.sources.openapi.api import OperationTool
 from toolcrib.sources.openapi.document import DocumentError, OpenApiDocument
 from toolcrib.sources.openapi.operations import FORM, MULTIPART, read_operations
 from toolcrib.sources.openapi.request import build_request
+from toolcrib.toolkit.schema import simplify
 
 BASE = "https://shop.example/v1"
 
@@ -250,6 +251,14 @@ def test_operations_share_their_schemas_and_each_user_of_a_broken_one_is_left_ou
     schemas = {**SHARED, "Broken": fields(next={"$ref": "#/missing"})}
     [a, b], _, left_out = read(document(paths, components={"schemas": schemas}))
     assert a.schema["$defs"] is b.schema["$defs"] and len(left_out) == 2
+
+
+def test_a_shared_schema_is_shown_as_if_each_operation_had_its_own():
+    refs = [{"$ref": f"#/components/schemas/S{n}"} for n in range(12)]
+    schemas = {f"S{n}": fields(a=refs[n - 1], b=refs[n * 5 % 12]) for n in range(12)}
+    paths = {f"/{n}": {"post": operation(str(n), body=ref)} for n, ref in enumerate(refs)}
+    operations, _, _ = read(document(paths, components={"schemas": schemas}))
+    assert [each.simplified for each in operations] == [simplify(o.schema) for o in operations]
 
 
 def test_what_is_pinned_of_an_operation_holds_only_its_own_schemas():

@@ -18,7 +18,6 @@ from urllib.parse import unquote
 
 import httpx
 from opentelemetry import propagate
-from pydantic_core import to_jsonable_python
 
 from toolcrib.calls.sizes import off_loop
 from toolcrib.core import jsontext
@@ -179,6 +178,7 @@ class OperationTool(MountedTool):
             api.settings.describe(operation.description),
             operation.schema,
             self._send,
+            operation.simplified,
             effect="read" if operation.method == "GET" else "external",
             timeout=api.settings.timeout_seconds,
             destructive=operation.method not in ("GET", "HEAD", "OPTIONS"),
@@ -190,7 +190,7 @@ class OperationTool(MountedTool):
             "name": name.removeprefix(api.prefix),
             "description": api.settings.without_secrets(operation.description),
             # As a model is shown it. The original holds every schema of the document.
-            "inputSchema": to_jsonable_python(self.actions[""].schema),
+            "inputSchema": operation.simplified,
             "method": operation.method,
             "path": operation.path,
         }
@@ -266,13 +266,8 @@ def make_tools(api: Api, data: bytes) -> tuple[list[OperationTool], list[str]]:
     operations, left_out = read_operations(OpenApiDocument(data), api.settings)
     if not operations:
         raise DocumentError(left_out[0] if left_out else "It has no operation")
-    names, tools = tool_names(api.prefix, (each.id for each in operations)), []
-    for each in operations:
-        try:
-            tools.append(OperationTool(names[each.id], api, each, operations))
-        except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
-            left_out.append(f"{each.method} {each.path}: Its schema cannot be read.")
-    return tools, left_out
+    names = tool_names(api.prefix, (each.id for each in operations))
+    return [OperationTool(names[each.id], api, each, operations) for each in operations], left_out
 
 
 def _routes_to(other: Operation, meant: Operation, path: str) -> bool:

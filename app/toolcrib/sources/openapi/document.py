@@ -9,7 +9,7 @@ import yaml
 
 from toolcrib.core.errors import ToolcribError
 from toolcrib.core.files import decode
-from toolcrib.toolkit.schema import Schema, follow_pointer, rewrite
+from toolcrib.toolkit.schema import Inlined, Schema, follow_pointer, rewrite
 from toolcrib.toolkit.schema_tool import standardized
 
 MAX_DEPTH = 100
@@ -47,6 +47,8 @@ class OpenApiDocument:
         self.root = _parse(decode(data))
         self.definitions: dict[str, Schema] = {}
         """One `$defs` for all operations, as each may reach nearly every schema."""
+        self.inlined: Inlined = {}
+        """What `simplify` has made of them so far."""
         self._names: dict[str, str] = {}
         with suppress(AttributeError, KeyError, TypeError):
             _untie_subtypes(self.root["components"]["schemas"])
@@ -113,7 +115,7 @@ def _without_read_only(node: Schema) -> Schema:
         unsent = [
             k for k, field in fields.items() if isinstance(field, dict) and field.get("readOnly")
         ]
-        node["properties"] = {str(k): field for k, field in fields.items() if k not in unsent}
+        node["properties"] = {k: field for k, field in fields.items() if k not in unsent}
         if isinstance(node.get("required"), list):
             node["required"] = [str(name) for name in node["required"] if name not in unsent]
     return node
@@ -151,7 +153,7 @@ def _parse(text: str) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise DocumentError(f"Line {line} is not valid JSON or YAML: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError):
+    except (yaml.YAMLError, TypeError, ValueError, RecursionError):
         raise DocumentError("It is not valid JSON or YAML") from None
     if isinstance(root, dict) and "swagger" in root:
         raise DocumentError("It is Swagger 2.0. Convert it to OpenAPI 3")
@@ -167,7 +169,8 @@ def _load(text: str) -> Any:
         return json.loads(text, strict=False, parse_constant=str)
     except ValueError:
         _check_size(text)
-        return yaml.load(text, _Loader)
+        # As JSON has it: with text for keys, and for what only a tag can make.
+        return json.loads(json.dumps(yaml.load(text, _Loader), default=str), parse_constant=str)
 
 
 def _check_size(text: str) -> None:

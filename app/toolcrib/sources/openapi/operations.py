@@ -12,7 +12,7 @@ from httpx import InvalidURL
 
 from toolcrib.sources.openapi.document import DocumentError, OpenApiDocument
 from toolcrib.sources.settings import ApiSettings
-from toolcrib.toolkit.schema import Schema
+from toolcrib.toolkit.schema import Schema, simplify
 
 METHODS = ("get", "post", "put", "patch", "delete", "head", "options")
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
@@ -55,6 +55,7 @@ class Operation:
     places: dict[str, Place]
     """By the argument's name."""
     schema: Schema
+    simplified: Schema
     media_type: str
     needs_body: bool
     reply_headers: frozenset[str]
@@ -68,7 +69,7 @@ def read_operations(
     operations: dict[str, Operation] = {}
     left_out = []
     for path, item in document.root["paths"].items():
-        for method in METHODS if not str(path).startswith("x-") else ():
+        for method in METHODS if not path.startswith("x-") else ():
             try:
                 if method in (shared := document.resolve(item)):
                     made = _operation(document, settings, path, method, shared)
@@ -115,10 +116,18 @@ def _operation(
         "additionalProperties": others,
         "$defs": document.definitions,
     }
-    description = _description(given) or f"{method.upper()} {path}"
-    headers = frozenset(_reply_headers(document, given))
     return Operation(
-        id, method.upper(), base, path, description, places, schema, media_type, needs_body, headers
+        id=id,
+        method=method.upper(),
+        base=base,
+        path=path,
+        description=_description(given) or f"{method.upper()} {path}",
+        places=places,
+        schema=schema,
+        simplified=simplify(schema, document.inlined),
+        media_type=media_type,
+        needs_body=needs_body,
+        reply_headers=frozenset(_reply_headers(document, given)),
     )
 
 
@@ -237,7 +246,7 @@ def _body(document: OpenApiDocument, body: dict[str, Any]) -> tuple[str, list[Pl
 def _fields(document: OpenApiDocument, schema: Any) -> tuple[dict[str, Any], set[str], Any]:
     """An object's fields through `allOf` and unions, the required ones, and what others may be."""
     node = _resolved(document, schema)
-    fields = {str(name): field for name, field in (node.get("properties") or {}).items()}
+    fields = dict((node.get("properties") or {}).items())
     listed = node.get("required")
     required = set(map(str, listed)) if isinstance(listed, list) else set()
     others = node.get("additionalProperties", True if "patternProperties" in node else None)
