@@ -6,6 +6,7 @@ import tarfile
 
 import pytest
 
+from tests.cli.inline import run
 from tests.harness import Agent
 from tests.promises import releases, stored
 from tests.promises.test_promises import missing
@@ -56,13 +57,24 @@ def check(site, release):
     return then
 
 
-def test_a_home_and_its_database_open_whole(release, new_site, request):
+@pytest.fixture
+def old_site(release, new_site, request):
+    """The release's home and database, not yet opened by this one."""
     url = None
     if (dump := release / "postgresql.sql").exists():
         url = request.getfixturevalue("postgres").new_database()
         with pytest.importorskip("psycopg").connect(url) as db:
             db.execute(dump.read_bytes())
-    site = new_site(url, release / "home")
+    return new_site(url, release / "home")
+
+
+def test_a_backup_replaces_a_database_of_its_own_format(release, old_site):
+    said = run(old_site, "restore", release / "backup.zip").stdout
+    assert "replaced" in said and "again:" not in said and "'unknown'" not in said
+
+
+def test_a_home_and_its_database_open_whole(release, old_site):
+    site = old_site
     with site.database() as db:  # or else the held call expires, a year after the release
         held = f"due_at = {times.after(600)}, held_until = {times.after(600)}"
         db.exec_driver_sql(f"UPDATE calls SET {held} WHERE state = 'pending_approval'")
@@ -73,7 +85,7 @@ def test_a_home_and_its_database_open_whole(release, new_site, request):
 def test_a_backup_opens_whole_on_the_other_database(release, new_site, request):
     from_sqlite = not (release / "postgresql.sql").exists()
     site = new_site(request.getfixturevalue("postgres").new_database() if from_sqlite else None)
-    site.run("restore", release / "backup.zip")
+    run(site, "restore", release / "backup.zip")
     shutil.copytree(release / "home/workspaces", site.home.workspaces)
     held = check(site, release)["held"]
     assert Agent(site, "keeper").state(held)["result"]["error"] == "OUTCOME_UNKNOWN"
