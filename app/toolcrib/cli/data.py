@@ -27,6 +27,7 @@ from toolcrib.ops.legacy import files
 from toolcrib.ops.legacy.reader import Row, read_rows
 
 PIPE = Path("-")
+_STOPS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGINT")]
 OUTCOMES = {
     "known": "already there",
     "updated": "no longer pending",
@@ -81,12 +82,8 @@ def vacuum(home: HomeOption) -> None:
 
 
 def _on_stop_signal(handler: Any) -> None:
-    for each in signal.Signals:
-        # One that is ignored, as under nohup, stays so.
-        if (
-            each.name in ("SIGTERM", "SIGHUP", "SIGINT")
-            and signal.getsignal(each) != signal.SIG_IGN
-        ):
+    for each in _STOPS:
+        if signal.getsignal(each) != signal.SIG_IGN:  # as under nohup
             signal.signal(each, handler)
 
 
