@@ -105,6 +105,18 @@ def test_too_many_lines_or_parts_are_refused(body):
         incoming(b"Subject: x\n" + body).contents()
 
 
+@pytest.mark.parametrize("body", ["SGVs\r\nbG8=", "SGV\r\nsbG8=", "SGVsbG8", "SGVs\r\nbG8\r\n="])
+def test_base64_is_decoded_however_it_is_wrapped_or_padded(text, body):
+    assert text(f"Content-Transfer-Encoding: base64\r\n\r\n{body}".encode()) == "Hello"
+
+
+@pytest.mark.parametrize("encoding", ["base64", "quoted-printable"])
+def test_a_long_attachment_is_decoded_whole(encoding):
+    mail, data = EmailMessage(), bytes(range(256)) * 1000
+    mail.add_attachment(data, "image", "png", cte=encoding)
+    assert incoming(mail).contents()[1][0].data == data
+
+
 def test_a_files_name_keeps_its_accents_and_vowels():
     mail = incoming('Content-Type: image/png; name="a\u0308 हिंदी.png"\n\nx'.encode())
     assert mail.contents()[1][0].name == "ä हिंदी.png"

@@ -1,8 +1,8 @@
 """A mail that was received. Anyone can write one, so nothing here expects it to be well formed."""
 
 import re
-from base64 import b64decode
-from collections.abc import Iterator
+from binascii import a2b_base64, a2b_qp
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from email.headerregistry import HeaderRegistry
@@ -11,12 +11,14 @@ from email.parser import BytesFeedParser, BytesHeaderParser
 from email.policy import default
 from email.utils import getaddresses, parsedate_to_datetime
 from hashlib import sha256
+from io import BytesIO
 from mimetypes import guess_extension
 from typing import cast
 from unicodedata import category, normalize
 
 from w3lib.encoding import resolve_encoding
 
+from toolcrib.calls.sizes import off_loop_if_large
 from toolcrib.core import times
 from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolError
@@ -35,6 +37,7 @@ _HEADER_CHARS = 4000
 _VERDICT = "authentication-results"
 _SHOWN = ("From", "To", "Date", "Subject", "Final-Recipient", "Action", "Diagnostic-Code")
 _CHARSET = re.compile(r"(?<==\?)[\w-]+(?=\?[BbQq]\?)")
+_DECODERS: dict[str, Callable[[bytes], bytes]] = {"base64": a2b_base64, "quoted-printable": a2b_qp}
 _unstructured = HeaderRegistry(use_default_map=False)
 
 
@@ -164,10 +167,9 @@ def _parsed(raw: bytes) -> EmailMessage:
         parser.feed(raw[at : at + START_BYTES])
     for part in list((message := parser.close()).walk()):
         # An attached mail may not be encoded, so the library leaves it. Gmail encodes it.
-        is_encoded = "base64" in part.get("Content-Transfer-Encoding", "").lower()
-        if is_encoded and part.get_content_type() == "message/rfc822":
+        if _encoding(part) == "base64" and part.get_content_type() == "message/rfc822":
             inner = cast(EmailMessage, part.get_payload(0))
-            part.set_payload([inner if inner.keys() else _parsed(b64decode(_data(inner) + b"=="))])
+            part.set_payload([inner if inner.keys() else _parsed(a2b_base64(_data(inner) + b"=="))])
     return message
 
 
@@ -176,7 +178,17 @@ def _is_text(part: EmailMessage) -> bool:
     return part.get_content_type() in ("text/plain", "text/html") and not is_attached
 
 
+def _encoding(part: EmailMessage) -> str:
+    return str(part.get("Content-Transfer-Encoding", "")).strip().lower()
+
+
 def _data(part: EmailMessage) -> bytes:
+    if decode := _DECODERS.get(_encoding(part)):
+        # In pieces, as `email` holds the GIL for the whole. It is left the damaged ones to mend.
+        with suppress(ValueError):
+            encoded = BytesIO(str(part.get_payload()).encode("ascii"))
+            pieces = iter(lambda: encoded.read(START_BYTES) + encoded.readline(), b"")
+            return b"".join([decode(piece) for piece in pieces])
     return cast(bytes, part.get_payload(decode=True) or b"")
 
 
@@ -222,4 +234,5 @@ async def text_of(pieces: list[File], reader: Reader, owner: Owner) -> str:
         else:
             document = await reader.read("mid:", piece.media_type, piece.data, owner=owner)
             texts.append(document.text)
-    return "\n\n".join(text.replace("\r\n", "\n").strip() for text in texts if text.strip())
+    tidied = (text.replace("\r\n", "\n").strip() for text in texts)
+    return await off_loop_if_large(texts, lambda: "\n\n".join(filter(None, tidied)))

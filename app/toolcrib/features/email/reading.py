@@ -133,7 +133,7 @@ class ReadingActions(BuiltinTool[EmailSettings]):
                 result["history"] = f"Quoted below the text. It may hold answers:\n\n{unchecked}"
             elif text != whole:
                 result["history"] = "Quoted history is left out. full: true shows it."
-        result["text"] = shown = head(text[args.offset :], PAGE_CHARS // 2)
+        result["text"] = shown = head(text[args.offset : args.offset + PAGE_CHARS], PAGE_CHARS // 2)
         if args.offset + len(shown) < len(text):
             result["next_offset"] = args.offset + len(shown)
         result["attachments"] = saved = list[str]()
