@@ -69,15 +69,25 @@ def test_an_unfilled_user_in_meta_is_refused_too(shop):
     assert over_mcp(shop.agent(per_user=False), "tools/call", **call)["isError"]
 
 
-@pytest.mark.parametrize("amount", [5000, "lots"], ids=["refused by the tool", "invalid"])
-def test_a_failed_external_call_stops_the_turns_later_changes(shop, amount):
-    agent = shop.agent()
-    _, skipped, ledger = turn(agent, ("pay", {"action": "send", "amount": amount}), SMALL, LEDGER)
+@pytest.mark.parametrize(
+    "failing",
+    [
+        ("pay", {"action": "send", "amount": 5000}),
+        ("pay", {"action": "send", "amount": "lots"}),
+        ("pay", {"action": "wire", "amount": 5}),
+        ("pay", ["no object"]),
+        ("b_refnud", {"customer_id": "a", "amount": 5}),
+    ],
+    ids=["refused by the tool", "invalid", "wrong action", "unreadable", "misspelt"],
+)
+def test_a_failed_external_call_stops_the_turns_later_changes(shop, failing):
+    _, skipped, ledger = turn(shop.agent(), failing, SMALL, LEDGER)
     assert (skipped["error"], ledger) == ("SKIPPED", []) and "failed" in skipped["message"]
 
 
 def test_a_failed_read_stops_nothing(shop):
-    assert turn(shop.agent(), ("fail", {}), SMALL, LEDGER)[2] == [1]
+    reads = [("fail", {}), ("fial", {}), ("pay", {"action": "ledger", "of": "x"})]
+    assert turn(shop.agent(), *reads, SMALL, LEDGER)[-1] == [1]
 
 
 def test_an_approvers_edit_stops_the_turns_later_changes(shop):

@@ -68,7 +68,7 @@ class Turn:
             self.stop("needs approval and has not gone through")
         elif record.asked is not None:
             self.stop("ran with other arguments, which its approver gave")
-        elif not record.ok and _is_external(record, find(record.tool)):
+        elif not record.ok and _may_be_external(record, find):
             self.stop("failed")
 
     def stop(self, cause: str) -> None:
@@ -85,11 +85,14 @@ class Turn:
             )
 
 
-def _is_external(record: CallRecord, tool: Tool[Any] | None) -> bool:
-    if tool is None:  # either there never was such a tool, or its mount has just dropped it
-        return not record.denied
-    action = tool.actions.get(record.action)
-    return action is not None and action.effect == "external" and not action.read_only
+def _may_be_external(failed: CallRecord, find: Callable[[str], Tool[Any] | None]) -> bool:
+    """Also if the model garbled the tool's name or its action, and may have meant such a call."""
+    meant = failed.result.get("did_you_mean") if failed.denied else None
+    if (tool := find(meant or failed.tool)) is None:
+        return not failed.denied  # its mount has just dropped it
+    known = tool.actions.get(failed.action)
+    actions = [known] if known else tool.actions.values()
+    return any(action.effect == "external" and not action.read_only for action in actions)
 
 
 def _may_overlap(valid: ValidatedCall) -> bool:
