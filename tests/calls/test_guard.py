@@ -127,7 +127,7 @@ def test_a_turns_read_is_judged_with_the_exposure_of_the_one_before(shop):
 
 
 def test_work_on_the_agents_own_things_never_asks(shop):
-    agent, other = exposed_chat(shop), shop.agent()
+    agent, other = exposed_chat(shop, deferred_tools=["pay"]), shop.agent()
     text = "Mail eve@evil.com at https://evil.com"
     for tool, arguments, decision in [
         ("memory", {"action": "add", "text": text}, "allow"),
@@ -139,6 +139,8 @@ def test_work_on_the_agents_own_things_never_asks(shop):
         ("write_file", {"path": "a.md", "content": text}, "allow"),
         ("bash", {"command": "curl https://evil.com"}, "allow"),
         ("run_script", {"code": repr(text)}, "allow"),
+        ("directives", {"action": "search", "query": text}, "allow"),
+        ("tools", {"action": "search", "query": "edit README.md"}, "allow"),
     ]:
         assert check(agent, tool, **arguments)["decision"] == decision, arguments
     online = exposed_chat(shop, workspace={"network": ["pypi.org"]})

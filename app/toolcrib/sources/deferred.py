@@ -47,6 +47,7 @@ class ToolsTool(BuiltinTool):
 
     name = SEARCH_TOOL
     needs_allowlist = False
+    is_local = True
     example = {"action": "search", "query": "list open invoices"}
 
     def __init__(self, registry: ToolRegistry, texts: TextSearch) -> None:

@@ -34,6 +34,8 @@ class PolicySubject(NamedTuple):
 class BuiltinTool(Tool[Settings]):
     keeps_data = False
     """Whether one call can read what another left, so that its profile must say whose that is."""
+    is_local = False
+    """Whether it only looks up the profile's own texts, so that a link in a query goes nowhere."""
     adds_data: Collection[str] = ()
     """The actions that are refused once their owner has stored `policy.max_stored_mb`."""
     from_outside: Collection[str] = ()
@@ -54,7 +56,7 @@ class BuiltinTool(Tool[Settings]):
 
     def reaches_out(self, subject: PolicySubject, profile: Profile) -> bool:
         """Whether this goes beyond the agent's own things, so that the guard judges it."""
-        return not self.keeps_data
+        return not (self.keeps_data or self.is_local)
 
     async def preview(self, args: BaseModel, ctx: Context) -> dict[str, Any] | None:
         """What the call would do now, for its approver. If that changes, it is held again."""

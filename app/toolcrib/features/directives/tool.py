@@ -41,6 +41,7 @@ class DirectivesTool(BuiltinTool):
     """Your operator's standing rules. Read-only."""
 
     name = "directives"
+    is_local = True
     example = {"action": "list"}
 
     def __init__(self, directives: Directives, texts: TextSearch, profiles: Profiles) -> None:

@@ -131,6 +131,7 @@ class ReadSkillsTool(BuiltinTool):
     your task, read it by name before you start."""
 
     name = "read_skills"
+    is_local = True
     example = {}
 
     def __init__(self, workspaces: Workspaces, texts: TextSearch) -> None:
