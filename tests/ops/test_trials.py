@@ -33,6 +33,8 @@ tests:
   - {tool: echo, expect: deny}
   - {tool: email.reply, arguments: {message_id: m, body: b}, expect: ask}
   - {<<: *mail, earlier: [{tool: bash}], expect: allow}
+  - {<<: *mail, held: [emial], expect: allow}
+  - {tool: echo, arguments: {message: x}, held: [email], expect: ask}
 """  # noqa: E501
 
 
@@ -52,9 +54,10 @@ def test_each_failure_has_its_line_and_the_home_is_left_alone(new_site):
         "profiles/shop.yaml:26: echo cannot be judged. INVALID_ARGUMENTS",
         "profiles/shop.yaml:27: email.reply cannot be judged. A reply's recipients come from",
         "profiles/shop.yaml:28: The earlier call of bash could not have run",
+        "profiles/shop.yaml:29: held: no tool is called 'emial'. Did you mean 'email'?",
     ]
     assert [line[: len(start)] for line, start in zip(faults, expected, strict=True)] == expected
-    assert (done.returncode, "tests passed: 18" in summary) == (1, True)
+    assert (done.returncode, "tests passed: 19" in summary) == (1, True)
     assert sorted(site.home.root.rglob("*")) == before
 
 
@@ -73,3 +76,29 @@ def test_a_replay_lists_the_calls_that_would_now_be_decided_otherwise(plain_site
     assert f"{ids[3]} {agent.id} echo: was allow, now deny by rules.0." in first
     assert f"{held} {agent.id} echo: was ask, now allow" in second
     assert "calls decided alike: 3" in summary
+
+
+@pytest.mark.slow
+def test_a_replay_with_the_same_files_finds_no_difference(plain_site):
+    rules = [
+        rule(["task_inbox.add"], "total('in_seconds', '1d') + args.in_seconds > 2000.0"),
+        rule(["memory.recall"], "ran('task_inbox.add')", "deny"),
+    ]
+    agent = plain_site.agent(per_user=True, guard=True, rules=rules, deferred_tools=["bash"])
+    ann, bo, cy = (agent.as_user(name, "1") for name in ("ann", "bo", "cy"))
+    held = ann.call("task_inbox.add", task="x", in_seconds=5000)["call_id"]
+    ann.ok("memory.recall")
+    decide(plain_site, held, arguments={"task": "x", "in_seconds": 500})
+    assert ann.ok("task_inbox.add", task="y", in_seconds=1000)["status"] == "added"
+    ann.fails("memory.recall")
+    ann.fails("read_file", path="../../outside")
+    ann.ok("tools.search", query="shell")
+    assert bo.ok("run_script", code="echo(message='example.com')")["value"] == "example.com"
+    cy.fails("echo")
+    for link in ("example.com", "example.org"):
+        assert cy.ok("echo", message=link)["status"] == "pending_approval"
+    cy.request("POST", "said", json={"text": "example.org"})
+    plain_site.get("/operator/calls")
+    done = run(Site(plain_site.home.root), "test", agent.id, "--replay", "7d")
+    said_later, summary = done.stdout.splitlines()
+    assert "echo: was ask, now unknown." in said_later and "decided alike: 9" in summary

@@ -64,7 +64,7 @@ def patterns_of(profile: Profile) -> Iterator[tuple[Where, str, bool]]:
 def unknown_names(profile: Profile, tools: Tools) -> Iterator[UnknownName]:
     """Each name in the profile that matches none of these tools, or none of their fields."""
     for where, pattern, restricts in patterns_of(profile):
-        if not any(_matching([pattern], tools)):
+        if not any(matching([pattern], tools)):
             yield _no_tool(where, pattern, tools, restricts)
     for key, rule in profile.all_rules.items():
         if all(each.startswith("!") for each in rule.tools):
@@ -74,7 +74,7 @@ def unknown_names(profile: Profile, tools: Tools) -> Iterator[UnknownName]:
     for at, rule in enumerate(profile.rules):
         yield from _unknown_fields(["rules", at, "when"], rule, tools)
     for pattern, fixed in profile.arguments.items():
-        schemas = [tool.actions[action].schema for tool, action in _matching([pattern], tools)]
+        schemas = [tool.actions[action].schema for tool, action in matching([pattern], tools)]
         for name in fixed if schemas else ():
             if not any(name in schema.get("properties", ()) for schema in schemas):
                 yield _no_field(["arguments", pattern, name], [pattern], name, schemas)
@@ -85,7 +85,7 @@ def _unknown_fields(where: Where, rule: Rule, tools: Tools) -> Iterator[UnknownN
         return
     schemas = [
         each.schema
-        for tool, action in _matching(rule.tools, tools)
+        for tool, action in matching(rule.tools, tools)
         for each in tool.actions.values()
         if each.name == action or isinstance(tool, BuiltinTool)
     ]
@@ -96,7 +96,7 @@ def _unknown_fields(where: Where, rule: Rule, tools: Tools) -> Iterator[UnknownN
             yield _no_field(where, named, name, schemas)
 
 
-def _matching(patterns: Sequence[str], tools: Tools) -> Iterator[tuple[Tool[Any], str]]:
+def matching(patterns: Sequence[str], tools: Tools) -> Iterator[tuple[Tool[Any], str]]:
     pairs = ((tool, action) for tool in tools.values() for action in tool.actions)
     return (pair for pair in pairs if matches_tool(patterns, pair[0].name, pair[1]))
 

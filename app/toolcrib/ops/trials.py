@@ -11,7 +11,9 @@ from toolcrib.calls import list_store, policy, store
 from toolcrib.calls.call import Call
 from toolcrib.calls.conversations.store import Conversation, State
 from toolcrib.calls.conversations.tracker import History
+from toolcrib.calls.names import matching
 from toolcrib.calls.record import CallRecord
+from toolcrib.calls.registry import SEARCH_TOOL
 from toolcrib.calls.rules import rules_for
 from toolcrib.calls.totals import store as totals
 from toolcrib.calls.totals.ledger import Ledger
@@ -71,7 +73,7 @@ class Trial:
         registry, record, ledger = self.service.registry, call.new_record(), _Ledger(self, call)
         try:
             call, tool = await registry.resolve(call, record)
-            if tool is None or tool.name not in registry.tools:
+            if tool is None or tool.name not in (*registry.tools, SEARCH_TOOL):
                 hint = did_you_mean(record.tool, registry.tools) or " If it is mounted, pin it."
                 return Verdict(None, f"No tool is called '{record.tool}'.{hint}")
             valid = await validate(call, tool, record)
@@ -89,14 +91,17 @@ class Trial:
                 if ledger.is_used:
                     await self.scratch.write(ledger.take)
                 await ledger.settle(ended, valid.action.effect)
-                if not self.service.pipeline.conversations.trusts(call.profile, record):
-                    self.exposed.add(Conversation.of(call.caller))
+                self.note_reply(call.profile, record)
         if ruling := decision.ruling:
             said = [f"by {ruling['rule']}.", ruling["reason"], ruling["fault"]]
             return Verdict(decision.verdict, " ".join(filter(None, said)))
         if decision.error and decision.error.code != policy.DENIED:
             return Verdict(None, f"{decision.error.code}: {decision.error}")
         return Verdict(decision.verdict, "by allowed_tools." if decision.error else "")
+
+    def note_reply(self, profile: Profile, record: CallRecord) -> None:
+        if self.service.pipeline.conversations.exposes(profile, record):
+            self.exposed.add(Conversation.of(record.caller))
 
 
 class _History(History):
@@ -186,14 +191,16 @@ async def _failure_of(service: Service, profile: Profile, test: ProfileTest, at:
         if verdict.decision is None or verdict.why == "by allowed_tools.":
             return f"The earlier call of {each.tool} could not have run: {verdict.why}"
     for name in test.held:
-        tool, _, action = name.partition(".")
-        trial.held.append(replace(CallRecord.of(caller, tool), action=action))
+        if not (named := list(matching([name], service.registry.tools))):
+            return f"held: no tool is called '{name}'.{did_you_mean(name, service.registry.tools)}"
+        trial.held += [replace(CallRecord.of(caller, it.name), action=act) for it, act in named]
     if test.exposed is not None:
         trial.exposed = {Conversation.of(caller)} if test.exposed else set()
     got, why = await trial.judge(_call_of(service, profile, caller, test))
     if got is None:
         return f"{test.tool} cannot be judged. {why}"
-    return None if got == test.expect else f"{test.tool}: expected {test.expect}, got {got} {why}"
+    failure = f"{test.tool}: expected {test.expect}, got {got} {why}".strip()
+    return None if got == test.expect else failure
 
 
 def _call_of(service: Service, profile: Profile, caller: Caller, given: TestedCall) -> Call:
@@ -211,29 +218,50 @@ async def _replay(trial: Trial, profile: Profile, since: int) -> Counter[str]:
     tally: Counter[str] = Counter()
     start = since - max([times.DAY, *(each.window for each in profile.recalls)])
     async for record in _logged_calls(trial.service.db, profile, max(start, 0)):
+        at = record.started_at
+        await _end_holds(trial, profile, at)
         if (decided := _decided(record)) is None:
+            if record.exposes:  # a tool's own words about wrong arguments
+                trial.note_reply(profile, record)
             continue
-        trial.now = at = record.started_at
-        trial.held = [it for it in trial.held if (it.decided_at or it.held_until or 0) > at]
-        has_run = decided == "allow" or (record.decided_by and record.state != "rejected")
-        call = Call(record.caller, profile, record.tool, record.asked or record.arguments)
-        call.burst_tick = record.burst_tick
-        try:
-            verdict = await trial.judge(call, record if has_run else None)
-        except RequestError as error:  # the profile has become `per_user`
-            verdict = Verdict("deny", str(error))
-        if record.held_until and not record.waits_for:
+        trial.now, arguments = at, record.asked or record.arguments
+        verdict = await _judge_logged(trial, profile, record, arguments, decided == "allow")
+        if decided == "ask" and record.held_until:
             trial.held.append(record)
         if at < since:
             continue
-        now, why = _what_the_log_lacks(record, profile) or verdict
-        if now == decided or (now is None and record.denied):
+        now, why = _what_the_log_lacks(record, profile, verdict) or verdict
+        is_refused_alike = record.denied or why.startswith(f"{record.error}:")
+        if now == decided or (now is None and is_refused_alike):
             tally["calls decided alike"] += 1
         else:
             tally["calls decided otherwise" if now else "calls not judged"] += 1
             name = f"{profile.id} {record.tool}.{record.action}".rstrip(".")
             print(times.iso(at), record.id, f"{name}: was {decided}, now {now or 'unknown.'}", why)
     return tally
+
+
+async def _end_holds(trial: Trial, profile: Profile, until: int) -> None:
+    """An approved call counts from its approval, with the arguments that ran."""
+
+    def end_of(held: CallRecord) -> int:
+        return held.decided_at or held.held_until or 0
+
+    for held in sorted((each for each in trial.held if end_of(each) <= until), key=end_of):
+        trial.held.remove(held)
+        if held.decided_by and held.state != "rejected":
+            trial.now = end_of(held)
+            await _judge_logged(trial, profile, held, held.arguments, has_run=True)
+
+
+async def _judge_logged(
+    trial: Trial, profile: Profile, record: CallRecord, arguments: Any, has_run: bool
+) -> Verdict:
+    call = Call(record.caller, profile, record.tool, arguments, burst_tick=record.burst_tick)
+    try:
+        return await trial.judge(call, record if has_run else None)
+    except RequestError as error:  # the profile has become `per_user`
+        return Verdict("deny", str(error))
 
 
 async def _logged_calls(db: Database, profile: Profile, since: int) -> AsyncIterator[CallRecord]:
@@ -251,7 +279,8 @@ async def _logged_calls(db: Database, profile: Profile, since: int) -> AsyncIter
 
 def _decided(record: CallRecord) -> str | None:
     """What the rules and the allowlist said of a logged call. None if it never came to them."""
-    if record.repeats or (record.held_until and (record.ruling or {}).get("rule")):
+    was_asked = record.held_until and (record.ruling or {}).get("rule")  # not only paused
+    if record.repeats or record.decided_by or was_asked:
         return "ask"
     if record.denied or (record.ruling and record.error == "PERMISSION_DENIED"):
         return "deny"
@@ -259,9 +288,16 @@ def _decided(record: CallRecord) -> str | None:
     return None if is_early or record.arguments is None else "allow"
 
 
-def _what_the_log_lacks(record: CallRecord, profile: Profile) -> Verdict | None:
+def _what_the_log_lacks(record: CallRecord, profile: Profile, now: Verdict) -> Verdict | None:
     rules = rules_for(profile, record.tool, record.action).values()
     conditions = [rule.condition for rule in rules if rule.condition]
+    ruling = record.ruling or {}
+    by_guard = ruling.get("rule") == "guard" and profile.guards(record.tool, record.action)
+    by_values = (
+        it.text == ruling.get("when") for it in conditions if it.names & {"vouched", "seen"}
+    )
+    if now.decision == "allow" and (by_guard or any(by_values)):
+        return Verdict(None, "It passes on all that is vouched by now, which may have come later.")
     if any("claims" in each.names for each in conditions):
         return Verdict(None, "The log keeps no claims.")
     arguments: Any = record.arguments if isinstance(record.arguments, dict) else {}

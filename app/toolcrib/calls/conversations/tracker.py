@@ -71,8 +71,11 @@ class Conversations:
         """
         if not profile.tracked and record.exposes is None:
             return None
-        record.exposes = not (self.trusts(profile, record) or self._only_relays(record))
+        record.exposes = self.exposes(profile, record)
         return await self.of(record.caller).use(record.exposes)
+
+    def exposes(self, profile: Profile, record: CallRecord) -> bool:
+        return not (self.trusts(profile, record) or self._only_relays(record))
 
     def _only_relays(self, record: CallRecord) -> bool:
         tool = self._find(record.tool)
