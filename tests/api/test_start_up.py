@@ -3,11 +3,14 @@ import sys
 
 SLOW = {
     "alembic",
+    "chardet",
     "jsonschema",
     "pyromark",
     "mcp",
     "mcp_types",
+    "numpy",
     "onnxruntime",
+    "pydantic_monty",
 }
 
 
