@@ -47,6 +47,10 @@ JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhbm4ifQ.c2lnbmF0dXJl"
         ("DB_PASSWORD={}; rm x", "swordfish"),
         ("export SMTP_PASS='{}' # mail", "two words"),
         ("STRIPE_KEY={} make", "abc123"),
+        ("SECRET_KEY_BASE={}\nB=2", "9f86d081884c"),
+        ("DB_PASSWORD_PROD={} make", "hunter2"),
+        ("OPENAI_API_KEY_2={}", "abc123"),
+        ("curl https://hooks.slack.com/services/{} -d x", "T01/B02/abc"),
         ("db:\n  password: {}\n", "hunter2"),
         ('{{"a": 1, "apiKey": "{}", "b": 2}}', 'a\\"b'),
         ('-d "{{\\"password\\": \\"{}\\"}}"', "hunter2"),
@@ -72,6 +76,7 @@ def test_a_secret_in_a_text_is_blanked_and_nothing_else_is(text, secret):
     "text",
     [
         "SORT_KEY=created_at PWD=/srv USE_AUTH=true max_tokens=4096",
+        "TOKEN_URL=https://x.example/v2 DB_PASSWORD_FILE=/run/db1 TOKEN_LIMIT=4096",
         "Swap the token: ETH. The password is in the safe.",
         "PASSWORD=$DB_PASSWORD TOKEN=${TOKEN} run --password-stdin",
         "http://example.com:8080/@ann and git@example.com:a/b",

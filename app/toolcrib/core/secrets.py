@@ -51,6 +51,7 @@ _BY_PLACE = regex.compile(
       ://[^\s/:@]{0,200}+:\K[^\s/]{1,500}(?=@)
     | (?i:authorization)\W{1,5}(?i:bearer|basic|token)\ +\K[\w.~+/=-]++
     | Bearer\ \K[\w.~+/=-]{16,}+
+    | (?:hooks\.slack\.com/services|discord\.com/api/webhooks)/\K[\w/-]++
     | \ (?:-u|--user)\ ["']?[A-Za-z][\w.@-]{0,200}+:\K[^\s"']++""",
     regex.VERBOSE | regex.ASCII,
 )
@@ -71,6 +72,11 @@ _PASSWORD_NAME = re.compile(r"(?:password|passwd|passphrase|secret)s?$|[_-](?:pw
 _TOKEN_NAME = re.compile(
     r"(?:credential|authorization|cookie|(?:api|private|secret|access|license)[_-]?key)s?$"
     r"|(?<!page_)(?<!next_)token$|(?:^|[_-])(?:pass|auth|dsn|pat)$"
+)
+# As in DB_PASSWORD_PROD, unless the last word says that the value is only about a secret.
+_SECRET_VARIABLE = re.compile(
+    r"(?:SECRET|PASSWORD|(?<!PAGE_)TOKEN|(?:API|PRIVATE|ACCESS)_KEY)_"
+    r"(?!\w*(?:UR[LI]|ENDPOINT|FILE|PATH|DIR|NAME|ID|ARN|ENV|HEADER|TYPE|TTL)$)"
 )
 _NO_VALUE = re.compile(r"(?i)|true|false|none|null|[{\[|>]|\$\{?\w+\}?(?-i:(?<=[A-Z_}]))")
 _WORD = re.compile(r"(?:[A-Za-z][a-z]{0,14}|[A-Z]{1,15}|\d{1,9})[.,]?")
@@ -122,7 +128,7 @@ def _harmless_values(name: str) -> re.Pattern[str] | None:
     if _TOKEN_NAME.search(words):
         return _WORD
     # Most fields that are called a key are ids. Most such variables are secrets.
-    return _WORDS if name.endswith(("KEY", "KEYS")) else None
+    return _WORDS if name.endswith(("KEY", "KEYS")) or _SECRET_VARIABLE.search(name) else None
 
 
 def _is_real(match: "regex.Match[str]") -> bool:
