@@ -238,8 +238,8 @@ def test_each_client_is_listed_and_can_be_ended_alone(site):
     )
 
     def listed():
-        every = site.get("/operator/connections", limit=1000)["items"]
-        return {each["key"]: each for each in every if each["profile"] == flow.agent.id}
+        found = site.get("/operator/connections", limit=1000, profile=flow.agent.id)["items"]
+        return {each["key"]: each for each in found}
 
     assert {key: each["name"] for key, each in listed().items()} == dict.fromkeys(
         [flow.key["id"], "operator"], "Desk"
@@ -366,3 +366,14 @@ def test_a_large_body_is_refused_before_it_has_all_come(site):
         with socket.create_connection(("127.0.0.1", site.anyone.base_url.port), 20) as client:
             client.sendall(start + rest)
             assert client.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_connections_are_listed_by_group_and_by_no_unknown_filter(site):
+    flow = Flow(site, per_user=True)
+    for user in ("ann", "bo"):
+        new = {"profile": flow.agent.id, "user": f"{user}-of-group", "group": f"{user}'s"}
+        key = site.http.post("/operator/keys", json=new).json()["key"]
+        flow.exchange(flow.code(form={"key": key}))
+    listed = site.get("/operator/connections", group="ann's")["items"]
+    assert [each["user"] for each in listed] == ["ann-of-group"]
+    assert site.http.get("/operator/connections?usr=ann").status_code == 422

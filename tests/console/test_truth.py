@@ -255,3 +255,11 @@ def test_an_erasure_says_where_the_text_stays(visit, site):
     page.goto(f"{site.url}/console/user?user={agent.id}")
     press(page, "Erase")
     expect(page.locator("#stays")).to_contain_text("write_file")
+
+
+def test_the_list_of_users_keeps_to_the_group_that_it_names(visit, site):
+    agent = site.agent(per_user=True)
+    site.new_key(profile=agent.id, user=f"in-{agent.id}", group=agent.id)
+    site.new_key(profile=agent.id, user=f"out-{agent.id}")
+    page = visit(site, f"/console/users?group={agent.id}")
+    expect(page.locator("main .rows a")).to_have_text([f"in-{agent.id}"])

@@ -5,6 +5,10 @@ from urllib.parse import quote
 
 import pytest
 
+from toolcrib.calls.events import store as events
+from toolcrib.calls.events.notifier import notice_of
+from toolcrib.core.caller import Owner
+
 SCOPES = {"scopes": ["org/{group}"], "write": ["org/{group}"]}
 
 
@@ -36,7 +40,9 @@ def test_a_groups_scope_is_shared_within_it_and_erased_with_it(site, acme):
         return site.http.delete("/operator/groups", params={"group": group})
 
     assert erase(" ").status_code == 422
-    assert erase(acme).json() == {"status": "erased", "rows": {"memories": 1}}
+    assert erase(acme).json() == {"status": "erased", "rows": {"memories": 1, "calls": 2}}
+    logged = str(site.get("/operator/calls", profile=agent.id))
+    assert ("is gold" in logged, "is tin" in logged) == (False, True)
     assert erase(acme).status_code == 404
     assert "gold" not in str(bob.ok("memory.search", query="plan"))
     assert "tin" in str(eve.ok("memory.search", query="plan"))
@@ -78,6 +84,22 @@ def test_the_operators_lists_take_a_group(site, acme):
     for each in member(agent, f"ann-{agent.id}", acme), member(agent, "eve", "other"):
         each.ok("task_inbox.add", task="Call back.")
         each.ok("creator_inbox.send", subject="Hello", body="A question.")
-    for name, count in {"calls": 2, "tasks": 1, "inbox": 1, "users": 1}.items():
+        site.new_key(profile=agent.id, user=each.headers["Toolcrib-User"])
+    for name, count in {"calls": 2, "tasks": 1, "inbox": 1, "users": 1, "audit": 1}.items():
         found = site.get(f"/operator/{name}", group=acme)["items"]
         assert [each["user"] for each in found] == [f"ann-{agent.id}"] * count
+
+
+def test_a_loop_that_wakes_learns_the_group_and_the_webhook_does_not(plain_site, acme):
+    agent = plain_site.agent(per_user=True)
+    ann = member(agent, "ann", acme)
+    ann.ok("task_inbox.add", task="Call back.")
+    asked = ann.ok("creator_inbox.send", subject="Hello", body="A question.")["id"]
+    plain_site.http.post(f"/operator/inbox/{asked}/reply", json={"body": "Yes."})
+    assert [event["group"] for event in agent.request("GET", "events").json()["items"]] == [
+        acme
+    ] * 3
+    assert ann.ok("task_inbox.next")["task"]["group"] == acme
+    with plain_site.database() as db:
+        stored = events.after(db, 0, 9, Owner(agent.id))
+    assert ["group" in notice_of(event, [event.kind]) for event in stored] == [False] * 3

@@ -124,7 +124,8 @@ def as_request_error(error: BaseException) -> RequestError:
         case RequestValidationError():
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"]))
-            return RequestError(422, "INVALID_ARGUMENTS", f"{where}: {first['msg']}.")
+            why = first["msg"].removeprefix("Value error, ")
+            return RequestError(422, "INVALID_ARGUMENTS", f"{where}: {why}.")
         # FastAPI wraps whatever is raised while it reads a body.
         case HTTPException(__cause__=RequestError() as cause):
             return cause

@@ -6,6 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection, func, select
 
+from toolcrib.auth import users
 from toolcrib.auth.identity import Identity
 from toolcrib.core import times
 from toolcrib.db import lock_user
@@ -83,6 +84,8 @@ def page(
         )
     if by := equal.pop("by"):
         query = query.where(func.lower(audit.c.name) == func.lower(by.strip()))
+    if group := equal.pop("group"):
+        query = query.where(audit.c.user_id.in_(users.members(group)))
     columns = {"user": "user_id"}
     given = {columns.get(name, name): value for name, value in equal.items() if value is not None}
     return newest_page(db, audit, query.filter_by(**given), cursor, limit, _view)

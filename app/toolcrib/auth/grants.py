@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, func, select
 
-from toolcrib.auth import keys
+from toolcrib.auth import keys, users
 from toolcrib.core import times
 from toolcrib.db import lock, tables
 from toolcrib.db.paging import Item, Page, page_of
@@ -121,7 +121,13 @@ def _grant(db: Connection, *conditions: Any) -> Grant | None:
 
 
 def connections(
-    db: Connection, operator_digest: str, user: str | None, cursor: str | None, limit: int
+    db: Connection,
+    operator_digest: str,
+    profile: str | None,
+    user: str | None,
+    group: str | None,
+    cursor: str | None,
+    limit: int,
 ) -> Page:
     """Logins and grants, by id. A grant whose key is gone has ended, and is left out."""
     whose = {} if user is None else {"user_id": user}
@@ -133,6 +139,9 @@ def connections(
         ends_at := func.max(secrets.c.expires_at).label("ends_at"),
         uses.label("used_at"),
     ).filter_by(kind="refresh", **whose)
+    if group is not None:
+        logins = logins.where(tables.secrets.c.user_id.in_(users.members(group)))
+        grants = grants.where(secrets.c.user_id.in_(users.members(group)))
     found: list[AnyRow] = []
     for query in (logins, grants.group_by(secrets.c.grant_id).having(ends_at > times.now())):
         key = query.selected_columns.id
@@ -160,9 +169,8 @@ def connections(
         }
 
     whole = page_of(sorted(found, key=lambda row: row.id), limit, view, lambda row: row.id)
-    return Page(
-        [each for each in whole.items if each["kind"] == "login" or each["key"]], whole.next
-    )
+    live = (each for each in whole.items if each["kind"] == "login" or each["key"])
+    return Page([each for each in live if profile in (None, each["profile"])], whole.next)
 
 
 def login(db: Connection, login_id: str) -> AnyRow | None:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import Connection, or_, select, union
+from sqlalchemy import CompoundSelect, Connection, or_, select, union
 
 from toolcrib.core import times
 from toolcrib.core.caller import NAME_CHARS
@@ -41,6 +41,11 @@ def groups_of(db: Connection, user: str) -> list[str]:
     return sorted(filter(None, db.scalars(union(*named))))
 
 
+def members(group: str) -> CompoundSelect[Any]:
+    """The users whose keys or logged calls name the group."""
+    return union(*(select(t.c.user_id).where(t.c.group_id == group) for t in (calls, keys)))
+
+
 def page(
     db: Connection,
     cursor: str | None,
@@ -57,8 +62,7 @@ def page(
         last = prefix + chr(sys.maxunicode) * NAME_CHARS
         query = query.where(users.c.user_id >= prefix, users.c.user_id <= last)
     if group is not None:
-        members = (select(t.c.user_id).where(t.c.group_id == group) for t in (calls, keys))
-        query = query.where(users.c.user_id.in_(union(*members)))
+        query = query.where(users.c.user_id.in_(members(group)))
     if part:
         spellings = {part, part.lower(), part.upper(), part.title()}  # SQL folds only ASCII
         query = query.where(

@@ -59,6 +59,7 @@ class AuditFilter(Paging):
     by: str | None = None
     target: str | None = Field(None, description="The id of a call, a key or a memory.")
     user: str | None = None
+    group: str | None = None
     since: Time | None = None
     until: Time | None = None
 

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query
+from pydantic import Field
 
 from toolcrib.api.access import TheOperator, TheService
 from toolcrib.api.operator.requests import JsonRoute, Paging
@@ -43,19 +44,16 @@ async def revoke_key(service: TheService, key_id: str, operator: TheOperator) ->
 
 
 HEX = "^[0-9a-f]*$"
-Cursor = Annotated[str | None, Query(pattern=HEX, description="The `next` of the page before.")]
+
+
+class ConnectionFilter(KeyFilter):
+    cursor: str | None = Field(None, pattern=HEX, description="The `next` of the page before.")
 
 
 @router.get("/connections")
-async def list_connections(
-    service: TheService,
-    user: str | None = None,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-    cursor: Cursor = None,
-) -> Page:
+async def list_connections(service: TheService, only: Annotated[ConnectionFilter, Query()]) -> Page:
     """A `login` is to the mount of that `name`. A `client` holds a grant that its `key` gave."""
-    operator = service.keyring.operator_digest
-    return await service.db.read(grants.connections, operator, user, cursor, limit)
+    return await service.db.read(grants.connections, service.keyring.operator_digest, **dict(only))
 
 
 @router.delete("/connections/{connection_id}")

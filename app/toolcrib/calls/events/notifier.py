@@ -94,6 +94,7 @@ def notice_of(event: AnyRow, kinds: Collection[str] | None) -> webhook.Notice | 
     """The event's notice, or None if it is not posted. The default is what needs a person."""
     # A mail's sender and subject would tell a third party who the user is.
     details = {} if event.kind == "mail_received" else redact(event.details)
+    details.pop("group", None)
     is_urgent, asks = details.get("priority") == "urgent", details.get("needs_approval")
     is_for_staff = event.kind == "call_held" and details.get("awaits") != [USER]
     needs_a_person = is_for_staff or is_urgent or asks or event.kind == "tools_changed"

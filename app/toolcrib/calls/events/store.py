@@ -37,7 +37,8 @@ _NUMBER = """
 
 
 def add(db: Connection, kind: Kind, caller: Caller, id: str, **details: Any) -> None:
-    """Add an event for the caller's profile, user and conversation."""
+    """Add an event for the caller's profile, user, group and conversation."""
+    details |= {"group": caller.group} if caller.group else {}
     whose = {"profile": caller.profile, "user_id": caller.user, "conversation": caller.conversation}
     defer(db, _insert, {"kind": kind, "id": id, "details": details, **whose})
 

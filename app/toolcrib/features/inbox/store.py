@@ -89,7 +89,9 @@ def reply(
     decision = asked.approved if approved is None else approved
     update = messages.update().where(messages.c.id == message_id)
     db.execute(update.values(status="replied", approved=decision))
-    asker = Caller(asked.sender, asked.user_id, conversation=asked.conversation)
+    asker = Caller(
+        asked.sender, asked.user_id, group=asked.group_id, conversation=asked.conversation
+    )
     events.add(db, "inbox_reply", asker, message_id, approved=approved)
     return message(db, message_id)
 

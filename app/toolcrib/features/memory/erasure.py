@@ -109,6 +109,17 @@ async def erase(db: Database, memory_id: str, author: store.Author) -> dict[str,
     return outcome | ({"warning": " ".join(warnings)} if warnings else {})
 
 
+async def blank_group(db: Database, group: str) -> int:
+    """Take all text out of the `memory` calls that were made for a group. Returns how many."""
+    await asyncio.sleep(BACKLOG_SECONDS)
+    has_text = type_coerce(calls.c.arguments, Text).is_distinct_from(json_text(ERASED))
+    query = select(calls.c.id).filter_by(group_id=group, tool="memory").where(has_text)
+    ids, count = await db.read(lambda db: db.scalars(query).all()), 0
+    for start in range(0, len(ids), REWRITE_ROWS):
+        count += len(await db.write(blank_calls, ids[start : start + REWRITE_ROWS]))
+    return count
+
+
 def blank_calls(db: Connection, ids: Collection[str]) -> list[str]:
     """Take all text out of those of these calls that have ended, and return their ids."""
     ended = [call for call in _calls(db, ids) if call.state not in OPEN]

@@ -156,7 +156,7 @@ def _announce(
 ) -> None:
     # The conversation is the sender's, and means nothing to another profile.
     conversation = task["conversation"] if task["sender"] == sender_name(profile) else None
-    caller = Caller(profile, task["user_id"], conversation=conversation)
+    caller = Caller(profile, task["user_id"], group=task["group_id"], conversation=conversation)
     events.add(db, kind, caller, task["id"], receiver=task["profile"], **details)
 
 
@@ -378,6 +378,7 @@ def view(task: AnyRow) -> dict[str, Any]:
         "attempt": task.attempt,
         "lease_expires_at": times.iso(task.lease_expires_at),
         "user": task.user_id,
+        "group": task.group_id,
         "due_at": times.iso(task.due_at),
         "repeat": task.repeat,
         "timezone": task.timezone,

@@ -32,7 +32,7 @@ Result = dict[str, Any]
 OwnName = Annotated[str | None, Unlisted]
 
 TICK_SECONDS = 0.25
-_ONLY_IF_SET = ("user", "due_at", "repeat", "timezone", "schedule_id", "script")
+_ONLY_IF_SET = ("user", "group", "due_at", "repeat", "timezone", "schedule_id", "script")
 _HANDED_OUT = ("id", "task", "from", "created_at", "attempt", "lease_expires_at")
 
 
@@ -232,7 +232,9 @@ class TaskInboxTool(BuiltinTool[TaskSettings]):
             store.advance(db, self._tell)
             if task := store.claim(db, access, ctx.profile.tasks):
                 view = _view(task)
-                shown = (key for key in (*_HANDED_OUT, "user", "schedule_id") if key in view)
+                shown = (
+                    key for key in (*_HANDED_OUT, "user", "group", "schedule_id") if key in view
+                )
                 return {"status": "found", "task": {key: view[key] for key in shown}}
             return None
 

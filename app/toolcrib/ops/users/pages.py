@@ -17,10 +17,12 @@ router = pages.router
 
 @router.get("/users")
 async def user_list(
-    console: TheOperatorsRequest, query: str = "", cursor: str | None = None
+    console: TheOperatorsRequest, query: str = "", group: str = "", cursor: str | None = None
 ) -> Response:
     await console.service.pipeline.log.caught_up()
-    page = await console.service.db.read(users.page, cursor, 50, part=query.strip())
+    page = await console.service.db.read(
+        users.page, cursor, 50, part=query.strip(), group=group or None
+    )
     return await console.show("users", page=page)
 
 
@@ -32,15 +34,15 @@ async def user(console: TheOperatorsRequest, user: routes.User) -> Response:
         groups=await console.service.db.read(users.groups_of, user),
         calls=(await calls.list_calls(console.service, calls.LogFilter(user=user, limit=15))).items,
         secrets=await console.service.db.read(vault.names_of, user),
-        connections=await keys.list_connections(console.service, user),
+        connections=await keys.list_connections(console.service, keys.ConnectionFilter(user=user)),
         conversations=await console.service.db.read(store.conversations, user, 50),
         keys=(await keys.list_keys(console.service, keys.KeyFilter(user=user))).items,
     )
 
 
 @router.get("/connections")
-async def connection_list(console: TheOperatorsRequest, cursor: keys.Cursor = None) -> Response:
-    page = await keys.list_connections(console.service, cursor=cursor)
+async def connection_list(console: TheOperatorsRequest) -> Response:
+    page = await keys.list_connections(console.service, console.filter(keys.ConnectionFilter, 100))
     return await console.show("connections", connections=page)
 
 

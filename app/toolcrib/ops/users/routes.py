@@ -25,7 +25,8 @@ from toolcrib.core.jsontext import dumps
 from toolcrib.db import Connection, Database, dump
 from toolcrib.db.paging import Page
 from toolcrib.features.continuation.tool import ContinuationUpdateTool
-from toolcrib.features.memory.queries import Within, scope_keys
+from toolcrib.features.memory.erasure import blank_group
+from toolcrib.features.memory.queries import Within
 from toolcrib.features.memory.tool import MemoryTool
 from toolcrib.features.scripts.tool import RunScriptTool
 from toolcrib.ops.backup.archive import old_copies
@@ -122,11 +123,12 @@ async def erase_user(service: TheService, user: User, operator: TheOperator) -> 
 
 @router.delete("/groups", dependencies=[_takes_only("group")])
 async def erase_group(service: TheService, group: User, operator: TheOperator) -> dict[str, Any]:
-    """Erases the group's memory scopes and its servers' folders. Its users and calls stay."""
+    """Erases the group's memory scopes, its `memory` calls' text, and its servers' folders."""
     folders = await asyncio.to_thread(programs.erase_group, service.home, group)
-    if not (await service.db.read(scope_keys, within := Within(group=group), 1) or folders):
+    rows = await service.part(MemoryTool).erase_scopes(Within(group=group))
+    rows["calls"] = await blank_group(service.db, group)
+    if not (folders or any(rows.values())):
         raise RequestError(404, "NOT_FOUND", "Nothing is stored for that group. Ids are exact.")
-    rows = await service.part(MemoryTool).erase_scopes(within)
     await service.db.write(audit.record, operator, "group.erased", group)
     await service.db.empty_wal()
     return {"status": "erased", "rows": rows}
