@@ -9,6 +9,7 @@ from tests.users.traces import erase, export, traces
 from toolcrib.auth import erasures
 from toolcrib.core.caller import user_folder
 from toolcrib.db import tables
+from toolcrib.db.rows import digest
 from toolcrib.ops.users.store import TABLES
 
 pytestmark = pytest.mark.slow
@@ -222,6 +223,17 @@ def test_users_are_listed_by_prefix_a_page_at_a_time(site):
 )
 def test_erasure_takes_one_user_and_nothing_else(site, params):
     assert site.http.delete("/operator/users", params=params).status_code == 422
+
+
+def test_a_shared_note_outlasts_its_writer_and_no_longer_counts_as_theirs(site):
+    agent = site.agent(per_user=True, memory={"scopes": ["desk"], "write": ["desk"]})
+    users = word(), word()
+    for user in users:
+        agent.as_user(user).ok("memory.add", text=word(), scope="desk")
+    erase(site, users[0])
+    query = tables.memory_versions.select().filter_by(changed_by=agent.id).order_by("seq")
+    with site.database() as db:
+        assert [row.owner_key for row in db.execute(query)] == [None, digest([agent.id, users[1]])]
 
 
 def test_no_table_is_scanned_to_find_a_users_rows():

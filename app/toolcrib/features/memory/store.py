@@ -318,3 +318,16 @@ def stored_bytes(db: Connection, owner: Owner) -> int:
     query = select(func.sum(case((live(), size), else_=size // 10)))
     query = query.join_from(memory_versions, memories, memories.c.id == versions.id)
     return int(db.scalar(query.where(versions.owner_key == digest(owner))) or 0)
+
+
+def sharing_profiles(db: Connection) -> Sequence[str]:
+    """The profiles that have written to a shared scope, be they gone by now."""
+    versions = memory_versions.c
+    query = select(versions.changed_by).where(versions.user_id.is_(None), versions.owner_key != "")
+    return db.scalars(query.distinct()).all()
+
+
+def disown(db: Connection, profiles: Iterable[str], user: str) -> None:
+    """Take the user's digest off the shared versions that they wrote, which outlast an erasure."""
+    theirs = memory_versions.c.owner_key.in_([digest(Owner(each, user)) for each in profiles])
+    db.execute(memory_versions.update().where(theirs), {"owner_key": None})

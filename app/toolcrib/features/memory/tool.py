@@ -202,6 +202,7 @@ class MemoryTool(BuiltinTool[ModelSettings]):
         await asyncio.to_thread(write)
 
     async def erase_user(self, user: str) -> dict[str, int]:
+        await self._db.write(store.disown, await self._db.read(store.sharing_profiles), user)
         return await self.erase_scopes(queries.Within(user=user))
 
     async def erase_scopes(self, within: queries.Within) -> dict[str, int]:
