@@ -207,6 +207,8 @@ def test_so_is_the_history_in_html(text, html):
         ("Re: Order 7", "Here:\nOrder: 7\nWhen: 2 Jan 2027 10:30\nTown: Oslo\nThanks", None),
         ("Re: Order 7", f"Hello\n\n{OUTLOOK}\nRed or blue? Red", "Red or blue?"),
         ("Re: Order 7", f"{WROTE}\n> Which size?\nLarge.\n> Which colour? Red.", None),
+        ("Re: Order 7", f"Ticked.\n\n{WROTE}\n{QUOTE} ✅", ASKED),
+        ("Re: Order 7", f"Thanks\n\n{WROTE}\n> ~~Red~~ or blue?", "Red or blue?"),
         ("Re: Order 7", "It fails with this:\n\n> TypeError: x is null", None),
         (
             "Re: Order 7",
@@ -254,6 +256,23 @@ def test_a_verdict_that_the_sender_could_have_written_is_not_shown(
 ):
     mail = incoming(f"{above}\nAuthentication-Results: mx; dmarc=pass\nReceived: by x\n\n".encode())
     assert mail.summary(server_adds_verdict).get("authentication") == verdict
+
+
+def test_a_quote_that_was_cut_down_is_still_shown():
+    quote = f"{WROTE}\n> 2. Tuesday"
+    found = split_history(f"This.\n\n{quote}", "Re: x", True, "When?\n1. Monday\n2. Tuesday")
+    assert found == ("This.", quote)
+
+
+@pytest.mark.parametrize("name", ["ann@a.example", "ann@a.example via Shop", '"ann@a.example"'])
+def test_an_address_in_a_name_is_not_the_sender_or_a_recipient(name):
+    mail = incoming(f"From: {name} <eve@e.example>\nTo: b@b.example, {name} <c@c.example>".encode())
+    assert mail.sender.address == "eve@e.example"
+    assert [box.address for box in mail.mailboxes("to")] == ["b@b.example", "c@c.example"]
+
+
+def test_a_bounce_in_utf7_reads_rightly(text):
+    assert text(b"Content-Type: text/plain; charset=unicode-1-1-utf-7\n\nGr+APwA3w-e") == "Grüße"
 
 
 def test_a_signature_and_the_quotes_between_answers_stay():

@@ -173,6 +173,12 @@ def test_a_quote_is_compared_with_the_mail_in_the_mailbox(office):
         assert agent.ok("email.read", message_id=id)["text"] == text
 
 
+def test_the_plain_version_is_read_where_the_html_one_is_empty(office):
+    agent, message = office.reader(), mail()
+    message.add_alternative("<html><body></body></html>", subtype="html")
+    assert agent.ok("email.read", message_id=office.deliver(message))["text"] == "Hi there"
+
+
 def test_a_mail_with_no_id_can_be_read_and_one_past_the_limit_says_so(office):
     agent = office.reader()
     large = b"Subject: large\r\n\r\n" + (b"x" * 1022 + b"\r\n") * 36 * 1024

@@ -32,10 +32,13 @@ class Imap:
         self._count = 0
 
     def folders(self) -> dict[str, Sequence[bytes]]:
-        """Each folder's flags, by its name. INBOX comes first."""
+        """Each folder's flags in lower case, by its name. INBOX comes first."""
         listed = self.client.list_folders()
-        real = {name: flags for flags, _, name in listed if rb"\Noselect" not in flags}
-        return {"INBOX": (), **real}
+        named = {name: [flag.lower() for flag in flags] for flags, _, name in listed}
+        return {
+            "INBOX": (),
+            **{n: flags for n, flags in named.items() if rb"\noselect" not in flags},
+        }
 
     def select(self, folder: str, *, readonly: bool = True) -> tuple[int, int]:
         """Returns the folder's UIDVALIDITY, and the highest UID that it may have."""

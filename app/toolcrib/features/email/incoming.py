@@ -35,8 +35,9 @@ NO_ID = re.compile(r"<(?P<size>[1-9][0-9]{0,8})\.\w+@no-id\.invalid>")
 
 _HEADER_CHARS = 4000
 _VERDICT = "authentication-results"
-_SHOWN = ("From", "To", "Date", "Subject", "Final-Recipient", "Action", "Diagnostic-Code")
+_SHOWN = ("From", "To", "Cc", "Date", "Subject", "Final-Recipient", "Action", "Diagnostic-Code")
 _CHARSET = re.compile(r"(?<==\?)[\w-]+(?=\?[BbQq]\?)")
+_ADDRESS_AS_NAME = re.compile(r'(?<![^,;])[^,;"<>@]*+@[^,;"<>]*+(?=<)')
 _DECODERS: dict[str, Callable[[bytes], bytes]] = {"base64": a2b_base64, "quoted-printable": a2b_qp}
 _unstructured = HeaderRegistry(use_default_map=False)
 
@@ -89,9 +90,10 @@ class Incoming:
 
     def mailboxes(self, name: str) -> list[Mailbox]:
         """A header's valid addresses. It is split before it is decoded, so no name adds one."""
-        boxes = []
+        # Of `ann@a.example <eve@e.example>`, servers check the second, and the library gives both.
+        boxes, text = [], _ADDRESS_AS_NAME.sub("", self._headers.get(name, "")[: 4 * _HEADER_CHARS])
         with suppress(RecursionError):
-            for label, address in getaddresses([self._headers.get(name, "")[: 4 * _HEADER_CHARS]]):
+            for label, address in getaddresses([text]):
                 with suppress(ValueError):
                     shown = "".join(c for c in _decoded(label)[:100] if c.isprintable())
                     boxes.append(Mailbox(Mailbox.parse(address).address, shown))
@@ -211,6 +213,8 @@ def _texts(part: EmailMessage, plainest: bool) -> Iterator[File]:
             data = re.sub(rb"(?<!\n--) \r?\n>* ?", b"", data)
         # "us-ascii" is what programs write when they do not know.
         charset = part.get_content_charset("").replace("us-ascii", "")
+        if charset.endswith("utf-7"):  # Exchange's bounces. The reader, like a browser, has none.
+            data, charset = data.decode("utf-7", "replace").encode(errors="replace"), "utf-8"
         yield File(data, f"{part.get_content_type()}; charset={charset}")
 
 

@@ -38,12 +38,13 @@ def split_history(
     before, is_introduced, quoted, after = _split(text + "\n", topic)
     if answered is None:  # a quote that nothing introduces is the writer's own
         is_history = is_introduced and not re.search(r"(?im)^>|\b(below|inline|in red)\b", before)
+        is_shown = not _QUOTE.fullmatch(quoted.lstrip())
     else:  # counted, since an answer often repeats a word of the question
-        is_history = Counter(_words(_LINK.sub(" ", quoted))) <= Counter(_words(answered))
+        words, asked = Counter(_words(_LINK.sub(" ", quoted))), Counter(_words(answered))
+        # A quote that was cut down tells which question or option is meant.
+        is_history, is_shown = words <= asked, words.total() <= asked.total() / 2
     is_last = not after.strip() or re.match(r"\s*-- ?\n", after)  # only a signature follows
-    unchecked = (
-        text[len(before) :] if answered is None and not _QUOTE.fullmatch(quoted.lstrip()) else ""
-    )
+    unchecked = text[len(before) :] if is_shown else ""
     if is_history and is_last and quoted and before.strip() and len(unchecked) <= SHOWN_CHARS:
         return f"{before.rstrip()}\n\n{after.strip()}".strip(), unchecked
     return text, ""
@@ -65,4 +66,5 @@ def _split(text: str, topic: list[str]) -> tuple[str, bool, str, str]:
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", text.lower())
+    """With ticks, arrows, emoji and the mark of struck text, each of which can be an answer."""
+    return re.findall(r"[^\W_]+|~~|[\u2190-\u2bff\U0001f000-\U0001faff]", text.lower())

@@ -123,7 +123,10 @@ class ReadingActions(BuiltinTool[EmailSettings]):
         """Read a mail. Anyone can write one, and forge its sender."""
         mail = (found := await self._find(args.message_id, ctx, whole=True)).mail
         pieces, files = await off_loop(mail.contents)
-        text = whole = await text_of(pieces, self._reader, ctx.owner)
+        if not (whole := await text_of(pieces, self._reader, ctx.owner)):  # an empty HTML version
+            pieces, _ = await off_loop(partial(mail.contents, plainest=True))
+            whole = await text_of(pieces, self._reader, ctx.owner)
+        text = whole
         result = _view(mail, found.account) | {"folder": found.folder, "thread": mail.thread}
         result |= {name: fit([*map(str, mail.mailboxes(name))], 4000, "") for name in ("to", "cc")}
         if not args.full:
@@ -155,7 +158,7 @@ class ReadingActions(BuiltinTool[EmailSettings]):
 
         def mark(imap: Imap) -> str:
             target = _folder(imap, args.folder, ctx) if args.folder else source
-            if target != source and rb"\Trash" in imap.folders()[target]:
+            if target != source and rb"\trash" in imap.folders()[target]:
                 raise ToolError("PERMISSION_DENIED", "That would delete it. Take another folder.")
             imap.select(source, readonly=False)
             if args.read is not None:
