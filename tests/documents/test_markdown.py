@@ -72,6 +72,7 @@ CASES = {
         "<p style='white-space:pre-wrap'>if a:\n    <b>go</b>()\nend</p><p>b\nc",
         "if a:\n    go()\nend\n\nb c",
     ),
+    "a style in capitals": ("<p style='WHITE-SPACE: pre'>a\nb", "a\nb"),
     "lines that a style sheet keeps": (
         "<style>.post{white-space: pre-line}</style><ul><li class=post>a\nb</ul>",
         "- a\n  b",

@@ -155,6 +155,18 @@ WORD_SHOWS = {
         ),
         "12\n≥3-4[Symbol]",
     ),
+    "symbol fonts": (
+        p(
+            run("\uf0fe!", '<w:rFonts w:ascii="Wingdings"/>'),
+            run(" 5 m", '<w:rFonts w:ascii="Symbol"/>') + run("g ", '<w:rFonts w:ascii="Arial"/>'),
+            '<w:r><w:sym w:font="Wingdings 2" w:char="F0A3"/></w:r>',
+        ),
+        "☑[Symbol] 5 μg ☐",
+    ),
+    "WordArt": (
+        p('<w:r><w:pict><textpath xmlns="urn:vml" string="DRAFT"/></w:pict></w:r>'),
+        "[Drawing: DRAFT]",
+    ),
     "a deleted clause": (
         clause(run("Scope"))
         + clause("<w:del><w:r><w:delText>Penalty</w:delText></w:r></w:del>", "<w:del/>")
@@ -362,3 +374,13 @@ def test_a_slide_has_a_shapes_link_and_marks_a_hidden_group():
     group.shapes.add_textbox(0, 99, 9, 9).text = "Draft"
     group.element.nvGrpSpPr.cNvPr.set("hidden", "1")
     assert text_of(saved(deck)).endswith("Buy\n\n[Link: https://a.example/]\n\n[Hidden: Draft]")
+
+
+def test_a_slides_symbol_fonts_give_what_they_draw():
+    deck = pptx.Presentation()
+    line = deck.slides.add_slide(deck.slide_layouts[1]).placeholders[1].text_frame.paragraphs[0]
+    runs = [("\uf0fc", "sym", "Wingdings"), (" 5 ", "sym", "Wingdings"), ("m", "latin", "Symbol")]
+    for text, kind, font in runs:
+        (each := line.add_run()).text = text
+        each.font._element.append(parse_xml(f'<a:{kind} {nsdecls("a")} typeface="{font}"/>'))
+    assert text_of(saved(deck)).endswith("✓ 5 μ")

@@ -66,6 +66,9 @@ def test_a_number_has_its_format_and_loses_no_digit(book):
         (3.5, '0.0" kg"', "3.5 kg"),
         (12, "0.0°C", "12.0°C"),
         (4, "#,##0.00 zł", "4.00 zł"),
+        (40, "#,##0.00 CHF", "40.00 CHF"),
+        (3, "0.0 mm", "3.0 mm"),
+        (46023, "yyyy-mm-dd 00:00", "2026-01-01"),
         (1234.5, 7, "$1,234.50"),
         (-0.0625, "[h]:mm", "-1:30:00"),
         (0.07512, "0%", "8% (exactly 0.07512)"),
@@ -87,6 +90,13 @@ def test_a_formula_gives_its_last_value_or_else_itself_and_an_error_shows(book):
     book.sheet.write_formula("C1", "=6*7", None, 42)
     book.sheet.write_array_formula("D1:E1", "{=A5:B5*2}")
     assert rows_of(book.done())[1] == ["1", "0", "=SUM(B2:B3)", "42", "{=A5:B5*2}", "{=A5:B5*2}"]
+
+
+def test_a_symbol_font_gives_what_it_draws(book):
+    ticks, greek = (book.add_format({"font_name": name}) for name in ("Wingdings", "Symbol"))
+    book.sheet.write_row(0, 0, ["ü", "û", "=B1"], ticks)
+    book.sheet.write_rich_string("D1", "5 ", greek, "m", "g")
+    assert rows_of(book.done())[1] == ["1", "✓", "✗", "=B1", "5 μg"]
 
 
 def test_a_shared_formula_is_given_for_each_cell():

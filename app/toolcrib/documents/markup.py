@@ -1,4 +1,4 @@
-"""How every reader writes tables, merged cells and raised or lowered text."""
+"""How every reader writes tables, merged cells, symbols, and raised or lowered text."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,6 +9,17 @@ INDEX_SIGNS = {"sup": "^", "sub": "_"}
 
 # Ordinals, marks and references in brackets cannot be misread, and so need no sign.
 _NO_INDEX = re.compile(r"st|nd|rd|th|er?|re|ème|TM|\[.*|[^\w+−-]*")
+# What these fonts draw for each character of the first string.
+_SYMBOLS = {
+    "Symbol": (
+        "abcdefghijklmnopqrstuvwxyzDFGLPQSWXY£³±´¸¹»°®¬Ö·¥-",
+        "αβχδεφγηιϕκλμνοπθρστυϖωξψζΔΦΓΛΠΘΣΩΞΨ≤≥±×÷≠≈°→←√•∞−",
+    ),
+    "Wingdings": ("¨opqrþýxüûàèßçJLln§", "☐☐☐☐☐☑☒☒✓✗→→←←☺☹●■▪"),
+    "Wingdings 2": ("£OPQRST", "☐✗✓☒☑☒☒"),
+    "Webdings": ("acr", "✓☐✗"),
+    "Marlett": ("abr", "✓✓✗"),
+}
 
 
 def markdown_table(rows: Iterable[Sequence[str]]) -> str:
@@ -32,6 +43,20 @@ def index(kind: str, text: str) -> str:
         return text
     is_simple = len(inner) == 1 or inner.lstrip("-−").isdecimal()
     return padded(text, INDEX_SIGNS[kind] + (inner if is_simple else f"{{{inner}}}"))
+
+
+def as_drawn(font: str | None, text: str) -> str:
+    """What a symbol font shows: "m" in Symbol is "μ", and "ü" in Wingdings a tick."""
+    if font not in _SYMBOLS:
+        return text
+    signs = dict(zip(*_SYMBOLS[font], strict=True))
+
+    def sign(found: re.Match[str]) -> str:
+        char = chr(ord(found[0]) % 256)  # Office also stores them from U+F000.
+        is_plain = char == " " or (font == "Symbol" and char.isascii())
+        return signs.get(char, char if is_plain else "[Symbol]")
+
+    return re.sub("[!-\xff\uf020-\uf0ff]", sign, text)
 
 
 def struck(text: str) -> str:

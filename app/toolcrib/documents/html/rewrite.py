@@ -38,7 +38,7 @@ LINE_NUMBERS = re.compile(r"line[_-]?n(?:o|um)|\bgutter\b|\blnt?\b", re.IGNORECA
 _NUMBER = re.compile(f"{LINE_NUMBERS.pattern}|select-none|no-?select|unselectable", re.IGNORECASE)
 _UNSELECTABLE = re.compile(r"user-select\s*:\s*none")
 _PRE_CLASS = re.compile(r"whitespace-pre|\bpre-(?:wrap|line)\b")
-_PRE_STYLE = re.compile(r"white-space(?:-collapse)?\s*:\s*(?:pre|break-spaces)")
+_PRE_STYLE = re.compile(r"(?i)white-space(?:-collapse)?\s*:\s*(?:pre|break-spaces)")
 _INDENTED = re.compile(r"\n([ \t]*)")
 _DIGITS = re.compile(r"\s*[0-9][0-9\s]*[.:|]?\s*")
 
@@ -184,8 +184,8 @@ def _write_code_lines(page: LexborHTMLParser, sheets: str) -> None:
 
 def _keep_line_breaks(page: LexborHTMLParser, sheets: str) -> None:
     keeps_lines = _styled(_PRE_CLASS, _PRE_STYLE, sheets)
-    named = "[class]" if "white-space" in sheets else "[class*=pre-], [class*=-pre]"
-    for node in page.css(f"body :is([style*=white-space], {named}):not(pre, pre *, :has(pre))"):
+    named = "[class]" if "white-space" in sheets.lower() else "[class*=pre-], [class*=-pre]"
+    for node in page.css(f"body :is([style*=white-space i], {named}):not(pre, pre *, :has(pre))"):
         if keeps_lines(node.attributes):
             for each in list(node.traverse(include_text=True)):
                 if "\n" in (text := each.text_content or ""):

@@ -21,6 +21,8 @@ def describe(package: Package, part: str, shape: Xml) -> str:
         kind, label = "Diagram", _diagram(package.xml(package.target(part, diagram, "dm")))
     elif next(shape.iter("{*}oleObj", "{*}OLEObject"), None) is not None:
         kind = "Embedded object"
+    elif (art := shape.find(".//{*}textpath[@string]")) is not None:  # WordArt, or a watermark
+        kind, label = "Drawing", art.get("string")
     elif words := words_of(shape):
         kind, label = "Text box", words
     else:

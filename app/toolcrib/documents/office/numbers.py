@@ -76,7 +76,8 @@ def _for_anydoc(code: str | int) -> str | int:
         return _WHOLE_DATE if code in _BUILT_IN_DATES else _DOLLARS.get(code, code)
     if "[" in (bare := _LITERALS.sub("", code)):  # a duration
         return code
-    if re.search("(?i)[ymdhs]", bare):
+    # Beside digits, a date's letters are more often a unit, as in `0.00 USD`.
+    if re.search(r"(?i)yy|[hm]:|s\.0" if re.search("[0#]", bare) else "(?i)[ymdhs]", bare):
         return _WHOLE_DATE
     return _UNQUOTED.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], code)
 

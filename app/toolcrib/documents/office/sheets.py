@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from toolcrib.core.errors import ToolError
 from toolcrib.documents.content import Selection
-from toolcrib.documents.markup import covered, markdown_table, struck
+from toolcrib.documents.markup import as_drawn, covered, markdown_table, struck
 from toolcrib.documents.office.numbers import Number, formatted, plain
 
 _CORNER = r"\$?([A-Z]{0,3})\$?([0-9]{0,7})"
@@ -40,6 +40,7 @@ class Area(NamedTuple):
 class Style(NamedTuple):
     number_format: str | int = 0
     is_struck: bool = False
+    font: str | None = None
 
 
 @dataclass
@@ -64,6 +65,8 @@ class Sheet:
             if style.number_format:
                 self._numbers[y, x] = repr(value), style.number_format
             value = plain(float(value))
+        elif len(value) == 1:  # A longer text is a formula, an error, or runs with their own fonts.
+            value = as_drawn(style.font, value)
         if value:
             self.rows[y][x] = value
             if style.is_struck:

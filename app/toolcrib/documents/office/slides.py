@@ -4,6 +4,7 @@ from html import escape
 
 from lxml import etree
 
+from toolcrib.documents.markup import as_drawn
 from toolcrib.documents.office.drawings import describe
 from toolcrib.documents.office.package import Package, Xml, mark_runs, words_of
 
@@ -17,6 +18,7 @@ def prepared(package: Package) -> bytes:
     for number, slide in enumerate(package.xml(package.main).iterfind("*/{*}sldId"), 1):
         part = package.target(package.main, slide)
         root, notes = package.xml(part), package.first(part, "notesSlide")
+        _write_symbols(root)
         mark_runs([*root.iter("{*}p"), *notes.iter("{*}p")], _style_of)
         heading = f"Slide {number}" + " (hidden)" * (root.get("show") in ("0", "false"))
         for choice in filter(words_of, root.iter("{*}Choice")):
@@ -31,6 +33,14 @@ def prepared(package: Package) -> bytes:
             body.text = f"Notes: {body.text or ''}"
             break
     return package.saved()
+
+
+def _write_symbols(root: Xml) -> None:
+    """A run has a font for letters, and another for the private characters that Insert adds."""
+    for font in root.iterfind(".//{*}r/{*}rPr/*[@typeface]"):
+        text, kind = font.find("../../{*}t"), etree.QName(font).localname
+        if kind == "latin" or (kind == "sym" and "\uf020" <= (text.text or "").strip() < "\uf100"):
+            text.text = as_drawn(font.get("typeface"), text.text or "")
 
 
 def _arrange(package: Package, part: str, shapes: Xml) -> None:

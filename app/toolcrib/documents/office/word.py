@@ -6,15 +6,11 @@ from functools import partial
 
 from lxml import etree
 
+from toolcrib.documents.markup import as_drawn
 from toolcrib.documents.office.blocks import spelled
 from toolcrib.documents.office.drawings import describe
 from toolcrib.documents.office.package import Package, Xml, attribute, is_on, mark_runs, words_of
 
-# What these two fonts draw for each character of the first string.
-_SYMBOLS = {
-    "Symbol": ("abcdefghiklmnpqrstwDFGSW£³±´¸¹»°®·¥-", "αβχδεφγηικλμνπθρστωΔΦΓΣΩ≤≥±×÷≠≈°→•∞−"),
-    "Wingdings": ("¨oqþýxüûàè", "☐☐☐☑☒☒✓✗→→"),
-}
 _INDEXES = {"superscript": "sup", "subscript": "sub"}
 _RUBY_FIELD = re.compile(r"\\o\\a\w\(\\s\\up ?\d+\(([^()]*)\)[,;]([^()]*)\)")
 
@@ -91,11 +87,12 @@ def _write_drawn_fields(root: Xml) -> None:
 
 
 def _write_characters(root: Xml) -> None:
+    for text in root.iterfind(".//{*}rFonts/../../{*}t"):
+        text.text = as_drawn(attribute(text.find("../*/{*}rFonts"), "ascii"), text.text or "")
     for symbol in root.findall(".//{*}sym"):
-        drawn = dict(zip(*_SYMBOLS.get(attribute(symbol, "font"), ("", "")), strict=True))
-        _replace(
-            symbol, drawn.get(chr(int(attribute(symbol, "char") or "0", 16) % 256), "[Symbol]")
-        )
+        code = chr(0xF000 + int(attribute(symbol, "char") or "0", 16) % 256)
+        sign = as_drawn(attribute(symbol, "font"), code)
+        _replace(symbol, "[Symbol]" if sign == code else sign)
     for hyphen in root.findall(".//{*}noBreakHyphen"):
         _replace(hyphen, "-")
     for ruby in root.findall(".//{*}ruby"):

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from toolcrib.documents.content import Selection
-from toolcrib.documents.markup import index, struck
+from toolcrib.documents.markup import as_drawn, index, struck
 from toolcrib.documents.office.drawings import drawings_of
 from toolcrib.documents.office.package import Package, Xml, is_on, words_of
 from toolcrib.documents.office.sheets import Area, Sheet, Style, column_letters, column_number
@@ -48,12 +48,14 @@ class _Workbook:
                 self._strings.append(_text(item))
                 item.clear()
         codes = {e.get("numFmtId"): e.get("formatCode") for e in styles.iterfind("*/{*}numFmt")}
-        fonts = enumerate(styles.iterfind("{*}fonts/{*}font"))
-        struck_fonts = {str(n) for n, font in fonts if is_on(font.find("{*}strike"))}
+        fonts = {
+            str(n): (is_on(font.find("{*}strike")), _name(font.find("{*}name")))
+            for n, font in enumerate(styles.iterfind("{*}fonts/{*}font"))
+        }
         uses = {str(n): xf for n, xf in enumerate(styles.iterfind("{*}cellXfs/{*}xf"))}
         ids = {style: xf.get("numFmtId", "0") for style, xf in uses.items()}
         self._styles = {
-            n: Style(codes.get(ids[n]) or int(ids[n]), xf.get("fontId") in struck_fonts)
+            n: Style(codes.get(ids[n]) or int(ids[n]), *fonts.get(xf.get("fontId"), ()))
             for n, xf in uses.items()
         }
 
@@ -118,11 +120,15 @@ def _text(item: Xml) -> str:
     """A string, whose runs may each be struck or raised. Phonetic guides are left out."""
     pieces = [each.text or "" for each in item.iterchildren("{*}t")]
     for run in item.iterchildren("{*}r"):
-        text = run.findtext("{*}t") or ""
+        text = as_drawn(_name(run.find("*/{*}rFont")), run.findtext("{*}t") or "")
         for align in run.iterfind("*/{*}vertAlign"):
             text = index(align.get("val")[:3], text) if align.get("val") != "baseline" else text
         pieces.append(struck(text) if is_on(run.find("*/{*}strike")) else text)
     return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), "".join(pieces))
+
+
+def _name(font: Xml | None) -> str | None:
+    return None if font is None else font.get("val")
 
 
 def _moved(formula: str, down: int, right: int) -> str:
