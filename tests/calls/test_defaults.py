@@ -90,12 +90,19 @@ def test_a_failed_read_stops_nothing(shop):
     assert turn(shop.agent(), *reads, SMALL, LEDGER)[-1] == [1]
 
 
-def test_an_approvers_edit_stops_the_turns_later_changes(shop):
+@pytest.mark.parametrize(
+    ("first", "told"),
+    [
+        (REFUND, "Nothing has been done yet"),
+        (("run_script", {"code": "pay(action='send', amount=500)"}), "The script is paused"),
+    ],
+)
+def test_an_approvers_edit_stops_the_turns_later_changes(shop, first, told):
     agent = shop.agent(rules=BIG)
-    held, _ = turn(agent, REFUND, SMALL, key="k")
-    assert held["message"].startswith("Nothing has been done yet")
+    assert turn(agent, first, SMALL, key="k")[0]["message"].startswith(told)
+    (held,) = shop.get("/operator/approvals", profile=agent.id)["items"]
     decide(shop, held["call_id"], arguments={"amount": 150})
-    _, skipped = turn(agent, REFUND, SMALL, key="k")
+    _, skipped = turn(agent, first, SMALL, key="k", wait=30)
     assert "approver" in skipped["message"] and agent.ok("pay.ledger") == [150]
 
 

@@ -66,7 +66,7 @@ class Turn:
         """Stop the turn if this call did not go as the model expected when it wrote the rest."""
         if record.held_until is not None and not (record.state == "done" and record.ok):
             self.stop("needs approval and has not gone through")
-        elif record.asked is not None:
+        elif record.asked is not None or _is_script_with_edit(record):
             self.stop("ran with other arguments, which its approver gave")
         elif not record.ok and _may_be_external(record, find):
             self.stop("failed")
@@ -83,6 +83,11 @@ class Turn:
                 f"Not run, since an earlier call of this turn {self._stopped_by}. "
                 "Read how that one ended, and write this call again if it still applies.",
             )
+
+
+def _is_script_with_edit(ended: CallRecord) -> bool:
+    has_paused = ended.held_until is not None
+    return has_paused and isinstance(ended.result, dict) and "edited_by_approver" in ended.result
 
 
 def _may_be_external(failed: CallRecord, find: Callable[[str], Tool[Any] | None]) -> bool:
