@@ -317,3 +317,18 @@ def test_the_manuals_rules_work_as_they_stand(shop):
     ]:
         answer = check(agent, tool, **arguments)
         assert (answer["rule"], answer["fault"]) == (place, None)
+
+
+def test_a_search_reads_no_page_that_a_rule_keeps_from_scrape(shop):
+    texts = {name: f"The {name} page." for name in ("open", "barred", "asked")}
+    shop.web.finds(
+        *(shop.web.serve(f"/{name}", text, "text/plain") for name, text in texts.items())
+    )
+    rules = [
+        rule(["web_search.scrape"], "args.url.endsWith('/barred')", "deny"),
+        rule(["web_search.scrape"], "args.url.endsWith('/asked')"),
+        rule(["web_search.scrape"], "!seen(args.url)"),
+    ]
+    found = shop.agent(rules=rules).ok("web_search.search", query="pages", reason="They change.")
+    assert [each["content"] for each in found["results"]] == [texts["open"], "", ""]
+    assert ["rules" in each.get("error", "") for each in found["results"]] == [False, True, True]

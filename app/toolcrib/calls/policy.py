@@ -80,9 +80,11 @@ async def decide(
         return Decision("deny", error)
 
     async def rules_allow(name: str, args: dict[str, Any]) -> bool:
-        # A rule that applies to this call too has been approved by the time that the call runs.
-        subject = PolicySubject(name, "", args)
+        name, _, act = name.partition(".")
+        # A link that a search has found is not of the model's making, so it carries nothing out.
+        subject = PolicySubject(name, act, args, vouched=[args["url"]] if "url" in args else ())
         applied = await applied_rules(call, find(name), subject, history, ledger)
+        # A rule that applies to this call too has been approved by the time that the call runs.
         return {each.place for each in applied} <= {each.place for each in found}
 
     if not found:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 ModeName = Literal["fast", "normal", "deep"]
 MAX_URL_CHARS = 4000
 TEST_QUERY = "weather"
+KEPT_BY_RULES = "This profile's rules hold or deny a scrape of it."
 
 
 class Search(Args):
@@ -95,7 +96,10 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         hits = {hit.url: hit for hit in reply.results if _is_wanted(hit.url, settings.guard)}
         urls = list(hits)
 
-        pages, failures = await web.read_first(urls[: mode.pages], mode.return_count)
+        top = urls[: mode.pages]
+        allowed = [url for url in top if await _rules_allow_scrape(ctx, url)]
+        pages, failures = await web.read_first(allowed, mode.return_count)
+        failures |= {url: KEPT_BY_RULES for url in top if url not in allowed}
         # Pages that were read take the places first. The order stays SearXNG's.
         chosen = sorted(urls, key=lambda url: url not in pages)
         results: list[dict[str, Any]] = [
@@ -172,6 +176,10 @@ class WebSearchTool(BuiltinTool[WebSearchSettings]):
         from toolcrib.features.web.client import Web  # httpx stays out of start-up
 
         return Web(self._reader, self._browser, self.settings, owner)
+
+
+async def _rules_allow_scrape(ctx: Context, url: str) -> bool:
+    return not ctx.rules_allow or await ctx.rules_allow("web_search.scrape", {"url": url})
 
 
 def _part(page: Content, offset: int, words: int, room: int) -> dict[str, Any]:
