@@ -42,7 +42,7 @@ def test_a_skill_is_listed_then_read_then_its_files_are(agent):
         ("---\nname: pdf\ndescription: Use when: it's a\n  PDF\n---", "Use when: it's a PDF"),
         ("---\nname: pdf\ndescription: >\n  One\n  two\n---\n", "One two"),
         ('---\nname: "pdf"\ndescription: "a: b"\nmetadata:\n  v: 1\nnew: [x]\n---\n', "a: b"),
-        ('---\n"description": "One\ntwo"\n# note\nname: pdf # why\nhint: [a] b: c\n---', "One two"),
+        ('---\n{"name": "pdf", "description": "One two"}\n---', "One two"),
         ("---\n  name: pdf\n  description:\n    One\n    two\n---", "One two"),
         ("\n--- \ndescription: 2048\nallowed-tools: Bash(git:*) Read\n---\n", "2048"),
     ],

@@ -4,7 +4,6 @@ import glob
 import io
 import os
 import re
-import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -33,6 +32,10 @@ from toolcrib.toolkit.tool import Args, Finding, action
 MAX_FILES = 200
 FOUND = 10
 
+_PLAIN_VALUE = re.compile(r"^([\w-]+):[^\S\n]+([^\s\"'|>].*(?:\n[ \t]+.*)*)", re.MULTILINE)
+_PLAIN_DESCRIPTION = re.compile(
+    r"^description:(?:[ \t]*\n)*[ \t]+([^\s\"'|>].*(?:\n+[ \t]+.*)*)", re.MULTILINE
+)
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 _NO_SKILLS = {".git", ".venv", "node_modules", "__pycache__"}
 
@@ -53,7 +56,7 @@ def load(top: str, is_hidden: Callable[[str], bool]) -> tuple[dict[str, Skill], 
             if is_hidden(os.path.realpath(path)):
                 raise ValueError("It is a link into the service's or an agent's files. Copy it.")
             skill = _read(Path(path))
-        except (ValueError, OSError, ConfigError, yaml.YAMLError) as error:
+        except (ValueError, OSError, ConfigError) as error:
             findings.append(Finding(f"skills/{place}", "failure", str(error)))
             continue
         flaws = _flaws(skill, *place.split("/")[-2:])
@@ -84,20 +87,34 @@ def _skill_files(top: str) -> Iterator[str]:
 def _read(path: Path) -> Skill:
     if not (parts := _FRONT_MATTER.match(re.sub(r"\r\n?", "\n", read_text(path)))):
         raise ValueError("Start the file with `name:` and `description:` between two `---` lines.")
-    if not (description := _field(parts[1], "description")):
+    fields = _parse(parts[1])
+    name, description = (fields.get(key) for key in ("name", "description"))
+    # YAML ends a plain value at " #", and takes a first word with ! or & for markup.
+    if plain := _PLAIN_DESCRIPTION.search(parts[1]):
+        words = plain[1].split()
+        if not isinstance(description, str) or description.split() != words:
+            description = " ".join(words)
+    if not isinstance(description, str) or not description.strip():
         raise ValueError("Add a `description:` that says what the skill does, and when to use it.")
-    name = _field(parts[1], "name").partition(" #")[0] or path.parent.name
-    return Skill(name, description, parts[2].strip(), os.path.realpath(path.parent))
+    name = name.strip() if isinstance(name, str) else ""
+    folder = path.parent
+    return Skill(
+        name or folder.name, description.strip(), parts[2].strip(), os.path.realpath(folder)
+    )
 
 
-def _field(front_matter: str, key: str) -> str:
-    """A value with no quotes is taken whole: people write `: ` and ` #` there, which YAML bars."""
-    up_to_next_key = rf"""(?ms)^["']?{key}["']? *:(.*?)(?=^["']?[\w.-]+["']? *:|^#|\Z)"""
-    found = re.search(up_to_next_key, textwrap.dedent(front_matter))
-    value = found[1].strip() if found else ""
-    if value.startswith(("'", '"', "|", ">")):
-        return str(yaml.load(f"{key}: {value}", yaml.BaseLoader)[key]).strip()
-    return " ".join(value.split())
+def _parse(text: str) -> dict[str, Any]:
+    # Other clients accept `description: Use when: ...`, so people write it.
+    folded = _PLAIN_VALUE.sub(lambda m: f"{m[1]}: >-\n  {' '.join(m[2].split())}", text)
+    problem = "it is not a mapping"
+    for attempt in (text, folded):
+        try:
+            # BaseLoader keeps every value as text, also `name: 2048`.
+            if isinstance(fields := yaml.load(attempt, yaml.BaseLoader), dict):
+                return fields
+        except (yaml.YAMLError, RecursionError) as error:
+            problem = getattr(error, "problem", None) or "it cannot be read"
+    raise ValueError(f"Fix the front matter's YAML: {problem}.")
 
 
 def _flaws(skill: Skill, folder: str, file: str) -> list[str]:
