@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from tests.calls.steps import verdict
+from tests.cli import inline
 from tests.harness import eventually
 from tests.webhook import Webhook
 
@@ -101,3 +102,5 @@ def test_an_apis_pins_let_its_rules_be_tested_with_no_secret_and_no_server(new_s
         "profiles/bad.yaml:4",
     ]
     assert done.stdout.endswith("Faults: 2, profiles checked: 2, tests passed: 1\n")
+    site.write("config/tools.lock.json", '{"mounts": {"shop": {"orders": {}}}}')
+    assert "s_orders cannot be judged" in inline.run(site, "test", "good", check=False).stdout

@@ -85,7 +85,8 @@ class ListedMount(Mount):
     def __init__(self, name: str, prefix: str, listing: Listing) -> None:
         self.name, self.prefix = name, prefix
         names = tool_names(prefix, listing)
-        self.tools = [_ListedTool(names[own], self, listed) for own, listed in listing.items()]
+        # An entry may have lost its name in a merge. It then differs from its pin.
+        self.tools = [_ListedTool(names[k], self, it | {"name": k}) for k, it in listing.items()]
 
 
 class _ListedTool(MountedTool):
