@@ -11,6 +11,9 @@ allowed_tools:
   - read_file
   - write_file
 
+# A task comes back if the loop dies before the model has acknowledged it.
+tasks: {lease_seconds: 1800}
+
 # Anyone can mail it instructions. So bash has no network, and these are its only ways out.
 rules:
   - tools: [email.send]
