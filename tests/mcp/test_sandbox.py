@@ -61,7 +61,8 @@ def test_it_gets_what_is_granted_and_hears_what_is_not(mount, web, tmp_path):
     assert (tmp_path / "write/new").exists()
     assert "sandbox.write" in agent.fails("it__write", path=f"{tmp_path}/read/new")["message"]
     for path in (tmp_path / "other/file", agent.site.home.operator_key):
-        agent.fails("it__read", path=str(path))
+        assert "sandbox.read" in agent.fails("it__read", path=str(path))["message"]
+    assert "sandbox" not in agent.fails("it__read", path=f"{tmp_path}/read/none")["message"]
     assert agent.ok("it__get", url=web.serve("/", "Hello")) == '"Hello"'
     with WebServer() as other:
         said = agent.fails("it__get", url=other.url)["message"]
@@ -76,6 +77,10 @@ def test_by_default_a_users_server_has_the_public_network_alone(mount, web):
     with WebServer() as private:
         assert "not a public address" in agent.fails("it__get", url=private.url)["message"]
         assert private.connections == 0
+
+
+def test_a_call_that_needs_the_network_names_that_grant(mount, web):
+    assert "sandbox.network" in mount(notes(sandbox={})).fails("it__get", url=web.url)["message"]
 
 
 def test_a_start_that_lacks_a_grant_names_it(mount, tmp_path):

@@ -24,6 +24,12 @@ from toolcrib.sources.settings import MOUNTED_BY, SandboxSettings, ServerSetting
 
 _PATH = re.compile(r"(?<![\w.~:/])(?:file://)?(/[^\s'\"`:,;()<>]+)")
 _DENIED = re.compile(r"EACCES|EROFS|permission denied|read-only file system", re.IGNORECASE)
+_MISSING = re.compile(r"ENOENT|no such file|not exist", re.IGNORECASE)
+_OFFLINE = re.compile(
+    r"ECONNREFUSED|ENETUNREACH|ENOTFOUND|EAI_AGAIN|EPERM|fetch failed|connection (refused|attempt)"
+    r"|unreachable|name resolution|resolve host|name or service|not permitted",
+    re.IGNORECASE,
+)
 
 
 class PathPolicy(Protocol):
@@ -181,17 +187,21 @@ class Program:
         paths = dict.fromkeys(_PATH.findall("\n".join([*named, printed])))
         hidden = [p for p in paths if os.access(p, os.F_OK) and not self._may_read(p)]
         said = [f'Add {path} to "sandbox.read" or "sandbox.write".' for path in hidden[:3]]
-        said += [] if self._has_network else ['It has no network: see "sandbox.network".']
-        return " ".join(filter(None, ["It runs in a sandbox.", *said, self.refusals(printed)]))
+        said.append(self.refusals(printed, at_start=True))
+        return " ".join(filter(None, ["It runs in a sandbox.", *said]))
 
-    def refusals(self, said: str) -> str:
+    def refusals(self, said: str, *, at_start: bool = False) -> str:
         """What the sandbox has refused since this was last asked, given the server's error."""
         if self.launch is None:
             return ""
         notes = [f"{host} was refused. {fix}" for host, fix in [*self._refused.items()][-3:]]
         self._refused.clear()
-        if _DENIED.search(said):
+        # Under bubblewrap, what is not granted is not there.
+        is_hidden = _MISSING.search(said) and not all(map(self._may_read, _PATH.findall(said)[:9]))
+        if is_hidden or _DENIED.search(said):
             notes.append('Its sandbox grants only "sandbox.read" and "sandbox.write".')
+        if not self._has_network and (at_start or _OFFLINE.search(said)):
+            notes.append('It has no network: see "sandbox.network".')
         return " ".join(notes)
 
     def _may_read(self, path: str) -> bool:
