@@ -17,7 +17,7 @@ from tests.sources.openapi.server import (
     operation,
     parameter,
 )
-from toolcrib import ToolError
+from toolcrib import File, ToolError
 from toolcrib.sources.openapi.api import OperationTool
 from toolcrib.sources.openapi.document import DocumentError, OpenApiDocument
 from toolcrib.sources.openapi.operations import FORM, MULTIPART, read_operations
@@ -229,6 +229,22 @@ def test_each_part_has_its_name_and_type(schema, encoding, arguments, parts):
         )
         for part in message_from_bytes(head + sent.content).get_payload()
     ]
+
+
+@pytest.mark.parametrize(
+    ("declared", "sent"),
+    [
+        ("image/png, image/jpeg", "image/jpeg"),
+        ("application/pdf, image/*", "image/jpeg"),
+        ("image/pjpeg", "image/pjpeg"),
+    ],
+)
+def test_a_file_keeps_its_own_type_if_that_is_among_the_declared(declared, sent):
+    described = operation("o", body=fields(a=BINARY), media=MULTIPART)
+    described["requestBody"]["content"][MULTIPART]["encoding"] = {"a": {"contentType": declared}}
+    [made], _, _ = read(document({"/x": {"post": described}}))
+    body = build_request(made, {"a": File(b"x", "image/jpeg", "a.jpg")}, {}).read()
+    assert f"Content-Type: {sent}\r\n".encode() in body
 
 
 @pytest.mark.parametrize(

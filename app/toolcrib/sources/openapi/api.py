@@ -79,7 +79,7 @@ _CODES = {
     **dict.fromkeys((409, 412), "CONFLICT"),
 }
 _TELLING = re.compile(
-    r"^link$|^content-range$|location$|\b(total|next|cursor|continuation|pages?)\b"
+    r"^link$|^content-range$|(location|entityid)$|\b(total|next|cursor|continuation|pages?)\b"
 )
 _NOISE = re.compile(r"cookie|auth|rate-?limit|request-id|^content-(type|length|location)$|^cache-")
 """Credentials, and what documents declare on every reply although it says nothing of the call."""

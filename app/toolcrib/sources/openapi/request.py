@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatch
 from typing import Any
 from urllib.parse import quote
 
@@ -160,7 +161,9 @@ def _parts(fields: Given) -> Iterator[tuple[str, tuple[str | None, str | bytes, 
         if place.style == "file":
             for file in _items(value):
                 if isinstance(file, File):  # it is a path until the call runs
-                    yield place.name, (file.name, file.data, declared or file.media_type)
+                    own = file.media_type  # `contentType` may list several, or `image/*`
+                    fits = any(fnmatch(own, each.strip()) for each in place.media_type.split(","))
+                    yield place.name, (file.name, file.data, own if fits else declared or own)
         elif place.style == "deepObject":
             yield from ((name, (None, text, None)) for name, text in _bracketed(place.name, value))
         elif place.style == "json":
