@@ -77,3 +77,7 @@ def test_text_stays_as_it_is(kind, text):
 def test_what_is_not_text_is_a_clear_error(kind, body, why):
     with pytest.raises(ToolError, match=why):
         read(URL, kind, body)
+
+
+def test_a_page_whose_only_script_is_a_handler_needs_its_scripts():
+    assert read(URL, "text/html", b"<body onload='show()'>").needs_scripts

@@ -17,7 +17,7 @@ from toolcrib.documents.html.tree import BLOCKS, HEADINGS, Element, build
 _NOTICE_CHARS = 500
 # With scripts and less main text than this, it is taken for a shell that says "Loading".
 _SHELL_CHARS = 200
-_SCRIPTS = 'script:is(:not([type]), [type=""], [type=module i], [type*=script i])'
+_SCRIPTS = 'script:is(:not([type]), [type=""], [type=module i], [type*=script i]), [onload]'
 # A page with fewer tags is parsed in a few seconds, however deep it nests.
 _FEW_TAGS = 30_000
 _SLICE_CHARS = 50_000
