@@ -55,6 +55,8 @@ def _validate(call: Call, tool: Tool[Any] | None, record: CallRecord) -> Validat
     record.action = action.name
     if action.name not in offered:
         raise policy.denial(profile, f"{tool.name}.{action.name}")
+    if isinstance(tool, SchemaTool):
+        tool.check_caller(call.caller)
 
     fixed = profile.fixed_arguments(tool.name, action.name) if profile.arguments else {}
     try:

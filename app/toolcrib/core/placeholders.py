@@ -64,6 +64,13 @@ def fill_for_mount(
     return {name: IN_MOUNT.sub(text_for, value) for name, value in values.items()}
 
 
+def require_values(texts: list[str], caller: "Caller") -> None:
+    """Raise ToolError if the caller has no value for a placeholder in a mount's texts."""
+    for name, secret in IN_MOUNT.findall(" ".join(texts)):
+        if not secret:
+            _value_of(caller, name)
+
+
 def _value_of(caller: "Caller", name: str) -> str:
     text: str | None = getattr(caller, name)
     if text is None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from toolcrib.core import placeholders
 from toolcrib.core.caller import Caller
 from toolcrib.core.errors import ToolError
 from toolcrib.core.profile import Profile
@@ -83,6 +84,9 @@ class MountedTool(SchemaTool):
 
     def as_seen_by(self, profile: Profile, caller: Caller) -> "MountedTool | None":
         return self.mount.as_seen_by(self, profile, caller)
+
+    def check_caller(self, caller: Caller) -> None:
+        placeholders.require_values(self.mount.settings.templates(), caller)
 
 
 def defaults_optional(schema: Schema) -> Schema:

@@ -10,6 +10,7 @@ from toolcrib.core.errors import ConfigError, ToolError
 from toolcrib.core.files import Watched, write_atomically
 from toolcrib.core.home import Home
 from toolcrib.sources.mount import Listing, Mount, MountedTool, defaults_optional, tool_names
+from toolcrib.sources.settings import MountSettings
 
 
 class _Lock(StrictModel):
@@ -83,7 +84,7 @@ class ListedMount(Mount):
     """A mount that is not started. Its tools come from a listing, and can be judged but not run."""
 
     def __init__(self, name: str, prefix: str, listing: Listing) -> None:
-        self.name, self.prefix = name, prefix
+        self.name, self.prefix, self.settings = name, prefix, MountSettings()
         names = tool_names(prefix, listing)
         # An entry may have lost its name in a merge. It then differs from its pin.
         self.tools = [_ListedTool(names[k], self, it | {"name": k}) for k, it in listing.items()]

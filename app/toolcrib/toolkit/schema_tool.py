@@ -48,6 +48,9 @@ class SchemaTool(Tool):
         """A server may show each user another definition of this tool, or none."""
         return self
 
+    def check_caller(self, caller: Caller) -> None:
+        """Raise ToolError if the call lacks a user, group or conversation that the tool needs."""
+
     @cached_property
     def _checker(self) -> "Checker":
         from toolcrib.toolkit.schema_check import Checker  # takes 0.1 s

@@ -216,6 +216,14 @@ def test_the_user_is_passed_on_and_no_cookie_is(shop, api):
     assert "Toolcrib-User" in agent.fails("my_getItem", id="me")["message"]
 
 
+def test_a_call_that_cannot_fill_a_header_is_not_held_and_a_check_denies_it(shop):
+    agent = shop.agent(require_approval=["my_getItem"])
+    assert agent.fails("my_getItem", id="me")["error"] == "PERMISSION_DENIED"
+    path, trial = f"/operator/profiles/{agent.id}/check", {"tool": "my_getItem"}
+    trials = (trial | {"arguments": {"id": "me"}, "user": user} for user in (None, "ann"))
+    assert [shop.http.post(path, json=it).json()["decision"] for it in trials] == ["deny", "ask"]
+
+
 def test_a_slow_or_broken_answer_says_what_may_have_happened(shop, api):
     api.replies |= {"/items/slow": lambda _: time.sleep(2), "/items/cut": lambda _: None}
     agent = shop.agent()
