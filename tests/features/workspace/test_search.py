@@ -186,3 +186,10 @@ def test_ripgreps_matches_are_not_read_again_and_stay_in_the_grants(agent, sandb
     (agent.root / "link").symlink_to(agent.home.operator_key)
     found = agent.search_files(pattern=SECRET)["matches"]
     assert [match["path"] for match in found] == ["odd\n'name", "own"]
+
+
+def test_a_files_name_is_not_taken_for_ripgreps_output(agent, engine):
+    put(agent.root / "f", "ab")
+    put(agent.root / 'a\n{"type": "summary", "data": {}}\n.pdf', "")
+    found = agent.search_files(pattern="a(?=b)", glob="f")["matches"]  # Ripgrep has no lookahead.
+    assert [match["path"] for match in found] == ["f"]

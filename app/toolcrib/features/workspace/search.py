@@ -169,9 +169,10 @@ class Search:
         # In an older encoding, ASCII is the same, and a wildcard can stand for any bytes.
         pattern = _WILDCARD.sub(lambda part: part[1] or "(?-u:.)", self.args.pattern)
         lines = [*rg, "--json", "--crlf", f"-m{self.limit + 1}", f"-C{self.context}", "-e", pattern]
-        # Each document is an error, so the tree is walked again only if it has one.
-        lines += ["--pre=false", f"--pre-glob={_DOCUMENTS}"]
-        steps = [shlex.join(lines), f"[ $? = 2 ] && {shlex.join(documents)}"]
+        # A preprocessor that cannot start makes each document an error, at little cost. So the
+        # tree is walked again only if it has one. The empty line keeps names from passing as JSON.
+        lines += [f"--pre={os.devnull}", f"--pre-glob={_DOCUMENTS}"]
+        steps = [shlex.join(lines), f"[ $? = 2 ] && echo && {shlex.join(documents)}"]
         if _BEYOND_ASCII.search(self.args.pattern):
             steps.append(shlex.join([*rg, "--files-with-matches", "--null", "-e", _NOT_UTF8]))
         launch = prepare("; ".join(steps), SandboxSpec(grants, self.top), settings)
@@ -251,7 +252,7 @@ class SearchFilesTool(FileTool[SearchSettings]):
             if search.is_full and count > SORTED_LINES:
                 return []
             if kind == "summary":
-                left |= set(os.fsdecode(await output.read()).split("\0")[:-1])
+                left |= set(os.fsdecode(await output.read()).lstrip("\n").split("\0")[:-1])
                 search.matches = [each for each in search.matches if each[0] not in left]
                 return sorted(await self.invoke(list, filter(search.wants, left))) if left else []
             if kind == "begin":
@@ -307,7 +308,9 @@ async def _events(output: asyncio.StreamReader) -> AsyncIterator[tuple[str, dict
     while not output.at_eof():
         await asyncio.sleep(0)  # A full buffer would never let the loop go on.
         try:
-            event = json.loads(await output.readline())
+            if (line := await output.readline()) == b"\n":
+                return
+            event = json.loads(line)
             kind, data = event["type"], event["data"]
         except (ValueError, LookupError, TypeError):
             kind, data = "part of a long line", {}
