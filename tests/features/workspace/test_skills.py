@@ -137,3 +137,14 @@ def test_following_the_advice_reads_a_long_skill_whole(agent):
     assert read == steps
     assert skill["files"][-1] == '[truncated: call again with file="." and offset=201]'
     assert agent.read_skills(name="pdf", file=".", offset=201) == '["200","201","202","203","204"]'
+
+
+def test_only_front_matter_that_has_changed_is_parsed_again(agent, monkeypatch):
+    add(agent)
+    before = agent.diagnose("read_skills")
+    with monkeypatch.context() as patch:
+        patch.delattr("yaml.load")
+        assert agent.diagnose("read_skills") == before
+    add(agent, PLAIN.replace("Fill", "Sign"))
+    agent.diagnose("read_skills")
+    assert agent.read_skills()[0]["description"] == "Sign forms."

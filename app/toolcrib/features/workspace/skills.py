@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -103,6 +104,7 @@ def _read(path: Path) -> Skill:
     )
 
 
+@lru_cache(maxsize=10_000)  # Most of a scan's cost, which sets how long a change goes unseen.
 def _parse(text: str) -> dict[str, Any]:
     # Other clients accept `description: Use when: ...`, so people write it.
     folded = _PLAIN_VALUE.sub(lambda m: f"{m[1]}: >-\n  {' '.join(m[2].split())}", text)
