@@ -101,6 +101,10 @@ class Unconfined(Sandbox):
     why_no_proxy = 'with "sandbox": "none", nothing holds commands to a list'
     gaps = ("Commands can read and change all that the service can, its keys included.",)
 
+    def __init__(self) -> None:
+        if not find_program("bash"):
+            raise OSError("bash is not on the PATH. Install it")
+
     def confine(self, launch: Launch, spec: SandboxSpec, *, unix_sockets: bool) -> Launch:
         # Windows programs do not start without SYSTEMROOT.
         needed = {name: value for name, value in os.environ.items() if name == "SYSTEMROOT"}
@@ -215,11 +219,11 @@ def tmp_aliases(setting: SandboxName, grants: Grants, also: list[str]) -> dict[s
 @cache
 def _try(name: str) -> Sandbox | str:
     """The sandbox, or why there is none."""
-    if name == "none":
-        return Unconfined()
-    if sys.platform != "linux":
-        return "it needs Linux"
     try:
+        if name == "none":
+            return Unconfined()
+        if sys.platform != "linux":
+            return "it needs Linux"
         from toolcrib.sandbox.linux import Bubblewrap, Landlock
 
         return Bubblewrap() if name == "bubblewrap" else Landlock()

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import sys
 import time
+from concurrent.futures import CancelledError
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -294,3 +295,21 @@ def test_a_program_on_stdio_is_confined_and_ends_with_its_connection(agent, sand
     lines, outcome = agent.portal.call(talk)
     assert lines == [b"mine\n", b"refused\n"]
     assert "operator.key" in outcome.stderr.text(1000) and not running(nap)
+
+
+def test_unconfined_with_no_bash_it_says_to_install_one(agent, monkeypatch):
+    monkeypatch.setattr(base, "find_program", lambda name: None)
+    monkeypatch.setattr(base, "_try", base._try.__wrapped__)
+    agent.configure(sandbox="none")
+    assert "bash is not on the PATH. Install it" in agent.bash(command="true")["message"]
+
+
+def test_a_doctor_that_is_cut_short_leaves_no_trial_user(agent, any_sandbox, monkeypatch):
+    async def cut_short(*_):
+        raise asyncio.CancelledError
+
+    agent.grant(user="ann")
+    monkeypatch.setattr(agent.tools["bash"], "run", cut_short)
+    with pytest.raises(CancelledError):
+        agent.diagnose("bash")
+    assert not list(agent.home.workspaces.rglob("u-*"))

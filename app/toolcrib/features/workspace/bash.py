@@ -260,10 +260,12 @@ class BashTool(BuiltinTool[BashSettings]):
             return [Finding("sandbox", "failure", str(error)), *faults]
         findings = [Finding("sandbox", "ok", sandbox.name)]
         findings += [Finding("sandbox", "warning", gap) for gap in sandbox.gaps]
-        for profile in profiles:
-            with suppress(ToolError):  # It has no workspace, and `faults` says why.
-                findings += await self._try_out(profile, sandbox)
-        await self.erase_user(TRIAL_USER)
+        try:
+            for profile in profiles:
+                with suppress(ToolError):  # It has no workspace, and `faults` says why.
+                    findings += await self._try_out(profile, sandbox)
+        finally:
+            await self.erase_user(TRIAL_USER)
         return findings + faults
 
     async def _try_out(self, profile: Profile, sandbox: Sandbox) -> list[Finding]:

@@ -7,6 +7,7 @@ import stat
 import sys
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 
 from toolcrib.core.errors import ToolError
 from toolcrib.core.home import Home
@@ -94,12 +95,17 @@ async def tend_ballast(home: Home) -> None:
         # By then every worker has stopped its commands, which would take this room too.
         await asyncio.sleep(1.5 * WATCH_SECONDS)
         ballast.unlink(missing_ok=True)
-    elif sys.platform == "linux" and not ballast.exists():
-        with suppress(OSError):
-            disk = shutil.disk_usage(home.data)
-            if disk.free > 3 * (size := min(BALLAST_BYTES, disk.total // 16)):
-                with ballast.open("xb") as file:
-                    await asyncio.to_thread(os.posix_fallocate, file.fileno(), 0, size)
+    elif not ballast.exists():
+        await asyncio.to_thread(_allocate, ballast)
+
+
+def _allocate(ballast: Path) -> None:
+    with suppress(OSError):
+        disk = shutil.disk_usage(ballast.parent)
+        size = min(BALLAST_BYTES, disk.total // 16)
+        if sys.platform == "linux" and disk.free > 3 * size:
+            with ballast.open("xb") as file:
+                os.posix_fallocate(file.fileno(), 0, size)
 
 
 @lru_cache(maxsize=1024)

@@ -67,7 +67,7 @@ class Transfer(RequestTool):
         self.request, self._pipeline, self._caller = request, service.pipeline, caller
         is_read = request.method == "GET"
         self._judged_as = service.part(ReadFileTool) if is_read else service.part(WriteFileTool)
-        self._given = {"path": path} if is_read else {"path": path, "content": ""}
+        self._path, self._placeholders = path, {} if is_read else {"content": ""}
         self.workspaces = self._judged_as.workspaces
         action = replace(self._judged_as.actions[""], run=self._run, timeout=_SECONDS)
         super().__init__(self._judged_as.name, action)
@@ -75,17 +75,18 @@ class Transfer(RequestTool):
     async def call(self, work: Callable[[Context, str], Awaitable[dict[str, Any]]]) -> Reply:
         self._work = work
         profile = await self._pipeline.profile_for(self._caller, self.name)
-        call = call_from(self.request, self._caller, profile, self.name, self._given)
+        arguments = {"path": self._path, **self._placeholders}
+        call = call_from(self.request, self._caller, profile, self.name, arguments)
         # These methods are idempotent as they are, and a repeat could not compare the bytes.
         return await self._pipeline.call(replace(call, tool=self, key=None))
 
     async def subjects(self, action: str, args: BaseModel, ctx: Context) -> list[PolicySubject]:
-        unknown = ("content", "new_text") if "content" in self._given else ()
+        unknown = ("content", "new_text") if self._placeholders else ()
         subjects = await self._judged_as.subjects(action, args, ctx)
         return [subject._replace(unknown=unknown) for subject in subjects]
 
     async def _run(self, args: Any, ctx: Context) -> dict[str, Any]:
-        if args.model_dump(exclude_defaults=True) | {"path": ""} != self._given | {"path": ""}:
+        if args.model_dump(exclude_defaults=True, exclude={"path"}) != self._placeholders:
             message = f"This profile fixes arguments of {self.name} that a transfer cannot keep to."
             raise ToolError("PERMISSION_DENIED", message)
         return await self._work(ctx, args.path)
