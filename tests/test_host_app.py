@@ -174,3 +174,11 @@ def test_until_its_lifespan_is_entered_every_route_says_so(tmp_path):
     with TestClient(host) as client:
         for reply in (client.post(f"/agents{ECHO}", json=HELLO), client.get("/agents/healthz")):
             assert (reply.status_code, "lifespan_context" in reply.text) == (503, True)
+
+
+def test_an_app_that_has_stopped_says_so_instead_of_hanging(new_site):
+    app = toolcrib.create_app(new_site().home.root)
+    with TestClient(app):
+        pass
+    with pytest.raises(Exception, match="Make a new one"), TestClient(app):
+        pass

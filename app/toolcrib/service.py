@@ -19,7 +19,7 @@ from toolcrib.calls.registry import ToolRegistry
 from toolcrib.calls.retention import Pruner
 from toolcrib.calls.tracing import exporting_spans
 from toolcrib.core.background import every
-from toolcrib.core.errors import Unavailable
+from toolcrib.core.errors import ToolcribError, Unavailable
 from toolcrib.core.home import Home
 from toolcrib.core.profiles import Profiles
 from toolcrib.core.settings import Cors, Retention, SettingsFile
@@ -76,6 +76,8 @@ class Service:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        if self.pipeline.deadlines.stopping:
+            raise ToolcribError("This application has stopped. Make a new one with create_app().")
         calls = self.pipeline.log
         with_calls = [events.prune, prune_orphans, conversations.prune]
         ended = [tool.prune_ended for tool in self.parts(BuiltinTool)]

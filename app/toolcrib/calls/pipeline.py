@@ -13,6 +13,7 @@ from toolcrib.calls.call import Call, Reply, ValidatedCall
 from toolcrib.calls.conversations.tracker import Conversations, History
 from toolcrib.calls.deadlines import Deadlines
 from toolcrib.calls.execution import Execution, ResultFiles
+from toolcrib.calls.idempotency import IdempotencyKeys
 from toolcrib.calls.limits import Limits
 from toolcrib.calls.log import LEASE_SECONDS, CallLog
 from toolcrib.calls.policy import DENIED, Decision, Refused
@@ -30,7 +31,7 @@ from toolcrib.core.limiter import Slot
 from toolcrib.core.limits import BATCH_CALLS
 from toolcrib.core.profile import Profile
 from toolcrib.core.profiles import Profiles
-from toolcrib.db import Conflict, Connection, Database, Lookup, Watcher
+from toolcrib.db import Conflict, Connection, Database, Watcher
 from toolcrib.toolkit.builtin import BuiltinTool
 from toolcrib.toolkit.context import Gone, never
 from toolcrib.toolkit.result import File
@@ -53,7 +54,7 @@ class Pipeline:
         self._profiles = profiles
         self._db = db
         self._ends = Watcher(db, store.ended_among)
-        self._by_key = Lookup(db, store.with_keys)
+        self._keys = IdempotencyKeys(db)
         self._limits = Limits(db, self.deadlines, lambda: registry.tools.values())
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -67,7 +68,7 @@ class Pipeline:
         await self._admit(call, turn, approval)
         call, tool = await self._registry.resolve(call, record)
         valid = await validate(call, tool, record)
-        first = await self._find_by_key(valid, record)
+        first = await self._keys.first_call(valid, record)
         await turn.wait_for_earlier(record, valid)
         if first:
             return await self._replay(valid, first, turn)
@@ -100,7 +101,7 @@ class Pipeline:
                     ended = await self._answer(call, record, turn, approval)
                 except ToolError as error:
                     # It may be refused only because its own first request now counts against it.
-                    if may_be_repeat and await self._is_key_taken(record):
+                    if may_be_repeat and await self._keys.is_taken(record):
                         raise Conflict from None
                     ended = await self._refuse(call, record, error, turn, approval)
                 turn.note(ended, self._registry.find)
@@ -196,31 +197,6 @@ class Pipeline:
             for call in calls:
                 await self.log.refused(call.caller, call.name, error)
             raise error
-
-    async def _find_by_key(self, valid: ValidatedCall, record: CallRecord) -> CallRecord | None:
-        """The call that this one repeats. A read that must run again loses its idempotency key."""
-        if record.key is None:
-            return None
-        is_read = valid.action.effect == "read"
-        try:
-            first = await self._by_key.get(record.whole_key)
-        except Unavailable:
-            if not is_read:
-                raise
-            record.key = None  # a read is safe to run twice
-            return None
-        if first and (first.fingerprint, first.key_count) != (record.fingerprint, record.key_count):
-            message = "This Idempotency-Key was used for another call. Give each call its own."
-            raise RequestError(409, "CONFLICT", message)
-        if first and is_read and first.is_redacted and not first.held_until:
-            record.key = None  # only a new run has the values that were not stored
-            return None
-        return first
-
-    async def _is_key_taken(self, record: CallRecord) -> bool:
-        with suppress(Unavailable):
-            return bool(record.fingerprint and await self._by_key.get(record.whole_key))
-        return False
 
     async def _replay(self, valid: ValidatedCall, first: CallRecord, turn: Turn) -> CallRecord:
         """Answer as the first call with this idempotency key was answered."""
