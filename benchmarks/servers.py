@@ -10,7 +10,7 @@ import argparse
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from itertools import product
 from statistics import median
 
@@ -34,8 +34,17 @@ def children(site):
     return psutil.Process(site.process.pid).children(recursive=True)
 
 
+def asked(ask, if_gone):
+    """A process may end at any moment, which must not spoil the sample of the others."""
+    try:
+        return ask()
+    except psutil.Error:
+        return if_gone
+
+
 def megabytes(site):
-    return sum(each.memory_full_info().pss for each in children(site)) / 2**20
+    sizes = (asked(each.memory_full_info, None) for each in children(site))
+    return sum(size.pss for size in sizes if size) / 2**20
 
 
 def start_costs():
@@ -67,13 +76,15 @@ def take_turns(users):
         site.write_settings({"mcp_servers": {"it": entry(max_instances=MAX_INSTANCES)}})
         agent, done, counts, sizes = site.start().agent(per_user=True), threading.Event(), [], []
 
+        def sample():
+            found = [each for each in children(site) if "-IS" in asked(each.cmdline, ())]
+            # One that ended while the list was made must not count beside its successor.
+            counts.append(sum(each.is_running() for each in found))
+            sizes.append(megabytes(site))
+
         def watch():
             while not done.wait(0.25):
-                with suppress(psutil.Error):
-                    found = [each for each in children(site) if "-IS" in each.cmdline()]
-                    # One that ended while the list was made must not count beside its successor.
-                    counts.append(sum(each.is_running() for each in found))
-                    sizes.append(megabytes(site))
+                sample()
 
         def call(n):
             reply = agent.as_user(f"u{n}").call("it__add", text=n)
@@ -81,11 +92,13 @@ def take_turns(users):
 
         began = time.perf_counter()
         with ThreadPoolExecutor(AT_ONCE + 1) as pool:
-            pool.submit(watch)
+            watching = pool.submit(watch)
             try:
                 right = sum(pool.map(call, range(users)))
             finally:
                 done.set()
+        watching.result()
+        sample()  # a short run may end before the first
         print(
             f"{right} of {users} users got their own state, in {time.perf_counter() - began:.0f} s."
             f" At most {max(counts)} of {MAX_INSTANCES} servers ran, in {max(sizes):.0f} MB."
