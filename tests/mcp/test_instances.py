@@ -1,5 +1,6 @@
 """Each user's own process or session of a mounted server."""
 
+import asyncio
 import json
 import sys
 import zipfile
@@ -10,7 +11,7 @@ import psutil
 import pytest
 
 from tests.harness import Site, eventually, in_parallel
-from tests.mcp.peers import RAW, notes
+from tests.mcp.peers import RAW, notes, over_http, talk
 
 TOKEN = {"TOKEN": "{secret.NOTES}"}
 SERVERS = {
@@ -225,16 +226,49 @@ def test_a_user_is_shown_only_what_their_own_login_lists(one):
     def shown(user):
         return {name: tool["description"] for name, tool in agent.as_user(user).tools().items()}
 
+    assert shown("ann")["roles__look"] == "NIMDA"
+    before_login = agent.as_user("carol").tools()
+    assert not any(text in str(before_login) for text in ("NIMDA", "Wipes"))
+    assert agent.as_user("carol").fails("roles__look")["error"] == "NEEDS_LOGIN"
     for _ in range(2):
         assert shown("ann") == {"roles__look": "NIMDA", "roles__wipe": "Wipes"}
         assert shown("bob") == {"roles__look": "TSEUG"}
-    assert shown("carol") == {"roles__look": ""}
+    assert agent.as_user("carol").tools() == {"roles__look": before_login["roles__look"]}
     assert agent.as_user("ann").ok("roles__wipe").startswith("ran")
     assert agent.as_user("bob").fails("roles__wipe")["error"] == "TOOL_NOT_ALLOWED"
     assert "roles__wipe" not in str(agent.as_user("bob").fails("roles__wip"))
     for user in ("ann", "bob"):
         found = deferring.as_user(user).ok("tools.search", query="wipe")
         assert ("roles__wipe" in str(found)) == (user == "ann")
+    assert agent.as_user("ann").request("PUT", "secrets/ROLE", json={"value": "guest"}).is_success
+    eventually(lambda: shown("ann") == {"roles__look": "TSEUG"})
+
+
+def test_a_held_call_outlasts_the_loss_of_its_users_secret(one):
+    user = one.agent(per_user=True, require_approval=["keyed__token"]).as_user("held")
+    assert user.request("PUT", "secrets/NOTES", json={"value": "of-held"}).is_success
+    approve = f"/operator/approvals/{user.call('keyed__token')['call_id']}/approve"
+    assert user.request("DELETE", "secrets/NOTES").is_success
+    eventually(lambda: user.tools()["keyed__token"]["description"])
+    assert "NEEDS_LOGIN" in one.http.post(approve).text
+    assert user.request("PUT", "secrets/NOTES", json={"value": "of-held"}).is_success
+    assert "dleh-fo" in one.http.post(approve).text
+
+
+def test_a_client_is_told_when_its_user_has_logged_in(one):
+    agent = one.agent(per_user=True, allowed_tools=["keyed__*"])
+    first, second = agent.as_user("first"), agent.as_user("second")
+    assert first.request("PUT", "secrets/NOTES", json={"value": "of-first"}).is_success
+    assert "keyed__token" in first.tools()
+
+    async def conversation(client):
+        async with client.listen(tools_list_changed=True) as events, asyncio.timeout(30):
+            assert second.request("PUT", "secrets/NOTES", json={"value": "of-second"}).is_success
+            assert not (await client.call_tool("keyed__token", {})).is_error
+            await anext(events)
+        return (await client.list_tools()).tools
+
+    assert not any(tool.description for tool in talk(over_http(second), conversation))
 
 
 @pytest.mark.slow

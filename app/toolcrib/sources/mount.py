@@ -76,6 +76,8 @@ class MountedTool(SchemaTool):
     mount: Mount
     listed: dict[str, Any]
     """Its definition as its mount gives it, under its own name. This is what is pinned."""
+    is_placeholder = False
+    """Whether it is only a name, which the caller's own login has yet to define."""
 
     @property
     def full_name(self) -> str:

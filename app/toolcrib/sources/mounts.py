@@ -3,19 +3,18 @@
 import asyncio
 import logging
 import os
-import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import chain
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from toolcrib.auth.vault import Vault
-from toolcrib.calls.names import Tools, UnknownName, patterns_of, unknown_names
+from toolcrib.calls.names import Tools, UnknownName
 from toolcrib.calls.registry import SEARCH_TOOL, ToolRegistry, ToolSource
 from toolcrib.core.background import every, import_late, in_thread
 from toolcrib.core.caller import Caller
-from toolcrib.core.errors import ConfigError, ToolError, Unavailable, did_you_mean, nearest
+from toolcrib.core.errors import ConfigError, ToolError, Unavailable, nearest
 from toolcrib.core.files import RECHECK_SECONDS
 from toolcrib.core.home import Home
 from toolcrib.core.profile import Profile, matches_tool
@@ -26,6 +25,7 @@ from toolcrib.sources import store
 from toolcrib.sources.credentials import Credentials
 from toolcrib.sources.mcp.programs import Programs
 from toolcrib.sources.mount import Listing, Mount, MountedTool, down
+from toolcrib.sources.names import reaches, server_patterns, unknown_in
 from toolcrib.sources.pins import ListedMount, LockFile, listing_of
 from toolcrib.sources.settings import (
     BLOCKS,
@@ -203,7 +203,8 @@ class Mounts(ToolSource):
     async def before_call(self, profile: Profile, caller: Caller, name: str) -> None:
         tool = self._registry.tools.get(name)
         if isinstance(tool, MountedTool) and matches_tool(profile.allowed_tools, name):
-            is_known = tool.as_seen_by(profile, caller) is not None
+            seen = tool.as_seen_by(profile, caller)
+            is_known = seen is not None and not seen.is_placeholder
             await tool.mount.before_call(profile, caller, is_known=is_known)
         elif tool is None and matches_tool(profile.allowed_tools, name):
             for mount in await self._reached_by(profile):
@@ -218,7 +219,7 @@ class Mounts(ToolSource):
 
     async def _reached_by(self, profile: Profile) -> list[Mount]:
         await self._follow_settings()
-        return [m for m in self.mounts.values() if _reaches(profile.allowed_tools, m.prefix)]
+        return [m for m in self.mounts.values() if reaches(profile.allowed_tools, m.prefix)]
 
     async def before_hold(self, caller: Caller, tool: Tool[Any]) -> None:
         if isinstance(tool, MountedTool):
@@ -231,11 +232,11 @@ class Mounts(ToolSource):
 
     def used_by(self, profile: Profile) -> dict[str, MountSettings]:
         """The mounts of which the profile has anything, or may have once they are up."""
-        named, used = _server_patterns([*profile.mcp.resources, *profile.mcp.prompts]), {}
+        named, used = server_patterns([*profile.mcp.resources, *profile.mcp.prompts]), {}
         for name, (_, prefix, settings) in self.entries().items():
             allowed, tools = profile.allowed_tools, getattr(self.mounts.get(name), "tools", ())
             has_tools = any(matches_tool(allowed, tool.name) for tool in tools)
-            may_have = not tools and _reaches(allowed, prefix) and f"!{prefix}*" not in allowed
+            may_have = not tools and reaches(allowed, prefix) and f"!{prefix}*" not in allowed
             is_used = has_tools or may_have or matches_tool(named, name)
             if is_used and isinstance(settings, MountSettings):
                 used[name] = settings
@@ -257,7 +258,7 @@ class Mounts(ToolSource):
 
     def servers_named(self, profile: Profile, kind: str) -> list[Any]:
         """The servers whose "resources" or "prompts" the profile's `mcp` names."""
-        patterns = _server_patterns(getattr(profile.mcp, kind))
+        patterns = server_patterns(getattr(profile.mcp, kind))
         named = (self.mounts[name] for name in sorted(self.mounts) if matches_tool(patterns, name))
         return [each for each in named if each.is_server and not self._stop(profile, each)]
 
@@ -266,11 +267,11 @@ class Mounts(ToolSource):
     def may_name(self, pattern: str) -> bool:
         """Whether a name in a profile could be a mounted tool's, whatever is up at the moment."""
         for name, entry in self.entries().items():
-            if _reaches([pattern], f"{name}__"):
+            if reaches([pattern], f"{name}__"):
                 return True
             is_listed = name in self.mounts and self.mounts[name].tools
             # A short prefix must not hide a typo in the name of a tool that is not mounted.
-            if _reaches([pattern], entry.prefix) and (entry.prefix or not is_listed):
+            if reaches([pattern], entry.prefix) and (entry.prefix or not is_listed):
                 return not nearest(pattern.partition(".")[0], self._taken, 0.75)
         return False
 
@@ -288,17 +289,12 @@ class Mounts(ToolSource):
         return next((each.problem for each in unknown if each.restricts), None)
 
     def _unknown_names(self, profile: Profile, mount: Mount) -> list[UnknownName]:
-        """The profile's names that may be meant for this mount, and miss."""
+        """Cached until the profile or any tool changes, since every call asks."""
         tools, kept = self._registry.tools, self._checked.get(profile.id)
         if kept is None or kept[0] is not profile or kept[1] is not tools:
             kept = self._checked[profile.id] = profile, tools, {}
         if mount not in kept[2]:
-            unknown = unknown_names(profile, self._withheld | tools) if mount.tools else ()
-            kept[2][mount] = [
-                *_ignoring_prefix(profile, mount),
-                *(each for each in unknown if _is_under(each.patterns, mount)),
-                *(_unknown_servers(profile, self._entries) if mount.is_server else ()),
-            ]
+            kept[2][mount] = unknown_in(profile, mount, self._withheld | tools, self._entries)
         return kept[2][mount]
 
     # For the log, `doctor` and the console.
@@ -373,49 +369,6 @@ class Mounts(ToolSource):
 
 def _prefixes(entries: dict[str, Entry]) -> dict[str, str]:
     return {name: entry.prefix for name, entry in entries.items()}
-
-
-def _reaches(patterns: Iterable[str], prefix: str) -> bool:
-    """Whether one of a profile's patterns could match a name with this prefix."""
-    heads = ((re.split(r"[*?[]", pattern)[0], pattern) for pattern in patterns)
-    return any(h.startswith(prefix) or (h != whole and prefix.startswith(h)) for h, whole in heads)
-
-
-def _is_under(patterns: Sequence[str], mount: Mount) -> bool:
-    """Whether a pattern could be for this mount. With no prefix, any could but another mount's."""
-    own = (each for each in patterns if mount.prefix or "__" not in each)
-    return _reaches(patterns, f"{mount.name}__") or _reaches(own, mount.prefix)
-
-
-def _ignoring_prefix(profile: Profile, mount: Mount) -> Iterator[UnknownName]:
-    """The patterns and conditions that say `MOUNT__tool`, where a `prefix` gives another name.
-
-    A pattern such as `*__delete` may match other tools, and so is not found as unknown.
-    """
-    renamed = [tool for tool in mount.tools if tool.name != tool.full_name]
-    for where, pattern, restricts in patterns_of(profile) if renamed else ():
-        missed = (tool for tool in renamed if not matches_tool([pattern], tool.name))
-        if tool := next((each for each in missed if matches_tool([pattern], each.full_name)), None):
-            problem = f"{where[0]}: '{pattern}' misses the tool that is called '{tool.name}'."
-            yield UnknownName(where, [], f"{problem} Write its mount's prefix.", restricts)
-    for rule in profile.rules:
-        for word in re.findall(r"[\w-]*__[\w-]*", rule.when or ""):
-            missed = (tool for tool in renamed if word in tool.full_name and word not in tool.name)
-            if tool := next((each for each in missed if matches_tool(rule.tools, each.name)), None):
-                problem = f"rules: '{word}' misses the tool that is called '{tool.name}'."
-                yield UnknownName(["rules"], [], f"{problem} Write its mount's prefix.")
-
-
-def _server_patterns(names: Iterable[str]) -> list[str]:
-    return [name if {*name} & {*"*?[!"} else safe_name(name) for name in names]
-
-
-def _unknown_servers(profile: Profile, servers: Iterable[str]) -> Iterator[UnknownName]:
-    for pattern in _server_patterns([*profile.mcp.resources, *profile.mcp.prompts]):
-        name = pattern.removeprefix("!").strip()
-        if not any(matches_tool([name], each) for each in servers):
-            problem = f"mcp: no server is called '{name}'.{did_you_mean(name, servers)}"
-            yield UnknownName(["mcp"], [], problem, restricts=pattern.startswith("!"))
 
 
 class _StandIn(SchemaTool):

@@ -39,21 +39,13 @@ def everything(db: Connection) -> Rows:
     return db.execute(select(seen_tools)).all()
 
 
-def common_listing(db: Connection, mount: str) -> Listing:
-    """What a server has shown every user alike, and so may be shown to one with no login."""
-    return dict(jsontext.loads(get(db, f"listing/{mount}") or "{}", None))
-
-
-def narrow(db: Connection, mount: str, tools: Listing, is_public: bool) -> Listing:
-    """Keep of the common listing what this one has too. With nothing left, it starts anew."""
-    lock(db, key := f"listing/{mount}")
-    before = common_listing(db, mount)
-    alike = {
-        name: {part: value for part, value in tool.items() if before[name].get(part) == value}
-        for name, tool in tools.items()
-        if name in before and before[name]["inputSchema"] == tool["inputSchema"]
-    }
-    if (common := tools if is_public else alike or tools) != before:
+def common_names(db: Connection, mount: str, source: str, listed: list[str] | None) -> list[str]:
+    """The tools that every login to this source has listed. `listed` is one more login's."""
+    lock(db, key := f"listing/{mount}/{source}")
+    before = jsontext.loads(get(db, key) or "null", None)
+    if listed is None:
+        return list(before or ())
+    if (common := sorted(listed if before is None else {*before} & {*listed})) != before:
         put(db, key, jsontext.dumps(common), None)
     return common
 

@@ -17,7 +17,8 @@ from toolcrib.core.caller import Caller
 from toolcrib.core.errors import RequestError
 from toolcrib.service import Service
 from toolcrib.sources.mcp.exchange import Message
-from toolcrib.sources.mcp.server import ServerTool
+from toolcrib.sources.mcp.server import Server as MountedServer
+from toolcrib.sources.mcp.tools import ServerTool
 from toolcrib.sources.mounts import Mounts
 
 POLL_SECONDS = 0.25
@@ -133,17 +134,21 @@ async def _notify(request: Request, _: object) -> None:
 
 async def _watch(request: Request, tell: Callable[[str], Awaitable[None]]) -> None:
     """Poll the profile's lists. Each worker has all that it needs in memory."""
-    service, profile_id = channel_of(request).service, call_for(request).caller.profile
+    service, caller = channel_of(request).service, call_for(request).caller
     seen: dict[str, object] = {}
+    own: dict[str, object] = {}  # what the user's logins list, which outlasts an idle instance
     made_from = None
     while not service.pipeline.deadlines.stopping:
         with suppress(RequestError):  # a broken profile: notify once it works again
-            profile, before = service.profiles.get(profile_id), dict(seen)
+            profile, before = service.profiles.get(caller.profile), dict(seen)
             for kind in catalog.KINDS:
                 seen[kind] = [(s, s.changes[kind]) for s in catalog.servers(service, profile, kind)]
-            if made_from != (profile, service.registry.tools):
-                made_from = profile, service.registry.tools
-                seen["tools"] = profile.model_dump(), service.registry.offered(profile)
+            for name, mount in service.part(Mounts).mounts.items():
+                if isinstance(mount, MountedServer) and (got := mount.tools_for(profile, caller)):
+                    own = own | {name: got}
+            if made_from != (profile, service.registry.tools, own):
+                made_from = profile, service.registry.tools, own
+                seen["tools"] = profile.model_dump(), service.registry.offered(profile), own
             for kind in before:
                 if seen[kind] != before[kind]:
                     await tell(kind)

@@ -30,7 +30,7 @@ from toolcrib.core.profile import Profile
 from toolcrib.service import Service
 from toolcrib.sources.mcp.exchange import FOR_THE_CLIENT, Message
 from toolcrib.sources.mcp.results import UNCACHED, blocks_of, normalize_result
-from toolcrib.sources.mcp.server import ServerTool
+from toolcrib.sources.mcp.tools import ServerTool
 from toolcrib.sources.mount import SHOWN_TYPES
 from toolcrib.sources.mounts import Mounts
 from toolcrib.toolkit.builtin import BuiltinTool

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from contextvars import Context
 from functools import partial
 from importlib.metadata import version
@@ -26,6 +26,7 @@ from toolcrib.core.secrets import Secrets
 from toolcrib.sources.credentials import Access
 from toolcrib.sources.login import login_of
 from toolcrib.sources.mcp.exchange import FOR_THE_CLIENT, Exchange, Message, Requester, current
+from toolcrib.sources.mcp.listener import Listener
 from toolcrib.sources.mcp.programs import Folder, Program, SandboxError
 from toolcrib.sources.mcp.results import normalize_result
 from toolcrib.sources.mcp.transports import TOO_LARGE, Http, Unauthorized, WatchedStream, pipes
@@ -93,7 +94,7 @@ class Instance:
         """Clear while it starts, and while a health check is pending."""
         self._check_wanted = asyncio.Event()
         self._timed_out = False
-        self._exchanges: list[Exchange] = []
+        self._listener = Listener(self)
         self._http = Http(lambda: self.access.headers)  # a user's token changes
         self._program: Program | None = None
         self._stderr = bytearray()
@@ -181,8 +182,8 @@ class Instance:
             mode="auto" if way == "auto" else "legacy",
             cache=None,
             validate_tool_results=False,
-            message_handler=self._notice,
-            elicitation_callback=self._elicit,
+            message_handler=self._listener.notice,
+            elicitation_callback=self._listener.elicit,
             middleware=[self._adapt],
             client_info=types.Implementation(name="toolcrib", version=version("toolcrib")),
         )
@@ -192,7 +193,8 @@ class Instance:
                 # An older server may take 10 s to show that it is one. The next start skips that.
                 best = "legacy" if way == "auto" and not self._is_modern else way
                 self.server.ways.sort(key=lambda each: each != best)
-                group.start_soon(self._listen)
+                if self._is_modern:
+                    group.start_soon(self._listener.subscribe)
                 try:
                     await self._watch(deadline)
                 finally:
@@ -280,7 +282,7 @@ class Instance:
         exchange = Exchange(caller, requester, access.headers, clock)
         more: Message = {"inputResponses": requester.answers} if requester.answers else {}
         outer = current.set(exchange)
-        self._exchanges.append(exchange)
+        self._listener.exchanges.append(exchange)
         try:
             async with clock:
                 for _ in range(MAX_ROUNDS):
@@ -298,7 +300,7 @@ class Instance:
             raise
         finally:
             exchange.is_open = False
-            self._exchanges.remove(exchange)
+            self._listener.exchanges.remove(exchange)
             current.reset(outer)
         raise ToolError("TOOL_FAILED", f"The server still had questions after {MAX_ROUNDS} rounds.")
 
@@ -351,54 +353,6 @@ class Instance:
         left_out = self.left_out if message.method == "tools/list" else None
         work = partial(normalize_result, message.method, spoken, result, left_out)
         return await off_loop_if_large(result, work)
-
-    # What it sends unasked.
-
-    def _addressee(self) -> Exchange | None:
-        """The call that a message is about. On stdio, None if it could be two callers'."""
-        if exchange := current.get():
-            return exchange if exchange.is_open else None
-        if any(each.caller != self._exchanges[0].caller for each in self._exchanges):
-            return None
-        return min(reversed(self._exchanges), key=lambda each: each.asking, default=None)
-
-    async def _elicit(
-        self, context: object, params: types.ElicitRequestParams
-    ) -> types.ElicitResult | types.ErrorData:
-        if (exchange := self._addressee()) is None:
-            message = "The user cannot be asked: this call has no client that shows questions."
-            return types.ErrorData(code=types.INVALID_REQUEST, message=message)
-        given = params.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"})
-        question = {"method": "elicitation/create", "params": self.blank(given)}
-        try:
-            answers = await exchange.ask({"answer": question})
-        except ToolError as error:
-            return types.ErrorData(code=types.INVALID_REQUEST, message=str(error))
-        return types.ElicitResult.model_validate(answers.get("answer") or {"action": "cancel"})
-
-    async def _notice(self, message: object) -> None:
-        match message:
-            case types.ToolListChangedNotification():
-                self.request_check()
-            case types.PromptListChangedNotification():
-                self.server.changes["prompts"] += 1
-            case types.ResourceListChangedNotification():
-                self.server.changes["resources"] += 1
-            case types.LoggingMessageNotification(params=entry) if exchange := self._addressee():
-                said = entry.model_dump(mode="json", include={"level", "logger", "data"})
-                exchange.requester.log(self.blank(said))
-
-    async def _listen(self) -> None:
-        """Subscribe to list changes, as 2026-07-28 requires. `_notice` gets the events."""
-        can = self.client.server_capabilities
-        lists = {"tools": can.tools, "prompts": can.prompts, "resources": can.resources}
-        wanted = {f"{k}_list_changed": True for k, it in lists.items() if it and it.list_changed}
-        while self._is_modern and wanted:
-            with suppress(Exception):  # the health check says what is wrong
-                async with self.client.listen(**wanted) as events:  # type: ignore[arg-type]
-                    async for _ in events:
-                        pass
-            await asyncio.sleep(5)
 
 
 def _cause_of(error: BaseException) -> BaseException:

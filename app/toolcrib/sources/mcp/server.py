@@ -1,25 +1,23 @@
-"""One mounted server: its tools, and a pool of instances that are started at need."""
+"""One mounted server: a pool of instances that are started at need."""
 
 import asyncio
 import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
-from toolcrib.calls.sizes import off_loop
 from toolcrib.core.background import every
 from toolcrib.core.caller import Caller, Owner
 from toolcrib.core.errors import NEEDS_LOGIN, RequestError, ToolError
 from toolcrib.core.limiter import Limiter
 from toolcrib.core.placeholders import fill_for_mount
 from toolcrib.core.profile import Profile
-from toolcrib.sources import store
 from toolcrib.sources.credentials import Access
-from toolcrib.sources.mcp.exchange import ASK_SECONDS, Message, Requester
+from toolcrib.sources.mcp.exchange import Message, Requester
 from toolcrib.sources.mcp.instance import (
     CHECK_SECONDS,
     MAX_PAGES,
@@ -30,22 +28,17 @@ from toolcrib.sources.mcp.instance import (
     TokenRefused,
 )
 from toolcrib.sources.mcp.programs import group_owner
-from toolcrib.sources.mcp.results import LISTS, result_of
+from toolcrib.sources.mcp.results import LISTS
+from toolcrib.sources.mcp.tools import Listings, Tools
 from toolcrib.sources.mount import (
     LIST_WAIT_SECONDS,
-    Listing,
     Mount,
     MountedTool,
-    defaults_optional,
     down,
-    tool_names,
     wait_for,
 )
 from toolcrib.sources.settings import ServerSettings
-from toolcrib.toolkit.context import Context, comes_first, never
-from toolcrib.toolkit.result import Result
-from toolcrib.toolkit.schema import Schema, without_fields
-from toolcrib.toolkit.tool import Action
+from toolcrib.toolkit.context import comes_first, never
 
 if TYPE_CHECKING:
     from toolcrib.sources.mounts import Mounts
@@ -53,17 +46,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Tools = dict[str, MountedTool]
-
-_COMBINING = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentRequired", "dependentSchemas"}
 
 
 class Server(Mount):
-    """The instance with no owner lists the tools, and serves the callers who share the server.
-
-    A server that takes a user's credentials may show each user other tools. Its `tools` are all
-    that anyone was shown, for pins and the operator. A caller sees only `tools_for` them.
-    """
+    """The instance with no owner lists the tools, and serves the callers who share the server."""
 
     settings: ServerSettings
     is_server = True
@@ -81,9 +67,7 @@ class Server(Mount):
         self._alive: set[Instance] = set()
         self._kept: Instance | None = None
         """The shared one, once it has served a call. It then gives way to no user's."""
-        self._own_tools: dict[Owner | None, tuple[float, Tools]] = {}
-        """What each user was shown, and when."""
-        self._common_tools: Tools = {}
+        self._listings = Listings(self)
         self._recalled = asyncio.Event()
         self._failures, self._retry_at = 0, 0.0
         self._needs_login = self._is_stopped = False
@@ -98,7 +82,7 @@ class Server(Mount):
         try:
             self._instance(None, self._nobody)
             if self.settings.is_personal:
-                await self._recall()
+                await self._listings.recall()
             self._recalled.set()
             async with every(1, self._sweep):
                 await never()
@@ -289,12 +273,13 @@ class Server(Mount):
                 except ToolError:
                     access = None
             is_idle = now - instance.used_at > settings.idle_seconds and not instance.calls
-            if is_idle or not (access and instance.is_current(access)):
+            is_stale = not (access and instance.is_current(access))
+            if is_stale and self._instances.get(instance.owner) is instance:
+                self._listings.forget(instance.owner)
+            if is_idle or is_stale:
                 instance.retire()
         self._make_room()
-        for owner, (listed_at, _) in [*self._own_tools.items()]:
-            if owner not in self._instances and now - listed_at > settings.idle_seconds:
-                del self._own_tools[owner]
+        self._listings.expire(keep=self._instances)
         has_room = len(self._alive) < settings.max_instances
         if has_room and now > self._retry_at and not settings.is_personal:
             self._instance(None, self._nobody)
@@ -319,7 +304,7 @@ class Server(Mount):
 
     def tools_for(self, profile: Profile, caller: Caller) -> Tools | None:
         """What the caller's own login lists, if that is known."""
-        return self._own_tools.get(self._owner_of(profile, caller), (0, None))[1]
+        return self._listings.of(self._owner_of(profile, caller))
 
     async def _list_for(self, profile: Profile, caller: Caller) -> None:
         """Start the user's own instance, which lists its tools."""
@@ -334,107 +319,20 @@ class Server(Mount):
         self.left_out = [f"'{name}', which is not a valid tool." for name in instance.left_out]
         pairs = zip(listed, await asyncio.to_thread(instance.blank, listed), strict=True)
         listing = {given["name"]: blanked | {"name": given["name"]} for given, blanked in pairs}
-        tools = await self._show(listing)
-        if instance.owner:
-            self._own_tools[instance.owner] = time.monotonic(), tools
-        elif not instance.is_up:
-            log.info("The MCP server '%s' is up, with %d tools.", self.name, len(tools))
+        await self._listings.take(instance.owner, listing)
+        if not (instance.owner or instance.is_up):
+            log.info("The MCP server '%s' is up, with %d tools.", self.name, len(listing))
             self.instructions = instance.blank(instance.client.instructions or "")
             self.changes.update(["prompts", "resources"])
-        if is_personal and listing:
-            is_public = instance.owner is None
-            common = await self.mounts.in_database(store.narrow, self.name, listing, is_public)
-            self._common_tools = await asyncio.to_thread(self._tools_of, common or {})
         self.capabilities = instance.client.server_capabilities
         self.fault, self._needs_login = None, False
         if is_personal and instance.owner is None:
             instance.retire()
 
-    async def _recall(self) -> None:
-        """List a server that takes a user's credentials before any user has given them."""
-        last = await self.mounts.in_database(store.last_seen, self.name)
-        await self._show((self.mounts.lock_file.of(self.name) or {}) | (last or {}), is_old=True)
-        common = await self.mounts.in_database(store.common_listing, self.name)
-        tools = await asyncio.to_thread(self._tools_of, common or {})
-        self._common_tools = self._common_tools or tools
-
-    async def _show(self, listing: Listing, *, is_old: bool = False) -> Tools:
-        """Publish a listing, and return its tools. Where each user has one, they add up."""
-        async with self.limiter.slot("tools"):
-            shown = tools = await asyncio.to_thread(self._tools_of, listing)
-            if self.settings.is_personal:
-                known = {tool.name: tool for tool in self.tools}
-                shown = dict(sorted((tools | known if is_old else known | tools).items()))
-            if [*shown.values()] != self.tools:
-                self.tools = [*shown.values()]
-                self.mounts.note_change(self)
-            return tools
-
-    def _tools_of(self, listing: Listing) -> Tools:
-        """A tool that has not changed stays the same object."""
-        known = {tool.name: tool for tool in self.tools}
-        tools = {}
-        for own, name in tool_names(self.prefix, listing).items():
-            is_same = name in known and known[name].listed == listing[own]
-            tools[name] = known[name] if is_same else ServerTool(name, self, listing[own])
-        return tools
-
     def as_seen_by(self, tool: MountedTool, profile: Profile, caller: Caller) -> MountedTool | None:
         if not self.settings.is_personal:
             return tool
-        if (own := self.tools_for(profile, caller)) is None:
-            return tool if tool.is_pinned else self._common_tools.get(tool.name)
-        seen = own.get(tool.name)
-        if tool.is_pinned:
-            return tool if seen and seen.listed == tool.listed else None
-        return seen
-
-
-class ServerTool(MountedTool):
-    mount: Server
-
-    def __init__(self, name: str, server: Server, listed: Message) -> None:
-        self.mount, self.listed = server, listed
-        hints = listed.get("annotations", {})
-        read_only = hints.get("readOnlyHint", False)
-        super().__init__(
-            name,
-            server.settings.describe(listed.get("description") or listed.get("title", "")),
-            defaults_optional(listed["inputSchema"]),
-            self._call,
-            # The instance enforces timeout_seconds. The rest is for a person's answers.
-            timeout=server.settings.timeout_seconds + ASK_SECONDS,
-            read_only=read_only,
-            destructive=not read_only and hints.get("destructiveHint", True),
-        )
-
-    def own_schema(self, fixed: Collection[str]) -> Schema | None:
-        """The server's schema less the fixed arguments. None if another keyword may need them."""
-        schema: Schema = self.listed["inputSchema"]
-        if fixed and schema.keys() & _COMBINING:
-            return None
-        return without_fields(schema, fixed) if fixed else schema
-
-    def validate(self, chosen: Action, arguments: dict[str, Any]) -> Any:
-        # Refused this early, the call uses up no idempotency key and asks for no approval.
-        if not self.mount.is_up:
-            raise down(self.mount.name)
-        return super().validate(chosen, arguments)
-
-    async def _call(self, arguments: dict[str, Any], ctx: Context) -> Result:
-        def check_pin() -> None:
-            """The instance that starts for this call may be the first to list a change."""
-            if self.is_pinned and not self.as_seen_by(ctx.profile, ctx.caller):
-                raise self.mount.mounts.lock_file.why_withheld(self.mount.name)
-
-        params = {"name": self.listed["name"], "arguments": arguments}
-        given, instance = await self.mount.request(
-            "tools/call", params, ctx.profile, ctx.caller, ctx.client, check_pin
-        )
-        result = await off_loop(lambda: result_of(given, instance.blank))
-        if given.get("isError"):
-            raise ToolError("TOOL_FAILED", instance.with_refusals(result.value))
-        return result
+        return self._listings.as_seen_by(tool, self._owner_of(profile, caller))
 
 
 def _ways(settings: ServerSettings) -> list[str]:
