@@ -65,11 +65,20 @@ def test_an_expired_memory_leaves_every_result_and_can_be_restored(site, agent):
 
 
 def test_a_duplicate_keeps_its_twin_at_least_as_long(agent):
-    for asked, kept in [("2090-01-01", "2090-01-01"), ("2080-01-01", "2090-01-01"), (None, "")]:
+    shorter = [("2080-01-01", "2090-01-01"), ("1970-01-01T00:00:00Z", "2090-01-01")]
+    for asked, kept in [("2090-01-01", "2090-01-01"), *shorter, (None, "")]:
         agent.ok("memory.add", text="On leave.", expires_at=asked)
         (memory,) = agent.ok("memory.recall")["memories"]
         assert memory.get("expires_at", "")[:10] == kept
     assert "has passed" in agent.ok("memory.add", text="Late.", expires_at="2020-01-01")["note"]
+
+
+@pytest.mark.parametrize("end", ["2020-01-01", "1970-01-01T00:00:00Z"])
+def test_ending_a_note_early_is_judged_as_deleting_it(plain_site, end):
+    agent = plain_site.agent(rules=[{"tools": ["memory.delete"], "then": "deny"}])
+    id = agent.ok("memory.add", text="On leave.")["id"]
+    agent.fails("memory.add", text="Back.", replaces=id, expires_at=end)
+    assert agent.ok("memory.recall")["count"] == 1
 
 
 def test_a_note_replaces_another_and_the_history_keeps_both(site, agent):

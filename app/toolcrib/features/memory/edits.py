@@ -133,7 +133,7 @@ class Batch:
         # "Open." on one topic does not repeat "Open." on another.
         same = [id for id in duplicates if topic in (None, self._live[id].topic_id)]
         if old is None and same:
-            self._extend_expiry(self._live[same[-1]], new.expires_at)
+            self._extend_expiry(self._live[same[-1]], new)
             return {"status": "duplicate", "id": same[-1]}
         # The new statement does not end when the old one would have.
         line = old.next(**{"expires_at": None, **note.fields}) if old else new
@@ -153,13 +153,13 @@ class Batch:
                 which = {"memory_id": line.id, "scope": line.scope}
                 if line.deleted_at is None:
                     yield "update", which | line.model_dump(include={"text", "category", "tags"})
-                if (line.deleted_at or line.expires_at or math.inf) < (old.expires_at or math.inf):
+                if line.deleted_at is not None or _end(line) < _end(old):
                     yield "delete", which
 
-    def _extend_expiry(self, original: MemoryLine, expires_at: int | None) -> None:
+    def _extend_expiry(self, original: MemoryLine, duplicate: MemoryLine) -> None:
         """A duplicate is not stored, so the original must last at least as long as it would."""
-        if (expires_at or math.inf) > (original.expires_at or math.inf):
-            self._write(original.next(expires_at=times.iso(expires_at)))
+        if _end(duplicate) > _end(original):
+            self._write(original.next(expires_at=times.iso(duplicate.expires_at)))
 
     def _write(self, line: MemoryLine) -> None:
         self.new_lines.append(line)
@@ -173,6 +173,10 @@ class Batch:
             self._live[line.id] = line
             self._by_text[line.place, line.text.strip()].append(line.id)
             self._by_topic[line.place, line.topic_id].append(line.id)
+
+
+def _end(line: MemoryLine) -> float:
+    return math.inf if line.expires_at is None else line.expires_at
 
 
 def not_found(memory_id: str) -> ToolError:
