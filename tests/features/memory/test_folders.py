@@ -62,6 +62,7 @@ def test_each_group_reads_its_own_subfolder_and_no_id_leads_to_another(site):
     docs = f"docs-{site.agent().id}"
     for path in ("acme/a.md", "acme/x/b.md", "zeta/z.md", "top.md", "../outside/o.md"):
         site.write(f"{docs}/{path}", "Bleed the boiler.")
+    (site.home.root / docs / "linked").symlink_to("../outside")
     agent = site.agent(memory={"folders": {"org/{group}": docs + "/{group}"}})
 
     def read_by(group):
@@ -70,7 +71,7 @@ def test_each_group_reads_its_own_subfolder_and_no_id_leads_to_another(site):
         return {(each["scope"], each["source"]) for each in found["result"]["memories"]}
 
     eventually(lambda: len(read_by("acme")) == 2 and read_by("zeta") == {("org/zeta", "z.md")})
-    for group in ("nobody", "acme/x", "../outside", ".", "zeta/../acme"):
+    for group in ("nobody", "acme/x", "../outside", ".", "zeta/../acme", "linked"):
         assert read_by(group) == set()
     assert "Toolcrib-Group" in agent.fails("memory.search", query="boiler")["message"]
     agent.change(memory={})

@@ -126,11 +126,14 @@ class Folders:
         while waiting:
             folder = str((scope := waiting.pop()).folder)
             is_template = scope.filled_from is None and "{group}" in folder
+            parent = str(Path(folder).parent)
             try:
-                root = root_of(self._home, str(Path(folder).parent) if is_template else folder)
+                root = root_of(self._home, parent if is_template else folder)
                 if is_template:
                     waiting += _of_groups(scope, root)
                     continue
+                if scope.filled_from and root_of(self._home, parent) not in root.parents:
+                    continue  # the group's subfolder is a link out of the folder
             except ToolError as error:
                 yield scope, 0, [], str(error)
                 continue
