@@ -67,7 +67,7 @@ async def list_memories(service: TheService, only: Annotated[MemoryFilter, Query
     if not only.query or only.exact or len(keys) > MOST_SCOPES:
         return await read(queries.current, within, only.query or "", only.cursor, only.limit)
     wanted = min(paging.offset_of(only.cursor) + only.limit + 1, MOST_MATCHES)
-    searcher = service.part(MemoryTool).searcher()
+    searcher = await service.part(MemoryTool).searcher()
     found = await searcher.search(only.query, queries.Filter(keys), wanted)
     items = [queries.operator_view(row) | {"score": round(n, 3)} for row, n in found.items]
     return paging.slice_of(items, only.cursor, only.limit)

@@ -19,7 +19,7 @@ from pydantic import (
 
 from toolcrib.calls.sizes import off_loop, off_loop_if_large
 from toolcrib.core import times
-from toolcrib.core.background import every
+from toolcrib.core.background import every, import_late
 from toolcrib.core.errors import ToolError, explain
 from toolcrib.core.limits import page
 from toolcrib.core.placeholders import fill
@@ -127,13 +127,12 @@ class MemoryTool(BuiltinTool[ModelSettings]):
         self._models = models
         self._search: MemorySearch | None = None
 
-    def searcher(self) -> "MemorySearch":
+    async def searcher(self) -> "MemorySearch":
         """The search for the model in use. Until one has loaded, it knows words alone."""
-        from toolcrib.features.memory.search import MemorySearch  # numpy stays out of start-up
-
+        search = await import_late("toolcrib.features.memory.search")
         encoder = self._models.encoder.get()
         if self._search is None or self._search.indexes.encoder is not encoder:
-            self._search = MemorySearch(self._db, self._models, encoder)
+            self._search = search.MemorySearch(self._db, self._models, encoder)
         return self._search
 
     def describe(self, profile: Profile | None) -> str:
@@ -218,8 +217,8 @@ class MemoryTool(BuiltinTool[ModelSettings]):
         if isinstance(note, ToolError):
             raise note
         notes = queries.Filter([each.key for each in editor.access.readable() if not each.folder])
-        threshold = ctx.profile.memory.similarity_threshold
-        similar, vector = await self.searcher().similar(args.text, notes, threshold)
+        searcher, threshold = await self.searcher(), ctx.profile.memory.similarity_threshold
+        similar, vector = await searcher.similar(args.text, notes, threshold)
 
         def add(db: Connection) -> Result:
             (outcome,) = editor.add(db, [note])
@@ -255,7 +254,7 @@ class MemoryTool(BuiltinTool[ModelSettings]):
     @action("read")
     async def search(self, args: Search, ctx: Context) -> Result:
         """Find notes by meaning or keyword. Do this before you say that you do not know."""
-        found = await self.searcher().search(args.query, _filter(args, ctx), args.limit)
+        found = await (await self.searcher()).search(args.query, _filter(args, ctx), args.limit)
         shown = page([queries.agent_view(row) | {"score": round(n, 3)} for row, n in found.items])
         result = {"status": "ok", "count": len(shown), **found.method}
         if len(shown) < len(found.items):
