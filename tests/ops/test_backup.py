@@ -455,6 +455,15 @@ def test_root_does_not_restore_another_users_home(lived_in, home):
         restoring.restore(home, file)
 
 
+def test_a_database_in_a_subfolder_of_the_home_is_restored(lived_in, home, monkeypatch):
+    database = home.data / "db/own.sqlite"
+    monkeypatch.setenv("TOOLCRIB_DATABASE_URL", f"sqlite:///{database}")
+    with lived_in.backup.open("rb") as file:
+        restoring.restore(home, file)
+    with opened(home.database_url) as restored, restored.snapshot() as db:
+        assert db.execute(select(metadata.tables["tasks"])).all()
+
+
 def test_a_database_that_was_cut_to_nothing_can_be_restored(lived_in, home):
     home.database.write_bytes(b"")
     with lived_in.backup.open("rb") as file:

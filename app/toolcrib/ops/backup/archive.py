@@ -38,8 +38,10 @@ _CORRUPTION_ERRORS = (
 
 FOLDERS = ("profiles", "directives", "skills", "tools", "config", "data")
 REPLACED = "data/replaced"
+DRAFT = ".restoring"
+"""The folder, beside SQLite's file, in which a restore builds the new one."""
 _SKILL_FILE = "[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"
-_REBUILDABLE = {"__pycache__", ".git", ".venv", "node_modules"}
+_REBUILDABLE = {"__pycache__", ".git", ".venv", "node_modules", DRAFT}
 _LEFT_OUT = (REPLACED, "data/toolcrib.db*", "data/.*", "data/*.lock*", "config/*.lock")
 _CHUNK = 1 << 20
 _NO_DATABASE = "No database was found. Set TOOLCRIB_DATABASE_URL and --home as the server has them."

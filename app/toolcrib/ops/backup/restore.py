@@ -106,7 +106,7 @@ class _Swap:
                     report.append(f"The tables that it replaced are in the schema {schema}.")
                 yield db, replaced
             return
-        draft = files[0].with_name(".restoring") / self.home.database.name
+        draft = files[0].with_name(archive.DRAFT) / self.home.database.name
         shutil.rmtree(draft.parent, ignore_errors=True)  # what a killed restore left
         draft.parent.mkdir(0o700, parents=True)
         self.undo.callback(shutil.rmtree, draft.parent)
