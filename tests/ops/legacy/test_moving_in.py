@@ -190,6 +190,22 @@ def test_users_are_listed_after_a_move_and_an_erased_one_leaves_the_export(new_s
     assert "private" not in str(left)
 
 
+def test_a_task_of_an_unknown_status_can_still_be_ended(plain_site):
+    agent = plain_site.agent()
+    task = {"id": agent.id, "profile": agent.id, "task": "x", "created_at": "2026-02-01T09:00:00Z"}
+    plain_site.http.post("/operator/import", content=json.dumps(task | {"status": "doing"}))
+    assert agent.ok("task_inbox.ack", task_id=agent.id)["status"] == "acknowledged"
+
+
+def test_an_editors_lock_file_does_not_stop_an_import(new_site, tmp_path):
+    (old := tmp_path / "old/directives").mkdir(parents=True)
+    (old.parent / "data").mkdir()
+    (old / "shared.md").write_text("## A rule\nKeep it.")
+    (old / ".#shared.md").symlink_to("nowhere")
+    run(site := new_site(), "import", old.parent)
+    assert (site.home.directives / "shared.md").exists()
+
+
 def test_an_import_over_http_spans_batches_and_counts_tasks_that_no_agent_gets(site):
     profile = site.agent().id
     base = {"profile": profile, "task": "x", "created_at": "2026-02-01T09:00:00Z"}

@@ -354,7 +354,8 @@ def _received(db: Connection, args: OfTask, ctx: Context, *or_in: store.Status) 
     task = _existing(db, args, ctx)
     if task.profile != ctx.profile.id:
         raise ToolError("PERMISSION_DENIED", f"Only its receiver, '{task.profile}', can do this.")
-    if task.status not in ("leased", "done", *or_in):
+    status = task.status if task.status in store.STATUSES else "pending"  # an import keeps any
+    if status not in ("leased", "done", *or_in):
         raise ToolError("CONFLICT", f"Task {task.id} is {task.status}, and not in your hands now.")
     return task
 

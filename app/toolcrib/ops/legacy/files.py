@@ -116,8 +116,8 @@ def copy_files(
     data = data_folder(source)
     names = {path: path.relative_to(source) for it in CONFIGURATION for path in source.glob(it)}
     names |= {path: "data" / path.relative_to(data) for path in data.glob(PROFILES_DOCUMENTS)}
-    for theirs, name in sorted(names.items()):
-        if home.add_file(name, theirs, dry_run):
+    for theirs in sorted(filter(Path.is_file, names)):
+        if home.add_file(name := names[theirs], theirs, dry_run):
             yield name, "copied"
         else:
             is_same = (ours := home.root / name).exists() and filecmp.cmp(ours, theirs, False)
