@@ -91,7 +91,8 @@ def test_the_command_makes_a_users_key_and_its_last_use_is_kept(new_site):
     call_id = agent.post("echo", HELLO, {"Authorization": f"Bearer {key}"}).json()["call_id"]
     assert site.get(f"/operator/calls/{call_id}")["user"] == "ann"
     site.stop()
-    unused, used = site.run("keys", "list").stdout.splitlines()
+    with site.database():  # a list waits for no writer, and so makes none wait
+        unused, used = site.run("keys", "list").stdout.splitlines()
     assert unused.endswith(f"Kim  profiles=['{agent.id}']")
     assert re.search("user='ann'  label='phone'  expires_at=.*last_used_at=", used)
 

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from toolcrib.auth import audit, keys, vault
 from toolcrib.auth.keys import NewKey
-from toolcrib.cli.options import HomeOption, transaction
+from toolcrib.cli.options import HomeOption, opened, transaction
 from toolcrib.core.errors import ToolcribError, explain
 from toolcrib.core.profiles import Profiles
 
@@ -67,7 +67,8 @@ def create(
 @app.command("list")
 def list_(home: HomeOption) -> None:
     """Print each key's id, kind, time of creation and name, then its limits, label and last use."""
-    with transaction(home) as db:
+    home.prepare()
+    with opened(home.database_url) as database, database.snapshot() as db:
         for key in map(keys.view, keys.every(db)):
             more = "".join(f"  {name}={key[name]!r}" for name in _DETAILS if key[name])
             print(f"{key['id']}  {key['kind']:8}  {key['created_at'][:19]}Z  {key['name']}{more}")
