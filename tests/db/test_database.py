@@ -10,10 +10,12 @@ from tests.harness import eventually
 from toolcrib.auth import keys
 from toolcrib.calls import store as calls
 from toolcrib.calls.record import CallRecord
+from toolcrib.core.caller import Owner
 from toolcrib.core.errors import ToolcribError
 from toolcrib.db import Conflict, Database, Lookup
 from toolcrib.db.migrate import migrate, revision, revisions, upgrade
-from toolcrib.db.tables import metadata
+from toolcrib.db.rows import digest
+from toolcrib.db.tables import memory_versions, metadata, oauth_clients
 
 
 @pytest.fixture
@@ -27,6 +29,27 @@ def database(new_database, tmp_path):
 def test_the_migrations_make_the_tables(database):
     with database.snapshot() as db:
         assert compare_metadata(MigrationContext.configure(db), metadata) == []
+
+
+def test_migrations_hash_clients_secrets_and_find_the_owners_of_notes(new_database, tmp_path):
+    database = Database(new_database() or f"sqlite:///{tmp_path}/test.db")
+    clients = {"private": {"client_secret": "s3", "client_name": "温室"}, "public": {"scope": "a"}}
+    owners = [Owner("a"), Owner("a", "ann"), Owner("b", "ann"), Owner("a", "nul \0 \uffff 東京")]
+    writers = [*((*owner, "call") for owner in owners), ("operator", "ann", None)]
+    with database.transaction() as db:
+        upgrade(db, "0011")
+        for id, details in clients.items():
+            db.execute(oauth_clients.insert(), {"id": id, "details": details, "expires_at": 0})
+        for number, (profile, user, call_id) in enumerate(writers):
+            row = {"id": "m", "version": number, "digest": "", "line": {}, "call_id": call_id}
+            db.execute(memory_versions.insert(), row | {"changed_by": profile, "user_id": user})
+        upgrade(db)
+        stored = {row.id: row.details for row in db.execute(oauth_clients.select())}
+        versions = db.execute(memory_versions.select().order_by("version")).all()
+    database.engine.dispose()
+    clients["private"]["client_secret"] = keys.hashed("s3")
+    assert stored == clients
+    assert [row.owner_key for row in versions] == [*map(digest, owners), None]
 
 
 def test_a_database_from_a_newer_release_is_refused(database):
