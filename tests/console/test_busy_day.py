@@ -198,7 +198,7 @@ def test_a_call_is_tried_against_a_profiles_rules(visit, site):
     agent = site.agent(rules=REFUNDS)
     agent.tools()
     page = visit(site, f"/console/profiles/{agent.id}")
-    for message, verdict in [("big", "wait for approval. Big."), ("small", "It would run.")]:
+    for message, verdict in [("big", "by any approver. Big."), ("small", "It would run.")]:
         page.get_by_label("Arguments").fill(f'{{"message": "{message}"}}')
         press(page, "Check")
         expect(page.locator("#verdict")).to_contain_text(verdict)

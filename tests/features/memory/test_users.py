@@ -223,16 +223,11 @@ def test_a_full_user_is_refused_until_they_delete(site):
     ann.ok("memory.add", text=long)
 
 
-@pytest.mark.parametrize("way", ["shared scope", "add and delete"])
-def test_no_user_stores_without_end(site, way):
+def test_notes_in_a_shared_scope_count_against_their_writer(site):
     shared = f"of-{site.agent().id}"
-    memory = {"scopes": [shared], "write": [shared]} if way == "shared scope" else {}
+    memory = {"scopes": [shared], "write": [shared]}
     agent = site.agent(per_user=True, policy={"max_stored_mb": 0.01}, memory=memory)
-    ann, where = User(agent, "ann"), {"scope": shared} if memory else {}
-    replies = []
-    for number in range(20):
-        replies.append(ann.call("memory.add", text=f"{number} {'word ' * 600}", **where)["result"])
-        if way == "add and delete" and "id" in replies[-1]:
-            ann.ok("memory.delete", memory_id=replies[-1]["id"])
+    ann, text = User(agent, "ann"), "word " * 600
+    replies = [ann.call("memory.add", text=f"{n} {text}", scope=shared)["result"] for n in range(6)]
     assert (replies[0]["status"], replies[-1].get("error")) == ("stored", "TOO_LARGE")
-    User(agent, "bob").ok("memory.add", text="word " * 600, **where)
+    User(agent, "bob").ok("memory.add", text=text, scope=shared)

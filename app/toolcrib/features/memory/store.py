@@ -309,15 +309,11 @@ def export(db: Connection, user: str | None = None) -> Iterator[dict[str, Any]]:
 
 
 def stored_bytes(db: Connection, owner: Owner) -> int:
-    """The size of the versions that this owner wrote, in any scope.
-
-    Those of deleted and expired memories count a tenth: deleting makes room, but not for ever.
-    """
+    """The size of the versions that this owner wrote, in any scope, of memories that are live."""
     versions = memory_versions.c
-    size = func.length(type_coerce(versions.line, Text))
-    query = select(func.sum(case((live(), size), else_=size // 10)))
+    query = select(func.sum(func.length(type_coerce(versions.line, Text))))
     query = query.join_from(memory_versions, memories, memories.c.id == versions.id)
-    return int(db.scalar(query.where(versions.owner_key == digest(owner))) or 0)
+    return int(db.scalar(query.where(versions.owner_key == digest(owner), live())) or 0)
 
 
 def sharing_profiles(db: Connection) -> Sequence[str]:
