@@ -148,6 +148,22 @@ def test_work_on_the_agents_own_things_never_asks(shop):
     assert check(online, "bash_job", action="input", job_id="j", text="ls")["decision"] == "ask"
 
 
+def test_a_folder_that_users_share_is_not_the_agents_own(shop, tmp_path):
+    note, workspace = tmp_path / "note.md", {"write": [str(tmp_path)]}
+    note.write_text("old")
+    shared = exposed_chat(shop, per_user=True, workspace=workspace)
+    alone = exposed_chat(shop, workspace=workspace)
+    for tool, arguments, decision in [
+        ("write_file", {"path": str(note), "content": "new"}, "ask"),
+        ("edit_file", {"path": str(note), "old_text": "old", "new_text": "new"}, "ask"),
+        ("bash", {"command": f"cp a.md {note}"}, "ask"),
+        ("read_file", {"path": str(note)}, "allow"),
+        ("write_file", {"path": "a.md", "content": "new"}, "allow"),
+    ]:
+        assert check(shared, tool, **arguments)["decision"] == decision, tool
+        assert check(alone, tool, **arguments)["decision"] == "allow", tool
+
+
 def test_a_mail_to_a_stranger_waits_for_a_person_and_so_does_a_scripts(shop):
     agent, mail = exposed_chat(shop), {"subject": "sales", "body": "The figures"}
     assert agent.ok("email.send", recipients=["Ann <ann@example.com>"], **mail)["status"] == "sent"

@@ -118,6 +118,8 @@ RULE = "rules:\n  - tools: [echo]\n    then: ask\n"
         ("timezone: Pacific Time", "2: timezone: "),
         ("mcp: [github]", "2: mcp: "),
         ('workspace: {env: {WHO: "{user}"}}', "2: workspace.env: No placeholder is filled"),
+        ('workspace: {network: ["{group}.example.com"]}', "Remove {group}"),
+        ('email: {allowed_recipients: ["{user}"]}', "allowed_recipients: No placeholder is filled"),
         ('arguments: {message: "{user}"}', "2: arguments.message: This should be a mapping"),
         ("arguments: [{echo: {message: x}}]", "2: arguments: This should be a mapping"),
         ("arguments:\n  echo:\n    message: {user}", "4: arguments.echo.message: YAML reads"),

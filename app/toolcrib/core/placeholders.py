@@ -41,6 +41,13 @@ def check(value: T, in_mount: bool = False) -> T:
     return value
 
 
+def refuse(value: T) -> T:
+    """Raise ValueError for a placeholder in a value where none is filled."""
+    if found := set(PLACEHOLDER.findall(str(value))).intersection(VALUES):
+        raise ValueError(f"No placeholder is filled here. Remove {{{min(found)}}}")
+    return value
+
+
 Template = Annotated[str, AfterValidator(check)]
 """A text in a profile or the settings that may hold placeholders."""
 

@@ -239,18 +239,13 @@ class Workspace(StrictModel):
     env: dict[str, EnvValue] = {}
     """Variables for commands. In `PATH`, `$PATH` stands for the standard one."""
 
-    @field_validator("root", "read", "write", "env")
-    @classmethod
-    def _has_no_placeholder(cls, value: Any) -> Any:
-        if set(placeholders.PLACEHOLDER.findall(str(value))) & set(placeholders.VALUES):
-            raise ValueError("No placeholder is filled here. With per_user, each user has a folder")
-        return value
+    _have_no_placeholder = field_validator("*")(placeholders.refuse)
 
 
 class Email(StrictModel):
     if_blank = {"allowed_recipients": []}
 
-    allowed_recipients: Names | None = None
+    allowed_recipients: Annotated[Names, AfterValidator(placeholders.refuse)] | None = None
     """Addresses, or patterns such as `*@example.com`. Unset: anyone."""
 
 
@@ -364,6 +359,10 @@ class Profile(StrictModel):
     @cached_property
     def asks_user(self) -> bool:
         return any(rule.by == "user" for rule in self.rules)
+
+    @property
+    def users_share_folders(self) -> bool:
+        return self.per_user and bool(self.workspace.write)
 
     def guards(self, tool: str, action: str) -> bool:
         return self.guard is not None and not matches_tool(self.guard.except_, tool, action)

@@ -128,7 +128,7 @@ class BashTool(BuiltinTool[BashSettings]):
         return [PolicySubject(self.name, action, fields)]
 
     def reaches_out(self, subject: PolicySubject, profile: Profile) -> bool:
-        return bool(profile.workspace.network)
+        return bool(profile.workspace.network) or profile.users_share_folders
 
     @action("external", timeout=MAX_SECONDS + 15, destructive=True)
     async def run(self, args: Run, ctx: Context) -> dict[str, Any]:

@@ -56,6 +56,11 @@ class FileTool(BuiltinTool[Settings]):
         path = await self.invoke(self.workspaces.for_rules, ctx, fields["path"], self.needs)
         return [PolicySubject(self.name, action, fields | {"path": path})]
 
+    def reaches_out(self, subject: PolicySubject, profile: Profile) -> bool:
+        """Other users may read what is written outside this user's root."""
+        is_change = self.needs == Access.WRITE
+        return is_change and profile.users_share_folders and os.path.isabs(subject.args["path"])
+
     async def diagnose(self, profiles: Sequence[Profile]) -> list[Finding]:
         return [found for profile in profiles for found in self.workspaces.diagnose(profile)]
 
