@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from toolcrib.core.errors import RequestError, Unavailable, explain
+from toolcrib.core.jsontext import as_text
 from toolcrib.core.secrets import BLANK, is_secret_name, redact
 from toolcrib.core.settings import MOUNTS, Settings, SettingsFile
 from toolcrib.core.variables import UnsetVariable, expand
@@ -116,13 +117,16 @@ def _host_only(url: re.Match[str]) -> str:
     return url["scheme"] + login + url["host"] + rest
 
 
-def unmask(given: Any, stored: Any) -> Any:
-    """`given`, with the stored value wherever it repeats that value's mask."""
-    return _unmask(given, stored, mask(stored), [])
+def unmask(given: Any, stored: Any, *, filled: bool = False) -> Any:
+    """`given`, with the stored value wherever it repeats what was shown of that value.
+
+    `filled` says that it was shown with its variables filled in.
+    """
+    return _unmask(given, stored, mask(expand(stored, strict=False) if filled else stored), [])
 
 
 def _unmask(given: Any, stored: Any, shown: Any, where: list[str]) -> Any:
-    if given == shown and BLANK in str(given):
+    if shown in (given, as_text(given)):  # a variable's text may have been shown as a number
         return stored
     if isinstance(given, dict):
         stored, shown = (each if isinstance(each, dict) else {} for each in (stored, shown))

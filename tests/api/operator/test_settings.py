@@ -138,6 +138,23 @@ def test_an_account_keeps_its_password_until_told_otherwise(site):
     assert list(accounts(site)) == ["one"]
 
 
+def test_an_account_that_is_sent_back_as_shown_keeps_its_variables(site):
+    oauth = {"token_url": "${UNSET:-https://example.com/t}", "client_id": "${UNSET:-app}"}
+    variables = {
+        "smtp_server": "${UNSET:-127.0.0.1}",
+        "smtp_port": "${UNSET:-2525}",
+        "is_default": "${UNSET:-true}",
+        "oauth": {**oauth, "client_secret": "${UNSET:-HIDE}"},
+    }
+    shown = send(site, "PUT", "email/accounts/one", ACCOUNT | variables)
+    send(site, "PUT", "email/accounts/one", shown | {"label": "Sales"})
+    saved = accounts(site)["one"]
+    assert variables.pop("oauth").items() <= saved["oauth"].items()
+    assert (variables | {"label": "Sales"}).items() <= saved.items()
+    send(site, "PUT", "email/accounts/one", shown | {"smtp_port": 26})
+    assert accounts(site)["one"]["smtp_port"] == 26
+
+
 def test_changes_at_one_moment_are_all_kept(site):
     in_parallel(lambda n: send(site, "PUT", f"email/accounts/n{n}", ACCOUNT), 12)
     assert len(accounts(site)) == 14

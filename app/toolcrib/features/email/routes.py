@@ -43,7 +43,8 @@ async def put_account(
         if (stored := _find(listed, account_id)) is None:
             listed.append(stored := {})
         kept = {k: v for k, v in stored.items() if k in ("password", "oauth") or k.startswith("x-")}
-        whole = {"id": account_id, **kept, **unmask(account, stored), "has_password": None}
+        given = unmask(account, stored, filled=True)
+        whole = {"id": account_id, **kept, **given, "has_password": None}
         stored.clear()
         stored.update({k: v for k, v in whole.items() if v not in (None, "")})
         checked = valid(Account, stored, "", fill=True)
