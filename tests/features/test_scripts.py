@@ -252,6 +252,15 @@ def test_a_held_call_pauses_the_script_until_it_is_decided(site, how, body, valu
     assert ("edited_by_approver" in result) == ("arguments" in body)
 
 
+def test_a_paused_script_has_run_once_it_has_ended(site):
+    agent = site.agent(rules=[*BIG, rule(["echo"], "ran('run_script')", "deny")])
+    script, held = paused(agent)
+    agent.ok("echo", message="not yet")
+    decide(site, held)
+    assert agent.state(script, wait=60)["ok"]
+    assert agent.fails("echo", message="now")["error"] == "PERMISSION_DENIED"
+
+
 def test_a_script_can_pause_again_and_its_turn_resumes_with_its_result(site):
     agent = site.agent(rules=BIG)
     twice = ("run_script", {"code": "[the_bank(action='pay', amount=200) for _ in 'ab']"})

@@ -15,6 +15,7 @@ from toolcrib.calls.execution import Pause
 from toolcrib.calls.faults import tool_faults
 from toolcrib.calls.record import CallRecord, announce, uncut
 from toolcrib.calls.sizes import current_owner, off_loop_if_large
+from toolcrib.calls.totals.ledger import Ledger
 from toolcrib.core.background import every
 from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.core.limiter import Limiter
@@ -194,4 +195,9 @@ class RunScriptTool(BuiltinTool):
         current_owner.set(ctx.owner)
         reply = Reply.of(held)
         reply.result = (held.approval or {}).get("for_script", held.result)
-        return await self._run(record.arguments["code"], progress, ctx, held=reply)
+        outcome = await self._run(record.arguments["code"], progress, ctx, held=reply)
+        if not isinstance(outcome, Pause):  # for the rules that ask ran('run_script')
+            ledger = Ledger(self._service.db, Call(ctx.caller, profile, self.name, {}))
+            ledger.note(PolicySubject(self.name, "", {}), rules=(), args={})
+            await ledger.settle(record.ended(True, outcome), "external")
+        return outcome
