@@ -228,12 +228,17 @@ def test_erasure_takes_one_user_and_nothing_else(site, params):
 def test_a_shared_note_outlasts_its_writer_and_no_longer_counts_as_theirs(site):
     agent = site.agent(per_user=True, memory={"scopes": ["desk"], "write": ["desk"]})
     users = word(), word()
-    for user in users:
-        agent.as_user(user).ok("memory.add", text=word(), scope="desk")
+    ids = [agent.as_user(user).ok("memory.add", text=word(), scope="desk")["id"] for user in users]
+    agent.as_user(users[1]).ok("memory.update", memory_id=ids[0], text="Corrected.")
     erase(site, users[0])
+    owner, thread = digest([agent.id, users[1]]), digest([agent.id, users[1], None])
     query = tables.memory_versions.select().filter_by(changed_by=agent.id).order_by("seq")
     with site.database() as db:
-        assert [row.owner_key for row in db.execute(query)] == [None, digest([agent.id, users[1]])]
+        marks = [(row.owner_key, row.line.get("thread")) for row in db.execute(query)]
+        assert marks == [(None, None), (owner, thread), (owner, None)]
+        notes = tables.memories.select().where(tables.memories.c.id.in_(ids)).order_by("seq")
+        assert [row.thread for row in db.execute(notes)] == [None, thread]
+    assert agent.as_user(users[1]).ok("memory.history", memory_id=ids[0])["count"] == 2
 
 
 def test_no_table_is_scanned_to_find_a_users_rows():

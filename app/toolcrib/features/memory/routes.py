@@ -16,9 +16,10 @@ from toolcrib.core.errors import RequestError, ToolError
 from toolcrib.db import paging
 from toolcrib.db.paging import Item
 from toolcrib.features.memory import edits, queries
+from toolcrib.features.memory.arguments import Category, Label, Tags, Text
 from toolcrib.features.memory.erasure import blank_calls, erase
 from toolcrib.features.memory.store import Author
-from toolcrib.features.memory.tool import Category, Label, MemoryTool, Tags, Text, expiry
+from toolcrib.features.memory.tool import MemoryTool, expiry
 
 router = APIRouter(prefix="/memories", route_class=JsonRoute)
 

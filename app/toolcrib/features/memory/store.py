@@ -323,7 +323,18 @@ def sharing_profiles(db: Connection) -> Sequence[str]:
     return db.scalars(query.distinct()).all()
 
 
-def disown(db: Connection, profiles: Iterable[str], user: str) -> None:
-    """Take the user's digest off the shared versions that they wrote, which outlast an erasure."""
-    theirs = memory_versions.c.owner_key.in_([digest(Owner(each, user)) for each in profiles])
-    db.execute(memory_versions.update().where(theirs), {"owner_key": None})
+def disown(db: Connection, profiles: Iterable[str], user: str, limit: int) -> int:
+    """Take the user's digests off up to `limit` shared versions, which outlast an erasure."""
+    versions, change = memory_versions.c, memory_versions.update()
+    theirs = versions.owner_key.in_([digest(Owner(each, user)) for each in profiles])
+    query = select(*versions["seq", "id", "version"]).where(theirs, versions.user_id.is_(None))
+    found = db.execute(query.limit(limit)).all()
+    # Later versions copy the first one's thread, whoever writes them.
+    lock_by_id(db, begun := [row.id for row in found if row.version == 1])
+    lines = select(*versions["seq", "line"]).where(versions.id.in_(begun))
+    for seq, line in db.execute(lines).all():
+        if line.pop("thread", None):
+            db.execute(change.where(versions.seq == seq), MemoryLine.of(line).stored)
+    db.execute(memories.update().where(memories.c.id.in_(begun)), {"thread": None})
+    db.execute(change.where(versions.seq.in_([row.seq for row in found])), {"owner_key": None})
+    return len(found)

@@ -5,15 +5,11 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import date
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any
 from zipfile import ZipFile
 
 from pydantic import (
     BaseModel,
-    Field,
-    PrivateAttr,
-    SkipValidation,
-    StringConstraints,
     ValidationError,
 )
 
@@ -30,6 +26,16 @@ from toolcrib.db.columns import json_text
 from toolcrib.db.leases import Lease
 from toolcrib.db.rows import digest
 from toolcrib.features.memory import queries, store, vectors
+from toolcrib.features.memory.arguments import (
+    Add,
+    BulkAdd,
+    BulkDelete,
+    Newest,
+    One,
+    Search,
+    Update,
+    WhereAndWhen,
+)
 from toolcrib.features.memory.edits import Batch, Editor, Note, Result, not_found
 from toolcrib.features.memory.folders import Folders
 from toolcrib.features.memory.scopes import Scope, ScopeAccess, listed_scopes, writable_names
@@ -38,77 +44,13 @@ from toolcrib.search.words import QUICK_CHARS
 from toolcrib.toolkit.builtin import BuiltinTool, PolicySubject
 from toolcrib.toolkit.context import Context
 from toolcrib.toolkit.repair import invalid
-from toolcrib.toolkit.schema import Unlisted
-from toolcrib.toolkit.tool import Args, Finding, NotBlank, action
+from toolcrib.toolkit.tool import Finding, action
 
 if TYPE_CHECKING:
     from toolcrib.features.memory.search import MemorySearch
 
 SIMILAR_NAMED = 3
 ERASE_BATCH = 200
-
-Text = Annotated[str, Field(max_length=8000), NotBlank]
-Label = Annotated[str, Field(max_length=200)]
-Category = Annotated[str, StringConstraints(max_length=40, to_lower=True, strip_whitespace=True)]
-Tags = Annotated[list[Label], Field(max_length=100)]
-
-
-class Where(Args):
-    scope: str | None = None
-    category: Category | None = None
-    tags: Tags | None = None
-
-
-class WhereAndWhen(Where):
-    since: str | None = None
-    """ISO 8601, as are until and expires_at."""
-    until: str | None = None
-
-
-class Adding(Args):
-    _notes: list[Note | ToolError] | None = PrivateAttr(None)
-    """Worked out once, for the rules and then for the action."""
-
-
-class Add(Where, Adding):
-    text: Text
-    source: Label | None = None
-    tier: Literal["canon", "register"] | None = None
-    topic_id: Label | None = None
-    replaces: str | None = None
-    expires_at: str | None = None
-
-
-class BulkAdd(Adding):
-    # Each is validated alone, so that one bad item does not cost the rest.
-    memories: list[SkipValidation[Add]] = Field(max_length=1000)
-    scope: Annotated[str | None, Unlisted] = None
-
-
-class Search(WhereAndWhen):
-    query: str = Field(max_length=8000)
-    limit: int = Field(10, ge=1, le=1000)
-
-
-class Newest(WhereAndWhen):
-    limit: int | None = Field(None, ge=1, le=1000)
-    cursor: str | None = None
-
-
-class Update(Args):
-    memory_id: str
-    text: Text | None = None
-    category: Category | None = None
-    tags: Tags | None = None
-    scope: Annotated[str | None, Unlisted] = None
-
-
-class One(Args):
-    memory_id: str
-
-
-class BulkDelete(Args):
-    memory_ids: list[str] = Field(max_length=1000)
 
 
 class MemoryTool(BuiltinTool[ModelSettings]):
@@ -201,7 +143,9 @@ class MemoryTool(BuiltinTool[ModelSettings]):
         await asyncio.to_thread(write)
 
     async def erase_user(self, user: str) -> dict[str, int]:
-        await self._db.write(store.disown, await self._db.read(store.sharing_profiles), user)
+        profiles = await self._db.read(store.sharing_profiles)
+        while await self._db.write(store.disown, profiles, user, ERASE_BATCH):
+            pass
         return await self.erase_scopes(queries.Within(user=user))
 
     async def erase_scopes(self, within: queries.Within) -> dict[str, int]:
