@@ -24,9 +24,10 @@ def measure(case, seconds, postgres):
     """On a new server. Returns the latencies as multiples of its idle medians, and a line."""
     with scratch_site(postgres) as site, ExitStack() as stack:
         neighbour = site.agent("neighbour").id
-        send = case(Bench(site.start(), site.home.root.parent, stack))
-        with probing(site, neighbour) as idle:
+        # Before the scene is set, since that may keep the server busy for a while.
+        with probing(site.start(), neighbour) as idle:
             time.sleep(1)
+        send = case(Bench(site, site.home.root.parent, stack))
         send(0)  # the first use of a feature imports its libraries
         with probing(site, neighbour) as busy:
             began = time.monotonic()

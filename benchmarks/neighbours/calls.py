@@ -69,7 +69,14 @@ def case_long_text_in_windows_1252(bench):
 
 def case_long_text_held(bench):
     agent = bench.site.agent(require_approval=["echo"])
-    return lambda n: posting(agent, "echo", b'{"message": "%d %b"}' % (n, TEXT.encode()), "pend")(n)
+
+    def send(n):
+        held = agent.post("echo", b'{"message": "%d %b"}' % (n, TEXT.encode())).json()
+        assert held["result"]["status"] == "pending_approval", held
+        # An owner may hold only a few of this size.
+        bench.site.http.post(f"/operator/approvals/{held['call_id']}/reject").raise_for_status()
+
+    return send
 
 
 def case_many_texts_at_once(bench):

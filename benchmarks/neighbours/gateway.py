@@ -5,6 +5,7 @@ import sys
 import time
 
 from benchmarks.neighbours import ROOM, posting
+from tests.harness import eventually
 from tests.mcp.peers import notes
 from tests.sources.openapi.server import Recorder, document, fields, operation
 from toolcrib.core.jsontext import MAX_VALUES
@@ -160,7 +161,8 @@ def case_schema_slow_pattern(bench):
 
 def case_schema_unique_items(bench):
     agent = with_schema(bench, {"type": "array", "uniqueItems": True})
-    value = [{"id": n % 79_999, "note": "n" * 80} for n in range(80_000)]
+    count = VALUES // 3
+    value = [{"id": n % (count - 1), "note": "n" * 80} for n in range(count)]
     return posting(agent, "shop__add", {"value": value}, "uniqueItems")
 
 
@@ -173,6 +175,18 @@ def case_schema_nested_unions(bench):
 
 def case_list_of_many_tools(bench):
     return requesting(with_many_tools(bench), "GET", "tools?format=gemini", None, "add_1999")
+
+
+def case_document_of_many_tools_changes(bench):
+    agent, path = with_many_tools(bench), bench.site.home.root / "config/shop.json"
+    text = path.read_text()
+
+    def send(round):
+        changed = text.replace('"add_0"', f'"new_{round}"')
+        bench.site.write("config/shop.json", changed, wait=False)
+        eventually(lambda: agent.call(f"shop__new_{round}")["ok"])
+
+    return send
 
 
 def case_mcp_list_of_many_tools(bench):

@@ -55,7 +55,7 @@ def case_approvals_page_with_five_held(bench):
 
 def case_approvals_page_shown_whole(bench):
     """A full page of diffs, each just short enough to be shown whole."""
-    hold(bench.site, 25, "x\n" * 20_000)
+    hold(bench.site, 25, "x\n" * 12_000)
     return getting(bench.site, "/console/approvals", b"Edit the arguments")
 
 
