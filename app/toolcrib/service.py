@@ -26,7 +26,9 @@ from toolcrib.core.settings import Cors, Retention, SettingsFile
 from toolcrib.db import Database
 from toolcrib.db.leases import WriteProbe
 from toolcrib.db.migrate import migrate
+from toolcrib.sources.mount import MountedTool
 from toolcrib.toolkit.builtin import BuiltinTool
+from toolcrib.toolkit.tool import Tool
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -66,13 +68,17 @@ class Service:
 
     def sections(self) -> dict[tuple[str, ...], Any]:
         """The model of each part of the settings, by the keys that lead to it."""
-        tools, sources = self.registry.tools, self.registry.sources
+        sources = self.registry.sources
         return {
             **{(name,): model for name, model in SECTIONS.items()},
             **{where: model for source in sources for where, model in source.sections.items()},
             ("tool_config",): dict[str, Any],
-            **{("tool_config", name): tool.settings_model for name, tool in tools.items()},
+            **{("tool_config", tool.name): tool.settings_model for tool in self._with_settings()},
         }
+
+    def _with_settings(self) -> list[Tool[Any]]:
+        """Mounted tools, of which there may be thousands, have none."""
+        return [tool for tool in self.registry.tools.values() if not isinstance(tool, MountedTool)]
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -109,7 +115,7 @@ class Service:
     async def _read_files(self) -> None:
         """Log a fault when its file is saved, and not only when an agent trips on it."""
         await asyncio.to_thread(self.profiles.scan)
-        for tool in self.registry.tools.values():
+        for tool in self._with_settings():
             _ = tool.settings
 
     async def _finish_calls(self) -> None:

@@ -15,7 +15,8 @@ from toolcrib.core.limits import PAGE_CHARS
 from toolcrib.documents.kinds import guess_encoding
 from toolcrib.toolkit.repair import invalid
 
-_BLOCK_CHARS = 256 * 1024
+_BLOCK_CHARS = 1024 * 1024
+"""A thread that reads more often than the GIL's switch interval keeps winning the GIL back."""
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _CODECS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 _MARKS = {"\ufeff".encode(codec): codec for codec in _CODECS}
