@@ -5,7 +5,7 @@ import gc
 import multiprocessing
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from types import FrameType
 
@@ -27,8 +27,7 @@ def worker_app(home: Home, no_auth: bool, root_path: str) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         _on_stop_signal(service.pipeline.deadlines.stop)
-        async with running(app), every(1, _end_if_orphaned):
-            gc.freeze()  # else each full collection walks all that the imports made
+        async with running(app), every(1, _end_if_orphaned), every(1, _import_freezer()):
             gc.set_threshold(5000)  # above what calls in flight hold, so they are not walked
             # The loop gives up the GIL many times in a call, and each time waits this long for a
             # busy thread. The default is 5 ms.
@@ -37,6 +36,19 @@ def worker_app(home: Home, no_auth: bool, root_path: str) -> FastAPI:
 
     app.router.lifespan_context = lifespan
     return app
+
+
+def _import_freezer() -> Callable[[], Awaitable[None]]:
+    """Spare each full collection all that the imports made, also those of a feature's first use."""
+    frozen_modules = 0
+
+    async def freeze() -> None:
+        nonlocal frozen_modules
+        if len(sys.modules) > frozen_modules:
+            frozen_modules = len(sys.modules)
+            gc.freeze()
+
+    return freeze
 
 
 def _on_stop_signal(stop: Callable[[], None]) -> None:
