@@ -55,7 +55,7 @@ MCP_CALL = {
 COMPARED = {
     "echo": ["bare", "mcpo", "mcpo, tuned"],
     "add": ["transaction", "transaction, tuned"],
-    "keyed add": ["transaction"],
+    "keyed add": ["transaction", "transaction, tuned"],
     "mcp": ["fastmcp, tuned"],
 }
 
