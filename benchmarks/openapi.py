@@ -43,7 +43,7 @@ def reached(site, agent, server):
         example = item["post"]["requestBody"]["content"]["application/json"]["example"]
         body = json.dumps(example).replace('"example"', '"1"')  # many ids have to be digits
         if not (reply := agent.post(path.removeprefix("/tools/"), body).json())["ok"]:
-            print(path, reply["result"]["message"][:200], file=sys.stderr)
+            print(path, json.dumps(reply["result"])[:200], file=sys.stderr)
     return len(server.seen) - before
 
 
