@@ -126,7 +126,7 @@ def test_in_the_morning_it_mails_back_a_chart_of_a_spreadsheet(site):
     assert "340" in drawn["arguments"]["command"]
     with site.imap.client("assistant") as client:
         client.select_folder("INBOX")
-        assert client.search("UNSEEN") == []
+        assert len(client.search(["SEEN", "SUBJECT", "Sales"])) == 1
 
 
 def test_the_watch_wakes_the_model_only_when_the_rendered_page_changes(site):

@@ -25,6 +25,8 @@ def release(request, tmp_path):
 def check(site, release):
     then, keeper = json.loads((release / "then.json").read_text()), Agent(site, "keeper")
     assert all(then["seen"].values())
+    with site.database() as db:  # or else the idempotency key expires, a day after the release
+        db.exec_driver_sql(f"UPDATE calls SET due_at = {times.after(600)} WHERE key = 'once'")
     assert list(missing(then["seen"], stored.seen(site.start()))) == []
     for name in ("assistant", "coder", "observer"):
         assert "echo" in Agent(site, name).tools()
