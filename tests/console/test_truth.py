@@ -191,10 +191,10 @@ def test_two_tasks_go_to_the_receiver_that_was_chosen(visit, site):
 
 def test_times_are_shown_and_asked_for_in_the_viewers_zone(visit, site):
     agent = site.agent()
-    agent.ok("task_inbox.add", task="Later", at="2031-03-01T20:30:00Z")
+    agent.ok("task_inbox.add", task="Later", at="2131-03-01T20:30:00Z")
     tokyo = {"timezone_id": "Asia/Tokyo", "locale": "en-GB"}
     page = visit(site, f"/console/tasks?profile={agent.id}", **tokyo)
-    expect(page.get_by_text("next firing")).to_contain_text(re.compile("2 Mar 2031, 0?5:30"))
+    expect(page.get_by_text("next firing")).to_contain_text(re.compile("2 Mar 2131, 0?5:30"))
     page.goto(f"{site.url}/console/calls?profile={agent.id}")
     page.get_by_role("link", name="Last hour").click()
     expect(page.get_by_label("From")).not_to_have_value("")
