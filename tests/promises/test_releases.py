@@ -22,11 +22,19 @@ def release(request, tmp_path):
     return tmp_path / "release"
 
 
+def renew_deadlines(site):
+    """Or else the idempotency key expires a day after the release, and the held call in a year."""
+    later = times.after(600)
+    with site.database() as db:
+        db.exec_driver_sql(f"UPDATE calls SET due_at = {later} WHERE key = 'once'")
+        held = f"due_at = {later}, held_until = {later}"
+        db.exec_driver_sql(f"UPDATE calls SET {held} WHERE state = 'pending_approval'")
+
+
 def check(site, release):
     then, keeper = json.loads((release / "then.json").read_text()), Agent(site, "keeper")
     assert all(then["seen"].values())
-    with site.database() as db:  # or else the idempotency key expires, a day after the release
-        db.exec_driver_sql(f"UPDATE calls SET due_at = {times.after(600)} WHERE key = 'once'")
+    renew_deadlines(site)
     assert list(missing(then["seen"], stored.seen(site.start()))) == []
     for name in ("assistant", "coder", "observer"):
         assert "echo" in Agent(site, name).tools()
@@ -76,12 +84,8 @@ def test_a_backup_replaces_a_database_of_its_own_format(release, old_site):
 
 
 def test_a_home_and_its_database_open_whole(release, old_site):
-    site = old_site
-    with site.database() as db:  # or else the held call expires, a year after the release
-        held = f"due_at = {times.after(600)}, held_until = {times.after(600)}"
-        db.exec_driver_sql(f"UPDATE calls SET {held} WHERE state = 'pending_approval'")
-    held = check(site, release)["held"]
-    assert site.http.post(f"/operator/approvals/{held}/approve").json()["result"] == "held"
+    held = check(old_site, release)["held"]
+    assert old_site.http.post(f"/operator/approvals/{held}/approve").json()["result"] == "held"
 
 
 def test_a_backup_opens_whole_on_the_other_database(release, new_site, request):
